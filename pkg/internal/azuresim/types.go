@@ -1,0 +1,104 @@
+package azuresim
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/clock"
+)
+
+// The one cluster that a Sim holds, and the one identity that may call it.
+const (
+	SubscriptionID = "00000000-0000-0000-0000-000000000000"
+	ResourceGroup  = "joiner-sandbox"
+	ClusterName    = "sandbox"
+	ClusterID      = "/subscriptions/" + SubscriptionID + "/resourceGroups/" + ResourceGroup +
+		"/providers/Microsoft.ContainerService/managedClusters/" + ClusterName
+	// SystemPool is the name of the pool that the cluster starts with.
+	SystemPool = "system"
+
+	TenantID = "11111111-1111-1111-1111-111111111111"
+	ClientID = "22222222-2222-2222-2222-222222222222"
+	// FederatedToken is what the file named by AZURE_FEDERATED_TOKEN_FILE must hold.
+	FederatedToken = "azuresim-federated-token"
+	// AccessToken is the bearer token that the token endpoint issues and ARM calls need.
+	AccessToken = "azuresim-access-token"
+
+	// APIVersion is the newest version of the AKS API that is served.
+	APIVersion = "2026-09-01"
+	// PricesPath is where the Retail Prices API is served.
+	PricesPath = "/api/retail/prices"
+	// DefaultKubernetesVersion is the control plane's version unless Config names another.
+	DefaultKubernetesVersion = "1.34.3"
+)
+
+// Config describes the emulated cluster. The zero value is valid.
+type Config struct {
+	// Catalog holds the region, its sizes and their prices. The zero value means BuiltinCatalog.
+	Catalog Catalog
+	// BootDelay is the time from an accepted create to a running kubelet.
+	BootDelay time.Duration
+	// Clock drives every change of state. Nil means the real clock.
+	Clock clock.PassiveClock
+	// NodeResourceGroup defaults to MC_{group}_{cluster}_{region}.
+	NodeResourceGroup string
+	// KubernetesVersion is the control plane's version, such as 1.34.3.
+	KubernetesVersion string
+}
+
+// VM is a booted machine, as its kubelet would report it. Its maps and slices
+// are shared between calls to Sim.VMs, so copy them before changing them.
+type VM struct {
+	NodeName   string
+	Pool       string
+	ProviderID string
+	InternalIP string
+	Labels     map[string]string
+	Taints     []corev1.Taint
+	// Capacity and Allocatable include the GPUs, as if a device plug-in ran.
+	Capacity    corev1.ResourceList
+	Allocatable corev1.ResourceList
+	Ready       bool
+	// BootID changes with each restart and reimage.
+	BootID string
+	// KubeletVersion has the leading "v".
+	KubeletVersion string
+	// Arch is amd64 or arm64.
+	Arch string
+	// Conditions are held on the node beside the kubelet's own, sorted by type.
+	// One of type Ready gives the status and reason behind the Ready field.
+	Conditions []corev1.NodeCondition
+	// Draining is set while an upgrade cordons and drains the node.
+	Draining bool
+}
+
+// Machine is an agent pool other than the system pool.
+type Machine struct {
+	Name      string `json:"name"`
+	NodeClaim string `json:"nodeClaim"`
+	Size      string `json:"size"`
+	// Zone is spelled as in Kubernetes: eastus-2, or 0 for none.
+	Zone string `json:"zone"`
+	// CapacityType is spot or on-demand.
+	CapacityType string `json:"capacityType"`
+	// State is the pool's provisioningState.
+	State string            `json:"state"`
+	Image string            `json:"image"`
+	Tags  map[string]string `json:"tags"`
+}
+
+// Calls counts ARM requests. Token and price requests are left out.
+type Calls struct {
+	// Reads and Writes count every authenticated request, whatever its answer.
+	Reads  int `json:"reads"`
+	Writes int `json:"writes"`
+	// Creates and Deletes count the pools whose creation or deletion was accepted.
+	Creates   int `json:"creates"`
+	Deletes   int `json:"deletes"`
+	Throttled int `json:"throttled"`
+	// EarlyRetries counts requests repeated, by method and path, inside a Retry-After.
+	EarlyRetries int `json:"earlyRetries"`
+	Restarts     int `json:"restarts"`
+	// OverlappingDeletes counts deletes of a pool that was already being deleted.
+	OverlappingDeletes int `json:"overlappingDeletes"`
+}
