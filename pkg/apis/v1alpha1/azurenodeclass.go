@@ -1,0 +1,253 @@
+package v1alpha1
+
+import (
+	"github.com/awslabs/operatorpkg/status"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// AzureNodeClass says how Joiner sets up the AKS agent pool behind each NodeClaim.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:path=azurenodeclasses,scope=Cluster,categories=karpenter,shortName=aznc
+// +kubebuilder:subresource:status
+// +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
+// +kubebuilder:printcolumn:name="Location",type=string,JSONPath=`.status.location`
+// +kubebuilder:printcolumn:name="Sizes",type=integer,JSONPath=`.status.sizes`
+// +kubebuilder:printcolumn:name="Launching",type=string,JSONPath=`.status.conditions[?(@.type=="LaunchesAccepted")].status`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Paused",type=string,priority=1,JSONPath=`.status.conditions[?(@.type=="Paused")].status`
+// +kubebuilder:printcolumn:name="Message",type=string,priority=1,JSONPath=`.status.conditions[?(@.type=="Ready")].message`
+// +kubebuilder:validation:XValidation:rule="self.metadata.name.size() <= 63",message="metadata.name must have at most 63 characters, because it becomes the value of a node label"
+type AzureNodeClass struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// +optional
+	Spec AzureNodeClassSpec `json:"spec,omitempty"`
+	// +optional
+	Status NodeClassStatus `json:"status,omitempty"`
+}
+
+// AzureNodeClassSpec has no required field. It has no API defaults either, so that a later
+// release cannot change a stored class and thereby replace its nodes.
+type AzureNodeClassSpec struct {
+	// OSSKU is the node's operating system. The default is Ubuntu.
+	// +kubebuilder:validation:Enum=Ubuntu;Ubuntu2204;Ubuntu2404;AzureLinux;AzureLinux3
+	// +optional
+	OSSKU string `json:"osSKU,omitempty"`
+
+	// OSDisk holds the system, images and pods' ephemeral storage.
+	// +optional
+	OSDisk *OSDisk `json:"osDisk,omitempty"`
+
+	// MaxPods is the most pods on one node. The default is AKS's for the cluster's network:
+	// 250 with an overlay, 110 with kubenet or a pod subnet, and 30 otherwise.
+	// +kubebuilder:validation:Minimum=10
+	// +kubebuilder:validation:Maximum=250
+	// +optional
+	MaxPods *int32 `json:"maxPods,omitempty"`
+
+	// SubnetID is the resource ID of the nodes' subnet. The default is the system pool's.
+	// +optional
+	SubnetID SubnetID `json:"subnetID,omitempty"`
+
+	// PodSubnetID is the resource ID of the pods' subnet. The default is the system pool's.
+	// +optional
+	PodSubnetID SubnetID `json:"podSubnetID,omitempty"`
+
+	// CapacityReservationGroupID is the resource ID of a reservation group for on-demand machines.
+	// +kubebuilder:validation:MaxLength=512
+	// +kubebuilder:validation:XValidation:rule="self.matches('(?i)^/subscriptions/[^/]+/resourceGroups/[^/]+/providers/Microsoft[.]Compute/capacityReservationGroups/[^/]+$')",message="must have the form /subscriptions/ID/resourceGroups/GROUP/providers/Microsoft.Compute/capacityReservationGroups/NAME"
+	// +optional
+	CapacityReservationGroupID string `json:"capacityReservationGroupID,omitempty"`
+
+	// SpotMaxPrice is the most to pay for one spot machine, in US dollars an hour, such as "1.25".
+	// The default, "-1", pays up to the on-demand price and is never evicted over price.
+	// +kubebuilder:validation:MaxLength=12
+	// +kubebuilder:validation:XValidation:rule="self == '-1' || (self.matches('^[0-9]+([.][0-9]{1,5})?$') && self.matches('[1-9]'))",message="must be \"-1\", or a price above zero with at most five decimals, such as \"1.25\""
+	// +optional
+	SpotMaxPrice string `json:"spotMaxPrice,omitempty"`
+
+	// Kubelet holds the kubelet settings that AKS lets a pool choose.
+	// +optional
+	Kubelet *Kubelet `json:"kubelet,omitempty"`
+
+	// Tags are put on each agent pool. Azure allows 50, and Joiner and AKS need room for theirs.
+	// +kubebuilder:validation:MaxProperties=30
+	// +kubebuilder:validation:XValidation:rule=`self.all(k, k.size() >= 1 && k.size() <= 512 && !k.matches('[<>%&\\\\?/[:cntrl:]]'))`,message=`keys must have 1 to 512 characters, and none of < > % & \ ? /`
+	// +kubebuilder:validation:XValidation:rule="self.all(k, !k.matches('(?i)^joiner[.]dev_'))",message="keys must not start with joiner.dev_, which marks Joiner's own tags"
+	// +optional
+	Tags map[string]TagValue `json:"tags,omitempty"`
+
+	// UpgradeSettings apply when AKS itself upgrades or reimages a pool.
+	// +optional
+	UpgradeSettings *UpgradeSettings `json:"upgradeSettings,omitempty"`
+
+	// Security settings each default to the system pool's. Sizes that cannot do them are left out.
+	// +optional
+	Security *Security `json:"security,omitempty"`
+
+	// GPU applies to sizes that have one.
+	// +optional
+	GPU *GPU `json:"gpu,omitempty"`
+}
+
+// SubnetID is the resource ID of a subnet.
+// +kubebuilder:validation:MaxLength=512
+// +kubebuilder:validation:XValidation:rule="self.matches('(?i)^/subscriptions/[^/]+/resourceGroups/[^/]+/providers/Microsoft[.]Network/virtualNetworks/[^/]+/subnets/[^/]+$')",message="must have the form /subscriptions/ID/resourceGroups/GROUP/providers/Microsoft.Network/virtualNetworks/VNET/subnets/NAME"
+type SubnetID string
+
+// TagValue is the value of an Azure tag.
+// +kubebuilder:validation:MaxLength=256
+type TagValue string
+
+// OSDisk describes a node's system disk.
+type OSDisk struct {
+	// Type is Managed or Ephemeral. With Ephemeral, sizes without room for the disk are left out.
+	// By default AKS takes Ephemeral where there is room.
+	// +kubebuilder:validation:Enum=Managed;Ephemeral
+	// +optional
+	Type string `json:"type,omitempty"`
+
+	// SizeGB is the size in GiB. The default is 128, 256, 512 or 1024, from 1, 8, 16 and 64 vCPUs.
+	// +kubebuilder:validation:Minimum=30
+	// +kubebuilder:validation:Maximum=2048
+	// +optional
+	SizeGB *int32 `json:"sizeGB,omitempty"`
+}
+
+// Kubelet holds kubelet settings. Each has the meaning that it has in the kubelet's own configuration.
+// +kubebuilder:validation:XValidation:rule="!has(self.imageGCLowThresholdPercent) || !has(self.imageGCHighThresholdPercent) || self.imageGCLowThresholdPercent < self.imageGCHighThresholdPercent",message="imageGCLowThresholdPercent must be below imageGCHighThresholdPercent"
+type Kubelet struct {
+	// +kubebuilder:validation:Enum=none;static
+	// +optional
+	CPUManagerPolicy string `json:"cpuManagerPolicy,omitempty"`
+
+	// +optional
+	CPUCFSQuota *bool `json:"cpuCFSQuota,omitempty"`
+
+	// +kubebuilder:validation:MaxLength=6
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([1-9][0-9]{0,2}|1000)ms$')",message="must be from 1ms to 1000ms, in whole milliseconds"
+	// +optional
+	CPUCFSQuotaPeriod string `json:"cpuCFSQuotaPeriod,omitempty"`
+
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=100
+	// +optional
+	ImageGCHighThresholdPercent *int32 `json:"imageGCHighThresholdPercent,omitempty"`
+
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=99
+	// +optional
+	ImageGCLowThresholdPercent *int32 `json:"imageGCLowThresholdPercent,omitempty"`
+
+	// +kubebuilder:validation:Enum=none;best-effort;restricted;single-numa-node
+	// +optional
+	TopologyManagerPolicy string `json:"topologyManagerPolicy,omitempty"`
+
+	// +kubebuilder:validation:MaxItems=32
+	// +kubebuilder:validation:items:MaxLength=253
+	// +kubebuilder:validation:XValidation:rule="self.all(s, s.matches('^(kernel[.](shm|msg|sem)|fs[.]mqueue[.]|net[.])'))",message="each must start with kernel.shm, kernel.msg, kernel.sem, fs.mqueue. or net."
+	// +listType=set
+	// +optional
+	AllowedUnsafeSysctls []string `json:"allowedUnsafeSysctls,omitempty"`
+
+	// +optional
+	FailSwapOn *bool `json:"failSwapOn,omitempty"`
+
+	// +kubebuilder:validation:Minimum=1
+	// +optional
+	ContainerLogMaxSizeMB *int32 `json:"containerLogMaxSizeMB,omitempty"`
+
+	// +kubebuilder:validation:Minimum=2
+	// +optional
+	ContainerLogMaxFiles *int32 `json:"containerLogMaxFiles,omitempty"`
+
+	// +kubebuilder:validation:Minimum=-1
+	// +optional
+	PodPidsLimit *int32 `json:"podPidsLimit,omitempty"`
+}
+
+// UpgradeSettings say how AKS upgrades a pool.
+type UpgradeSettings struct {
+	// MaxSurge is the number or percentage of extra nodes during an upgrade, such as "1" or "33%".
+	// +kubebuilder:validation:MaxLength=4
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([1-9][0-9]?|100)%?$')",message="must be from \"1\" to \"100\", or from \"1%\" to \"100%\""
+	// +optional
+	MaxSurge string `json:"maxSurge,omitempty"`
+
+	// DrainTimeoutInMinutes is how long AKS waits for a node's pods to leave.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=1440
+	// +optional
+	DrainTimeoutInMinutes *int32 `json:"drainTimeoutInMinutes,omitempty"`
+
+	// NodeSoakDurationInMinutes is how long AKS waits between draining a node and reimaging it.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=30
+	// +optional
+	NodeSoakDurationInMinutes *int32 `json:"nodeSoakDurationInMinutes,omitempty"`
+}
+
+// Security holds the settings that company policies commonly demand of every pool.
+type Security struct {
+	// EncryptionAtHost encrypts temporary disks and disk caches on the host.
+	// +optional
+	EncryptionAtHost *bool `json:"encryptionAtHost,omitempty"`
+
+	// FIPS selects a node image with FIPS 140 cryptography.
+	// +optional
+	FIPS *bool `json:"fips,omitempty"`
+
+	// SecureBoot lets only signed systems and drivers start.
+	// +optional
+	SecureBoot *bool `json:"secureBoot,omitempty"`
+
+	// VTPM adds a virtual Trusted Platform Module.
+	// +optional
+	VTPM *bool `json:"vTPM,omitempty"`
+}
+
+// GPU says who installs the software of NVIDIA GPUs. AKS installs none for AMD's.
+// +kubebuilder:validation:XValidation:rule="!(has(self.driver) && self.driver == 'None' && has(self.devicePlugin) && self.devicePlugin == 'Managed')",message="devicePlugin Managed needs driver Install"
+type GPU struct {
+	// Driver is Install (the default) for AKS's driver, or None where the GPU Operator brings one.
+	// +kubebuilder:validation:Enum=Install;None
+	// +optional
+	Driver string `json:"driver,omitempty"`
+
+	// DevicePlugin is Managed for AKS's plug-in, or External (the default) where you run one.
+	// +kubebuilder:validation:Enum=Managed;External
+	// +optional
+	DevicePlugin string `json:"devicePlugin,omitempty"`
+}
+
+// AzureNodeClassList is a list of AzureNodeClasses.
+//
+// +kubebuilder:object:root=true
+type AzureNodeClassList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+
+	Items []AzureNodeClass `json:"items"`
+}
+
+// StatusConditions implements status.Object.
+func (in *AzureNodeClass) StatusConditions(opts ...status.ForOption) status.ConditionSet {
+	return status.NewReadyConditions(
+		ConditionCredentialsReady,
+		ConditionClusterFound,
+		ConditionNetworkReady,
+		ConditionSizesReady,
+	).For(in, opts...)
+}
+
+// GetConditions implements status.Object.
+func (in *AzureNodeClass) GetConditions() []status.Condition { return in.Status.Conditions }
+
+// SetConditions implements status.Object.
+func (in *AzureNodeClass) SetConditions(c []status.Condition) { in.Status.Conditions = c }
+
+// NodeClassStatus returns the status, which all kinds of NodeClass share.
+func (in *AzureNodeClass) NodeClassStatus() *NodeClassStatus { return &in.Status }

@@ -1,0 +1,48 @@
+package v1alpha1
+
+import "github.com/awslabs/operatorpkg/status"
+
+// Conditions that a NodeClass needs in order to be Ready.
+const (
+	// ConditionCredentialsReady is True while the platform accepts Joiner's identity.
+	ConditionCredentialsReady = "CredentialsReady"
+	// ConditionClusterFound is True once the cluster was read from the platform.
+	ConditionClusterFound = "ClusterFound"
+	// ConditionNetworkReady is True when the class's network settings suit the cluster.
+	ConditionNetworkReady = "NetworkReady"
+	// ConditionSizesReady is True when at least one size can do all that the class asks for.
+	ConditionSizesReady = "SizesReady"
+)
+
+// Conditions that inform, and leave Ready alone.
+const (
+	// ConditionPlatformReachable is False while machines cannot be listed. The last good data stays in use.
+	ConditionPlatformReachable = "PlatformReachable"
+	// ConditionPricesKnown is False while there are no prices, and sizes rank by their resources.
+	ConditionPricesKnown = "PricesKnown"
+	// ConditionQuotaKnown is False while quota cannot be read, and every size is taken to have some.
+	ConditionQuotaKnown = "QuotaKnown"
+	// ConditionPoolsAvailable is False when the cluster is too near its limit of agent pools to grow.
+	ConditionPoolsAvailable = "PoolsAvailable"
+	// ConditionLaunchesAccepted is False while the platform refuses the class's machines as misconfigured.
+	ConditionLaunchesAccepted = "LaunchesAccepted"
+	// ConditionPaused is True while the class has the paused annotation.
+	ConditionPaused = "Paused"
+	// ConditionTerminating is True on a deleted class, and names the claims that it waits for.
+	ConditionTerminating = "Terminating"
+)
+
+// NodeClassStatus is what Joiner observed about a NodeClass.
+type NodeClassStatus struct {
+	// Location is where the class's machines run.
+	// +optional
+	Location string `json:"location,omitempty"`
+	// Sizes is the number of sizes that can do all that the class asks for.
+	// +optional
+	Sizes int32 `json:"sizes,omitempty"`
+	// Conditions holds the result of each check.
+	// +listType=map
+	// +listMapKey=type
+	// +optional
+	Conditions []status.Condition `json:"conditions,omitempty"`
+}
