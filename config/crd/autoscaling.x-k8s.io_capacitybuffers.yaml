@@ -1,0 +1,1 @@
+../../charts/joiner/crds/autoscaling.x-k8s.io_capacitybuffers.yaml

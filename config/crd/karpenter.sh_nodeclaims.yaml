@@ -1,0 +1,1 @@
+../../charts/joiner/crds/karpenter.sh_nodeclaims.yaml

@@ -1,0 +1,39 @@
+// Package crds holds the CustomResourceDefinitions that Joiner needs in a cluster.
+package crds
+
+import (
+	"embed"
+	"fmt"
+
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"sigs.k8s.io/karpenter/pkg/apis"
+	"sigs.k8s.io/yaml"
+)
+
+//go:embed *.yaml
+var own embed.FS
+
+// All returns Karpenter core's definitions and Joiner's own: the same set that the chart installs.
+// The caller may change them.
+func All() ([]*apiextensionsv1.CustomResourceDefinition, error) {
+	var all []*apiextensionsv1.CustomResourceDefinition
+	for _, crd := range apis.CRDs {
+		all = append(all, crd.DeepCopy())
+	}
+	files, err := own.ReadDir(".")
+	if err != nil {
+		return nil, fmt.Errorf("listing embedded CRDs: %w", err)
+	}
+	for _, file := range files {
+		data, err := own.ReadFile(file.Name())
+		if err != nil {
+			return nil, fmt.Errorf("reading embedded CRD: %w", err)
+		}
+		crd := &apiextensionsv1.CustomResourceDefinition{}
+		if err := yaml.UnmarshalStrict(data, crd); err != nil {
+			return nil, fmt.Errorf("parsing %s: %w", file.Name(), err)
+		}
+		all = append(all, crd)
+	}
+	return all, nil
+}

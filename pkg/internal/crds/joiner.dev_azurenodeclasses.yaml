@@ -1,0 +1,376 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: azurenodeclasses.joiner.dev
+spec:
+  group: joiner.dev
+  names:
+    categories:
+    - karpenter
+    kind: AzureNodeClass
+    listKind: AzureNodeClassList
+    plural: azurenodeclasses
+    shortNames:
+    - aznc
+    singular: azurenodeclass
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.location
+      name: Location
+      type: string
+    - jsonPath: .status.sizes
+      name: Sizes
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="LaunchesAccepted")].status
+      name: Launching
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Paused")].status
+      name: Paused
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: AzureNodeClass says how Joiner sets up the AKS agent pool behind
+          each NodeClaim.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: |-
+              AzureNodeClassSpec has no required field. It has no API defaults either, so that a later
+              release cannot change a stored class and thereby replace its nodes.
+            properties:
+              capacityReservationGroupID:
+                description: CapacityReservationGroupID is the resource ID of a reservation
+                  group for on-demand machines.
+                maxLength: 512
+                type: string
+                x-kubernetes-validations:
+                - message: must have the form /subscriptions/ID/resourceGroups/GROUP/providers/Microsoft.Compute/capacityReservationGroups/NAME
+                  rule: self.matches('(?i)^/subscriptions/[^/]+/resourceGroups/[^/]+/providers/Microsoft[.]Compute/capacityReservationGroups/[^/]+$')
+              gpu:
+                description: GPU applies to sizes that have one.
+                properties:
+                  devicePlugin:
+                    description: DevicePlugin is Managed for AKS's plug-in, or External
+                      (the default) where you run one.
+                    enum:
+                    - Managed
+                    - External
+                    type: string
+                  driver:
+                    description: Driver is Install (the default) for AKS's driver,
+                      or None where the GPU Operator brings one.
+                    enum:
+                    - Install
+                    - None
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: devicePlugin Managed needs driver Install
+                  rule: '!(has(self.driver) && self.driver == ''None'' && has(self.devicePlugin)
+                    && self.devicePlugin == ''Managed'')'
+              kubelet:
+                description: Kubelet holds the kubelet settings that AKS lets a pool
+                  choose.
+                properties:
+                  allowedUnsafeSysctls:
+                    items:
+                      maxLength: 253
+                      type: string
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-type: set
+                    x-kubernetes-validations:
+                    - message: each must start with kernel.shm, kernel.msg, kernel.sem,
+                        fs.mqueue. or net.
+                      rule: self.all(s, s.matches('^(kernel[.](shm|msg|sem)|fs[.]mqueue[.]|net[.])'))
+                  containerLogMaxFiles:
+                    format: int32
+                    minimum: 2
+                    type: integer
+                  containerLogMaxSizeMB:
+                    format: int32
+                    minimum: 1
+                    type: integer
+                  cpuCFSQuota:
+                    type: boolean
+                  cpuCFSQuotaPeriod:
+                    maxLength: 6
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be from 1ms to 1000ms, in whole milliseconds
+                      rule: self.matches('^([1-9][0-9]{0,2}|1000)ms$')
+                  cpuManagerPolicy:
+                    enum:
+                    - none
+                    - static
+                    type: string
+                  failSwapOn:
+                    type: boolean
+                  imageGCHighThresholdPercent:
+                    format: int32
+                    maximum: 100
+                    minimum: 1
+                    type: integer
+                  imageGCLowThresholdPercent:
+                    format: int32
+                    maximum: 99
+                    minimum: 0
+                    type: integer
+                  podPidsLimit:
+                    format: int32
+                    minimum: -1
+                    type: integer
+                  topologyManagerPolicy:
+                    enum:
+                    - none
+                    - best-effort
+                    - restricted
+                    - single-numa-node
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: imageGCLowThresholdPercent must be below imageGCHighThresholdPercent
+                  rule: '!has(self.imageGCLowThresholdPercent) || !has(self.imageGCHighThresholdPercent)
+                    || self.imageGCLowThresholdPercent < self.imageGCHighThresholdPercent'
+              maxPods:
+                description: |-
+                  MaxPods is the most pods on one node. The default is AKS's for the cluster's network:
+                  250 with an overlay, 110 with kubenet or a pod subnet, and 30 otherwise.
+                format: int32
+                maximum: 250
+                minimum: 10
+                type: integer
+              osDisk:
+                description: OSDisk holds the system, images and pods' ephemeral storage.
+                properties:
+                  sizeGB:
+                    description: SizeGB is the size in GiB. The default is 128, 256,
+                      512 or 1024, from 1, 8, 16 and 64 vCPUs.
+                    format: int32
+                    maximum: 2048
+                    minimum: 30
+                    type: integer
+                  type:
+                    description: |-
+                      Type is Managed or Ephemeral. With Ephemeral, sizes without room for the disk are left out.
+                      By default AKS takes Ephemeral where there is room.
+                    enum:
+                    - Managed
+                    - Ephemeral
+                    type: string
+                type: object
+              osSKU:
+                description: OSSKU is the node's operating system. The default is
+                  Ubuntu.
+                enum:
+                - Ubuntu
+                - Ubuntu2204
+                - Ubuntu2404
+                - AzureLinux
+                - AzureLinux3
+                type: string
+              podSubnetID:
+                description: PodSubnetID is the resource ID of the pods' subnet. The
+                  default is the system pool's.
+                maxLength: 512
+                type: string
+                x-kubernetes-validations:
+                - message: must have the form /subscriptions/ID/resourceGroups/GROUP/providers/Microsoft.Network/virtualNetworks/VNET/subnets/NAME
+                  rule: self.matches('(?i)^/subscriptions/[^/]+/resourceGroups/[^/]+/providers/Microsoft[.]Network/virtualNetworks/[^/]+/subnets/[^/]+$')
+              security:
+                description: Security settings each default to the system pool's.
+                  Sizes that cannot do them are left out.
+                properties:
+                  encryptionAtHost:
+                    description: EncryptionAtHost encrypts temporary disks and disk
+                      caches on the host.
+                    type: boolean
+                  fips:
+                    description: FIPS selects a node image with FIPS 140 cryptography.
+                    type: boolean
+                  secureBoot:
+                    description: SecureBoot lets only signed systems and drivers start.
+                    type: boolean
+                  vTPM:
+                    description: VTPM adds a virtual Trusted Platform Module.
+                    type: boolean
+                type: object
+              spotMaxPrice:
+                description: |-
+                  SpotMaxPrice is the most to pay for one spot machine, in US dollars an hour, such as "1.25".
+                  The default, "-1", pays up to the on-demand price and is never evicted over price.
+                maxLength: 12
+                type: string
+                x-kubernetes-validations:
+                - message: must be "-1", or a price above zero with at most five decimals,
+                    such as "1.25"
+                  rule: self == '-1' || (self.matches('^[0-9]+([.][0-9]{1,5})?$')
+                    && self.matches('[1-9]'))
+              subnetID:
+                description: SubnetID is the resource ID of the nodes' subnet. The
+                  default is the system pool's.
+                maxLength: 512
+                type: string
+                x-kubernetes-validations:
+                - message: must have the form /subscriptions/ID/resourceGroups/GROUP/providers/Microsoft.Network/virtualNetworks/VNET/subnets/NAME
+                  rule: self.matches('(?i)^/subscriptions/[^/]+/resourceGroups/[^/]+/providers/Microsoft[.]Network/virtualNetworks/[^/]+/subnets/[^/]+$')
+              tags:
+                additionalProperties:
+                  description: TagValue is the value of an Azure tag.
+                  maxLength: 256
+                  type: string
+                description: Tags are put on each agent pool. Azure allows 50, and
+                  Joiner and AKS need room for theirs.
+                maxProperties: 30
+                type: object
+                x-kubernetes-validations:
+                - message: keys must have 1 to 512 characters, and none of < > % &
+                    \ ? /
+                  rule: self.all(k, k.size() >= 1 && k.size() <= 512 && !k.matches('[<>%&\\\\?/[:cntrl:]]'))
+                - message: keys must not start with joiner.dev_, which marks Joiner's
+                    own tags
+                  rule: self.all(k, !k.matches('(?i)^joiner[.]dev_'))
+              upgradeSettings:
+                description: UpgradeSettings apply when AKS itself upgrades or reimages
+                  a pool.
+                properties:
+                  drainTimeoutInMinutes:
+                    description: DrainTimeoutInMinutes is how long AKS waits for a
+                      node's pods to leave.
+                    format: int32
+                    maximum: 1440
+                    minimum: 1
+                    type: integer
+                  maxSurge:
+                    description: MaxSurge is the number or percentage of extra nodes
+                      during an upgrade, such as "1" or "33%".
+                    maxLength: 4
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be from "1" to "100", or from "1%" to "100%"
+                      rule: self.matches('^([1-9][0-9]?|100)%?$')
+                  nodeSoakDurationInMinutes:
+                    description: NodeSoakDurationInMinutes is how long AKS waits between
+                      draining a node and reimaging it.
+                    format: int32
+                    maximum: 30
+                    minimum: 0
+                    type: integer
+                type: object
+            type: object
+          status:
+            description: NodeClassStatus is what Joiner observed about a NodeClass.
+            properties:
+              conditions:
+                description: Conditions holds the result of each check.
+                items:
+                  description: Condition aliases the upstream type and adds additional
+                    helper methods
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              location:
+                description: Location is where the class's machines run.
+                type: string
+              sizes:
+                description: Sizes is the number of sizes that can do all that the
+                  class asks for.
+                format: int32
+                type: integer
+            type: object
+        type: object
+        x-kubernetes-validations:
+        - message: metadata.name must have at most 63 characters, because it becomes
+            the value of a node label
+          rule: self.metadata.name.size() <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}
