@@ -1,0 +1,97 @@
+SHELL := bash
+.DEFAULT_GOAL := help
+# Go already uses every core, and the end-to-end tests have deadlines.
+.NOTPARALLEL:
+
+# Set here, so that GOTOOLCHAIN=local over an older Go does not stop the build.
+export GOTOOLCHAIN := $(shell sed -n 's/^toolchain //p' go.mod)
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+LDFLAGS = -X github.com/joiner-dev/joiner/pkg/internal/version.Version=$(VERSION)
+TEST_FLAGS = -parallel 6 -timeout 25m -count=1 $(if $(value RUN),-run '$(value RUN)')
+
+# A tool's file name holds its version, so a new version is fetched by itself.
+TOOLS := .tools
+controller_gen := $(TOOLS)/controller-gen-v0.23.0
+golangci_lint := $(TOOLS)/golangci-lint-v2.15.0
+# conda-forge has Helm ready built, and building it takes minutes.
+helm := $(TOOLS)/$(if $(shell command -v micromamba),helm-conda-4.2.0/bin/helm,helm-v4.3.2)
+
+export CONTROLLER_GEN := $(CURDIR)/$(controller_gen)
+export HELM := $(CURDIR)/$(helm)
+
+.PHONY: help
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-18s%s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+# No -trimpath and no CGO_ENABLED: either would make the tests compile every dependency again.
+.PHONY: build
+build: ## Build every command into bin/
+	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
+
+.PHONY: demo
+demo: build ## Watch Joiner work on a local cluster, with no Azure account
+	bin/joiner-sandbox demo
+
+.PHONY: test
+test: build test-unit test-e2e ## Run all tests
+
+.PHONY: test-unit
+test-unit: ## Run the packages' own tests; RUN=regexp picks some
+	go test $(TEST_FLAGS) ./cmd/... ./pkg/...
+
+.PHONY: test-e2e
+test-e2e: build $(helm) ## Run the chart and end-to-end tests; RUN=regexp picks some
+	go test $(TEST_FLAGS) ./test/...
+
+.PHONY: bench
+bench: build ## Run the Go benchmarks; RUN=regexp picks some
+	go test -p 1 -timeout 25m -run '^$$' -bench '$(or $(value RUN),.)' -benchmem ./...
+
+.PHONY: lint
+lint: $(golangci_lint) ## Run golangci-lint on all code
+	$(golangci_lint) run ./...
+
+.PHONY: generate
+generate: $(controller_gen) $(helm) ## Write the deep-copy methods, the CRDs and the sandbox's RBAC
+	hack/generate-api.sh
+	hack/generate-rbac.sh
+
+.PHONY: verify
+verify: verify-chart verify-modules verify-generated vet lint ## Run every check but the tests; changes no file
+
+.PHONY: verify-chart
+verify-chart: $(helm)
+	$(helm) lint --strict --values hack/sandbox-values.yaml charts/joiner
+
+.PHONY: verify-modules
+verify-modules:
+	go mod tidy -diff
+
+.PHONY: verify-generated
+verify-generated: $(controller_gen) $(helm)
+	hack/verify-generated.sh
+
+.PHONY: vet
+vet:
+	go vet ./...
+
+# go-install builds the package $(1), at the version that ends the target's name.
+define go-install
+GOBIN='$(CURDIR)/$(TOOLS)' go install $(1)@v$*
+mv $(TOOLS)/$(notdir $(1)) $@
+endef
+
+$(TOOLS)/controller-gen-v%:
+	$(call go-install,sigs.k8s.io/controller-tools/cmd/controller-gen)
+
+$(TOOLS)/golangci-lint-v%:
+	$(call go-install,github.com/golangci/golangci-lint/v2/cmd/golangci-lint)
+
+$(TOOLS)/helm-v%:
+	$(call go-install,helm.sh/helm/v4/cmd/helm)
+
+$(TOOLS)/helm-conda-%/bin/helm:
+	rm -rf $(TOOLS)/helm-conda-$*
+	micromamba create --yes --quiet --prefix '$(CURDIR)/$(TOOLS)/helm-conda-$*' \
+		--override-channels --channel conda-forge kubernetes-helm=$*
