@@ -1,0 +1,107 @@
+package chart_test
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
+)
+
+// The end-to-end tests prove that the sandbox's rights suffice. This test carries that over to the chart.
+func TestSandboxHasTheChartsRights(t *testing.T) {
+	t.Parallel()
+	values, err := os.ReadFile("../../hack/sandbox-values.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	manifests, err := os.ReadFile("../../pkg/internal/sandbox/manifests/rbac.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	chart := accessObjects(renderRelease(t, "joiner-sandbox", "joiner-sandbox", string(values)))
+	if diff := cmp.Diff(chart, accessObjects(decode(t, manifests))); diff != "" {
+		t.Errorf("run make generate (-chart +sandbox):\n%s", diff)
+	}
+}
+
+// accessObjects groups service accounts, roles and bindings by kind, and drops the rest.
+func accessObjects(objects []runtime.Object) map[string][]runtime.Object {
+	byKind := map[string][]runtime.Object{}
+	for _, object := range objects {
+		if gvk := object.GetObjectKind().GroupVersionKind(); gvk.Group == rbacv1.GroupName || gvk.Kind == rbacv1.ServiceAccountKind {
+			byKind[gvk.Kind] = append(byKind[gvk.Kind], object)
+		}
+	}
+	return byKind
+}
+
+func TestOptionsAddOnlyTheirOwnRights(t *testing.T) {
+	read := func(resources ...string) (rights []string) {
+		for _, resource := range resources {
+			rights = append(rights, "get "+resource, "list "+resource, "watch "+resource)
+		}
+		return rights
+	}
+	base := rights(only[*rbacv1.ClusterRole](t, render(t, "")).Rules)
+	for values, want := range map[string][]string{
+		`featureGates: null`:                                     nil,
+		`featureGates: {NodeOverlay: false}`:                     nil,
+		`featureGates: {NodeRepair: true, StaticCapacity: true}`: nil,
+		`featureGates: {NodeOverlay: true}`:                      append(read("nodeoverlays"), "patch nodeoverlays/status"),
+		`featureGates: {PodDeletionCostManagement: true}`:        {"patch pods"},
+		`featureGates: {CapacityBuffer: true}`:                   append(read("capacitybuffers", "podtemplates", "deployments", "replicasets", "statefulsets"), "patch capacitybuffers/status"),
+		`dra: true`:                                              read("deviceclasses", "resourceclaims", "resourceslices"),
+	} {
+		t.Run(values, func(t *testing.T) {
+			t.Parallel()
+			changed := rights(only[*rbacv1.ClusterRole](t, render(t, values)).Rules).SymmetricDifference(base)
+			if diff := cmp.Diff(slices.Sorted(slices.Values(want)), sets.List(changed), cmpopts.EquateEmpty()); diff != "" {
+				t.Errorf("(-want +got):\n%s", diff)
+			}
+		})
+	}
+}
+
+func TestClusterRoleReachesNoSecretsOrConfiguration(t *testing.T) {
+	t.Parallel()
+	everything := `{dra: true, featureGates: {NodeOverlay: true, CapacityBuffer: true, PodDeletionCostManagement: true}}`
+	for right := range rights(only[*rbacv1.ClusterRole](t, render(t, everything)).Rules) {
+		for _, forbidden := range []string{"*", "secrets", "configmaps", "leases", "serviceaccounts"} {
+			if strings.Contains(right, forbidden) {
+				t.Errorf("the ClusterRole allows %q", right)
+			}
+		}
+	}
+}
+
+func TestRoleReachesOnlyJoinersOwnObjects(t *testing.T) {
+	t.Parallel()
+	want := []string{
+		"create configmaps", "create leases",
+		"get configmaps joiner-catalog", "get leases joiner",
+		"patch configmaps joiner-catalog", "patch leases joiner",
+		"update configmaps joiner-catalog", "update leases joiner",
+	}
+	if diff := cmp.Diff(want, sets.List(rights(only[*rbacv1.Role](t, render(t, "")).Rules))); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
+// rights spells rules out as "verb resource [names]".
+func rights(rules []rbacv1.PolicyRule) sets.Set[string] {
+	all := sets.New[string]()
+	for _, rule := range rules {
+		for _, verb := range rule.Verbs {
+			for _, resource := range rule.Resources {
+				all.Insert(strings.Join(append([]string{verb, resource}, rule.ResourceNames...), " "))
+			}
+		}
+	}
+	return all
+}
