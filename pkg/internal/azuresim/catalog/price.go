@@ -1,0 +1,120 @@
+package catalog
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+)
+
+// Price is one row of the Retail Prices response, with whatever fields were recorded.
+type Price map[string]json.RawMessage
+
+// Field returns a field as text, and "" if the row lacks it.
+func (p Price) Field(name string) string {
+	var text string
+	if err := json.Unmarshal(p[name], &text); err != nil {
+		return string(p[name])
+	}
+	return text
+}
+
+// Size returns the name of the size. Some old rows have a space for an underscore.
+func (p Price) Size() string { return strings.ReplaceAll(p.Field("armSkuName"), " ", "_") }
+
+func parsePrice(raw json.RawMessage) (Price, error) {
+	var p Price
+	if err := json.Unmarshal(raw, &p); err != nil {
+		return nil, err
+	}
+	if p["retailPrice"] == nil {
+		return nil, errors.New(`not a Retail Prices row: it has no "retailPrice"`)
+	}
+	if _, ok := amount(string(p["retailPrice"])); !ok {
+		return nil, fmt.Errorf("retailPrice is %s, want a number", p["retailPrice"])
+	}
+	return p, nil
+}
+
+const (
+	consumption = "Consumption"
+	spot        = " Spot"
+	lowPriority = " Low Priority"
+)
+
+// meter is a price row before it gets the fields that all rows share.
+type meter struct {
+	size, product, sku, kind string
+	usd                      float64
+}
+
+func (m meter) price() Price {
+	usd := encode(math.Round(m.usd*1e6) / 1e6)
+	return Price{
+		"currencyCode":         quote("USD"),
+		"tierMinimumUnits":     encode(0),
+		"retailPrice":          usd,
+		"unitPrice":            usd,
+		"armRegionName":        quote(defaultRegion),
+		"meterName":            quote(m.sku),
+		"productName":          quote(m.product),
+		"skuName":              quote(m.sku),
+		"serviceName":          quote("Virtual Machines"),
+		"serviceFamily":        quote("Compute"),
+		"unitOfMeasure":        quote("1 Hour"),
+		"type":                 quote(m.kind),
+		"isPrimaryMeterRegion": encode(true),
+		"armSkuName":           quote(m.size),
+	}
+}
+
+// linuxPrices returns a size's on-demand row, and a spot row at a made-up 30% of it.
+func linuxPrices(size string, usd float64) []Price {
+	return []Price{
+		meter{size, productOf(size), size, consumption, usd}.price(),
+		meter{size, productOf(size), size + spot, consumption, usd * 0.3}.price(),
+	}
+}
+
+// amongDecoys puts rows that a client must ignore before and after a size's own,
+// so that taking the first, the last, the lowest or the highest gives a wrong price.
+func amongDecoys(size string, usd float64) []Price {
+	product := productOf(size)
+	rows := []Price{
+		meter{size, product + " Windows", size, consumption, usd * 1.9}.price(),
+		meter{size, product + " Windows", size + spot, consumption, usd * 0.57}.price(),
+	}
+	return append(append(rows, linuxPrices(size, usd)...),
+		meter{size, product, size + lowPriority, consumption, usd * 0.2}.price(),
+		meter{size, product + " Win", size, consumption, usd * 1.8}.price(),
+		meter{size, product + " Win", size + spot, consumption, usd * 0.54}.price(),
+		meter{size, product, size, "Reservation", usd * 0.6 * 24 * 365}.price(),
+	)
+}
+
+// productOf names the series: Standard_D4s_v5 is in "Virtual Machines Dsv5 Series".
+func productOf(size string) string {
+	head, tail, _ := strings.Cut(strings.TrimPrefix(size, "Standard_"), "_")
+	letters := strings.Map(func(r rune) rune {
+		if '0' <= r && r <= '9' {
+			return -1
+		}
+		return r
+	}, head)
+	return "Virtual Machines " + letters + strings.ReplaceAll(tail, "_", "") + " Series"
+}
+
+// sizeOfMeter guesses the armSkuName that a table left out: "D2 v3 Spot" is Standard_D2_v3.
+func sizeOfMeter(product, sku string) string {
+	name := strings.TrimSuffix(strings.TrimSuffix(sku, spot), lowPriority)
+	name = strings.ReplaceAll(name, " ", "_")
+	switch {
+	case strings.HasPrefix(name, "Standard_"), strings.HasPrefix(name, "Basic_"):
+		return name
+	case strings.Contains(product, "Basic"):
+		return "Basic_" + name
+	default:
+		return "Standard_" + name
+	}
+}

@@ -1,0 +1,129 @@
+package azuresim
+
+import (
+	"fmt"
+	"net/http"
+	"regexp"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/version"
+)
+
+// clusterState is what keeps the cluster from taking writes. It is "" when nothing does.
+type clusterState string
+
+const (
+	clusterStopped   clusterState = "Stopped"
+	clusterStarting  clusterState = "Starting"
+	clusterUpgrading clusterState = "Upgrading"
+)
+
+func (c clusterState) halted() bool { return c == clusterStopped || c == clusterStarting }
+
+func (c clusterState) power() *powerState {
+	if c == clusterStopped {
+		return &powerState{Code: "Stopped"}
+	}
+	return &powerState{Code: "Running"}
+}
+
+// provisioningState is Succeeded for a stopped cluster: it is the stop that succeeded.
+func (c clusterState) provisioningState() string {
+	if c == "" || c == clusterStopped {
+		return stateSucceeded
+	}
+	return string(c)
+}
+
+func (c clusterState) checkWritable() *reply {
+	switch c {
+	case "":
+		return nil
+	case clusterStopped:
+		return aksError(http.StatusConflict, "OperationNotAllowed", "The managed cluster is in stopped state: no operation but start is allowed.")
+	default:
+		return aksError(http.StatusConflict, "OperationNotAllowed",
+			"Operation is not allowed because there's an in progress managed cluster operation (%s).", c)
+	}
+}
+
+type clusterProperties struct {
+	ProvisioningState        string             `json:"provisioningState"`
+	PowerState               *powerState        `json:"powerState"`
+	KubernetesVersion        string             `json:"kubernetesVersion"`
+	CurrentKubernetesVersion string             `json:"currentKubernetesVersion"`
+	NodeResourceGroup        string             `json:"nodeResourceGroup"`
+	MaxAgentPools            int                `json:"maxAgentPools"`
+	AgentPoolProfiles        []poolProfile      `json:"agentPoolProfiles"`
+	NetworkProfile           networkProfile     `json:"networkProfile"`
+	AutoUpgradeProfile       autoUpgradeProfile `json:"autoUpgradeProfile"`
+}
+
+type poolProfile struct {
+	Name string `json:"name"`
+	poolProperties
+}
+
+type networkProfile struct {
+	NetworkPlugin     string `json:"networkPlugin"`
+	NetworkPluginMode string `json:"networkPluginMode"`
+	NetworkDataplane  string `json:"networkDataplane"`
+	PodCIDR           string `json:"podCidr"`
+	ServiceCIDR       string `json:"serviceCidr"`
+}
+
+type autoUpgradeProfile struct {
+	NodeOSUpgradeChannel string `json:"nodeOSUpgradeChannel"`
+}
+
+func (s *Sim) getCluster(*request) *reply {
+	var profiles []poolProfile
+	for _, p := range s.sortedPools() {
+		profiles = append(profiles, poolProfile{Name: p.name, poolProperties: s.properties(p)})
+	}
+	return jsonReply(http.StatusOK, resource[clusterProperties]{
+		ID: replyClusterID, Name: ClusterName, Type: "Microsoft.ContainerService/ManagedClusters", Location: s.Region(),
+		Properties: clusterProperties{
+			ProvisioningState:        s.faults.cluster.provisioningState(),
+			PowerState:               s.faults.cluster.power(),
+			KubernetesVersion:        minorOf(s.controlPlane()),
+			CurrentKubernetesVersion: s.controlPlane().String(),
+			NodeResourceGroup:        s.nodeGroup,
+			MaxAgentPools:            maxPools,
+			AgentPoolProfiles:        profiles,
+			NetworkProfile: networkProfile{
+				NetworkPlugin: "azure", NetworkPluginMode: "overlay", NetworkDataplane: "azure",
+				PodCIDR: "10.244.0.0/16", ServiceCIDR: "10.0.0.0/16",
+			},
+			AutoUpgradeProfile: autoUpgradeProfile{NodeOSUpgradeChannel: "NodeImage"},
+		},
+	})
+}
+
+func (s *Sim) controlPlane() *version.Version { return s.versions[len(s.versions)-1] }
+
+func minorOf(v *version.Version) string { return fmt.Sprintf("%d.%d", v.Major(), v.Minor()) }
+
+const maxMinorSkew = 3
+
+var poolVersion = regexp.MustCompile(`^1\.\d+(\.\d+)?$`)
+
+// resolveVersion gives an orchestratorVersion its patch, and checks it against the control plane.
+func (s *Sim) resolveVersion(text string) (*version.Version, *reply) {
+	v, err := version.ParseGeneric(text)
+	if err != nil || !poolVersion.MatchString(text) {
+		return nil, invalid("orchestratorVersion", "orchestratorVersion is %q, and must look like 1.34 or 1.34.3.", text)
+	}
+	v = v.WithPatch(v.Patch())
+	for _, known := range slices.Backward(s.versions) {
+		if minorOf(known) == text {
+			v = known
+			break
+		}
+	}
+	if v.GreaterThan(s.controlPlane()) || v.Minor()+maxMinorSkew < s.controlPlane().Minor() {
+		return nil, refuse("NodePoolMcVersionIncompatible", "orchestratorVersion",
+			"Node pool version %s and control plane version %s are incompatible.", v, s.controlPlane())
+	}
+	return v, nil
+}

@@ -1,0 +1,242 @@
+package azuresim
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/version"
+)
+
+type faultKind struct {
+	name string
+	// usage lists the keys, the optional ones in brackets.
+	usage  string
+	effect string
+	// parse reads the arguments and returns the change, which is made only if all were valid.
+	parse func(*Sim, *arguments) (apply func())
+}
+
+func (k faultKind) synopsis() string { return strings.TrimSpace(k.name + " " + k.usage) }
+
+var faultKinds = []faultKind{
+	{"quota", "[size=S] [total=cores|lowPriorityCores] limit=N", "Sets the vCPU quota of the size's family, or a regional total.", quotaFault},
+	{"sold-out", "size=S [zone=Z] [capacityType=spot|on-demand]", "Creates are accepted, then fail and leave a failed pool.", soldOutFault},
+	{"no-gpu", "size=S [count=N]", "New nodes, or the next N, turn Ready and never advertise their GPUs.", noGPUFault},
+	{"no-join", "size=S [count=N]", "New machines, or the next N, never register.", noJoinFault},
+	{"slow-boot", "size=S delay=D", "New machines take that long to boot.", slowBootFault},
+	{"memory", "size=S lessMiB=N", "New nodes have that much less memory.", memoryFault},
+	{"evict", "node=N [notice=10s]", "A spot eviction notice, then the machine goes and its pool stays.", evictFault},
+	{"vanish", "node=N", "The machine goes without notice and its pool stays.", vanishFault},
+	{"condition", "node=N type=T status=True|False|Unknown [reason=R] [message=M] [sticky=true]", "Holds a node condition until a reboot or, if sticky, beyond it.", conditionFault},
+	{"throttle", "[only=reads] [retryAfter=5s]", "Every call answers 429 with Retry-After.", throttleFault},
+	{"outage", "[only=prices]", "Every call but those for tokens answers 503.", outageFault},
+	{"forbidden", "[only=writes]", "ARM calls answer 403 AuthorizationFailed.", forbiddenFault},
+	{"policy", "[tag=K] [require=encryptionAtHost]", "Azure Policy denies pools with the tag, or without the setting.", policyFault},
+	{"slow-put", "delay=D", "A pool is written at once, but the reply is held.", slowPutFault},
+	{"delete-fails", "", "Deletes are accepted, then fail.", func(s *Sim, _ *arguments) func() { return turnOn(&s.faults.deleteFails) }},
+	{"restart-fails", "", "Restarts are accepted, then fail, and the machine runs on.", func(s *Sim, _ *arguments) func() { return turnOn(&s.faults.restartFails) }},
+	{"drop-size", "size=S", "The size leaves the catalogue.", dropSizeFault},
+	{"no-price", "size=S", "The size leaves the price list.", noPriceFault},
+	{"gpu-count", "size=S count=N", "The catalogue misreports the size's GPUs.", gpuCountFault},
+	{"new-image", "[broken=true]", "A newer node image is published. A broken one's nodes never advertise their GPUs.", newImageFault},
+	{"new-version", "[version=V]", "The control plane moves to V or the next minor version. Pools keep theirs.", newVersionFault},
+	{"kubelet-ahead", "", "New pools are one patch version ahead of the control plane.", func(s *Sim, _ *arguments) func() { return turnOn(&s.faults.kubeletAhead) }},
+	{"cluster", "state=Stopped|Starting|Upgrading", "Pool writes answer 409. Nodes are not Ready, or each pool surges and is reimaged.", clusterFault},
+	{"system-pool", "[encryptionAtHost=true] [fips=true] [secureBoot=true] [vTPM=true] [subnetID=ID]", "The system pool shows these settings.", systemPoolFault},
+	{"foreign", "name=P [count=N]", "Someone else adds a one-node pool, or N empty pools named P0, P1 and so on.", foreignFault},
+	{"tag", "name=POOL key=K value=V", "Someone else adds a tag to a pool.", tagFault},
+	{"remove-pool", "name=POOL", "Someone else deletes a pool.", removePoolFault},
+	{"keep-nodes", "", "Nodes stay when their machines have gone.", func(s *Sim, _ *arguments) func() { return turnOn(&s.faults.keepNodes) }},
+}
+
+func turnOn(flag *bool) func() { return func() { *flag = true } }
+
+func put[V any](m map[string]V, key string, value V) func() { return func() { m[key] = value } }
+
+func quotaFault(s *Sim, a *arguments) func() {
+	a.either("size", "total")
+	name := cmp.Or(a.oneOf("total", regionalQuota, spotQuota), a.size().Family)
+	return put(s.faults.quotas, strings.ToLower(name), a.number("limit", 0, 0))
+}
+
+func soldOutFault(s *Sim, a *arguments) func() {
+	out := soldOut{size: a.size().Name, zone: a.zone(), capacityType: a.oneOf("capacityType", capacitySpot, capacityOnDemand)}
+	return func() { s.faults.soldOut = append(s.faults.soldOut, out) }
+}
+
+func noGPUFault(s *Sim, a *arguments) func() {
+	return put(s.faults.noGPU, a.size().Name, a.number("count", 1, math.MaxInt))
+}
+
+func noJoinFault(s *Sim, a *arguments) func() {
+	return put(s.faults.noJoin, a.size().Name, a.number("count", 1, math.MaxInt))
+}
+
+func slowBootFault(s *Sim, a *arguments) func() {
+	return put(s.faults.slowBoot, a.size().Name, a.duration("delay", 0))
+}
+
+func memoryFault(s *Sim, a *arguments) func() {
+	size, less := a.size(), a.number("lessMiB", 0, 0)
+	if most := size.MemoryMiB * 3 / 4; less > most {
+		a.want("lessMiB", fmt.Sprintf("at most %d", most))
+	}
+	return put(s.faults.lostMiB, size.Name, less)
+}
+
+func evictFault(s *Sim, a *arguments) func() {
+	p, v := a.node()
+	notice := a.duration("notice", 10*time.Second)
+	return func() { s.evict(p, v, notice) }
+}
+
+func vanishFault(_ *Sim, a *arguments) func() {
+	p, v := a.node()
+	return func() { p.lose(v) }
+}
+
+func conditionFault(s *Sim, a *arguments) func() {
+	_, v := a.node()
+	c := heldCondition{
+		NodeCondition: corev1.NodeCondition{
+			Type:    corev1.NodeConditionType(a.name("type")),
+			Status:  corev1.ConditionStatus(a.oneOf("status", "True", "False", "Unknown")),
+			Reason:  cmp.Or(a.values["reason"], a.values["type"]),
+			Message: a.values["message"],
+		},
+		sticky:   a.flag("sticky"),
+		injected: true,
+	}
+	return func() { s.setCondition(v, c) }
+}
+
+func throttleFault(s *Sim, a *arguments) func() {
+	all, retryAfter := a.oneOf("only", "reads") == "", a.duration("retryAfter", 5*time.Second)
+	if retryAfter < time.Second {
+		a.want("retryAfter", "1s or more")
+	}
+	return func() { s.faults.throttleReads, s.faults.throttleWrites, s.faults.retryAfter = true, all, retryAfter }
+}
+
+func outageFault(s *Sim, a *arguments) func() {
+	all := a.oneOf("only", "prices") == ""
+	return func() { s.faults.pricesDown, s.faults.armDown = true, all }
+}
+
+func forbiddenFault(s *Sim, a *arguments) func() {
+	all := a.oneOf("only", "writes") == ""
+	return func() { s.faults.forbidWrites, s.faults.forbidReads = true, all }
+}
+
+func policyFault(s *Sim, a *arguments) func() {
+	a.either("tag", "require")
+	if a.oneOf("require", "encryptionAtHost") != "" {
+		return turnOn(&s.faults.requireEncryption)
+	}
+	key := a.name("tag")
+	return func() { s.faults.deniedTags = append(s.faults.deniedTags, key) }
+}
+
+func slowPutFault(s *Sim, a *arguments) func() {
+	delay := a.duration("delay", 0)
+	return func() { s.faults.slowPut = delay }
+}
+
+func dropSizeFault(s *Sim, a *arguments) func() { return put(s.faults.dropped, a.size().Name, true) }
+
+func noPriceFault(s *Sim, a *arguments) func() {
+	return put(s.faults.unpriced, strings.ToLower(a.size().Name), true)
+}
+
+func gpuCountFault(s *Sim, a *arguments) func() {
+	return put(s.faults.gpuCounts, a.size().Name, a.number("count", 0, 0))
+}
+
+func newImageFault(s *Sim, a *arguments) func() {
+	next := release{week: s.release.week + 1, broken: a.flag("broken")}
+	return func() { s.release = next }
+}
+
+func newVersionFault(s *Sim, a *arguments) func() {
+	current := s.controlPlane()
+	next := current.WithMinor(current.Minor() + 1).WithPatch(0)
+	if a.has("version") {
+		var err error
+		if next, err = version.ParseSemantic(a.values["version"]); err != nil || !next.GreaterThan(current) {
+			a.want("version", "a full version that is newer than "+current.String())
+		}
+	}
+	return func() { s.versions = append(s.versions, next) }
+}
+
+func clusterFault(s *Sim, a *arguments) func() {
+	state := a.oneOf("state", string(clusterStopped), string(clusterStarting), string(clusterUpgrading))
+	return func() { s.setClusterState(clusterState(state)) }
+}
+
+func systemPoolFault(s *Sim, a *arguments) func() {
+	encryption, fips, subnet := a.flag("encryptionAtHost"), a.flag("fips"), a.values["subnetID"]
+	security := securityProfile{SSHAccess: "LocalUser", EnableSecureBoot: a.flag("secureBoot"), EnableVTPM: a.flag("vTPM")}
+	if a.has("subnetID") && !subnetID.MatchString(subnet) {
+		a.want("subnetID", "/subscriptions/S/resourceGroups/G/providers/Microsoft.Network/virtualNetworks/V/subnets/N")
+	}
+	return func() {
+		s.faults.systemPool = func(p *poolProperties) {
+			p.EnableEncryptionAtHost, p.EnableFIPS, p.SecurityProfile, p.VnetSubnetID = &encryption, &fips, &security, subnet
+		}
+	}
+}
+
+func foreignFault(s *Sim, a *arguments) func() {
+	count := a.number("count", 1, 1)
+	if room := maxPools - len(s.pools); count > room {
+		a.failf("the cluster has room for %d more pools", room)
+	}
+	names, nodes := []string{a.values["name"]}, 1
+	if a.has("count") && a.err == nil {
+		names, nodes = nil, 0
+		for i := range count {
+			names = append(names, a.values["name"]+strconv.Itoa(i))
+		}
+	}
+	for _, name := range names {
+		if !poolName.MatchString(name) {
+			a.failf("the pool name %q does not match %s", name, poolName)
+		}
+		if s.pools[name] != nil {
+			a.failf("the pool %s already exists", name)
+		}
+	}
+	return func() {
+		for _, name := range names {
+			s.addUnmanagedPool(name, modeUser, nodes)
+		}
+	}
+}
+
+func tagFault(_ *Sim, a *arguments) func() {
+	p, key := a.pool(), a.name("key")
+	if a.err != nil {
+		return nil
+	}
+	tags := map[string]string{}
+	maps.Copy(tags, p.spec.Tags)
+	existing, _ := findFold(slices.Collect(maps.Keys(tags)), key)
+	tags[cmp.Or(existing, key)] = a.values["value"]
+	if refusal := checkTags(tags); refusal != nil {
+		a.failf("Azure refuses that tag: %s", refusal.body)
+	}
+	return func() { p.spec.Tags = tags }
+}
+
+func removePoolFault(s *Sim, a *arguments) func() {
+	p := a.pool()
+	return func() { s.remove(p, false) }
+}

@@ -1,0 +1,104 @@
+package azuresim
+
+import (
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// limit describes a token bucket that gains one token each refill.
+type limit struct {
+	name   string
+	size   int
+	refill time.Duration
+	// aks limits are enforced by AKS, behind ARM's.
+	aks     bool
+	perPool bool
+}
+
+// The documented buckets.
+var (
+	armReads       = &limit{name: "reads", size: 250, refill: time.Second / 25}
+	armWrites      = &limit{name: "writes", size: 200, refill: time.Second / 10}
+	armDeletes     = &limit{name: "deletes", size: 200, refill: time.Second / 10}
+	poolPuts       = &limit{name: "PutAgentPool", size: 20, refill: time.Minute, aks: true, perPool: true}
+	clusterReads   = &limit{name: "GetManagedCluster", size: 60, refill: time.Second, aks: true}
+	operationReads = &limit{name: "GetOperationStatus", size: 200, refill: time.Second / 2, aks: true}
+	otherAKSCalls  = &limit{name: "Default", size: 60, refill: time.Second, aks: true}
+)
+
+// globalLimitFactor relates a subscription's limits to those of one principal.
+const globalLimitFactor = 15
+
+func armLimitFor(r *request) *limit {
+	switch {
+	case r.isRead():
+		return armReads
+	case r.Method == http.MethodDelete:
+		return armDeletes
+	default:
+		return armWrites
+	}
+}
+
+type bucket struct {
+	limit *limit
+	pool  string
+}
+
+type limiter struct {
+	// fullAt is when each bucket will have all its tokens back.
+	fullAt map[bucket]time.Time
+	// notBefore is when the Retry-After given to each method and path ends.
+	notBefore map[string]time.Time
+}
+
+func newLimiter() limiter {
+	return limiter{fullAt: map[bucket]time.Time{}, notBefore: map[string]time.Time{}}
+}
+
+// take spends a token and returns how many are left, or else the wait for the next.
+func (l limiter) take(lim *limit, pool string, now time.Time) (left int, wait time.Duration) {
+	b := bucket{limit: lim}
+	if lim.perPool {
+		b.pool = strings.ToLower(pool)
+	}
+	debt := max(l.fullAt[b].Sub(now), 0) + lim.refill
+	credit := time.Duration(lim.size)*lim.refill - debt
+	if credit < 0 {
+		return 0, -credit
+	}
+	l.fullAt[b] = now.Add(debt)
+	return int(credit / lim.refill), 0
+}
+
+func (l limiter) tooEarly(r *request, now time.Time) bool {
+	early := now.Before(l.notBefore[retryKey(r)])
+	if !early {
+		delete(l.notBefore, retryKey(r))
+	}
+	return early
+}
+
+func retryKey(r *request) string { return r.Method + " " + strings.ToLower(r.URL.Path) }
+
+// throttle answers 429, and remembers the hint to see whether the client obeys it.
+func (s *Sim) throttle(r *request, lim *limit, wait time.Duration) *reply {
+	s.calls.Throttled++
+	wait = wholeSeconds(wait)
+	if until := s.now.Add(wait); until.After(s.limiter.notBefore[retryKey(r)]) {
+		s.limiter.notBefore[retryKey(r)] = until
+	}
+	const message = "The limit on '%s' requests was exceeded. Try again after %.0f seconds."
+	if lim.aks {
+		return aksError(http.StatusTooManyRequests, "Throttled", message, lim.name, wait.Seconds()).retryAfter(wait)
+	}
+	return armError(http.StatusTooManyRequests, "SubscriptionRequestsThrottled", message, lim.name, wait.Seconds()).retryAfter(wait)
+}
+
+func (r *reply) retryAfter(wait time.Duration) *reply {
+	return r.with("Retry-After", strconv.Itoa(int(wholeSeconds(wait).Seconds())))
+}
+
+func wholeSeconds(d time.Duration) time.Duration { return (d + time.Second - 1).Truncate(time.Second) }

@@ -1,0 +1,70 @@
+package azuresim
+
+import (
+	"fmt"
+	"net/http"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/uuid"
+)
+
+// operation is a long-running operation, as a poll returns it.
+type operation struct {
+	Name string `json:"name"`
+	// Status is free text until the operation ends.
+	Status    string       `json:"status"`
+	StartTime time.Time    `json:"startTime"`
+	EndTime   time.Time    `json:"endTime,omitzero"`
+	Error     *errorDetail `json:"error,omitempty"`
+}
+
+func newGUID() string { return string(uuid.NewUUID()) }
+
+func (s *Sim) newOperation() *operation {
+	op := &operation{Name: newGUID(), Status: "InProgress", StartTime: s.now.UTC()}
+	s.operations[op.Name] = op
+	return op
+}
+
+func (op *operation) finish(now time.Time, cause *errorDetail) {
+	op.Status, op.EndTime, op.Error = stateSucceeded, now.UTC(), cause
+	if cause != nil {
+		op.Status = stateFailed
+	}
+}
+
+// pollURL has an older api-version and signature parameters, as AKS's have. They are not checked.
+func (s *Sim) pollURL(r *request, collection string, op *operation) string {
+	return fmt.Sprintf("%s/subscriptions/%s/providers/Microsoft.ContainerService/locations/%s/%s/%s?api-version=2025-03-01&t=%d&c=c&s=s&h=h",
+		r.origin(), SubscriptionID, s.Region(), collection, op.Name, op.StartTime.Unix())
+}
+
+func (s *Sim) findOperation(r *request) (*operation, *reply) {
+	if op := s.operations[r.PathValue("operation")]; op != nil {
+		return op, nil
+	}
+	return nil, aksError(http.StatusNotFound, "NotFound", "The operation %s was not found.", r.PathValue("operation"))
+}
+
+// getOperation answers 200 for a failed operation too.
+func (s *Sim) getOperation(r *request) *reply {
+	op, missing := s.findOperation(r)
+	if missing != nil {
+		return missing
+	}
+	return jsonReply(http.StatusOK, op)
+}
+
+func (s *Sim) getOperationResult(r *request) *reply {
+	op, missing := s.findOperation(r)
+	switch {
+	case missing != nil:
+		return missing
+	case op.Error != nil:
+		return aksError(http.StatusBadRequest, op.Error.Code, "%s", op.Error.Message)
+	case op.EndTime.IsZero():
+		return empty(http.StatusAccepted).with("Location", s.pollURL(r, "operationresults", op))
+	default:
+		return empty(http.StatusNoContent).with("Location", s.pollURL(r, "operationresults", op))
+	}
+}

@@ -1,0 +1,194 @@
+package azuresim
+
+import (
+	"fmt"
+	"hash/crc32"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/version"
+
+	"github.com/joiner-dev/joiner/pkg/internal/azuresim/catalog"
+)
+
+const (
+	// settleTime is how long an operation outlasts its work.
+	settleTime = time.Second
+	// failTime is the longest that a failing allocation takes.
+	failTime   = 2 * time.Second
+	deleteTime = 2 * time.Second
+
+	// unmanagedSize is from a family that tests of quota have little reason to use.
+	unmanagedSize       = "Standard_D4ds_v5"
+	criticalAddonsTaint = "CriticalAddonsOnly=true:NoSchedule"
+)
+
+// pool is an agent pool and its scale set.
+type pool struct {
+	name, scaleSet string
+	// spec has its defaults filled in, and no read-only fields.
+	spec    poolProperties
+	size    *catalog.Size
+	version *version.Version
+	release release
+	// managed pools were created through the API.
+	managed bool
+
+	state string
+	// op is the running operation, if there is one.
+	op           *operation
+	vms          []*vm
+	nextInstance int
+}
+
+func (s *Sim) addPool(name string, spec poolProperties, size *catalog.Size, v *version.Version) *pool {
+	s.poolsMade++
+	digits := crc32.ChecksumIEEE(fmt.Appendf(nil, "%s/%d", name, s.poolsMade))%90_000_000 + 10_000_000
+	p := &pool{
+		name: name, scaleSet: fmt.Sprintf("aks-%s-%d-vmss", name, digits),
+		spec: spec, size: size, version: v, release: s.release, state: stateSucceeded,
+	}
+	// A scale set may start a spare instance and keep that one, so clients cannot count on 0.
+	if s.poolsMade%3 == 0 {
+		p.nextInstance = 1
+	}
+	s.pools[name] = p
+	return p
+}
+
+// addUnmanagedPool adds a running pool that someone else made, whatever the catalogue offers.
+func (s *Sim) addUnmanagedPool(name, mode string, count int) {
+	size := catalog.BuiltinSize(unmanagedSize)
+	spec := poolProperties{Count: &count, VMSize: size.Name, Mode: mode, NodeTaints: []string{criticalAddonsTaint}}
+	if slices.Contains(s.zones(), "1") {
+		spec.AvailabilityZones = []string{"1"}
+	}
+	s.setDefaults(&spec, size)
+	p := s.addPool(name, spec, size, s.controlPlane())
+	for range count {
+		s.boot(p, s.addVM(p))
+	}
+}
+
+// zones returns the zones in which the region has any size.
+func (s *Sim) zones() []string {
+	var zones []string
+	for _, size := range s.sizes {
+		zones = append(zones, size.Zones...)
+	}
+	slices.Sort(zones)
+	return slices.Compact(zones)
+}
+
+// zoneOf spreads a pool's machines over its zones. It is "" for a regional pool.
+func (p *pool) zoneOf(index int) string {
+	if len(p.spec.AvailabilityZones) == 0 {
+		return ""
+	}
+	return p.spec.AvailabilityZones[index%len(p.spec.AvailabilityZones)]
+}
+
+// begin starts the pool's one operation.
+func (s *Sim) begin(p *pool, state string) *operation {
+	p.state, p.op = state, s.newOperation()
+	return p.op
+}
+
+// step schedules a part of the running operation, which a later one can overtake.
+func (s *Sim) step(p *pool, after time.Duration, run func()) {
+	op := p.op
+	s.after(after, func() {
+		if p.op == op {
+			run()
+		}
+	})
+}
+
+// end ends the running operation, in failure if there is a cause. The pool keeps no record of the cause.
+func (s *Sim) end(p *pool, cause *errorDetail) {
+	p.op.finish(s.now, cause)
+	p.state, p.op = p.op.Status, nil
+}
+
+// converge gives the pool as many machines as its count, and its nodes their labels and taints.
+func (s *Sim) converge(p *pool) {
+	count := *p.spec.Count
+	var work time.Duration
+	if missing := count - len(p.vms); missing > 0 {
+		work = s.bootTime(p)
+		if cause := s.allocationFailure(p); cause != nil {
+			s.step(p, min(work, failTime), func() { s.end(p, cause) })
+			return
+		}
+		for range missing {
+			s.launch(p)
+		}
+	}
+	if p.state == stateCreating {
+		const progress = "CreatingAgentPool: %d/%d nodes completed"
+		p.op.Status = fmt.Sprintf(progress, 0, count)
+		s.step(p, work, func() { p.op.Status = fmt.Sprintf(progress, count, count) })
+	}
+	s.step(p, work+settleTime, func() {
+		p.vms = p.vms[:min(count, len(p.vms))]
+		for _, v := range p.vms {
+			v.node = s.describe(p, v)
+		}
+		s.end(p, nil)
+	})
+}
+
+func (s *Sim) bootTime(p *pool) time.Duration {
+	if delay, ok := s.faults.slowBoot[p.size.Name]; ok {
+		return delay
+	}
+	return s.bootDelay
+}
+
+// launch starts a machine, which the API lists only from halfway through its boot.
+func (s *Sim) launch(p *pool) *vm {
+	v := s.addVM(p)
+	v.noGPUs = s.faults.noGPU.claim(p.size.Name)
+	v.neverJoins = s.faults.noJoin.claim(p.size.Name)
+	v.lostMiB = s.faults.lostMiB[p.size.Name]
+	s.step(p, s.bootTime(p)/2, func() { v.listed = true })
+	s.step(p, s.bootTime(p), func() { s.boot(p, v) })
+	return v
+}
+
+func (s *Sim) allocationFailure(p *pool) *errorDetail {
+	for _, out := range s.faults.soldOut {
+		if out.size != p.size.Name ||
+			out.zone != "" && !slices.Contains(p.spec.AvailabilityZones, out.zone) ||
+			out.capacityType != "" && out.capacityType != p.spec.capacityType() {
+			continue
+		}
+		switch {
+		case out.zone == "":
+			return detail("OverconstrainedAllocationRequest", "Allocation failed. No VM of size %s meets the constraints.", out.size)
+		case out.capacityType == "":
+			return detail("ZonalAllocationFailed", "Allocation failed. This zone has no capacity for the size %s.", out.size)
+		default:
+			return detail("OverconstrainedZonalAllocationRequest", "Allocation failed. No VM of size %s in this zone meets the constraints.", out.size)
+		}
+	}
+	return nil
+}
+
+// remove starts to delete a pool, overtaking whatever it was doing.
+func (s *Sim) remove(p *pool, fails bool) {
+	if p.op != nil {
+		p.op.finish(s.now, detail("AKSOperationPreemptedByDelete", "The operation was preempted by a delete."))
+		p.op.Status = stateCanceled
+	}
+	p.vms = slices.DeleteFunc(p.vms, func(v *vm) bool { return !v.booted })
+	s.begin(p, stateDeleting)
+	s.step(p, deleteTime, func() {
+		if fails {
+			s.end(p, detail("InternalOperationError", "The scale set %s could not be deleted.", p.scaleSet))
+			return
+		}
+		s.end(p, nil)
+		delete(s.pools, p.name)
+	})
+}

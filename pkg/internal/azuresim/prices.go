@@ -1,0 +1,60 @@
+package azuresim
+
+import (
+	"cmp"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/joiner-dev/joiner/pkg/internal/azuresim/catalog"
+)
+
+const pricesPerPage = 1000
+
+type pricePage struct {
+	BillingCurrency    string
+	CustomerEntityID   string `json:"CustomerEntityId"`
+	CustomerEntityType string
+	Items              []catalog.Price
+	NextPageLink       *string
+	Count              int
+}
+
+// listPrices needs no credentials, and has no part in ARM's limits or in Calls.
+func (s *Sim) listPrices(r *request) *reply {
+	switch {
+	case r.Method != http.MethodGet:
+		return armError(http.StatusMethodNotAllowed, "MethodNotAllowed", "Prices can only be read.")
+	case s.faults.pricesDown:
+		return unavailable()
+	case s.faults.throttles(r):
+		return armError(http.StatusTooManyRequests, "TooManyRequests", "Too many requests.").retryAfter(s.faults.retryAfter)
+	}
+	query := r.URL.Query()
+	wanted, err := catalog.ParseFilter(query.Get("$filter"))
+	if err != nil {
+		return armError(http.StatusBadRequest, "BadRequest", "Invalid OData parameters supplied: %v.", err)
+	}
+	skip, err := strconv.Atoi(cmp.Or(query.Get("$skip"), "0"))
+	if err != nil || skip < 0 {
+		return armError(http.StatusBadRequest, "BadRequest", "Invalid OData parameters supplied: $skip is %q.", query.Get("$skip"))
+	}
+	page := pricePage{BillingCurrency: "USD", CustomerEntityID: "Default", CustomerEntityType: "Retail", Items: []catalog.Price{}}
+	matched := 0
+	for _, row := range s.catalog.Prices {
+		if !wanted(row) || s.faults.unpriced[strings.ToLower(row.Size())] {
+			continue
+		}
+		if len(page.Items) == pricesPerPage {
+			query.Set("$skip", strconv.Itoa(matched))
+			next := r.origin() + r.URL.Path + "?" + query.Encode()
+			page.NextPageLink = &next
+			break
+		}
+		if matched++; matched > skip {
+			page.Items = append(page.Items, row)
+		}
+	}
+	page.Count = len(page.Items)
+	return jsonReply(http.StatusOK, page)
+}

@@ -1,0 +1,84 @@
+package azuresim
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+)
+
+// reply is an answer, encoded so that it can be sent without the lock.
+type reply struct {
+	status int
+	header http.Header
+	body   []byte
+}
+
+func empty(status int) *reply { return &reply{status: status, header: http.Header{}} }
+
+func jsonReply[T any](status int, body T) *reply {
+	data, err := json.Marshal(body)
+	if err != nil {
+		return armError(http.StatusInternalServerError, "InternalServerError", "%v", err)
+	}
+	return &reply{status: status, header: http.Header{"Content-Type": {"application/json"}}, body: data}
+}
+
+func (r *reply) with(header, value string) *reply {
+	r.header.Set(header, value)
+	return r
+}
+
+// list is the envelope of ARM's collections.
+type list[T any] struct {
+	Value    []T    `json:"value"`
+	NextLink string `json:"nextLink,omitempty"`
+}
+
+type errorDetail struct {
+	Code    string `json:"code"`
+	Message string `json:"message"`
+}
+
+func detail(code, format string, args ...any) *errorDetail {
+	return &errorDetail{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+// armError is the shape of errors from ARM itself and from Compute.
+func armError(status int, code, format string, args ...any) *reply {
+	body, _ := json.Marshal(map[string]*errorDetail{"error": detail(code, format, args...)}) // Strings always encode.
+	return &reply{status: status, header: http.Header{"Content-Type": {"application/json; charset=utf-8"}}, body: body}
+}
+
+// aksErrorBody is the shape of errors from AKS, which has no envelope.
+type aksErrorBody struct {
+	Code    string        `json:"code"`
+	Details []errorDetail `json:"details"`
+	Message string        `json:"message"`
+	Subcode string        `json:"subcode"`
+	Target  string        `json:"target,omitempty"`
+}
+
+func aksError(status int, code, format string, args ...any) *reply {
+	return jsonReply(status, aksErrorBody{Code: code, Message: fmt.Sprintf(format, args...)})
+}
+
+// refuse rejects one field of a pool.
+func refuse(code, field, format string, args ...any) *reply {
+	return jsonReply(http.StatusBadRequest, aksErrorBody{
+		Code: code, Message: fmt.Sprintf(format, args...), Target: "agentPoolProfile." + field,
+	})
+}
+
+func invalid(field, format string, args ...any) *reply {
+	return refuse("InvalidParameter", field, format, args...)
+}
+
+// firstRefusal returns the first of the checks' results that is not nil.
+func firstRefusal(results ...*reply) *reply {
+	for _, r := range results {
+		if r != nil {
+			return r
+		}
+	}
+	return nil
+}

@@ -1,0 +1,115 @@
+package azuresim
+
+import (
+	"net/http"
+	"strings"
+	"time"
+)
+
+// api is the range of a resource provider's GA versions that is served.
+type api struct{ oldest, newest string }
+
+var (
+	aksAPI = api{"2020-09-01", APIVersion}
+	// Poll URLs carry a version of their own, often years older than the call's.
+	aksPollAPI = api{"2016-03-30", APIVersion}
+	computeAPI = api{"2019-04-01", "2026-04-01"}
+)
+
+func (a api) serves(version string) bool {
+	_, err := time.Parse(time.DateOnly, version) // A "-preview" suffix fails here.
+	return err == nil && a.oldest <= version && version <= a.newest
+}
+
+type route struct {
+	method, pattern string
+	api             api
+	// limit is the provider's own token bucket, if it has one.
+	limit  *limit
+	handle func(*Sim, *request) *reply
+}
+
+const (
+	clusterPath = "/subscriptions/{subscription}/resourceGroups/{group}/providers/Microsoft.ContainerService/managedClusters/{cluster}"
+	poolPath    = clusterPath + "/agentPools/{pool}"
+	aksPath     = "/subscriptions/{subscription}/providers/Microsoft.ContainerService"
+	computePath = "/subscriptions/{subscription}/providers/Microsoft.Compute"
+	vmPath      = "/subscriptions/{subscription}/resourceGroups/{nodeGroup}/providers/Microsoft.Compute/virtualMachineScaleSets/{scaleSet}/virtualMachines/{instance}"
+)
+
+var routes = []route{
+	{http.MethodGet, clusterPath, aksAPI, clusterReads, (*Sim).getCluster},
+	{http.MethodGet, clusterPath + "/agentPools", aksAPI, otherAKSCalls, (*Sim).listPools},
+	{http.MethodGet, poolPath, aksAPI, otherAKSCalls, (*Sim).getPool},
+	{http.MethodPut, poolPath, aksAPI, poolPuts, (*Sim).putPool},
+	{http.MethodDelete, poolPath, aksAPI, otherAKSCalls, (*Sim).deletePool},
+	{http.MethodGet, poolPath + "/machines", aksAPI, otherAKSCalls, (*Sim).listMachines},
+	{http.MethodGet, poolPath + "/upgradeProfiles/default", aksAPI, otherAKSCalls, (*Sim).getUpgradeProfile},
+	{http.MethodGet, aksPath + "/locations/{region}/operations/{operation}", aksPollAPI, operationReads, (*Sim).getOperation},
+	{http.MethodGet, aksPath + "/locations/{region}/operationresults/{operation}", aksPollAPI, operationReads, (*Sim).getOperationResult},
+	{http.MethodGet, computePath + "/skus", computeAPI, nil, (*Sim).listSKUs},
+	{http.MethodGet, computePath + "/locations/{region}/usages", computeAPI, nil, (*Sim).listUsages},
+	{http.MethodGet, computePath + "/locations/{region}/operations/{operation}", computeAPI, nil, (*Sim).getOperation},
+	{http.MethodPost, vmPath + "/restart", computeAPI, nil, (*Sim).restartVM},
+}
+
+// findRoute also sets the request's path values.
+func findRoute(r *http.Request) (*route, *reply) {
+	refusal := armError(http.StatusNotFound, "InvalidResourceType", "The emulator serves nothing at '%s'.", r.URL.Path)
+	for i, candidate := range routes {
+		if !match(r, candidate.pattern) {
+			continue
+		}
+		if candidate.method == r.Method {
+			return &routes[i], nil
+		}
+		refusal = armError(http.StatusMethodNotAllowed, "MethodNotAllowed", "%s is not supported at '%s'.", r.Method, r.URL.Path)
+	}
+	return nil, refusal
+}
+
+// match stands in for http.ServeMux, because ARM ignores the case of a path.
+func match(r *http.Request, pattern string) bool {
+	want, got := strings.Split(pattern, "/"), strings.Split(r.URL.Path, "/")
+	if len(want) != len(got) {
+		return false
+	}
+	for i, segment := range want {
+		if got[i] == "" && segment != "" || !strings.HasPrefix(segment, "{") && !strings.EqualFold(segment, got[i]) {
+			return false
+		}
+	}
+	for i, segment := range want {
+		if strings.HasPrefix(segment, "{") {
+			r.SetPathValue(strings.Trim(segment, "{}"), got[i])
+		}
+	}
+	return true
+}
+
+func (rt *route) checkVersion(r *request) *reply {
+	switch version := r.URL.Query().Get("api-version"); {
+	case version == "":
+		return armError(http.StatusBadRequest, "MissingApiVersionParameter", "Every request needs the query parameter api-version.")
+	case !rt.api.serves(version):
+		return armError(http.StatusBadRequest, "InvalidApiVersionParameter",
+			"The api-version '%s' is invalid. GA versions from %s to %s are supported.", version, rt.api.oldest, rt.api.newest)
+	}
+	return nil
+}
+
+// checkScope refuses paths that name anything but the one cluster and its surroundings.
+func (s *Sim) checkScope(r *request) *reply {
+	for _, scope := range []struct{ key, want, code, noun string }{
+		{"subscription", SubscriptionID, "SubscriptionNotFound", "subscription"},
+		{"group", ResourceGroup, "ResourceGroupNotFound", "resource group"},
+		{"nodeGroup", s.nodeGroup, "ResourceGroupNotFound", "resource group"},
+		{"cluster", ClusterName, "ResourceNotFound", "managed cluster"},
+		{"region", s.Region(), "NoRegisteredProviderFound", "location"},
+	} {
+		if got := r.PathValue(scope.key); got != "" && !strings.EqualFold(got, scope.want) {
+			return armError(http.StatusNotFound, scope.code, "The %s '%s' was not found.", scope.noun, got)
+		}
+	}
+	return nil
+}

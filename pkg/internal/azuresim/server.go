@@ -1,0 +1,159 @@
+package azuresim
+
+import (
+	"context"
+	"io"
+	"maps"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// maxBodyBytes is ARM's limit on a request.
+const maxBodyBytes = 4 << 20
+
+// request is an HTTP request whose body was read before the lock was taken.
+type request struct {
+	*http.Request
+	body []byte
+}
+
+// origin is how the client reaches the emulator, for links in replies.
+func (r *request) origin() string {
+	if r.TLS == nil {
+		return "http://" + r.Host
+	}
+	return "https://" + r.Host
+}
+
+func (r *request) isRead() bool { return r.Method == http.MethodGet || r.Method == http.MethodHead }
+
+// ServeHTTP answers one request. The Azure SDK sends credentials only over TLS.
+func (s *Sim) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
+	if err != nil {
+		send(w, armError(http.StatusBadRequest, "InvalidRequestContent", "The request could not be read: %v.", err))
+		return
+	}
+	// Routing sets path values, and a handler must leave its request as it is.
+	answer, hold := s.answer(&request{Request: r.Clone(r.Context()), body: body})
+	hold.wait(r.Context())
+	send(w, answer)
+}
+
+func send(w http.ResponseWriter, r *reply) {
+	maps.Copy(w.Header(), r.header)
+	w.WriteHeader(r.status)
+	_, _ = w.Write(r.body) // A client that has gone cannot be told.
+}
+
+// hold delays a reply in real time, or until the fault behind it is cleared.
+type hold struct {
+	delay   time.Duration
+	cleared <-chan struct{}
+}
+
+func (h hold) wait(ctx context.Context) {
+	if h.delay == 0 {
+		return
+	}
+	select {
+	case <-time.After(h.delay):
+	case <-h.cleared:
+	case <-ctx.Done():
+	}
+}
+
+func (s *Sim) answer(r *request) (*reply, hold) {
+	s.lock()
+	defer s.mu.Unlock()
+	switch {
+	case match(r.Request, "/{tenant}/v2.0/.well-known/openid-configuration"):
+		return discover(r), hold{}
+	case match(r.Request, "/{tenant}/oauth2/v2.0/token"):
+		return issueToken(r), hold{}
+	case match(r.Request, PricesPath):
+		return s.listPrices(r), hold{}
+	}
+	answer := s.serveARM(r)
+	if r.Method == http.MethodPut && answer.status < http.StatusBadRequest {
+		return answer, hold{s.faults.slowPut, s.faults.cleared}
+	}
+	return answer, hold{}
+}
+
+// serveARM does what Resource Manager does before a provider sees the request.
+func (s *Sim) serveARM(r *request) *reply {
+	if refusal := authenticate(r); refusal != nil {
+		return refusal
+	}
+	s.count(r)
+	switch {
+	case s.faults.armDown:
+		return unavailable()
+	case s.faults.throttles(r):
+		return s.throttle(r, armLimitFor(r), s.faults.retryAfter)
+	}
+	armLimit := armLimitFor(r)
+	left, wait := s.limiter.take(armLimit, "", s.now)
+	if wait > 0 {
+		return s.throttle(r, armLimit, wait)
+	}
+	return s.dispatch(r).
+		with("x-ms-ratelimit-remaining-subscription-"+armLimit.name, strconv.Itoa(left)).
+		with("x-ms-ratelimit-remaining-subscription-global-"+armLimit.name, strconv.Itoa(left*globalLimitFactor))
+}
+
+func (s *Sim) dispatch(r *request) *reply {
+	rt, refusal := findRoute(r.Request)
+	if refusal != nil {
+		return refusal
+	}
+	if refusal := firstRefusal(rt.checkVersion(r), s.authorize(r, rt), s.checkScope(r)); refusal != nil {
+		return refusal
+	}
+	if rt.limit != nil {
+		if _, wait := s.limiter.take(rt.limit, r.PathValue("pool"), s.now); wait > 0 {
+			return s.throttle(r, rt.limit, wait)
+		}
+	}
+	return rt.handle(s, r)
+}
+
+func (s *Sim) count(r *request) {
+	if r.isRead() {
+		s.calls.Reads++
+	} else {
+		s.calls.Writes++
+	}
+	if s.limiter.tooEarly(r, s.now) {
+		s.calls.EarlyRetries++
+	}
+}
+
+func (s *Sim) authorize(r *request, rt *route) *reply {
+	if !s.faults.forbidWrites || r.isRead() && !s.faults.forbidReads {
+		return nil
+	}
+	return armError(http.StatusForbidden, "AuthorizationFailed",
+		"The client '%s' does not have authorization to perform action '%s' over scope '%s' or the scope is invalid.",
+		ClientID, rt.action(), r.URL.Path)
+}
+
+// action names the permission that a route needs, as a role definition would.
+func (rt *route) action() string {
+	_, path, _ := strings.Cut(rt.pattern, "/providers/")
+	var parts []string
+	for segment := range strings.SplitSeq(path, "/") {
+		if !strings.HasPrefix(segment, "{") && segment != "default" {
+			parts = append(parts, segment)
+		}
+	}
+	verbs := map[string]string{http.MethodGet: "read", http.MethodPut: "write", http.MethodDelete: "delete", http.MethodPost: "action"}
+	return strings.Join(append(parts, verbs[rt.method]), "/")
+}
+
+func unavailable() *reply {
+	return armError(http.StatusServiceUnavailable, "ServiceUnavailable", "The service is unavailable. Try again later.")
+}

@@ -1,0 +1,121 @@
+package azuresim
+
+import (
+	"fmt"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/version"
+)
+
+const restartTime = 2 * time.Second
+
+// vm is an instance of a pool's scale set.
+type vm struct {
+	instance       int
+	name, zone, ip string
+	version        *version.Version
+	release        release
+
+	// Defects, fixed when the machine is made.
+	noGPUs, neverJoins bool
+	lostMiB            int
+
+	listed, booted, down bool
+	// The parts of an upgrade.
+	surge, outdated, draining bool
+
+	bootID     string
+	conditions []heldCondition
+	// node is the part of the kubelet's report that seldom changes.
+	node VM
+}
+
+type heldCondition struct {
+	corev1.NodeCondition
+	// sticky conditions survive a reboot.
+	sticky bool
+	// injected conditions end with Clear.
+	injected bool
+}
+
+func (s *Sim) addVM(p *pool) *vm {
+	s.vmsMade++
+	host := s.vmsMade + 3 // Azure keeps the first addresses of a subnet.
+	suffix := strconv.FormatInt(int64(p.nextInstance), 36)
+	v := &vm{
+		instance: p.nextInstance,
+		name:     fmt.Sprintf("%s%06s", p.scaleSet, suffix),
+		zone:     p.zoneOf(len(p.vms)),
+		ip:       netip.AddrFrom4([4]byte{10, 224, byte(host >> 8), byte(host)}).String(),
+		version:  p.version,
+		release:  p.release,
+	}
+	p.nextInstance++
+	p.vms = append(p.vms, v)
+	return v
+}
+
+// boot brings a machine up, for the first time or again.
+func (s *Sim) boot(p *pool, v *vm) {
+	v.listed, v.booted, v.down = true, true, false
+	v.bootID = newGUID()
+	v.conditions = slices.DeleteFunc(v.conditions, func(c heldCondition) bool { return !c.sticky })
+	v.node = s.describe(p, v)
+}
+
+// report is what the kubelet says now.
+func (v *vm) report(halted bool) VM {
+	running := !v.down && !halted
+	node := v.node
+	node.Ready, node.BootID, node.Draining = running, v.bootID, v.draining
+	for _, c := range v.conditions {
+		if c.Type == corev1.NodeReady {
+			if !running {
+				continue
+			}
+			node.Ready = c.Status == corev1.ConditionTrue
+		}
+		node.Conditions = append(node.Conditions, c.NodeCondition)
+	}
+	return node
+}
+
+// setCondition replaces any condition of the same type, and so resets its transition time.
+func (s *Sim) setCondition(v *vm, c heldCondition) {
+	c.LastTransitionTime = metav1.NewTime(s.now)
+	c.LastHeartbeatTime = c.LastTransitionTime
+	others := slices.DeleteFunc(v.conditions, func(old heldCondition) bool { return old.Type == c.Type })
+	others = append(others, c)
+	slices.SortFunc(others, func(a, b heldCondition) int { return strings.Compare(string(a.Type), string(b.Type)) })
+	v.conditions = others
+}
+
+// evict gives notice as Node Problem Detector does, and then takes the machine.
+func (s *Sim) evict(p *pool, v *vm, notice time.Duration) {
+	message := "Preempt Scheduled: " + s.now.Add(notice).UTC().Format(http.TimeFormat) + ". EventId: " + newGUID()
+	for kind, reason := range map[corev1.NodeConditionType]string{
+		"PreemptionScheduled": "SpotEvictionIncoming",
+		"VMEventScheduled":    "VMEventScheduled",
+	} {
+		condition := corev1.NodeCondition{Type: kind, Status: corev1.ConditionTrue, Reason: reason, Message: message}
+		s.setCondition(v, heldCondition{NodeCondition: condition, sticky: true})
+	}
+	s.after(notice, func() { p.lose(v) })
+}
+
+// lose leaves the pool's state and count as they are: only its machine list tells.
+func (p *pool) lose(v *vm) {
+	p.vms = slices.DeleteFunc(p.vms, func(other *vm) bool { return other == v })
+}
+
+func vmID(nodeGroup string, p *pool, v *vm) string {
+	return fmt.Sprintf("/subscriptions/%s/resourceGroups/%s/providers/Microsoft.Compute/virtualMachineScaleSets/%s/virtualMachines/%d",
+		SubscriptionID, nodeGroup, p.scaleSet, v.instance)
+}
