@@ -26,6 +26,12 @@ const (
 	ConditionPoolsAvailable = "PoolsAvailable"
 	// ConditionLaunchesAccepted is False while the platform refuses the class's machines as misconfigured.
 	ConditionLaunchesAccepted = "LaunchesAccepted"
+	// ConditionAutoUpgradeOff is False when the platform reimages nodes on its own, outside Karpenter's budgets.
+	ConditionAutoUpgradeOff = "AutoUpgradeOff"
+	// ConditionRolloutHealthy is False while drift is stopped, because new nodes keep failing to come up.
+	ConditionRolloutHealthy = "RolloutHealthy"
+	// ConditionHeld is True while Joiner deletes and reboots no machine, and says why.
+	ConditionHeld = "Held"
 	// ConditionPaused is True while the class has the paused annotation.
 	ConditionPaused = "Paused"
 	// ConditionTerminating is True on a deleted class, and names the claims that it waits for.
@@ -40,9 +46,41 @@ type NodeClassStatus struct {
 	// Sizes is the number of sizes that can do all that the class asks for.
 	// +optional
 	Sizes int32 `json:"sizes,omitempty"`
+	// FailedNodes records the nodes that have failed to come up, since one last did.
+	// +optional
+	FailedNodes *FailedNodes `json:"failedNodes,omitempty"`
 	// Conditions holds the result of each check.
 	// +listType=map
 	// +listMapKey=type
 	// +optional
 	Conditions []status.Condition `json:"conditions,omitempty"`
+}
+
+// FailedNodes is a run of nodes that were made alike, and all failed to come up.
+type FailedNodes struct {
+	// Count is the length of the run.
+	Count int32 `json:"count"`
+	// LastNodeClaim names the latest of them.
+	LastNodeClaim string `json:"lastNodeClaim"`
+	// LastCause says what was wrong with it.
+	LastCause string `json:"lastCause"`
+	// GPU is true if they all had GPUs. A working node without one then proves nothing.
+	// +optional
+	GPU bool `json:"gpu,omitempty"`
+	// Build is what they were made from.
+	Build NodeBuild `json:"build"`
+}
+
+// NodeBuild is what a node was made from.
+type NodeBuild struct {
+	// +optional
+	ClassHash string `json:"classHash,omitempty"`
+	// +optional
+	Image string `json:"image,omitempty"`
+	// +optional
+	KubernetesVersion string `json:"kubernetesVersion,omitempty"`
+	// +optional
+	Subnet string `json:"subnet,omitempty"`
+	// +optional
+	PodSubnet string `json:"podSubnet,omitempty"`
 }

@@ -1,0 +1,116 @@
+package aks
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
+	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
+	"github.com/samber/lo"
+)
+
+// maxMessage keeps Azure's words, with Joiner's around them, within an event.
+const maxMessage = 600
+
+// apiError is an answer from Azure, reduced to one line that is safe to show.
+type apiError struct {
+	// status is 200 for an operation that was accepted and then failed.
+	status int
+	// codes and message cover all levels of the reply, outermost first.
+	codes   []string
+	message string
+}
+
+func (e *apiError) Error() string {
+	head := fmt.Sprintf("HTTP %d", e.status)
+	if len(e.codes) > 0 {
+		head = strings.Join(e.codes, ", ")
+	}
+	if e.message == "" {
+		return head
+	}
+	return head + ": " + lo.Ellipsis(e.message, maxMessage)
+}
+
+// has reports whether any of the codes is in the reply. Azure sometimes names the cause only in the text.
+func (e *apiError) has(codes ...string) bool {
+	words := strings.FieldsFunc(e.message, func(r rune) bool { return strings.ContainsRune(` "'\:,.=()[]{}`, r) })
+	return lo.Some(e.codes, codes) || lo.Some(words, codes)
+}
+
+func (e *apiError) says(fragments ...string) bool {
+	message := strings.ToLower(e.message)
+	return slices.ContainsFunc(fragments, func(f string) bool { return strings.Contains(message, strings.ToLower(f)) })
+}
+
+// errorBody fits all three shapes of error: AKS's, ARM's and an operation's.
+type errorBody struct {
+	Code    string      `json:"code"`
+	Message string      `json:"message"`
+	Details []errorBody `json:"details"`
+	Error   *errorBody  `json:"error"`
+}
+
+func (e *apiError) add(body errorBody) {
+	if body.Code != "" && body.Code != "Unspecified" && !slices.Contains(e.codes, body.Code) {
+		e.codes = append(e.codes, body.Code)
+	}
+	e.message = strings.Join(strings.Fields(e.message+" "+body.Message), " ")
+	if body.Error != nil {
+		e.add(*body.Error)
+	}
+	for _, detail := range body.Details {
+		e.add(detail)
+	}
+}
+
+// entraCause picks the cause out of a failed sign-in, without the trace IDs that differ each time.
+var entraCause = regexp.MustCompile(`AADSTS\d+: .*?(?:\\r|\\n| Trace ID|"|\n|$)`)
+
+// explain turns an error of the SDK, which spans many lines and may hold signed URLs, into one line.
+func explain(err error) error {
+	if response, ok := errors.AsType[*azcore.ResponseError](err); ok {
+		e := &apiError{status: response.StatusCode}
+		var body errorBody
+		if payload, err := runtime.Payload(response.RawResponse); err == nil && json.Unmarshal(payload, &body) == nil {
+			e.add(body)
+		}
+		return e
+	}
+	if signIn, ok := errors.AsType[*azidentity.AuthenticationFailedError](err); ok {
+		cause, _, _ := strings.Cut(signIn.Error(), "\n")
+		if found := entraCause.FindString(signIn.Error()); found != "" {
+			cause = strings.NewReplacer(`\r`, "", `\n`, "", "\n", "", " Trace ID", "", `"`, "").Replace(found)
+		}
+		if r := signIn.RawResponse; r != nil && r.StatusCode < http.StatusInternalServerError && r.StatusCode != http.StatusTooManyRequests {
+			return &apiError{status: http.StatusUnauthorized, codes: []string{"SignInFailed"}, message: cause}
+		}
+		return fmt.Errorf("signing in, %s", cause)
+	}
+	if transport, ok := errors.AsType[*url.Error](err); ok {
+		return fmt.Errorf("calling Azure, %w", transport.Err)
+	}
+	return err
+}
+
+func hasStatus(err error, statuses ...int) bool {
+	e, ok := errors.AsType[*apiError](err)
+	return ok && slices.Contains(statuses, e.status)
+}
+
+func isDenied(err error) bool {
+	return hasStatus(err, http.StatusUnauthorized, http.StatusForbidden)
+}
+
+// isPoolMissing is false for the 404 of a missing cluster or resource group, which says nothing about a pool.
+func isPoolMissing(err error) bool {
+	e, ok := errors.AsType[*apiError](err)
+	return ok && e.status == http.StatusNotFound && len(e.codes) > 0 && e.codes[0] == "NotFound"
+}

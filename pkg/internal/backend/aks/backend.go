@@ -1,0 +1,108 @@
+// Package aks runs each of Joiner's machines as an AKS agent pool of one node.
+package aks
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	corev1 "k8s.io/api/core/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+// Core keeps these tables in globals, and reads them without a lock.
+func init() {
+	karpv1.WellKnownLabels.Insert(predictedLabels...)
+	// The disk driver has its own key for the zone, and spells "none" as the empty string.
+	karpv1.NormalizedLabels["topology.disk.csi.azure.com/zone"] = corev1.LabelTopologyZone
+	karpv1.NormalizedLabelValues[corev1.LabelTopologyZone] = map[string]string{"": noZone}
+}
+
+// Backend is the AKS back end.
+type Backend struct {
+	cfg   Config
+	api   *clients
+	store backend.Store
+
+	revision atomic.Uint64
+	cluster  *feed[cluster]
+	skus     *feed[map[string]sku]
+	prices   *feed[priceList]
+	usages   *feed[map[string]backend.Quota]
+	images   *feed[map[string]string]
+
+	// located is closed once the cluster's region is known.
+	located    chan struct{}
+	locateOnce sync.Once
+
+	ledger     *ledger
+	operations *operations
+	fleet      *fleet
+}
+
+var (
+	_ backend.Backend = (*Backend)(nil)
+	_ backend.Tagger  = (*Backend)(nil)
+)
+
+// New returns a back end for a valid configuration. It calls nothing until it is used.
+func New(cfg Config, store backend.Store) (*Backend, error) {
+	api, err := newClients(&cfg)
+	if err != nil {
+		return nil, err
+	}
+	b := &Backend{cfg: cfg, api: api, store: store, located: make(chan struct{}), operations: newOperations(), fleet: newFleet()}
+	changed := func() { b.revision.Add(1) }
+	b.ledger = newLedger(changed)
+	b.skus = newFeed("the sizes", b.fetchSKUs, changed)
+	b.prices = newFeed("the prices", b.fetchPrices, changed)
+	b.usages = newFeed("the quota", b.fetchUsages, changed)
+	b.images = newFeed("the latest node images", b.fetchImages, changed)
+	b.cluster = newFeed("the cluster", b.fetchCluster, func() {
+		changed()
+		if b.cluster.get().known {
+			b.locateOnce.Do(func() { close(b.located) })
+		}
+	})
+	return b, nil
+}
+
+// Name implements backend.Backend.
+func (b *Backend) Name() string { return "aks" }
+
+// NewNodeClass implements backend.Backend.
+func (b *Backend) NewNodeClass() backend.NodeClass { return &v1alpha1.AzureNodeClass{} }
+
+// Revision implements backend.Catalog.
+func (b *Backend) Revision() uint64 { return b.revision.Load() }
+
+// Start implements backend.Backend.
+func (b *Backend) Start(ctx context.Context) error {
+	var feeds sync.WaitGroup
+	defer feeds.Wait()
+	feeds.Go(func() { b.cluster.run(ctx, b.cfg.CatalogRefresh) })
+	select {
+	case <-ctx.Done():
+		return nil
+	case <-b.located:
+	}
+	feeds.Go(func() { b.skus.run(ctx, b.cfg.CatalogRefresh) })
+	feeds.Go(func() { b.usages.run(ctx, b.cfg.QuotaRefresh) })
+	feeds.Go(func() { b.images.run(ctx, b.cfg.CatalogRefresh) })
+	feeds.Go(func() {
+		b.restorePrices(ctx)
+		if b.cfg.pricesEndpoint() != "" {
+			b.prices.run(ctx, b.cfg.CatalogRefresh)
+		}
+	})
+	return nil
+}
+
+func (b *Backend) region() string { return b.cluster.get().value.region }
+
+func specOf(class backend.NodeClass) *v1alpha1.AzureNodeClassSpec {
+	return &class.(*v1alpha1.AzureNodeClass).Spec
+}

@@ -1,0 +1,126 @@
+package aks
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+// How long to avoid an offering after Azure has refused it.
+const (
+	quotaBlock       = 10 * time.Minute
+	soldOutBlock     = time.Hour
+	unsupportedBlock = 23 * time.Hour
+)
+
+// attempt is what was asked of Azure.
+type attempt struct {
+	sku          sku
+	zone         string
+	capacityType string
+}
+
+// classify gives the failure of a launch its type. What it does not know stays passing.
+func classify(err error, a attempt) error {
+	e, ok := errors.AsType[*apiError](err)
+	if !ok || e.status == http.StatusTooManyRequests {
+		return err
+	}
+	if shortage := a.quotaShortage(e); shortage != nil {
+		return shortage
+	}
+	if shortage := a.capacityShortage(e); shortage != nil {
+		return shortage
+	}
+	if refusal := a.refusal(e); refusal != nil {
+		return refusal
+	}
+	return err
+}
+
+func (a attempt) quotaShortage(e *apiError) *backend.CapacityError {
+	// OperationNotAllowed is also the code of a conflict. Only the text tells them apart.
+	if !e.has("ErrCode_InsufficientVCPUQuota", "QuotaExceeded") && (!e.has("OperationNotAllowed") || !e.says("quota")) {
+		return nil
+	}
+	quota := a.sku.quota
+	switch {
+	case a.capacityType == karpv1.CapacityTypeSpot:
+		quota = quotaSpot
+	case e.says("regional vcpu quota", "Total Regional Cores"):
+		quota = quotaRegion
+	}
+	scope := backend.Scope{Draw: backend.Draw{Quota: quota, Amount: a.sku.billedCPUs}}
+	if quota == "" {
+		scope = backend.Scope{Size: a.sku.name, CapacityType: a.capacityType}
+	}
+	return &backend.CapacityError{
+		Reason:  backend.ReasonQuotaExceeded,
+		Message: fmt.Sprintf("no quota for %s; %s (%s)", a.sku.name, quotaRemedy, e),
+		Scope:   scope,
+		For:     quotaBlock,
+	}
+}
+
+func (a attempt) capacityShortage(e *apiError) *backend.CapacityError {
+	out := &backend.CapacityError{Reason: backend.ReasonSoldOut, Scope: backend.Scope{Size: a.sku.name}, For: soldOutBlock}
+	unsupported := func() { out.Reason, out.For = "SizeNotAvailable", unsupportedBlock }
+	switch {
+	case e.has("OverconstrainedZonalAllocationRequest"):
+		out.Scope.Zone, out.Scope.CapacityType = a.zone, a.capacityType
+	case e.has("ZonalAllocationFailed"):
+		out.Scope.Zone = a.zone
+	case e.has("OverconstrainedAllocationRequest"):
+		out.Scope.CapacityType = a.capacityType
+	case e.has("AllocationFailed"):
+	case e.has("SkuNotAvailable"):
+		out.Scope.CapacityType = a.capacityType
+		if a.capacityType != karpv1.CapacityTypeSpot {
+			unsupported()
+		}
+	case e.has("AvailabilityZoneNotSupported"):
+		out.Scope.Zone = a.zone
+		unsupported()
+	case e.has("VMSizeNotSupported"), e.has("BadRequest") && e.says("is not supported for subscription", "is not allowed in your subscription"):
+		unsupported()
+	default:
+		return nil
+	}
+	what := a.sku.name
+	if out.Scope.CapacityType != "" {
+		what = out.Scope.CapacityType + " " + what
+	}
+	if out.Scope.Zone != "" {
+		what += " in zone " + out.Scope.Zone
+	}
+	out.Message = fmt.Sprintf("Azure has no %s; allow more sizes or zones, or wait (%s)", what, e)
+	return out
+}
+
+func (a attempt) refusal(e *apiError) *backend.ConfigError {
+	refused := func(reason, remedy string) *backend.ConfigError {
+		return &backend.ConfigError{Reason: reason, Message: fmt.Sprintf("Azure refused the agent pool; %s (%s)", remedy, e)}
+	}
+	var out *backend.ConfigError
+	switch {
+	case e.has("SubnetIsFull", "InsufficientSubnetSize"):
+		return refused("SubnetFull", "free addresses, lower maxPods or use a larger subnet")
+	case isDenied(e) && !e.has("RequestDisallowedByPolicy"), e.has("LinkedAuthorizationFailed"):
+		return refused("AccessDenied", "check the role of Joiner's identity")
+	case e.has("RequestDisallowedByPolicy"):
+		out = refused("PolicyDenied", "change the NodeClass to meet the policy")
+	case e.status == http.StatusBadRequest && !e.says("in progress"):
+		out = refused("InvalidRequest", "correct the NodeClass or NodePool")
+	default:
+		return nil
+	}
+	if e.says(a.sku.name) {
+		out.Size = a.sku.name
+	}
+	return out
+}

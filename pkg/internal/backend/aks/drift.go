@@ -1,0 +1,152 @@
+package aks
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+// Settings implements backend.Catalog.
+func (b *Backend) Settings(class backend.NodeClass) any {
+	spec := *specOf(class)
+	spec.Tags, spec.SubnetID, spec.PodSubnetID = nil, "", ""
+	return spec
+}
+
+// Drift implements backend.Catalog.
+func (b *Backend) Drift(class backend.NodeClass, m backend.Machine) (backend.Drift, error) {
+	c := b.cluster.get()
+	if !c.known {
+		return backend.Drift{}, errors.New("the cluster has not been read")
+	}
+	differs := func(reason, field, from, to string) (backend.Drift, error) {
+		return backend.Drift{Reason: reason, Detail: fmt.Sprintf("%s: %s -> %s", field, cmp.Or(from, "unset"), to)}, nil
+	}
+	// With no subnet named, AKS picks one, and whichever it reports is right.
+	switch p := resolve(specOf(class), c.value); {
+	case p.subnet != "" && !strings.EqualFold(m.Build.Subnet, p.subnet):
+		return differs("SubnetDrifted", "subnetID", m.Build.Subnet, p.subnet)
+	case p.podSubnet != "" && !strings.EqualFold(m.Build.PodSubnet, p.podSubnet):
+		return differs("SubnetDrifted", "podSubnetID", m.Build.PodSubnet, p.podSubnet)
+	case older(m.Build.KubernetesVersion, c.value.version) && b.fleet.obtainable(c.value.version):
+		return differs("KubernetesVersionDrifted", "Kubernetes version", m.Build.KubernetesVersion, c.value.version)
+	case m.Build.Image == "":
+		return backend.Drift{}, nil
+	}
+	latest, known := b.images.get().value[imageFamily(m.Build.Image)]
+	switch {
+	case !known:
+		return backend.Drift{}, errors.New("the latest node image has not been read")
+	case olderImage(m.Build.Image, latest) && b.fleet.obtainable(latest):
+		return differs("ImageDrifted", "node image", m.Build.Image, latest)
+	default:
+		return backend.Drift{}, nil
+	}
+}
+
+// fetchImages returns the latest image of each family in use. Only an existing pool can be asked.
+func (b *Backend) fetchImages(ctx context.Context) (map[string]string, error) {
+	latest := lo.Assign(b.images.get().value)
+	for family, pool := range b.fleet.poolByImageFamily() {
+		resp, err := b.api.pools.GetUpgradeProfile(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, pool, nil)
+		if err = explain(err); isPoolMissing(err) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		latest[family] = lo.FromPtr(lo.FromPtr(resp.Properties).LatestNodeImageVersion)
+	}
+	return latest, nil
+}
+
+// lacksImage reports whether a machine runs an image family that fetchImages has yet to ask about.
+func (b *Backend) lacksImage(machines []backend.Machine) bool {
+	images := b.images.get()
+	return images.err == nil && slices.ContainsFunc(machines, func(m backend.Machine) bool {
+		return hasImage(m) && !lo.HasKey(images.value, imageFamily(m.Build.Image))
+	})
+}
+
+func hasImage(m backend.Machine) bool { return m.State == backend.Running && m.Build.Image != "" }
+
+// imageFamily is all of a name such as AKSUbuntu-2204gen2containerd-202601.07.0 but the version.
+func imageFamily(image string) string { return image[:strings.LastIndex(image, "-")+1] }
+
+func olderImage(image, than string) bool {
+	family := imageFamily(image)
+	return family == imageFamily(than) && older(image[len(family):], than[len(family):])
+}
+
+// older compares dotted numbers as far as both go. What it cannot read is not older.
+func older(version, than string) bool {
+	a, b := strings.Split(version, "."), strings.Split(than, ".")
+	for i := range min(len(a), len(b)) {
+		x, errX := strconv.Atoi(a[i])
+		y, errY := strconv.Atoi(b[i])
+		if errX != nil || errY != nil || x != y {
+			return errX == nil && errY == nil && x < y
+		}
+	}
+	return false
+}
+
+// fleet is what the back end remembers of its own pools between lists.
+type fleet struct {
+	mu       sync.Mutex
+	machines []backend.Machine
+	// withheld has the images and versions that AKS announces, but gave no new pool.
+	// Replacing nodes to get one of those would never end.
+	withheld sets.Set[string]
+}
+
+func newFleet() *fleet { return &fleet{withheld: sets.New[string]()} }
+
+// observe takes in a list, and reports whether any machine came, went or changed state.
+func (f *fleet) observe(machines []backend.Machine) bool {
+	states := func(machines []backend.Machine) map[string]backend.State {
+		return lo.SliceToMap(machines, func(m backend.Machine) (string, backend.State) { return m.Name, m.State })
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	changed := !maps.Equal(states(f.machines), states(machines))
+	f.machines = machines
+	return changed
+}
+
+func (f *fleet) poolByImageFamily() map[string]string {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return lo.FilterSliceToMap(f.machines, func(m backend.Machine) (string, string, bool) {
+		return imageFamily(m.Build.Image), m.Name, hasImage(m)
+	})
+}
+
+// launched compares a new pool with what was the latest when it was asked for.
+func (f *fleet) launched(got backend.Build, image, version string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.withheld.Delete(got.Image, got.KubernetesVersion)
+	if olderImage(got.Image, image) {
+		f.withheld.Insert(image)
+	}
+	if older(got.KubernetesVersion, version) {
+		f.withheld.Insert(version)
+	}
+}
+
+func (f *fleet) obtainable(imageOrVersion string) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return !f.withheld.Has(imageOrVersion)
+}

@@ -1,0 +1,141 @@
+package aks
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+
+	"github.com/samber/lo"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+// Inspect implements backend.Catalog.
+func (b *Backend) Inspect(class backend.NodeClass) backend.Inspection {
+	c, skus, prices, usages := b.cluster.get(), b.skus.get(), b.prices.get(), b.usages.get()
+	if !c.known && c.err != nil {
+		return backend.Inspection{Checks: []backend.Check{
+			credentialsCheck(c), b.clusterCheck(c),
+			awaiting(v1alpha1.ConditionNetworkReady), awaiting(v1alpha1.ConditionSizesReady),
+		}}
+	}
+	// A choice made before the first prices and quota are in could be a costly one.
+	if !c.known || !skus.tried() || !prices.tried() || !usages.tried() {
+		return backend.Inspection{}
+	}
+
+	p := resolve(specOf(class), c.value)
+	in := backend.Inspection{Location: c.value.region, Quotas: b.ledger.quotas()}
+	for _, name := range slices.Sorted(maps.Keys(skus.value)) {
+		in.Sizes = append(in.Sizes, p.size(skus.value[name], prices.value))
+	}
+	in.Checks = []backend.Check{
+		credentialsCheck(c),
+		b.clusterCheck(c),
+		check(v1alpha1.ConditionNetworkReady, "SubnetUnsuitable", p.networkProblem()),
+		sizesCheck(in.Sizes, skus.err),
+		feedCheck(v1alpha1.ConditionPricesKnown, prices, "sizes rank by their resources"),
+		feedCheck(v1alpha1.ConditionQuotaKnown, usages, "every size is taken to have quota"),
+		poolsCheck(in.Quotas),
+		upgradeCheck(c.value),
+	}
+	return in
+}
+
+// check is True unless there is a problem.
+func check(conditionType, reason, problem string) backend.Check {
+	if problem == "" {
+		return backend.Check{Type: conditionType, Status: metav1.ConditionTrue, Reason: conditionType}
+	}
+	return backend.Check{Type: conditionType, Status: metav1.ConditionFalse, Reason: reason, Message: problem}
+}
+
+func awaiting(conditionType string) backend.Check {
+	return backend.Check{Type: conditionType, Status: metav1.ConditionUnknown, Reason: "AwaitingCluster", Message: "the cluster could not be read yet"}
+}
+
+func unreachable(conditionType string, err error) backend.Check {
+	return backend.Check{Type: conditionType, Status: metav1.ConditionUnknown, Reason: "AzureUnreachable", Message: err.Error() + "; Joiner keeps trying"}
+}
+
+func credentialsCheck(c reading[cluster]) backend.Check {
+	const conditionType = v1alpha1.ConditionCredentialsReady
+	switch {
+	case isDenied(c.err):
+		return check(conditionType, "AccessDenied", c.err.Error()+"; check the identity's federated credential and role")
+	case c.known || hasStatus(c.err, http.StatusNotFound):
+		return check(conditionType, "", "")
+	default:
+		return unreachable(conditionType, c.err)
+	}
+}
+
+func (b *Backend) clusterCheck(c reading[cluster]) backend.Check {
+	const conditionType = v1alpha1.ConditionClusterFound
+	switch {
+	case hasStatus(c.err, http.StatusNotFound):
+		return check(conditionType, "ClusterNotFound", fmt.Sprintf("Azure has no cluster %s in resource group %s of subscription %s; correct Joiner's settings",
+			b.cfg.ClusterName, b.cfg.ResourceGroup, b.cfg.SubscriptionID))
+	case c.known:
+		return check(conditionType, "", "")
+	default:
+		return unreachable(conditionType, c.err)
+	}
+}
+
+func sizesCheck(sizes []backend.Size, err error) backend.Check {
+	const conditionType = v1alpha1.ConditionSizesReady
+	switch {
+	case len(sizes) == 0 && isDenied(err):
+		return check(conditionType, "AccessDenied", err.Error()+"; the identity needs Microsoft.Compute/skus/read on the subscription")
+	case len(sizes) == 0:
+		return unreachable(conditionType, err)
+	}
+	byCause := lo.CountValuesBy(sizes, func(s backend.Size) string { return s.Unusable })
+	usable := byCause[""]
+	delete(byCause, "")
+	summary := fmt.Sprintf("%d of %d sizes are usable", usable, len(sizes))
+	causes := slices.SortedFunc(maps.Keys(byCause), func(a, b string) int { return cmp.Or(byCause[b]-byCause[a], cmp.Compare(a, b)) })
+	for _, cause := range causes {
+		summary += fmt.Sprintf("; each of %d %s", byCause[cause], cause)
+	}
+	if usable == 0 {
+		return check(conditionType, "NoUsableSize", summary)
+	}
+	ready := check(conditionType, "", "")
+	ready.Message = summary
+	return ready
+}
+
+func feedCheck[T any](conditionType string, r reading[T], consequence string) backend.Check {
+	switch {
+	case !r.known:
+		return check(conditionType, "ReadFailed", fmt.Sprintf("%s; meanwhile %s", r.err, consequence))
+	case r.err != nil:
+		return backend.Check{Type: conditionType, Status: metav1.ConditionTrue, Reason: "Stale", Message: r.err.Error() + "; the last good data stays in use"}
+	default:
+		return check(conditionType, "", "")
+	}
+}
+
+func poolsCheck(quotas map[string]backend.Quota) backend.Check {
+	if pools, ok := quotas[quotaPools]; ok {
+		if shortage := pools.Shortage(backend.Draw{Quota: quotaPools, Amount: 1}); shortage != nil {
+			return check(v1alpha1.ConditionPoolsAvailable, shortage.Reason, shortage.Message)
+		}
+	}
+	return check(v1alpha1.ConditionPoolsAvailable, "", "")
+}
+
+func upgradeCheck(c cluster) backend.Check {
+	if c.upgradeChannel == "" {
+		return check(v1alpha1.ConditionAutoUpgradeOff, "", "")
+	}
+	return check(v1alpha1.ConditionAutoUpgradeOff, "AKSReimagesNodes", fmt.Sprintf(
+		"the cluster has %s, so AKS drains and reimages Joiner's nodes regardless of budgets and do-not-disrupt; "+
+			"run az aks update with --auto-upgrade-channel none --node-os-upgrade-channel None, and Joiner replaces outdated nodes instead", c.upgradeChannel))
+}

@@ -1,0 +1,147 @@
+package aks
+
+import (
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
+	"golang.org/x/time/rate"
+)
+
+// defaultRetryAfter stands in when a 429 has no hint.
+const defaultRetryAfter = 10 * time.Second
+
+// budget is a share of one of Azure's token buckets. Each leaves some
+// tokens for other clients in the subscription, and for a restart.
+type budget struct {
+	name   string
+	burst  int
+	refill rate.Limit
+}
+
+var (
+	poolWrites     = budget{"pool-write", 15, rate.Every(70 * time.Second)} // AKS: 20, 1 a minute, for each pool
+	clusterReads   = budget{"cluster", 40, 0.9}                             // AKS: 60, 1 a second
+	operationReads = budget{"operation", 150, 1.8}                          // AKS: 200, 2 a second
+	otherAKSCalls  = budget{"pool", 45, 0.9}                                // AKS: 60, 1 a second
+	computeCalls   = budget{"compute", 100, 5}                              // ARM: 200, 10 a second
+	priceReads     = budget{"prices", 20, 1}                                // not documented
+)
+
+// budgetFor returns the budget of a request, and the key of the bucket that it draws on.
+func budgetFor(req *http.Request) (budget, string) {
+	path := strings.ToLower(req.URL.Path)
+	_, belowCluster, isCluster := strings.Cut(path, "/managedclusters/")
+	var b budget
+	switch {
+	case isCluster && req.Method == http.MethodPut:
+		return poolWrites, path
+	case isCluster && strings.Contains(belowCluster, "/"):
+		b = otherAKSCalls
+	case isCluster:
+		b = clusterReads
+	case strings.Contains(path, "/microsoft.containerservice/"):
+		b = operationReads
+	case strings.Contains(path, "/microsoft.compute/"):
+		b = computeCalls
+	default:
+		b = priceReads
+	}
+	return b, b.name
+}
+
+// limiter keeps calls under Azure's rate limits, and sends none while a Retry-After runs.
+type limiter struct {
+	mu      sync.Mutex
+	buckets map[string]*bucket
+}
+
+type bucket struct {
+	tokens *rate.Limiter
+	// closedUntil is guarded by limiter.mu.
+	closedUntil time.Time
+}
+
+func newLimiter() *limiter {
+	return &limiter{buckets: map[string]*bucket{}}
+}
+
+func (l *limiter) Do(req *policy.Request) (*http.Response, error) {
+	budget, key := budgetFor(req.Raw())
+	b := l.bucket(budget, key)
+	if err := l.open(b); err != nil {
+		return nil, err
+	}
+	if err := b.tokens.Wait(req.Raw().Context()); err != nil {
+		return nil, fmt.Errorf("waiting to stay under Azure's rate limit, %w", err)
+	}
+	// Another call may have been throttled during the wait.
+	if err := l.open(b); err != nil {
+		return nil, err
+	}
+	resp, err := req.Next()
+	if err != nil {
+		calls.WithLabelValues(budget.name, "none").Inc()
+		return nil, err
+	}
+	calls.WithLabelValues(budget.name, strconv.Itoa(resp.StatusCode)).Inc()
+	if wait := retryAfter(resp); wait > 0 {
+		l.close(b, time.Now().Add(wait))
+	}
+	return resp, nil
+}
+
+func (l *limiter) bucket(budget budget, key string) *bucket {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if b, ok := l.buckets[key]; ok {
+		return b
+	}
+	// Pools come and go. A bucket that is full and open is as good as a new one.
+	for k, b := range l.buckets {
+		if b.tokens.Limit() == poolWrites.refill && b.tokens.Tokens() >= float64(poolWrites.burst) && time.Now().After(b.closedUntil) {
+			delete(l.buckets, k)
+		}
+	}
+	l.buckets[key] = &bucket{tokens: rate.NewLimiter(budget.refill, budget.burst)}
+	return l.buckets[key]
+}
+
+func (l *limiter) open(b *bucket) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if time.Now().Before(b.closedUntil) {
+		return &apiError{status: http.StatusTooManyRequests, codes: []string{"Throttled"}, message: "Azure asked for a pause, which Joiner is waiting out"}
+	}
+	return nil
+}
+
+func (l *limiter) close(b *bucket, until time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if until.After(b.closedUntil) {
+		b.closedUntil = until
+	}
+}
+
+// retryAfter is how long a refusal asks to be left alone. On a success the header is only a hint for polling.
+func retryAfter(resp *http.Response) time.Duration {
+	if resp.StatusCode != http.StatusTooManyRequests && resp.StatusCode != http.StatusServiceUnavailable {
+		return 0
+	}
+	header := resp.Header.Get("Retry-After")
+	if seconds, err := strconv.Atoi(header); err == nil {
+		return time.Duration(seconds) * time.Second
+	}
+	if at, err := http.ParseTime(header); err == nil {
+		return time.Until(at)
+	}
+	if resp.StatusCode == http.StatusTooManyRequests {
+		return defaultRetryAfter
+	}
+	return 0
+}

@@ -1,0 +1,164 @@
+package aks
+
+import (
+	"cmp"
+	"strconv"
+	"strings"
+
+	acs "github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/containerservice/armcontainerservice/v9"
+	"github.com/samber/lo"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+// newPool is the body of the call that creates a machine.
+func (b *Backend) newPool(p profile, s sku, req backend.Request) acs.AgentPool {
+	tags := lo.Assign(b.Tags(req.Class), map[string]string{
+		tagCluster:   b.clusterMark(),
+		tagClaimUID:  string(req.Owner.UID),
+		tagClaimName: req.Owner.Name,
+		tagClassHash: req.ClassHash,
+	})
+	pool := &acs.ManagedClusterAgentPoolProfileProperties{
+		Count:             new(int32(1)),
+		EnableAutoScaling: new(false),
+		Mode:              new(acs.AgentPoolModeUser),
+		Type:              new(acs.AgentPoolTypeVirtualMachineScaleSets),
+		VMSize:            &s.name,
+		OSType:            new(acs.OSTypeLinux),
+		OSSKU:             lo.EmptyableToPtr(acs.OSSKU(p.OSSKU)),
+		OSDiskType:        lo.EmptyableToPtr(acs.OSDiskType(p.diskType())),
+		OSDiskSizeGB:      new(p.diskGiB(s)),
+		MaxPods:           &p.maxPods,
+		VnetSubnetID:      lo.EmptyableToPtr(p.subnet),
+		PodSubnetID:       lo.EmptyableToPtr(p.podSubnet),
+		NodeLabels:        poolLabels(req.Labels),
+		NodeTaints:        poolTaints(req.Taints),
+		Tags:              lo.MapValues(tags, func(value, _ string) *string { return &value }),
+		KubeletConfig:     kubeletConfig(p.Kubelet),
+		GpuProfile:        gpuProfile(s.gpu, lo.FromPtr(p.GPU)),
+
+		EnableEncryptionAtHost: &p.security.encryptionAtHost,
+		EnableFIPS:             &p.security.fips,
+		SecurityProfile:        &acs.AgentPoolSecurityProfile{EnableSecureBoot: &p.security.secureBoot, EnableVTPM: &p.security.vTPM},
+	}
+	if !req.Offering.Anywhere {
+		pool.AvailabilityZones = []*string{new(apiZone(req.Offering.Zone))}
+	}
+	if req.Offering.CapacityType == karpv1.CapacityTypeSpot {
+		// The API server has checked the number.
+		maxPrice, _ := strconv.ParseFloat(cmp.Or(p.SpotMaxPrice, "-1"), 32)
+		pool.ScaleSetPriority = new(acs.ScaleSetPrioritySpot)
+		pool.ScaleSetEvictionPolicy = new(acs.ScaleSetEvictionPolicyDelete)
+		pool.SpotMaxPrice = new(float32(maxPrice))
+	} else {
+		// Spot pools can neither use a reservation nor surge.
+		pool.CapacityReservationGroupID = lo.EmptyableToPtr(p.CapacityReservationGroupID)
+		pool.UpgradeSettings = upgradeSettings(p.UpgradeSettings)
+	}
+	return acs.AgentPool{Properties: pool}
+}
+
+func gpuProfile(gpu backend.GPU, wanted v1alpha1.GPU) *acs.GPUProfile {
+	switch {
+	case gpu.Count == 0:
+		return nil
+	case gpu.Manufacturer == backend.AMD || wanted.Driver == string(acs.GPUDriverNone):
+		return &acs.GPUProfile{Driver: new(acs.GPUDriverNone)}
+	case wanted.DevicePlugin == string(acs.ManagementModeManaged):
+		return &acs.GPUProfile{Driver: new(acs.GPUDriverInstall), Nvidia: &acs.NvidiaGPUProfile{ManagementMode: new(acs.ManagementModeManaged)}}
+	default:
+		return &acs.GPUProfile{Driver: new(acs.GPUDriverInstall)}
+	}
+}
+
+func kubeletConfig(k *v1alpha1.Kubelet) *acs.KubeletConfig {
+	if k == nil {
+		return nil
+	}
+	config := &acs.KubeletConfig{
+		CPUManagerPolicy:      lo.EmptyableToPtr(k.CPUManagerPolicy),
+		CPUCfsQuota:           k.CPUCFSQuota,
+		CPUCfsQuotaPeriod:     lo.EmptyableToPtr(k.CPUCFSQuotaPeriod),
+		ImageGcHighThreshold:  k.ImageGCHighThresholdPercent,
+		ImageGcLowThreshold:   k.ImageGCLowThresholdPercent,
+		TopologyManagerPolicy: lo.EmptyableToPtr(k.TopologyManagerPolicy),
+		FailSwapOn:            k.FailSwapOn,
+		ContainerLogMaxSizeMB: k.ContainerLogMaxSizeMB,
+		ContainerLogMaxFiles:  k.ContainerLogMaxFiles,
+		PodMaxPids:            k.PodPidsLimit,
+	}
+	if len(k.AllowedUnsafeSysctls) > 0 {
+		config.AllowedUnsafeSysctls = lo.ToSlicePtr(k.AllowedUnsafeSysctls)
+	}
+	return config
+}
+
+func upgradeSettings(u *v1alpha1.UpgradeSettings) *acs.AgentPoolUpgradeSettings {
+	if u == nil {
+		return nil
+	}
+	return &acs.AgentPoolUpgradeSettings{
+		MaxSurge:                  lo.EmptyableToPtr(u.MaxSurge),
+		DrainTimeoutInMinutes:     u.DrainTimeoutInMinutes,
+		NodeSoakDurationInMinutes: u.NodeSoakDurationInMinutes,
+	}
+}
+
+// machineOf reads a pool. It returns false for one that is not Joiner's.
+func (b *Backend) machineOf(pool *acs.AgentPool) (backend.Machine, bool) {
+	name, p := lo.FromPtr(pool.Name), lo.FromPtr(pool.Properties)
+	owner, ours := b.ownerOf(name, p.Tags)
+	if !ours {
+		return backend.Machine{}, false
+	}
+	m := backend.Machine{
+		Name:         name,
+		Owner:        owner,
+		State:        stateOf(lo.FromPtr(p.ProvisioningState)),
+		Size:         b.sku(lo.FromPtr(p.VMSize)).name,
+		Zone:         noZone,
+		CapacityType: karpv1.CapacityTypeOnDemand,
+		Build: backend.Build{
+			ClassHash:         tag(p.Tags, tagClassHash),
+			Image:             lo.FromPtr(p.NodeImageVersion),
+			KubernetesVersion: cmp.Or(lo.FromPtr(p.CurrentOrchestratorVersion), lo.FromPtr(p.OrchestratorVersion)),
+			Subnet:            lo.FromPtr(p.VnetSubnetID),
+			PodSubnet:         lo.FromPtr(p.PodSubnetID),
+		},
+		Tags: lo.MapValues(p.Tags, func(value *string, _ string) string { return lo.FromPtr(value) }),
+	}
+	if len(p.AvailabilityZones) > 0 {
+		m.Zone = zoneLabel(b.region(), lo.FromPtr(p.AvailabilityZones[0]))
+	}
+	if lo.FromPtr(p.ScaleSetPriority) == acs.ScaleSetPrioritySpot {
+		m.CapacityType = karpv1.CapacityTypeSpot
+	}
+	return m, true
+}
+
+// sku returns what is known of a size, which may be no more than its name.
+func (b *Backend) sku(name string) sku {
+	if s, ok := b.skus.get().value[strings.ToLower(name)]; ok {
+		return s
+	}
+	return sku{name: name}
+}
+
+// stateOf takes any state that it does not know for one that will pass.
+func stateOf(provisioningState string) backend.State {
+	switch provisioningState {
+	case "Creating":
+		return backend.Creating
+	case "Succeeded":
+		return backend.Running
+	case "Deleting":
+		return backend.Deleting
+	case "Failed", "Canceled":
+		return backend.Failed
+	default:
+		return backend.Updating
+	}
+}

@@ -1,0 +1,157 @@
+package aks
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+)
+
+// maxPricePages is several times what the largest region needs.
+const maxPricePages = 200
+
+// priceList holds US dollars an hour by lower-case size. Its JSON form is stored.
+type priceList struct {
+	OnDemand map[string]float64 `json:"onDemand"`
+	Spot     map[string]float64 `json:"spot"`
+}
+
+type priceRow struct {
+	Type        string  `json:"type"`
+	ProductName string  `json:"productName"`
+	SKUName     string  `json:"skuName"`
+	ARMSKUName  string  `json:"armSkuName"`
+	RetailPrice float64 `json:"retailPrice"`
+	// Effective is in RFC 3339, so that later dates compare as greater.
+	Effective string `json:"effectiveStartDate"`
+}
+
+// notLinuxVM matches the products that share their size names with Linux VMs.
+var notLinuxVM = regexp.MustCompile(`(?i) Win(dows)?$|Cloud ?Services|Dedicated ?Host`)
+
+// fetchPrices lays the current prices over the last ones. A size that drops out
+// of the feed would otherwise rank as dearest, and its nodes would be replaced.
+func (b *Backend) fetchPrices(ctx context.Context) (priceList, error) {
+	rows, err := b.fetchPriceRows(ctx)
+	if err != nil {
+		return priceList{}, err
+	}
+	current := linuxPrices(rows, time.Now())
+	if len(current.OnDemand) == 0 {
+		return priceList{}, errors.New("the list has no Linux VM in " + b.region())
+	}
+	last := b.prices.get().value
+	prices := priceList{OnDemand: overlay(last.OnDemand, current.OnDemand), Spot: overlay(last.Spot, current.Spot)}
+	if err := b.savePrices(ctx, prices); err != nil {
+		log.FromContext(ctx).Error(err, "failed saving prices")
+	}
+	return prices, nil
+}
+
+func overlay(below, above map[string]float64) map[string]float64 {
+	out := make(map[string]float64, len(above))
+	maps.Copy(out, below)
+	maps.Copy(out, above)
+	return out
+}
+
+func (b *Backend) fetchPriceRows(ctx context.Context) ([]priceRow, error) {
+	next := b.cfg.pricesEndpoint() + "?" + strings.ReplaceAll(url.Values{
+		"api-version": {"2023-01-01-preview"},
+		"$filter":     {"serviceName eq 'Virtual Machines' and priceType eq 'Consumption' and armRegionName eq " + odataString(b.region())},
+	}.Encode(), "+", "%20")
+	var rows []priceRow
+	for range maxPricePages {
+		// Azure's links hold the filter unescaped.
+		req, err := runtime.NewRequest(ctx, http.MethodGet, strings.ReplaceAll(next, " ", "%20"))
+		if err != nil {
+			return nil, err
+		}
+		resp, err := b.api.prices.Do(req) //nolint:bodyclose // The pipeline has read and closed it.
+		if err != nil {
+			return nil, explain(err)
+		}
+		if resp.StatusCode != http.StatusOK {
+			return nil, explain(runtime.NewResponseError(resp))
+		}
+		var page struct {
+			Items        []priceRow
+			NextPageLink string
+		}
+		if err := runtime.UnmarshalAsJSON(resp, &page); err != nil {
+			return nil, err
+		}
+		rows = append(rows, page.Items...)
+		if next = page.NextPageLink; next == "" {
+			return rows, nil
+		}
+	}
+	return nil, fmt.Errorf("the list has more than %d pages", maxPricePages)
+}
+
+// linuxPrices picks the price of each Linux VM that is in effect at the given time.
+func linuxPrices(rows []priceRow, now time.Time) priceList {
+	type key struct {
+		size string
+		spot bool
+	}
+	today := now.UTC().Format(time.RFC3339)
+	latest := map[key]priceRow{}
+	for _, row := range rows {
+		if row.Type != "Consumption" || row.RetailPrice <= 0 || row.ARMSKUName == "" || row.Effective > today ||
+			notLinuxVM.MatchString(row.ProductName) || strings.HasSuffix(row.SKUName, "Low Priority") {
+			continue
+		}
+		k := key{strings.ToLower(strings.ReplaceAll(row.ARMSKUName, " ", "_")), strings.HasSuffix(row.SKUName, " Spot")}
+		// Of two prices with one date the higher is taken, so that the order of rows cannot matter.
+		if seen := latest[k]; row.Effective > seen.Effective || row.Effective == seen.Effective && row.RetailPrice > seen.RetailPrice {
+			latest[k] = row
+		}
+	}
+	prices := priceList{OnDemand: map[string]float64{}, Spot: map[string]float64{}}
+	for k, row := range latest {
+		if k.spot {
+			prices.Spot[k.size] = row.RetailPrice
+		} else {
+			prices.OnDemand[k.size] = row.RetailPrice
+		}
+	}
+	return prices
+}
+
+func (b *Backend) pricesKey() string { return "aks-prices-" + b.region() + ".json" }
+
+func (b *Backend) savePrices(ctx context.Context, prices priceList) error {
+	data, err := json.Marshal(prices)
+	if err != nil {
+		return err
+	}
+	return b.store.Save(ctx, b.pricesKey(), data)
+}
+
+// restorePrices lets a controller that starts during an outage of the price API rank sizes as before.
+func (b *Backend) restorePrices(ctx context.Context) {
+	var prices priceList
+	data, err := b.store.Load(ctx, b.pricesKey())
+	if err == nil && data != nil {
+		err = json.Unmarshal(data, &prices)
+	}
+	switch {
+	case err != nil:
+		log.FromContext(ctx).Error(err, "failed loading saved prices")
+	case len(prices.OnDemand) > 0:
+		b.prices.record(prices, nil)
+	}
+	if b.cfg.pricesEndpoint() == "" {
+		b.prices.record(priceList{}, fmt.Errorf("the %s cloud has no Retail Prices endpoint unless --azure-prices-endpoint names one", b.cfg.Cloud))
+	}
+}

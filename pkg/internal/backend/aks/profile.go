@@ -1,0 +1,118 @@
+package aks
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/samber/lo"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+)
+
+const (
+	diskEphemeral = "Ephemeral"
+	minDiskGiB    = 30
+)
+
+// profile is a NodeClass with its defaults filled in. Both the prediction
+// of a node and the request for it come from here, so that they agree.
+type profile struct {
+	*v1alpha1.AzureNodeClassSpec
+	cluster cluster
+
+	subnet, podSubnet string
+	maxPods           int32
+	security          security
+}
+
+func resolve(spec *v1alpha1.AzureNodeClassSpec, c cluster) profile {
+	wanted := lo.FromPtr(spec.Security)
+	p := profile{
+		AzureNodeClassSpec: spec,
+		cluster:            c,
+		subnet:             cmp.Or(string(spec.SubnetID), c.subnet),
+		podSubnet:          cmp.Or(string(spec.PodSubnetID), c.podSubnet),
+		security: security{
+			encryptionAtHost: lo.FromPtrOr(wanted.EncryptionAtHost, c.security.encryptionAtHost),
+			fips:             lo.FromPtrOr(wanted.FIPS, c.security.fips),
+			secureBoot:       lo.FromPtrOr(wanted.SecureBoot, c.security.secureBoot),
+			vTPM:             lo.FromPtrOr(wanted.VTPM, c.security.vTPM),
+		},
+	}
+	switch {
+	case spec.MaxPods != nil:
+		p.maxPods = *spec.MaxPods
+	case c.kubenet || p.podSubnet != "":
+		p.maxPods = 110
+	case c.azureCNI && !c.overlay:
+		p.maxPods = 30
+	default:
+		p.maxPods = 250
+	}
+	return p
+}
+
+func (p profile) diskType() string { return lo.FromPtr(p.OSDisk).Type }
+
+func (p profile) diskGiB(s sku) int32 {
+	if size := lo.FromPtr(p.OSDisk).SizeGB; size != nil {
+		return *size
+	}
+	var size int32
+	switch {
+	case s.billedCPUs >= 64:
+		size = 1024
+	case s.billedCPUs >= 16:
+		size = 512
+	case s.billedCPUs >= 8:
+		size = 256
+	default:
+		size = 128
+	}
+	if p.diskType() == diskEphemeral {
+		return max(min(size, s.ephemeralGiB), minDiskGiB)
+	}
+	return size
+}
+
+// unusable says why a size cannot be set up as the profile asks, if so.
+func (p profile) unusable(s sku) string {
+	arm := s.arch == karpv1.ArchitectureArm64
+	switch {
+	case s.unusable != "":
+		return s.unusable
+	case p.security.encryptionAtHost && !s.encryptionAtHost:
+		return "cannot do security.encryptionAtHost"
+	case (p.security.secureBoot || p.security.vTPM) && (!s.trustedLaunch || arm):
+		return "cannot do security.secureBoot or security.vTPM"
+	case p.security.fips && arm && !strings.HasPrefix(p.OSSKU, "AzureLinux"):
+		return "can do security.fips only with Azure Linux"
+	case p.diskType() == diskEphemeral && s.ephemeralGiB < p.diskGiB(s):
+		return fmt.Sprintf("has no room for an ephemeral osDisk of %d GiB", p.diskGiB(s))
+	default:
+		return ""
+	}
+}
+
+// networkProblem says why the subnets cannot work in the cluster, if so.
+func (p profile) networkProblem() string {
+	switch {
+	case p.PodSubnetID != "" && (p.cluster.overlay || !p.cluster.azureCNI):
+		return "podSubnetID needs Azure CNI without an overlay, which the cluster does not use; remove the field"
+	case p.PodSubnetID != "" && p.subnet == "":
+		return "podSubnetID needs subnetID, because the system pool has no subnet of its own"
+	case p.PodSubnetID != "" && !strings.EqualFold(vnetOf(p.podSubnet), vnetOf(p.subnet)):
+		return "podSubnetID must be in the nodes' virtual network, " + vnetOf(p.subnet)
+	case p.SubnetID != "" && p.cluster.subnet != "" && !strings.EqualFold(vnetOf(p.subnet), vnetOf(p.cluster.subnet)):
+		return "subnetID must be in the cluster's virtual network, " + vnetOf(p.cluster.subnet)
+	default:
+		return ""
+	}
+}
+
+func vnetOf(subnetID string) string {
+	parts := strings.Split(subnetID, "/")
+	return strings.Join(parts[:max(len(parts)-2, 0)], "/")
+}

@@ -1,0 +1,159 @@
+package aks
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
+	"github.com/samber/lo"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+const (
+	quotaRegion = "cores"
+	quotaSpot   = "lowprioritycores"
+	// quotaPools is no quota to Azure, but runs out like one.
+	quotaPools = "agentpools"
+
+	quotaRemedy = "request more under Quotas in the Azure portal, or allow other sizes"
+)
+
+// quotaKey evens out the case and spaces in which the two APIs spell one family.
+func quotaKey(name string) string { return strings.ToLower(strings.ReplaceAll(name, " ", "")) }
+
+func drawsOf(s sku, capacityType string) []backend.Draw {
+	pool := backend.Draw{Quota: quotaPools, Amount: 1}
+	if capacityType == karpv1.CapacityTypeSpot {
+		return []backend.Draw{pool, {Quota: quotaSpot, Amount: s.billedCPUs}}
+	}
+	return []backend.Draw{pool, {Quota: s.quota, Amount: s.billedCPUs}, {Quota: quotaRegion, Amount: s.billedCPUs}}
+}
+
+func (b *Backend) poolQuota(used int) map[string]backend.Quota {
+	return map[string]backend.Quota{quotaPools: {
+		Used: int64(used), Limit: int64(b.cfg.MaxPools), Name: "agent pools", Reason: "PoolLimitReached",
+		Remedy: fmt.Sprintf("AKS allows a cluster %d and each node takes one, so use larger nodes, remove pools or raise --azure-max-pools", poolLimit),
+	}}
+}
+
+func (b *Backend) fetchUsages(ctx context.Context) (map[string]backend.Quota, error) {
+	started, region := time.Now(), b.region()
+	rows, err := collect(ctx, b.api.usages.NewListPager(region, nil), func(p armcompute.UsageClientListResponse) []*armcompute.Usage { return p.Value })
+	if err != nil {
+		return nil, err
+	}
+	quotas := map[string]backend.Quota{}
+	for _, row := range rows {
+		if row.Name == nil || lo.FromPtr(row.Name.Value) == "" || row.Limit == nil {
+			continue
+		}
+		quotas[quotaKey(*row.Name.Value)] = backend.Quota{
+			Used:   int64(lo.FromPtr(row.CurrentValue)),
+			Limit:  *row.Limit,
+			Name:   fmt.Sprintf("%s in %s", cmp.Or(lo.FromPtr(row.Name.LocalizedValue), *row.Name.Value), region),
+			Reason: backend.ReasonQuotaExceeded,
+			Remedy: quotaRemedy,
+		}
+	}
+	b.ledger.observe(quotas, started)
+	return quotas, nil
+}
+
+// ledger is the quota as last read, plus the launches that the read cannot have seen.
+// Without it, a burst of claims would all count on the same room.
+type ledger struct {
+	changed func()
+
+	mu    sync.Mutex
+	read  map[string]backend.Quota
+	holds map[string]*hold
+}
+
+type hold struct {
+	draws []backend.Draw
+	// accepted is zero while the request is under way.
+	accepted time.Time
+}
+
+func newLedger(changed func()) *ledger {
+	return &ledger{changed: changed, read: map[string]backend.Quota{}, holds: map[string]*hold{}}
+}
+
+// observe takes in quotas whose read began at the given time.
+func (l *ledger) observe(quotas map[string]backend.Quota, started time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	before := l.current()
+	maps.Copy(l.read, quotas)
+	for name, h := range l.holds {
+		if h.accepted.IsZero() || h.accepted.After(started) {
+			continue
+		}
+		// A draw on a quota that was never read counts against nothing.
+		h.draws = slices.DeleteFunc(h.draws, func(d backend.Draw) bool {
+			return lo.HasKey(quotas, d.Quota) || !lo.HasKey(l.read, d.Quota)
+		})
+		if len(h.draws) == 0 {
+			delete(l.holds, name)
+		}
+	}
+	if !maps.Equal(before, l.current()) {
+		l.changed()
+	}
+}
+
+// reserve sets room aside for a machine, until settle says what became of it.
+func (l *ledger) reserve(machine string, draws []backend.Draw) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	defer l.changed()
+	delete(l.holds, machine)
+	quotas := l.current()
+	for _, d := range draws {
+		if q, ok := quotas[d.Quota]; ok {
+			if shortage := q.Shortage(d); shortage != nil {
+				return shortage
+			}
+		}
+	}
+	l.holds[machine] = &hold{draws: slices.Clone(draws)}
+	return nil
+}
+
+func (l *ledger) settle(machine string, accepted bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if h, ok := l.holds[machine]; ok && accepted {
+		h.accepted = time.Now()
+		return
+	}
+	delete(l.holds, machine)
+	l.changed()
+}
+
+func (l *ledger) quotas() map[string]backend.Quota {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.current()
+}
+
+func (l *ledger) current() map[string]backend.Quota {
+	quotas := maps.Clone(l.read)
+	for _, h := range l.holds {
+		for _, d := range h.draws {
+			if q, ok := quotas[d.Quota]; ok {
+				q.Used += d.Amount
+				quotas[d.Quota] = q
+			}
+		}
+	}
+	return quotas
+}

@@ -1,0 +1,98 @@
+package aks
+
+import (
+	"regexp"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+const (
+	mib = 1 << 20
+	gib = 1 << 30
+
+	// The kubelet sees less than the nominal figures. These err on the low side: a node
+	// that is smaller than predicted may not hold the pod that it was bought for.
+	visibleMemory = 0.925
+	visibleDisk   = 0.96
+)
+
+var familyName = regexp.MustCompile(`^[A-Za-z]+_([A-Z]+)`)
+
+// size describes the node that the profile makes of a SKU.
+func (p profile) size(s sku, prices priceList) backend.Size {
+	disk := int64(float64(p.diskGiB(s))*visibleDisk*1024) * mib
+	size := backend.Size{
+		Name:      s.name,
+		Arch:      s.arch,
+		CPUs:      s.cpus,
+		MemoryMiB: s.memoryMiB,
+		GPU:       s.gpu,
+		Capacity: corev1.ResourceList{
+			corev1.ResourceCPU:              *resource.NewQuantity(s.cpus, resource.DecimalSI),
+			corev1.ResourceMemory:           bytes(int64(float64(s.memoryMiB)*visibleMemory) * mib),
+			corev1.ResourceEphemeralStorage: bytes(disk),
+			corev1.ResourcePods:             *resource.NewQuantity(int64(p.maxPods), resource.DecimalSI),
+		},
+		Reserved: corev1.ResourceList{
+			corev1.ResourceCPU:    *resource.NewMilliQuantity(reservedMilliCPU(s.cpus), resource.DecimalSI),
+			corev1.ResourceMemory: bytes(min(20*int64(p.maxPods)+50, s.memoryMiB/4) * mib),
+		},
+		Eviction: corev1.ResourceList{
+			corev1.ResourceMemory:           bytes(100 * mib),
+			corev1.ResourceEphemeralStorage: bytes(disk / mib / 10 * mib),
+		},
+		Labels:    sizeLabels(s, p.cluster),
+		Offerings: p.offerings(s, prices),
+		Unusable:  p.unusable(s),
+	}
+	if match := familyName.FindStringSubmatch(s.name); match != nil {
+		size.Family = match[1]
+	}
+	if s.dataDisks > 0 {
+		size.VolumeLimits = map[string]int{"disk.csi.azure.com": s.dataDisks}
+	}
+	return size
+}
+
+func bytes(n int64) resource.Quantity { return *resource.NewQuantity(n, resource.BinarySI) }
+
+// reservedMilliCPU follows AKS's table, which ends at 64 cores, and continues its last step.
+func reservedMilliCPU(cpus int64) int64 {
+	switch {
+	case cpus <= 1:
+		return 60
+	case cpus <= 4:
+		return 100 + 20*(cpus-2)
+	default:
+		return 140 + 10*(cpus-4)
+	}
+}
+
+func (p profile) offerings(s sku, prices priceList) []backend.Offering {
+	key := strings.ToLower(s.name)
+	kinds := []backend.Offering{{CapacityType: karpv1.CapacityTypeOnDemand, Price: prices.OnDemand[key], Labels: onDemandLabels}}
+	if s.spot {
+		kinds = append(kinds, backend.Offering{CapacityType: karpv1.CapacityTypeSpot, Price: prices.Spot[key], Labels: spotLabels, Taints: spotTaints})
+	}
+	offerings := make([]backend.Offering, 0, len(kinds)*(len(s.zones)+1))
+	for _, o := range kinds {
+		o.Draws = drawsOf(s, o.CapacityType)
+		if o.CapacityType == karpv1.CapacityTypeOnDemand && p.CapacityReservationGroupID != "" {
+			// A reservation took its quota when it was made, and usage already counts it.
+			o.Draws = []backend.Draw{{Quota: quotaPools, Amount: 1}}
+		}
+		for _, zone := range s.zones {
+			o.Zone = zoneLabel(p.cluster.region, zone)
+			offerings = append(offerings, o)
+		}
+		// GPU sizes that fail in each zone often succeed when Azure may pick the place.
+		o.Zone, o.Anywhere = noZone, true
+		offerings = append(offerings, o)
+	}
+	return offerings
+}

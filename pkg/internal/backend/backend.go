@@ -1,0 +1,109 @@
+// Package backend is the seam between Joiner and a platform that runs machines.
+package backend
+
+import (
+	"context"
+
+	"github.com/awslabs/operatorpkg/status"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+)
+
+// NodeClass is any of Joiner's NodeClasses. A back end is only ever given its own kind.
+type NodeClass interface {
+	status.Object
+	NodeClassStatus() *v1alpha1.NodeClassStatus
+}
+
+// Backend is one platform. All of its methods are safe for concurrent use.
+type Backend interface {
+	Catalog
+	Machines
+
+	// Name is a short, stable name, such as "aks". It is part of provisional provider IDs.
+	Name() string
+	// NewNodeClass returns an empty NodeClass of the back end's kind.
+	NewNodeClass() NodeClass
+	// Start keeps the Catalog fresh until ctx ends.
+	Start(ctx context.Context) error
+}
+
+// Catalog answers from memory, with the last good data.
+type Catalog interface {
+	// Revision changes whenever Inspect may give another answer for an unchanged class.
+	Revision() uint64
+	// Inspect says whether the class is usable, and what can be launched with it.
+	Inspect(class NodeClass) Inspection
+	// Settings returns the part of the class's spec that a running machine cannot take on,
+	// less whatever Drift reports. It is hashed in its JSON form.
+	Settings(class NodeClass) any
+	// Drift says how a machine differs from one launched now, Settings aside. It returns
+	// the zero Drift if it does not, and an error if that cannot be told.
+	Drift(class NodeClass, m Machine) (Drift, error)
+	// CheckLabel returns a *ConfigError for a node label that the platform keeps for itself.
+	CheckLabel(key, value string) error
+}
+
+// Machines makes, finds and removes machines. It never touches one that lacks Joiner's mark.
+type Machines interface {
+	// MachineName is the name of the one machine that a claim can have.
+	MachineName(claim types.UID) string
+	// MachineOf returns the name of the machine behind a Node's provider ID,
+	// or false if the ID is not one of this platform's.
+	MachineOf(providerID string) (name string, ok bool)
+
+	// Launch returns as soon as the platform has accepted the request. If the claim
+	// has a machine already, it returns that one, whatever the request asks for.
+	Launch(ctx context.Context, req Request) (Machine, error)
+	// Get reads one machine from the platform. It returns ErrNotFound only when the
+	// platform says so, and ErrForeign for a machine of that name without the mark.
+	Get(ctx context.Context, name string) (Machine, error)
+	// List returns all of Joiner's machines, or an error.
+	List(ctx context.Context) (Listing, error)
+	// Delete starts to remove a machine. It returns ErrNotFound if there is none.
+	Delete(ctx context.Context, m Machine) error
+
+	// CanReboot reports whether Reboot is on offer.
+	CanReboot() bool
+	// Reboot restarts the machine behind a Node, and returns once the platform has accepted that.
+	Reboot(ctx context.Context, m Machine, providerID string) error
+}
+
+// Tagger is a Backend whose machines have tags that can change in place.
+type Tagger interface {
+	// Tags returns the tags that the class asks for.
+	Tags(class NodeClass) map[string]string
+	// Retag sets and removes the given tags, and leaves all others as they are.
+	// Keys are compared without case.
+	Retag(ctx context.Context, m Machine, set map[string]string, remove []string) error
+}
+
+// Request asks for one machine.
+type Request struct {
+	Owner     Owner
+	Class     NodeClass
+	ClassHash string
+	Size      Size
+	Offering  Offering
+	// Labels and Taints should be on the Node when it joins. A back end leaves out
+	// those that its platform refuses; core adds them when the Node registers.
+	Labels map[string]string
+	Taints []corev1.Taint
+}
+
+// Drift is one way in which a machine is out of date.
+type Drift struct {
+	// Reason is in CamelCase.
+	Reason string
+	// Detail has the form "field: old -> new".
+	Detail string
+}
+
+// Store keeps a back end's caches across restarts. Nothing in it is the truth.
+type Store interface {
+	// Load returns nil for a key that was never saved.
+	Load(ctx context.Context, key string) ([]byte, error)
+	Save(ctx context.Context, key string, value []byte) error
+}

@@ -1,0 +1,61 @@
+package backend
+
+import (
+	"errors"
+	"slices"
+	"time"
+)
+
+// Any error but those in this file is passing, and is retried with back-off.
+var (
+	// ErrNotFound means that the platform itself says there is no such machine.
+	ErrNotFound = errors.New("machine not found")
+	// ErrForeign means that a machine has the name, but not Joiner's mark.
+	ErrForeign = errors.New("machine does not have Joiner's ownership mark")
+)
+
+// Reasons of a CapacityError that every back end spells alike.
+const (
+	ReasonQuotaExceeded = "QuotaExceeded"
+	ReasonSoldOut       = "SoldOut"
+)
+
+// CapacityError means that the platform has no room within Scope, though it may have elsewhere.
+type CapacityError struct {
+	Reason  string
+	Message string
+	Scope   Scope
+	// For is how long to avoid the scope. It is zero where the Inspection already tells.
+	For time.Duration
+}
+
+func (e *CapacityError) Error() string { return e.Message }
+
+// Scope is a set of offerings. A field left empty matches all.
+type Scope struct {
+	Size         string
+	Zone         string
+	CapacityType string
+	// Draw matches offerings that take at least this much of a quota, such as a family's or a region's.
+	Draw Draw
+}
+
+// Covers reports whether an offering of the named size lies within the scope.
+func (s Scope) Covers(size string, o *Offering) bool {
+	return (s.Size == "" || s.Size == size) &&
+		(s.Zone == "" || s.Zone == o.Zone) &&
+		(s.CapacityType == "" || s.CapacityType == o.CapacityType) &&
+		(s.Draw.Quota == "" || slices.ContainsFunc(o.Draws, func(d Draw) bool {
+			return d.Quota == s.Draw.Quota && d.Amount >= s.Draw.Amount
+		}))
+}
+
+// ConfigError means that the platform refuses the request as it stands, and a user must act.
+type ConfigError struct {
+	Reason  string
+	Message string
+	// Size is set if the same request may succeed with another size.
+	Size string
+}
+
+func (e *ConfigError) Error() string { return e.Message }

@@ -1,0 +1,61 @@
+package backend
+
+import "k8s.io/apimachinery/pkg/types"
+
+// Owner is the NodeClaim that a machine was made for.
+type Owner struct {
+	UID  types.UID
+	Name string
+}
+
+// State is where a machine is in its life.
+type State string
+
+// The states of a machine.
+const (
+	Creating State = "Creating"
+	Running  State = "Running"
+	Updating State = "Updating"
+	Deleting State = "Deleting"
+	// Failed means that the last operation failed, be it a launch, an update or a delete.
+	Failed State = "Failed"
+	// Lost means that the platform took the machine away and left its shell. Only Get reports it.
+	Lost State = "Lost"
+)
+
+// Changing reports whether the platform is at work on the machine.
+func (s State) Changing() bool {
+	return s == Creating || s == Updating || s == Deleting
+}
+
+// Machine is what the platform reports about one of Joiner's machines.
+type Machine struct {
+	Name  string
+	Owner Owner
+	State State
+	// Failure is the cause of the state Failed, typed like Launch's errors.
+	Failure error
+
+	Size         string
+	Zone         string
+	CapacityType string
+
+	Build Build
+	Tags  map[string]string
+}
+
+// Build is what a machine was made from. Machines of one Build are drifted, or not, alike.
+type Build struct {
+	ClassHash         string
+	Image             string
+	KubernetesVersion string
+	Subnet            string
+	PodSubnet         string
+}
+
+// Listing is one complete look at the platform.
+type Listing struct {
+	Machines []Machine
+	// Hold, if set, says why the platform is in no state to have machines judged or removed.
+	Hold string
+}

@@ -1,0 +1,115 @@
+package backend
+
+import (
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Inspection is what a back end knows about one NodeClass. Callers must not change it.
+type Inspection struct {
+	Location string
+	// Checks become the class's conditions. It is empty until the back end has news, good or bad.
+	Checks []Check
+	// Sizes is empty until the catalogue has been read.
+	Sizes []Size
+	// Quotas is keyed like Offering.Draws. A quota that is absent has no known limit.
+	Quotas map[string]Quota
+}
+
+// Check is the result of one check of a NodeClass.
+type Check struct {
+	Type    string
+	Status  metav1.ConditionStatus
+	Reason  string
+	Message string
+}
+
+// Size is one kind of machine, as a NodeClass would set it up.
+type Size struct {
+	Name      string
+	Family    string
+	Arch      string
+	CPUs      int64
+	MemoryMiB int64
+	GPU       GPU
+
+	// Capacity is what the kubelet will report, GPUs aside.
+	// Reserved and Eviction are what it will keep from pods.
+	Capacity, Reserved, Eviction corev1.ResourceList
+	// VolumeLimits is the number of volumes that can be attached, by CSI driver.
+	VolumeLimits map[string]int
+	// Labels are those that the platform puts on the Node. An empty value means none.
+	Labels map[string]string
+
+	Offerings []Offering
+	// Unusable, if set, says why the class cannot launch the size. It stays
+	// listed all the same, or core would take its running nodes for drifted.
+	Unusable string
+}
+
+// GPU describes the GPUs of a size. The zero value is none.
+type GPU struct {
+	Count        int64
+	Manufacturer string
+	// Name and MemoryMiB, which is for one GPU, are zero when unknown.
+	Name      string
+	MemoryMiB int64
+	// Fractional means that the device is only part of a card.
+	Fractional bool
+}
+
+// The makers of GPUs.
+const (
+	NVIDIA = "nvidia"
+	AMD    = "amd"
+)
+
+// Resource is the name under which the device plug-in advertises the GPUs.
+func (g GPU) Resource() corev1.ResourceName {
+	return corev1.ResourceName(g.Manufacturer + ".com/gpu")
+}
+
+// Offering is one way to buy a size.
+type Offering struct {
+	// Zone is spelled as on the Node.
+	Zone         string
+	CapacityType string
+	// Price is in US dollars an hour, or zero when unknown.
+	Price float64
+	// Anywhere means that the platform picks the place, and Zone is no failure domain.
+	Anywhere bool
+	// Labels and Taints are forced on the Node. An empty label value means none.
+	Labels map[string]string
+	Taints []corev1.Taint
+	// Draws is how much one machine takes of each quota.
+	Draws []Draw
+}
+
+// Draw is a machine's share of a quota.
+type Draw struct {
+	Quota  string
+	Amount int64
+}
+
+// Quota is a limit that the platform enforces.
+type Quota struct {
+	Used, Limit int64
+	// Name completes the phrase "4 of 10 ... in use".
+	Name string
+	// Reason and Remedy tell a user about a shortage.
+	Reason, Remedy string
+}
+
+// Shortage returns an error if the quota has no room for the draw.
+func (q Quota) Shortage(d Draw) *CapacityError {
+	if q.Used+d.Amount <= q.Limit {
+		return nil
+	}
+	return &CapacityError{
+		Reason:  q.Reason,
+		Message: fmt.Sprintf("%d of %d %s in use, and %d more needed; %s", q.Used, q.Limit, q.Name, d.Amount, q.Remedy),
+		Scope:   Scope{Draw: d},
+	}
+}
