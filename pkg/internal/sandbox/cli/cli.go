@@ -1,0 +1,93 @@
+// Package cli is the command line of joiner-sandbox.
+package cli
+
+import (
+	"context"
+	"encoding/json"
+
+	"github.com/spf13/cobra"
+
+	"github.com/joiner-dev/joiner/pkg/internal/sandbox/control"
+	"github.com/joiner-dev/joiner/pkg/internal/sandbox/workdir"
+)
+
+const dirFlag = "dir"
+
+// New returns the root command. It prints no errors: that is left to the caller.
+func New() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "joiner-sandbox",
+		Short: "A local cluster to try, test and measure Joiner on",
+		Long: `The sandbox runs the real joiner binary against a real Kubernetes control plane and an
+emulated Azure. It needs no account, and listens on loopback only.`,
+		Example: `  joiner-sandbox demo
+  joiner-sandbox up --fast && .sandbox/bin/kubectl get nodes`,
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.PersistentFlags().String(dirFlag, ".sandbox", "the sandbox's `directory`")
+	root.AddCommand(
+		upCommand(), downCommand(), demoCommand(), superviseCommand(),
+		query("status", "Print the sandbox's addresses and the controller's state, as JSON", (*control.Client).Status),
+		query("machines", "Print what exists on the platform, system pool aside, as JSON", (*control.Client).Machines),
+		query("calls", "Print the platform calls so far, as JSON", (*control.Client).Calls),
+		controllerCommand(), faultCommand(),
+	)
+	return root
+}
+
+func controllerCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "controller",
+		Short: "Kill, stop or start the controller",
+		// Without these, cobra answers a misspelt action with help and success.
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(
+		action("kill", "Send SIGKILL, and return once the controller is dead", (*control.Client).KillController),
+		action("stop", "Send SIGTERM, and fail unless the controller exits cleanly", (*control.Client).StopController),
+		action("start", "Start the controller, and return once it leads", (*control.Client).StartController),
+	)
+	return cmd
+}
+
+// query is a command that prints the supervisor's answer.
+func query[T any](use, short string, ask func(*control.Client, context.Context) (T, error)) *cobra.Command {
+	return &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
+		client, err := connect(cmd)
+		if err != nil {
+			return err
+		}
+		answer, err := ask(client, cmd.Context())
+		if err != nil {
+			return err
+		}
+		out := json.NewEncoder(cmd.OutOrStdout())
+		out.SetIndent("", "  ")
+		return out.Encode(answer)
+	}}
+}
+
+// action is a command that is silent when it succeeds.
+func action(use, short string, do func(*control.Client, context.Context) error) *cobra.Command {
+	return &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
+		client, err := connect(cmd)
+		if err != nil {
+			return err
+		}
+		return do(client, cmd.Context())
+	}}
+}
+
+func connect(cmd *cobra.Command) (*control.Client, error) {
+	dir, err := dirOf(cmd)
+	if err != nil {
+		return nil, err
+	}
+	return control.Connect(dir)
+}
+
+func dirOf(cmd *cobra.Command) (workdir.Dir, error) {
+	return workdir.New(cmd.Flag(dirFlag).Value.String())
+}

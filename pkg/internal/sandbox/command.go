@@ -1,0 +1,55 @@
+package sandbox
+
+import (
+	"net/netip"
+	"os"
+
+	"github.com/joiner-dev/joiner/pkg/internal/azuresim"
+	"github.com/joiner-dev/joiner/pkg/internal/sandbox/process"
+)
+
+// inheritedEnv is all that the controller sees of the user's environment. Anything else could
+// hand it real credentials, a proxy or another cluster.
+var inheritedEnv = []string{"TMPDIR", "TZ", "GOCOVERDIR", "GORACE"}
+
+// access is how the controller reaches Kubernetes and the emulator.
+type access struct {
+	kubeconfig, namespace       string
+	azureURL, caFile, tokenFile string
+}
+
+// ports is where the controller listens.
+type ports struct {
+	metrics, health netip.AddrPort
+}
+
+// controllerCommand configures the controller through its ordinary flags alone.
+func controllerCommand(opts Options, a access, p ports) process.Spec {
+	args := []string{
+		"--kubeconfig=" + a.kubeconfig,
+		"--system-namespace=" + a.namespace,
+		"--metrics-bind-address=" + p.metrics.String(),
+		"--health-probe-bind-address=" + p.health.String(),
+		"--azure-subscription-id=" + azuresim.SubscriptionID,
+		"--azure-resource-group=" + azuresim.ResourceGroup,
+		"--azure-cluster-name=" + azuresim.ClusterName,
+		"--azure-identity=workload",
+		"--azure-client-id=" + azuresim.ClientID,
+		"--azure-tenant-id=" + azuresim.TenantID,
+		"--azure-federated-token-file=" + a.tokenFile,
+		"--azure-authority-host=" + a.azureURL,
+		"--azure-arm-endpoint=" + a.azureURL,
+		"--azure-prices-endpoint=" + a.azureURL + azuresim.PricesPath,
+		"--azure-ca-file=" + a.caFile,
+	}
+	if opts.Fast {
+		args = append(args, fastArgs...)
+	}
+	var env []string
+	for _, name := range inheritedEnv {
+		if value, ok := os.LookupEnv(name); ok {
+			env = append(env, name+"="+value)
+		}
+	}
+	return process.Spec{Path: opts.ControllerBinary, Args: append(args, opts.ControllerArgs...), Env: env, Log: opts.Dir.ControllerLog()}
+}

@@ -1,0 +1,41 @@
+// Package control is the protocol between the sandbox's commands and its supervisor: JSON over
+// HTTP on loopback, guarded by a token that only the directory's owner can read.
+package control
+
+import "github.com/joiner-dev/joiner/pkg/internal/sandbox/workdir"
+
+// Status describes a running sandbox.
+type Status struct {
+	Dir        string `json:"dir"`
+	Kubeconfig string `json:"kubeconfig"`
+	APIServer  string `json:"apiServer"`
+	// PID is the supervisor's.
+	PID        int              `json:"pid"`
+	Controller ControllerStatus `json:"controller"`
+}
+
+// ControllerStatus describes the joiner process.
+type ControllerStatus struct {
+	Running bool `json:"running"`
+	PID     int  `json:"pid,omitempty"`
+	// Crashes counts the runs that ended without being told to.
+	Crashes    int    `json:"crashes"`
+	Namespace  string `json:"namespace"`
+	Log        string `json:"log"`
+	MetricsURL string `json:"metricsURL"`
+	HealthURL  string `json:"healthURL"`
+	ReadyURL   string `json:"readyURL"`
+}
+
+type fault struct {
+	Kind string            `json:"kind"`
+	Args map[string]string `json:"args"`
+}
+
+// endpoint is how a command finds the supervisor.
+type endpoint struct {
+	URL   string `json:"url"`
+	Token string `json:"token"`
+}
+
+func endpointFile(dir workdir.Dir) string { return dir.Run("control.json") }

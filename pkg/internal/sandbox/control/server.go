@@ -1,0 +1,88 @@
+package control
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/subtle"
+	"encoding/json"
+	"net/http"
+	"os"
+
+	"github.com/joiner-dev/joiner/pkg/internal/azuresim"
+	"github.com/joiner-dev/joiner/pkg/internal/sandbox/workdir"
+)
+
+// Platform is the emulator, as commands see it.
+type Platform interface {
+	Machines() []azuresim.Machine
+	Calls() azuresim.Calls
+	Inject(kind string, args map[string]string) error
+	Clear()
+}
+
+// Controller is the joiner process, as commands see it.
+type Controller interface {
+	Start(context.Context) error
+	Stop() error
+	Kill()
+}
+
+// Server answers commands.
+type Server struct {
+	token string
+	mux   *http.ServeMux
+}
+
+// NewServer returns a Server with a new token.
+func NewServer(platform Platform, controller Controller, status func() Status) *Server {
+	s := &Server{token: rand.Text(), mux: http.NewServeMux()}
+	s.handle("GET /status", func(*http.Request) (any, error) { return status(), nil })
+	s.handle("GET /machines", func(*http.Request) (any, error) { return platform.Machines(), nil })
+	s.handle("GET /calls", func(*http.Request) (any, error) { return platform.Calls(), nil })
+	s.handle("POST /faults", func(r *http.Request) (any, error) {
+		var f fault
+		if err := json.NewDecoder(r.Body).Decode(&f); err != nil {
+			return nil, err
+		}
+		return nil, platform.Inject(f.Kind, f.Args)
+	})
+	s.handle("DELETE /faults", func(*http.Request) (any, error) { platform.Clear(); return nil, nil })
+	s.handle("POST /controller/start", func(r *http.Request) (any, error) { return nil, controller.Start(r.Context()) })
+	s.handle("POST /controller/stop", func(*http.Request) (any, error) { return nil, controller.Stop() })
+	s.handle("POST /controller/kill", func(*http.Request) (any, error) { controller.Kill(); return nil, nil })
+	return s
+}
+
+// Publish tells commands that the Server is at url.
+func (s *Server) Publish(dir workdir.Dir, url string) error {
+	data, err := json.Marshal(endpoint{URL: url, Token: s.token})
+	if err != nil {
+		return err
+	}
+	// Renamed into place, so that no command reads half of it.
+	partial := endpointFile(dir) + ".partial"
+	if err := os.WriteFile(partial, data, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(partial, endpointFile(dir))
+}
+
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), []byte("Bearer "+s.token)) != 1 {
+		http.Error(w, "the token is not this sandbox's", http.StatusUnauthorized)
+		return
+	}
+	s.mux.ServeHTTP(w, r)
+}
+
+func (s *Server) handle(pattern string, answer func(*http.Request) (any, error)) {
+	s.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+		result, err := answer(r)
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusUnprocessableEntity)
+			return
+		}
+		w.Header().Set("Content-Type", "application/json")
+		_ = json.NewEncoder(w).Encode(result) // fails only if the command has gone
+	})
+}

@@ -1,0 +1,13 @@
+package sandbox
+
+// fastArgs shorten every timer of Joiner's own to 20 s or less, and a capacity block to exactly 20 s.
+var fastArgs = []string{
+	"--poll-interval=3s",
+	"--idle-poll-interval=10s",
+	"--catalog-refresh=10s",
+	"--quota-refresh=5s",
+	"--gc-interval=3s",
+	"--gc-grace=10s",
+	"--capacity-block=20s",
+	"--max-backoff=10s",
+}

@@ -1,0 +1,117 @@
+// Package kubebin finds Kubernetes' own binaries, and installs them on first use.
+package kubebin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"time"
+
+	"github.com/gofrs/flock"
+)
+
+// Version is the release of Kubernetes that is installed.
+const Version = "1.34.3"
+
+// The binaries that a sandbox needs.
+const (
+	APIServer         = "kube-apiserver"
+	ControllerManager = "kube-controller-manager"
+	Scheduler         = "kube-scheduler"
+	Kubectl           = "kubectl"
+)
+
+var binaries = []string{APIServer, ControllerManager, Scheduler, Kubectl}
+
+// Find returns a folder that holds every binary. It tries KUBEBUILDER_ASSETS, the cache,
+// conda-forge and the official release, in that order, and tells progress about slow steps.
+func Find(ctx context.Context, progress io.Writer) (string, error) {
+	if assets := os.Getenv("KUBEBUILDER_ASSETS"); assets != "" {
+		err := checkComplete(assets)
+		if err == nil {
+			return filepath.Abs(assets)
+		}
+		// setup-envtest's folders, which the variable often names, have no scheduler.
+		fmt.Fprintf(progress, "Not using KUBEBUILDER_ASSETS: %v.\n", err)
+	}
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return "", fmt.Errorf("nowhere to keep Kubernetes' binaries: %w", err)
+	}
+	prefix := filepath.Join(cache, "joiner-sandbox", fmt.Sprintf("kubernetes-%s-%s-%s", Version, runtime.GOOS, runtime.GOARCH))
+	return cached(ctx, prefix, append(condaSources(), release(releaseURL, runtime.GOOS, runtime.GOARCH)), progress)
+}
+
+// source is one way to get the binaries.
+type source struct {
+	name string
+	// install creates prefix, with the binaries in its bin folder.
+	install func(ctx context.Context, prefix string) error
+}
+
+// cached returns prefix's bin folder, filled from the first source that works if it is not yet.
+func cached(ctx context.Context, prefix string, sources []source, progress io.Writer) (string, error) {
+	bin := filepath.Join(prefix, "bin")
+	if checkComplete(bin) == nil {
+		return bin, nil
+	}
+	if err := os.MkdirAll(filepath.Dir(prefix), 0o750); err != nil {
+		return "", err
+	}
+	lock := flock.New(prefix + ".lock")
+	defer lock.Close()
+	if _, err := lock.TryLockContext(ctx, 200*time.Millisecond); err != nil {
+		return "", fmt.Errorf("waiting for %s: %w", lock.Path(), err)
+	}
+	if checkComplete(bin) == nil {
+		return bin, nil // the lock's last holder installed them
+	}
+
+	var errs []error
+	for _, s := range sources {
+		fmt.Fprintf(progress, "Installing Kubernetes %s from %s into %s. This happens once.\n", Version, s.name, prefix)
+		err := install(ctx, s, prefix)
+		if err == nil {
+			return bin, nil
+		}
+		if ctx.Err() != nil {
+			return "", context.Cause(ctx)
+		}
+		errs = append(errs, fmt.Errorf("%s: %w", s.name, err))
+	}
+	return "", fmt.Errorf("cannot install Kubernetes; set KUBEBUILDER_ASSETS to a folder with %v:\n%w", binaries, errors.Join(errs...))
+}
+
+// install works beside prefix and renames, so that an interrupted run leaves no half-filled cache.
+func install(ctx context.Context, s source, prefix string) error {
+	partial := prefix + ".partial"
+	if err := errors.Join(os.RemoveAll(partial), os.RemoveAll(prefix)); err != nil {
+		return err
+	}
+	defer os.RemoveAll(partial)
+	if err := s.install(ctx, partial); err != nil {
+		return err
+	}
+	if err := checkComplete(filepath.Join(partial, "bin")); err != nil {
+		return err
+	}
+	return os.Rename(partial, prefix)
+}
+
+func checkComplete(dir string) error {
+	abs, err := filepath.Abs(dir)
+	if err != nil {
+		return err
+	}
+	for _, name := range binaries {
+		if _, err := exec.LookPath(filepath.Join(abs, name)); err != nil {
+			return fmt.Errorf("%s has no executable %s", dir, name)
+		}
+	}
+	return nil
+}

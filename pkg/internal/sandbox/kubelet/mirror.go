@@ -1,0 +1,164 @@
+package kubelet
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/kubernetes"
+	corelisters "k8s.io/client-go/listers/core/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/joiner-dev/joiner/pkg/internal/azuresim"
+)
+
+const drainInterval = time.Second
+
+// heartbeats renews the leases of the nodes that it holds.
+type heartbeats interface {
+	TryHold(node string)
+	ReleaseHold(node string)
+}
+
+// mirror writes the platform's VMs into Nodes. It never touches a Node that it did not register.
+type mirror struct {
+	kube     kubernetes.Interface
+	platform Platform
+	leases   heartbeats
+	nodes    corelisters.NodeLister
+	pods     cache.Indexer
+	machines map[string]*machine
+}
+
+// machine is what the mirror remembers of a VM that has registered.
+type machine struct {
+	// written is the VM as its Node last showed it.
+	written azuresim.VM
+	// lost is set once the Node shows that the VM is gone.
+	lost      bool
+	lastDrain time.Time
+}
+
+func (m *mirror) sync(ctx context.Context) {
+	report := func(node string, err error) {
+		// A stale read is put right by the next pass.
+		if err != nil && ctx.Err() == nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
+			slog.Error("syncing a node", "node", node, "error", err)
+		}
+	}
+	gone := sets.KeySet(m.machines)
+	for _, vm := range m.platform.VMs() {
+		gone.Delete(vm.NodeName)
+		report(vm.NodeName, m.run(ctx, vm))
+	}
+	for name := range gone {
+		report(name, m.retire(ctx, name))
+	}
+}
+
+// run is one pass of a live VM's kubelet.
+func (m *mirror) run(ctx context.Context, vm azuresim.VM) error {
+	state := m.machines[vm.NodeName]
+	node, err := m.nodes.Get(vm.NodeName)
+	if err != nil {
+		m.leases.ReleaseHold(vm.NodeName)
+		// A kubelet registers once for each boot, so a Node that was deleted stays deleted.
+		if state != nil && state.written.BootID == vm.BootID {
+			return nil
+		}
+		if _, err := m.kube.CoreV1().Nodes().Create(ctx, newNode(vm, metav1.Now()), metav1.CreateOptions{}); err != nil {
+			return err
+		}
+		m.machines[vm.NodeName] = &machine{written: vm}
+		return nil
+	}
+
+	if state == nil {
+		state = &machine{}
+		m.machines[vm.NodeName] = state
+	}
+	m.leases.TryHold(vm.NodeName)
+	if err := m.update(ctx, node, state.written, vm); err != nil {
+		return err
+	}
+	state.written, state.lost = vm, false
+	if vm.Draining && time.Since(state.lastDrain) >= drainInterval {
+		state.lastDrain = time.Now()
+		return m.drain(ctx, vm.NodeName)
+	}
+	return nil
+}
+
+func (m *mirror) update(ctx context.Context, node *corev1.Node, was, vm azuresim.VM) (err error) {
+	nodes := m.kube.CoreV1().Nodes()
+	// A change is applied once, so it must not be judged against a cache that lags.
+	if !equality.Semantic.DeepEqual(was, vm) {
+		if node, err = nodes.Get(ctx, node.Name, metav1.GetOptions{}); err != nil {
+			return err
+		}
+	}
+	want := node.DeepCopy()
+	if setSpec(want, was, vm); !equality.Semantic.DeepEqual(node, want) {
+		if node, err = nodes.Update(ctx, want, metav1.UpdateOptions{}); err != nil {
+			return err
+		}
+		want = node.DeepCopy()
+	}
+	if setStatus(want, was, vm, metav1.Now()); !equality.Semantic.DeepEqual(node.Status, want.Status) {
+		_, err = nodes.UpdateStatus(ctx, want, metav1.UpdateOptions{})
+	}
+	return err
+}
+
+// drain evicts a node's pods as an AKS upgrade does: within their disruption budgets.
+func (m *mirror) drain(ctx context.Context, node string) error {
+	var errs []error
+	for _, pod := range podsOn(m.pods, node) {
+		if owner := metav1.GetControllerOf(pod); pod.DeletionTimestamp != nil || owner != nil && owner.Kind == "DaemonSet" {
+			continue
+		}
+		// The client would sit out a budget's Retry-After, and hold up every other node.
+		err := m.kube.CoreV1().RESTClient().Post().MaxRetries(0).
+			Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
+			Body(&policyv1.Eviction{
+				ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
+				DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))},
+			}).Do(ctx).Error()
+		if !apierrors.IsTooManyRequests(err) && !apierrors.IsNotFound(err) {
+			errs = append(errs, err)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// retire does what the node controller and the cloud controller do once a VM is gone.
+func (m *mirror) retire(ctx context.Context, name string) error {
+	m.leases.ReleaseHold(name)
+	state, nodes := m.machines[name], m.kube.CoreV1().Nodes()
+	if !state.lost {
+		node, err := nodes.Get(ctx, name, metav1.GetOptions{})
+		if err == nil {
+			setLost(node, metav1.Now())
+			_, err = nodes.UpdateStatus(ctx, node, metav1.UpdateOptions{})
+		}
+		if err != nil && !apierrors.IsNotFound(err) {
+			return err
+		}
+		state.lost = true
+	}
+	if m.platform.KeepsNodes() {
+		return nil
+	}
+	if err := nodes.Delete(ctx, name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+		return err
+	}
+	delete(m.machines, name)
+	return nil
+}

@@ -1,0 +1,63 @@
+package kubelet
+
+import (
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/kwok/pkg/utils/lifecycle"
+)
+
+func TestPodStages(t *testing.T) {
+	stages, err := podLifecycle()
+	if err != nil {
+		t.Fatal(err)
+	}
+	ready, lost := newNode(testVM(), earlier), newNode(testVM(), earlier)
+	setLost(lost, later)
+	job := metav1.ObjectMeta{OwnerReferences: []metav1.OwnerReference{{Kind: "Job"}}}
+	timed := metav1.ObjectMeta{Annotations: map[string]string{"sandbox.joiner.dev/complete-after": "1s"}}
+	deleted := func(grace int64) metav1.ObjectMeta {
+		return metav1.ObjectMeta{DeletionTimestamp: &later, DeletionGracePeriodSeconds: &grace}
+	}
+	for _, tc := range []struct {
+		name  string
+		meta  metav1.ObjectMeta
+		phase corev1.PodPhase
+		ready corev1.ConditionStatus
+		node  *corev1.Node
+		want  string
+	}{
+		{name: "starts", phase: "Pending", node: ready, want: "pod-ready"},
+		{name: "unscheduled", phase: "Pending"},
+		{name: "on a node that is not ready", phase: "Pending", node: lost},
+		{name: "a Job's keeps running", meta: job, phase: "Running", ready: "True", node: ready},
+		{name: "annotated", meta: timed, phase: "Running", ready: "True", node: ready, want: "complete"},
+		{name: "completed", meta: timed, phase: "Succeeded", ready: "False", node: ready},
+		{name: "its node is back", phase: "Running", ready: "False", node: ready, want: "recover"},
+		{name: "deleted", meta: deleted(30), phase: "Running", ready: "True", node: lost, want: "stop"},
+		{name: "stopped", meta: deleted(30), phase: "Failed", ready: "False", node: ready, want: "delete"},
+		{name: "held by a finalizer", meta: deleted(0), phase: "Failed", ready: "False", node: ready},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			pod := &corev1.Pod{ObjectMeta: tc.meta, Status: corev1.PodStatus{Phase: tc.phase}}
+			if tc.ready != "" {
+				pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: tc.ready}}
+			}
+			var names []string
+			if playable(pod, tc.node) {
+				matches, err := stages.ListAllPossible(t.Context(), &lifecycle.Event{Data: pod})
+				if err != nil {
+					t.Fatal(err)
+				}
+				for _, stage := range matches {
+					names = append(names, stage.Name())
+				}
+			}
+			if got := strings.Join(names, ","); got != tc.want {
+				t.Errorf("got stages %q, want %q", got, tc.want)
+			}
+		})
+	}
+}

@@ -1,0 +1,64 @@
+# What happens to a pod after kwok has started it. No two stages match the same pod.
+#
+# The node controller marks the pods of a node that is not Ready. They recover with the node.
+metadata: {name: recover}
+spec:
+  resourceRef: {kind: Pod}
+  selector:
+    matchExpressions:
+    - {key: .metadata.deletionTimestamp, operator: DoesNotExist}
+    - {key: .status.phase, operator: In, values: [Running]}
+    - {key: '.status.conditions[]? | select(.type == "Ready") | .status', operator: NotIn, values: ["True"]}
+  next:
+    statusTemplate: |
+      conditions:
+      - {type: Ready, status: "True", lastTransitionTime: {{ Now | Quote }} }
+---
+metadata: {name: complete}
+spec:
+  resourceRef: {kind: Pod}
+  selector:
+    matchExpressions:
+    - {key: .metadata.deletionTimestamp, operator: DoesNotExist}
+    - {key: .status.phase, operator: In, values: [Running]}
+    - {key: '.status.conditions[]? | select(.type == "Ready") | .status', operator: In, values: ["True"]}
+    - {key: '.metadata.annotations["sandbox.joiner.dev/complete-after"]', operator: Exists}
+  delay:
+    durationFrom:
+      expressionFrom: '.metadata.annotations["sandbox.joiner.dev/complete-after"]'
+  next:
+    statusTemplate: |
+      phase: Succeeded
+      conditions:
+      - {type: Ready, status: "False", reason: PodCompleted, lastTransitionTime: {{ Now | Quote }} }
+      containerStatuses:
+      {{ range .spec.containers }}
+      - name: {{ .name | Quote }}
+        image: {{ .image | Quote }}
+        state:
+          terminated: {exitCode: 0, reason: Completed, finishedAt: {{ Now | Quote }} }
+      {{ end }}
+---
+# A kubelet reports a final phase before it lets a pod go, and a Job may wait for that.
+metadata: {name: stop}
+spec:
+  resourceRef: {kind: Pod}
+  selector:
+    matchExpressions:
+    - {key: .metadata.deletionTimestamp, operator: Exists}
+    - {key: .status.phase, operator: NotIn, values: [Succeeded, Failed]}
+  next:
+    statusTemplate: |
+      phase: Failed
+      conditions:
+      - {type: Ready, status: "False", reason: PodFailed, lastTransitionTime: {{ Now | Quote }} }
+---
+metadata: {name: delete}
+spec:
+  resourceRef: {kind: Pod}
+  selector:
+    matchExpressions:
+    - {key: .metadata.deletionTimestamp, operator: Exists}
+    - {key: .status.phase, operator: In, values: [Succeeded, Failed]}
+  next:
+    delete: true

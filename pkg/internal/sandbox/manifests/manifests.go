@@ -1,0 +1,62 @@
+// Package manifests holds the controller's RBAC, which "make generate" renders from the chart.
+package manifests
+
+import (
+	"bytes"
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"io"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/yaml"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+//go:embed rbac.yaml
+var rbac []byte
+
+// InstallRBAC creates the controller's namespace, ServiceAccount, roles and bindings, and returns
+// the ServiceAccount.
+func InstallRBAC(ctx context.Context, kube client.Writer) (client.ObjectKey, error) {
+	objects, account, err := parse(rbac)
+	if err != nil {
+		return account, fmt.Errorf("reading the chart's RBAC: %w", err)
+	}
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: account.Namespace}}
+	if err := kube.Create(ctx, namespace); err != nil {
+		return account, fmt.Errorf("creating namespace %s: %w", namespace.Name, err)
+	}
+	for _, object := range objects {
+		if err := kube.Create(ctx, object); err != nil {
+			return account, fmt.Errorf("creating %s %s: %w", object.GetKind(), object.GetName(), err)
+		}
+	}
+	return account, nil
+}
+
+func parse(documents []byte) (objects []*unstructured.Unstructured, account client.ObjectKey, _ error) {
+	decoder := yaml.NewYAMLToJSONDecoder(bytes.NewReader(documents))
+	for {
+		object := &unstructured.Unstructured{}
+		if err := decoder.Decode(&object.Object); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return nil, account, err
+		}
+		if len(object.Object) == 0 {
+			continue // only comments
+		}
+		if object.GetKind() == "ServiceAccount" {
+			account = client.ObjectKeyFromObject(object)
+		}
+		objects = append(objects, object)
+	}
+	if account.Namespace == "" {
+		return nil, account, errors.New("it has no ServiceAccount with a namespace")
+	}
+	return objects, account, nil
+}

@@ -1,0 +1,67 @@
+// Package sandbox runs Joiner against a real control plane and an emulated Azure.
+//
+// One process, the supervisor, holds etcd, the emulator and the kubelets, and is the parent of
+// every other part. Up starts it and Down ends it.
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"time"
+
+	"github.com/joiner-dev/joiner/pkg/internal/sandbox/workdir"
+)
+
+// Options describe a sandbox.
+type Options struct {
+	Dir     workdir.Dir
+	Backend string
+	Mode    string
+	// BootDelay is the time from an accepted create to a registered Node.
+	BootDelay time.Duration
+	// SKUs and Prices name files that replace the built-in catalogue.
+	SKUs, Prices      string
+	NodeResourceGroup string
+	// Fast shortens the controller's timers.
+	Fast bool
+	// ControllerBinary defaults to the joiner beside this program, or else on the PATH.
+	ControllerBinary string
+	// ControllerArgs go after the sandbox's own, and so override them.
+	ControllerArgs []string
+}
+
+// DefaultOptions returns every default but the directory.
+func DefaultOptions() Options {
+	return Options{Backend: "aks", Mode: "pools", BootDelay: 3 * time.Second}
+}
+
+func (o Options) validate() error {
+	switch {
+	case o.Backend != "aks":
+		return fmt.Errorf("--backend %q is not supported: the only back end is aks", o.Backend)
+	case o.Mode != "pools":
+		return fmt.Errorf("--mode %q is not supported: the only mode is pools", o.Mode)
+	case o.BootDelay < 0:
+		return fmt.Errorf("--boot-delay %s is negative", o.BootDelay)
+	}
+	return nil
+}
+
+// findController returns the absolute path of the controller's binary.
+func findController(named, self string) (string, error) {
+	if named != "" {
+		path, err := exec.LookPath(named)
+		if err != nil {
+			return "", fmt.Errorf("--controller-binary: %w", err)
+		}
+		return filepath.Abs(path)
+	}
+	for _, candidate := range []string{filepath.Join(filepath.Dir(self), "joiner"), "joiner"} {
+		if path, err := exec.LookPath(candidate); err == nil {
+			return filepath.Abs(path)
+		}
+	}
+	return "", errors.New(`there is no joiner binary beside this one or on the PATH: run "make build", or pass --controller-binary`)
+}

@@ -1,0 +1,160 @@
+// Package process runs child processes that log to a file and do not outlive their parent.
+package process
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"syscall"
+	"time"
+)
+
+const pollInterval = 100 * time.Millisecond
+
+// Spec describes a child.
+type Spec struct {
+	Path string
+	Args []string
+	// Env is the child's whole environment.
+	Env []string
+	// Log is the file that the child's output is appended to.
+	Log string
+}
+
+// Process is a started child.
+type Process struct {
+	cmd *exec.Cmd
+	log string
+	// logStart is where this run's output begins.
+	logStart int64
+	done     chan struct{}
+	err      error
+}
+
+// Start runs a child.
+func Start(spec Spec) (*Process, error) {
+	log, err := os.OpenFile(spec.Log, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	defer log.Close()
+	info, err := log.Stat()
+	if err != nil {
+		return nil, err
+	}
+
+	cmd := exec.Command(spec.Path, spec.Args...)
+	cmd.Env = append([]string{}, spec.Env...) // nil would inherit everything
+	cmd.Stdout, cmd.Stderr = log, log
+	cmd.SysProcAttr = dieWithParent()
+	p := &Process{cmd: cmd, log: spec.Log, logStart: info.Size(), done: make(chan struct{})}
+
+	started := make(chan error)
+	go func() {
+		// Linux sends the parent-death signal when the forking thread ends, so keep that thread.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		err := cmd.Start()
+		started <- err
+		if err == nil {
+			p.err = cmd.Wait()
+			close(p.done)
+		}
+	}()
+	if err := <-started; err != nil {
+		return nil, fmt.Errorf("starting %s: %w", p.name(), err)
+	}
+	return p, nil
+}
+
+// PID returns the child's process ID.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
+// Done is closed once the child has exited.
+func (p *Process) Done() <-chan struct{} { return p.done }
+
+// Running reports whether the child has yet to exit.
+func (p *Process) Running() bool {
+	select {
+	case <-p.done:
+		return false
+	default:
+		return true
+	}
+}
+
+// Wait returns once the child has exited, or kills it when ctx ends. Only a clean exit is nil.
+func (p *Process) Wait(ctx context.Context) error {
+	defer context.AfterFunc(ctx, p.Kill)()
+	<-p.done
+	if p.err != nil {
+		return p.Failure()
+	}
+	return nil
+}
+
+// Kill sends SIGKILL and returns once the child is dead.
+func (p *Process) Kill() {
+	_ = p.cmd.Process.Kill() // fails only if it is dead already
+	<-p.done
+}
+
+// Terminate sends SIGTERM, and SIGKILL after grace. Only a clean exit in time is nil.
+func (p *Process) Terminate(grace time.Duration) error {
+	_ = p.cmd.Process.Signal(syscall.SIGTERM)
+	ctx, cancel := context.WithTimeout(context.Background(), grace)
+	defer cancel()
+	err := p.Wait(ctx)
+	if err != nil && ctx.Err() != nil {
+		return fmt.Errorf("still running %s after SIGTERM: %w", grace, err)
+	}
+	return err
+}
+
+// Failure waits for the child to exit, and describes the exit with the end of its log.
+func (p *Process) Failure() error {
+	<-p.done
+	tail := Tail(p.log, p.logStart)
+	if strings.Contains(tail, syscall.EADDRINUSE.Error()) {
+		return fmt.Errorf("%s: %w%s", p.name(), ErrPortTaken, tail)
+	}
+	return fmt.Errorf("%s ended (%s)%s", p.name(), p.cmd.ProcessState, tail)
+}
+
+// Until polls check until it passes. It gives up as soon as the child exits or ctx ends.
+func (p *Process) Until(ctx context.Context, check func(context.Context) error) error {
+	// A check may hang on a port that the child lost to a stranger.
+	checkCtx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		select {
+		case <-p.done:
+			cancel()
+		case <-checkCtx.Done():
+		}
+	}()
+
+	tick := time.NewTicker(pollInterval)
+	defer tick.Stop()
+	for {
+		err := check(checkCtx)
+		switch {
+		case !p.Running():
+			return p.Failure()
+		case err == nil:
+			return nil
+		case ctx.Err() != nil:
+			return fmt.Errorf("waiting for %s: %w: %w%s", p.name(), context.Cause(ctx), err, Tail(p.log, p.logStart))
+		}
+		select {
+		case <-tick.C:
+		case <-checkCtx.Done():
+		}
+	}
+}
+
+func (p *Process) name() string { return filepath.Base(p.cmd.Path) }

@@ -1,0 +1,110 @@
+package sandbox
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+	kwoklog "sigs.k8s.io/kwok/pkg/log"
+
+	"github.com/joiner-dev/joiner/pkg/internal/azuresim"
+)
+
+const supervisorLog = "supervisor"
+
+// Supervise is the life of the process that Up starts.
+func Supervise(ctx context.Context) error {
+	syscall.CloseOnExec(replyFD)
+	tether := json.NewDecoder(os.Stdin)
+	var req request
+	if err := tether.Decode(&req); err != nil {
+		return fmt.Errorf("this subcommand is for \"up\" to run: %w", err)
+	}
+
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	go func() {
+		var detach string
+		if tether.Decode(&detach) != nil {
+			end(errors.New("the command that started the sandbox has ended"))
+		}
+	}()
+
+	replies := json.NewEncoder(os.NewFile(replyFD, "reply"))
+	// A reply fails only when nobody is left to read it.
+	err := supervise(ctx, end, req, func() { _ = replies.Encode(reply{}) })
+	if err != nil {
+		_ = replies.Encode(reply{Error: err.Error()})
+	}
+	return err
+}
+
+// supervise runs a sandbox until ctx ends, and fails only if it never became ready.
+func supervise(ctx context.Context, end context.CancelCauseFunc, req request, ready func()) error {
+	opts := req.Options
+	// Bad input is refused before the directory is touched.
+	catalog, err := azuresim.LoadCatalog(opts.SKUs, opts.Prices)
+	if err != nil {
+		return err
+	}
+	sim, err := azuresim.New(azuresim.Config{Catalog: catalog, BootDelay: opts.BootDelay, NodeResourceGroup: opts.NodeResourceGroup})
+	if err != nil {
+		return err
+	}
+
+	claim, err := opts.Dir.Claim()
+	if err != nil {
+		return err
+	}
+	defer func() {
+		if !claim.Lost() { // or the files may be another sandbox's by now
+			_ = os.RemoveAll(opts.Dir.Run())
+		}
+		_ = claim.Release()
+	}()
+	go wait.Until(func() {
+		if claim.Lost() {
+			end(errors.New("the sandbox's directory was removed"))
+		}
+	}, time.Second, ctx.Done())
+
+	if ctx, err = logTo(ctx, opts.Dir.Log(supervisorLog)); err != nil {
+		return err
+	}
+	c := &cluster{opts: opts, binaries: req.Binaries, sim: sim, onExit: end}
+	defer c.stop()
+	if err := c.start(ctx); err != nil {
+		if ctx.Err() != nil {
+			return context.Cause(ctx) // the part that died says more than the wait that it broke
+		}
+		return err
+	}
+	slog.Info("ready")
+	ready()
+	<-ctx.Done()
+	slog.Info("stopping", "cause", context.Cause(ctx))
+	return nil
+}
+
+// logTo points standard error, and with it panics and every library's logger, at a file.
+func logTo(ctx context.Context, path string) (context.Context, error) {
+	log, err := os.OpenFile(path, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	defer log.Close()
+	if err := unix.Dup2(int(log.Fd()), unix.Stderr); err != nil {
+		return nil, err
+	}
+	ctrllog.SetLogger(klog.Background())
+	return kwoklog.NewContext(ctx, kwoklog.NewLogger(os.Stderr, kwoklog.LevelWarn)), nil
+}
