@@ -1,0 +1,48 @@
+package harness
+
+import (
+	"encoding/json"
+	"regexp"
+	"strings"
+)
+
+const logTailLines = 60
+
+// troubleLine matches a refusal by RBAC or by owner-reference admission, and a panic, recovered or
+// not. Azure's own 403s, and "forbidden" for a terminating namespace, do not match.
+var troubleLine = regexp.MustCompile(`(?m)^.*is forbidden: (User \\*"system:serviceaccount:|cannot set ).*$|^(panic|fatal error): .*$|^.*Observed a panic.*$`)
+
+// review runs when the test ends, before the sandbox goes down.
+func (s *Sandbox) review() {
+	log := s.ControllerLog()
+	for _, line := range troubleLine.FindAllString(log, 3) {
+		s.t.Errorf("in controller.log: %s", line)
+	}
+	// A test may have taken the sandbox down itself.
+	out, err := s.TryCLI("status")
+	var status Status
+	up := err == nil && json.Unmarshal([]byte(out), &status) == nil
+	if status.Controller.Crashes > 0 {
+		s.t.Errorf("the controller died unasked, %d times", status.Controller.Crashes)
+	}
+	if !s.t.Failed() {
+		return
+	}
+
+	show := func(out string, err error) {
+		if err != nil {
+			out += err.Error()
+		}
+		s.t.Log("\n" + out)
+	}
+	if up {
+		show(s.TryKubectl("get", "azurenodeclasses,nodepools,nodeclaims,nodes,pods", "--output=wide"))
+		show(s.TryKubectl("get", "nodeclaims", "--output", `jsonpath={range .items[*]}{.metadata.name}{"\n"}`+
+			`{range .status.conditions[*]}  {.type}={.status} {.reason} {.message}{"\n"}{end}{end}`))
+		show(s.TryKubectl("get", "events", "--all-namespaces", "--sort-by=.metadata.creationTimestamp"))
+		show(s.TryCLI("machines"))
+		show(s.TryCLI("calls"))
+	}
+	lines := strings.Split(log, "\n")
+	s.t.Log("the end of controller.log:\n" + strings.Join(lines[max(0, len(lines)-logTailLines):], "\n"))
+}

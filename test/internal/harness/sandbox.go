@@ -1,0 +1,89 @@
+package harness
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+)
+
+// Machine is an entry of "joiner-sandbox machines".
+type Machine struct {
+	Name, NodeClaim, Size, Zone, CapacityType, State, Image string
+	Tags                                                    map[string]string
+}
+
+// Calls is the output of "joiner-sandbox calls".
+type Calls struct {
+	Reads, Writes, Creates, Deletes, Throttled int
+	EarlyRetries, Restarts, OverlappingDeletes int
+}
+
+// Status is the output of "joiner-sandbox status".
+type Status struct {
+	APIServer string
+	// PID is the supervisor's.
+	PID        int
+	Controller struct {
+		Running                                    bool
+		PID, Crashes                               int
+		Namespace, MetricsURL, HealthURL, ReadyURL string
+	}
+}
+
+// TryCLI runs a joiner-sandbox subcommand on this sandbox.
+func (s *Sandbox) TryCLI(args ...string) (string, error) {
+	return Run(s.binary, append([]string{"--dir", s.Dir}, args...)...)
+}
+
+// CLI runs a joiner-sandbox subcommand that must succeed.
+func (s *Sandbox) CLI(args ...string) string {
+	s.t.Helper()
+	out, err := s.TryCLI(args...)
+	s.must(err)
+	return out
+}
+
+// Fault injects a fault, such as Fault("sold-out", "size=Standard_D2s_v5").
+func (s *Sandbox) Fault(kind string, settings ...string) {
+	s.t.Helper()
+	s.CLI(append([]string{"fault", kind}, settings...)...)
+}
+
+// ClearFaults ends every fault.
+func (s *Sandbox) ClearFaults() { s.t.Helper(); s.CLI("fault", "clear") }
+
+// KillController returns once kill -9 has ended the controller.
+func (s *Sandbox) KillController() { s.t.Helper(); s.CLI("controller", "kill") }
+
+// StopController sends SIGTERM, and fails the test unless the exit is clean.
+func (s *Sandbox) StopController() { s.t.Helper(); s.CLI("controller", "stop") }
+
+// StartController returns once the controller leads.
+func (s *Sandbox) StartController() { s.t.Helper(); s.CLI("controller", "start") }
+
+// RestartController kills the controller and starts it again.
+func (s *Sandbox) RestartController() { s.t.Helper(); s.KillController(); s.StartController() }
+
+// Machines returns what exists on the platform, the system pool aside.
+func (s *Sandbox) Machines() []Machine { s.t.Helper(); return query[[]Machine](s, "machines") }
+
+// Calls returns the platform calls so far.
+func (s *Sandbox) Calls() Calls { s.t.Helper(); return query[Calls](s, "calls") }
+
+// Status returns the sandbox's addresses and the controller's state.
+func (s *Sandbox) Status() Status { s.t.Helper(); return query[Status](s, "status") }
+
+// ControllerLog returns the output of every run of the controller.
+func (s *Sandbox) ControllerLog() string {
+	s.t.Helper()
+	log, err := os.ReadFile(filepath.Join(s.Dir, "controller.log"))
+	s.must(err)
+	return string(log)
+}
+
+func query[T any](s *Sandbox, subcommand string) T {
+	s.t.Helper()
+	var result T
+	s.must(json.Unmarshal([]byte(s.CLI(subcommand)), &result))
+	return result
+}

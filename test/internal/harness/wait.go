@@ -1,0 +1,106 @@
+package harness
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+const (
+	pollInterval        = 500 * time.Millisecond
+	registrationTimeout = time.Minute
+)
+
+// Eventually fails the test unless check passes within the timeout.
+func (s *Sandbox) Eventually(what string, timeout time.Duration, check func() error) {
+	s.t.Helper()
+	tick := time.NewTicker(pollInterval)
+	defer tick.Stop()
+	for began := time.Now(); ; <-tick.C {
+		err := check()
+		if err == nil {
+			s.t.Logf("%s: after %s", what, time.Since(began).Round(100*time.Millisecond))
+			return
+		}
+		if time.Since(began) >= timeout {
+			s.t.Fatalf("%s: not within %s: %v", what, timeout, err)
+		}
+	}
+}
+
+// Consistently fails the test unless check passes throughout the duration.
+func (s *Sandbox) Consistently(what string, duration time.Duration, check func() error) {
+	s.t.Helper()
+	tick := time.NewTicker(pollInterval)
+	defer tick.Stop()
+	for began := time.Now(); ; <-tick.C {
+		if err := check(); err != nil {
+			s.t.Fatalf("%s: broken after %s: %v", what, time.Since(began).Round(100*time.Millisecond), err)
+		}
+		if time.Since(began) >= duration {
+			return
+		}
+	}
+}
+
+// Expect turns a condition into a check's result.
+func Expect(ok bool, format string, args ...any) error {
+	if ok {
+		return nil
+	}
+	return fmt.Errorf(format, args...)
+}
+
+// PodsRunning checks that under each name there are pods, and that all of them run.
+func (s *Sandbox) PodsRunning(names ...string) func() error {
+	return func() error {
+		for _, name := range names {
+			pods := s.Pods(name)
+			if len(pods) == 0 {
+				return fmt.Errorf("there is no pod %s", name)
+			}
+			for _, pod := range pods {
+				if pod.Status.Phase != corev1.PodRunning {
+					return fmt.Errorf("pod %s is %s", pod.Name, pod.Status.Phase)
+				}
+			}
+		}
+		return nil
+	}
+}
+
+// Settled checks that there are n NodeClaims, all ready, each with one machine and one Node of its
+// provider ID, and nothing more. It leaves out the machines named in foreign.
+func (s *Sandbox) Settled(n int, foreign ...string) func() error {
+	return func() error {
+		claims := s.Claims()
+		machines := slices.DeleteFunc(s.Machines(), func(m Machine) bool { return slices.Contains(foreign, m.Name) })
+		nodes := slices.DeleteFunc(s.Nodes(), func(node corev1.Node) bool { return slices.Contains(foreign, node.Labels["agentpool"]) })
+		if len(claims) != n || len(machines) != n || len(nodes) != n {
+			return fmt.Errorf("there are %d claims, %d machines and %d nodes, want %d of each", len(claims), len(machines), len(nodes), n)
+		}
+		for _, claim := range claims {
+			switch {
+			case claim.DeletionTimestamp != nil || !claim.StatusConditions().Root().IsTrue():
+				return fmt.Errorf("claim %s is not ready", claim.Name)
+			case !slices.ContainsFunc(machines, func(m Machine) bool { return m.NodeClaim == claim.Name }):
+				return fmt.Errorf("claim %s has no machine", claim.Name)
+			case !slices.ContainsFunc(nodes, func(node corev1.Node) bool { return node.Spec.ProviderID == claim.Status.ProviderID }):
+				return fmt.Errorf("no node has claim %s's provider ID, %s", claim.Name, claim.Status.ProviderID)
+			}
+		}
+		return nil
+	}
+}
+
+// EventSays checks that an event with the reason, or with any if it is empty, has text in its message.
+func (s *Sandbox) EventSays(reason, text string) func() error {
+	return func() error {
+		events := s.Events(reason)
+		found := slices.ContainsFunc(events, func(event corev1.Event) bool { return strings.Contains(event.Message, text) })
+		return Expect(found, "none of %d events with reason %q says %q", len(events), reason, text)
+	}
+}
