@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -167,19 +166,10 @@ func TestSandboxNodes(t *testing.T) {
 		}
 	}
 
-	podsReady := func(want corev1.ConditionStatus, names ...string) func() error {
-		return func() error {
-			for _, name := range names {
-				conditions := sb.Pods(name)[0].Status.Conditions
-				if !slices.ContainsFunc(conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == want }) {
-					return fmt.Errorf("pod %s has %v", name, conditions)
-				}
-			}
-			return nil
-		}
-	}
 	sb.Fault("condition", "node="+node.Name, "type=Ready", "status=False")
-	sb.Eventually("the node's pod is not ready", 30*time.Second, podsReady(corev1.ConditionFalse, "service"))
+	sb.Kubectl("wait", "node/"+node.Name, "--for=condition=Ready=false")
+	// The node controller does this to the pods of a node that stays silent for long.
+	sb.Kubectl("patch", "pod/service", "--subresource=status", `--patch={"status":{"conditions":[{"type":"Ready","status":"False"}]}}`)
 	late := harness.Pod("late", append(onGuest, func(pod *corev1.Pod) { pod.Spec.NodeName = node.Name })...)
 	sb.Create(late)
 	sb.Consistently("no pod starts on a node that is not ready", 3*time.Second, func() error {
@@ -187,7 +177,7 @@ func TestSandboxNodes(t *testing.T) {
 		return harness.Expect(phase == corev1.PodPending, "it is %s", phase)
 	})
 	sb.ClearFaults()
-	sb.Eventually("the pods recover with the node", 30*time.Second, podsReady(corev1.ConditionTrue, "service", "late"))
+	sb.Kubectl("wait", "pod/service", "pod/late", "--for=condition=Ready")
 
 	sb.Delete(late)
 	sb.Eventually("a deleted pod goes", 10*time.Second, func() error {

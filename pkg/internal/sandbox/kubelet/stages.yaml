@@ -1,6 +1,6 @@
 # What happens to a pod after kwok has started it. No two stages match the same pod.
 #
-# The node controller marks the pods of a node that is not Ready. They recover with the node.
+# The node controller may mark the pods of a node that is not Ready. They recover with the node.
 metadata: {name: recover}
 spec:
   resourceRef: {kind: Pod}
