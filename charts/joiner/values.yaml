@@ -33,13 +33,9 @@ imagePullSecrets: []
 # debug, info or error.
 logLevel: info
 
-# Karpenter's feature gates, such as {NodeOverlay: true}. A gate that is not
+# Karpenter's feature gates, such as {CapacityBuffer: true}. A gate that is not
 # listed keeps the controller's default. The chart grants the rights a gate needs.
 featureGates: {}
-
-# Makes the scheduler simulation honour pods' DRA resource claims, and grants
-# the rights to read them. Needs the resource.k8s.io/v1 API.
-dra: false
 
 # Both are passed on as written: $(NAME) is not expanded.
 extraArgs: []

@@ -51,12 +51,10 @@ func TestOptionsAddOnlyTheirOwnRights(t *testing.T) {
 	base := rights(only[*rbacv1.ClusterRole](t, render(t, "")).Rules)
 	for values, want := range map[string][]string{
 		`featureGates: null`:                                     nil,
-		`featureGates: {NodeOverlay: false}`:                     nil,
+		`featureGates: {CapacityBuffer: false}`:                  nil,
 		`featureGates: {NodeRepair: true, StaticCapacity: true}`: nil,
-		`featureGates: {NodeOverlay: true}`:                      append(read("nodeoverlays"), "patch nodeoverlays/status"),
 		`featureGates: {PodDeletionCostManagement: true}`:        {"patch pods"},
 		`featureGates: {CapacityBuffer: true}`:                   append(read("capacitybuffers", "podtemplates", "deployments", "replicasets", "statefulsets"), "patch capacitybuffers/status"),
-		`dra: true`:                                              read("deviceclasses", "resourceclaims", "resourceslices"),
 	} {
 		t.Run(values, func(t *testing.T) {
 			t.Parallel()
@@ -70,7 +68,7 @@ func TestOptionsAddOnlyTheirOwnRights(t *testing.T) {
 
 func TestClusterRoleReachesNoSecretsOrConfiguration(t *testing.T) {
 	t.Parallel()
-	everything := `{dra: true, featureGates: {NodeOverlay: true, CapacityBuffer: true, PodDeletionCostManagement: true}}`
+	everything := `{featureGates: {CapacityBuffer: true, PodDeletionCostManagement: true}}`
 	for right := range rights(only[*rbacv1.ClusterRole](t, render(t, everything)).Rules) {
 		for _, forbidden := range []string{"*", "secrets", "configmaps", "leases", "serviceaccounts"} {
 			if strings.Contains(right, forbidden) {

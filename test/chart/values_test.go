@@ -25,8 +25,8 @@ func TestRefusalsNameTheValue(t *testing.T) {
 		"unknown log level":           {[]string{required, `logLevel: warn`}, []string{"/logLevel", "debug"}},
 		"unknown value":               {[]string{required, `replicaCount: 1`}, []string{"replicaCount"}},
 		"unknown nested value":        {[]string{required, `azure: {tenantId: x}`}, []string{"tenantId"}},
-		"unknown gate":                {[]string{required, `featureGates: {nodeOverlay: true}`}, []string{"nodeOverlay"}},
-		"gate as text":                {[]string{required, `featureGates: {NodeOverlay: "false"}`}, []string{"/featureGates/NodeOverlay"}},
+		"unknown gate":                {[]string{required, `featureGates: {capacityBuffer: true}`}, []string{"capacityBuffer"}},
+		"gate as text":                {[]string{required, `featureGates: {CapacityBuffer: "false"}`}, []string{"/featureGates/CapacityBuffer"}},
 		"tag read as a number":        {[]string{required, `image: {tag: 1.10}`}, []string{"/image/tag", "string"}},
 		"variable without a value":    {[]string{required, `extraEnv: [{name: A}]`}, []string{"/extraEnv/0", "value"}},
 		"variable of the chart's own": {[]string{required, `extraEnv: [{name: LOG_LEVEL, value: debug}]`}, []string{"extraEnv", "LOG_LEVEL"}},
@@ -76,10 +76,9 @@ func TestSettingsReachTheEnvironment(t *testing.T) {
 		},
 		"log level": {`logLevel: debug`, map[string]string{"LOG_LEVEL": "debug"}},
 		"only the gates that are set": {
-			`featureGates: {NodeRepair: false, NodeOverlay: true}`,
-			map[string]string{"FEATURE_GATES": "NodeOverlay=true,NodeRepair=false"},
+			`featureGates: {NodeRepair: false, CapacityBuffer: true}`,
+			map[string]string{"FEATURE_GATES": "CapacityBuffer=true,NodeRepair=false"},
 		},
-		"dra": {`dra: true`, map[string]string{"IGNORE_DRA_REQUESTS": "false"}},
 		"extra variables": {
 			`extraEnv: [{name: NO_PROXY, value: ""}, {name: HTTPS_PROXY, valueFrom: {secretKeyRef: {name: proxy, key: url}}}]`,
 			map[string]string{"NO_PROXY": "", "HTTPS_PROXY": "<proxy/url>"},

@@ -356,6 +356,49 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              failedNodes:
+                description: FailedNodes records the nodes that have failed to come
+                  up, since one last did.
+                properties:
+                  build:
+                    description: Build is what they were made from.
+                    properties:
+                      classHash:
+                        type: string
+                      image:
+                        type: string
+                      kubernetesVersion:
+                        type: string
+                      podSubnet:
+                        type: string
+                      subnet:
+                        type: string
+                    type: object
+                  count:
+                    description: Count is the length of the run.
+                    format: int32
+                    type: integer
+                  gpu:
+                    description: GPU is true if they all had GPUs. A working node
+                      without one then proves nothing.
+                    type: boolean
+                  lastCause:
+                    description: LastCause says what was wrong with it.
+                    type: string
+                  lastNodeClaim:
+                    description: LastNodeClaim names the latest of them.
+                    type: string
+                  lastTime:
+                    description: LastTime is when it was given up.
+                    format: date-time
+                    type: string
+                required:
+                - build
+                - count
+                - lastCause
+                - lastNodeClaim
+                - lastTime
+                type: object
               location:
                 description: Location is where the class's machines run.
                 type: string

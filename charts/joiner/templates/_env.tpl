@@ -39,10 +39,6 @@
 - name: FEATURE_GATES
   value: {{ include "joiner.literal" (join "," $gates) }}
 {{- end }}
-{{- if .Values.dra }}
-- name: IGNORE_DRA_REQUESTS
-  value: "false"
-{{- end }}
 - name: SYSTEM_NAMESPACE
   valueFrom:
     fieldRef:

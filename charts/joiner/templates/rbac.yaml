@@ -64,14 +64,6 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [get, list, watch]
-  {{- if $gates.NodeOverlay }}
-  - apiGroups: [karpenter.sh]
-    resources: [nodeoverlays]
-    verbs: [get, list, watch]
-  - apiGroups: [karpenter.sh]
-    resources: [nodeoverlays/status]
-    verbs: [patch]
-  {{- end }}
   {{- if $gates.CapacityBuffer }}
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [capacitybuffers]
@@ -90,11 +82,6 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]
-  {{- end }}
-  {{- if .Values.dra }}
-  - apiGroups: [resource.k8s.io]
-    resources: [deviceclasses, resourceclaims, resourceslices]
-    verbs: [get, list, watch]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -122,14 +109,14 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [joiner]
-    verbs: [get, update, patch]
+    verbs: [get, update]
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [joiner-catalog]
-    verbs: [get, update, patch]
+    verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

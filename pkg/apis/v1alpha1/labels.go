@@ -28,21 +28,41 @@ const LabelNodeClaimUID = Group + "/nodeclaim-uid"
 const (
 	// AnnotationPaused, when "true" on a NodeClass, stops Joiner's drift and in-place changes for its machines.
 	AnnotationPaused = Group + "/paused"
+	// AnnotationHold, on the controller's namespace, stops Joiner from deleting or rebooting any
+	// machine. Its value is shown as the reason; only "false" does not hold.
+	AnnotationHold = Group + "/hold"
+	// AnnotationEvictOnFault, when "true" on a do-not-disrupt pod or its Node, lets repair evict the pod from a Ready node.
+	AnnotationEvictOnFault = Group + "/evict-on-fault"
 )
 
 // Annotations that Joiner writes on a NodeClaim.
 const (
 	// AnnotationHourlyPrice is the list price at launch, in US dollars. It is absent when unknown.
 	AnnotationHourlyPrice = Group + "/hourly-price"
-	// AnnotationNodeClassHash is the hash of the NodeClass that the machine was made from.
-	AnnotationNodeClassHash = Group + "/nodeclass-hash"
-	// AnnotationNodeClassHashVersion names the hash's algorithm. Only hashes of one version are compared.
-	AnnotationNodeClassHashVersion = Group + "/nodeclass-hash-version"
-	// AnnotationNodeClassFields holds the hashed fields as JSON, so that drift can say what differs.
+	// AnnotationNodeClassFields holds the NodeClass's fields at launch as JSON, so that drift can say what differs.
 	AnnotationNodeClassFields = Group + "/nodeclass-fields"
 	// AnnotationLaunchFailure is "Reason: message" on a claim whose launch was given up.
 	AnnotationLaunchFailure = Group + "/launch-failure"
+	// AnnotationDrift says how a drifted claim's machine differs from a new one.
+	AnnotationDrift = Group + "/drift"
+	// AnnotationAppliedTags lists, as JSON, the keys of the NodeClass's tags that Joiner has put on the machine.
+	AnnotationAppliedTags = Group + "/applied-tags"
 )
+
+// What Joiner writes on a Node.
+const (
+	// AnnotationHeld lists the annotations of Karpenter's that Joiner set for a hold, and will remove.
+	AnnotationHeld = Group + "/held"
+	// AnnotationCordoned marks a cordon as Joiner's own, and says why.
+	AnnotationCordoned = Group + "/cordoned"
+	// NodeConditionNeedsRepair is True once a fault has outlasted its toleration. Its reason is Reboot or Replace.
+	NodeConditionNeedsRepair = Group + "/NeedsRepair"
+	// TaintResourcesMissing keeps a Node uninitialized until it offers all of its GPUs. Core waits on the key's prefix.
+	TaintResourcesMissing = "readiness.k8s.io/joiner-resources"
+)
+
+// NodePoolConditionLaunchable is False on a NodePool that can launch nothing at present, and says why.
+const NodePoolConditionLaunchable = "Launchable"
 
 // TerminationFinalizer keeps a NodeClass until its last NodeClaim is gone.
 const TerminationFinalizer = Group + "/termination"

@@ -1,6 +1,9 @@
 package v1alpha1
 
-import "github.com/awslabs/operatorpkg/status"
+import (
+	"github.com/awslabs/operatorpkg/status"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
 
 // Conditions that a NodeClass needs in order to be Ready.
 const (
@@ -64,6 +67,8 @@ type FailedNodes struct {
 	LastNodeClaim string `json:"lastNodeClaim"`
 	// LastCause says what was wrong with it.
 	LastCause string `json:"lastCause"`
+	// LastTime is when it was given up.
+	LastTime metav1.Time `json:"lastTime"`
 	// GPU is true if they all had GPUs. A working node without one then proves nothing.
 	// +optional
 	GPU bool `json:"gpu,omitempty"`

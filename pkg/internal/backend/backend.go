@@ -3,6 +3,7 @@ package backend
 
 import (
 	"context"
+	"time"
 
 	"github.com/awslabs/operatorpkg/status"
 	corev1 "k8s.io/api/core/v1"
@@ -64,6 +65,10 @@ type Machines interface {
 	List(ctx context.Context) (Listing, error)
 	// Delete starts to remove a machine. It returns ErrNotFound if there is none.
 	Delete(ctx context.Context, m Machine) error
+
+	// EvictionNotice returns when the platform will take a Node's machine away, if it has said so on the Node.
+	// The time is zero if the notice names none.
+	EvictionNotice(node *corev1.Node) (deadline time.Time, ok bool)
 
 	// CanReboot reports whether Reboot is on offer.
 	CanReboot() bool

@@ -26,6 +26,16 @@ type Check struct {
 	Message string
 }
 
+// Passed returns a check that found nothing wrong.
+func Passed(conditionType string) Check {
+	return Check{Type: conditionType, Status: metav1.ConditionTrue, Reason: conditionType}
+}
+
+// Fail turns the check False.
+func (c *Check) Fail(reason, message string) {
+	c.Status, c.Reason, c.Message = metav1.ConditionFalse, reason, message
+}
+
 // Size is one kind of machine, as a NodeClass would set it up.
 type Size struct {
 	Name      string

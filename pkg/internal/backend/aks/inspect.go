@@ -48,10 +48,11 @@ func (b *Backend) Inspect(class backend.NodeClass) backend.Inspection {
 
 // check is True unless there is a problem.
 func check(conditionType, reason, problem string) backend.Check {
-	if problem == "" {
-		return backend.Check{Type: conditionType, Status: metav1.ConditionTrue, Reason: conditionType}
+	result := backend.Passed(conditionType)
+	if problem != "" {
+		result.Fail(reason, problem)
 	}
-	return backend.Check{Type: conditionType, Status: metav1.ConditionFalse, Reason: reason, Message: problem}
+	return result
 }
 
 func awaiting(conditionType string) backend.Check {
@@ -68,7 +69,7 @@ func credentialsCheck(c reading[cluster]) backend.Check {
 	case isDenied(c.err):
 		return check(conditionType, "AccessDenied", c.err.Error()+"; check the identity's federated credential and role")
 	case c.known || hasStatus(c.err, http.StatusNotFound):
-		return check(conditionType, "", "")
+		return backend.Passed(conditionType)
 	default:
 		return unreachable(conditionType, c.err)
 	}
@@ -81,7 +82,7 @@ func (b *Backend) clusterCheck(c reading[cluster]) backend.Check {
 		return check(conditionType, "ClusterNotFound", fmt.Sprintf("Azure has no cluster %s in resource group %s of subscription %s; correct Joiner's settings",
 			b.cfg.ClusterName, b.cfg.ResourceGroup, b.cfg.SubscriptionID))
 	case c.known:
-		return check(conditionType, "", "")
+		return backend.Passed(conditionType)
 	default:
 		return unreachable(conditionType, c.err)
 	}
@@ -106,7 +107,7 @@ func sizesCheck(sizes []backend.Size, err error) backend.Check {
 	if usable == 0 {
 		return check(conditionType, "NoUsableSize", summary)
 	}
-	ready := check(conditionType, "", "")
+	ready := backend.Passed(conditionType)
 	ready.Message = summary
 	return ready
 }
@@ -118,7 +119,7 @@ func feedCheck[T any](conditionType string, r reading[T], consequence string) ba
 	case r.err != nil:
 		return backend.Check{Type: conditionType, Status: metav1.ConditionTrue, Reason: "Stale", Message: r.err.Error() + "; the last good data stays in use"}
 	default:
-		return check(conditionType, "", "")
+		return backend.Passed(conditionType)
 	}
 }
 
@@ -128,12 +129,12 @@ func poolsCheck(quotas map[string]backend.Quota) backend.Check {
 			return check(v1alpha1.ConditionPoolsAvailable, shortage.Reason, shortage.Message)
 		}
 	}
-	return check(v1alpha1.ConditionPoolsAvailable, "", "")
+	return backend.Passed(v1alpha1.ConditionPoolsAvailable)
 }
 
 func upgradeCheck(c cluster) backend.Check {
 	if c.upgradeChannel == "" {
-		return check(v1alpha1.ConditionAutoUpgradeOff, "", "")
+		return backend.Passed(v1alpha1.ConditionAutoUpgradeOff)
 	}
 	return check(v1alpha1.ConditionAutoUpgradeOff, "AKSReimagesNodes", fmt.Sprintf(
 		"the cluster has %s, so AKS drains and reimages Joiner's nodes regardless of budgets and do-not-disrupt; "+

@@ -1,0 +1,254 @@
+// Package cloudprovider is Joiner as Karpenter core sees it. It translates, and knows no platform.
+package cloudprovider
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/awslabs/operatorpkg/status"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	core "sigs.k8s.io/karpenter/pkg/cloudprovider"
+	coredisruption "sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/disruption"
+	"sigs.k8s.io/karpenter/pkg/events"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/event"
+	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
+	"github.com/joiner-dev/joiner/pkg/internal/launch"
+	"github.com/joiner-dev/joiner/pkg/internal/nodes"
+	"github.com/joiner-dev/joiner/pkg/internal/platform"
+)
+
+// CloudProvider implements core's interface over all platforms.
+type CloudProvider struct {
+	client    client.Client
+	recorder  events.Recorder
+	platforms platform.Set
+	policies  []core.RepairPolicy
+}
+
+var _ core.CloudProvider = (*CloudProvider)(nil)
+
+// New returns a provider with the given repair policies.
+func New(c client.Client, recorder events.Recorder, platforms platform.Set, policies []core.RepairPolicy) *CloudProvider {
+	return &CloudProvider{client: c, recorder: recorder, platforms: platforms, policies: policies}
+}
+
+// Name implements core's interface.
+func (c *CloudProvider) Name() string { return "joiner" }
+
+// RepairPolicies implements core's interface.
+func (c *CloudProvider) RepairPolicies() []core.RepairPolicy { return c.policies }
+
+// GetSupportedNodeClasses returns new objects each time, because core reads into them.
+func (c *CloudProvider) GetSupportedNodeClasses() []status.Object {
+	return lo.Map(c.platforms, func(p *platform.Platform, _ int) status.Object { return p.Backend.NewNodeClass() })
+}
+
+func (c *CloudProvider) platform(ref *karpv1.NodeClassReference) (*platform.Platform, error) {
+	p, ok := c.platforms.For(ref)
+	if !ok {
+		return nil, fmt.Errorf("no back end serves the kind %s", lo.FromPtr(ref).Kind)
+	}
+	return p, nil
+}
+
+// Create starts a launch, and answers within launch.Deadline. Unless core should plan again it succeeds,
+// with a provisional ID: an error would leave the claim without one, and stop all provisioning.
+// The machine controller takes over from here.
+func (c *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*karpv1.NodeClaim, error) {
+	p, err := c.platform(claim.Spec.NodeClassRef)
+	if err != nil {
+		return nil, err
+	}
+	maker, err := launch.MakerOf(ctx, c.client, claim)
+	if err != nil {
+		return nil, fmt.Errorf("reading the NodePool, %w", err)
+	}
+	created := &karpv1.NodeClaim{Status: karpv1.NodeClaimStatus{ProviderID: p.ProvisionalID(p.MachineName(claim))}}
+	class, err := p.Class(ctx, c.client, claim.Spec.NodeClassRef)
+	switch {
+	case apierrors.IsNotFound(err) && maker == launch.Scheduler:
+		return nil, core.NewNodeClassNotReadyError(err)
+	case apierrors.IsNotFound(err):
+		return created, nil
+	case err != nil:
+		return nil, err
+	}
+
+	m, err := p.Launcher.Launch(ctx, class, claim)
+	cause, final := errors.AsType[*instancetype.Unavailable](err)
+	switch {
+	case final && maker == launch.Scheduler:
+		return nil, core.NewInsufficientCapacityError(cause)
+	case final:
+		launch.SetFailure(created, cause)
+	default:
+		p.Launcher.Describe(class, created, m)
+	}
+	return created, nil
+}
+
+// Delete is called every few seconds, until it says that the machine is gone.
+// Its other errors go to the user, and not to core, which would only call less often.
+func (c *CloudProvider) Delete(ctx context.Context, claim *karpv1.NodeClaim) error {
+	p, err := c.platform(claim.Spec.NodeClassRef)
+	if err != nil {
+		return err
+	}
+	registered := claim.StatusConditions().IsTrue(karpv1.ConditionTypeRegistered)
+	if !registered {
+		// Core skips the drain here. The machine controller will register the claim, so that there is one.
+		joined, err := p.Nodes(ctx, c.client, backend.Owner{UID: claim.UID})
+		if err != nil {
+			return err
+		}
+		if pods, err := nodes.Working(ctx, c.client, joined); err != nil || len(pods) > 0 {
+			return err
+		}
+	}
+	err = p.Inventory.Delete(ctx, p.MachineName(claim))
+	switch {
+	case errors.Is(err, backend.ErrNotFound):
+		// A machine that never ran may itself be what was refused over quota.
+		if registered {
+			p.Types.QuotaFreed()
+		}
+		return core.NewNodeClaimNotFoundError(err)
+	case err != nil:
+		c.recorder.Publish(event.Warning(claim, "DeleteFailed", fmt.Sprintf("The machine is not deleted yet, and Joiner keeps trying: %s", err)))
+	}
+	return nil
+}
+
+// Get is called about a Node that is being deleted and is not Ready. Core skips the drain if its machine is gone.
+func (c *CloudProvider) Get(ctx context.Context, providerID string) (*karpv1.NodeClaim, error) {
+	for _, p := range c.platforms {
+		name, ok := p.MachineOf(providerID)
+		if !ok {
+			continue
+		}
+		m, err := p.Inventory.Check(ctx, name)
+		switch {
+		case errors.Is(err, backend.ErrNotFound), err == nil && m.State == backend.Lost:
+			return nil, core.NewNodeClaimNotFoundError(backend.ErrNotFound)
+		case err != nil:
+			return nil, err
+		}
+		return asNodeClaim(m, providerID), nil
+	}
+	return nil, fmt.Errorf("no back end knows the provider ID %q", providerID)
+}
+
+// List returns all machines, or an error. Core deletes the claims that it omits.
+func (c *CloudProvider) List(ctx context.Context) ([]*karpv1.NodeClaim, error) {
+	var claims karpv1.NodeClaimList
+	if err := c.client.List(ctx, &claims); err != nil {
+		return nil, fmt.Errorf("listing nodeclaims, %w", err)
+	}
+	var listed []*karpv1.NodeClaim
+	for _, p := range c.platforms {
+		if err := p.Inventory.SettledNow(ctx); err != nil {
+			return nil, err
+		}
+		providerIDs := map[string]string{}
+		for _, claim := range claims.Items {
+			if !p.Serves(claim.Spec.NodeClassRef) || claim.Status.ProviderID == "" {
+				continue
+			}
+			name := p.MachineName(&claim)
+			// The ID is the Node's own spelling. The platform's may differ in case.
+			providerIDs[name] = claim.Status.ProviderID
+			if _, known := p.Inventory.Lookup(name); !known && !p.IsProvisional(&claim) {
+				if _, err := p.Inventory.Confirm(ctx, name, 0); err != nil && !errors.Is(err, backend.ErrNotFound) {
+					return nil, err
+				}
+			}
+		}
+		machines, err := p.Inventory.Machines()
+		if err != nil {
+			return nil, err
+		}
+		for _, m := range machines {
+			listed = append(listed, asNodeClaim(m, lo.ValueOr(providerIDs, m.Name, p.ProvisionalID(m.Name))))
+		}
+	}
+	return listed, nil
+}
+
+// GetInstanceTypes answers from memory.
+func (c *CloudProvider) GetInstanceTypes(ctx context.Context, pool *karpv1.NodePool) ([]*core.InstanceType, error) {
+	p, ok := c.platforms.For(pool.Spec.Template.Spec.NodeClassRef)
+	if !ok {
+		// Core also asks about the pools of other providers.
+		return nil, nil
+	}
+	class, err := p.Class(ctx, c.client, pool.Spec.Template.Spec.NodeClassRef)
+	if err != nil {
+		return nil, err
+	}
+	running, err := p.Inventory.Machines()
+	if err != nil {
+		// Not wrapped: a timeout in the chain would make core give up on all pools.
+		return nil, errors.New(err.Error())
+	}
+	return p.Types.InstanceTypes(class, pool, running)
+}
+
+// IsDrifted answers from memory. In doubt, it answers as it did before.
+func (c *CloudProvider) IsDrifted(ctx context.Context, claim *karpv1.NodeClaim) (core.DriftReason, error) {
+	p, err := c.platform(claim.Spec.NodeClassRef)
+	if err != nil {
+		return "", err
+	}
+	if found, err := p.Drift(ctx, c.client, claim); err == nil {
+		return core.DriftReason(found.Reason), nil
+	}
+	before := claim.StatusConditions().Get(karpv1.ConditionTypeDrifted)
+	if !before.IsTrue() {
+		return "", nil
+	}
+	switch reason := core.DriftReason(before.Reason); reason {
+	case coredisruption.NodePoolDrifted, coredisruption.RequirementsDrifted, coredisruption.InstanceTypeNotFound:
+		// Core asks only once its own reasons no longer hold.
+		return "", nil
+	default:
+		return reason, nil
+	}
+}
+
+// Reboot returns once the platform has accepted the request.
+func (c *CloudProvider) Reboot(ctx context.Context, claim *karpv1.NodeClaim, _ string) error {
+	p, err := c.platform(claim.Spec.NodeClassRef)
+	if err != nil {
+		return err
+	}
+	if !p.Backend.CanReboot() {
+		return core.NewNodeRebootNotImplementedError()
+	}
+	err = p.Inventory.Reboot(ctx, p.MachineName(claim), claim.Status.ProviderID)
+	if _, refused := errors.AsType[*backend.ConfigError](err); refused {
+		return core.NewNodeRebootFailedError(err)
+	}
+	if errors.Is(err, backend.ErrNotFound) {
+		return core.NewNodeClaimNotFoundError(err)
+	}
+	return err
+}
+
+func asNodeClaim(m backend.Machine, providerID string) *karpv1.NodeClaim {
+	return &karpv1.NodeClaim{
+		ObjectMeta: metav1.ObjectMeta{Name: m.Owner.Name, UID: m.Owner.UID, Labels: map[string]string{
+			corev1.LabelInstanceTypeStable: m.Size,
+			corev1.LabelTopologyZone:       m.Zone,
+			karpv1.CapacityTypeLabelKey:    m.CapacityType,
+		}},
+		Status: karpv1.NodeClaimStatus{ProviderID: providerID, ImageID: m.Build.Image},
+	}
+}

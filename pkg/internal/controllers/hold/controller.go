@@ -1,0 +1,83 @@
+package hold
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/controllers/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/nodes"
+)
+
+// vetoes are the annotations by which core can be told to leave a node alone.
+var vetoes = []string{karpv1.DoNotDisruptAnnotationKey, karpv1.DoNotRepairAnnotationKey}
+
+// Controller puts core's vetoes on all Nodes during a hold, and afterwards removes those that it set.
+type Controller struct {
+	loop.Env
+	// Recovery is how long a node has after a hold to turn Ready, before repair may see it.
+	Recovery time.Duration
+}
+
+// Register adds the controller to a manager.
+func (c *Controller) Register(_ context.Context, m manager.Manager) error {
+	return c.Every(m, "hold", c.Resync, c.Sync)
+}
+
+// Sync makes one pass.
+func (c *Controller) Sync(ctx context.Context) error {
+	held := c.Inventory.Hold(ctx) != ""
+	if !held && c.Inventory.Err() != nil {
+		// Whether the platform's hold has ended cannot be told.
+		return nil
+	}
+	recovered := c.Inventory.SettledFor(ctx) >= c.Recovery
+	var list corev1.NodeList
+	if err := c.Client.List(ctx, &list, client.HasLabels{karpv1.NodeClassLabelKey(c.ClassKind)}, client.UnsafeDisableDeepCopy); err != nil {
+		return fmt.Errorf("listing nodes, %w", err)
+	}
+	var errs []error
+	for i := range list.Items {
+		if !held && !lo.HasKey(list.Items[i].Annotations, v1alpha1.AnnotationHeld) {
+			continue
+		}
+		node := list.Items[i].DeepCopy()
+		errs = append(errs, loop.Patch(ctx, c.Client, node, func() {
+			if held {
+				veto(node)
+			} else if nodes.Ready(node) || recovered {
+				release(node)
+			}
+		}))
+	}
+	return errors.Join(errs...)
+}
+
+func owned(node *corev1.Node) []string {
+	return lo.Intersect(vetoes, strings.Split(node.Annotations[v1alpha1.AnnotationHeld], ","))
+}
+
+func veto(node *corev1.Node) {
+	ours := owned(node)
+	for _, key := range vetoes {
+		if node.Annotations[key] != "true" {
+			ours = append(ours, key)
+			slices.Sort(ours)
+			node.Annotations = lo.Assign(node.Annotations, map[string]string{key: "true", v1alpha1.AnnotationHeld: strings.Join(lo.Uniq(ours), ",")})
+		}
+	}
+}
+
+func release(node *corev1.Node) {
+	node.Annotations = lo.OmitByKeys(node.Annotations, append(owned(node), v1alpha1.AnnotationHeld))
+}

@@ -1,0 +1,146 @@
+// Package initialization holds a new node to what was promised for it, and learns from those that deliver.
+package initialization
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/controllers/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/drift"
+	"github.com/joiner-dev/joiner/pkg/internal/event"
+	"github.com/joiner-dev/joiner/pkg/internal/nodes"
+)
+
+const reasonTimeout = "InitializationTimeout"
+
+// gate keeps core from calling a node initialized. Core itself is content with one GPU of eight, and waits for
+// none on a static pool. The effect is mild so that the driver and device plug-in need no toleration.
+var gate = corev1.Taint{Key: v1alpha1.TaintResourcesMissing, Effect: corev1.TaintEffectPreferNoSchedule}
+
+// Controller replaces nodes that join and do not initialize. Core's own timeouts end at registration.
+type Controller struct {
+	loop.Env
+	Timeout time.Duration
+}
+
+var _ cloudprovider.NodeLifecycleHook = (*Controller)(nil)
+
+// Register adds the controller to a manager.
+func (c *Controller) Register(_ context.Context, m manager.Manager) error {
+	return c.ForClaims(m, "initialization", c)
+}
+
+// Name is the name of the registration hook.
+func (c *Controller) Name() string { return c.Backend.Name() + ".initialization" }
+
+// Registered is a hook that puts the gate on a Node before core can initialize it.
+func (c *Controller) Registered(ctx context.Context, claim *karpv1.NodeClaim) (cloudprovider.NodeLifecycleHookResult, error) {
+	if !c.Serves(claim.Spec.NodeClassRef) {
+		return cloudprovider.NodeLifecycleHookResult{}, nil
+	}
+	node, err := nodeclaimutils.NodeForNodeClaim(ctx, c.Client, claim)
+	if err != nil || len(missing(claim, node)) == 0 || slices.ContainsFunc(node.Spec.Taints, isGate) {
+		return cloudprovider.NodeLifecycleHookResult{}, err
+	}
+	// Core goes on once its cache shows the taint.
+	err = loop.Patch(ctx, c.Client, node, func() { node.Spec.Taints = append(node.Spec.Taints, gate) })
+	return cloudprovider.NodeLifecycleHookResult{RequeueAfter: time.Second}, err
+}
+
+func isGate(t corev1.Taint) bool { return t.MatchTaint(&gate) }
+
+// Reconcile lifts the gate, or gives the node up at the deadline.
+func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
+	node, err := c.RegisteredNode(ctx, claim)
+	if node == nil || !claim.DeletionTimestamp.IsZero() {
+		return reconcile.Result{}, err
+	}
+	lacks := missing(claim, node)
+	if len(lacks) == 0 {
+		if err := loop.Patch(ctx, c.Client, node, func() { node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, isGate) }); err != nil {
+			return reconcile.Result{}, err
+		}
+	}
+	m, ok := c.Inventory.Lookup(c.MachineName(claim))
+	if !ok {
+		return reconcile.Result{}, nil
+	}
+	class, err := c.Class(ctx, c.Client, claim.Spec.NodeClassRef)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	if m.Build.ClassHash == drift.FieldsOf(c.Backend, class).Hash() {
+		c.Types.Learn(class, m.Size, node.Status)
+	}
+
+	if initialized := loop.Condition(claim, karpv1.ConditionTypeInitialized); initialized.IsTrue() {
+		return reconcile.Result{}, c.NodeWorks(ctx, class, claim, m, initialized.LastTransitionTime.Time)
+	}
+	return c.enforceDeadline(ctx, class, claim, node, m, lacks)
+}
+
+func (c *Controller) enforceDeadline(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim, node *corev1.Node, m backend.Machine, lacks []string) (reconcile.Result, error) {
+	start := loop.Condition(claim, karpv1.ConditionTypeRegistered).LastTransitionTime.Time
+	if reboot := loop.Condition(claim, karpv1.ConditionTypeRebooting); reboot.IsTrue() {
+		return reconcile.Result{}, nil
+	} else if reboot != nil {
+		start = reboot.LastTransitionTime.Time
+	}
+	// After a restart or a hold, core gets its chance to see that the node is well.
+	if remaining := max(c.Timeout-c.Clock.Since(start), min(c.Timeout, time.Minute)-c.Inventory.SettledFor(ctx)); remaining > 0 {
+		return reconcile.Result{RequeueAfter: min(remaining, c.Resync)}, nil
+	}
+
+	cause := "it offers " + strings.Join(lacks, " and ") + "; check that the driver and a device plug-in run on it"
+	if len(lacks) == 0 {
+		cause = "it did not initialize"
+		if initialized := loop.Condition(claim, karpv1.ConditionTypeInitialized); initialized != nil {
+			cause += ": " + initialized.Message
+		}
+	}
+	protected, err := nodes.Protected(ctx, c.Client, c.Clock, node)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	if len(protected) > 0 || node.Annotations[karpv1.DoNotRepairAnnotationKey] == "true" {
+		c.Recorder.Publish(event.Warning(claim, reasonTimeout, fmt.Sprintf(
+			"Node %s stays only because of do-not-repair or a do-not-disrupt pod. After %s %s", node.Name, c.Timeout, cause)))
+		return c.Again(), nil
+	}
+	if err := c.NodeFailed(ctx, class, claim, m, cause); err != nil {
+		return reconcile.Result{}, err
+	}
+	if err := loop.Delete(ctx, c.Client, claim); err != nil {
+		return reconcile.Result{}, err
+	}
+	c.CountFailure(reasonTimeout)
+	c.Recorder.Publish(event.Warning(claim, reasonTimeout, fmt.Sprintf("Replacing node %s. After %s %s", node.Name, c.Timeout, cause)))
+	log.FromContext(ctx).Info("deleted nodeclaim that did not initialize", "cause", cause)
+	return reconcile.Result{}, nil
+}
+
+// missing lists the devices that the claim promised and the Node does not offer in full.
+func missing(claim *karpv1.NodeClaim, node *corev1.Node) []string {
+	var lacks []string
+	for _, name := range slices.Sorted(maps.Keys(claim.Status.Allocatable)) {
+		promised, offered := claim.Status.Allocatable[name], node.Status.Allocatable[name]
+		if !karpv1.WellKnownResources.Has(name) && offered.Cmp(promised) < 0 {
+			lacks = append(lacks, fmt.Sprintf("%d of %d %s", offered.Value(), promised.Value(), name))
+		}
+	}
+	return lacks
+}

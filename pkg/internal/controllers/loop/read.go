@@ -1,0 +1,61 @@
+package loop
+
+import (
+	"context"
+
+	"github.com/awslabs/operatorpkg/status"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
+	nodepoolutils "sigs.k8s.io/karpenter/pkg/utils/nodepool"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
+	"github.com/joiner-dev/joiner/pkg/internal/nodes"
+)
+
+// RegisteredNode returns the Node of a registered claim, or nil.
+func (e Env) RegisteredNode(ctx context.Context, claim *karpv1.NodeClaim) (*corev1.Node, error) {
+	if !Registered(claim) {
+		return nil, nil
+	}
+	node, err := nodeclaimutils.NodeForNodeClaim(ctx, e.Client, claim)
+	return node, nodeclaimutils.IgnoreNodeNotFoundError(err)
+}
+
+// Registered reports whether core has tied the claim to its Node.
+func Registered(claim *karpv1.NodeClaim) bool {
+	return Condition(claim, karpv1.ConditionTypeRegistered).IsTrue()
+}
+
+// Condition reads a claim's condition, which may be nil, without adding the missing ones to the claim.
+func Condition(claim *karpv1.NodeClaim, conditionType string) *status.Condition {
+	return claim.StatusConditions(status.WithObservedOnly()).Get(conditionType)
+}
+
+// Replacement describes a claim that the pool would make today to do a claim's work.
+func (e Env) Replacement(ctx context.Context, claim *karpv1.NodeClaim) (backend.NodeClass, instancetype.Consumer, error) {
+	var pool karpv1.NodePool
+	if err := e.Client.Get(ctx, client.ObjectKey{Name: claim.Labels[karpv1.NodePoolLabelKey]}, &pool); err != nil {
+		return nil, instancetype.Consumer{}, err
+	}
+	class, err := e.Class(ctx, e.Client, claim.Spec.NodeClassRef)
+	if err != nil {
+		return nil, instancetype.Consumer{}, err
+	}
+	consumer := instancetype.ForNodePool(&pool)
+	node, err := e.RegisteredNode(ctx, claim)
+	if node == nil || nodepoolutils.IsStatic(&pool) {
+		return class, consumer, err
+	}
+	pods, err := nodes.UserPods(ctx, e.Client, node)
+	// The pods may be spread over several nodes, so it is the largest that must fit.
+	for _, pod := range pods {
+		consumer.Requirements.Add(scheduling.NewStrictPodRequirements(pod).Values()...)
+		consumer.Requests = resources.MaxResources(consumer.Requests, resources.RequestsForPods(pod))
+	}
+	return class, consumer, err
+}

@@ -1,0 +1,85 @@
+package machine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/controllers/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/launch"
+	"github.com/joiner-dev/joiner/pkg/internal/nodes"
+	"github.com/joiner-dev/joiner/pkg/internal/platform"
+)
+
+// bind gives a claim the provider ID of its Node, byte for byte, so that core registers it.
+func bind(ctx context.Context, c client.Client, claim *karpv1.NodeClaim, joined []*corev1.Node) error {
+	// A scale set may briefly have a spare instance. The ID cannot change later, so wait to see which one stays.
+	if len(joined) != 1 {
+		return nil
+	}
+	node := joined[0]
+	// Registration copies the claim's labels to the Node, and a platform may refuse any change to its own.
+	actual := lo.PickBy(node.Labels, func(key, _ string) bool { return launch.DescribesOffering(key) })
+	if err := loop.Patch(ctx, c, claim, func() { claim.Labels = lo.Assign(claim.Labels, actual) }); err != nil {
+		return err
+	}
+	return loop.PatchStatus(ctx, c, claim, func() { claim.Status.ProviderID = node.Spec.ProviderID })
+}
+
+// BindJoined binds the claims whose Nodes joined while no controller ran. It must run before
+// core does, which deletes at once a claim that has been without its Node for 15 minutes.
+func BindJoined(ctx context.Context, c client.Client, p *platform.Platform) error {
+	var claims karpv1.NodeClaimList
+	if err := c.List(ctx, &claims); err != nil {
+		return fmt.Errorf("listing nodeclaims, %w", err)
+	}
+	var errs []error
+	for i := range claims.Items {
+		claim := &claims.Items[i]
+		if !p.IsProvisional(claim) || launch.Failure(claim) != nil || !claim.DeletionTimestamp.IsZero() {
+			continue
+		}
+		joined, err := p.Nodes(ctx, c, backend.Owner{UID: claim.UID})
+		if err == nil {
+			err = bind(ctx, c, claim, joined)
+		}
+		errs = append(errs, err)
+	}
+	return errors.Join(errs...)
+}
+
+// registerForDrain handles a claim that was deleted before it registered, though its Node has
+// pods already. Core drains only registered nodes, and no longer registers a deleted claim.
+func (c *Controller) registerForDrain(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
+	if loop.Registered(claim) {
+		return reconcile.Result{}, nil
+	}
+	joined, err := c.Nodes(ctx, c.Client, backend.Owner{UID: claim.UID})
+	if err != nil || len(joined) == 0 {
+		return reconcile.Result{}, err
+	}
+	pods, err := nodes.Working(ctx, c.Client, joined)
+	if err != nil || len(pods) == 0 {
+		return c.Again(), err
+	}
+	node := joined[slices.IndexFunc(joined, func(n *corev1.Node) bool { return n.Name == pods[0].Spec.NodeName })]
+	if err := loop.Patch(ctx, c.Client, node, func() {
+		node.Labels[karpv1.NodeClassLabelKey(c.ClassKind)] = claim.Spec.NodeClassRef.Name
+		controllerutil.AddFinalizer(node, karpv1.TerminationFinalizer)
+	}); err != nil {
+		return reconcile.Result{}, err
+	}
+	return reconcile.Result{}, loop.PatchStatus(ctx, c.Client, claim, func() {
+		claim.Status.ProviderID, claim.Status.NodeName = node.Spec.ProviderID, node.Name
+		claim.StatusConditions().SetTrue(karpv1.ConditionTypeRegistered)
+	})
+}

@@ -1,0 +1,116 @@
+// Package machine carries a launch on from Create, until the claim has its Node or has been given up.
+package machine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/controllers/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/event"
+	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
+	"github.com/joiner-dev/joiner/pkg/internal/launch"
+)
+
+// Controller looks after claims that have a provisional ID.
+type Controller struct {
+	loop.Env
+	// JoinTimeout is how long a running machine has for its Node to appear.
+	JoinTimeout time.Duration
+}
+
+// Register adds the controller to a manager.
+func (c *Controller) Register(_ context.Context, m manager.Manager) error {
+	return c.ForClaims(m, "machine", c)
+}
+
+// Reconcile is level-triggered throughout, because core's own patches take no lock and can undo any step.
+func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
+	if !claim.DeletionTimestamp.IsZero() {
+		return c.registerForDrain(ctx, claim)
+	}
+	if !c.IsProvisional(claim) {
+		return reconcile.Result{}, nil
+	}
+	class, err := c.Class(ctx, c.Client, claim.Spec.NodeClassRef)
+	if err != nil {
+		return c.delayed(claim, err)
+	}
+	if cause := launch.Failure(claim); cause != nil {
+		return c.wrapUp(ctx, class, claim, cause)
+	}
+	joined, err := c.Nodes(ctx, c.Client, backend.Owner{UID: claim.UID})
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	if len(joined) > 0 {
+		if m, ok := c.Inventory.Lookup(c.MachineName(claim)); ok {
+			if err := c.describe(ctx, class, claim, m); err != nil {
+				return reconcile.Result{}, err
+			}
+		}
+		return reconcile.Result{}, bind(ctx, c.Client, claim, joined)
+	}
+
+	m, err := c.Launcher.Launch(ctx, class, claim)
+	if cause, final := errors.AsType[*instancetype.Unavailable](err); final {
+		return reconcile.Result{}, c.giveUp(ctx, claim, cause)
+	}
+	if err := c.describe(ctx, class, claim, m); err != nil {
+		return reconcile.Result{}, err
+	}
+	switch {
+	case errors.Is(err, launch.ErrUnderWay):
+		return reconcile.Result{RequeueAfter: time.Second}, nil
+	case err != nil:
+		return c.delayed(claim, err)
+	default:
+		return c.await(ctx, class, claim, m)
+	}
+}
+
+func (c *Controller) delayed(claim *karpv1.NodeClaim, err error) (reconcile.Result, error) {
+	c.Recorder.Publish(event.Warning(claim, "LaunchDelayed", fmt.Sprintf("No machine yet, and Joiner keeps trying: %s", err)))
+	return reconcile.Result{}, fmt.Errorf("launching, %w", err)
+}
+
+// await watches a machine whose Node has not joined.
+func (c *Controller) await(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim, m backend.Machine) (reconcile.Result, error) {
+	if c.Inventory.Settled(ctx) != nil {
+		return c.Again(), nil //nolint:nilerr // The NodeClass shows why.
+	}
+	var cause *instancetype.Unavailable
+	switch {
+	case m.State == backend.Failed:
+		if cause = c.Types.Block(class, instancetype.ForNodeClaim(claim), m.Failure); cause != nil {
+			return reconcile.Result{}, c.failed(ctx, claim, cause)
+		}
+		cause = &instancetype.Unavailable{Reason: "LaunchFailed", Message: m.Failure.Error()}
+	case !m.State.Changing() && c.Inventory.TimeInState(m.Name) >= c.JoinTimeout:
+		cause = &instancetype.Unavailable{Reason: "NodeNeverJoined", Message: fmt.Sprintf(
+			"machine %s has run for %s and its node has not joined; check that its subnet reaches the API server", m.Name, c.JoinTimeout)}
+	default:
+		return c.Again(), nil
+	}
+	if err := c.NodeFailed(ctx, class, claim, m, cause.Message); err != nil {
+		return reconcile.Result{}, err
+	}
+	return reconcile.Result{}, c.failed(ctx, claim, cause)
+}
+
+// describe makes the claim say what its machine is, which Create may have had no time to learn.
+func (c *Controller) describe(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim, m backend.Machine) error {
+	want := claim.DeepCopy()
+	c.Launcher.Describe(class, want, m)
+	// The labels go last, because they are what tells that the claim is up to date.
+	if err := loop.PatchStatus(ctx, c.Client, claim, func() { claim.Status = want.Status }); err != nil {
+		return err
+	}
+	return loop.Patch(ctx, c.Client, claim, func() { claim.Labels, claim.Annotations = want.Labels, want.Annotations })
+}

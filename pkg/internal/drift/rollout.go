@@ -1,0 +1,42 @@
+package drift
+
+import (
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+// stopAfter is how many nodes must fail alike before a roll-out stops. One may be bad luck.
+const stopAfter = 2
+
+// Stopped reports whether a new machine would be made just like those that keep failing.
+// A new image, version or class makes the failed ones out of date, and so resumes the roll-out.
+func Stopped(catalog backend.Catalog, class backend.NodeClass) bool {
+	failed := class.NodeClassStatus().FailedNodes
+	if failed == nil || failed.Count < stopAfter {
+		return false
+	}
+	// In doubt there is no drift, and the roll-out stays stopped.
+	found, _ := outdated(catalog, class, backend.Machine{Build: backend.Build(failed.Build)})
+	return found.Reason == ""
+}
+
+// RecordFailure adds a node that did not come up to the class's status. Recording it again changes nothing.
+func RecordFailure(status *v1alpha1.NodeClassStatus, m backend.Machine, gpu bool, cause string, now time.Time) {
+	next := &v1alpha1.FailedNodes{Count: 1, LastNodeClaim: m.Owner.Name, LastCause: cause, LastTime: metav1.NewTime(now), GPU: gpu, Build: v1alpha1.NodeBuild(m.Build)}
+	if last := status.FailedNodes; last != nil && last.Build == next.Build {
+		if last.LastNodeClaim == next.LastNodeClaim {
+			return
+		}
+		next.Count, next.GPU = last.Count+1, last.GPU && gpu
+	}
+	status.FailedNodes = next
+}
+
+// Disproves reports whether a node that came up at the given time ends a run of failures.
+func Disproves(failed *v1alpha1.FailedNodes, m backend.Machine, gpu bool, since time.Time) bool {
+	return failed != nil && failed.Build == v1alpha1.NodeBuild(m.Build) && (gpu || !failed.GPU) && since.After(failed.LastTime.Time)
+}

@@ -1,0 +1,151 @@
+package instancetype
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+// block closes some offerings for a time. Blocks live in memory: after a restart, each costs one more try.
+type block struct {
+	scope backend.Scope
+	// config, if set, limits the block to one pool with one class. An edit of either lifts it.
+	config  config
+	gpuOnly bool
+	refusal bool
+	until   time.Time
+	cause   *Unavailable
+}
+
+type config struct {
+	class          types.UID
+	generation     int64
+	pool, template string
+}
+
+func configOf(class backend.NodeClass, c Consumer) config {
+	return config{class.GetUID(), class.GetGeneration(), c.name, c.template}
+}
+
+// Avoid closes the offerings in a shortage's scope to all consumers, and returns the cause to show.
+func (p *Provider) Avoid(e *backend.CapacityError) *Unavailable {
+	if e.For == 0 {
+		return &Unavailable{Reason: e.Reason, Message: e.Message, Passing: true}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.add(block{scope: e.Scope}, cmp.Or(p.opts.CapacityBlock, e.For), e.Reason, e.Message)
+}
+
+// Block closes the offerings that a launch error speaks of. It returns the cause to show, or nil for a passing error.
+func (p *Provider) Block(class backend.NodeClass, c Consumer, err error) *Unavailable {
+	if e, ok := errors.AsType[*backend.CapacityError](err); ok {
+		return p.Avoid(e)
+	}
+	e, ok := errors.AsType[*backend.ConfigError](err)
+	if !ok {
+		return nil
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.add(block{scope: backend.Scope{Size: e.Size}, config: configOf(class, c), refusal: true}, p.opts.RefusalBlock, e.Reason, e.Message)
+}
+
+// Refusal returns why the platform refuses machines of the class, if it does.
+func (p *Provider) Refusal(class backend.NodeClass) *Unavailable {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.expireBlocks()
+	for _, b := range p.blocks {
+		if b.refusal && b.config.class == class.GetUID() && b.config.generation == class.GetGeneration() {
+			return b.cause
+		}
+	}
+	return nil
+}
+
+// QuotaFreed lifts the blocks that were about quota, because a machine has given some back.
+func (p *Provider) QuotaFreed() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.remove(func(b block) bool { return b.scope.Draw.Quota != "" })
+}
+
+type strikeKey struct {
+	pool string
+	gpu  bool
+}
+
+// strikes counts the nodes of a pool that have failed to come up in a row.
+type strikes struct {
+	count  int
+	config config
+	last   string
+	at     time.Time
+}
+
+// NodeFailed backs off after a machine was paid for and gave no working node. The first
+// time only its size is avoided. From then on all sizes of its kind pause, lest a broken
+// image be tried on ever dearer machines.
+func (p *Provider) NodeFailed(class backend.NodeClass, c Consumer, m backend.Machine, cause string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	r, _ := p.table(class).find(m)
+	key, config := strikeKey{c.name, r != nil && r.GPU.Count > 0}, configOf(class, c)
+	s := p.strikes[key]
+	if s.last == m.Name {
+		return
+	}
+	if s.config != config {
+		s.count = 0
+	}
+	s = strikes{s.count + 1, config, m.Name, p.clock.Now()}
+	p.strikes[key] = s
+
+	const reason = "NodesFailing"
+	pause := p.opts.FailureBackoff << min(s.count-1, 16)
+	p.add(block{scope: backend.Scope{Size: m.Size}, config: config}, min(4*pause, p.opts.MaxFailureBackoff),
+		reason, fmt.Sprintf("the last %s failed to come up: %s", m.Size, cause))
+	if s.count > 1 {
+		p.add(block{config: config, gpuOnly: key.gpu}, min(pause, p.opts.MaxFailureBackoff),
+			reason, fmt.Sprintf("%d nodes in a row failed to come up: %s", s.count, cause))
+	}
+}
+
+// NodeWorks ends a pool's run of failures on nodes of that kind, if the node came up after the last of them.
+func (p *Provider) NodeWorks(c Consumer, gpu bool, since time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if key := (strikeKey{c.name, gpu}); since.After(p.strikes[key].at) {
+		delete(p.strikes, key)
+	}
+}
+
+func (p *Provider) add(b block, d time.Duration, reason, message string) *Unavailable {
+	b.until = p.clock.Now().Add(d)
+	b.cause = &Unavailable{Reason: reason, Message: fmt.Sprintf("%s; next try after %s", message, b.until.UTC().Format(time.RFC3339)), Passing: true}
+	p.remove(func(old block) bool {
+		return old.scope == b.scope && old.config == b.config && old.gpuOnly == b.gpuOnly && old.until.Before(b.until)
+	})
+	p.blocks = append(p.blocks, b)
+	p.blockRevision++
+	return b.cause
+}
+
+func (p *Provider) expireBlocks() {
+	now := p.clock.Now()
+	p.remove(func(b block) bool { return !now.Before(b.until) })
+}
+
+func (p *Provider) remove(match func(block) bool) {
+	before := len(p.blocks)
+	if p.blocks = slices.DeleteFunc(p.blocks, match); len(p.blocks) != before {
+		p.blockRevision++
+	}
+}

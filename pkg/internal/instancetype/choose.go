@@ -1,0 +1,167 @@
+package instancetype
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+// Reasons for which no size suits a consumer at all.
+const (
+	ReasonNoMatchingSize = "NoMatchingSize"
+	ReasonTooLarge       = "TooLarge"
+)
+
+// Choice is an offering, and the Node that it will give.
+type Choice struct {
+	Size                  backend.Size
+	Offering              backend.Offering
+	Labels                map[string]string
+	Capacity, Allocatable corev1.ResourceList
+}
+
+type candidate struct {
+	*row
+	offering *offering
+}
+
+// Choose returns the cheapest open offering that suits the consumer. Its error is ErrNoCatalog or an *Unavailable.
+func (p *Provider) Choose(class backend.NodeClass, c Consumer) (Choice, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.expireBlocks()
+	t := p.table(class)
+	return t.choose(p.gate(t, class, c))
+}
+
+// OnlyQuotaBlocks reports whether a successor of the machine is kept from launching
+// by quota alone, and would not be once the machine has given its share back.
+func (p *Provider) OnlyQuotaBlocks(class backend.NodeClass, c Consumer, m backend.Machine) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.expireBlocks()
+	t := p.table(class)
+	g := p.gate(t, class, c)
+	_, own := t.find(m)
+	_, err := t.choose(g)
+	if cause, ok := errors.AsType[*Unavailable](err); !ok || !cause.Passing || own == nil {
+		return false
+	}
+	g.quotas = maps.Clone(g.quotas)
+	for _, d := range own.Draws {
+		if quota, ok := g.quotas[d.Quota]; ok {
+			quota.Used -= d.Amount
+			g.quotas[d.Quota] = quota
+		}
+	}
+	// A refusal over a quota that could not be read is lifted by the same share.
+	g.blocks = slices.DeleteFunc(g.blocks, func(b block) bool { return b.scope.Draw.Quota != "" && b.scope.Covers(m.Size, own.Offering) })
+	_, err = t.choose(g)
+	return err == nil
+}
+
+func (t *table) choose(g *gate) (Choice, error) {
+	if len(t.rows) == 0 {
+		return Choice{}, ErrNoCatalog
+	}
+	if g.refused != nil {
+		return Choice{}, g.refused
+	}
+	c := g.consumer
+	matching := t.matching(c.Requirements)
+	if len(matching) == 0 {
+		return Choice{}, t.explainMismatch(c.Requirements)
+	}
+	fitting := lo.Filter(matching, func(m candidate, _ int) bool { return resources.Fits(c.Requests, m.allocatable) })
+	if len(fitting) == 0 {
+		return Choice{}, explainMisfit(matching, c.Requests)
+	}
+
+	tiebreak := func(m candidate) uint32 {
+		return crc32.ChecksumIEEE([]byte(m.offering.Zone + c.seed + m.offering.Zone))
+	}
+	slices.SortFunc(fitting, func(a, b candidate) int {
+		if order := cmp.Or(cmp.Compare(a.offering.rank, b.offering.rank), cmp.Compare(a.Name, b.Name)); order != 0 {
+			return order
+		}
+		return cmp.Compare(tiebreak(a), tiebreak(b))
+	})
+	var cause *Unavailable
+	for _, m := range fitting {
+		closed := g.closed(m.row, m.offering)
+		if closed == nil {
+			return m.choice(m.offering), nil
+		}
+		// A shortage of something that the consumer may have says more than something that it may not.
+		if cause == nil || closed.Passing && !cause.Passing {
+			cause = closed
+		}
+	}
+	return Choice{}, cause
+}
+
+func (t *table) matching(requirements scheduling.Requirements) []candidate {
+	var matching []candidate
+	for _, r := range t.rows {
+		if r.requirements.Intersects(requirements) != nil {
+			continue
+		}
+		for i := range r.offerings {
+			if o := &r.offerings[i]; o.requirements.Intersects(requirements) == nil {
+				matching = append(matching, candidate{r, o})
+			}
+		}
+	}
+	return matching
+}
+
+// explainMismatch names a requirement that no size meets, with the values that exist, or else the combination.
+func (t *table) explainMismatch(requirements scheduling.Requirements) *Unavailable {
+	all := t.matching(nil)
+	var narrowing []string
+	for _, key := range slices.Sorted(maps.Keys(requirements)) {
+		switch alone := t.matching(scheduling.NewRequirements(requirements[key])); {
+		case len(alone) == 0:
+			values := sets.New[string]()
+			for _, m := range all {
+				values.Insert(m.requirements.Get(key).Values()...).Insert(m.offering.requirements.Get(key).Values()...)
+			}
+			message := fmt.Sprintf("no size in %s meets %s", t.Location, requirements[key])
+			if values.Len() > 0 && values.Len() <= 20 {
+				message += "; the values are " + strings.Join(sets.List(values), ", ")
+			} else if r := t.byName[strings.ToLower(requirements[key].Any())]; r != nil {
+				message += "; write " + r.Name
+			}
+			return &Unavailable{Reason: ReasonNoMatchingSize, Message: message}
+		case len(alone) < len(all):
+			narrowing = append(narrowing, requirements[key].String())
+		}
+	}
+	return &Unavailable{Reason: ReasonNoMatchingSize, Message: fmt.Sprintf("no size in %s meets all of: %s", t.Location, strings.Join(narrowing, "; "))}
+}
+
+func explainMisfit(matching []candidate, requests corev1.ResourceList) *Unavailable {
+	most := resources.MaxResources(lo.Map(matching, func(m candidate, _ int) corev1.ResourceList { return m.allocatable })...)
+	for _, name := range slices.Sorted(maps.Keys(requests)) {
+		if wanted, limit := requests[name], most[name]; wanted.Cmp(limit) > 0 {
+			message := fmt.Sprintf("%s of %s is asked for, and no allowed size has more than %s for pods", &wanted, name, &limit)
+			if name == corev1.ResourceEphemeralStorage {
+				message += "; give the NodeClass a larger disk"
+			}
+			return &Unavailable{Reason: ReasonTooLarge, Message: message}
+		}
+	}
+	return &Unavailable{Reason: ReasonTooLarge, Message: "no allowed size has room for all of " + resources.String(requests)}
+}

@@ -1,0 +1,68 @@
+package instancetype
+
+import (
+	"cmp"
+
+	corev1 "k8s.io/api/core/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+)
+
+// Consumer is a NodePool or NodeClaim that wants a machine.
+type Consumer struct {
+	// Requirements narrow the choice. Adding to them opts in to nothing.
+	Requirements scheduling.Requirements
+	// Requests must fit in what the node has for pods.
+	Requests corev1.ResourceList
+
+	declared scheduling.Requirements
+	taints   []corev1.Taint
+	// name and template tie a refusal to one pool, until that is edited.
+	name, template string
+	// seed spreads claims over zones of equal price.
+	seed string
+}
+
+// ForNodePool describes any claim that the pool could make.
+func ForNodePool(pool *karpv1.NodePool) Consumer {
+	template := pool.Spec.Template
+	c := newConsumer(template.Spec.Requirements, template.Labels, template.Spec.Taints)
+	c.name, c.template = pool.Name, pool.Annotations[karpv1.NodePoolHashAnnotationKey]
+	return c
+}
+
+// ForNodeClaim describes a claim as it stands. Once it has the labels of an offering, no other fits.
+func ForNodeClaim(claim *karpv1.NodeClaim) Consumer {
+	return forClaim(claim, claim.Labels)
+}
+
+// ForSuccessor describes a new claim with the same spec.
+func ForSuccessor(claim *karpv1.NodeClaim) Consumer {
+	return forClaim(claim, nil)
+}
+
+func forClaim(claim *karpv1.NodeClaim, labels map[string]string) Consumer {
+	c := newConsumer(claim.Spec.Requirements, labels, claim.Spec.Taints)
+	c.Requests = claim.Spec.Resources.Requests
+	c.name = cmp.Or(claim.Labels[karpv1.NodePoolLabelKey], string(claim.UID))
+	c.template, c.seed = claim.Annotations[karpv1.NodePoolHashAnnotationKey], string(claim.UID)
+	return c
+}
+
+func newConsumer(selectors []karpv1.NodeSelectorRequirementWithMinValues, labels map[string]string, taints []corev1.Taint) Consumer {
+	declared := scheduling.NewNodeSelectorRequirementsWithMinValues(selectors...)
+	declared.Add(scheduling.NewLabelRequirements(labels).Values()...)
+	return Consumer{Requirements: scheduling.NewRequirements(declared.Values()...), declared: declared, taints: taints}
+}
+
+// names reports whether the consumer asks for the value in so many words.
+func (c Consumer) names(key, value string) bool {
+	r, ok := c.declared[key]
+	return ok && r.Operator() == corev1.NodeSelectorOpIn && r.Has(value)
+}
+
+// allows reports whether the consumer has a requirement on the key, and the value meets it.
+func (c Consumer) allows(key, value string) bool {
+	r, ok := c.declared[key]
+	return ok && r.Has(value)
+}

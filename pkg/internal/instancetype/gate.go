@@ -1,0 +1,109 @@
+package instancetype
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+// Unavailable says why nothing can be launched, and what to do about it.
+type Unavailable struct {
+	Reason  string
+	Message string
+	// Passing means that the cause is a shortage or a pause, and not the consumer's own settings.
+	Passing bool
+}
+
+func (e *Unavailable) Error() string { return e.Message }
+
+// gate decides which offerings are open to one consumer. Scheduling and launching
+// both ask it, so core never plans on an offering that Create would then refuse.
+type gate struct {
+	consumer Consumer
+	quotas   map[string]backend.Quota
+	blocks   []block
+	// refused closes everything.
+	refused *Unavailable
+}
+
+func (p *Provider) gate(t *table, class backend.NodeClass, c Consumer) *gate {
+	g := &gate{consumer: c, quotas: t.Quotas}
+	config := configOf(class, c)
+	g.blocks = lo.Filter(p.blocks, func(b block, _ int) bool { return lo.IsEmpty(b.config) || b.config == config })
+	for _, key := range slices.Sorted(maps.Keys(c.declared)) {
+		// Core makes a label of any requirement that allows a value.
+		if r := c.declared[key]; r.Operator() != corev1.NodeSelectorOpDoesNotExist {
+			if refusal, ok := errors.AsType[*backend.ConfigError](p.catalog.CheckLabel(key, r.Any())); ok {
+				g.refused = &Unavailable{Reason: refusal.Reason, Message: refusal.Message}
+				break
+			}
+		}
+	}
+	return g
+}
+
+// closed returns why an offering cannot be launched, or nil if it can.
+func (g *gate) closed(r *row, o *offering) *Unavailable {
+	if cause := g.notOffered(r, o); cause != nil {
+		return cause
+	}
+	return g.short(r, o)
+}
+
+func (g *gate) notOffered(r *row, o *offering) *Unavailable {
+	c := g.consumer
+	switch {
+	case g.refused != nil:
+		return g.refused
+	case r.Unusable != "":
+		return &Unavailable{Reason: "SizeUnusable", Message: r.Name + " " + r.Unusable}
+	case r.GPU.Fractional && !c.names(corev1.LabelInstanceTypeStable, r.Name) && !c.allows(v1alpha1.LabelInstanceGPUFractional, "true"):
+		return &Unavailable{Reason: "FractionalGPUNotAllowed", Message: fmt.Sprintf(
+			`%s has only part of a GPU; name it in the NodePool, or allow %s: "true" there`, r.Name, v1alpha1.LabelInstanceGPUFractional)}
+	}
+	for _, forced := range o.Taints {
+		if !slices.ContainsFunc(c.taints, func(t corev1.Taint) bool { return t.MatchTaint(&forced) && t.Value == forced.Value }) {
+			return &Unavailable{Reason: "TaintNotDeclared", Message: fmt.Sprintf(
+				"%s nodes always have the taint %s; add it to the NodePool's taints, and a toleration to the pods", o.CapacityType, forced.ToString())}
+		}
+	}
+	if o.Anywhere && !c.names(corev1.LabelTopologyZone, o.Zone) && g.anyZoneOpen(r, o.CapacityType) {
+		return &Unavailable{Reason: "ZonePreferred", Message: fmt.Sprintf(
+			"%s is launched without a zone only when all of its zones have failed, or the NodePool names zone %q", r.Name, o.Zone)}
+	}
+	return nil
+}
+
+// anyZoneOpen disregards quota, which closes all zones alike and is the better cause to give.
+func (g *gate) anyZoneOpen(r *row, capacityType string) bool {
+	return slices.ContainsFunc(r.offerings, func(o offering) bool {
+		return !o.Anywhere && o.CapacityType == capacityType && g.blocked(r, &o) == nil
+	})
+}
+
+func (g *gate) short(r *row, o *offering) *Unavailable {
+	for _, d := range o.Draws {
+		if quota, ok := g.quotas[d.Quota]; ok {
+			if shortage := quota.Shortage(d); shortage != nil {
+				return &Unavailable{Reason: shortage.Reason, Message: fmt.Sprintf("no room for %s: %s", r.Name, shortage.Message), Passing: true}
+			}
+		}
+	}
+	return g.blocked(r, o)
+}
+
+func (g *gate) blocked(r *row, o *offering) *Unavailable {
+	for _, b := range g.blocks {
+		if b.scope.Covers(r.Name, o.Offering) && (!b.gpuOnly || r.GPU.Count > 0) {
+			return b.cause
+		}
+	}
+	return nil
+}

@@ -1,0 +1,206 @@
+package instancetype
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/types"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+// unpricedBase is far above any real hourly price, so that a size without one is never the cheapest.
+const unpricedBase = 10_000
+
+// Core keeps this set in a global, and reads it without a lock.
+func init() {
+	karpv1.WellKnownLabels.Insert(lo.Keys(sizeLabels(&backend.Size{}))...)
+}
+
+// table is one inspection of a class, in core's terms. Only views changes once it is built.
+type table struct {
+	backend.Inspection
+	revision uint64
+	rows     []*row
+	byName   map[string]*row
+	views    map[string]view
+}
+
+// view is the table as one NodePool sees it.
+type view struct {
+	key           viewKey
+	instanceTypes []*cloudprovider.InstanceType
+}
+
+type viewKey struct {
+	pool          types.UID
+	generation    int64
+	templateHash  string
+	blockRevision uint64
+}
+
+type row struct {
+	*backend.Size
+	// labels has an empty value for each label that the Node will lack.
+	labels       map[string]string
+	requirements scheduling.Requirements
+	capacity     corev1.ResourceList
+	allocatable  corev1.ResourceList
+	overhead     *cloudprovider.InstanceTypeOverhead
+	offerings    []offering
+}
+
+type offering struct {
+	*backend.Offering
+	requirements scheduling.Requirements
+	// rank is the price, or a stand-in where that is unknown.
+	rank float64
+}
+
+func newTable(in backend.Inspection, revision uint64, observed map[string]observation) *table {
+	t := &table{Inspection: in, revision: revision, byName: map[string]*row{}, views: map[string]view{}}
+	// Thousands of offerings have only a handful of different requirements.
+	shared := map[[2]string]scheduling.Requirements{}
+	for i := range in.Sizes {
+		r := newRow(&in.Sizes[i], observed)
+		for j := range r.Offerings {
+			o := &r.Offerings[j]
+			key := [2]string{o.Zone, o.CapacityType}
+			if shared[key] == nil {
+				shared[key] = requirementsOf(offeringLabels(o))
+			}
+			r.offerings = append(r.offerings, offering{o, shared[key], rank(r.Size, o)})
+		}
+		t.rows = append(t.rows, r)
+		t.byName[strings.ToLower(r.Name)] = r
+	}
+	return t
+}
+
+func newRow(s *backend.Size, observed map[string]observation) *row {
+	r := &row{
+		Size:     s,
+		labels:   sizeLabels(s),
+		capacity: lo.Assign(s.Capacity),
+		overhead: &cloudprovider.InstanceTypeOverhead{KubeReserved: s.Reserved, EvictionThreshold: s.Eviction},
+	}
+	if o, ok := observed[s.Name]; ok {
+		r.capacity = lo.Assign(o.capacity)
+		r.overhead = &cloudprovider.InstanceTypeOverhead{KubeReserved: resources.Subtract(o.capacity, o.allocatable)}
+	}
+	if s.GPU.Count > 0 {
+		r.capacity[s.GPU.Resource()] = *resource.NewQuantity(s.GPU.Count, resource.DecimalSI)
+	}
+	r.allocatable = resources.Subtract(r.capacity, r.overhead.Total())
+	r.requirements = requirementsOf(r.labels)
+	return r
+}
+
+func sizeLabels(s *backend.Size) map[string]string {
+	number := func(n int64) string { return lo.Ternary(n == 0, "", strconv.FormatInt(n, 10)) }
+	return lo.Assign(s.Labels, map[string]string{
+		corev1.LabelInstanceTypeStable:        s.Name,
+		corev1.LabelArchStable:                s.Arch,
+		corev1.LabelOSStable:                  string(corev1.Linux),
+		corev1.LabelWindowsBuild:              "",
+		v1alpha1.LabelInstanceFamily:          s.Family,
+		v1alpha1.LabelInstanceCPU:             number(s.CPUs),
+		v1alpha1.LabelInstanceMemory:          number(s.MemoryMiB),
+		v1alpha1.LabelInstanceGPUCount:        number(s.GPU.Count),
+		v1alpha1.LabelInstanceGPUName:         s.GPU.Name,
+		v1alpha1.LabelInstanceGPUManufacturer: s.GPU.Manufacturer,
+		v1alpha1.LabelInstanceGPUMemory:       number(s.GPU.MemoryMiB),
+		v1alpha1.LabelInstanceGPUFractional:   strconv.FormatBool(s.GPU.Fractional),
+	})
+}
+
+func offeringLabels(o *backend.Offering) map[string]string {
+	return lo.Assign(o.Labels, map[string]string{corev1.LabelTopologyZone: o.Zone, karpv1.CapacityTypeLabelKey: o.CapacityType})
+}
+
+// requirementsOf spells out the absent labels, because a key that is left out matches anything.
+func requirementsOf(labels map[string]string) scheduling.Requirements {
+	requirements := make(scheduling.Requirements, len(labels))
+	for key, value := range labels {
+		if value == "" {
+			requirements[key] = scheduling.NewRequirement(key, corev1.NodeSelectorOpDoesNotExist)
+		} else {
+			requirements[key] = scheduling.NewRequirement(key, corev1.NodeSelectorOpIn, value)
+		}
+	}
+	return requirements
+}
+
+// rank orders unpriced offerings by a rough cost of their resources, behind all priced ones.
+func rank(s *backend.Size, o *backend.Offering) float64 {
+	if o.Price > 0 {
+		return o.Price
+	}
+	estimate := 0.03*float64(s.CPUs) + 0.005*float64(s.MemoryMiB)/1024 + float64(s.GPU.Count)
+	if o.CapacityType == karpv1.CapacityTypeSpot {
+		estimate /= 2
+	}
+	return unpricedBase + estimate
+}
+
+func (t *table) find(m backend.Machine) (*row, *offering) {
+	r := t.byName[strings.ToLower(m.Size)]
+	if r == nil {
+		return nil, nil
+	}
+	for i, o := range r.offerings {
+		if o.Zone == m.Zone && o.CapacityType == m.CapacityType {
+			return r, &r.offerings[i]
+		}
+	}
+	return r, nil
+}
+
+// instanceType builds a new value each time, because core freezes availability on first use.
+func (r *row) instanceType(g *gate) *cloudprovider.InstanceType {
+	it := &cloudprovider.InstanceType{
+		Name:                   r.Name,
+		Requirements:           lo.Assign(r.requirements),
+		Capacity:               r.capacity,
+		Overhead:               r.overhead,
+		VolumeAttachmentLimits: r.VolumeLimits,
+	}
+	var zones, capacityTypes []string
+	anywhere := false
+	for i := range r.offerings {
+		o := &r.offerings[i]
+		open := g.closed(r, o) == nil
+		it.Offerings = append(it.Offerings, &cloudprovider.Offering{Requirements: o.requirements, Price: o.rank, Available: open})
+		capacityTypes = append(capacityTypes, o.CapacityType)
+		if o.Anywhere {
+			anywhere = anywhere || open
+		} else {
+			zones = append(zones, o.Zone)
+		}
+	}
+	zone := scheduling.NewRequirement(corev1.LabelTopologyZone, corev1.NodeSelectorOpIn, zones...)
+	if anywhere || len(zones) == 0 {
+		// Core takes each value here for a failure domain, and would spread pods into "no zone".
+		zone = scheduling.NewRequirement(corev1.LabelTopologyZone, corev1.NodeSelectorOpExists)
+	}
+	it.Requirements.Add(zone, scheduling.NewRequirement(karpv1.CapacityTypeLabelKey, corev1.NodeSelectorOpIn, capacityTypes...))
+	return it
+}
+
+func (r *row) choice(o *offering) Choice {
+	return Choice{
+		Size:        *r.Size,
+		Offering:    *o.Offering,
+		Labels:      lo.OmitByValues(lo.Assign(r.labels, offeringLabels(o.Offering)), []string{""}),
+		Capacity:    r.capacity.DeepCopy(),
+		Allocatable: r.allocatable.DeepCopy(),
+	}
+}

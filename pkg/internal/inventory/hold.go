@@ -1,0 +1,61 @@
+package inventory
+
+import (
+	"context"
+	"fmt"
+	"time"
+)
+
+// HeldError is the refusal of a change during a hold.
+type HeldError struct{ Hold string }
+
+func (e *HeldError) Error() string { return "on hold, because " + e.Hold }
+
+// Hold returns why no machine may be deleted or rebooted now, if so.
+func (inv *Inventory) Hold(ctx context.Context) string {
+	hold := inv.opts.UserHold(ctx)
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	if hold == "" {
+		return inv.hold
+	}
+	inv.settled = time.Time{}
+	return hold
+}
+
+// Settled returns nil if the last poll succeeded and nothing is on hold. Only then may machines be judged.
+func (inv *Inventory) Settled(ctx context.Context) error {
+	if hold := inv.Hold(ctx); hold != "" {
+		return &HeldError{hold}
+	}
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	if inv.listErr != nil {
+		return fmt.Errorf("the platform's state is unknown, %w", inv.listErr)
+	}
+	if inv.settled.IsZero() {
+		inv.settled = inv.clock.Now()
+	}
+	return nil
+}
+
+// SettledFor is how long Settled has held without a break. It is zero while it does not.
+func (inv *Inventory) SettledFor(ctx context.Context) time.Duration {
+	if inv.Settled(ctx) != nil {
+		return 0
+	}
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	if inv.settled.IsZero() {
+		return 0
+	}
+	return inv.clock.Since(inv.settled)
+}
+
+// SettledNow is Settled after a fresh poll. It is for the moment before a node is given up.
+func (inv *Inventory) SettledNow(ctx context.Context) error {
+	if err := inv.poll(ctx, inv.opts.Poll); err != nil {
+		return err
+	}
+	return inv.Settled(ctx)
+}

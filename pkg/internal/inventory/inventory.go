@@ -1,0 +1,227 @@
+// Package inventory knows which machines exist. One poll of the platform serves all
+// of them, and is overlaid with the writes that it cannot have seen yet.
+package inventory
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"sync"
+	"time"
+
+	"k8s.io/utils/clock"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+// ErrNotListed means that the platform has not been listed yet.
+var ErrNotListed = errors.New("the platform's machines have not been listed yet")
+
+// Options are the inventory's timers, and the user's hold.
+type Options struct {
+	// Poll applies while any machine is changing, and IdlePoll otherwise.
+	Poll, IdlePoll time.Duration
+	// MaxBackoff caps the wait before a failed delete is sent again.
+	MaxBackoff time.Duration
+	// UserHold returns why the user wants no machine deleted or rebooted, if so.
+	UserHold func(context.Context) string
+}
+
+// Inventory is the only way to a back end's machines.
+type Inventory struct {
+	backend backend.Machines
+	clock   clock.Clock
+	opts    Options
+	wake    chan struct{}
+	// polling admits one poll at a time. Unlike a mutex, it can be waited for under a context.
+	polling chan struct{}
+
+	mu       sync.Mutex
+	entries  map[string]*entry
+	watchers []func(backend.Machine)
+	hold     string
+	// polled is when the last poll ended, and listed when the last good one did.
+	polled, listed time.Time
+	listErr        error
+	// settled is since when there has been neither a failed poll nor a hold.
+	settled   time.Time
+	failures  int
+	heartbeat time.Time
+}
+
+// entry is all that is known about one machine name.
+type entry struct {
+	// machine is nil when none is known to exist.
+	machine *backend.Machine
+	// since is when the machine was first seen in its state.
+	since time.Time
+	// touched is the last direct call. A list that began before it is older news.
+	touched time.Time
+	// confirmed is the last Get that the platform answered.
+	confirmed time.Time
+	// lagUntil is how long lists may fail to show the last write.
+	lagUntil time.Time
+
+	// busy means that a write is under way.
+	busy bool
+	// doomed means that a delete was asked for, so nothing may be launched under the name again.
+	doomed bool
+	// gone means that a delete has ended.
+	gone bool
+
+	deletes   int
+	deleteErr error
+	retryAt   time.Time
+}
+
+// New returns an empty inventory, which Start fills.
+func New(b backend.Machines, clk clock.Clock, opts Options) *Inventory {
+	return &Inventory{
+		backend: b, clock: clk, opts: opts,
+		wake: make(chan struct{}, 1), polling: make(chan struct{}, 1),
+		entries: map[string]*entry{}, listErr: ErrNotListed,
+	}
+}
+
+// Watch has f called whenever a machine appears, changes or goes. f must not block or call back.
+func (inv *Inventory) Watch(f func(backend.Machine)) {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	inv.watchers = append(inv.watchers, f)
+}
+
+// Err returns why the latest poll failed, if it did.
+func (inv *Inventory) Err() error {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	return inv.listErr
+}
+
+// Machines returns the machines as last known, or an error if they never were.
+// Before acting on a machine's absence, ask Confirm.
+func (inv *Inventory) Machines() ([]backend.Machine, error) {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	if inv.listed.IsZero() {
+		return nil, inv.listErr
+	}
+	machines := make([]backend.Machine, 0, len(inv.entries))
+	for _, e := range inv.entries {
+		if e.machine != nil {
+			machines = append(machines, *e.machine)
+		}
+	}
+	return machines, nil
+}
+
+// Lookup returns a machine as last known.
+func (inv *Inventory) Lookup(name string) (backend.Machine, bool) {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	if e := inv.entries[name]; e != nil && e.machine != nil {
+		return *e.machine, true
+	}
+	return backend.Machine{}, false
+}
+
+// TimeInState is how long a machine has been seen in its state, which is zero for an unknown one.
+func (inv *Inventory) TimeInState(name string) time.Duration {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	if e := inv.entries[name]; e != nil && e.machine != nil {
+		return inv.clock.Since(e.since)
+	}
+	return 0
+}
+
+// Confirm asks the platform about one machine, unless it has answered within maxAge.
+func (inv *Inventory) Confirm(ctx context.Context, name string, maxAge time.Duration) (backend.Machine, error) {
+	inv.mu.Lock()
+	e, started := inv.entry(name), inv.clock.Now()
+	cached := e.gone || started.Sub(e.confirmed) < maxAge
+	inv.mu.Unlock()
+
+	var m backend.Machine
+	var err error
+	if !cached {
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
+		defer cancel()
+		if m, err = inv.backend.Get(ctx, name); err != nil && !errors.Is(err, backend.ErrNotFound) {
+			return backend.Machine{}, err
+		}
+	}
+
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	if !cached {
+		if e.touched.After(started) && e.machine != nil {
+			// A write has overtaken the read.
+			return *e.machine, nil
+		}
+		if err == nil {
+			inv.set(e, m)
+		} else {
+			inv.clear(e)
+		}
+		e.touched, e.confirmed = started, inv.clock.Now()
+	}
+	if e.machine == nil {
+		return backend.Machine{}, backend.ErrNotFound
+	}
+	return *e.machine, nil
+}
+
+// Check is Confirm for a caller that asks all the time. While the platform cannot
+// be read, a machine that was there is taken to be there still.
+func (inv *Inventory) Check(ctx context.Context, name string) (backend.Machine, error) {
+	last, known := inv.Lookup(name)
+	if known && (last.State == backend.Deleting || inv.Err() != nil) {
+		return last, nil
+	}
+	m, err := inv.Confirm(ctx, name, inv.opts.IdlePoll)
+	if known && err != nil && !errors.Is(err, backend.ErrNotFound) {
+		return last, nil
+	}
+	return m, err
+}
+
+// The methods below need inv.mu.
+
+func (inv *Inventory) entry(name string) *entry {
+	if inv.entries[name] == nil {
+		inv.entries[name] = &entry{touched: inv.clock.Now()}
+	}
+	return inv.entries[name]
+}
+
+func (inv *Inventory) set(e *entry, m backend.Machine) {
+	if e.machine == nil || e.machine.State != m.State {
+		e.since = inv.clock.Now()
+	}
+	changed := e.machine == nil || !reflect.DeepEqual(*e.machine, m)
+	e.machine, e.gone = &m, false
+	if changed {
+		inv.notify(m)
+	}
+}
+
+func (inv *Inventory) clear(e *entry) {
+	if e.machine == nil {
+		return
+	}
+	last := *e.machine
+	e.machine, e.gone, e.touched = nil, last.State == backend.Deleting, inv.clock.Now()
+	// An earlier Get must not pass for proof of the absence.
+	e.confirmed = time.Time{}
+	inv.notify(last)
+}
+
+func (inv *Inventory) notify(m backend.Machine) {
+	for _, f := range inv.watchers {
+		f(m)
+	}
+	select {
+	case inv.wake <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,168 @@
+package inventory
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+// ErrDeleted refuses a launch for a claim whose machine was deleted. A claim gets one machine, once.
+var ErrDeleted = errors.New("the claim's machine was deleted")
+
+var errBusy = errors.New("another change to the machine is under way")
+
+// maxLag is how long the platform may take to show a write, or to act on one whose answer was lost.
+const maxLag = time.Minute
+
+func (inv *Inventory) lag() time.Duration { return min(maxLag, inv.opts.MaxBackoff) }
+
+// Launch starts the request's machine, or returns the one that its claim has.
+func (inv *Inventory) Launch(ctx context.Context, req backend.Request) (backend.Machine, error) {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	e := inv.entry(inv.backend.MachineName(req.Owner.UID))
+	switch {
+	case e.doomed || e.gone:
+		return backend.Machine{}, ErrDeleted
+	case e.machine != nil:
+		return *e.machine, nil
+	case e.busy:
+		return backend.Machine{}, errBusy
+	case inv.listed.IsZero():
+		return backend.Machine{}, inv.listErr
+	case inv.hold != "":
+		return backend.Machine{}, &HeldError{inv.hold}
+	}
+
+	var m backend.Machine
+	err := inv.write(ctx, e, func(ctx context.Context) (err error) {
+		m, err = inv.backend.Launch(ctx, req)
+		return err
+	})
+	_, short := errors.AsType[*backend.CapacityError](err)
+	_, refused := errors.AsType[*backend.ConfigError](err)
+	if !short && !refused {
+		e.lagUntil = e.touched.Add(inv.lag())
+	}
+	if err == nil {
+		inv.set(e, m)
+	}
+	return m, err
+}
+
+// Delete drives a machine towards removal, and is meant to be called until it returns
+// backend.ErrNotFound. Nil means "still going". At most one delete is in flight.
+func (inv *Inventory) Delete(ctx context.Context, name string) error {
+	inv.mu.Lock()
+	e := inv.entry(name)
+	e.doomed = true
+	busy, known := e.busy, e.machine != nil
+	inv.mu.Unlock()
+	if busy {
+		return nil
+	}
+	if !known {
+		if _, err := inv.Confirm(ctx, name, inv.opts.Poll); err != nil && !errors.Is(err, backend.ErrNotFound) {
+			return err
+		}
+	}
+	hold := inv.Hold(ctx)
+
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	now := inv.clock.Now()
+	switch {
+	case e.gone:
+		return backend.ErrNotFound
+	case e.machine == nil && e.confirmed.After(e.lagUntil):
+		e.gone = true
+		return backend.ErrNotFound
+	case e.machine == nil:
+		// A launch whose answer was lost may yet take effect.
+		return nil
+	case e.busy, e.state() == backend.Deleting:
+		return nil
+	case hold != "":
+		return &HeldError{hold}
+	}
+	m := *e.machine
+	if e.deletes > 0 && e.deleteErr == nil {
+		// The last delete was accepted, and the machine is still there.
+		inv.deleteFailed(ctx, e, cmp.Or(m.Failure, fmt.Errorf("machine %s is %s again", name, m.State)))
+	}
+	if now.Before(e.retryAt) {
+		return e.deleteErr
+	}
+
+	err := inv.write(ctx, e, func(ctx context.Context) error { return inv.backend.Delete(ctx, m) })
+	e.deletes++
+	switch {
+	case errors.Is(err, backend.ErrNotFound):
+		inv.clear(e)
+		e.gone = true
+	case err != nil:
+		inv.deleteFailed(ctx, e, err)
+	default:
+		log.FromContext(ctx).Info("deleting machine", "machine", name)
+		m.State, m.Failure = backend.Deleting, nil
+		e.deleteErr, e.lagUntil = nil, e.touched.Add(inv.lag())
+		inv.set(e, m)
+	}
+	return err
+}
+
+func (inv *Inventory) deleteFailed(ctx context.Context, e *entry, err error) {
+	log.FromContext(ctx).Error(err, "failed deleting machine")
+	// A machine costs money for as long as this waits, hence the low cap.
+	e.deleteErr, e.retryAt = err, inv.clock.Now().Add(backoff(inv.opts.Poll, e.deletes, inv.lag()))
+}
+
+// Reboot restarts the machine behind a Node.
+func (inv *Inventory) Reboot(ctx context.Context, name, providerID string) error {
+	if hold := inv.Hold(ctx); hold != "" {
+		return &HeldError{hold}
+	}
+	m, err := inv.Confirm(ctx, name, inv.opts.Poll)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return inv.backend.Reboot(ctx, m, providerID)
+}
+
+// Update runs a change to a machine that is not being deleted, and has the next polls follow it.
+func (inv *Inventory) Update(ctx context.Context, name string, change func(context.Context, backend.Machine) error) error {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	e := inv.entry(name)
+	if e.busy || e.doomed || e.machine == nil {
+		return errBusy
+	}
+	m := *e.machine
+	if err := inv.write(ctx, e, func(ctx context.Context) error { return change(ctx, m) }); err != nil {
+		return err
+	}
+	m.State = backend.Updating
+	inv.set(e, m)
+	return nil
+}
+
+// write makes one call with the entry marked busy. It needs inv.mu, and releases it meanwhile.
+func (inv *Inventory) write(ctx context.Context, e *entry, call func(context.Context) error) error {
+	e.busy = true
+	inv.mu.Unlock()
+	defer func() {
+		inv.mu.Lock()
+		e.busy, e.touched, e.confirmed = false, inv.clock.Now(), time.Time{}
+	}()
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return call(ctx)
+}

@@ -1,0 +1,172 @@
+// Package launch gets a claim its machine. Create and the machine controller both go through it.
+package launch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/samber/lo"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/drift"
+	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
+	"github.com/joiner-dev/joiner/pkg/internal/inventory"
+)
+
+const (
+	// Deadline is how long Launch waits. Core plans nothing while a claim lacks a provider ID.
+	Deadline = 3 * time.Second
+	// maxTries keeps the fall-backs of one claim within the platform's limit on writes.
+	maxTries = 8
+)
+
+// ErrUnderWay means that the platform has not answered yet. The launch goes on.
+var ErrUnderWay = errors.New("the platform has not answered yet")
+
+// Launcher launches the machines of one back end.
+type Launcher struct {
+	backend   backend.Backend
+	inventory *inventory.Inventory
+	types     *instancetype.Provider
+	clock     clock.Clock
+
+	mu       sync.Mutex
+	attempts map[types.UID]*attempt
+}
+
+// attempt is a launch in the background. Launcher.mu guards its fields.
+type attempt struct {
+	done    chan struct{}
+	machine backend.Machine
+	err     error
+}
+
+// New returns a launcher.
+func New(b backend.Backend, inv *inventory.Inventory, instanceTypes *instancetype.Provider, clk clock.Clock) *Launcher {
+	return &Launcher{backend: b, inventory: inv, types: instanceTypes, clock: clk, attempts: map[types.UID]*attempt{}}
+}
+
+// Launch returns the claim's machine, and starts the cheapest that suits if there is none.
+//
+// An *instancetype.Unavailable error is final for the claim. After any other, call again;
+// the machine is then the one being tried, or the zero Machine.
+func (l *Launcher) Launch(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim) (backend.Machine, error) {
+	if m, ok := l.inventory.Lookup(l.backend.MachineName(claim.UID)); ok {
+		return m, nil
+	}
+	a := l.start(ctx, class, claim)
+	timer := l.clock.NewTimer(Deadline)
+	defer timer.Stop()
+	select {
+	case <-a.done:
+	case <-timer.C():
+	case <-ctx.Done():
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return a.machine, a.err
+}
+
+// start joins the claim's attempt, or begins one. The attempt outlives the caller:
+// AKS often needs longer than the deadline, and a cancelled request has an unknown outcome.
+func (l *Launcher) start(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim) *attempt {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if a, ok := l.attempts[claim.UID]; ok {
+		return a
+	}
+	a := &attempt{done: make(chan struct{}), err: ErrUnderWay}
+	l.attempts[claim.UID] = a
+	class, claim = class.DeepCopyObject().(backend.NodeClass), claim.DeepCopy()
+	go func() {
+		defer close(a.done)
+		err := l.run(context.WithoutCancel(ctx), class, claim, func(m backend.Machine) {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			a.machine = m
+		})
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		a.err = err
+		delete(l.attempts, claim.UID)
+	}()
+	return a
+}
+
+// run tries offerings from the cheapest up, and reports each machine that it tries or gets.
+func (l *Launcher) run(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim, report func(backend.Machine)) error {
+	if err := l.ready(class); err != nil {
+		return err
+	}
+	consumer := instancetype.ForNodeClaim(claim)
+	for range maxTries {
+		// Its own machine may be what has used up the claim's quota.
+		if m, ok := l.inventory.Lookup(l.backend.MachineName(claim.UID)); ok {
+			report(m)
+			return nil
+		}
+		choice, err := l.types.Choose(class, consumer)
+		if err != nil {
+			return err
+		}
+		req := l.request(class, claim, choice)
+		report(backend.Machine{Size: choice.Size.Name, Zone: choice.Offering.Zone, CapacityType: choice.Offering.CapacityType, Build: backend.Build{ClassHash: req.ClassHash}})
+
+		m, err := l.inventory.Launch(ctx, req)
+		switch {
+		case err == nil:
+			log.FromContext(ctx).Info("launched machine", "machine", m.Name, "instance-type", m.Size, "zone", m.Zone, "capacity-type", m.CapacityType)
+			report(m)
+			return nil
+		case errors.Is(err, inventory.ErrDeleted):
+			return &instancetype.Unavailable{Reason: "MachineDeleted", Message: err.Error()}
+		}
+		cause := l.types.Block(class, consumer, err)
+		if cause == nil {
+			return err
+		}
+		CountFailure(l.backend, cause.Reason)
+		log.FromContext(ctx).Info("skipped offering", "instance-type", choice.Size.Name, "zone", choice.Offering.Zone, "cause", cause.Message)
+	}
+	return fmt.Errorf("%d offerings in a row were refused", maxTries)
+}
+
+// ready returns an error while a launch would be a guess.
+func (l *Launcher) ready(class backend.NodeClass) error {
+	if _, err := l.inventory.Machines(); err != nil {
+		return err
+	}
+	conditions := class.StatusConditions()
+	for _, check := range l.types.Inspect(class).Checks {
+		if check.Status != metav1.ConditionTrue && conditions.IsDependentCondition(check.Type) {
+			return fmt.Errorf("NodeClass %s is not ready: %s", class.GetName(), check.Message)
+		}
+	}
+	return nil
+}
+
+func (l *Launcher) request(class backend.NodeClass, claim *karpv1.NodeClaim, choice instancetype.Choice) backend.Request {
+	labels := lo.Assign(choice.Labels, claim.Labels, map[string]string{v1alpha1.LabelNodeClaimUID: string(claim.UID)})
+	// With these two, core would count a Node as the pool's before it knows the Node's claim.
+	delete(labels, karpv1.NodePoolLabelKey)
+	delete(labels, karpv1.NodeClassLabelKey(claim.Spec.NodeClassRef.GroupKind()))
+	return backend.Request{
+		Owner:     backend.Owner{UID: claim.UID, Name: claim.Name},
+		Class:     class,
+		ClassHash: drift.FieldsOf(l.backend, class).Hash(),
+		Size:      choice.Size,
+		Offering:  choice.Offering,
+		Labels:    labels,
+		// Start-up taints are left to registration: nobody could remove a taint that the platform owns.
+		Taints: claim.Spec.Taints,
+	}
+}

@@ -1,0 +1,89 @@
+// Package nodes answers the questions that several controllers ask about a Node.
+package nodes
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+)
+
+// Ready reports whether a Node exists and its kubelet says that it works.
+func Ready(node *corev1.Node) bool {
+	return node != nil && nodeutils.GetCondition(node, corev1.NodeReady).Status == corev1.ConditionTrue
+}
+
+// UserPods returns the pods on a Node that have not ended, and are not there just because the Node is.
+func UserPods(ctx context.Context, c client.Client, node *corev1.Node) ([]*corev1.Pod, error) {
+	pods, err := nodeutils.GetPods(ctx, c, node.Name)
+	if err != nil {
+		return nil, fmt.Errorf("listing the pods of node %s, %w", node.Name, err)
+	}
+	return lo.Reject(pods, func(p *corev1.Pod, _ int) bool {
+		return podutils.IsTerminal(p) || podutils.IsOwnedByDaemonSet(p) || podutils.IsOwnedByNode(p)
+	}), nil
+}
+
+// Working returns the users' pods that run on the Ready ones among the Nodes.
+func Working(ctx context.Context, c client.Client, nodes []*corev1.Node) ([]*corev1.Pod, error) {
+	var working []*corev1.Pod
+	for _, node := range nodes {
+		if !Ready(node) {
+			continue
+		}
+		pods, err := UserPods(ctx, c, node)
+		if err != nil {
+			return nil, err
+		}
+		working = append(working, pods...)
+	}
+	return working, nil
+}
+
+// Protected returns the pods for whose sake a faulty node stays: those on a Ready
+// node that must not be disrupted, and have not opted in to eviction on a fault.
+func Protected(ctx context.Context, c client.Client, clk clock.Clock, node *corev1.Node) ([]*corev1.Pod, error) {
+	if node.Annotations[v1alpha1.AnnotationEvictOnFault] == "true" {
+		return nil, nil
+	}
+	pods, err := Working(ctx, c, []*corev1.Node{node})
+	return lo.Filter(pods, func(p *corev1.Pod, _ int) bool {
+		return podutils.IsActive(p) && podutils.IsDoNotDisruptActive(p, clk, nil) && p.Annotations[v1alpha1.AnnotationEvictOnFault] != "true"
+	}), err
+}
+
+// Names lists a few objects for a message.
+func Names[T client.Object](objects []T) string {
+	const most = 5
+	names := lo.Map(objects, func(o T, _ int) string { return strings.TrimPrefix(o.GetNamespace()+"/"+o.GetName(), "/") })
+	slices.Sort(names)
+	if len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return strings.Join(names, ", ")
+}
+
+// Cordon keeps new pods off a Node. A cordon that someone else has set stays theirs.
+func Cordon(node *corev1.Node, why string) {
+	if !node.Spec.Unschedulable {
+		node.Spec.Unschedulable = true
+		node.Annotations = lo.Assign(node.Annotations, map[string]string{v1alpha1.AnnotationCordoned: why})
+	}
+}
+
+// Uncordon undoes Cordon, and nothing else.
+func Uncordon(node *corev1.Node) {
+	if _, ours := node.Annotations[v1alpha1.AnnotationCordoned]; ours {
+		node.Spec.Unschedulable = false
+		delete(node.Annotations, v1alpha1.AnnotationCordoned)
+	}
+}

@@ -1,0 +1,126 @@
+// Package platform puts a back end together with the parts that Joiner runs for each one.
+package platform
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/awslabs/operatorpkg/object"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/drift"
+	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
+	"github.com/joiner-dev/joiner/pkg/internal/inventory"
+	"github.com/joiner-dev/joiner/pkg/internal/launch"
+)
+
+// Platform is one back end, with its machines and instance types.
+type Platform struct {
+	Backend   backend.Backend
+	Inventory *inventory.Inventory
+	Types     *instancetype.Provider
+	Launcher  *launch.Launcher
+	// ClassKind is the kind of the back end's NodeClass.
+	ClassKind schema.GroupKind
+}
+
+// New returns a platform whose Backend and Inventory have yet to be started.
+func New(b backend.Backend, clk clock.Clock, polling inventory.Options, blocking instancetype.Options) *Platform {
+	p := &Platform{
+		Backend:   b,
+		Inventory: inventory.New(b, clk, polling),
+		Types:     instancetype.New(b, clk, blocking),
+		ClassKind: object.GVK(b.NewNodeClass()).GroupKind(),
+	}
+	p.Launcher = launch.New(b, p.Inventory, p.Types, clk)
+	return p
+}
+
+// Serves reports whether a reference names the platform's kind of NodeClass.
+func (p *Platform) Serves(ref *karpv1.NodeClassReference) bool {
+	return ref != nil && ref.GroupKind() == p.ClassKind
+}
+
+// Class reads the NodeClass that a reference names.
+func (p *Platform) Class(ctx context.Context, c client.Reader, ref *karpv1.NodeClassReference) (backend.NodeClass, error) {
+	class := p.Backend.NewNodeClass()
+	if err := c.Get(ctx, client.ObjectKey{Name: ref.Name}, class); err != nil {
+		return nil, fmt.Errorf("reading the NodeClass, %w", err)
+	}
+	return class, nil
+}
+
+// MachineName is the name of the one machine that a claim can have.
+func (p *Platform) MachineName(claim *karpv1.NodeClaim) string {
+	return p.Backend.MachineName(claim.UID)
+}
+
+// ProvisionalID stands in for a machine's provider ID until its Node has joined.
+func (p *Platform) ProvisionalID(machine string) string {
+	return "joiner://" + p.Backend.Name() + "/" + machine
+}
+
+// IsProvisional reports whether a claim has been through Create, and still waits for its Node.
+func (p *Platform) IsProvisional(claim *karpv1.NodeClaim) bool {
+	return claim.Status.ProviderID == p.ProvisionalID(p.MachineName(claim))
+}
+
+// MachineOf returns the machine that a provider ID of either kind names.
+func (p *Platform) MachineOf(providerID string) (string, bool) {
+	if name, ok := strings.CutPrefix(providerID, p.ProvisionalID("")); ok {
+		return name, true
+	}
+	return p.Backend.MachineOf(providerID)
+}
+
+// Nodes returns the Nodes of a machine. A platform may add a spare one during a launch or an upgrade.
+func (p *Platform) Nodes(ctx context.Context, c client.Reader, owner backend.Owner) ([]*corev1.Node, error) {
+	var list corev1.NodeList
+	if err := c.List(ctx, &list, client.MatchingLabels{v1alpha1.LabelNodeClaimUID: string(owner.UID)}); err != nil {
+		return nil, fmt.Errorf("listing nodes, %w", err)
+	}
+	return lo.Filter(lo.ToSlicePtr(list.Items), func(node *corev1.Node, _ int) bool {
+		name, ok := p.Backend.MachineOf(node.Spec.ProviderID)
+		return ok && name == p.Backend.MachineName(owner.UID)
+	}), nil
+}
+
+// Drift returns why a claim's machine should be replaced, if it should. An error means doubt.
+func (p *Platform) Drift(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim) (backend.Drift, error) {
+	class, err := p.Class(ctx, c, claim.Spec.NodeClassRef)
+	if err != nil {
+		return backend.Drift{}, err
+	}
+	if drift.Paused(class) {
+		return backend.Drift{}, nil
+	}
+	if err := p.Inventory.Settled(ctx); err != nil {
+		return backend.Drift{}, err
+	}
+	m, ok := p.Inventory.Lookup(p.MachineName(claim))
+	if !ok {
+		return backend.Drift{}, backend.ErrNotFound
+	}
+	return drift.Detect(p.Backend, class, claim, m)
+}
+
+// Set is all platforms that are switched on.
+type Set []*Platform
+
+// For returns the platform that serves a NodeClass reference.
+func (s Set) For(ref *karpv1.NodeClassReference) (*Platform, bool) {
+	return lo.Find(s, func(p *Platform) bool { return p.Serves(ref) })
+}
+
+// CanReboot reports whether all platforms can. Core's repair policies hold for the whole process.
+func (s Set) CanReboot() bool {
+	return lo.EveryBy(s, func(p *Platform) bool { return p.Backend.CanReboot() })
+}

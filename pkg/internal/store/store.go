@@ -1,0 +1,68 @@
+// Package store keeps caches in a ConfigMap, so that they outlive the controller.
+package store
+
+import (
+	"bytes"
+	"compress/gzip"
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+)
+
+// Name is the ConfigMap's name. The chart grants rights to no other.
+const Name = "joiner-catalog"
+
+// ConfigMap implements backend.Store. Each value is stored compressed, under its key plus ".gz".
+type ConfigMap struct {
+	api corev1client.ConfigMapInterface
+}
+
+// New returns a store in the namespace of api.
+func New(api corev1client.ConfigMapInterface) *ConfigMap {
+	return &ConfigMap{api: api}
+}
+
+// Load returns nil for a key that was never saved.
+func (s *ConfigMap) Load(ctx context.Context, key string) ([]byte, error) {
+	cm, err := s.api.Get(ctx, Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	packed, ok := cm.BinaryData[key+".gz"]
+	if !ok {
+		return nil, nil
+	}
+	r, err := gzip.NewReader(bytes.NewReader(packed))
+	if err != nil {
+		return nil, fmt.Errorf("unpacking %s of ConfigMap %s, %w", key, Name, err)
+	}
+	return io.ReadAll(r)
+}
+
+// Save writes only if the value has changed.
+func (s *ConfigMap) Save(ctx context.Context, key string, value []byte) error {
+	var packed bytes.Buffer
+	w := gzip.NewWriter(&packed)
+	// Writes to a buffer cannot fail.
+	_, _ = w.Write(value)
+	_ = w.Close()
+	data := map[string][]byte{key + ".gz": packed.Bytes()}
+
+	cm, err := s.api.Get(ctx, Name, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err):
+		_, err = s.api.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: Name}, BinaryData: data}, metav1.CreateOptions{})
+	case err == nil && !bytes.Equal(cm.BinaryData[key+".gz"], packed.Bytes()):
+		cm.BinaryData = lo.Assign(cm.BinaryData, data)
+		_, err = s.api.Update(ctx, cm, metav1.UpdateOptions{})
+	}
+	return err
+}

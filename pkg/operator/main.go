@@ -1,0 +1,38 @@
+// Package operator is the Joiner controller: its settings, and the wiring of all its parts.
+package operator
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"strings"
+
+	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
+
+	"github.com/joiner-dev/joiner/pkg/internal/version"
+)
+
+// Main runs the controller until SIGINT or SIGTERM, and returns the exit code: 2 for a bad setting, 1 for any other failure.
+func Main(args []string) int {
+	o, err := parseOptions(args, os.Stdout)
+	switch {
+	case errors.Is(err, flag.ErrHelp):
+		return 0
+	case err != nil:
+		return fail(2, err)
+	case o.version:
+		fmt.Println("joiner", version.Version)
+		return 0
+	}
+	ctx := signals.SetupSignalHandler()
+	if err := run(ctx, o); err != nil && ctx.Err() == nil {
+		return fail(1, err)
+	}
+	return 0
+}
+
+func fail(code int, err error) int {
+	fmt.Fprintln(os.Stderr, "joiner:", strings.Join(strings.Fields(err.Error()), " "))
+	return code
+}

@@ -1,0 +1,115 @@
+package operator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/awslabs/operatorpkg/serrors"
+	"github.com/go-logr/logr"
+	"github.com/go-logr/zapr"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/operator/logging"
+
+	"github.com/joiner-dev/joiner/pkg/internal/version"
+)
+
+// leaseName is the one Lease to which the chart grants rights.
+const leaseName = "joiner"
+
+// newLogger returns core's JSON logger, and makes it that of all libraries.
+func newLogger(ctx context.Context) (logr.Logger, error) {
+	z, err := logging.DefaultZapConfig(ctx, "controller").Build()
+	if err != nil {
+		return logr.Logger{}, fmt.Errorf("setting up the log, %w", err)
+	}
+	logger := serrors.NewLogger(zapr.NewLogger(z.Named("controller")))
+	log.SetLogger(logger)
+	klog.SetLogger(logger)
+	return logger, nil
+}
+
+// newManager stands in for core's NewOperator, which reads os.Args, panics on errors and listens on all interfaces.
+func newManager(ctx context.Context, o *options) (manager.Manager, error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = o.kubeconfig
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, nil).ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, errors.New("--kubeconfig (KUBECONFIG) is required outside a pod")
+	} else if err != nil {
+		return nil, fmt.Errorf("--kubeconfig (KUBECONFIG) cannot be used: %w", err)
+	}
+	config.UserAgent = "joiner/" + version.Version
+	// The Lease has a rate limit of its own, so that a busy leader does not lose it.
+	leaseConfig := rest.CopyConfig(config)
+	config.QPS, config.Burst = float32(o.core.KubeClientQPS), o.core.KubeClientBurst
+
+	mgr, err := manager.New(config, manager.Options{
+		Logger:                        logging.IgnoreDebugEvents(log.FromContext(ctx)),
+		BaseContext:                   func() context.Context { return context.WithoutCancel(ctx) },
+		LeaderElection:                !o.core.DisableLeaderElection,
+		LeaderElectionID:              leaseName,
+		LeaderElectionNamespace:       o.namespace,
+		LeaderElectionConfig:          leaseConfig,
+		LeaderElectionReleaseOnCancel: true,
+		Metrics:                       server.Options{BindAddress: o.metricsAddress},
+		HealthProbeBindAddress:        o.healthAddress,
+		PprofBindAddress:              o.pprofAddress,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("setting up the manager, %w", err)
+	}
+	return mgr, errors.Join(addIndexes(ctx, mgr), mgr.AddReadyzCheck("cache", func(req *http.Request) error {
+		if !mgr.GetCache().WaitForCacheSync(req.Context()) {
+			return errors.New("the cache has not synced")
+		}
+		return nil
+	}))
+}
+
+// addIndexes adds the field indexes that core's controllers count on.
+func addIndexes(ctx context.Context, mgr manager.Manager) (err error) {
+	add := func(obj client.Object, field string, value func(client.Object) string) {
+		if err == nil {
+			err = mgr.GetFieldIndexer().IndexField(ctx, obj, field, func(o client.Object) []string { return []string{value(o)} })
+		}
+	}
+	// Pending pods are found under the empty name.
+	add(&corev1.Pod{}, "spec.nodeName", func(o client.Object) string { return o.(*corev1.Pod).Spec.NodeName })
+	add(&corev1.Node{}, "spec.providerID", func(o client.Object) string { return o.(*corev1.Node).Spec.ProviderID })
+	add(&storagev1.VolumeAttachment{}, "spec.nodeName", func(o client.Object) string { return o.(*storagev1.VolumeAttachment).Spec.NodeName })
+	add(&karpv1.NodeClaim{}, "status.providerID", func(o client.Object) string { return o.(*karpv1.NodeClaim).Status.ProviderID })
+	for field, part := range map[string]func(*karpv1.NodeClassReference) string{
+		"group": func(ref *karpv1.NodeClassReference) string { return ref.Group },
+		"kind":  func(ref *karpv1.NodeClassReference) string { return ref.Kind },
+		"name":  func(ref *karpv1.NodeClassReference) string { return ref.Name },
+	} {
+		add(&karpv1.NodeClaim{}, "spec.nodeClassRef."+field, func(o client.Object) string { return part(o.(*karpv1.NodeClaim).Spec.NodeClassRef) })
+		add(&karpv1.NodePool{}, "spec.template.spec.nodeClassRef."+field, func(o client.Object) string {
+			return part(o.(*karpv1.NodePool).Spec.Template.Spec.NodeClassRef)
+		})
+	}
+	return explainAPIError(err)
+}
+
+func explainAPIError(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case meta.IsNoMatchError(err):
+		return fmt.Errorf("a CRD is missing; apply the chart's crds folder: %w", err)
+	default:
+		return fmt.Errorf("reaching the Kubernetes API, %w", err)
+	}
+}

@@ -1,0 +1,188 @@
+package operator
+
+import (
+	"cmp"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/util/validation"
+	coreoptions "sigs.k8s.io/karpenter/pkg/operator/options"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks"
+	"github.com/joiner-dev/joiner/pkg/internal/controllers/repair"
+	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
+	"github.com/joiner-dev/joiner/pkg/internal/inventory"
+)
+
+const (
+	defaultGates  = "NodeRepair=true,TerminateFirstRepair=true,StaticCapacity=true"
+	namespaceFile = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
+)
+
+// coreFlags are those of core's that Joiner offers as they are.
+var coreFlags = []string{
+	"batch-idle-duration", "batch-max-duration", "cpu-requests", "disable-cluster-state-observability", "disable-leader-election",
+	"kube-client-burst", "kube-client-qps", "log-level", "memory-limit", "min-values-policy", "preference-policy",
+}
+
+type options struct {
+	core     coreoptions.Options
+	azure    aks.Config
+	polling  inventory.Options
+	blocking instancetype.Options
+	repair   repair.Options
+
+	version                                     bool
+	kubeconfig, namespace, featureGates         string
+	metricsAddress, healthAddress, pprofAddress string
+	gcInterval, gcGrace, initializationTimeout  time.Duration
+}
+
+func (o *options) flagSet() *flag.FlagSet {
+	fs := flag.NewFlagSet("joiner", flag.ContinueOnError)
+	fs.SetOutput(io.Discard)
+	fs.BoolVar(&o.version, "version", false, "Print the version and exit.")
+	fs.StringVar(&o.kubeconfig, "kubeconfig", "", "A kubeconfig file, for running outside the cluster.")
+	fs.StringVar(&o.namespace, "system-namespace", "", "The namespace of the Lease, the cache and the hold annotation. The default is the pod's.")
+	fs.StringVar(&o.metricsAddress, "metrics-bind-address", ":8080", "Where to serve /metrics, or 0 for nowhere.")
+	fs.StringVar(&o.healthAddress, "health-probe-bind-address", ":8081", "Where to serve /healthz and /readyz, or 0 for nowhere.")
+	fs.StringVar(&o.pprofAddress, "pprof-bind-address", "0", "Where to serve /debug/pprof, or 0 for nowhere.")
+	fs.StringVar(&o.featureGates, "feature-gates", "", "Karpenter's feature gates, as Name=true,Name=false. They are laid over "+defaultGates+".")
+
+	fs.DurationVar(&o.polling.Poll, "poll-interval", 5*time.Second, "How often to list machines while any is changing.")
+	fs.DurationVar(&o.polling.IdlePoll, "idle-poll-interval", time.Minute, "How often to list machines otherwise.")
+	fs.DurationVar(&o.polling.MaxBackoff, "max-backoff", 5*time.Minute, "The longest wait before a failed or refused call is made again.")
+	fs.DurationVar(&o.gcInterval, "gc-interval", 30*time.Second, "How often to look for machines without a claim, and Nodes without a machine.")
+	fs.DurationVar(&o.gcGrace, "gc-grace", 2*time.Minute, "How long such a machine or Node is left alone.")
+	fs.DurationVar(&o.blocking.CapacityBlock, "capacity-block", 0, "How long to avoid an offering after a shortage or an eviction. With 0, it depends on the cause.")
+
+	fs.DurationVar(&o.initializationTimeout, "initialization-timeout", 10*time.Minute, "How long a running machine has to join, and then to offer all that was promised.")
+	fs.DurationVar(&o.blocking.FailureBackoff, "failure-backoff", time.Minute, "The first pause after a node fails to come up. It doubles with each further one.")
+	fs.DurationVar(&o.blocking.MaxFailureBackoff, "max-failure-backoff", time.Hour, "The longest such pause.")
+	fs.DurationVar(&o.repair.NotReady, "repair-not-ready-toleration", 10*time.Minute, "How long a node may be not Ready.")
+	fs.DurationVar(&o.repair.NodeProblem, "repair-node-problem-toleration", 10*time.Minute, "How long a node may have a kernel, runtime or file system problem.")
+	fs.DurationVar(&o.repair.GPUProblem, "repair-gpu-toleration", 2*time.Minute, "How long a node may have a GPU fault.")
+	fs.Var(&o.repair.Overrides, "repair-tolerations", "The toleration of single conditions, such as XIDErrors=10m,IBLinkFlapping=off.")
+	fs.DurationVar(&o.repair.DrainTimeout, "repair-drain-timeout", 10*time.Minute, "How long the drain of a broken node may take.")
+	fs.DurationVar(&o.repair.QuotaWait, "repair-quota-wait", 10*time.Minute, "How long a broken node waits for quota for its replacement before it is deleted first, or 0 for ever.")
+	o.azure.AddFlags(fs)
+	return fs
+}
+
+// parseOptions reads flags, and the environment for those not given. Each error is one line that names the setting.
+func parseOptions(args []string, usage io.Writer) (*options, error) {
+	o := &options{}
+	fs := o.flagSet()
+	core := &coreoptions.FlagSet{FlagSet: flag.NewFlagSet("core", flag.ContinueOnError)}
+	o.core.AddFlags(core)
+	for _, name := range coreFlags {
+		f := core.Lookup(name)
+		fs.Var(f.Value, f.Name, f.Usage)
+	}
+	if err := fs.Parse(args); errors.Is(err, flag.ErrHelp) {
+		_, _ = fmt.Fprintln(usage, "Usage: joiner [flags]\n\nEach flag can also be set by its environment variable: LOG_LEVEL for --log-level, and so on.")
+		fs.SetOutput(usage)
+		fs.PrintDefaults()
+		return nil, err
+	} else if err != nil {
+		return nil, err
+	}
+	if fs.NArg() > 0 {
+		return nil, fmt.Errorf("unexpected argument %q", fs.Arg(0))
+	}
+	if o.version {
+		return o, nil
+	}
+	if err := readEnvironment(fs); err != nil {
+		return nil, err
+	}
+	if inPod, err := os.ReadFile(namespaceFile); err == nil {
+		o.namespace = cmp.Or(o.namespace, strings.TrimSpace(string(inPod)))
+	}
+	o.blocking.RefusalBlock = o.polling.MaxBackoff
+
+	invalid := func(name, problem string) error {
+		if value := fs.Lookup(name).Value.String(); value != "" {
+			problem += fmt.Sprintf(", not %q", value)
+		}
+		return fmt.Errorf("--%s (%s) %s", name, envName(name), problem)
+	}
+	if err := cmp.Or(o.azure.Validate(invalid), o.validate(fs, invalid)); err != nil {
+		return nil, err
+	}
+	// Core reads the environment for the flags that Joiner does not offer, too.
+	return o, o.core.Parse(core, "--feature-gates="+defaultGates+","+o.featureGates,
+		"--ignore-dra-requests=true", "--legacy-node-repair=false", "--scheduler-config=", "--log-output-paths=stdout", "--log-error-output-paths=stderr")
+}
+
+func envName(flagName string) string { return strings.ToUpper(strings.ReplaceAll(flagName, "-", "_")) }
+
+// readEnvironment is stricter than core, which takes a malformed variable for an unset one.
+func readEnvironment(fs *flag.FlagSet) (err error) {
+	// The Kubernetes client reads KUBECONFIG itself, where it may be a list.
+	given := map[string]bool{"kubeconfig": true, "version": true}
+	fs.Visit(func(f *flag.Flag) { given[f.Name] = true })
+	fs.VisitAll(func(f *flag.Flag) {
+		value := os.Getenv(envName(f.Name))
+		if given[f.Name] || value == "" || err != nil {
+			return
+		}
+		if setErr := f.Value.Set(value); setErr != nil {
+			err = fmt.Errorf("invalid value %q for %s (--%s): %w", value, envName(f.Name), f.Name, setErr)
+		}
+	})
+	return err
+}
+
+func (o *options) validate(fs *flag.FlagSet, invalid func(name, problem string) error) (err error) {
+	require := func(ok bool, name, problem string) {
+		if !ok && err == nil {
+			err = invalid(name, problem)
+		}
+	}
+	require(o.namespace != "", "system-namespace", "is required outside a pod")
+	require(len(validation.IsDNS1123Label(o.namespace)) == 0, "system-namespace", "must be the name of a namespace")
+	fs.VisitAll(func(f *flag.Flag) {
+		if strings.HasSuffix(f.Name, "-bind-address") {
+			require(isAddress(f.Value.String()), f.Name, "must be host:port, :port or 0")
+		}
+		if getter, ok := f.Value.(flag.Getter); ok {
+			if d, ok := getter.Get().(time.Duration); ok {
+				mayBeZero := strings.HasPrefix(f.Name, "repair-") || f.Name == "capacity-block"
+				require(d >= 0, f.Name, "must not be negative")
+				require(d > 0 || mayBeZero, f.Name, "must be above zero")
+			}
+		}
+	})
+	require(o.polling.IdlePoll >= o.polling.Poll, "idle-poll-interval", "must be at least --poll-interval")
+	require(o.core.KubeClientQPS > 0, "kube-client-qps", "must be above zero")
+	require(o.core.KubeClientBurst > 0, "kube-client-burst", "must be above zero")
+	require(slices.Contains([]string{"", "debug", "info", "error"}, o.core.LogLevel), "log-level", "must be debug, info or error")
+
+	// Create picks by list price, and would not honour an overlay.
+	gates := lo.Without(lo.Map(coreoptions.KarpenterFeatureGates, func(g coreoptions.FeatureGate, _ int) string { return g.Name }), "NodeOverlay")
+	for _, gate := range strings.FieldsFunc(o.featureGates, func(r rune) bool { return r == ',' }) {
+		name, value, _ := strings.Cut(strings.TrimSpace(gate), "=")
+		on, parseErr := strconv.ParseBool(value)
+		require(parseErr == nil && (slices.Contains(gates, name) || name == "NodeOverlay" && !on),
+			"feature-gates", "must list Name=true or Name=false, with names among "+strings.Join(gates, ", "))
+	}
+	return err
+}
+
+func isAddress(address string) bool {
+	_, port, err := net.SplitHostPort(address)
+	if err == nil {
+		_, err = strconv.ParseUint(port, 10, 16)
+	}
+	return address == "0" || err == nil
+}

@@ -1,0 +1,149 @@
+package operator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+
+	"github.com/awslabs/operatorpkg/controller"
+	"github.com/awslabs/operatorpkg/option"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	coremetrics "sigs.k8s.io/karpenter/pkg/cloudprovider/metrics"
+	corecontrollers "sigs.k8s.io/karpenter/pkg/controllers"
+	"sigs.k8s.io/karpenter/pkg/controllers/node/health"
+	"sigs.k8s.io/karpenter/pkg/controllers/nodeoverlay"
+	"sigs.k8s.io/karpenter/pkg/controllers/state"
+	"sigs.k8s.io/karpenter/pkg/events"
+	"sigs.k8s.io/karpenter/pkg/state/prediction"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks"
+	"github.com/joiner-dev/joiner/pkg/internal/cloudprovider"
+	"github.com/joiner-dev/joiner/pkg/internal/controllers/diagnosis"
+	"github.com/joiner-dev/joiner/pkg/internal/controllers/drift"
+	"github.com/joiner-dev/joiner/pkg/internal/controllers/garbagecollection"
+	"github.com/joiner-dev/joiner/pkg/internal/controllers/hold"
+	"github.com/joiner-dev/joiner/pkg/internal/controllers/initialization"
+	"github.com/joiner-dev/joiner/pkg/internal/controllers/interruption"
+	"github.com/joiner-dev/joiner/pkg/internal/controllers/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/controllers/machine"
+	"github.com/joiner-dev/joiner/pkg/internal/controllers/nodeclass"
+	"github.com/joiner-dev/joiner/pkg/internal/controllers/repair"
+	"github.com/joiner-dev/joiner/pkg/internal/controllers/tags"
+	"github.com/joiner-dev/joiner/pkg/internal/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/store"
+	"github.com/joiner-dev/joiner/pkg/internal/version"
+)
+
+func run(ctx context.Context, o *options) error {
+	if o.core.MemoryLimit > 0 {
+		debug.SetMemoryLimit(o.core.MemoryLimit / 10 * 9)
+	}
+	ctx = o.core.ToContext(ctx)
+	logger, err := newLogger(ctx)
+	if err != nil {
+		return err
+	}
+	ctx = log.IntoContext(ctx, logger)
+	mgr, err := newManager(ctx, o)
+	if err != nil {
+		return err
+	}
+	platforms, err := addPlatforms(ctx, mgr, o)
+	if err != nil {
+		return err
+	}
+	if err := addControllers(ctx, mgr, o, platforms); err != nil {
+		return err
+	}
+	logger.Info("starting", "version", version.Version)
+	return mgr.Start(ctx)
+}
+
+func newBackends(o *options, caches backend.Store) ([]backend.Backend, error) {
+	azure, err := aks.New(o.azure, caches)
+	return []backend.Backend{azure}, err
+}
+
+// addPlatforms sets up each back end. Only the leader runs them, because replicas share the platform's rate limits.
+func addPlatforms(ctx context.Context, mgr manager.Manager, o *options) (platform.Set, error) {
+	coreAPI, coreErr := corev1client.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
+	live, liveErr := client.New(mgr.GetConfig(), client.Options{HTTPClient: mgr.GetHTTPClient(), Mapper: mgr.GetRESTMapper()})
+	if err := errors.Join(coreErr, liveErr); err != nil {
+		return nil, err
+	}
+	backends, err := newBackends(o, store.New(coreAPI.ConfigMaps(o.namespace)))
+	if err != nil {
+		return nil, err
+	}
+	o.polling.UserHold = hold.Switch(mgr.GetClient(), o.namespace)
+
+	var platforms platform.Set
+	for _, b := range backends {
+		p := platform.New(b, clock.RealClock{}, o.polling, o.blocking)
+		if _, err := mgr.GetRESTMapper().RESTMapping(p.ClassKind); err != nil {
+			return nil, explainAPIError(err)
+		}
+		if err := machine.BindJoined(ctx, live, p); err != nil {
+			// The machine controller does the same, only later.
+			log.FromContext(ctx).Error(err, "failed binding nodes that joined before the start")
+		}
+		if err := errors.Join(mgr.Add(b), mgr.Add(p.Inventory), mgr.AddHealthzCheck(b.Name()+"-poll", p.Inventory.Alive)); err != nil {
+			return nil, err
+		}
+		platforms = append(platforms, p)
+	}
+	return platforms, nil
+}
+
+func addControllers(ctx context.Context, mgr manager.Manager, o *options, platforms platform.Set) error {
+	clk := clock.RealClock{}
+	recorder := events.NewRecorder(mgr.GetEventRecorderFor("joiner")) //nolint:staticcheck // Core's recorder takes only the old interface.
+
+	var all []controller.Controller
+	var hooks []option.Function[corecontrollers.ControllerOptions]
+	for _, p := range platforms {
+		env := loop.Env{
+			Platform: p, Client: mgr.GetClient(), Live: mgr.GetAPIReader(), Recorder: recorder, Clock: clk,
+			Resync: o.polling.Poll, MaxBackoff: o.polling.MaxBackoff,
+		}
+		initializer := &initialization.Controller{Env: env, Timeout: o.initializationTimeout}
+		hooks = append(hooks, corecontrollers.WithRegistrationHook(initializer))
+		all = append(all,
+			initializer,
+			&machine.Controller{Env: env, JoinTimeout: o.initializationTimeout},
+			&garbagecollection.Controller{Env: env, Interval: o.gcInterval, Grace: o.gcGrace},
+			&hold.Controller{Env: env, Recovery: o.repair.NotReady},
+			&nodeclass.Controller{Env: env},
+			&diagnosis.Controller{Env: env},
+			&drift.Controller{Env: env},
+			&tags.Controller{Env: env},
+			&interruption.Controller{Env: env},
+		)
+		if o.core.FeatureGates.NodeRepair {
+			all = append(all, repair.New(env, o.repair, platforms.CanReboot()))
+		}
+	}
+
+	provider := coremetrics.Decorate(cloudprovider.New(mgr.GetClient(), recorder, platforms, o.repair.Policies(platforms.CanReboot())))
+	matcher, err := health.NewRepairPolicyMatcher(ctx, provider)
+	if err != nil {
+		return fmt.Errorf("checking the repair policies, %w", err)
+	}
+	guarded := hold.Guard(mgr.GetClient(), platforms)
+	cluster := state.NewCluster(clk, guarded, provider, state.WithRepairPolicyMatcher(matcher))
+	all = append(all, corecontrollers.NewControllers(ctx, mgr, clk, guarded, recorder, provider, provider,
+		cluster, nodeoverlay.NewInstanceTypeStore(), prediction.NewStore(), hooks...)...)
+
+	for _, c := range all {
+		if err := c.Register(ctx, mgr); err != nil {
+			return fmt.Errorf("registering %T, %w", c, err)
+		}
+	}
+	return nil
+}
