@@ -1,0 +1,24 @@
+# On-demand CPU machines for everyday pods.
+apiVersion: joiner.dev/v1alpha1
+kind: AzureNodeClass
+metadata:
+  name: default
+spec: {}
+---
+apiVersion: karpenter.sh/v1
+kind: NodePool
+metadata:
+  name: general
+spec:
+  template:
+    spec:
+      nodeClassRef: {group: joiner.dev, kind: AzureNodeClass, name: default}
+      requirements:
+        - {key: kubernetes.io/arch, operator: In, values: [amd64]}
+        - {key: karpenter.sh/capacity-type, operator: In, values: [on-demand]}
+        - {key: joiner.dev/instance-family, operator: In, values: [D, E, F]}
+  limits:
+    cpu: "200"
+  disruption:
+    consolidationPolicy: WhenEmptyOrUnderutilized
+    consolidateAfter: 1m

@@ -1,0 +1,30 @@
+# NVIDIA GPUs, for pods that tolerate nvidia.com/gpu. A pod picks a model with
+# a node selector such as joiner.dev/instance-gpu-name: a100.
+apiVersion: joiner.dev/v1alpha1
+kind: AzureNodeClass
+metadata:
+  name: gpu
+spec:
+  gpu:
+    # Leave this out if you run a device plug-in yourself.
+    devicePlugin: Managed
+---
+apiVersion: karpenter.sh/v1
+kind: NodePool
+metadata:
+  name: gpu
+spec:
+  template:
+    spec:
+      nodeClassRef: {group: joiner.dev, kind: AzureNodeClass, name: gpu}
+      taints:
+        - {key: nvidia.com/gpu, value: present, effect: NoSchedule}
+      requirements:
+        - {key: kubernetes.io/arch, operator: In, values: [amd64]}
+        - {key: karpenter.sh/capacity-type, operator: In, values: [on-demand]}
+        - {key: joiner.dev/instance-gpu-manufacturer, operator: In, values: [nvidia]}
+  limits:
+    nvidia.com/gpu: "16"
+  disruption:
+    consolidationPolicy: WhenEmpty
+    consolidateAfter: 5m

@@ -1,0 +1,205 @@
+package e2e
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	h "github.com/joiner-dev/joiner/test/internal/harness"
+)
+
+const subnets = "/subscriptions/00000000-0000-0000-0000-000000000000/resourceGroups/net/providers/Microsoft.Network/virtualNetworks/main/subnets/"
+
+func writeFile(t *testing.T, path, content string) {
+	t.Helper()
+	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestNodeClassValidation(t *testing.T) {
+	c := start(t)
+	c.KillController()
+	apply := func(name, spec string) error {
+		return c.TryApply("{apiVersion: joiner.dev/v1alpha1, kind: AzureNodeClass, metadata: {name: " + name + "}, spec: {" + spec + "}}")
+	}
+	for _, tc := range []struct{ good, bad, says string }{
+		{"", "gpus: 1", "spec.gpus"},
+		{"osSKU: AzureLinux", "osSKU: Windows2022", `spec.osSKU: Unsupported value: "Windows2022": supported values: "Ubuntu"`},
+		{"osDisk: {type: Ephemeral}", "osDisk: {type: SSD}", `"Managed", "Ephemeral"`},
+		{"osDisk: {sizeGB: 30}", "osDisk: {sizeGB: 29}", "greater than or equal to 30"},
+		{"maxPods: 250", "maxPods: 251", "spec.maxPods"},
+		{"subnetID: " + subnets + "a", "subnetID: a", "spec.subnetID"},
+		{"podSubnetID: " + strings.ToLower(subnets) + "b", "podSubnetID: " + subnets, "/subnets/NAME"},
+		{"capacityReservationGroupID: /subscriptions/s/resourceGroups/g/providers/Microsoft.Compute/capacityReservationGroups/r", "capacityReservationGroupID: r", "capacityReservationGroups/NAME"},
+		{`spotMaxPrice: "0.12345"`, `spotMaxPrice: "0.123456"`, "five decimals"},
+		{`spotMaxPrice: "-1"`, `spotMaxPrice: "0.0"`, "above zero"},
+		{"kubelet: {imageGCLowThresholdPercent: 70}", "kubelet: {imageGCLowThresholdPercent: 70, imageGCHighThresholdPercent: 70}", "must be below"},
+		{"kubelet: {cpuCFSQuotaPeriod: 100ms}", "kubelet: {cpuCFSQuotaPeriod: 1s}", "1ms to 1000ms"},
+		{"kubelet: {allowedUnsafeSysctls: [net.core.somaxconn]}", "kubelet: {allowedUnsafeSysctls: [vm.swappiness]}", "kernel.shm"},
+		{"kubelet: {topologyManagerPolicy: restricted}", "kubelet: {topologyManagerPolicy: strict}", "single-numa-node"},
+		{"tags: {cost center: 'a/b'}", "tags: {a/b: c}", "none of < > % &"},
+		{"tags: {joiner: a}", "tags: {Joiner.dev_cluster: a}", "Joiner's own tags"},
+		{"tags: {a: ''}", "tags: {a: " + strings.Repeat("v", 257) + "}", "256"},
+		{"upgradeSettings: {maxSurge: 33%}", "upgradeSettings: {maxSurge: 0%}", "spec.upgradeSettings.maxSurge"},
+		{"security: {vTPM: true}", "security: {vTPM: sure}", "boolean"},
+		{"gpu: {driver: None}", "gpu: {driver: None, devicePlugin: Managed}", "needs driver Install"},
+	} {
+		if err := apply("class", tc.good); err != nil {
+			t.Errorf("{%s} was refused: %v", tc.good, err)
+		}
+		if err := apply("class", tc.bad); err == nil || !strings.Contains(err.Error(), tc.says) {
+			t.Errorf("{%s} gave %v, want a refusal with %q", tc.bad, err, tc.says)
+		}
+	}
+	if err := apply(strings.Repeat("n", 64), ""); err == nil || !strings.Contains(err.Error(), "at most 63 characters") {
+		t.Errorf("a name that is no label value gave %v", err)
+	}
+}
+
+func TestImpossiblePoolsSayWhyAndHoldUpNoOther(t *testing.T) {
+	c := start(t)
+	class := h.NodeClass("overlay", func(s *v1alpha1.AzureNodeClassSpec) { s.PodSubnetID = subnets + "pods" })
+	c.Create(h.NodeClass("default"), class, h.NodePool("unready", h.Class("overlay")))
+	impossible := map[string]*karpv1.NodePool{
+		"the values are 0, eastus-1, eastus-2, eastus-3": h.NodePool("zone", h.Zones("westus2-1")),
+		"write Standard_D2s_v5":                          h.NodePool("case", h.Sizes("standard_d2s_v5")),
+		"meets all of":                                   h.NodePool("both", h.Sizes(d2), h.Require(v1alpha1.LabelInstanceGPUName, corev1.NodeSelectorOpIn, "t4")),
+		"add it to the NodePool's taints":                h.NodePool("spot", h.Require(capacityType, corev1.NodeSelectorOpIn, "spot")),
+		"AKS sets the label agentpool":                   h.NodePool("label", h.Label("agentpool", "mine")),
+		"AKS sets the label kubernetes.azure.com/role":   h.NodePool("domain", h.Require("kubernetes.azure.com/role", corev1.NodeSelectorOpIn, "x")),
+	}
+	for _, pool := range impossible {
+		c.Create(pool, h.Pod(pool.Name, h.InPool(pool.Name)))
+	}
+	long := h.NodePool(strings.Repeat("a", 64))
+	c.Create(long, h.NodePool("meadow"), h.Pod("any"))
+	impossible["InvalidName"] = long
+
+	for says, pool := range impossible {
+		c.Eventually("pool "+pool.Name+" says why", soon, c.condition(pool, v1alpha1.NodePoolConditionLaunchable, "False", says))
+	}
+	c.check(c.condition(class, "Ready", "False", "SubnetUnsuitable: podSubnetID needs Azure CNI without an overlay"))
+	c.landsOn("any", karpv1.NodePoolLabelKey, "meadow")
+	c.Eventually("one machine", soon, c.Settled(1))
+	c.Consistently("nothing else is tried", 15*time.Second, all(c.untouched(), func() error { return h.Expect(c.Calls().Writes == 1, "%+v", c.Calls()) }))
+}
+
+func TestRefusedClassHoldsUpNoOtherPool(t *testing.T) {
+	c := start(t, h.ControllerArgs("--max-backoff=10m"))
+	c.Fault("policy", "tag=thorny")
+	c.Fault("slow-boot", "size="+t4, "delay=45s")
+	thorn := h.NodeClass("thorn", func(s *v1alpha1.AzureNodeClassSpec) { s.Tags = map[string]v1alpha1.TagValue{"thorny": "yes"} })
+	c.Create(thorn, h.NodeClass("default"), h.NodePool("thorn", h.Class("thorn"), h.Sizes(t4)), h.NodePool("meadow"), h.Pod("thorn", h.InPool("thorn")))
+	c.Eventually("the class shows the refusal", soon, c.condition(thorn, v1alpha1.ConditionLaunchesAccepted, "False", "RequestDisallowedByPolicy"))
+	c.Create(h.Pod("meadow", h.InPool("meadow"), h.OwnNode()))
+	c.landsOn("meadow")
+	if writes := c.Calls().Writes; writes != 2 {
+		t.Errorf("%d writes, want one refused and one accepted", writes)
+	}
+
+	// The edit lifts the block. Core's launch limit applies only while Launched is not True.
+	c.Update(thorn, func() { thorn.Spec.Tags = nil })
+	c.Eventually("the slow machine is made", soon, c.machines(2))
+	c.Create(h.Pod("second", h.InPool("meadow"), h.OwnNode()))
+	c.landsOn("second")
+	for _, claim := range c.Claims() {
+		c.check(c.condition(&claim, karpv1.ConditionTypeLaunched, "True", ""))
+	}
+	if c.PodsRunning("thorn")() == nil {
+		t.Error("the second pod ran only once the slow machine had booted")
+	}
+	c.Eventually("the slow machine joins, and core is in sync all along", soon, c.while(func() error {
+		synced, err := c.Metric("karpenter_cluster_state_synced")
+		return errors.Join(err, h.Expect(synced == 1, "core is not in sync"))
+	}, all(c.PodsRunning("thorn"), c.Settled(3), c.creates(3))))
+}
+
+func TestSecurityDefaultsToTheSystemPools(t *testing.T) {
+	c := start(t)
+	c.Fault("system-pool", "encryptionAtHost=true", "secureBoot=true")
+	c.Fault("policy", "require=encryptionAtHost")
+	c.RestartController()
+	class := h.NodeClass("default")
+	// The cheapest size is an Arm one, which cannot do Secure Boot.
+	c.Create(class, h.NodePool("any", h.Require(corev1.LabelArchStable, corev1.NodeSelectorOpExists)), h.Pod("web"))
+	c.landsOn("web", size, d2)
+	c.check(c.creates(1), c.condition(class, v1alpha1.ConditionSizesReady, "True", "cannot do security.secureBoot"))
+	if header := c.Kubectl("get", "azurenodeclasses"); !strings.Contains(strings.Join(strings.Fields(header), " "), "READY REASON LOCATION SIZES LAUNCHING AGE default True Ready eastus") {
+		t.Errorf("kubectl get printed:\n%s", header)
+	}
+
+	claim := c.ClaimOf("web")
+	c.Delete(class)
+	c.Eventually("the class names the claim that it waits for", soon, c.condition(class, v1alpha1.ConditionTerminating, "True", claim.Name))
+	c.Delete(claim)
+	c.Eventually("the class goes after its claim", soon, all(c.gone(class), c.machines(0)))
+}
+
+func TestMissingRightsShowOnTheClass(t *testing.T) {
+	c := start(t)
+	c.Fault("forbidden")
+	c.RestartController()
+	class := h.NodeClass("default")
+	c.Create(class, h.NodePool("general"), h.Pod("web"))
+	c.Eventually("the class says why", soon, c.condition(class, "Ready", "False", "AuthorizationFailed"))
+	c.ClearFaults()
+	c.landsOn("web")
+	if log := c.ControllerLog(); strings.Contains(log, "azuresim-") {
+		t.Error("a token reached the log")
+	}
+}
+
+func TestBadSettingStopsTheControllerWithOneLine(t *testing.T) {
+	t.Parallel()
+	token := filepath.Join(t.TempDir(), "token")
+	writeFile(t, token, "token")
+	const guid = "00000000-0000-0000-0000-000000000000"
+	valid := []string{
+		"AZURE_SUBSCRIPTION_ID=" + guid, "AZURE_RESOURCE_GROUP=group", "AZURE_CLUSTER_NAME=cluster", "SYSTEM_NAMESPACE=joiner",
+		"AZURE_CLIENT_ID=" + guid, "AZURE_TENANT_ID=" + guid, "AZURE_FEDERATED_TOKEN_FILE=" + token, "KUBECONFIG=" + token + ".missing",
+	}
+	for setting, names := range map[string]string{
+		"AZURE_CLUSTER_NAME=":     "AZURE_CLUSTER_NAME",
+		"AZURE_CLOUD=mars":        "AZURE_CLOUD",
+		"POLL_INTERVAL=5":         "POLL_INTERVAL",
+		"KUBE_CLIENT_QPS=many":    "KUBE_CLIENT_QPS",
+		"FEATURE_GATES=Typo=true": "FEATURE_GATES",
+		"LOG_LEVEL=info":          "KUBECONFIG",
+	} {
+		cmd := exec.CommandContext(t.Context(), h.Binary(t, "joiner"))
+		cmd.Env = append(valid[:len(valid):len(valid)], setting)
+		out, err := cmd.CombinedOutput()
+		if err == nil || strings.Count(string(out), "\n") != 1 || !strings.Contains(string(out), names) {
+			t.Errorf("with %s: %v, and the output\n%s\nwant a failure, and one line that names %s", setting, err, out, names)
+		}
+	}
+}
+
+func TestHelmInstall(t *testing.T) {
+	helm := os.Getenv("HELM")
+	if helm == "" {
+		t.Fatal("HELM is not set: run make test, or set it to a Helm 4 binary")
+	}
+	c := start(t)
+	c.Kubectl("create", "namespace", "joiner")
+	c.Kubectl("label", "namespace", "joiner", "pod-security.kubernetes.io/enforce=restricted")
+	notes, err := h.Run(helm, "install", "joiner", filepath.Join(h.Root(t), "charts", "joiner"), "--kubeconfig", c.Kubeconfig,
+		"--namespace", "joiner", "--values", filepath.Join(h.Root(t), "hack", "sandbox-values.yaml"), "--wait", "--timeout", "2m")
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, manifests, _ := strings.Cut(notes, "<<'YAML'\n")
+	manifests, _, _ = strings.Cut(manifests, "\nYAML")
+	c.Apply(manifests)
+	c.Create(h.Pod("web"))
+	c.landsOn("web", size, d2)
+}

@@ -1,0 +1,219 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/awslabs/operatorpkg/status"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	h "github.com/joiner-dev/joiner/test/internal/harness"
+)
+
+const (
+	// soon and eventually are limits for a loaded machine, not expectations.
+	soon       = 90 * time.Second
+	eventually = 4 * time.Minute
+	// aWhile covers a garbage collection's grace, a repair's toleration and a round of core's disruption loop.
+	aWhile = 30 * time.Second
+
+	d2        = "Standard_D2s_v5"
+	d4        = "Standard_D4s_v5"
+	t4        = "Standard_NC4as_T4_v3"
+	t4Large   = "Standard_NC8as_T4_v3"
+	a100      = "Standard_NC24ads_A100_v4"
+	h100      = "Standard_ND96isr_H100_v5"
+	spotTaint = "kubernetes.azure.com/scalesetpriority"
+)
+
+// cluster adds the checks that these tests share to a sandbox.
+type cluster struct {
+	*h.Sandbox
+	t testing.TB
+}
+
+// start runs the test in parallel, on a sandbox of its own.
+func start(t *testing.T, options ...h.Option) cluster {
+	t.Helper()
+	t.Parallel()
+	return cluster{h.Start(t, options...), t}
+}
+
+// run creates the default class and the objects, and waits for n machines with all pods running.
+func (c cluster) run(n int, objects ...client.Object) {
+	c.t.Helper()
+	c.Create(h.NodeClass("default"))
+	c.Create(objects...)
+	c.Eventually(fmt.Sprintf("%d machines run the pods", n), eventually, all(c.Settled(n), c.noPodPending))
+}
+
+func (c cluster) noPodPending() error {
+	pending := c.Kubectl("get", "pods", "--field-selector=status.phase=Pending", "--output=name")
+	return h.Expect(pending == "", "pending: %s", pending)
+}
+
+func all(checks ...func() error) func() error {
+	return func() error {
+		return errors.Join(lo.Map(checks, func(check func() error, _ int) error { return check() })...)
+	}
+}
+
+// check fails the test unless the checks pass now.
+func (c cluster) check(checks ...func() error) {
+	c.t.Helper()
+	if err := all(checks...)(); err != nil {
+		c.t.Fatal(err)
+	}
+}
+
+// condition checks a condition's status, and that its reason or message has the text.
+func (c cluster) condition(obj status.Object, conditionType, wantStatus, text string) func() error {
+	return func() error {
+		if err := c.Get(obj); err != nil {
+			return err
+		}
+		got := obj.StatusConditions(status.WithObservedOnly()).Get(conditionType)
+		return h.Expect(got != nil && string(got.Status) == wantStatus && strings.Contains(got.Reason+": "+got.Message, text),
+			"%s of %s is %+v, want %s with %q", conditionType, obj.GetName(), got, wantStatus, text)
+	}
+}
+
+// landsOn waits for a pod to run, and checks the labels of its Node and claim, given as key and value in turn.
+func (c cluster) landsOn(pod string, labels ...string) *karpv1.NodeClaim {
+	c.t.Helper()
+	c.Eventually("pod "+pod+" runs", eventually, c.PodsRunning(pod))
+	claim, node := c.ClaimOf(pod), c.NodeOf(pod)
+	for pair := range slices.Chunk(labels, 2) {
+		if key, want := pair[0], pair[1]; node.Labels[key] != want || claim.Labels[key] != want {
+			c.t.Errorf("pod %s: %s is %q on the node and %q on the claim, want %q", pod, key, node.Labels[key], claim.Labels[key], want)
+		}
+	}
+	return claim
+}
+
+func (c cluster) claimUIDs() sets.Set[types.UID] {
+	return sets.New(lo.Map(c.Claims(), func(claim karpv1.NodeClaim, _ int) types.UID { return claim.UID })...)
+}
+
+func (c cluster) podUIDs(name string) sets.Set[types.UID] {
+	return sets.New(lo.FilterMap(c.Pods(name), func(p corev1.Pod, _ int) (types.UID, bool) { return p.UID, p.DeletionTimestamp == nil })...)
+}
+
+// untouched returns a check that the claims stay as they are now, and that no machine is made, deleted or restarted.
+func (c cluster) untouched() func() error {
+	uids, before := c.claimUIDs(), c.Calls()
+	return func() error {
+		for _, claim := range c.Claims() {
+			if claim.DeletionTimestamp != nil {
+				return fmt.Errorf("claim %s is being deleted", claim.Name)
+			}
+		}
+		now := c.Calls()
+		return h.Expect(c.claimUIDs().Equal(uids) && now.Creates == before.Creates && now.Deletes == before.Deletes && now.Restarts == before.Restarts,
+			"the fleet changed: claims %v to %v, calls %+v to %+v", sets.List(uids), sets.List(c.claimUIDs()), before, now)
+	}
+}
+
+// podsStay returns a check that the pods of a name stay those of now.
+func (c cluster) podsStay(name string) func() error {
+	uids := c.podUIDs(name)
+	return func() error { return h.Expect(c.podUIDs(name).Equal(uids), "a pod of %s was replaced", name) }
+}
+
+// replaced returns a check that all claims of now are gone, and that n others have settled.
+func (c cluster) replaced(n int) func() error {
+	uids := c.claimUIDs()
+	return all(c.Settled(n), c.noPodPending, func() error {
+		return h.Expect(!c.claimUIDs().HasAny(uids.UnsortedList()...), "an old claim is still there")
+	})
+}
+
+func (c cluster) gone(obj client.Object) func() error {
+	return func() error {
+		err := c.Get(obj)
+		return h.Expect(err != nil && client.IgnoreNotFound(err) == nil, "%s is still there (%v)", obj.GetName(), err)
+	}
+}
+
+func (c cluster) noneDrifted() error {
+	for _, claim := range c.Claims() {
+		if drifted := claim.StatusConditions().Get(karpv1.ConditionTypeDrifted); drifted.IsTrue() {
+			return fmt.Errorf("claim %s is drifted: %s", claim.Name, drifted.Reason)
+		}
+	}
+	return nil
+}
+
+func (c cluster) machines(n int) func() error {
+	return func() error { got := len(c.Machines()); return h.Expect(got == n, "%d machines, want %d", got, n) }
+}
+
+func (c cluster) creates(n int) func() error {
+	return func() error { got := c.Calls().Creates; return h.Expect(got == n, "%d creates, want %d", got, n) }
+}
+
+func (c cluster) deletes(n int) func() error {
+	return func() error { got := c.Calls().Deletes; return h.Expect(got == n, "%d deletes, want %d", got, n) }
+}
+
+// while returns a check that waits for goal, and fails the test at once if an invariant breaks.
+func (c cluster) while(invariant, goal func() error) func() error {
+	return func() error {
+		c.t.Helper()
+		c.check(invariant)
+		return goal()
+	}
+}
+
+func (c cluster) atMostMachines(n int) func() error {
+	return func() error {
+		got := len(c.Machines())
+		return h.Expect(got <= n, "%d machines, want at most %d", got, n)
+	}
+}
+
+func (c cluster) machineOf(claim *karpv1.NodeClaim) h.Machine {
+	c.t.Helper()
+	m, ok := lo.Find(c.Machines(), func(m h.Machine) bool { return m.NodeClaim == claim.Name })
+	if !ok {
+		c.t.Fatalf("claim %s has no machine", claim.Name)
+	}
+	return m
+}
+
+// forceDelete removes claims as an impatient user does, and leaves their Nodes.
+func (c cluster) forceDelete(claims ...karpv1.NodeClaim) {
+	c.t.Helper()
+	for _, claim := range claims {
+		c.Kubectl("patch", "nodeclaim", claim.Name, "--type=merge", "--patch", `{"metadata":{"finalizers":null}}`)
+		c.Kubectl("delete", "nodeclaim", claim.Name, "--cascade=orphan")
+	}
+}
+
+func spot() h.PoolOption {
+	return func(pool *karpv1.NodePool) {
+		h.Require(karpv1.CapacityTypeLabelKey, corev1.NodeSelectorOpIn, karpv1.CapacityTypeSpot, karpv1.CapacityTypeOnDemand)(pool)
+		h.Taint(spotTaint, "spot")(pool)
+	}
+}
+
+func budget(nodes string) h.PoolOption {
+	return func(pool *karpv1.NodePool) { pool.Spec.Disruption.Budgets = []karpv1.Budget{{Nodes: nodes}} }
+}
+
+func keepEmpty() h.PoolOption { return h.Consolidate(karpv1.ConsolidationPolicyWhenEmpty, "Never") }
+
+func doNotDisrupt() h.PodOption { return h.Annotate(karpv1.DoNotDisruptAnnotationKey, "true") }
+
+func (c cluster) disruptionBudget(app string, minAvailable int) {
+	c.Kubectl("create", "poddisruptionbudget", app, "--selector=app="+app, fmt.Sprintf("--min-available=%d", minAvailable))
+}

@@ -1,0 +1,77 @@
+package e2e
+
+import (
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	h "github.com/joiner-dev/joiner/test/internal/harness"
+)
+
+func TestNodeThatDoesNotComeUpIsReplaced(t *testing.T) {
+	for name, tc := range map[string]struct {
+		fault        string
+		pool         *karpv1.NodePool
+		reason, says string
+	}{
+		"no GPU":         {"no-gpu", h.NodePool("gpu", h.Sizes(t4)), "InitializationTimeout", "0 of 1 nvidia.com/gpu"},
+		"no GPU, static": {"no-gpu", h.NodePool("gpu", h.Sizes(t4), h.Replicas(1)), "InitializationTimeout", "0 of 1 nvidia.com/gpu"},
+		"never joins":    {"no-join", h.NodePool("gpu", h.Sizes(t4)), "NodeNeverJoined", "has not joined"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := start(t)
+			c.Fault(tc.fault, "size="+t4, "count=1")
+			c.run(1, tc.pool, h.Pod("quill", h.GPUs(1)))
+			c.check(c.EventSays(tc.reason, tc.says), c.creates(2))
+			c.Consistently("the good node outlives the deadline", 25*time.Second, c.untouched())
+		})
+	}
+}
+
+func TestRepeatedFailuresBackOff(t *testing.T) {
+	c := start(t, h.ControllerArgs("--initialization-timeout=3s", "--failure-backoff=8s", "--max-failure-backoff=10m"))
+	c.Fault("new-image", "broken=true")
+	c.Create(h.NodeClass("default"), h.NodePool("any"), h.Pod("quill", h.GPUs(1)))
+	var launches []time.Time
+	for n := 1; n <= 4; n++ {
+		c.Eventually("another launch", eventually, c.while(c.atMostMachines(2), c.creates(n)))
+		launches = append(launches, time.Now())
+	}
+	// These are lower bounds, which a slow machine cannot break.
+	for i, pause := range []time.Duration{0, 16 * time.Second, 32 * time.Second} {
+		if gap := launches[i+1].Sub(launches[i]); gap < pause {
+			t.Errorf("launch %d came after %s, want a pause of %s", i+2, gap, pause)
+		}
+	}
+	c.Create(h.Pod("web", h.OwnNode(), h.Select(v1alpha1.LabelInstanceFamily, "D")))
+	c.landsOn("web", size, d2)
+}
+
+func TestPredictionsLearnFromRealNodes(t *testing.T) {
+	c := start(t)
+	c.Fault("memory", "size="+d2, "lessMiB=700")
+	probe := h.Pod("probe")
+	c.run(1, h.NodePool("general", h.Sizes(d2, d4)), probe)
+	claim, actual := c.ClaimOf("probe"), c.NodeOf("probe").Status.Allocatable[corev1.ResourceMemory]
+	actual.Add(resource.MustParse("20Mi"))
+	if predicted := claim.Status.Allocatable[corev1.ResourceMemory]; predicted.Cmp(actual) < 0 {
+		t.Fatalf("the prediction, %s, must be too high for this test", &predicted)
+	}
+	c.Delete(probe, claim)
+	c.Eventually("the node goes", soon, c.Settled(0))
+
+	c.RestartController()
+	c.Create(h.Pod("memory", h.Memory(actual.String())))
+	c.landsOn("memory", size, d4)
+	c.Eventually("it took two launches", soon, all(c.Settled(1), c.creates(3)))
+
+	c.Create(
+		h.NodeClass("small", func(s *v1alpha1.AzureNodeClassSpec) { s.OSDisk = &v1alpha1.OSDisk{SizeGB: new(int32(64))} }),
+		h.NodePool("small", h.Class("small")), h.Pod("storage", h.InPool("small"), h.Request(corev1.ResourceEphemeralStorage, "64Gi")))
+	c.Eventually("a pod as large as the disk hears why it waits", soon, c.EventSays("TooLarge", "64Gi of ephemeral-storage"))
+	c.Consistently("and causes no launch", 15*time.Second, c.creates(3))
+}

@@ -1,0 +1,237 @@
+package e2e
+
+import (
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	h "github.com/joiner-dev/joiner/test/internal/harness"
+)
+
+// foreign has the shape of one of Joiner's names, which is no proof of anything.
+const foreign = "jaaaaaaaaaaa"
+
+func (c cluster) someClaim(check func(*karpv1.NodeClaim) bool) func() error {
+	return func() error {
+		return h.Expect(lo.SomeBy(c.Claims(), func(claim karpv1.NodeClaim) bool { return check(&claim) }), "no claim is at that step")
+	}
+}
+
+func TestKillAtEachStepOfALife(t *testing.T) {
+	c := start(t, h.BootDelay(20*time.Second))
+	c.Fault("foreign", "name="+foreign)
+	before := c.Machines()
+	never2 := all(c.atMostMachines(2), func() error { return h.Expect(c.Calls().Creates <= 1, "%+v", c.Calls()) })
+	killWhen := func(step string, reached func() error) {
+		t.Helper()
+		c.Eventually(step, soon, c.while(never2, reached))
+		c.KillController()
+	}
+
+	// The held reply keeps the controller between Azure's acceptance and its own record of it.
+	c.Fault("slow-put", "delay=1h")
+	pod := h.Pod("web")
+	c.Create(h.NodeClass("default"), h.NodePool("general", keepEmpty()), pod)
+	killWhen("Azure has accepted", c.machines(2))
+	c.ClearFaults()
+	c.StartController()
+	killWhen("the claim is launched", c.someClaim(func(claim *karpv1.NodeClaim) bool { return claim.Status.ProviderID != "" }))
+	c.Eventually("the node joins with no controller", soon, c.PodsRunning("web"))
+	c.StartController()
+	killWhen("the claim is ready", c.Settled(1, foreign))
+	c.StartController()
+
+	claim := c.ClaimOf("web")
+	c.Delete(pod, claim)
+	killWhen("the drain has begun", c.someClaim(func(claim *karpv1.NodeClaim) bool {
+		return claim.StatusConditions().Get(karpv1.ConditionTypeDrained) != nil
+	}))
+	c.StartController()
+	killWhen("the delete is sent", c.deletes(1))
+	c.StartController()
+	c.Eventually("all is gone", soon, c.while(never2, all(c.Settled(0, foreign), c.deletes(1))))
+	if diff := cmp.Diff(before, c.Machines()); diff != "" {
+		t.Errorf("the foreign pool changed:\n%s", diff)
+	}
+}
+
+func TestKillsAllThroughABurst(t *testing.T) {
+	c := start(t)
+	c.Fault("foreign", "name="+foreign)
+	c.Fault("sold-out", "size="+d2, "zone=1")
+	web := h.Deployment("web", 0, h.OwnNode())
+	c.Create(h.NodeClass("default"), h.NodePool("general", h.Sizes(d2)), web)
+	oneEach := func() error {
+		twice := lo.FindDuplicatesBy(c.Machines(), func(m h.Machine) string { return m.NodeClaim })
+		return h.Expect(len(twice) == 0, "claims with two machines: %v", twice)
+	}
+	// Each new leader is killed at its first write to Azure, wherever the other launches and deletes then are.
+	churn := func(done func() error) {
+		t.Helper()
+		for done() != nil {
+			writes := c.Calls().Writes
+			c.Eventually("a write, or the end", eventually, c.while(oneEach, func() error {
+				return h.Expect(c.Calls().Writes > writes || done() == nil, "nothing happens")
+			}))
+			c.RestartController()
+		}
+	}
+	c.Update(web, func() { web.Spec.Replicas = new(int32(6)) })
+	churn(all(c.PodsRunning("web"), c.Settled(6, foreign)))
+	c.Delete(web)
+	c.Kubectl("delete", "nodepool", "general")
+	churn(c.Settled(0, foreign))
+	c.check(c.machines(1))
+}
+
+func TestMachineOfAClaimDeletedDuringACrashIsCollected(t *testing.T) {
+	c := start(t, h.BootDelay(10*time.Second))
+	c.Fault("slow-put", "delay=1h")
+	c.Fault("keep-nodes")
+	pods := h.Deployment("web", 2, h.OwnNode())
+	c.Create(h.NodeClass("default"), h.NodePool("general"), pods)
+	c.Eventually("Azure has accepted", soon, c.machines(2))
+	c.KillController()
+	c.Delete(pods)
+	claims := c.Claims()
+	c.Delete(&claims[0])
+	c.forceDelete(claims[1])
+	c.Eventually("the nodes join", soon, func() error { return h.Expect(len(c.Nodes()) == 2, "%d nodes", len(c.Nodes())) })
+	c.StartController()
+	c.Eventually("machines, claims and nodes are gone", soon, all(c.Settled(0), c.creates(2)))
+}
+
+func TestOrphanWithPodsIsReportedAndGoesAfterThem(t *testing.T) {
+	c := start(t)
+	pod := h.Pod("train")
+	c.run(1, h.NodePool("general"), pod)
+	c.KillController()
+	c.forceDelete(c.Claims()...)
+	c.StartController()
+	c.Eventually("it is reported", soon, c.EventSays("OrphanedMachine", "default/train"))
+	c.Consistently("it stays", aWhile, all(c.machines(1), c.PodsRunning("train"), c.deletes(0)))
+	if n, err := c.Metric("joiner_orphaned_machines"); n != 1 {
+		t.Errorf("the metric is %v (%v), want 1", n, err)
+	}
+	c.Delete(pod)
+	c.Eventually("it goes", soon, c.Settled(0))
+}
+
+// Core drains only registered nodes, and would take this one from under its pod.
+func TestClaimDeletedBeforeRegistrationIsDrained(t *testing.T) {
+	c := start(t, h.BootDelay(10*time.Second))
+	pod := h.Pod("train", doNotDisrupt())
+	c.Create(h.NodeClass("default"), h.NodePool("general"), pod)
+	c.Eventually("the claim is launched", soon, all(c.machines(1), c.someClaim(func(claim *karpv1.NodeClaim) bool { return claim.Status.ProviderID != "" })))
+	c.KillController()
+	c.Eventually("the pod runs", soon, c.PodsRunning("train"))
+	claim := &c.Claims()[0]
+	c.Delete(claim)
+	c.StartController()
+	c.Eventually("the drain begins", soon, c.condition(claim, karpv1.ConditionTypeDrained, "Unknown", "Draining"))
+	c.Consistently("it waits for the pod", 15*time.Second, all(c.PodsRunning("train"), c.deletes(0)))
+	c.Delete(pod)
+	c.Eventually("the machine goes", soon, c.gone(claim))
+}
+
+func TestClaimOutlivesItsMachine(t *testing.T) {
+	c := start(t)
+	pod := h.Pod("web")
+	c.run(1, h.NodePool("sedge", keepEmpty()), pod)
+	claim := c.ClaimOf("web")
+	c.Fault("delete-fails")
+	c.Delete(pod, claim)
+	c.Eventually("three deletes fail, and an event says so", eventually, c.while(
+		all(c.machines(1), func() error { return c.Get(claim) }),
+		all(c.EventSays("DeleteFailed", "failed"), func() error { return h.Expect(c.Calls().Deletes >= 3, "%+v", c.Calls()) })))
+	c.ClearFaults()
+	c.Eventually("all goes", 2*time.Minute, c.Settled(0))
+	if n := c.Calls().OverlappingDeletes; n > 0 {
+		t.Errorf("%d deletes overlapped", n)
+	}
+}
+
+func TestUnreadablePlatformDeletesNothing(t *testing.T) {
+	for name, fault := range map[string][]string{"throttled": {"throttle", "only=reads", "retryAfter=10s"}, "down": {"outage"}} {
+		t.Run(name, func(t *testing.T) {
+			c := start(t)
+			c.run(10, h.NodePool("general"), h.Deployment("web", 10, h.OwnNode()))
+			class, untouched := h.NodeClass("default"), c.untouched()
+			c.Fault(fault[0], fault[1:]...)
+			c.Eventually("the class says so, and keeps its last good data", soon, all(
+				c.condition(class, v1alpha1.ConditionPlatformReachable, "False", ""), c.condition(class, "Ready", "True", "")))
+			if early := c.Calls().EarlyRetries; early > 0 {
+				t.Errorf("%d calls came inside a Retry-After", early)
+			}
+			c.RestartController()
+			c.Create(h.Pod("late", h.OwnNode()))
+			c.Eventually("the new leader says so", soon, c.condition(class, "Ready", "Unknown", "AzureUnreachable"))
+			// No process can know of a hint that another was given.
+			afterRestart := c.Calls().EarlyRetries
+			c.Consistently("nothing is lost, and the controller stays alive", aWhile, all(untouched, c.noneDrifted, func() error {
+				resp, err := http.Get(c.Status().Controller.HealthURL)
+				if err != nil {
+					return err
+				}
+				defer resp.Body.Close()
+				return h.Expect(resp.StatusCode == http.StatusOK, "/healthz answers %s", resp.Status)
+			}))
+			if now := c.Calls().EarlyRetries; now != afterRestart {
+				t.Errorf("%d calls came inside a Retry-After", now-afterRestart)
+			}
+
+			c.ClearFaults()
+			c.Eventually("it recovers by itself", 2*time.Minute, all(c.PodsRunning("late"), c.Settled(11), c.deletes(0), c.condition(class, "Ready", "True", "")))
+		})
+	}
+}
+
+func TestProviderIDIsTheNodesSpelling(t *testing.T) {
+	c := start(t, h.UpFlags("--node-resource-group=MC_Larch_Orchard_WestUS2"))
+	c.run(2, h.NodePool("general"), h.Deployment("web", 2, h.OwnNode()))
+	// Core's collector, which runs at each start, believes the list only about a node that is not Ready.
+	c.KillController()
+	node := c.Nodes()[0]
+	c.Fault("condition", "node="+node.Name, "type=Ready", "status=False")
+	c.Kubectl("annotate", "node", node.Name, karpv1.DoNotRepairAnnotationKey+"=true")
+	c.Kubectl("wait", "node", node.Name, "--for=condition=Ready=False")
+	c.StartController()
+	c.Consistently("both stay", aWhile, all(c.Settled(2), c.creates(2), c.deletes(0)))
+	if calls, err := c.Metric("karpenter_cloudprovider_duration_seconds", "method=List"); calls == 0 {
+		t.Errorf("core has not listed the machines: %v", err)
+	}
+}
+
+func TestUsersOwnClaim(t *testing.T) {
+	c := start(t)
+	c.Fault("sold-out", "size="+t4)
+	claimFor := func(name, wanted string) *karpv1.NodeClaim {
+		return &karpv1.NodeClaim{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: karpv1.NodeClaimSpec{
+			NodeClassRef: h.NodePool("").Spec.Template.Spec.NodeClassRef,
+			Requirements: []karpv1.NodeSelectorRequirementWithMinValues{{Key: size, Operator: corev1.NodeSelectorOpIn, Values: []string{wanted}}},
+			Resources:    karpv1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1")}},
+		}}
+	}
+	good, soldOut, unknown := claimFor("good", d4), claimFor("sold-out", t4), claimFor("unknown", "Standard_Nope")
+	// The claims come before their class, as they may in one kubectl apply.
+	c.Create(good, soldOut, unknown)
+	c.Eventually("they say what they wait for", soon, c.EventSays("LaunchDelayed", `"default" not found`))
+	c.Create(h.NodeClass("default"))
+	stays := all(
+		c.condition(good, "Ready", "True", ""),
+		c.condition(soldOut, karpv1.ConditionTypeLaunched, "False", "SoldOut"),
+		c.condition(unknown, karpv1.ConditionTypeLaunched, "False", "NoMatchingSize"),
+		c.machines(1), c.creates(2))
+	c.Eventually("one runs, and the others show their causes", soon, stays)
+	c.ClearFaults()
+	c.Consistently("nobody makes them again", aWhile, stays)
+	c.check(func() error { return h.Expect(good.Labels[size] == d4, "labels %v", good.Labels) })
+}
