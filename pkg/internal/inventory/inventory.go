@@ -17,6 +17,8 @@ import (
 // ErrNotListed means that the platform has not been listed yet.
 var ErrNotListed = errors.New("the platform's machines have not been listed yet")
 
+var errUnanswered = errors.New("the platform has not answered the machine's launch, which may yet take effect")
+
 // Options are the inventory's timers, and the user's hold.
 type Options struct {
 	// Poll applies while any machine is changing, and IdlePoll otherwise.
@@ -40,6 +42,8 @@ type Inventory struct {
 	entries  map[string]*entry
 	watchers []func(backend.Machine)
 	hold     string
+	// began is when the platform was first called. A launch by the previous leader may take effect after it.
+	began time.Time
 	// polled is when the last poll ended, and listed when the last good one did.
 	polled, listed time.Time
 	listErr        error
@@ -57,16 +61,20 @@ type entry struct {
 	since time.Time
 	// touched is the last direct call. A list that began before it is older news.
 	touched time.Time
-	// confirmed is the last Get that the platform answered.
+	// confirmed is the start of the last Get that the platform answered.
 	confirmed time.Time
 	// lagUntil is how long lists may fail to show the last write.
 	lagUntil time.Time
+	// mayAppear is how long a launch whose answer was lost may yet take effect.
+	mayAppear time.Time
+	// seen means that the name has had a machine.
+	seen bool
 
 	// busy means that a write is under way.
 	busy bool
 	// doomed means that a delete was asked for, so nothing may be launched under the name again.
 	doomed bool
-	// gone means that a delete has ended.
+	// gone means that a delete has ended. A list is no proof of that.
 	gone bool
 
 	deletes   int
@@ -135,9 +143,10 @@ func (inv *Inventory) TimeInState(name string) time.Duration {
 }
 
 // Confirm asks the platform about one machine, unless it has answered within maxAge.
+// While a launch of the machine is unanswered, its absence is an error other than backend.ErrNotFound.
 func (inv *Inventory) Confirm(ctx context.Context, name string, maxAge time.Duration) (backend.Machine, error) {
 	inv.mu.Lock()
-	e, started := inv.entry(name), inv.clock.Now()
+	e, started := inv.entry(name), inv.now()
 	cached := e.gone || started.Sub(e.confirmed) < maxAge
 	inv.mu.Unlock()
 
@@ -153,22 +162,26 @@ func (inv *Inventory) Confirm(ctx context.Context, name string, maxAge time.Dura
 
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
-	if !cached {
-		if e.touched.After(started) && e.machine != nil {
-			// A write has overtaken the read.
-			return *e.machine, nil
-		}
-		if err == nil {
-			inv.set(e, m)
-		} else {
-			inv.clear(e)
-		}
-		e.touched, e.confirmed = started, inv.clock.Now()
+	switch {
+	case cached:
+	case e.touched.After(started) && (e.machine != nil || e.gone):
+		// A write has overtaken the read.
+	case err == nil:
+		inv.set(e, m)
+		e.touched, e.confirmed = started, started
+	case !e.justLaunched(started):
+		e.gone = e.gone || e.state() == backend.Deleting
+		inv.clear(e)
+		e.touched, e.confirmed = inv.clock.Now(), started
 	}
-	if e.machine == nil {
+	switch {
+	case e.machine != nil:
+		return *e.machine, nil
+	case !e.gone && (e.busy || e.confirmed.Before(e.mayAppear)):
+		return backend.Machine{}, errUnanswered
+	default:
 		return backend.Machine{}, backend.ErrNotFound
 	}
-	return *e.machine, nil
 }
 
 // Check is Confirm for a caller that asks all the time. While the platform cannot
@@ -187,6 +200,15 @@ func (inv *Inventory) Check(ctx context.Context, name string) (backend.Machine, 
 
 // The methods below need inv.mu.
 
+// now is the time of a call to the platform.
+func (inv *Inventory) now() time.Time {
+	now := inv.clock.Now()
+	if inv.began.IsZero() {
+		inv.began = now
+	}
+	return now
+}
+
 func (inv *Inventory) entry(name string) *entry {
 	if inv.entries[name] == nil {
 		inv.entries[name] = &entry{touched: inv.clock.Now()}
@@ -199,7 +221,7 @@ func (inv *Inventory) set(e *entry, m backend.Machine) {
 		e.since = inv.clock.Now()
 	}
 	changed := e.machine == nil || !reflect.DeepEqual(*e.machine, m)
-	e.machine, e.gone = &m, false
+	e.machine, e.seen, e.gone, e.mayAppear = &m, true, false, time.Time{}
 	if changed {
 		inv.notify(m)
 	}
@@ -210,7 +232,7 @@ func (inv *Inventory) clear(e *entry) {
 		return
 	}
 	last := *e.machine
-	e.machine, e.gone, e.touched = nil, last.State == backend.Deleting, inv.clock.Now()
+	e.machine, e.doomed, e.touched = nil, e.doomed || last.State == backend.Deleting, inv.clock.Now()
 	// An earlier Get must not pass for proof of the absence.
 	e.confirmed = time.Time{}
 	inv.notify(last)
@@ -220,6 +242,11 @@ func (inv *Inventory) notify(m backend.Machine) {
 	for _, f := range inv.watchers {
 		f(m)
 	}
+	inv.wakeLoop()
+}
+
+// wakeLoop has the poll loop work out its interval again.
+func (inv *Inventory) wakeLoop() {
 	select {
 	case inv.wake <- struct{}{}:
 	default:

@@ -64,7 +64,7 @@ func (inv *Inventory) beat() time.Duration {
 
 func (inv *Inventory) changing() bool {
 	for _, e := range inv.entries {
-		if e.machine != nil && e.machine.State.Changing() || e.machine == nil && inv.clock.Now().Before(e.lagUntil) {
+		if e.machine != nil && e.machine.State.Changing() || inv.clock.Now().Before(e.mayAppear) {
 			return true
 		}
 	}
@@ -85,7 +85,7 @@ func (inv *Inventory) poll(ctx context.Context, maxAge time.Duration) error {
 		return ctx.Err()
 	}
 	inv.mu.Lock()
-	started := inv.clock.Now()
+	started := inv.now()
 	fresh := started.Sub(inv.polled) < maxAge
 	inv.mu.Unlock()
 	if fresh {
@@ -131,6 +131,8 @@ func (inv *Inventory) merge(machines []backend.Machine, started time.Time) {
 		switch was := e.state(); {
 		case was == backend.Deleting && started.Before(e.lagUntil) && (m.State == backend.Running || m.State == backend.Creating):
 			continue
+		case e.gone && started.Before(e.touched.Add(inv.lag())):
+			continue
 		case was == backend.Lost && m.State == backend.Running:
 			// A list cannot tell the two apart.
 			m.State = backend.Lost
@@ -141,14 +143,18 @@ func (inv *Inventory) merge(machines []backend.Machine, started time.Time) {
 	}
 	for name, e := range inv.entries {
 		switch {
-		case listed[name], e.busy, e.touched.After(started):
-		case e.state() == backend.Creating && started.Before(e.lagUntil):
+		case listed[name], e.busy, e.touched.After(started), e.justLaunched(started):
 		case e.machine != nil:
 			inv.clear(e)
 		case started.Sub(e.touched) > memory:
 			delete(inv.entries, name)
 		}
 	}
+}
+
+// justLaunched reports whether a read at the given time may lack the machine only because it is new.
+func (e *entry) justLaunched(at time.Time) bool {
+	return e.machine != nil && e.deletes == 0 && e.state() != backend.Deleting && at.Before(e.lagUntil)
 }
 
 func (e *entry) state() backend.State {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/samber/lo"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
@@ -47,11 +48,13 @@ func (inv *Inventory) Launch(ctx context.Context, req backend.Request) (backend.
 	})
 	_, short := errors.AsType[*backend.CapacityError](err)
 	_, refused := errors.AsType[*backend.ConfigError](err)
-	if !short && !refused {
+	switch {
+	case err == nil:
 		e.lagUntil = e.touched.Add(inv.lag())
-	}
-	if err == nil {
 		inv.set(e, m)
+	case !short && !refused:
+		e.mayAppear = e.touched.Add(inv.lag())
+		inv.wakeLoop()
 	}
 	return m, err
 }
@@ -63,12 +66,15 @@ func (inv *Inventory) Delete(ctx context.Context, name string) error {
 	e := inv.entry(name)
 	e.doomed = true
 	busy, known := e.busy, e.machine != nil
+	// A list that lags must not bring about a second delete.
+	repeat := known && e.deletes > 0 && e.state() != backend.Deleting && !inv.clock.Now().Before(e.retryAt)
 	inv.mu.Unlock()
 	if busy {
 		return nil
 	}
-	if !known {
-		if _, err := inv.Confirm(ctx, name, inv.opts.Poll); err != nil && !errors.Is(err, backend.ErrNotFound) {
+	if !known || repeat {
+		_, err := inv.Confirm(ctx, name, lo.Ternary(repeat, 0, inv.opts.Poll))
+		if err != nil && !errors.Is(err, backend.ErrNotFound) && !errors.Is(err, errUnanswered) {
 			return err
 		}
 	}
@@ -80,7 +86,7 @@ func (inv *Inventory) Delete(ctx context.Context, name string) error {
 	switch {
 	case e.gone:
 		return backend.ErrNotFound
-	case e.machine == nil && e.confirmed.After(e.lagUntil):
+	case e.machine == nil && inv.provenAbsent(e):
 		e.gone = true
 		return backend.ErrNotFound
 	case e.machine == nil:
@@ -117,6 +123,14 @@ func (inv *Inventory) Delete(ctx context.Context, name string) error {
 	return err
 }
 
+// provenAbsent reports whether a Get found no machine after the last moment at which one could appear.
+func (inv *Inventory) provenAbsent(e *entry) bool {
+	if !e.seen && e.confirmed.Before(inv.began.Add(inv.lag())) {
+		return false
+	}
+	return !e.confirmed.IsZero() && !e.confirmed.Before(e.mayAppear)
+}
+
 func (inv *Inventory) deleteFailed(ctx context.Context, e *entry, err error) {
 	log.FromContext(ctx).Error(err, "failed deleting machine")
 	// A machine costs money for as long as this waits, hence the low cap.
@@ -142,7 +156,7 @@ func (inv *Inventory) Update(ctx context.Context, name string, change func(conte
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
 	e := inv.entry(name)
-	if e.busy || e.doomed || e.machine == nil {
+	if e.busy || e.doomed || e.machine == nil || e.state() == backend.Deleting {
 		return errBusy
 	}
 	m := *e.machine

@@ -1,0 +1,100 @@
+package backendfake
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+// Turn changes how the platform behaves.
+func (b *Backend) Turn(change func(*Knobs)) {
+	defer b.lock()()
+	change(&b.knobs)
+}
+
+// EditCatalog changes what Inspect answers. Earlier answers keep their sizes and quotas.
+func (b *Backend) EditCatalog(change func(*backend.Inspection)) {
+	defer b.lock()()
+	b.inspection.Sizes, b.inspection.Quotas = slices.Clone(b.inspection.Sizes), maps.Clone(b.inspection.Quotas)
+	change(&b.inspection)
+	b.revision++
+}
+
+// SetQuota limits the vCPUs of a family.
+func (b *Backend) SetQuota(family string, used, limit int64) {
+	b.EditCatalog(func(in *backend.Inspection) {
+		if in.Quotas == nil {
+			in.Quotas = map[string]backend.Quota{}
+		}
+		in.Quotas[family] = backend.Quota{Used: used, Limit: limit, Name: family + " vCPUs", Reason: backend.ReasonQuotaExceeded, Remedy: "ask for more"}
+	})
+}
+
+// Fail makes the calls answer err and do nothing. Nil ends that.
+func (b *Backend) Fail(err error, ops ...Op) {
+	defer b.lock()()
+	for _, op := range ops {
+		b.errs[op] = err
+	}
+}
+
+// Hang makes a call wait until it is released, or its context ends.
+func (b *Backend) Hang(op Op) (release func()) {
+	defer b.lock()()
+	hang := make(chan struct{})
+	b.hangs[op] = hang
+	return func() {
+		defer b.lock()()
+		delete(b.hangs, op)
+		close(hang)
+	}
+}
+
+// Calls counts the calls that have begun.
+func (b *Backend) Calls(op Op) int {
+	defer b.lock()()
+	return b.calls[op]
+}
+
+// Requests returns the launches that reached the platform.
+func (b *Backend) Requests() []backend.Request {
+	defer b.lock()()
+	return slices.Clone(b.requests)
+}
+
+// Machine returns the truth about a machine.
+func (b *Backend) Machine(name string) (backend.Machine, bool) {
+	defer b.lock()()
+	m, ok := b.at(b.clock.Now())[name]
+	return m, ok
+}
+
+// Coming reports whether a launch whose answer was lost has yet to take effect.
+func (b *Backend) Coming(name string) bool {
+	defer b.lock()()
+	return slices.ContainsFunc(b.changes, func(c change) bool { return c.machine.Name == name && c.at.After(b.clock.Now()) })
+}
+
+// Put adds or replaces a machine.
+func (b *Backend) Put(m backend.Machine) {
+	defer b.lock()()
+	b.record(change{at: b.clock.Now(), machine: m})
+}
+
+// SetState moves a machine on, and reports whether it exists.
+func (b *Backend) SetState(name string, state backend.State) bool {
+	defer b.lock()()
+	m, ok := b.at(b.clock.Now())[name]
+	if ok {
+		m.State = state
+		b.record(change{at: b.clock.Now(), machine: m})
+	}
+	return ok
+}
+
+// Remove makes a machine go.
+func (b *Backend) Remove(name string) {
+	defer b.lock()()
+	b.record(change{at: b.clock.Now(), machine: backend.Machine{Name: name}, removed: true})
+}

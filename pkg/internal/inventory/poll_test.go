@@ -1,0 +1,106 @@
+package inventory
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backendfake"
+)
+
+func TestCadence(t *testing.T) {
+	for _, tc := range []struct {
+		name   string
+		change func(*rig)
+		within time.Duration
+		want   int
+	}{
+		{"idle", func(*rig) {}, 3 * idle, 3},
+		{"launches", func(r *rig) { _, _ = r.launch("a"), r.launch("b") }, idle, 12},
+		{"a launch that has ended", func(r *rig) {
+			r.want(r.launch("a"), nil)
+			r.fake.SetState(name, backend.Running)
+		}, idle, 1},
+		{"a launch with a lost answer", func(r *rig) {
+			r.loseLaunches(time.Hour)
+			r.want(r.launch("a"), backendfake.ErrOutage)
+		}, 6 * quick, 6},
+		// At 60 s, and then after 5, 10, 20, 40 and 60 s.
+		{"an outage", func(r *rig) { r.fake.Fail(backendfake.ErrOutage, backendfake.List) }, 200 * time.Second, 6},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			run(t, func(r *rig) {
+				r.loop()
+				before := r.fake.Calls(backendfake.List)
+				tc.change(r)
+				r.pass(tc.within)
+				r.wantCalls(backendfake.List, before+tc.want)
+			})
+		})
+	}
+}
+
+func TestCallersShareAFreshPoll(t *testing.T) {
+	run(t, func(r *rig) {
+		before := r.fake.Calls(backendfake.List)
+		release := r.fake.Hang(backendfake.List)
+		for range 20 {
+			r.begin(func() { _ = r.SettledNow(r.t.Context()) })
+		}
+		ctx, cancel := context.WithTimeout(r.t.Context(), time.Second)
+		defer cancel()
+		r.want(r.SettledNow(ctx), context.DeadlineExceeded)
+		release()
+		r.pass(time.Second)
+		r.wantCalls(backendfake.List, before+1)
+	})
+}
+
+func TestAlive(t *testing.T) {
+	for _, tc := range []struct {
+		name  string
+		start func(*rig)
+		want  bool
+	}{
+		{"a replica that does not lead", func(*rig) {}, true},
+		{"a healthy platform", (*rig).loop, true},
+		{"a platform that fails", func(r *rig) {
+			r.fake.Fail(backendfake.ErrOutage, backendfake.List)
+			r.loop()
+		}, true},
+		{"a platform that hangs", func(r *rig) {
+			r.fake.Hang(backendfake.List)
+			r.loop()
+		}, true},
+		{"a stalled loop", func(r *rig) {
+			r.polling <- struct{}{}
+			r.loop()
+		}, false},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			run(t, func(r *rig) {
+				tc.start(r)
+				var err error
+				for i := 0; i < 100 && err == nil; i++ {
+					r.pass(7 * time.Second)
+					err = r.Alive(nil)
+				}
+				if (err == nil) != tc.want {
+					r.t.Errorf("Alive answered %v", err)
+				}
+			})
+		})
+	}
+}
+
+func TestNamesWithoutAMachineAreForgotten(t *testing.T) {
+	run(t, func(r *rig) {
+		r.want(r.delete(), backend.ErrNotFound)
+		r.pass(memory + time.Second)
+		r.list()
+		if len(r.entries) != 0 {
+			r.t.Errorf("%d names are still held", len(r.entries))
+		}
+	})
+}
