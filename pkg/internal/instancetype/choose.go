@@ -141,8 +141,8 @@ func (t *table) explainMismatch(requirements scheduling.Requirements) *Unavailab
 			message := fmt.Sprintf("no size in %s meets %s", t.Location, requirements[key])
 			if values.Len() > 0 && values.Len() <= 20 {
 				message += "; the values are " + strings.Join(sets.List(values), ", ")
-			} else if r := t.byName[strings.ToLower(requirements[key].Any())]; r != nil {
-				message += "; write " + r.Name
+			} else if names := t.respell(labelValues(requirements[key])); len(names) > 0 {
+				message += "; write " + strings.Join(names, ", ")
 			}
 			return &Unavailable{Reason: ReasonNoMatchingSize, Message: message}
 		case len(alone) < len(all):
@@ -150,6 +150,17 @@ func (t *table) explainMismatch(requirements scheduling.Requirements) *Unavailab
 		}
 	}
 	return &Unavailable{Reason: ReasonNoMatchingSize, Message: fmt.Sprintf("no size in %s meets all of: %s", t.Location, strings.Join(narrowing, "; "))}
+}
+
+// respell returns the sizes whose names are among the values but for their case.
+func (t *table) respell(values []string) []string {
+	var names []string
+	for _, value := range values {
+		if r := t.byName[strings.ToLower(value)]; r != nil && r.Name != value {
+			names = append(names, r.Name)
+		}
+	}
+	return names
 }
 
 func explainMisfit(matching []candidate, requests corev1.ResourceList) *Unavailable {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
@@ -39,14 +40,27 @@ func (p *Provider) gate(t *table, class backend.NodeClass, c Consumer) *gate {
 	g.blocks = lo.Filter(p.blocks, func(b block, _ int) bool { return lo.IsEmpty(b.config) || b.config == config })
 	for _, key := range slices.Sorted(maps.Keys(c.declared)) {
 		// Core makes a label of any requirement that allows a value.
-		if r := c.declared[key]; r.Operator() != corev1.NodeSelectorOpDoesNotExist {
-			if refusal, ok := errors.AsType[*backend.ConfigError](p.catalog.CheckLabel(key, r.Any())); ok {
+		for _, value := range labelValues(c.declared[key]) {
+			if refusal, ok := errors.AsType[*backend.ConfigError](p.catalog.CheckLabel(key, value)); ok {
 				g.refused = &Unavailable{Reason: refusal.Reason, Message: refusal.Message}
-				break
+				return g
 			}
 		}
 	}
 	return g
+}
+
+// labelValues returns the values that a requirement names, or the empty one if it leaves the value open.
+// Requirement.Any will not do: it is random, and panics on a bound such as "Lt 0".
+func labelValues(r *scheduling.Requirement) []string {
+	switch r.Operator() {
+	case corev1.NodeSelectorOpDoesNotExist:
+		return nil
+	case corev1.NodeSelectorOpIn:
+		return slices.Sorted(slices.Values(r.Values()))
+	default:
+		return []string{""}
+	}
 }
 
 // closed returns why an offering cannot be launched, or nil if it can.

@@ -94,7 +94,11 @@ func (p *Provider) InstanceTypes(class backend.NodeClass, pool *karpv1.NodePool,
 	// Core sorts the slice in place.
 	instanceTypes := slices.Clone(v.instanceTypes)
 	for _, m := range running {
-		if _, o := t.find(m); o == nil {
+		if r, o := t.find(m); o == nil {
+			if r != nil {
+				// Claims have the catalogue's spelling.
+				m.Size = r.Name
+			}
 			instanceTypes = withPlaceholder(instanceTypes, m)
 		}
 	}

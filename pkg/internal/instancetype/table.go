@@ -1,6 +1,7 @@
 package instancetype
 
 import (
+	"maps"
 	"strconv"
 	"strings"
 
@@ -68,16 +69,16 @@ type offering struct {
 func newTable(in backend.Inspection, revision uint64, observed map[string]observation) *table {
 	t := &table{Inspection: in, revision: revision, byName: map[string]*row{}, views: map[string]view{}}
 	// Thousands of offerings have only a handful of different requirements.
-	shared := map[[2]string]scheduling.Requirements{}
+	shared := map[[2]string]offering{}
 	for i := range in.Sizes {
 		r := newRow(&in.Sizes[i], observed)
 		for j := range r.Offerings {
 			o := &r.Offerings[j]
 			key := [2]string{o.Zone, o.CapacityType}
-			if shared[key] == nil {
-				shared[key] = requirementsOf(offeringLabels(o))
+			if like, ok := shared[key]; !ok || !maps.Equal(like.Labels, o.Labels) {
+				shared[key] = offering{Offering: o, requirements: requirementsOf(offeringLabels(o))}
 			}
-			r.offerings = append(r.offerings, offering{o, shared[key], rank(r.Size, o)})
+			r.offerings = append(r.offerings, offering{o, shared[key].requirements, rank(r.Size, o)})
 		}
 		t.rows = append(t.rows, r)
 		t.byName[strings.ToLower(r.Name)] = r
@@ -93,7 +94,7 @@ func newRow(s *backend.Size, observed map[string]observation) *row {
 		overhead: &cloudprovider.InstanceTypeOverhead{KubeReserved: s.Reserved, EvictionThreshold: s.Eviction},
 	}
 	if o, ok := observed[s.Name]; ok {
-		r.capacity = lo.Assign(o.capacity)
+		r.capacity = lo.Assign(s.Capacity, o.capacity)
 		r.overhead = &cloudprovider.InstanceTypeOverhead{KubeReserved: resources.Subtract(o.capacity, o.allocatable)}
 	}
 	if s.GPU.Count > 0 {
