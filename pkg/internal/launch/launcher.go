@@ -108,7 +108,7 @@ func (l *Launcher) run(ctx context.Context, class backend.NodeClass, claim *karp
 		return err
 	}
 	consumer := instancetype.ForNodeClaim(claim)
-	for range maxTries {
+	for tries := 0; ; tries++ {
 		// Its own machine may be what has used up the claim's quota.
 		if m, ok := l.inventory.Lookup(l.backend.MachineName(claim.UID)); ok {
 			report(m)
@@ -120,6 +120,10 @@ func (l *Launcher) run(ctx context.Context, class backend.NodeClass, claim *karp
 		}
 		req := l.request(class, claim, choice)
 		report(backend.Machine{Size: choice.Size.Name, Zone: choice.Offering.Zone, CapacityType: choice.Offering.CapacityType, Build: backend.Build{ClassHash: req.ClassHash}})
+		// The claim takes on the labels of what was reported, so that must be an offering that is still open.
+		if tries == maxTries {
+			return fmt.Errorf("%d offerings in a row were refused", maxTries)
+		}
 
 		m, err := l.inventory.Launch(ctx, req)
 		switch {
@@ -137,7 +141,6 @@ func (l *Launcher) run(ctx context.Context, class backend.NodeClass, claim *karp
 		CountFailure(l.backend, cause.Reason)
 		log.FromContext(ctx).Info("skipped offering", "instance-type", choice.Size.Name, "zone", choice.Offering.Zone, "cause", cause.Message)
 	}
-	return fmt.Errorf("%d offerings in a row were refused", maxTries)
 }
 
 // ready returns an error while a launch would be a guess.

@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/util/retry"
 )
 
 // Name is the ConfigMap's name. The chart grants rights to no other.
@@ -54,13 +55,19 @@ func (s *ConfigMap) Save(ctx context.Context, key string, value []byte) error {
 	// Writes to a buffer cannot fail.
 	_, _ = w.Write(value)
 	_ = w.Close()
-	data := map[string][]byte{key + ".gz": packed.Bytes()}
 
+	// All keys share the ConfigMap, so another Save may come between the read and the write.
+	raced := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
+	return retry.OnError(retry.DefaultRetry, raced, func() error { return s.put(ctx, key+".gz", packed.Bytes()) })
+}
+
+func (s *ConfigMap) put(ctx context.Context, key string, packed []byte) error {
+	data := map[string][]byte{key: packed}
 	cm, err := s.api.Get(ctx, Name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
 		_, err = s.api.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: Name}, BinaryData: data}, metav1.CreateOptions{})
-	case err == nil && !bytes.Equal(cm.BinaryData[key+".gz"], packed.Bytes()):
+	case err == nil && !bytes.Equal(cm.BinaryData[key], packed):
 		cm.BinaryData = lo.Assign(cm.BinaryData, data)
 		_, err = s.api.Update(ctx, cm, metav1.UpdateOptions{})
 	}
