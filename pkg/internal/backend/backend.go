@@ -63,7 +63,7 @@ type Machines interface {
 	Get(ctx context.Context, name string) (Machine, error)
 	// List returns all of Joiner's machines, or an error.
 	List(ctx context.Context) (Listing, error)
-	// Delete starts to remove a machine. It returns ErrNotFound if there is none.
+	// Delete starts to remove a machine. It returns ErrNotFound and ErrForeign as Get does.
 	Delete(ctx context.Context, m Machine) error
 
 	// EvictionNotice returns when the platform will take a Node's machine away, if it has said so on the Node.

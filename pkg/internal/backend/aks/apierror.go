@@ -79,7 +79,8 @@ func explain(err error) error {
 	if response, ok := errors.AsType[*azcore.ResponseError](err); ok {
 		e := &apiError{status: response.StatusCode}
 		var body errorBody
-		if payload, err := runtime.Payload(response.RawResponse); err == nil && json.Unmarshal(payload, &body) == nil {
+		if payload, err := runtime.Payload(response.RawResponse); err == nil {
+			_ = json.Unmarshal(payload, &body) // One field of an odd type must not hide the others.
 			e.add(body)
 		}
 		return e
@@ -112,5 +113,5 @@ func isDenied(err error) bool {
 // isPoolMissing is false for the 404 of a missing cluster or resource group, which says nothing about a pool.
 func isPoolMissing(err error) bool {
 	e, ok := errors.AsType[*apiError](err)
-	return ok && e.status == http.StatusNotFound && len(e.codes) > 0 && e.codes[0] == "NotFound"
+	return ok && e.status == http.StatusNotFound && len(e.codes) > 0 && e.codes[0] == "NotFound" && !e.says("managed cluster")
 }

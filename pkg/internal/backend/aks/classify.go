@@ -13,6 +13,7 @@ import (
 
 // How long to avoid an offering after Azure has refused it.
 const (
+	// quotaBlock is short for every quota: a raise takes minutes, and the usages keep a full one from being tried.
 	quotaBlock       = 10 * time.Minute
 	soldOutBlock     = time.Hour
 	unsupportedBlock = 23 * time.Hour
@@ -23,6 +24,8 @@ type attempt struct {
 	sku          sku
 	zone         string
 	capacityType string
+	// reserved machines come out of a capacity reservation, and their offerings draw on no vCPU quota.
+	reserved bool
 }
 
 // classify gives the failure of a launch its type. What it does not know stays passing.
@@ -45,16 +48,19 @@ func classify(err error, a attempt) error {
 
 func (a attempt) quotaShortage(e *apiError) *backend.CapacityError {
 	// OperationNotAllowed is also the code of a conflict. Only the text tells them apart.
-	if !e.has("ErrCode_InsufficientVCPUQuota", "QuotaExceeded") && (!e.has("OperationNotAllowed") || !e.says("quota")) {
+	if !e.has("ErrCode_InsufficientVCPUQuota", "QuotaExceeded") && (!e.has("OperationNotAllowed") || !e.says("cores quota", "vcpu quota", "quota limit", "LowPriorityCores")) {
 		return nil
 	}
 	quota := a.sku.quota
 	switch {
 	case a.capacityType == karpv1.CapacityTypeSpot:
 		quota = quotaSpot
+	case a.reserved:
+		quota = ""
 	case e.says("regional vcpu quota", "Total Regional Cores"):
 		quota = quotaRegion
 	}
+	// Smaller sizes may still fit.
 	scope := backend.Scope{Draw: backend.Draw{Quota: quota, Amount: a.sku.billedCPUs}}
 	if quota == "" {
 		scope = backend.Scope{Size: a.sku.name, CapacityType: a.capacityType}
@@ -110,7 +116,7 @@ func (a attempt) refusal(e *apiError) *backend.ConfigError {
 	switch {
 	case e.has("SubnetIsFull", "InsufficientSubnetSize"):
 		return refused("SubnetFull", "free addresses, lower maxPods or use a larger subnet")
-	case isDenied(e) && !e.has("RequestDisallowedByPolicy"), e.has("LinkedAuthorizationFailed"):
+	case isDenied(e) && !e.has("RequestDisallowedByPolicy"), e.has("AuthorizationFailed", "LinkedAuthorizationFailed"):
 		return refused("AccessDenied", "check the role of Joiner's identity")
 	case e.has("RequestDisallowedByPolicy"):
 		out = refused("PolicyDenied", "change the NodeClass to meet the policy")

@@ -41,6 +41,14 @@ func (b *Backend) fetchCluster(ctx context.Context) (cluster, error) {
 	return parseCluster(resp.ManagedCluster)
 }
 
+// knownCluster returns the last good reading of the cluster, and takes the first if there is none.
+func (b *Backend) knownCluster(ctx context.Context) (cluster, error) {
+	if c := b.cluster.get(); c.known {
+		return c.value, nil
+	}
+	return b.cluster.refresh(ctx)
+}
+
 func parseCluster(mc acs.ManagedCluster) (cluster, error) {
 	p := mc.Properties
 	if p == nil || mc.Location == nil || p.ProvisioningState == nil {
@@ -67,7 +75,8 @@ func parseCluster(mc acs.ManagedCluster) (cluster, error) {
 		return pool != nil && lo.FromPtr(pool.Mode) == acs.AgentPoolModeSystem
 	})
 	if len(system) == 0 {
-		return c, nil
+		// Going on would launch pools without the security settings that they inherit.
+		return cluster{}, errors.New("the reply lacks the cluster's system pool")
 	}
 	// By name, so that the order of a reply cannot change the defaults.
 	pool := slices.MinFunc(system, func(a, b *acs.ManagedClusterAgentPoolProfile) int {

@@ -86,7 +86,7 @@ func (c *Config) Validate(invalid func(flag, problem string) error) error {
 	const notSetByAKS = "is required for workload identity; AKS sets it when the cluster has workload identity on and the pod has the label azure.workload.identity/use=true"
 	workload := c.Identity == identityWorkload
 	_, knownCloud := clouds[c.Cloud]
-	_, tokenErr := os.Stat(c.FederatedTokenFile)
+	token, tokenErr := os.Stat(c.FederatedTokenFile)
 	_, caErr := c.rootCAs()
 	for _, rule := range []struct {
 		broken        bool
@@ -105,7 +105,7 @@ func (c *Config) Validate(invalid func(flag, problem string) error) error {
 		{workload && c.TenantID == "", "azure-tenant-id", notSetByAKS},
 		{workload && !tenantName.MatchString(c.TenantID), "azure-tenant-id", "must be a GUID or a domain name"},
 		{workload && c.FederatedTokenFile == "", "azure-federated-token-file", notSetByAKS},
-		{workload && tokenErr != nil, "azure-federated-token-file", "must name a file"},
+		{workload && (tokenErr != nil || token.IsDir()), "azure-federated-token-file", "must name a file"},
 		{!isHTTPS(c.AuthorityHost), "azure-authority-host", "must be an https URL"},
 		{!isHTTPS(c.ARMEndpoint), "azure-arm-endpoint", "must be an https URL"},
 		{!isHTTPS(c.PricesEndpoint), "azure-prices-endpoint", "must be an https URL"},

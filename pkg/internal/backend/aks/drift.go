@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -27,8 +28,14 @@ func (b *Backend) Settings(class backend.NodeClass) any {
 // Drift implements backend.Catalog.
 func (b *Backend) Drift(class backend.NodeClass, m backend.Machine) (backend.Drift, error) {
 	c := b.cluster.get()
-	if !c.known {
+	switch {
+	case c.err != nil:
+		return backend.Drift{}, c.err
+	case !c.known:
 		return backend.Drift{}, errors.New("the cluster has not been read")
+	case c.value.hold != "":
+		// An upgrade moves the control plane first, and will get to the pools by itself.
+		return backend.Drift{}, errors.New(c.value.hold)
 	}
 	differs := func(reason, field, from, to string) (backend.Drift, error) {
 		return backend.Drift{Reason: reason, Detail: fmt.Sprintf("%s: %s -> %s", field, cmp.Or(from, "unset"), to)}, nil
@@ -44,8 +51,11 @@ func (b *Backend) Drift(class backend.NodeClass, m backend.Machine) (backend.Dri
 	case m.Build.Image == "":
 		return backend.Drift{}, nil
 	}
-	latest, known := b.images.get().value[imageFamily(m.Build.Image)]
+	images := b.images.get()
+	latest, known := images.value[imageFamily(m.Build.Image)]
 	switch {
+	case images.err != nil:
+		return backend.Drift{}, images.err
 	case !known:
 		return backend.Drift{}, errors.New("the latest node image has not been read")
 	case olderImage(m.Build.Image, latest) && b.fleet.obtainable(latest):
@@ -105,6 +115,7 @@ func older(version, than string) bool {
 type fleet struct {
 	mu       sync.Mutex
 	machines []backend.Machine
+	listed   time.Time
 	// withheld has the images and versions that AKS announces, but gave no new pool.
 	// Replacing nodes to get one of those would never end.
 	withheld sets.Set[string]
@@ -112,16 +123,23 @@ type fleet struct {
 
 func newFleet() *fleet { return &fleet{withheld: sets.New[string]()} }
 
-// observe takes in a list, and reports whether any machine came, went or changed state.
-func (f *fleet) observe(machines []backend.Machine) bool {
+// observe takes in a list that began at the given time, and reports whether any machine came, went or changed state.
+func (f *fleet) observe(machines []backend.Machine, started time.Time) bool {
 	states := func(machines []backend.Machine) map[string]backend.State {
 		return lo.SliceToMap(machines, func(m backend.Machine) (string, backend.State) { return m.Name, m.State })
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	changed := !maps.Equal(states(f.machines), states(machines))
-	f.machines = machines
+	f.machines, f.listed = slices.Clone(machines), started
 	return changed
+}
+
+// sawWithin reports whether a list of at most that age showed the pool with Joiner's mark.
+func (f *fleet) sawWithin(name string, maxAge time.Duration) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return time.Since(f.listed) < maxAge && slices.ContainsFunc(f.machines, func(m backend.Machine) bool { return m.Name == name })
 }
 
 func (f *fleet) poolByImageFamily() map[string]string {

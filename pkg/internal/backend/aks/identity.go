@@ -14,10 +14,11 @@ import (
 
 // The ownership mark and its companions. Azure's tag keys cannot hold a slash.
 const (
-	tagCluster   = "joiner.dev_cluster"
-	tagClaimUID  = "joiner.dev_nodeclaim-uid"
-	tagClaimName = "joiner.dev_nodeclaim"
-	tagClassHash = "joiner.dev_nodeclass-hash"
+	tagPrefix    = "joiner.dev_"
+	tagCluster   = tagPrefix + "cluster"
+	tagClaimUID  = tagPrefix + "nodeclaim-uid"
+	tagClaimName = tagPrefix + "nodeclaim"
+	tagClassHash = tagPrefix + "nodeclass-hash"
 )
 
 // MachineName implements backend.Machines. A pool's name has at most twelve letters and

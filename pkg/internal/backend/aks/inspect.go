@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/samber/lo"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -99,11 +100,12 @@ func sizesCheck(sizes []backend.Size, err error) backend.Check {
 	byCause := lo.CountValuesBy(sizes, func(s backend.Size) string { return s.Unusable })
 	usable := byCause[""]
 	delete(byCause, "")
-	summary := fmt.Sprintf("%d of %d sizes are usable", usable, len(sizes))
+	parts := []string{fmt.Sprintf("%d of %d sizes are usable", usable, len(sizes))}
 	causes := slices.SortedFunc(maps.Keys(byCause), func(a, b string) int { return cmp.Or(byCause[b]-byCause[a], cmp.Compare(a, b)) })
 	for _, cause := range causes {
-		summary += fmt.Sprintf("; each of %d %s", byCause[cause], cause)
+		parts = append(parts, fmt.Sprintf("each of %d %s", byCause[cause], cause))
 	}
+	summary := strings.Join(parts, "; ")
 	if usable == 0 {
 		return check(conditionType, "NoUsableSize", summary)
 	}

@@ -82,11 +82,12 @@ func poolLabels(labels map[string]string) map[string]*string {
 	return out
 }
 
-// poolTaints leaves out AKS's own, which it adds to spot pools by itself.
+// poolTaints leaves out AKS's own, which it adds to spot pools by itself,
+// and core's registration taint, which nobody could take off a pool's node again.
 func poolTaints(taints []corev1.Taint) []*string {
 	var out []*string
 	for _, t := range taints {
-		if !inDomain(t.Key, aksDomain) {
+		if !inDomain(t.Key, aksDomain) && t.Key != karpv1.UnregisteredTaintKey {
 			out = append(out, new(fmt.Sprintf("%s=%s:%s", t.Key, t.Value, t.Effect)))
 		}
 	}

@@ -3,17 +3,23 @@ package aks
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
 	"golang.org/x/time/rate"
 )
 
-// defaultRetryAfter stands in when a 429 has no hint.
-const defaultRetryAfter = 10 * time.Second
+const (
+	// defaultRetryAfter stands in when a 429 has no hint.
+	defaultRetryAfter = 10 * time.Second
+	// idleBucket is longer than any call lasts, and than any bucket takes to fill.
+	idleBucket = time.Hour
+)
 
 // budget is a share of one of Azure's token buckets. Each leaves some
 // tokens for other clients in the subscription, and for a restart.
@@ -29,6 +35,7 @@ var (
 	operationReads = budget{"operation", 150, 1.8}                          // AKS: 200, 2 a second
 	otherAKSCalls  = budget{"pool", 45, 0.9}                                // AKS: 60, 1 a second
 	computeCalls   = budget{"compute", 100, 5}                              // ARM: 200, 10 a second
+	armCalls       = budget{"arm", 150, 9}                                  // ARM: at least 200, 10 a second, for each method
 	priceReads     = budget{"prices", 20, 1}                                // not documented
 )
 
@@ -62,8 +69,8 @@ type limiter struct {
 
 type bucket struct {
 	tokens *rate.Limiter
-	// closedUntil is guarded by limiter.mu.
-	closedUntil time.Time
+	// These are guarded by limiter.mu.
+	usedAt, closedUntil time.Time
 }
 
 func newLimiter() *limiter {
@@ -72,15 +79,21 @@ func newLimiter() *limiter {
 
 func (l *limiter) Do(req *policy.Request) (*http.Response, error) {
 	budget, key := budgetFor(req.Raw())
-	b := l.bucket(budget, key)
-	if err := l.open(b); err != nil {
+	buckets := []*bucket{l.bucket(budget, key)}
+	if budget != priceReads {
+		// Resource Manager stands before all providers, with buckets of its own.
+		buckets = append(buckets, l.bucket(armCalls, req.Raw().Method))
+	}
+	if err := l.open(buckets); err != nil {
 		return nil, err
 	}
-	if err := b.tokens.Wait(req.Raw().Context()); err != nil {
-		return nil, fmt.Errorf("waiting to stay under Azure's rate limit, %w", err)
+	for _, b := range buckets {
+		if err := b.tokens.Wait(req.Raw().Context()); err != nil {
+			return nil, fmt.Errorf("waiting to stay under Azure's rate limit, %w", err)
+		}
 	}
 	// Another call may have been throttled during the wait.
-	if err := l.open(b); err != nil {
+	if err := l.open(buckets); err != nil {
 		return nil, err
 	}
 	resp, err := req.Next()
@@ -90,7 +103,10 @@ func (l *limiter) Do(req *policy.Request) (*http.Response, error) {
 	}
 	calls.WithLabelValues(budget.name, strconv.Itoa(resp.StatusCode)).Inc()
 	if wait := retryAfter(resp); wait > 0 {
-		l.close(b, time.Now().Add(wait))
+		if !throttledByARM(resp) {
+			buckets = buckets[:1]
+		}
+		l.close(buckets, time.Now().Add(wait))
 	}
 	return resp, nil
 }
@@ -99,33 +115,41 @@ func (l *limiter) bucket(budget budget, key string) *bucket {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if b, ok := l.buckets[key]; ok {
+		b.usedAt = time.Now()
 		return b
 	}
-	// Pools come and go. A bucket that is full and open is as good as a new one.
+	// Pools come and go. A bucket that has been idle and open for so long is as good as a new one.
 	for k, b := range l.buckets {
-		if b.tokens.Limit() == poolWrites.refill && b.tokens.Tokens() >= float64(poolWrites.burst) && time.Now().After(b.closedUntil) {
+		if time.Since(b.usedAt) > idleBucket && time.Now().After(b.closedUntil) {
 			delete(l.buckets, k)
 		}
 	}
-	l.buckets[key] = &bucket{tokens: rate.NewLimiter(budget.refill, budget.burst)}
+	l.buckets[key] = &bucket{tokens: rate.NewLimiter(budget.refill, budget.burst), usedAt: time.Now()}
 	return l.buckets[key]
 }
 
-func (l *limiter) open(b *bucket) error {
+func (l *limiter) open(buckets []*bucket) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if time.Now().Before(b.closedUntil) {
+	if slices.ContainsFunc(buckets, func(b *bucket) bool { return time.Now().Before(b.closedUntil) }) {
 		return &apiError{status: http.StatusTooManyRequests, codes: []string{"Throttled"}, message: "Azure asked for a pause, which Joiner is waiting out"}
 	}
 	return nil
 }
 
-func (l *limiter) close(b *bucket, until time.Time) {
+func (l *limiter) close(buckets []*bucket, until time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if until.After(b.closedUntil) {
-		b.closedUntil = until
+	for _, b := range buckets {
+		if until.After(b.closedUntil) {
+			b.closedUntil = until
+		}
 	}
+}
+
+func throttledByARM(resp *http.Response) bool {
+	body, _ := runtime.Payload(resp)
+	return strings.Contains(string(body), "SubscriptionRequestsThrottled")
 }
 
 // retryAfter is how long a refusal asks to be left alone. On a success the header is only a hint for polling.

@@ -5,18 +5,25 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
 	acs "github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/containerservice/armcontainerservice/v9"
 	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-// freshCluster is how old the cluster's state may be when a machine is removed or restarted.
-const freshCluster = 5 * time.Second
+const (
+	// fresh is how old the cluster's state and a pool's mark may be when a machine is removed or restarted.
+	fresh = 5 * time.Second
+	// listLag is how long a new pool may be missing from the list.
+	listLag = time.Minute
+)
 
 // Launch implements backend.Machines.
 func (b *Backend) Launch(ctx context.Context, req backend.Request) (backend.Machine, error) {
@@ -25,7 +32,10 @@ func (b *Backend) Launch(ctx context.Context, req backend.Request) (backend.Mach
 	if err == nil {
 		return m, nil
 	}
-	err = classify(err, attempt{sku: s, zone: req.Offering.Zone, capacityType: req.Offering.CapacityType})
+	err = classify(err, attempt{
+		sku: s, zone: req.Offering.Zone, capacityType: req.Offering.CapacityType,
+		reserved: specOf(req.Class).CapacityReservationGroupID != "",
+	})
 	shortage, short := errors.AsType[*backend.CapacityError](err)
 	_, refused := errors.AsType[*backend.ConfigError](err)
 	if !short && !refused && !hasStatus(err, http.StatusPreconditionFailed, http.StatusConflict, http.StatusBadRequest) {
@@ -46,10 +56,14 @@ func (b *Backend) Launch(ctx context.Context, req backend.Request) (backend.Mach
 }
 
 func (b *Backend) create(ctx context.Context, name string, s sku, req backend.Request) (backend.Machine, error) {
+	c, err := b.knownCluster(ctx)
+	if err != nil {
+		return backend.Machine{}, err
+	}
 	if err := b.ledger.reserve(name, req.Offering.Draws); err != nil {
 		return backend.Machine{}, err
 	}
-	c, images := b.cluster.get().value, b.images.get().value
+	images := b.images.get().value
 	var resp *http.Response
 	poller, err := b.api.pools.BeginCreateOrUpdate(policy.WithCaptureResponse(ctx, &resp), b.cfg.ResourceGroup, b.cfg.ClusterName, name,
 		b.newPool(resolve(specOf(req.Class), c), s, req),
@@ -79,12 +93,11 @@ func (b *Backend) Get(ctx context.Context, name string) (backend.Machine, error)
 		return m, err
 	}
 	// An evicted spot VM leaves its pool behind, looking healthy.
-	vms, err := collect(ctx, b.api.machines.NewListPager(b.cfg.ResourceGroup, b.cfg.ClusterName, name, nil),
-		func(p acs.MachinesClientListResponse) []*acs.Machine { return p.Value })
+	hasVM, err := b.hasVM(ctx, name)
 	if err != nil {
-		return backend.Machine{}, fmt.Errorf("listing the VMs of agent pool %s, %w", name, err)
+		return backend.Machine{}, err
 	}
-	if len(vms) == 0 {
+	if !hasVM {
 		if err := b.settled(ctx); err != nil {
 			return backend.Machine{}, err
 		}
@@ -93,12 +106,31 @@ func (b *Backend) Get(ctx context.Context, name string) (backend.Machine, error)
 	return m, nil
 }
 
+func (b *Backend) hasVM(ctx context.Context, pool string) (bool, error) {
+	vms, err := collect(ctx, b.api.machines.NewListPager(b.cfg.ResourceGroup, b.cfg.ClusterName, pool, nil),
+		func(p acs.MachinesClientListResponse) []*acs.Machine { return p.Value })
+	if err != nil {
+		return false, fmt.Errorf("listing the VMs of agent pool %s, %w", pool, err)
+	}
+	return len(vms) > 0, nil
+}
+
+// incomplete is true of a reply that says too little to tell whose the pool is.
+func incomplete(pool *acs.AgentPool) bool { return pool.Name == nil || pool.Properties == nil }
+
 func (b *Backend) read(ctx context.Context, name string) (backend.Machine, *acs.AgentPool, error) {
+	// A zone's name has the region in it.
+	if _, err := b.knownCluster(ctx); err != nil {
+		return backend.Machine{}, nil, err
+	}
 	resp, err := b.api.pools.Get(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, name, nil)
 	if err = explain(err); isPoolMissing(err) {
 		return backend.Machine{}, nil, backend.ErrNotFound
 	} else if err != nil {
 		return backend.Machine{}, nil, fmt.Errorf("reading agent pool %s, %w", name, err)
+	}
+	if incomplete(&resp.AgentPool) {
+		return backend.Machine{}, nil, fmt.Errorf("reading agent pool %s, the reply lacks its name or properties", name)
 	}
 	m, ours := b.machineOf(&resp.AgentPool)
 	if !ours {
@@ -122,6 +154,9 @@ func (b *Backend) List(ctx context.Context) (backend.Listing, error) {
 	if len(pools) == 0 {
 		return backend.Listing{}, errors.New("listing agent pools, the reply lacks even the system pool")
 	}
+	if slices.ContainsFunc(pools, incomplete) {
+		return backend.Listing{}, errors.New("listing agent pools, one lacks its name or properties")
+	}
 	listing := backend.Listing{Hold: c.hold}
 	for _, pool := range pools {
 		if m, ours := b.machineOf(pool); ours {
@@ -129,8 +164,10 @@ func (b *Backend) List(ctx context.Context) (backend.Listing, error) {
 		}
 	}
 	b.ledger.observe(b.poolQuota(len(pools)), started)
-	b.operations.prune(listing.Machines, started)
-	if b.fleet.observe(listing.Machines) {
+	live := sets.New(lo.Map(listing.Machines, func(m backend.Machine, _ int) string { return m.Name })...)
+	b.ledger.prune(live, started.Add(-listLag))
+	b.operations.prune(live, started.Add(-listLag))
+	if b.fleet.observe(listing.Machines, started) {
 		b.usages.kick()
 	}
 	if b.lacksImage(listing.Machines) {
@@ -141,7 +178,7 @@ func (b *Backend) List(ctx context.Context) (backend.Listing, error) {
 
 // Delete implements backend.Machines.
 func (b *Backend) Delete(ctx context.Context, m backend.Machine) error {
-	if err := b.settled(ctx); err != nil {
+	if err := b.mayDisturb(ctx, m.Name); err != nil {
 		return err
 	}
 	// Core has drained the node, as far as it will. A budget must not keep the machine running.
@@ -160,9 +197,19 @@ func (b *Backend) Delete(ctx context.Context, m backend.Machine) error {
 	return nil
 }
 
+// mayDisturb returns an error unless the cluster is at rest and the pool still has Joiner's mark.
+// A fresh list vouches for the mark, which halves the calls when many machines go at once.
+func (b *Backend) mayDisturb(ctx context.Context, name string) error {
+	if err := b.settled(ctx); err != nil || b.fleet.sawWithin(name, fresh) {
+		return err
+	}
+	_, _, err := b.read(ctx, name)
+	return err
+}
+
 // settled returns an error while AKS is at work on the cluster. Deleting a pool then can leave the cluster Failed.
 func (b *Backend) settled(ctx context.Context) error {
-	c, err := b.cluster.within(ctx, freshCluster)
+	c, err := b.cluster.within(ctx, fresh)
 	if err == nil && c.hold != "" {
 		return fmt.Errorf("waiting, because %s", c.hold)
 	}
@@ -174,12 +221,12 @@ func (b *Backend) CanReboot() bool { return b.cfg.Reboot }
 
 // Reboot implements backend.Machines. AKS has no call for it, so it goes to the scale set.
 func (b *Backend) Reboot(ctx context.Context, m backend.Machine, providerID string) error {
-	vm, ok := b.parseProviderID(providerID)
-	if !ok || vm.pool != m.Name {
-		return &backend.ConfigError{Reason: "RebootRefused", Message: fmt.Sprintf("%s is no VM of agent pool %s", providerID, m.Name)}
-	}
-	if err := b.settled(ctx); err != nil {
+	if err := b.mayDisturb(ctx, m.Name); err != nil {
 		return err
+	}
+	vm, ok := b.parseProviderID(providerID)
+	if !ok || vm.pool != m.Name || !strings.EqualFold(vm.group, b.cluster.get().value.nodeGroup) {
+		return &backend.ConfigError{Reason: "RebootRefused", Message: fmt.Sprintf("%s is no VM of agent pool %s", providerID, m.Name)}
 	}
 	_, err := b.api.vms.BeginRestart(ctx, vm.group, vm.scaleSet, vm.id, nil)
 	switch err = explain(err); {

@@ -11,6 +11,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
 	acs "github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/containerservice/armcontainerservice/v9"
 	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
@@ -24,7 +25,7 @@ type outcome func(context.Context) (cause *apiError, ok bool)
 func outcomeOf[T any](poller *runtime.Poller[T]) outcome {
 	return func(ctx context.Context) (*apiError, bool) {
 		if _, err := poller.Poll(ctx); err != nil || !poller.Done() { //nolint:bodyclose // The poller has closed it.
-			return nil, false
+			return nil, false //nolint:nilerr // A failed poll says nothing about the operation.
 		}
 		_, err := poller.Result(ctx)
 		if e, ok := errors.AsType[*apiError](explain(err)); ok && e.status == http.StatusOK {
@@ -58,13 +59,12 @@ func (o *operations) remember(pool string, ask outcome) {
 	o.byPool[pool] = &operation{started: time.Now(), ask: ask, attempts: causeAttempts}
 }
 
-// prune forgets the operations of pools that a list, begun well after them, does not have.
-func (o *operations) prune(machines []backend.Machine, listed time.Time) {
-	live := lo.KeyBy(machines, func(m backend.Machine) string { return m.Name })
+// prune forgets the operations, begun before the given time, of pools that are gone.
+func (o *operations) prune(live sets.Set[string], before time.Time) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for name, op := range o.byPool {
-		if !lo.HasKey(live, name) && listed.Sub(op.started) > time.Minute {
+		if !live.Has(name) && op.started.Before(before) {
 			delete(o.byPool, name)
 		}
 	}
@@ -95,7 +95,7 @@ func (b *Backend) withFailure(ctx context.Context, m backend.Machine, pool *acs.
 		return m
 	}
 	var cause *apiError
-	if detail := lo.FromPtr(pool.Properties.Status).ProvisioningError; detail != nil {
+	if detail := lo.FromPtr(pool.Properties.Status).ProvisioningError; detail != nil && lo.FromPtr(detail.Code) != "" {
 		cause = &apiError{status: http.StatusOK}
 		cause.add(bodyOf(detail))
 	} else {
@@ -110,7 +110,10 @@ func (b *Backend) withFailure(ctx context.Context, m backend.Machine, pool *acs.
 		m.Failure = fmt.Errorf("agent pool %s is %s, and Azure gives no cause; see the cluster's activity log", m.Name, lo.FromPtr(pool.Properties.ProvisioningState))
 		return m
 	}
-	m.Failure = classify(fmt.Errorf("agent pool %s failed, %w", m.Name, cause), attempt{sku: b.sku(m.Size), zone: m.Zone, capacityType: m.CapacityType})
+	m.Failure = classify(fmt.Errorf("agent pool %s failed, %w", m.Name, cause), attempt{
+		sku: b.sku(m.Size), zone: m.Zone, capacityType: m.CapacityType,
+		reserved: lo.FromPtr(pool.Properties.CapacityReservationGroupID) != "",
+	})
 	return m
 }
 

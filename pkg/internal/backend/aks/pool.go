@@ -90,6 +90,14 @@ func kubeletConfig(k *v1alpha1.Kubelet) *acs.KubeletConfig {
 		ContainerLogMaxFiles:  k.ContainerLogMaxFiles,
 		PodMaxPids:            k.PodPidsLimit,
 	}
+	// One threshold alone may cross the default of the other, which then has to move with it.
+	const defaultLow, defaultHigh, gap = 80, 85, 5
+	switch low, high := config.ImageGcLowThreshold, config.ImageGcHighThreshold; {
+	case low == nil && high != nil && *high <= defaultLow:
+		config.ImageGcLowThreshold = new(max(*high-gap, 0))
+	case high == nil && low != nil && *low >= defaultHigh:
+		config.ImageGcHighThreshold = new(min(*low+gap, 100))
+	}
 	if len(k.AllowedUnsafeSysctls) > 0 {
 		config.AllowedUnsafeSysctls = lo.ToSlicePtr(k.AllowedUnsafeSysctls)
 	}

@@ -74,7 +74,7 @@ func (b *Backend) fetchPriceRows(ctx context.Context) ([]priceRow, error) {
 		// Azure's links hold the filter unescaped.
 		req, err := runtime.NewRequest(ctx, http.MethodGet, strings.ReplaceAll(next, " ", "%20"))
 		if err != nil {
-			return nil, err
+			return nil, explain(err)
 		}
 		resp, err := b.api.prices.Do(req) //nolint:bodyclose // The pipeline has read and closed it.
 		if err != nil {

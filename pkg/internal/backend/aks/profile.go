@@ -14,6 +14,8 @@ import (
 const (
 	diskEphemeral = "Ephemeral"
 	minDiskGiB    = 30
+	// maxEphemeralGiB is Azure's limit, however large the local disk.
+	maxEphemeralGiB = 2040
 )
 
 // profile is a NodeClass with its defaults filled in. Both the prediction
@@ -89,7 +91,7 @@ func (p profile) unusable(s sku) string {
 		return "cannot do security.secureBoot or security.vTPM"
 	case p.security.fips && arm && !strings.HasPrefix(p.OSSKU, "AzureLinux"):
 		return "can do security.fips only with Azure Linux"
-	case p.diskType() == diskEphemeral && s.ephemeralGiB < p.diskGiB(s):
+	case p.diskType() == diskEphemeral && min(s.ephemeralGiB, maxEphemeralGiB) < p.diskGiB(s):
 		return fmt.Sprintf("has no room for an ephemeral osDisk of %d GiB", p.diskGiB(s))
 	default:
 		return ""

@@ -12,6 +12,7 @@ import (
 
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
 	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/util/sets"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
@@ -72,19 +73,24 @@ func (b *Backend) fetchUsages(ctx context.Context) (map[string]backend.Quota, er
 type ledger struct {
 	changed func()
 
-	mu    sync.Mutex
-	read  map[string]backend.Quota
-	holds map[string]*hold
+	mu     sync.Mutex
+	read   map[string]backend.Quota
+	readAt map[string]time.Time
+	holds  map[string]*hold
 }
 
 type hold struct {
 	draws []backend.Draw
-	// accepted is zero while the request is under way.
+	// requests counts those under way. A launch may be repeated, but makes one machine.
+	requests int
+	// accepted is zero until one of them is.
 	accepted time.Time
 }
 
+func (h *hold) acceptedBefore(t time.Time) bool { return h.requests == 0 && h.accepted.Before(t) }
+
 func newLedger(changed func()) *ledger {
-	return &ledger{changed: changed, read: map[string]backend.Quota{}, holds: map[string]*hold{}}
+	return &ledger{changed: changed, read: map[string]backend.Quota{}, readAt: map[string]time.Time{}, holds: map[string]*hold{}}
 }
 
 // observe takes in quotas whose read began at the given time.
@@ -92,9 +98,14 @@ func (l *ledger) observe(quotas map[string]backend.Quota, started time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	before := l.current()
-	maps.Copy(l.read, quotas)
+	for name, q := range quotas {
+		// A slow read may end after a later one, which has released holds that this one did not see.
+		if !started.Before(l.readAt[name]) {
+			l.read[name], l.readAt[name] = q, started
+		}
+	}
 	for name, h := range l.holds {
-		if h.accepted.IsZero() || h.accepted.After(started) {
+		if !h.acceptedBefore(started) {
 			continue
 		}
 		// A draw on a quota that was never read counts against nothing.
@@ -110,12 +121,27 @@ func (l *ledger) observe(quotas map[string]backend.Quota, started time.Time) {
 	}
 }
 
+// prune releases the room of machines, accepted before the given time, that are gone.
+// Otherwise they would pile up for as long as the usages cannot be read.
+func (l *ledger) prune(live sets.Set[string], before time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for name, h := range l.holds {
+		if !live.Has(name) && h.acceptedBefore(before) {
+			delete(l.holds, name)
+			l.changed()
+		}
+	}
+}
+
 // reserve sets room aside for a machine, until settle says what became of it.
 func (l *ledger) reserve(machine string, draws []backend.Draw) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	defer l.changed()
-	delete(l.holds, machine)
+	if h, ok := l.holds[machine]; ok {
+		h.requests++
+		return nil
+	}
 	quotas := l.current()
 	for _, d := range draws {
 		if q, ok := quotas[d.Quota]; ok {
@@ -124,19 +150,23 @@ func (l *ledger) reserve(machine string, draws []backend.Draw) error {
 			}
 		}
 	}
-	l.holds[machine] = &hold{draws: slices.Clone(draws)}
+	l.holds[machine] = &hold{draws: slices.Clone(draws), requests: 1}
+	l.changed()
 	return nil
 }
 
 func (l *ledger) settle(machine string, accepted bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if h, ok := l.holds[machine]; ok && accepted {
+	h := l.holds[machine]
+	h.requests--
+	if accepted {
 		h.accepted = time.Now()
-		return
 	}
-	delete(l.holds, machine)
-	l.changed()
+	if h.requests == 0 && h.accepted.IsZero() {
+		delete(l.holds, machine)
+		l.changed()
+	}
 }
 
 func (l *ledger) quotas() map[string]backend.Quota {

@@ -19,6 +19,8 @@ const (
 	// that is smaller than predicted may not hold the pod that it was bought for.
 	visibleMemory = 0.925
 	visibleDisk   = 0.96
+	// minHiddenMiB is for small sizes, where the kernel's fixed needs outweigh the share.
+	minHiddenMiB = 384
 )
 
 var familyName = regexp.MustCompile(`^[A-Za-z]+_([A-Z]+)`)
@@ -26,6 +28,7 @@ var familyName = regexp.MustCompile(`^[A-Za-z]+_([A-Z]+)`)
 // size describes the node that the profile makes of a SKU.
 func (p profile) size(s sku, prices priceList) backend.Size {
 	disk := int64(float64(p.diskGiB(s))*visibleDisk*1024) * mib
+	memory := max(min(int64(float64(s.memoryMiB)*visibleMemory), s.memoryMiB-minHiddenMiB), 0) * mib
 	size := backend.Size{
 		Name:      s.name,
 		Arch:      s.arch,
@@ -34,7 +37,7 @@ func (p profile) size(s sku, prices priceList) backend.Size {
 		GPU:       s.gpu,
 		Capacity: corev1.ResourceList{
 			corev1.ResourceCPU:              *resource.NewQuantity(s.cpus, resource.DecimalSI),
-			corev1.ResourceMemory:           bytes(int64(float64(s.memoryMiB)*visibleMemory) * mib),
+			corev1.ResourceMemory:           bytes(memory),
 			corev1.ResourceEphemeralStorage: bytes(disk),
 			corev1.ResourcePods:             *resource.NewQuantity(int64(p.maxPods), resource.DecimalSI),
 		},

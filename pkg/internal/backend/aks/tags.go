@@ -21,6 +21,10 @@ func (b *Backend) Tags(class backend.NodeClass) map[string]string {
 
 // Retag implements backend.Tagger. The GA API can only replace a whole pool, so it is read just before.
 func (b *Backend) Retag(ctx context.Context, m backend.Machine, set map[string]string, remove []string) error {
+	keys := slices.Concat(remove, lo.Keys(set))
+	if key, found := lo.Find(keys, func(k string) bool { return strings.HasPrefix(strings.ToLower(k), tagPrefix) }); found {
+		return &backend.ConfigError{Reason: "TagReserved", Message: fmt.Sprintf("the tag %s is part of Joiner's ownership mark, and cannot change", key)}
+	}
 	live, pool, err := b.read(ctx, m.Name)
 	if err != nil {
 		return err
@@ -28,8 +32,14 @@ func (b *Backend) Retag(ctx context.Context, m backend.Machine, set map[string]s
 	if live.State.Changing() {
 		return fmt.Errorf("agent pool %s is %s", m.Name, live.State)
 	}
+	// Any write makes AKS bring the pool up to its count, which would boot a VM that no claim waits for.
+	if hasVM, err := b.hasVM(ctx, m.Name); err != nil {
+		return err
+	} else if !hasVM {
+		return fmt.Errorf("agent pool %s has no VM", m.Name)
+	}
 	p := pool.Properties
-	for _, key := range slices.Concat(remove, lo.Keys(set)) {
+	for _, key := range keys {
 		maps.DeleteFunc(p.Tags, func(k string, _ *string) bool { return strings.EqualFold(k, key) })
 	}
 	for key, value := range set {
