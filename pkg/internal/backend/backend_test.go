@@ -1,0 +1,40 @@
+package backend
+
+import "testing"
+
+func TestScopeCovers(t *testing.T) {
+	offering := &Offering{Zone: "a", CapacityType: "spot", Draws: []Draw{{"pools", 1}, {"cores", 8}}}
+	for _, tc := range []struct {
+		scope Scope
+		want  bool
+	}{
+		{Scope{}, true},
+		{Scope{Size: "big", Zone: "a", CapacityType: "spot"}, true},
+		{Scope{Size: "small"}, false},
+		{Scope{Size: "big", Zone: "b"}, false},
+		{Scope{Size: "big", CapacityType: "on-demand"}, false},
+		{Scope{Draw: Draw{"cores", 4}}, true},
+		{Scope{Draw: Draw{"cores", 8}}, true},
+		{Scope{Draw: Draw{"cores", 9}}, false},
+		{Scope{Draw: Draw{"gpus", 1}}, false},
+	} {
+		if got := tc.scope.Covers("big", offering); got != tc.want {
+			t.Errorf("%+v covers = %t, want %t", tc.scope, got, tc.want)
+		}
+	}
+}
+
+func TestQuotaShortage(t *testing.T) {
+	quota := Quota{Used: 6, Limit: 10, Name: "vCPUs", Reason: ReasonQuotaExceeded, Remedy: "ask for more"}
+	if got := quota.Shortage(Draw{"cores", 4}); got != nil {
+		t.Errorf("a draw that just fits: %v", got)
+	}
+	want := CapacityError{
+		Reason:  ReasonQuotaExceeded,
+		Message: "6 of 10 vCPUs in use, and 5 more needed; ask for more",
+		Scope:   Scope{Draw: Draw{"cores", 5}},
+	}
+	if got := quota.Shortage(Draw{"cores", 5}); got == nil || *got != want {
+		t.Errorf("shortage = %#v, want %#v", got, want)
+	}
+}
