@@ -57,8 +57,9 @@ func (c cluster) run(n int, objects ...client.Object) {
 }
 
 func (c cluster) noPodPending() error {
-	pending := c.Kubectl("get", "pods", "--field-selector=status.phase=Pending", "--output=name")
-	return h.Expect(pending == "", "pending: %s", pending)
+	var pending corev1.PodList
+	err := c.Client.List(c.t.Context(), &pending, client.InNamespace(corev1.NamespaceDefault), client.MatchingFields{"status.phase": "Pending"})
+	return errors.Join(err, h.Expect(len(pending.Items) == 0, "%d pods are pending", len(pending.Items)))
 }
 
 func all(checks ...func() error) func() error {
@@ -112,14 +113,14 @@ func (c cluster) podUIDs(name string) sets.Set[types.UID] {
 func (c cluster) untouched() func() error {
 	uids, before := c.claimUIDs(), c.Calls()
 	return func() error {
-		for _, claim := range c.Claims() {
-			if claim.DeletionTimestamp != nil {
-				return fmt.Errorf("claim %s is being deleted", claim.Name)
+		claims, now := c.Claims(), c.Calls()
+		for _, claim := range claims {
+			if claim.DeletionTimestamp != nil || !uids.Has(claim.UID) {
+				return fmt.Errorf("claim %s is new, or is being deleted", claim.Name)
 			}
 		}
-		now := c.Calls()
-		return h.Expect(c.claimUIDs().Equal(uids) && now.Creates == before.Creates && now.Deletes == before.Deletes && now.Restarts == before.Restarts,
-			"the fleet changed: claims %v to %v, calls %+v to %+v", sets.List(uids), sets.List(c.claimUIDs()), before, now)
+		return h.Expect(len(claims) == uids.Len() && now.Creates == before.Creates && now.Deletes == before.Deletes && now.Restarts == before.Restarts,
+			"the fleet changed: %d claims to %d, calls %+v to %+v", uids.Len(), len(claims), before, now)
 	}
 }
 

@@ -81,6 +81,7 @@ func TestNewImageRollsWithinBudgets(t *testing.T) {
 }
 
 func TestBrokenImageStopsTheRollout(t *testing.T) {
+	t.Parallel()
 	for name, pool := range map[string]*karpv1.NodePool{
 		"dynamic": h.NodePool("gpu", budget("1")),
 		"static":  h.NodePool("gpu", budget("1"), h.Sizes(t4), h.Replicas(3)),

@@ -49,6 +49,7 @@ func TestIncidentHoldDeletesAndRebootsNothing(t *testing.T) {
 }
 
 func TestClusterOperationLosesNoClaim(t *testing.T) {
+	t.Parallel()
 	for _, state := range []string{"Stopped", "Upgrading"} {
 		t.Run(strings.ToLower(state), func(t *testing.T) {
 			c := start(t)

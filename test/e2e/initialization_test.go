@@ -13,6 +13,7 @@ import (
 )
 
 func TestNodeThatDoesNotComeUpIsReplaced(t *testing.T) {
+	t.Parallel()
 	for name, tc := range map[string]struct {
 		fault        string
 		pool         *karpv1.NodePool

@@ -27,6 +27,7 @@ func TestEvictionNoticeStopsEveryPodAndReplacesTheNode(t *testing.T) {
 }
 
 func TestVanishedMachineIsCleanedUp(t *testing.T) {
+	t.Parallel()
 	for name, keepNodes := range map[string]bool{"the cloud controller removes the node": false, "the node stays": true} {
 		t.Run(name, func(t *testing.T) {
 			// Repair is kept out of it.

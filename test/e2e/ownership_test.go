@@ -160,6 +160,7 @@ func TestClaimOutlivesItsMachine(t *testing.T) {
 }
 
 func TestUnreadablePlatformDeletesNothing(t *testing.T) {
+	t.Parallel()
 	for name, fault := range map[string][]string{"throttled": {"throttle", "only=reads", "retryAfter=10s"}, "down": {"outage"}} {
 		t.Run(name, func(t *testing.T) {
 			c := start(t)

@@ -48,6 +48,17 @@ func TestSamplesRunPodsOnTheCheapestMachines(t *testing.T) {
 	}
 	c.Eventually("four machines", soon, all(c.Settled(4), c.creates(4), c.noneDrifted))
 
+	// The harness asks the supervisor directly, so this is what checks the commands' own JSON.
+	for subcommand, fields := range map[string][]string{
+		"machines": {`"name"`, `"nodeClaim"`, `"size": "` + a100, `"zone": "eastus-`, `"capacityType": "spot"`, `"state"`, `"image": "AKSUbuntu`, `"tags"`},
+		"calls":    {`"reads"`, `"writes": 4`, `"creates": 4`, `"deletes": 0`, `"throttled": 0`},
+	} {
+		out := c.CLI(subcommand)
+		if lacking := lo.Reject(fields, func(field string, _ int) bool { return strings.Contains(out, field) }); len(lacking) > 0 {
+			t.Errorf("joiner-sandbox %s lacks %v:\n%s", subcommand, lacking, out)
+		}
+	}
+
 	c.Kubectl("apply", "--filename", filepath.Join(h.Root(t), "config", "samples", "static.yaml"))
 	c.Eventually("the static pool has its two", soon, c.Settled(6))
 

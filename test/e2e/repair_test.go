@@ -122,6 +122,7 @@ func TestFlappingFaultIsRepairedAndAShortOneIsNot(t *testing.T) {
 }
 
 func TestBrokenNodeGoesFirstWhenOnlyItsQuotaBlocks(t *testing.T) {
+	t.Parallel()
 	for name, pool := range map[string]*karpv1.NodePool{
 		"dynamic": h.NodePool("gpu", h.Sizes(t4)),
 		"static":  h.NodePool("gpu", h.Sizes(t4), h.Replicas(1)),

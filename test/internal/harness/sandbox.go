@@ -2,6 +2,7 @@ package harness
 
 import (
 	"encoding/json"
+	"net/http"
 	"os"
 	"path/filepath"
 )
@@ -81,9 +82,22 @@ func (s *Sandbox) ControllerLog() string {
 	return string(log)
 }
 
+// query asks the supervisor what a subcommand would. Tests ask several times
+// a second, and starting a process for each answer would take more CPU than the sandboxes do.
 func query[T any](s *Sandbox, subcommand string) T {
 	s.t.Helper()
+	var endpoint struct{ URL, Token string }
+	data, err := os.ReadFile(filepath.Join(s.Dir, ".joiner-sandbox", "run", "control.json"))
+	s.must(err)
+	s.must(json.Unmarshal(data, &endpoint))
+	req, err := http.NewRequestWithContext(s.t.Context(), http.MethodGet, endpoint.URL+"/"+subcommand, nil)
+	s.must(err)
+	req.Header.Set("Authorization", "Bearer "+endpoint.Token)
+	resp, err := http.DefaultClient.Do(req)
+	s.must(err)
+	defer resp.Body.Close()
+	s.must(Expect(resp.StatusCode == http.StatusOK, "asking for %s: %s", subcommand, resp.Status))
 	var result T
-	s.must(json.Unmarshal([]byte(s.CLI(subcommand)), &result))
+	s.must(json.NewDecoder(resp.Body).Decode(&result))
 	return result
 }

@@ -27,6 +27,12 @@ func bind(ctx context.Context, c client.Client, claim *karpv1.NodeClaim, joined 
 		return nil
 	}
 	node := joined[0]
+	// Without this, core logs an error about the missing "unregistered" taint, which a platform may not allow.
+	if err := loop.Patch(ctx, c, node, func() {
+		node.Labels = lo.Assign(map[string]string{karpv1.NodeRegisteredLabelKey: "false"}, node.Labels)
+	}); err != nil {
+		return err
+	}
 	// Registration copies the claim's labels to the Node, and a platform may refuse any change to its own.
 	actual := lo.PickBy(node.Labels, func(key, _ string) bool { return launch.DescribesOffering(key) })
 	if err := loop.Patch(ctx, c, claim, func() { claim.Labels = lo.Assign(claim.Labels, actual) }); err != nil {
