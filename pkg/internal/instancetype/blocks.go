@@ -110,10 +110,10 @@ func (p *Provider) NodeFailed(class backend.NodeClass, c Consumer, m backend.Mac
 
 	const reason = "NodesFailing"
 	pause := p.opts.FailureBackoff << min(s.count-1, 16)
-	p.add(block{scope: backend.Scope{Size: m.Size}, config: config}, min(4*pause, p.opts.MaxFailureBackoff),
+	_ = p.add(block{scope: backend.Scope{Size: m.Size}, config: config}, min(4*pause, p.opts.MaxFailureBackoff),
 		reason, fmt.Sprintf("the last %s failed to come up: %s", m.Size, cause))
 	if s.count > 1 {
-		p.add(block{config: config, gpuOnly: key.gpu}, min(pause, p.opts.MaxFailureBackoff),
+		_ = p.add(block{config: config, gpuOnly: key.gpu}, min(pause, p.opts.MaxFailureBackoff),
 			reason, fmt.Sprintf("%d nodes in a row failed to come up: %s", s.count, cause))
 	}
 }

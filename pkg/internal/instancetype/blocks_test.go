@@ -63,13 +63,13 @@ func (r *rig) pause(c Consumer) time.Duration {
 func TestTheLengthOfABlock(t *testing.T) {
 	r, brief := newRig(t, small()), soldOut(backend.Scope{})
 	brief.For = time.Second
-	r.Avoid(soldOut(backend.Scope{}))
-	r.Avoid(brief)
+	_ = r.Avoid(soldOut(backend.Scope{}))
+	_ = r.Avoid(brief)
 	if got := r.pause(ForNodePool(pool())); got != 3*time.Minute {
 		t.Errorf("a brief block cut a longer one to %s", got)
 	}
 	r.opts.CapacityBlock = 20 * time.Second
-	r.Avoid(soldOut(backend.Scope{}))
+	_ = r.Avoid(soldOut(backend.Scope{}))
 	if got := r.pause(ForNodePool(pool())); got != 20*time.Second {
 		t.Errorf("the block lasted %s, and not as set", got)
 	}
@@ -77,8 +77,8 @@ func TestTheLengthOfABlock(t *testing.T) {
 
 func TestFreedQuotaLiftsOnlyBlocksOverQuota(t *testing.T) {
 	r := newRig(t, small(), large())
-	r.Avoid(soldOut(backend.Scope{Draw: backend.Draw{Quota: "D"}}))
-	r.Avoid(soldOut(backend.Scope{Size: "large"}))
+	_ = r.Avoid(soldOut(backend.Scope{Draw: backend.Draw{Quota: "D"}}))
+	_ = r.Avoid(soldOut(backend.Scope{Size: "large"}))
 	r.wantOpen(pool(), "")
 	r.QuotaFreed()
 	r.wantOpen(pool(), "small/west-1 small/west-2")
@@ -94,7 +94,7 @@ func TestARefusalHoldsUpOnlyItsPool(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r, p := newRig(t, small(), large()), pool()
-			r.Block(r.class, ForNodeClaim(backendfake.ClaimOf(p, "a")), &backend.ConfigError{Reason: "TagRefused"})
+			_ = r.Block(r.class, ForNodeClaim(backendfake.ClaimOf(p, "a")), &backend.ConfigError{Reason: "TagRefused"})
 			r.wantOpen(p, "")
 			r.wantOpen(backendfake.Pool("other"), allOnDemand)
 			if got := r.outcome(ForNodeClaim(backendfake.Claim("standalone"))); got != "small" {
@@ -111,7 +111,7 @@ func TestARefusalHoldsUpOnlyItsPool(t *testing.T) {
 
 func TestARefusalOfOneSizeLeavesTheOthers(t *testing.T) {
 	r := newRig(t, small(), large())
-	r.Block(r.class, ForNodePool(pool()), &backend.ConfigError{Size: "small"})
+	_ = r.Block(r.class, ForNodePool(pool()), &backend.ConfigError{Size: "small"})
 	r.wantOpen(pool(), "large/west-1 large/west-2")
 }
 

@@ -103,7 +103,7 @@ func TestChooseEqualsExhaustiveSearch(t *testing.T) {
 		r, limit := newRig(t, sizes...), rng.Int64N(20)
 		r.fake.SetQuota("D", 0, limit)
 		closed := backend.Scope{Size: pick("", "s0", "s1"), Zone: pick("west-1", "west-2"), CapacityType: pick("", "spot", "on-demand")}
-		r.Avoid(soldOut(closed))
+		_ = r.Avoid(soldOut(closed))
 
 		spot, parts, zone, above := oneIn(2), oneIn(2), pick("", "west-1", "west-2"), rng.Int64N(8)
 		requirements := []backendfake.Requirement{backendfake.Require(v1alpha1.LabelInstanceCPU, corev1.NodeSelectorOpGt, fmt.Sprint(above))}

@@ -53,9 +53,9 @@ func TestOneRefusedValueAlwaysClosesThePool(t *testing.T) {
 
 func TestNoZoneOpensOnceAllZonesHaveFailed(t *testing.T) {
 	r := newRig(t, anywhere(small()))
-	r.Avoid(soldOut(backend.Scope{Zone: "west-1"}))
+	_ = r.Avoid(soldOut(backend.Scope{Zone: "west-1"}))
 	r.wantOpen(pool(), "small/west-2")
-	r.Avoid(soldOut(backend.Scope{Zone: "west-2"}))
+	_ = r.Avoid(soldOut(backend.Scope{Zone: "west-2"}))
 	r.wantOpen(pool(), "small/0")
 	if got := r.outcome(ForNodePool(pool(in(zoneKey, "west-1")))); got != backend.ReasonSoldOut {
 		t.Errorf("a pool that needs a zone got %s", got)
@@ -93,7 +93,7 @@ func TestOnlyQuotaBlocks(t *testing.T) {
 			r, c := newRig(t, small(), large()), ForNodePool(tc.pool)
 			r.fake.SetQuota("D", tc.used, 10)
 			if tc.block != nil {
-				r.Avoid(tc.block)
+				_ = r.Avoid(tc.block)
 			}
 			before := r.outcome(c)
 			if got := r.OnlyQuotaBlocks(r.class, c, backendfake.Running("a")); got != tc.want {

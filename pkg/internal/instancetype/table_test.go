@@ -164,7 +164,7 @@ func TestReturnedTypesNeverChange(t *testing.T) {
 	dropped := backendfake.Running("a")
 	dropped.Zone = "west-9"
 	r.types(pool(), dropped)
-	r.Avoid(soldOut(backend.Scope{Size: "small"}))
+	_ = r.Avoid(soldOut(backend.Scope{Size: "small"}))
 	r.Learn(r.class, "small", nodeStatus("6Gi"))
 	r.fake.SetQuota("D", 0, 0)
 	r.wantOpen(pool(), "")

@@ -189,7 +189,7 @@ func (inv *Inventory) Confirm(ctx context.Context, name string, maxAge time.Dura
 func (inv *Inventory) Check(ctx context.Context, name string) (backend.Machine, error) {
 	last, known := inv.Lookup(name)
 	if known && (last.State == backend.Deleting || inv.Err() != nil) {
-		return last, nil
+		return last, nil //nolint:nilerr // Doubt is no absence.
 	}
 	m, err := inv.Confirm(ctx, name, inv.opts.IdlePoll)
 	if known && err != nil && !errors.Is(err, backend.ErrNotFound) {

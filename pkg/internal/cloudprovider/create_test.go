@@ -1,0 +1,92 @@
+package cloudprovider
+
+import (
+	"testing"
+	"testing/synctest"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	core "sigs.k8s.io/karpenter/pkg/cloudprovider"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backendfake"
+	"github.com/joiner-dev/joiner/pkg/internal/backendfake/testenv"
+	"github.com/joiner-dev/joiner/pkg/internal/launch"
+	"github.com/joiner-dev/joiner/pkg/internal/platform"
+)
+
+const provisionalID = "joiner://fake/m-a"
+
+func provider(w *testenv.World) *CloudProvider {
+	return New(w.Client, w, platform.Set{w.Platform}, nil)
+}
+
+func listed(t *testing.T, objects ...client.Object) *testenv.World {
+	w := testenv.New(t, objects...)
+	w.Pass(0)
+	return w
+}
+
+func TestOnlyTheSchedulersClaimsAreRefused(t *testing.T) {
+	dynamic, static := backendfake.Pool("dynamic"), backendfake.Pool("static")
+	static.Spec.Replicas = new(int64(1))
+	for fault, tc := range map[string]struct {
+		inject  func(*testenv.World)
+		refusal func(error) bool
+		cause   string
+	}{
+		"none":       {func(*testenv.World) {}, nil, ""},
+		"outage":     {func(w *testenv.World) { w.Fake.Fail(backendfake.ErrOutage, backendfake.Launch) }, nil, ""},
+		"not listed": {(*testenv.World).Restart, nil, ""},
+		"sold out": {func(w *testenv.World) {
+			w.Fake.Fail(&backend.CapacityError{Reason: "SoldOut", For: w.MaxBackoff}, backendfake.Launch)
+		}, core.IsInsufficientCapacityError, "SoldOut"},
+		"refused": {func(w *testenv.World) {
+			w.Fake.Fail(&backend.ConfigError{Reason: "TagRefused"}, backendfake.Launch)
+		}, core.IsInsufficientCapacityError, "TagRefused"},
+		"no class": {func(w *testenv.World) { w.Must(w.Client.Delete(t.Context(), backendfake.Class())) }, core.IsNodeClassNotReadyError, ""},
+	} {
+		for maker, claim := range map[string]*karpv1.NodeClaim{
+			"scheduler": backendfake.ClaimOf(dynamic, "a"), "static pool": backendfake.ClaimOf(static, "a"),
+			"user": backendfake.Claim("a"), "deleted pool": backendfake.ClaimOf(backendfake.Pool("gone"), "a"),
+		} {
+			t.Run(fault+"/"+maker, func(t *testing.T) {
+				w := listed(t, dynamic.DeepCopy(), static.DeepCopy())
+				tc.inject(w)
+				created, err := provider(w).Create(t.Context(), claim)
+				if maker == "scheduler" && tc.refusal != nil {
+					if !tc.refusal(err) {
+						t.Errorf("got %v", err)
+					}
+					return
+				}
+				w.Must(err)
+				if cause := lo.FromPtr(launch.Failure(created)); created.Status.ProviderID != provisionalID || cause.Reason != tc.cause {
+					t.Errorf("got the ID %q and the cause %+v", created.Status.ProviderID, cause)
+				}
+				if tc.cause != "" && len(created.Status.Allocatable) > 0 {
+					t.Error("a failed claim promises capacity")
+				}
+			})
+		}
+	}
+}
+
+func TestCreateAnswersWhileThePlatformHangs(t *testing.T) {
+	w := listed(t)
+	synctest.Test(t, func(t *testing.T) {
+		release := w.Fake.Hang(backendfake.Launch)
+		defer release()
+		var created *karpv1.NodeClaim
+		go func() { created, _ = provider(w).Create(t.Context(), backendfake.Claim("a")) }()
+		synctest.Wait()
+		w.Time.Step(launch.Deadline)
+		synctest.Wait()
+		// Without the resources, core would make another claim for the same pods.
+		if created == nil || created.Status.ProviderID != provisionalID || created.Labels[corev1.LabelInstanceTypeStable] != "small" || created.Status.Allocatable.Cpu().IsZero() {
+			t.Errorf("got %+v", created)
+		}
+	})
+}

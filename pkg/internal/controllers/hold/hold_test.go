@@ -1,0 +1,71 @@
+package hold
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backendfake"
+	"github.com/joiner-dev/joiner/pkg/internal/backendfake/testenv"
+	"github.com/joiner-dev/joiner/pkg/internal/platform"
+)
+
+type unreadable struct{ client.Reader }
+
+func (unreadable) Get(context.Context, client.ObjectKey, client.Object, ...client.GetOption) error {
+	return errors.New("forbidden")
+}
+
+func TestSwitch(t *testing.T) {
+	annotated := func(key, value string) client.Reader {
+		return testenv.Client(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "joiner", Annotations: map[string]string{key: value}}})
+	}
+	for name, tc := range map[string]struct {
+		reader client.Reader
+		want   string
+	}{
+		"no annotation": {annotated("other", "true"), ""},
+		"false":         {annotated(v1alpha1.AnnotationHold, "false"), ""},
+		"no namespace":  {testenv.Client(), ""},
+		"a reason":      {annotated(v1alpha1.AnnotationHold, "incident 7"), `joiner.dev/hold="incident 7"`},
+		"empty":         {annotated(v1alpha1.AnnotationHold, ""), `joiner.dev/hold=""`},
+		"doubt":         {unreadable{}, "cannot be read"},
+	} {
+		if got := Switch(tc.reader, "joiner")(t.Context()); !strings.HasSuffix(got, tc.want) || (got == "") != (tc.want == "") {
+			t.Errorf("%s: got %q", name, got)
+		}
+	}
+}
+
+func TestGuardKeepsOnlyRegisteredClaims(t *testing.T) {
+	for name, unsettle := range map[string]func(*testenv.World){
+		"settled":     func(*testenv.World) {},
+		"user's hold": func(w *testenv.World) { w.UserHold = "of an incident" },
+		"outage":      func(w *testenv.World) { w.Fake.Fail(backendfake.ErrOutage, backendfake.List) },
+		// No poll has seen this hold yet.
+		"platform's hold": func(w *testenv.World) { w.Fake.Turn(func(k *backendfake.Knobs) { k.Hold = "it is stopped" }) },
+	} {
+		registered, foreign := backendfake.Claim("registered"), backendfake.Claim("foreign")
+		registered.StatusConditions().SetTrue(karpv1.ConditionTypeRegistered)
+		foreign.Status, foreign.Spec.NodeClassRef.Kind = registered.Status, "OtherNodeClass"
+		objects := []client.Object{registered, foreign, backendfake.Claim("launching"), backendfake.Node("a", corev1.ConditionTrue)}
+		w := testenv.New(t, objects...)
+		w.Pass(0)
+		unsettle(w)
+		w.Time.Step(10 * time.Second)
+		for _, obj := range objects {
+			err := Guard(w.Client, platform.Set{w.Platform}).Delete(t.Context(), obj)
+			if keep := name != "settled" && obj == registered; w.Exists(obj) != keep || (err != nil) != keep {
+				t.Errorf("%s: deleting %s answered %v", name, obj.GetName(), err)
+			}
+		}
+	}
+}
