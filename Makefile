@@ -8,7 +8,7 @@ export GOTOOLCHAIN := $(shell sed -n 's/^toolchain //p' go.mod)
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 LDFLAGS = -X github.com/joiner-dev/joiner/pkg/internal/version.Version=$(VERSION)
-TEST_FLAGS = -parallel 6 -timeout 25m -count=1 $(if $(value RUN),-run '$(value RUN)')
+TEST_FLAGS = -parallel 12 -timeout 25m -count=1 $(if $(value RUN),-run '$(value RUN)')
 
 # A tool's file name holds its version, so a new version is fetched by itself.
 TOOLS := .tools

@@ -83,7 +83,6 @@ func TestRoleReachesOnlyJoinersOwnObjects(t *testing.T) {
 	want := []string{
 		"create configmaps", "create leases",
 		"get configmaps joiner-catalog", "get leases joiner",
-		"patch configmaps joiner-catalog", "patch leases joiner",
 		"update configmaps joiner-catalog", "update leases joiner",
 	}
 	if diff := cmp.Diff(want, sets.List(rights(only[*rbacv1.Role](t, render(t, "")).Rules))); diff != "" {

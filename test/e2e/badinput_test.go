@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -176,7 +177,7 @@ func TestBadSettingStopsTheControllerWithOneLine(t *testing.T) {
 		"LOG_LEVEL=info":          "KUBECONFIG",
 	} {
 		cmd := exec.CommandContext(t.Context(), h.Binary(t, "joiner"))
-		cmd.Env = append(valid[:len(valid):len(valid)], setting)
+		cmd.Env = slices.Concat(valid, []string{setting})
 		out, err := cmd.CombinedOutput()
 		if err == nil || strings.Count(string(out), "\n") != 1 || !strings.Contains(string(out), names) {
 			t.Errorf("with %s: %v, and the output\n%s\nwant a failure, and one line that names %s", setting, err, out, names)

@@ -51,7 +51,7 @@ const (
 
 // What Joiner writes on a Node.
 const (
-	// AnnotationHeld lists the annotations of Karpenter's that Joiner set for a hold, and will remove.
+	// AnnotationHeld holds, as JSON, the annotations of Karpenter's that Joiner set for a hold, with their values before it.
 	AnnotationHeld = Group + "/held"
 	// AnnotationCordoned marks a cordon as Joiner's own, and says why.
 	AnnotationCordoned = Group + "/cordoned"

@@ -20,7 +20,7 @@ const (
 
 // setDefaults fills in what AKS does for a new pool.
 func (s *Sim) setDefaults(spec *poolProperties, size *catalog.Size) {
-	spec.Count = cmp.Or(spec.Count, ptr.To(1))
+	spec.Count = cmp.Or(spec.Count, new(1))
 	spec.Mode = cmp.Or(spec.Mode, modeUser)
 	spec.Type = cmp.Or(spec.Type, scaleSets)
 	spec.OSType = cmp.Or(spec.OSType, "Linux")
@@ -28,7 +28,7 @@ func (s *Sim) setDefaults(spec *poolProperties, size *catalog.Size) {
 	spec.KubeletDiskType = cmp.Or(spec.KubeletDiskType, "OS")
 	spec.ScaleDownMode = cmp.Or(spec.ScaleDownMode, "Delete")
 	spec.OrchestratorVersion = cmp.Or(spec.OrchestratorVersion, minorOf(s.controlPlane()))
-	spec.EnableFIPS = cmp.Or(spec.EnableFIPS, ptr.To(false))
+	spec.EnableFIPS = cmp.Or(spec.EnableFIPS, new(false))
 	spec.UpgradeSettings = withUpgradeDefaults(spec.UpgradeSettings)
 	spec.SecurityProfile = cmp.Or(spec.SecurityProfile, &securityProfile{})
 	spec.SecurityProfile.SSHAccess = cmp.Or(spec.SecurityProfile.SSHAccess, "LocalUser")
@@ -38,7 +38,7 @@ func (s *Sim) setDefaults(spec *poolProperties, size *catalog.Size) {
 	spec.MaxPods = cmp.Or(spec.MaxPods, 250)
 	if spec.spot() {
 		spec.ScaleSetEvictionPolicy = cmp.Or(spec.ScaleSetEvictionPolicy, "Delete")
-		spec.SpotMaxPrice = cmp.Or(spec.SpotMaxPrice, ptr.To(-1.0))
+		spec.SpotMaxPrice = cmp.Or(spec.SpotMaxPrice, new(-1.0))
 	} else {
 		spec.ScaleSetPriority, spec.ScaleSetEvictionPolicy, spec.SpotMaxPrice = "", "", nil
 	}

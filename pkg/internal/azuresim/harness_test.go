@@ -178,7 +178,7 @@ func (e *env) apply(name, properties string) *aks.ManagedClusterAgentPoolProfile
 func finish[T any](e *env, poller *runtime.Poller[T]) error {
 	e.Helper()
 	e.clock.Step(longEnough)
-	if _, err := poller.Poll(e.Context()); err != nil || !poller.Done() {
+	if _, err := poller.Poll(e.Context()); err != nil || !poller.Done() { //nolint:bodyclose // The poller has closed it.
 		e.Fatalf("the operation has not ended: %v", err)
 	}
 	_, err := poller.Result(e.Context())
@@ -237,7 +237,7 @@ func (e *env) send(method, target, body string, headers ...string) response {
 	for pair := range slices.Chunk(headers, 2) {
 		request.Header.Set(pair[0], pair[1])
 	}
-	answer := must(e.server.Client().Do(request))
+	answer := must(e.server.Client().Do(request)) //nolint:bodyclose // It is closed below.
 	defer func() { _ = answer.Body.Close() }()
 	return response{answer.StatusCode, answer.Header, must(io.ReadAll(answer.Body))}
 }

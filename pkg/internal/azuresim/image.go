@@ -31,7 +31,7 @@ var imageFamilies = map[string]struct{ effective, image string }{
 
 // image names the pool's image at a release, such as AKSUbuntu-2204gen2containerd-202609.07.0.
 func (p *pool) image(r release) string {
-	name := imageFamilies[p.spec.OSSKU].image
+	name := []string{imageFamilies[p.spec.OSSKU].image}
 	for _, variant := range []struct {
 		applies bool
 		suffix  string
@@ -43,8 +43,8 @@ func (p *pool) image(r release) string {
 		{strings.HasPrefix(p.spec.OSSKU, "Ubuntu"), "containerd"},
 	} {
 		if variant.applies {
-			name += variant.suffix
+			name = append(name, variant.suffix)
 		}
 	}
-	return name + "-" + r.String()
+	return strings.Join(name, "") + "-" + r.String()
 }

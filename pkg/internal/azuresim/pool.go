@@ -89,9 +89,8 @@ func (p *pool) zoneOf(index int) string {
 }
 
 // begin starts the pool's one operation.
-func (s *Sim) begin(p *pool, state string) *operation {
+func (s *Sim) begin(p *pool, state string) {
 	p.state, p.op = state, s.newOperation()
-	return p.op
 }
 
 // step schedules a part of the running operation, which a later one can overtake.

@@ -134,7 +134,7 @@ func (r *replay) exchange(what string, x exchange) {
 	for field := range ours {
 		// A list also has the emulator's system pool, with its zone and taint.
 		listed := r.nextLink != "" && strings.HasPrefix(field, ".")
-		if !theirs[field] && (r.exact || !newer.MatchString(field) && !(listed && systemOnly.MatchString(field))) {
+		if !theirs[field] && (r.exact || !newer.MatchString(field) && (!listed || !systemOnly.MatchString(field))) {
 			r.Errorf("%s: the reply has %s, and the recording does not", what, field)
 		}
 	}

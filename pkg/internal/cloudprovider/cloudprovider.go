@@ -2,6 +2,7 @@
 package cloudprovider
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -189,12 +190,9 @@ func (c *CloudProvider) GetInstanceTypes(ctx context.Context, pool *karpv1.NodeP
 		// Core also asks about the pools of other providers.
 		return nil, nil
 	}
-	class, err := p.Class(ctx, c.client, pool.Spec.Template.Spec.NodeClassRef)
-	if err != nil {
-		return nil, err
-	}
-	running, err := p.Inventory.Machines()
-	if err != nil {
+	class, classErr := p.Class(ctx, c.client, pool.Spec.Template.Spec.NodeClassRef)
+	running, listErr := p.Inventory.Machines()
+	if err := cmp.Or(classErr, listErr); err != nil {
 		// Not wrapped: a timeout in the chain would make core give up on all pools.
 		return nil, errors.New(err.Error())
 	}

@@ -20,7 +20,9 @@ type block struct {
 	gpuOnly bool
 	refusal bool
 	until   time.Time
-	cause   *Unavailable
+	// whileExists, if set, names a machine whose end also ends the block.
+	whileExists string
+	cause       *Unavailable
 }
 
 type config struct {
@@ -82,7 +84,7 @@ type strikeKey struct {
 	gpu  bool
 }
 
-// strikes counts the nodes of a pool that have failed to come up in a row.
+// strikes counts the tries in a row that gave a pool no working node.
 type strikes struct {
 	count  int
 	config config
@@ -90,9 +92,12 @@ type strikes struct {
 	at     time.Time
 }
 
-// NodeFailed backs off after a machine was paid for and gave no working node. The first
-// time only its size is avoided. From then on all sizes of its kind pause, lest a broken
-// image be tried on ever dearer machines.
+// maxRemainsWait ends the wait for a failed machine whose delete is stuck.
+const maxRemainsWait = 5 * time.Minute
+
+// NodeFailed backs off after a machine was paid for and gave no working node. Nothing of its
+// kind is launched until it is gone. The first time only its size is then avoided. From then
+// on all sizes of its kind pause, lest a broken image be tried on ever dearer machines.
 func (p *Provider) NodeFailed(class backend.NodeClass, c Consumer, m backend.Machine, cause string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -105,7 +110,11 @@ func (p *Provider) NodeFailed(class backend.NodeClass, c Consumer, m backend.Mac
 	if s.config != config {
 		s.count = 0
 	}
-	s = strikes{s.count + 1, config, m.Name, p.clock.Now()}
+	// Nodes that were launched together and failed together are one lesson, not many.
+	if s.count == 0 || c.created.IsZero() || !c.created.Before(s.at) {
+		s.count++
+	}
+	s = strikes{s.count, config, m.Name, p.clock.Now()}
 	p.strikes[key] = s
 
 	const reason = "NodesFailing"
@@ -114,8 +123,11 @@ func (p *Provider) NodeFailed(class backend.NodeClass, c Consumer, m backend.Mac
 		reason, fmt.Sprintf("the last %s failed to come up: %s", m.Size, cause))
 	if s.count > 1 {
 		_ = p.add(block{config: config, gpuOnly: key.gpu}, min(pause, p.opts.MaxFailureBackoff),
-			reason, fmt.Sprintf("%d nodes in a row failed to come up: %s", s.count, cause))
+			reason, fmt.Sprintf("%d tries in a row gave no working node: %s", s.count, cause))
 	}
+	p.blocks = append(p.blocks, block{config: config, gpuOnly: key.gpu, whileExists: m.Name, until: s.at.Add(maxRemainsWait), cause: &Unavailable{
+		Reason: reason, Message: fmt.Sprintf("machine %s failed to come up, and is being deleted first", m.Name), Passing: true,
+	}})
 }
 
 // NodeWorks ends a pool's run of failures on nodes of that kind, if the node came up after the last of them.
@@ -131,16 +143,24 @@ func (p *Provider) add(b block, d time.Duration, reason, message string) *Unavai
 	b.until = p.clock.Now().Add(d)
 	b.cause = &Unavailable{Reason: reason, Message: fmt.Sprintf("%s; next try after %s", message, b.until.UTC().Format(time.RFC3339)), Passing: true}
 	p.remove(func(old block) bool {
-		return old.scope == b.scope && old.config == b.config && old.gpuOnly == b.gpuOnly && old.until.Before(b.until)
+		return old.scope == b.scope && old.config == b.config && old.gpuOnly == b.gpuOnly && old.whileExists == "" && old.until.Before(b.until)
 	})
 	p.blocks = append(p.blocks, b)
 	p.blockRevision++
 	return b.cause
 }
 
+// expireBlocks brings blocks and hold up to date.
 func (p *Provider) expireBlocks() {
 	now := p.clock.Now()
-	p.remove(func(b block) bool { return !now.Before(b.until) })
+	p.remove(func(b block) bool {
+		_, exists := p.fleet.Lookup(b.whileExists)
+		return !now.Before(b.until) || b.whileExists != "" && !exists
+	})
+	if hold := p.fleet.PlatformHold(); hold != p.hold {
+		p.hold = hold
+		p.blockRevision++
+	}
 }
 
 func (p *Provider) remove(match func(block) bool) {

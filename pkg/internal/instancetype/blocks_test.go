@@ -156,3 +156,44 @@ func TestFailingGPUNodesHoldUpNoOthers(t *testing.T) {
 		t.Errorf("another pool got %s", got)
 	}
 }
+
+func TestFailedMachineGoesBeforeItsSuccessorComes(t *testing.T) {
+	for name, end := range map[string]func(*rig){
+		"it is deleted":       func(r *rig) { r.machines.machine = "" },
+		"its delete is stuck": func(r *rig) { r.time.Step(maxRemainsWait) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, small(), gpu(), backendfake.GPUSize("gpu8", 64, 8, 30))
+			p := pool(in(sizeKey, "gpu8"))
+			r.machines.machine = backendfake.Running("a").Name
+			r.fail(ForNodePool(p), "a", "gpu")
+			r.wantOpen(p, "small/west-1 small/west-2")
+			end(r)
+			if got := r.outcome(ForNodePool(p)); got != "gpu8" {
+				t.Errorf("got %s", got)
+			}
+		})
+	}
+}
+
+func TestNodesThatFailTogetherCountOnce(t *testing.T) {
+	r, c := newRig(t, small(), large()), ForNodePool(pool())
+	c.created = r.time.Now()
+	r.time.Step(time.Minute)
+	for i := range 10 {
+		r.fail(c, fmt.Sprint(i), "small")
+	}
+	r.wantOpen(pool(), "large/west-1 large/west-2")
+}
+
+func TestPlatformHoldClosesEverything(t *testing.T) {
+	r := newRig(t, small())
+	r.wantOpen(pool(), "small/west-1 small/west-2")
+	r.machines.hold = "it is upgrading"
+	r.wantOpen(pool(), "")
+	if got := r.outcome(ForNodePool(pool())); got != "PlatformBusy" {
+		t.Errorf("got %s", got)
+	}
+	r.machines.hold = ""
+	r.wantOpen(pool(), "small/west-1 small/west-2")
+}

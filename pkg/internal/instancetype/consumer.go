@@ -2,6 +2,7 @@ package instancetype
 
 import (
 	"cmp"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -21,6 +22,8 @@ type Consumer struct {
 	name, template string
 	// seed spreads claims over zones of equal price.
 	seed string
+	// created is zero for a pool.
+	created time.Time
 }
 
 // ForNodePool describes any claim that the pool could make.
@@ -46,6 +49,7 @@ func forClaim(claim *karpv1.NodeClaim, labels map[string]string) Consumer {
 	c.Requests = claim.Spec.Resources.Requests
 	c.name = cmp.Or(claim.Labels[karpv1.NodePoolLabelKey], string(claim.UID))
 	c.template, c.seed = claim.Annotations[karpv1.NodePoolHashAnnotationKey], string(claim.UID)
+	c.created = claim.CreationTimestamp.Time
 	return c
 }
 

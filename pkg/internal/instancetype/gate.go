@@ -36,6 +36,11 @@ type gate struct {
 
 func (p *Provider) gate(t *table, class backend.NodeClass, c Consumer) *gate {
 	g := &gate{consumer: c, quotas: t.Quotas}
+	if p.hold != "" {
+		// A claim made now would be launched long after its pods have found room elsewhere.
+		g.refused = &Unavailable{Reason: "PlatformBusy", Message: "launches wait, because " + p.hold, Passing: true}
+		return g
+	}
 	config := configOf(class, c)
 	g.blocks = lo.Filter(p.blocks, func(b block, _ int) bool { return lo.IsEmpty(b.config) || b.config == config })
 	for _, key := range slices.Sorted(maps.Keys(c.declared)) {

@@ -27,10 +27,20 @@ const (
 
 type rig struct {
 	*Provider
-	t     testing.TB
-	fake  *backendfake.Backend
-	time  *clocktesting.FakeClock
-	class *v1alpha1.AzureNodeClass
+	t        testing.TB
+	fake     *backendfake.Backend
+	machines *fakeFleet
+	time     *clocktesting.FakeClock
+	class    *v1alpha1.AzureNodeClass
+}
+
+// fakeFleet has at most one machine.
+type fakeFleet struct{ machine, hold string }
+
+func (f *fakeFleet) PlatformHold() string { return f.hold }
+
+func (f *fakeFleet) Lookup(name string) (backend.Machine, bool) {
+	return backend.Machine{Name: name}, name != "" && name == f.machine
 }
 
 func small() backend.Size { return backendfake.Size("small", 2, 0.1) }
@@ -47,8 +57,8 @@ func anywhere(s backend.Size) backend.Size {
 
 func newRig(t testing.TB, sizes ...backend.Size) *rig {
 	r := &rig{t: t, time: clocktesting.NewFakeClock(backendfake.Epoch), class: backendfake.Class()}
-	r.fake = backendfake.New(r.time, sizes...)
-	r.Provider = New(r.fake, r.time, Options{RefusalBlock: 5 * time.Minute, FailureBackoff: time.Minute, MaxFailureBackoff: 10 * time.Minute})
+	r.fake, r.machines = backendfake.New(r.time, sizes...), &fakeFleet{}
+	r.Provider = New(r.fake, r.machines, r.time, Options{RefusalBlock: 5 * time.Minute, FailureBackoff: time.Minute, MaxFailureBackoff: 10 * time.Minute})
 	return r
 }
 

@@ -33,16 +33,25 @@ type Options struct {
 	FailureBackoff, MaxFailureBackoff time.Duration
 }
 
+// Fleet is what the provider needs to know of the machines. It answers from memory.
+type Fleet interface {
+	Lookup(name string) (backend.Machine, bool)
+	// PlatformHold says why the platform takes no launch at present, if so.
+	PlatformHold() string
+}
+
 // Provider serves instance types from memory.
 type Provider struct {
 	catalog backend.Catalog
+	fleet   Fleet
 	clock   clock.Clock
 	opts    Options
 
 	mu      sync.Mutex
 	classes map[types.UID]*classState
 	blocks  []block
-	// blockRevision changes whenever blocks does.
+	hold    string
+	// blockRevision changes whenever blocks or hold does.
 	blockRevision uint64
 	strikes       map[strikeKey]strikes
 }
@@ -56,8 +65,8 @@ type classState struct {
 }
 
 // New returns a provider for one back end.
-func New(catalog backend.Catalog, clk clock.Clock, opts Options) *Provider {
-	return &Provider{catalog: catalog, clock: clk, opts: opts, classes: map[types.UID]*classState{}, strikes: map[strikeKey]strikes{}}
+func New(catalog backend.Catalog, fleet Fleet, clk clock.Clock, opts Options) *Provider {
+	return &Provider{catalog: catalog, fleet: fleet, clock: clk, opts: opts, classes: map[types.UID]*classState{}, strikes: map[strikeKey]strikes{}}
 }
 
 // Inspect returns the back end's inspection of a class, from a cache.

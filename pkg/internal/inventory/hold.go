@@ -23,6 +23,13 @@ func (inv *Inventory) Hold(ctx context.Context) string {
 	return hold
 }
 
+// PlatformHold is the part of Hold that comes from the platform, and stops launches too.
+func (inv *Inventory) PlatformHold() string {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	return inv.hold
+}
+
 // Settled returns nil if the last poll succeeded and nothing is on hold. Only then may machines be judged.
 func (inv *Inventory) Settled(ctx context.Context) error {
 	if hold := inv.Hold(ctx); hold != "" {

@@ -148,6 +148,9 @@ func (l *Launcher) ready(class backend.NodeClass) error {
 	if _, err := l.inventory.Machines(); err != nil {
 		return err
 	}
+	if hold := l.inventory.PlatformHold(); hold != "" {
+		return &inventory.HeldError{Hold: hold}
+	}
 	conditions := class.StatusConditions()
 	for _, check := range l.types.Inspect(class).Checks {
 		if check.Status != metav1.ConditionTrue && conditions.IsDependentCondition(check.Type) {

@@ -37,9 +37,9 @@ func New(b backend.Backend, clk clock.Clock, polling inventory.Options, blocking
 	p := &Platform{
 		Backend:   b,
 		Inventory: inventory.New(b, clk, polling),
-		Types:     instancetype.New(b, clk, blocking),
 		ClassKind: object.GVK(b.NewNodeClass()).GroupKind(),
 	}
+	p.Types = instancetype.New(b, p.Inventory, clk, blocking)
 	p.Launcher = launch.New(b, p.Inventory, p.Types, clk)
 	return p
 }

@@ -3,7 +3,6 @@ package aks
 import (
 	"cmp"
 	"strconv"
-	"strings"
 
 	acs "github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/containerservice/armcontainerservice/v9"
 	"github.com/samber/lo"
@@ -112,61 +111,5 @@ func upgradeSettings(u *v1alpha1.UpgradeSettings) *acs.AgentPoolUpgradeSettings 
 		MaxSurge:                  lo.EmptyableToPtr(u.MaxSurge),
 		DrainTimeoutInMinutes:     u.DrainTimeoutInMinutes,
 		NodeSoakDurationInMinutes: u.NodeSoakDurationInMinutes,
-	}
-}
-
-// machineOf reads a pool. It returns false for one that is not Joiner's.
-func (b *Backend) machineOf(pool *acs.AgentPool) (backend.Machine, bool) {
-	name, p := lo.FromPtr(pool.Name), lo.FromPtr(pool.Properties)
-	owner, ours := b.ownerOf(name, p.Tags)
-	if !ours {
-		return backend.Machine{}, false
-	}
-	m := backend.Machine{
-		Name:         name,
-		Owner:        owner,
-		State:        stateOf(lo.FromPtr(p.ProvisioningState)),
-		Size:         b.sku(lo.FromPtr(p.VMSize)).name,
-		Zone:         noZone,
-		CapacityType: karpv1.CapacityTypeOnDemand,
-		Build: backend.Build{
-			ClassHash:         tag(p.Tags, tagClassHash),
-			Image:             lo.FromPtr(p.NodeImageVersion),
-			KubernetesVersion: cmp.Or(lo.FromPtr(p.CurrentOrchestratorVersion), lo.FromPtr(p.OrchestratorVersion)),
-			Subnet:            lo.FromPtr(p.VnetSubnetID),
-			PodSubnet:         lo.FromPtr(p.PodSubnetID),
-		},
-		Tags: lo.MapValues(p.Tags, func(value *string, _ string) string { return lo.FromPtr(value) }),
-	}
-	if len(p.AvailabilityZones) > 0 {
-		m.Zone = zoneLabel(b.region(), lo.FromPtr(p.AvailabilityZones[0]))
-	}
-	if lo.FromPtr(p.ScaleSetPriority) == acs.ScaleSetPrioritySpot {
-		m.CapacityType = karpv1.CapacityTypeSpot
-	}
-	return m, true
-}
-
-// sku returns what is known of a size, which may be no more than its name.
-func (b *Backend) sku(name string) sku {
-	if s, ok := b.skus.get().value[strings.ToLower(name)]; ok {
-		return s
-	}
-	return sku{name: name}
-}
-
-// stateOf takes any state that it does not know for one that will pass.
-func stateOf(provisioningState string) backend.State {
-	switch provisioningState {
-	case "Creating":
-		return backend.Creating
-	case "Succeeded":
-		return backend.Running
-	case "Deleting":
-		return backend.Deleting
-	case "Failed", "Canceled":
-		return backend.Failed
-	default:
-		return backend.Updating
 	}
 }

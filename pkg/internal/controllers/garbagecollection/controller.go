@@ -53,7 +53,7 @@ func (c *Controller) Collect(ctx context.Context) error {
 	defer maps.DeleteFunc(c.suspects, func(key string, _ time.Time) bool { return !c.seen[key] })
 	// Doubt or a hold also starts every grace period anew.
 	if c.Inventory.Settled(ctx) != nil {
-		return nil //nolint:nilerr // The NodeClass shows why.
+		return nil
 	}
 	return errors.Join(c.collectMachines(ctx), c.collectNodes(ctx))
 }

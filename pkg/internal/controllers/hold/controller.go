@@ -2,10 +2,9 @@ package hold
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/samber/lo"
@@ -38,8 +37,7 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 func (c *Controller) Sync(ctx context.Context) error {
 	held := c.Inventory.Hold(ctx) != ""
 	if !held && c.Inventory.Err() != nil {
-		// Whether the platform's hold has ended cannot be told.
-		return nil
+		return nil //nolint:nilerr // Whether the platform's hold has ended cannot be told.
 	}
 	recovered := c.Inventory.SettledFor(ctx) >= c.Recovery
 	var list corev1.NodeList
@@ -63,21 +61,29 @@ func (c *Controller) Sync(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-func owned(node *corev1.Node) []string {
-	return lo.Intersect(vetoes, strings.Split(node.Annotations[v1alpha1.AnnotationHeld], ","))
+// overwritten returns the vetoes that Joiner has set, each with the value that it had before, if any.
+func overwritten(node *corev1.Node) map[string]string {
+	before := map[string]string{}
+	// With no record that can be read, every veto is the user's.
+	_ = json.Unmarshal([]byte(node.Annotations[v1alpha1.AnnotationHeld]), &before)
+	return lo.PickByKeys(before, vetoes)
 }
 
 func veto(node *corev1.Node) {
-	ours := owned(node)
+	before := overwritten(node)
 	for _, key := range vetoes {
-		if node.Annotations[key] != "true" {
-			ours = append(ours, key)
-			slices.Sort(ours)
-			node.Annotations = lo.Assign(node.Annotations, map[string]string{key: "true", v1alpha1.AnnotationHeld: strings.Join(lo.Uniq(ours), ",")})
+		if value := node.Annotations[key]; value != "true" {
+			before[key] = value
+			node.Annotations = lo.Assign(node.Annotations, map[string]string{key: "true", v1alpha1.AnnotationHeld: string(lo.Must(json.Marshal(before)))})
 		}
 	}
 }
 
 func release(node *corev1.Node) {
-	node.Annotations = lo.OmitByKeys(node.Annotations, append(owned(node), v1alpha1.AnnotationHeld))
+	for key, value := range overwritten(node) {
+		if node.Annotations[key] = value; value == "" {
+			delete(node.Annotations, key)
+		}
+	}
+	delete(node.Annotations, v1alpha1.AnnotationHeld)
 }

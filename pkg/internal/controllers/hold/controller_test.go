@@ -27,6 +27,7 @@ func vetoedAfter(t *testing.T, w *testenv.World, d time.Duration, node *corev1.N
 func TestOnlyOwnVetoesAreRemoved(t *testing.T) {
 	for _, theirs := range []map[string]string{
 		nil,
+		{karpv1.DoNotDisruptAnnotationKey: "false"},
 		{"other": "x", karpv1.DoNotRepairAnnotationKey: "true"},
 		{karpv1.DoNotDisruptAnnotationKey: "true", karpv1.DoNotRepairAnnotationKey: "true"},
 	} {

@@ -45,7 +45,7 @@ func (c *Controller) deleteFirst(ctx context.Context, claim *karpv1.NodeClaim, n
 		return err
 	}
 	if c.Inventory.SettledNow(ctx) != nil {
-		return nil //nolint:nilerr // The NodeClass shows why.
+		return nil
 	}
 	drain := lo.Ternary(nodes.Ready(node), c.opts.DrainTimeout, 0)
 	if err := nodeclaimutils.TightenTerminationTimestampAnnotation(ctx, c.Client, claim, c.Clock.Now().Add(drain)); err != nil {

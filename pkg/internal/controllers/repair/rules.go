@@ -83,7 +83,7 @@ func remedyFor(c corev1.NodeCondition) remedy {
 	if !ok || c.Status == r.healthy || c.Status == corev1.ConditionUnknown && r.kind != notReady {
 		return none
 	}
-	found := xid.FindAllStringSubmatch(c.Reason+" "+c.Message, -1)
+	found := xid.FindAllStringSubmatch(c.Reason+"\n"+c.Message, -1)
 	if !strings.HasSuffix(string(c.Type), "XIDErrors") || len(found) == 0 {
 		return r.remedy
 	}

@@ -59,6 +59,7 @@ func TestXIDCodes(t *testing.T) {
 		{"GPUXIDErrors", "", "XID errors: 13, 48", reboot},
 		{"XIDErrors", "", "xid=31 and xid=64", replace},
 		{"XIDErrors", "XIDErrorsFound", "no code is given", reboot},
+		{"XIDErrors", "XIDErrors", "2 GPUs reported Xid 13", none},
 		{"GPUMissing", "", "after Xid 13", reboot},
 	} {
 		if got := remedyFor(corev1.NodeCondition{Type: tc.conditionType, Status: "True", Reason: tc.reason, Message: tc.message}); got != tc.want {
