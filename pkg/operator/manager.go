@@ -10,6 +10,7 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/go-logr/zapr"
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/client-go/rest"
@@ -69,6 +70,11 @@ func newManager(ctx context.Context, o *options) (manager.Manager, error) {
 	})
 	if err != nil {
 		return nil, fmt.Errorf("setting up the manager, %w", err)
+	}
+	// Core honours pods' resource claims wherever the cluster has the API, which is from Kubernetes 1.34.
+	_, err = mgr.GetRESTMapper().RESTMapping(resourcev1.SchemeGroupVersion.WithKind("ResourceSlice").GroupKind(), resourcev1.SchemeGroupVersion.Version)
+	if o.core.IgnoreDRARequests = err != nil; err != nil && !meta.IsNoMatchError(err) {
+		return nil, explainAPIError(err)
 	}
 	return mgr, errors.Join(addIndexes(ctx, mgr), mgr.AddReadyzCheck("cache", func(req *http.Request) error {
 		if !mgr.GetCache().WaitForCacheSync(req.Context()) {
