@@ -40,6 +40,7 @@ type options struct {
 	polling  inventory.Options
 	blocking instancetype.Options
 	repair   repair.Options
+	fleet    fleetOptions
 
 	version                                     bool
 	kubeconfig, namespace, featureGates         string
@@ -74,6 +75,7 @@ func (o *options) flagSet() *flag.FlagSet {
 	fs.Var(&o.repair.Overrides, "repair-tolerations", "The toleration of single conditions, such as XIDErrors=10m,IBLinkFlapping=off.")
 	fs.DurationVar(&o.repair.DrainTimeout, "repair-drain-timeout", 10*time.Minute, "How long the drain of a broken node may take.")
 	fs.DurationVar(&o.repair.QuotaWait, "repair-quota-wait", 10*time.Minute, "How long a broken node waits for quota for its replacement before it is deleted first, or 0 for ever.")
+	o.fleet.addFlags(fs)
 	o.azure.AddFlags(fs)
 	return fs
 }
@@ -157,13 +159,14 @@ func (o *options) validate(fs *flag.FlagSet, invalid func(name, problem string) 
 		}
 		if getter, ok := f.Value.(flag.Getter); ok {
 			if d, ok := getter.Get().(time.Duration); ok {
-				mayBeZero := strings.HasPrefix(f.Name, "repair-") || f.Name == "capacity-block"
+				mayBeZero := strings.HasPrefix(f.Name, "repair-") || f.Name == "capacity-block" || f.Name == "split-wait"
 				require(d >= 0, f.Name, "must not be negative")
 				require(d > 0 || mayBeZero, f.Name, "must be above zero")
 			}
 		}
 	})
 	require(o.polling.IdlePoll >= o.polling.Poll, "idle-poll-interval", "must be at least --poll-interval")
+	o.fleet.validate(require)
 	require(o.core.KubeClientQPS > 0, "kube-client-qps", "must be above zero")
 	require(o.core.KubeClientBurst > 0, "kube-client-burst", "must be above zero")
 	require(slices.Contains([]string{"", "debug", "info", "error"}, o.core.LogLevel), "log-level", "must be debug, info or error")

@@ -135,10 +135,13 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 	if err != nil {
 		return fmt.Errorf("checking the repair policies, %w", err)
 	}
-	guarded := hold.Guard(mgr.GetClient(), platforms)
+	guarded := o.fleet.client(hold.Guard(mgr.GetClient(), platforms))
 	cluster := state.NewCluster(clk, guarded, provider, state.WithRepairPolicyMatcher(matcher))
 	all = append(all, corecontrollers.NewControllers(ctx, mgr, clk, guarded, recorder, provider, provider,
 		cluster, nodeoverlay.NewInstanceTypeStore(), prediction.NewStore(), hooks...)...)
+	if all, err = o.fleet.takeOver(all, guarded, recorder, provider, cluster, platforms); err != nil {
+		return err
+	}
 
 	for _, c := range all {
 		if err := c.Register(ctx, mgr); err != nil {
