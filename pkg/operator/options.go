@@ -42,6 +42,7 @@ type options struct {
 	repair   repair.Options
 	fleet    fleetOptions
 
+	kaito                                       bool
 	version                                     bool
 	kubeconfig, namespace, featureGates         string
 	metricsAddress, healthAddress, pprofAddress string
@@ -75,6 +76,7 @@ func (o *options) flagSet() *flag.FlagSet {
 	fs.Var(&o.repair.Overrides, "repair-tolerations", "The toleration of single conditions, such as XIDErrors=10m,IBLinkFlapping=off.")
 	fs.DurationVar(&o.repair.DrainTimeout, "repair-drain-timeout", 10*time.Minute, "How long the drain of a broken node may take.")
 	fs.DurationVar(&o.repair.QuotaWait, "repair-quota-wait", 10*time.Minute, "How long a broken node waits for quota for its replacement before it is deleted first, or 0 for ever.")
+	fs.BoolVar(&o.kaito, "kaito", true, "Serve KAITO's NodeClaims in gpu-provisioner's place. Never run both.")
 	o.fleet.addFlags(fs)
 	o.azure.AddFlags(fs)
 	return fs
@@ -134,7 +136,7 @@ func readEnvironment(fs *flag.FlagSet) (err error) {
 	given := map[string]bool{"kubeconfig": true, "version": true}
 	fs.Visit(func(f *flag.Flag) { given[f.Name] = true })
 	fs.VisitAll(func(f *flag.Flag) {
-		value := os.Getenv(envName(f.Name))
+		value := cmp.Or(os.Getenv(envName(f.Name)), gpuProvisionerSetting(f.Name))
 		if given[f.Name] || value == "" || err != nil {
 			return
 		}
@@ -143,6 +145,20 @@ func readEnvironment(fs *flag.FlagSet) (err error) {
 		}
 	})
 	return err
+}
+
+// gpuProvisionerSetting reads the variables that gpu-provisioner spells differently.
+func gpuProvisionerSetting(flagName string) string {
+	switch flagName {
+	case "azure-subscription-id":
+		return os.Getenv("ARM_SUBSCRIPTION_ID")
+	case "azure-resource-group":
+		return os.Getenv("ARM_RESOURCE_GROUP")
+	case "azure-identity":
+		return strings.Replace(os.Getenv("DEPLOYMENT_MODE"), "self-hosted", "workload", 1)
+	default:
+		return ""
+	}
 }
 
 func (o *options) validate(fs *flag.FlagSet, invalid func(name, problem string) error) (err error) {

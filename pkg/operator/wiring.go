@@ -30,6 +30,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/hold"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/initialization"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/interruption"
+	"github.com/joiner-dev/joiner/pkg/internal/controllers/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/machine"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/nodeclass"
@@ -67,7 +68,13 @@ func run(ctx context.Context, o *options) error {
 
 func newBackends(o *options, caches backend.Store) ([]backend.Backend, error) {
 	azure, err := aks.New(o.azure, caches)
-	return []backend.Backend{azure}, err
+	if err != nil {
+		return nil, err
+	}
+	if !o.kaito {
+		return []backend.Backend{azure}, nil
+	}
+	return []backend.Backend{azure, azure.KAITO()}, nil
 }
 
 // addPlatforms sets up each back end. Only the leader runs them, because replicas share the platform's rate limits.
@@ -112,19 +119,20 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 			Platform: p, Client: mgr.GetClient(), Live: mgr.GetAPIReader(), Recorder: recorder, Clock: clk,
 			Resync: o.polling.Poll, MaxBackoff: o.polling.MaxBackoff,
 		}
-		initializer := &initialization.Controller{Env: env, Timeout: o.initializationTimeout}
-		hooks = append(hooks, corecontrollers.WithRegistrationHook(initializer))
 		all = append(all,
-			initializer,
 			&machine.Controller{Env: env, JoinTimeout: o.initializationTimeout},
 			&garbagecollection.Controller{Env: env, Interval: o.gcInterval, Grace: o.gcGrace},
 			&hold.Controller{Env: env, Recovery: o.repair.NotReady},
-			&nodeclass.Controller{Env: env},
-			&diagnosis.Controller{Env: env},
-			&drift.Controller{Env: env},
-			&tags.Controller{Env: env},
 			&interruption.Controller{Env: env},
 		)
+		if _, isKAITO := p.Backend.(*aks.KAITO); isKAITO {
+			// KAITO's claims have neither a NodeClass nor a NodePool to look after.
+			all = append(all, &kaito.Controller{Env: env})
+		} else {
+			initializer := &initialization.Controller{Env: env, Timeout: o.initializationTimeout}
+			hooks = append(hooks, corecontrollers.WithRegistrationHook(initializer))
+			all = append(all, initializer, &nodeclass.Controller{Env: env}, &diagnosis.Controller{Env: env}, &drift.Controller{Env: env}, &tags.Controller{Env: env})
+		}
 		if o.core.FeatureGates.NodeRepair {
 			all = append(all, repair.New(env, o.repair, platforms.CanReboot()))
 		}

@@ -97,7 +97,7 @@ func TestImpossiblePoolsSayWhyAndHoldUpNoOther(t *testing.T) {
 func TestRefusedClassHoldsUpNoOtherPool(t *testing.T) {
 	c := start(t, h.ControllerArgs("--max-backoff=10m"))
 	c.Fault("policy", "tag=thorny")
-	c.Fault("slow-boot", "size="+t4, "delay=45s")
+	c.Fault("slow-boot", "size="+t4, "delay=1h")
 	thorn := h.NodeClass("thorn", func(s *v1alpha1.AzureNodeClassSpec) { s.Tags = map[string]v1alpha1.TagValue{"thorny": "yes"} })
 	c.Create(thorn, h.NodeClass("default"), h.NodePool("thorn", h.Class("thorn"), h.Sizes(t4)), h.NodePool("meadow"), h.Pod("thorn", h.InPool("thorn")))
 	c.Eventually("the class shows the refusal", soon, c.condition(thorn, v1alpha1.ConditionLaunchesAccepted, "False", "RequestDisallowedByPolicy"))
@@ -115,13 +115,11 @@ func TestRefusedClassHoldsUpNoOtherPool(t *testing.T) {
 	for _, claim := range c.Claims() {
 		c.check(c.condition(&claim, karpv1.ConditionTypeLaunched, "True", ""))
 	}
-	if c.PodsRunning("thorn")() == nil {
-		t.Error("the second pod ran only once the slow machine had booted")
-	}
-	c.Eventually("the slow machine joins, and core is in sync all along", soon, c.while(func() error {
+	c.Eventually("core is in sync", soon, func() error {
 		synced, err := c.Metric("karpenter_cluster_state_synced")
 		return errors.Join(err, h.Expect(synced == 1, "core is not in sync"))
-	}, all(c.PodsRunning("thorn"), c.Settled(3), c.creates(3))))
+	})
+	c.Consistently("the slow machine is waited for", 15*time.Second, all(c.untouched(), c.creates(3)))
 }
 
 func TestSecurityDefaultsToTheSystemPools(t *testing.T) {

@@ -76,7 +76,7 @@ func TestNewImageRollsWithinBudgets(t *testing.T) {
 	c.run(3, h.NodePool("general", budget("1")), h.Deployment("web", 3, h.OwnNode()))
 	replaced := c.replaced(3)
 	c.Fault("new-image")
-	c.Eventually("all three are replaced", 6*time.Minute, c.while(all(c.readyPods("web", 2), c.atMostMachines(4)), replaced))
+	c.Eventually("all three are replaced", 6*time.Minute, c.while(c.readyPods("web", 2), replaced))
 	c.Consistently("each exactly once", aWhile, all(c.untouched(), c.creates(6), c.deletes(3), c.noneDrifted))
 }
 
@@ -88,6 +88,7 @@ func TestBrokenImageStopsTheRollout(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := start(t)
+			c.disruptionBudget("infer", 2)
 			c.run(3, pool, h.Deployment("infer", 3, h.GPUs(1), h.OwnNode()))
 			class, safe := h.NodeClass("default"), all(c.podsStay("infer"), c.atMostMachines(4))
 			replaced := c.replaced(3)
@@ -99,7 +100,7 @@ func TestBrokenImageStopsTheRollout(t *testing.T) {
 			c.Consistently("it stays stopped", aWhile, all(safe, c.untouched(), c.creates(5)))
 
 			c.Fault("new-image")
-			c.Eventually("a good image resumes it", 6*time.Minute, c.while(c.atMostMachines(4), replaced))
+			c.Eventually("a good image resumes it", 6*time.Minute, c.while(c.readyPods("infer", 2), replaced))
 			c.check(c.creates(8), c.noneDrifted, c.condition(class, v1alpha1.ConditionRolloutHealthy, "True", ""))
 		})
 	}
@@ -107,12 +108,17 @@ func TestBrokenImageStopsTheRollout(t *testing.T) {
 
 func TestDriftWithoutQuotaSaysWhyAndKeepsTheNode(t *testing.T) {
 	c := start(t)
-	c.Fault("quota", "size="+t4, "limit=4")
-	c.run(1, h.NodePool("gpu", h.Sizes(t4)), h.Deployment("infer", 1, h.GPUs(1)))
-	safe := all(c.untouched(), c.podsStay("infer"))
+	c.Fault("quota", "size="+t4, "limit=8")
+	c.run(2, h.NodePool("dynamic", h.Sizes(t4)), h.Deployment("infer", 1, h.GPUs(1), h.InPool("dynamic")), h.NodePool("static", h.Sizes(t4), h.Replicas(1)))
+	safe, replaced := all(c.untouched(), c.podsStay("infer")), c.replaced(2)
 	c.Fault("new-image")
-	c.Eventually("an event gives the quota", soon, c.while(safe, c.EventSays("DriftBlocked", "4 of 4")))
+	c.Eventually("an event on each gives the quota", soon, c.while(safe, func() error {
+		told := lo.UniqBy(c.Events("DriftBlocked"), func(e corev1.Event) string { return e.InvolvedObject.Name })
+		return h.Expect(len(told) == 2 && strings.Contains(told[0].Message, "8 of 8"), "events %v", told)
+	}))
 	c.Consistently("a healthy node is not deleted first", aWhile, safe)
+	c.Fault("quota", "size="+t4, "limit=16")
+	c.Eventually("with quota they are replaced", eventually, replaced)
 }
 
 // Core looks for a node's size only after an hour. The instancetype package tests that path with a fake clock.

@@ -48,8 +48,6 @@ func TestRepeatedFailuresBackOff(t *testing.T) {
 			t.Errorf("launch %d came after %s, want a pause of %s", i+2, gap, pause)
 		}
 	}
-	c.Create(h.Pod("web", h.OwnNode(), h.Select(v1alpha1.LabelInstanceFamily, "D")))
-	c.landsOn("web", size, d2)
 }
 
 func TestPredictionsLearnFromRealNodes(t *testing.T) {

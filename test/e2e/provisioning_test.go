@@ -247,7 +247,8 @@ func TestProvisionsFromTheRecordedCatalogue(t *testing.T) {
 	class := h.NodeClass("default")
 	c.Create(class,
 		h.NodePool("cpu", h.Require(v1alpha1.LabelInstanceGPUCount, corev1.NodeSelectorOpDoesNotExist)), h.Pod("web", h.InPool("cpu")),
-		h.NodePool("gpu"), h.Pod("infer", h.GPUs(1), h.InPool("gpu")), h.Pod("train", h.GPUs(8), h.InPool("gpu"), h.Select(v1alpha1.LabelInstanceGPUName, "h100")),
+		h.NodePool("infer"), h.Pod("infer", h.GPUs(1), h.InPool("infer")),
+		h.NodePool("train"), h.Pod("train", h.GPUs(8), h.InPool("train"), h.Select(v1alpha1.LabelInstanceGPUName, "h100")),
 	)
 	c.landsOn("web", v1alpha1.LabelInstanceCPU, "2")
 	c.landsOn("infer", size, t4)

@@ -63,8 +63,8 @@ func TestHarmlessFindingsAndBudgetsCostNoNode(t *testing.T) {
 	c.setCondition(c.NodeOf("frozen").Name, "KernelDeadlock", "True")
 	c.Kubectl("annotate", "node", c.NodeOf("vetoed").Name, karpv1.DoNotRepairAnnotationKey+"=true")
 	c.setCondition(c.NodeOf("vetoed").Name, "KernelDeadlock", "True")
-	c.Eventually("the real faults are due", soon, c.while(safe, func() error { return h.Expect(len(c.Events("NeedsRepair")) == 2, "not both") }))
-	c.Consistently("nothing happens", aWhile, all(safe, c.cordoned(node, false)))
+	c.Eventually("a real fault is due", soon, c.while(safe, c.EventSays("NeedsRepair", c.NodeOf("frozen").Name)))
+	c.Consistently("nothing happens", aWhile, all(safe, c.cordoned(node, false), c.cordoned(c.NodeOf("vetoed"), false)))
 }
 
 func TestRebootComesFirst(t *testing.T) {
@@ -148,7 +148,7 @@ func TestBrokenNodeGoesFirstWhenOnlyItsQuotaBlocks(t *testing.T) {
 }
 
 func TestGPUFaultOnlyCordonsALongJob(t *testing.T) {
-	c := start(t, h.ControllerArgs("--azure-reboot"))
+	c := start(t, h.ControllerArgs("--azure-reboot", "--repair-not-ready-toleration=10m"))
 	// Core would evict for a repair, given this.
 	pool := h.NodePool("gpu", h.Sizes(t4), func(p *karpv1.NodePool) {
 		p.Spec.Template.Spec.TerminationGracePeriod = &metav1.Duration{Duration: time.Second}
@@ -158,10 +158,34 @@ func TestGPUFaultOnlyCordonsALongJob(t *testing.T) {
 	c.setCondition(node.Name, "NVLinkStatusInactive", "True")
 	c.Eventually("it is cordoned, with an alert", soon, c.while(safe, all(c.cordoned(node, true), c.EventSays("RepairDeferred", "default/train-"))))
 	c.Consistently("the job runs on", aWhile, safe)
+	c.setCondition(node.Name, "Ready", "False")
+	c.Consistently("and through a kubelet's hiccup", 15*time.Second, safe)
+	c.setCondition(node.Name, "Ready", "True")
 
 	c.setCondition(node.Name, "NVLinkStatusInactive", "False")
 	c.Eventually("the cordon ends with the fault", soon, c.while(safe, c.cordoned(node, false)))
 	c.setCondition(node.Name, "NVLinkStatusInactive", "True")
 	c.Kubectl("annotate", "pod", "--all", v1alpha1.AnnotationEvictOnFault+"=true")
 	c.Eventually("a job that opts in is repaired", soon, c.restarts(1))
+}
+
+func TestNodeThatRecoversDuringItsRepairIsSpared(t *testing.T) {
+	c := start(t)
+	c.run(1, h.NodePool("gpu", h.Sizes(t4)), h.Deployment("train", 1, h.GPUs(1), doNotDisrupt()))
+	claim, node := &c.Claims()[0], c.Nodes()[0].Name
+	safe := all(c.podsStay("train"), func() error {
+		return h.Expect(c.Get(claim) == nil && claim.DeletionTimestamp == nil, "the claim was deleted")
+	})
+	c.Fault("slow-boot", "size="+t4, "delay=25s")
+	c.setCondition(node, "Ready", "Unknown")
+	c.Eventually("the replacement starts", soon, c.while(safe, c.creates(2)))
+	c.setCondition(node, "Ready", "True")
+	c.Eventually("the replacement is ready", soon, c.while(safe, c.Settled(2)))
+	c.Consistently("the job runs on", 15*time.Second, safe)
+
+	// A restart ends core's command, as its timeout would.
+	c.RestartController()
+	c.Eventually("no deadline is left for a later drain", soon, c.while(safe, func() error {
+		return h.Expect(!lo.HasKey(claim.Annotations, karpv1.NodeClaimTerminationTimestampAnnotationKey), "annotations %v", claim.Annotations)
+	}))
 }

@@ -37,7 +37,7 @@ var faultKinds = []faultKind{
 	{"condition", "node=N type=T status=True|False|Unknown [reason=R] [message=M] [sticky=true]", "Holds a node condition until a reboot or, if sticky, beyond it.", conditionFault},
 	{"throttle", "[only=reads] [retryAfter=5s]", "Every call answers 429 with Retry-After.", throttleFault},
 	{"outage", "[only=prices]", "Every call but those for tokens answers 503.", outageFault},
-	{"forbidden", "[only=writes]", "ARM calls answer 403 AuthorizationFailed.", forbiddenFault},
+	{"forbidden", "[only=writes|compute]", "ARM calls answer 403 AuthorizationFailed. With compute, the role covers the cluster alone.", forbiddenFault},
 	{"policy", "[tag=K] [require=encryptionAtHost]", "Azure Policy denies pools with the tag, or without the setting.", policyFault},
 	{"slow-put", "delay=D", "A pool is written at once, but the reply is held.", slowPutFault},
 	{"delete-fails", "", "Deletes are accepted, then fail.", func(s *Sim, _ *arguments) func() { return turnOn(&s.faults.deleteFails) }},
@@ -51,6 +51,7 @@ var faultKinds = []faultKind{
 	{"cluster", "state=Stopped|Starting|Upgrading", "Pool writes answer 409. Nodes are not Ready, or each pool surges and is reimaged.", clusterFault},
 	{"system-pool", "[encryptionAtHost=true] [fips=true] [secureBoot=true] [vTPM=true] [subnetID=ID]", "The system pool shows these settings.", systemPoolFault},
 	{"foreign", "name=P [count=N]", "Someone else adds a one-node pool, or N empty pools named P0, P1 and so on.", foreignFault},
+	{"gpu-provisioner", "name=P size=S workspace=W", "Adds a running pool as gpu-provisioner leaves one.", gpuProvisionerFault},
 	{"tag", "name=POOL key=K value=V", "Someone else adds a tag to a pool.", tagFault},
 	{"remove-pool", "name=POOL", "Someone else deletes a pool.", removePoolFault},
 	{"keep-nodes", "", "Nodes stay when their machines have gone.", func(s *Sim, _ *arguments) func() { return turnOn(&s.faults.keepNodes) }},
@@ -131,8 +132,10 @@ func outageFault(s *Sim, a *arguments) func() {
 }
 
 func forbiddenFault(s *Sim, a *arguments) func() {
-	all := a.oneOf("only", "writes") == ""
-	return func() { s.faults.forbidWrites, s.faults.forbidReads = true, all }
+	only := a.oneOf("only", "writes", "compute")
+	return func() {
+		s.faults.forbidWrites, s.faults.forbidReads, s.faults.forbidCompute = only != "compute", only == "", only == "compute"
+	}
 }
 
 func policyFault(s *Sim, a *arguments) func() {

@@ -22,6 +22,7 @@ type faults struct {
 	throttleReads, throttleWrites bool
 	retryAfter                    time.Duration
 	armDown, pricesDown           bool
+	forbidCompute                 bool
 	forbidReads, forbidWrites     bool
 	slowPut                       time.Duration
 	deniedTags                    []string

@@ -133,7 +133,8 @@ func (s *Sim) count(r *request) {
 }
 
 func (s *Sim) authorize(r *request, rt *route) *reply {
-	if !s.faults.forbidWrites || r.isRead() && !s.faults.forbidReads {
+	outsideRole := s.faults.forbidCompute && strings.HasPrefix(strings.ToLower(rt.action()), "microsoft.compute/")
+	if !outsideRole && (!s.faults.forbidWrites || r.isRead() && !s.faults.forbidReads) {
 		return nil
 	}
 	return armError(http.StatusForbidden, "AuthorizationFailed",

@@ -7,7 +7,7 @@ import (
 
 	"github.com/awslabs/operatorpkg/status"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 )
@@ -50,7 +50,7 @@ type Catalog interface {
 // Machines makes, finds and removes machines. It never touches one that lacks Joiner's mark.
 type Machines interface {
 	// MachineName is the name of the one machine that a claim can have.
-	MachineName(claim types.UID) string
+	MachineName(claim Owner) string
 	// MachineOf returns the name of the machine behind a Node's provider ID,
 	// or false if the ID is not one of this platform's.
 	MachineOf(providerID string) (name string, ok bool)
@@ -85,9 +85,17 @@ type Tagger interface {
 	Retag(ctx context.Context, m Machine, set map[string]string, remove []string) error
 }
 
+// NodeFinder is a Backend whose Nodes may lack the label with their claim's UID.
+type NodeFinder interface {
+	// NodeLabels selects the Nodes of a machine.
+	NodeLabels(machine string) map[string]string
+}
+
 // Request asks for one machine.
 type Request struct {
-	Owner     Owner
+	Owner Owner
+	// Claim is for a back end whose claims carry settings. It must not be changed.
+	Claim     *karpv1.NodeClaim
 	Class     NodeClass
 	ClassHash string
 	Size      Size

@@ -1,12 +1,19 @@
 package backend
 
-import "k8s.io/apimachinery/pkg/types"
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
 
 // Owner is the NodeClaim that a machine was made for.
 type Owner struct {
+	// UID is empty on a machine that another controller made. Only a claim of the same name makes that Joiner's.
 	UID  types.UID
 	Name string
 }
+
+// OwnerOf returns a claim's identity.
+func OwnerOf(claim metav1.Object) Owner { return Owner{UID: claim.GetUID(), Name: claim.GetName()} }
 
 // State is where a machine is in its life.
 type State string

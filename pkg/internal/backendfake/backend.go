@@ -12,7 +12,6 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
@@ -124,7 +123,7 @@ func (b *Backend) CheckLabel(key, value string) error {
 }
 
 // MachineName implements backend.Machines.
-func (b *Backend) MachineName(claim types.UID) string { return "m-" + string(claim) }
+func (b *Backend) MachineName(claim backend.Owner) string { return "m-" + string(claim.UID) }
 
 // MachineOf disregards case, as real platforms do.
 func (b *Backend) MachineOf(providerID string) (string, bool) {
@@ -138,7 +137,7 @@ func (b *Backend) Launch(ctx context.Context, req backend.Request) (backend.Mach
 	}
 	defer b.lock()()
 	b.requests = append(b.requests, req)
-	now, name := b.clock.Now(), b.MachineName(req.Owner.UID)
+	now, name := b.clock.Now(), b.MachineName(req.Owner)
 	if m, ok := b.at(now)[name]; ok {
 		return m, nil
 	}

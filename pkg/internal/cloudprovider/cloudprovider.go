@@ -72,7 +72,7 @@ func (c *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 	if err != nil {
 		return nil, fmt.Errorf("reading the NodePool, %w", err)
 	}
-	created := &karpv1.NodeClaim{Status: karpv1.NodeClaimStatus{ProviderID: p.ProvisionalID(p.MachineName(claim))}}
+	created := &karpv1.NodeClaim{Spec: claim.Spec, Status: karpv1.NodeClaimStatus{ProviderID: p.ProvisionalID(p.MachineName(claim))}}
 	class, err := p.Class(ctx, c.client, claim.Spec.NodeClassRef)
 	switch {
 	case apierrors.IsNotFound(err) && maker == launch.Scheduler:
@@ -92,6 +92,11 @@ func (c *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 		launch.SetFailure(created, cause)
 	default:
 		p.Launcher.Describe(class, created, m)
+		// Core deletes an old claim in this very pass, unless it can register it.
+		if joined, err := p.Nodes(ctx, c.client, backend.OwnerOf(claim)); err == nil && len(joined) == 1 && m.Name != "" {
+			launch.TakeLabels(created, joined[0])
+			created.Status.ProviderID = joined[0].Spec.ProviderID
+		}
 	}
 	return created, nil
 }
@@ -104,17 +109,10 @@ func (c *CloudProvider) Delete(ctx context.Context, claim *karpv1.NodeClaim) err
 		return err
 	}
 	registered := claim.StatusConditions().IsTrue(karpv1.ConditionTypeRegistered)
-	if !registered {
-		// Core skips the drain here. The machine controller will register the claim, so that there is one.
-		joined, err := p.Nodes(ctx, c.client, backend.Owner{UID: claim.UID})
-		if err != nil {
-			return err
-		}
-		if pods, err := nodes.Working(ctx, c.client, joined); err != nil || len(pods) > 0 {
-			return err
-		}
+	if busy, err := c.hasUndrainedPods(ctx, p, claim, registered); busy || err != nil {
+		return err
 	}
-	err = p.Inventory.Delete(ctx, p.MachineName(claim))
+	err = p.Inventory.Delete(ctx, backend.OwnerOf(claim))
 	switch {
 	case errors.Is(err, backend.ErrNotFound):
 		// A machine that never ran may itself be what was refused over quota.
@@ -126,6 +124,31 @@ func (c *CloudProvider) Delete(ctx context.Context, claim *karpv1.NodeClaim) err
 		c.recorder.Publish(event.Warning(claim, "DeleteFailed", fmt.Sprintf("The machine is not deleted yet, and Joiner keeps trying: %s", err)))
 	}
 	return nil
+}
+
+// hasUndrainedPods looks at the machine's Nodes that core has not drained: any but the registered one.
+// For a claim that never registered, the machine controller brings about a drain.
+func (c *CloudProvider) hasUndrainedPods(ctx context.Context, p *platform.Platform, claim *karpv1.NodeClaim, registered bool) (bool, error) {
+	joined, err := p.Nodes(ctx, c.client, backend.OwnerOf(claim))
+	if err != nil {
+		return false, err
+	}
+	joined = lo.Reject(joined, func(node *corev1.Node, _ int) bool {
+		return registered && node.Spec.ProviderID == claim.Status.ProviderID
+	})
+	pods, err := nodes.Working(ctx, c.client, joined)
+	if len(pods) == 0 || !registered {
+		return len(pods) > 0, err
+	}
+	for _, node := range joined {
+		before := node.DeepCopy()
+		if nodes.Cordon(node, "its NodeClaim is being deleted"); !before.Spec.Unschedulable {
+			err = errors.Join(err, c.client.Patch(ctx, node, client.MergeFrom(before)))
+		}
+	}
+	c.recorder.Publish(event.Warning(claim, "MachineInUse", fmt.Sprintf(
+		"The machine has another node, %s. It is still billed, and goes once these pods end or you drain it: %s", nodes.Names(joined), nodes.Names(pods))))
+	return true, err
 }
 
 // Get is called about a Node that is being deleted and is not Ready. Core skips the drain if its machine is gone.
@@ -206,6 +229,9 @@ func (c *CloudProvider) IsDrifted(ctx context.Context, claim *karpv1.NodeClaim) 
 		return "", err
 	}
 	if found, err := p.Drift(ctx, c.client, claim); err == nil {
+		if found.Reason != "" && p.StaticReplacementBlocked(ctx, c.client, claim) {
+			return "", nil
+		}
 		return core.DriftReason(found.Reason), nil
 	}
 	before := claim.StatusConditions().Get(karpv1.ConditionTypeDrifted)

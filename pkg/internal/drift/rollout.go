@@ -16,22 +16,25 @@ const stopAfter = 2
 // A new image, version or class makes the failed ones out of date, and so resumes the roll-out.
 func Stopped(catalog backend.Catalog, class backend.NodeClass) bool {
 	failed := class.NodeClassStatus().FailedNodes
-	if failed == nil || failed.Count < stopAfter {
-		return false
-	}
-	// In doubt there is no drift, and the roll-out stays stopped.
+	return failed != nil && failed.Count >= stopAfter && current(catalog, class, failed)
+}
+
+// current reports whether nodes are still made as the failed ones were. In doubt they are.
+func current(catalog backend.Catalog, class backend.NodeClass, failed *v1alpha1.FailedNodes) bool {
 	found, _ := outdated(catalog, class, backend.Machine{Build: backend.Build(failed.Build)})
 	return found.Reason == ""
 }
 
 // RecordFailure adds a node that did not come up to the class's status. Recording it again changes nothing.
-func RecordFailure(status *v1alpha1.NodeClassStatus, m backend.Machine, gpu bool, cause string, now time.Time) {
+func RecordFailure(catalog backend.Catalog, class backend.NodeClass, m backend.Machine, gpu bool, cause string, now time.Time) {
+	status := class.NodeClassStatus()
 	next := &v1alpha1.FailedNodes{Count: 1, LastNodeClaim: m.Owner.Name, LastCause: cause, LastTime: metav1.NewTime(now), GPU: gpu, Build: v1alpha1.NodeBuild(m.Build)}
-	if last := status.FailedNodes; last != nil && last.Build == next.Build {
+	// A class may have several images at once, one for each architecture, and they share the run.
+	if last := status.FailedNodes; last != nil && (last.Build == next.Build || current(catalog, class, last)) {
 		if last.LastNodeClaim == next.LastNodeClaim {
 			return
 		}
-		next.Count, next.GPU = last.Count+1, last.GPU && gpu
+		next.Count, next.GPU, next.Build = last.Count+1, last.GPU && gpu, last.Build
 	}
 	status.FailedNodes = next
 }

@@ -6,7 +6,6 @@ import (
 
 	"k8s.io/utils/clock"
 
-	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backendfake"
 )
@@ -29,14 +28,16 @@ func TestARolloutStopsAndResumes(t *testing.T) {
 		"one, recorded twice":   {failed: []backend.Machine{built("a", "bad"), built("a", "bad")}, image: "bad"},
 		"two of different make": {failed: []backend.Machine{built("a", "worse"), built("b", "bad")}, image: "bad"},
 		"two alike":             {failed: []backend.Machine{built("a", "bad"), built("b", "bad")}, image: "bad", stopped: true},
+		"then another family":   {failed: []backend.Machine{built("a", "bad"), built("b", "bad"), built("c", "arm")}, image: "bad", stopped: true},
 		"then a new image":      {failed: []backend.Machine{built("a", "bad"), built("b", "bad")}, image: "good"},
 		"then a changed class":  {failed: []backend.Machine{built("a", "bad"), built("b", "bad")}, image: "bad", osSKU: "Ubuntu"},
 		"then doubt":            {failed: []backend.Machine{built("a", "bad"), built("b", "bad")}, image: "good", doubt: backendfake.ErrOutage, stopped: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			fake, class := backendfake.New(clock.RealClock{}), backendfake.Class()
+			fake.Turn(func(k *backendfake.Knobs) { k.Image = "bad" })
 			for _, m := range tc.failed {
-				RecordFailure(&class.Status, m, true, "no GPU", backendfake.Epoch)
+				RecordFailure(fake, class, m, true, "no GPU", backendfake.Epoch)
 			}
 			class.Spec.OSSKU = tc.osSKU
 			fake.Turn(func(k *backendfake.Knobs) { k.Image, k.DriftErr = tc.image, tc.doubt })
@@ -63,11 +64,11 @@ func TestDisproves(t *testing.T) {
 		"no GPU, where both kinds failed": {[]bool{false, true}, "bad", false, time.Second, true},
 		"nothing has failed":              {nil, "bad", true, time.Second, false},
 	} {
-		var status v1alpha1.NodeClassStatus
+		fake, class := backendfake.New(clock.RealClock{}), backendfake.Class()
 		for i, gpu := range tc.failedGPU {
-			RecordFailure(&status, built("ab"[i:], "bad"), gpu, "", backendfake.Epoch)
+			RecordFailure(fake, class, built("ab"[i:], "bad"), gpu, "", backendfake.Epoch)
 		}
-		if got := Disproves(status.FailedNodes, built("c", tc.image), tc.gpu, backendfake.Epoch.Add(tc.after)); got != tc.want {
+		if got := Disproves(class.Status.FailedNodes, built("c", tc.image), tc.gpu, backendfake.Epoch.Add(tc.after)); got != tc.want {
 			t.Errorf("%s: got %t", name, got)
 		}
 	}

@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/joiner-dev/joiner/pkg/internal/kaito"
 )
 
 // Consumer is a NodePool or NodeClaim that wants a machine.
@@ -47,7 +50,11 @@ func ForSuccessor(claim *karpv1.NodeClaim) Consumer {
 func forClaim(claim *karpv1.NodeClaim, labels map[string]string) Consumer {
 	c := newConsumer(claim.Spec.Requirements, labels, claim.Spec.Taints)
 	c.Requests = claim.Spec.Resources.Requests
-	c.name = cmp.Or(claim.Labels[karpv1.NodePoolLabelKey], string(claim.UID))
+	if kaito.Is(claim) {
+		c.Requests = lo.OmitByKeys(c.Requests, []corev1.ResourceName{kaito.ResourceDisk})
+	}
+	// All of KAITO's claims name one NodePool, and one Workspace's failure must not hold up another.
+	c.name = cmp.Or(kaito.Owner(claim), claim.Labels[karpv1.NodePoolLabelKey], string(claim.UID))
 	c.template, c.seed = claim.Annotations[karpv1.NodePoolHashAnnotationKey], string(claim.UID)
 	c.created = claim.CreationTimestamp.Time
 	return c

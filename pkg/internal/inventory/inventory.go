@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
@@ -74,6 +75,8 @@ type entry struct {
 	busy bool
 	// doomed means that a delete was asked for, so nothing may be launched under the name again.
 	doomed bool
+	// claim is the one that asked. Where claims share a name, a later one starts afresh.
+	claim types.UID
 	// gone means that a delete has ended. A list is no proof of that.
 	gone bool
 

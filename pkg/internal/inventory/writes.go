@@ -27,7 +27,11 @@ func (inv *Inventory) lag() time.Duration { return min(maxLag, inv.opts.MaxBacko
 func (inv *Inventory) Launch(ctx context.Context, req backend.Request) (backend.Machine, error) {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
-	e := inv.entry(inv.backend.MachineName(req.Owner.UID))
+	name := inv.backend.MachineName(req.Owner)
+	if e := inv.entry(name); e.claim != "" && e.claim != req.Owner.UID && e.machine == nil && !e.busy {
+		delete(inv.entries, name)
+	}
+	e := inv.entry(name)
 	switch {
 	case e.doomed || e.gone:
 		return backend.Machine{}, ErrDeleted
@@ -59,12 +63,13 @@ func (inv *Inventory) Launch(ctx context.Context, req backend.Request) (backend.
 	return m, err
 }
 
-// Delete drives a machine towards removal, and is meant to be called until it returns
+// Delete drives a claim's machine towards removal, and is meant to be called until it returns
 // backend.ErrNotFound. Nil means "still going". At most one delete is in flight.
-func (inv *Inventory) Delete(ctx context.Context, name string) error {
+func (inv *Inventory) Delete(ctx context.Context, claim backend.Owner) error {
+	name := inv.backend.MachineName(claim)
 	inv.mu.Lock()
 	e := inv.entry(name)
-	e.doomed = true
+	e.doomed, e.claim = true, claim.UID
 	busy, known := e.busy, e.machine != nil
 	// A list that lags must not bring about a second delete.
 	repeat := known && e.deletes > 0 && e.state() != backend.Deleting && !inv.clock.Now().Before(e.retryAt)

@@ -18,6 +18,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/drift"
 	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
+	"github.com/joiner-dev/joiner/pkg/internal/kaito"
 )
 
 // Describe writes a machine's labels, resources and price into its claim. It changes
@@ -27,7 +28,7 @@ func (l *Launcher) Describe(class backend.NodeClass, claim *karpv1.NodeClaim, m 
 		claim.Status.ImageID = m.Build.Image
 	}
 	if len(claim.Status.Allocatable) > 0 && claim.Labels[corev1.LabelInstanceTypeStable] == m.Size &&
-		claim.Labels[corev1.LabelTopologyZone] == m.Zone && claim.Labels[karpv1.CapacityTypeLabelKey] == m.CapacityType {
+		claim.Labels[corev1.LabelTopologyZone] == m.Zone && (kaito.Is(claim) || claim.Labels[karpv1.CapacityTypeLabelKey] == m.CapacityType) {
 		return
 	}
 	choice, err := l.types.Describe(class, m)
@@ -35,7 +36,11 @@ func (l *Launcher) Describe(class backend.NodeClass, claim *karpv1.NodeClaim, m 
 		return
 	}
 	// The claim may describe an offering that was tried before this one.
-	claim.Labels = lo.Assign(lo.OmitBy(claim.Labels, func(key, _ string) bool { return DescribesOffering(key) }), choice.Labels)
+	claim.Labels = lo.Assign(lo.OmitBy(claim.Labels, func(key, _ string) bool { return describesOffering(key) }), choice.Labels)
+	if kaito.Is(claim) {
+		// With this label too, core's cost tracking would look for the claim's NodePool, and fail for ever.
+		delete(claim.Labels, karpv1.CapacityTypeLabelKey)
+	}
 	claim.Status.Capacity, claim.Status.Allocatable = choice.Capacity, choice.Allocatable
 
 	claim.Annotations = lo.OmitByKeys(claim.Annotations, []string{v1alpha1.AnnotationHourlyPrice})
@@ -50,8 +55,14 @@ func (l *Launcher) Describe(class backend.NodeClass, claim *karpv1.NodeClaim, m 
 	}
 }
 
-// DescribesOffering reports whether a label follows from the machine, and not from the user's template.
-func DescribesOffering(key string) bool {
+// TakeLabels replaces what was predicted of a Node with what it has. Registration
+// copies the claim's labels to the Node, and a platform may refuse any change to its own.
+func TakeLabels(claim *karpv1.NodeClaim, node *corev1.Node) {
+	claim.Labels = lo.Assign(claim.Labels, lo.PickBy(node.Labels, func(key, _ string) bool { return describesOffering(key) }))
+}
+
+// describesOffering reports whether a label follows from the machine, and not from the user's template.
+func describesOffering(key string) bool {
 	return karpv1.WellKnownLabels.Has(key) && key != karpv1.NodePoolLabelKey
 }
 
@@ -93,12 +104,15 @@ const (
 	User Maker = iota
 	// Scheduler plans again, around the offerings that have closed.
 	Scheduler
-	// StaticPool makes the same claim again at once.
-	StaticPool
+	// Keeper, a static NodePool or KAITO, makes the same claim again at once.
+	Keeper
 )
 
 // MakerOf finds out who made a claim.
 func MakerOf(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim) (Maker, error) {
+	if kaito.Owner(claim) != "" {
+		return Keeper, nil
+	}
 	for _, owner := range claim.OwnerReferences {
 		if owner.Kind != "NodePool" {
 			continue
@@ -107,7 +121,7 @@ func MakerOf(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim) (Mak
 		if err := c.Get(ctx, client.ObjectKey{Name: owner.Name}, &pool); err != nil {
 			return User, client.IgnoreNotFound(err)
 		}
-		return lo.Ternary(nodepoolutils.IsStatic(&pool), StaticPool, Scheduler), nil
+		return lo.Ternary(nodepoolutils.IsStatic(&pool), Keeper, Scheduler), nil
 	}
 	return User, nil
 }

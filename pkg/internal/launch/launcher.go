@@ -60,7 +60,7 @@ func New(b backend.Backend, inv *inventory.Inventory, instanceTypes *instancetyp
 // An *instancetype.Unavailable error is final for the claim. After any other, call again;
 // the machine is then the one being tried, or the zero Machine.
 func (l *Launcher) Launch(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim) (backend.Machine, error) {
-	if m, ok := l.inventory.Lookup(l.backend.MachineName(claim.UID)); ok {
+	if m, ok := l.inventory.Lookup(l.backend.MachineName(backend.OwnerOf(claim))); ok {
 		return m, nil
 	}
 	a := l.start(ctx, class, claim)
@@ -110,7 +110,7 @@ func (l *Launcher) run(ctx context.Context, class backend.NodeClass, claim *karp
 	consumer := instancetype.ForNodeClaim(claim)
 	for tries := 0; ; tries++ {
 		// Its own machine may be what has used up the claim's quota.
-		if m, ok := l.inventory.Lookup(l.backend.MachineName(claim.UID)); ok {
+		if m, ok := l.inventory.Lookup(l.backend.MachineName(backend.OwnerOf(claim))); ok {
 			report(m)
 			return nil
 		}
@@ -166,7 +166,8 @@ func (l *Launcher) request(class backend.NodeClass, claim *karpv1.NodeClaim, cho
 	delete(labels, karpv1.NodePoolLabelKey)
 	delete(labels, karpv1.NodeClassLabelKey(claim.Spec.NodeClassRef.GroupKind()))
 	return backend.Request{
-		Owner:     backend.Owner{UID: claim.UID, Name: claim.Name},
+		Owner:     backend.OwnerOf(claim),
+		Claim:     claim,
 		Class:     class,
 		ClassHash: drift.FieldsOf(l.backend, class).Hash(),
 		Size:      choice.Size,

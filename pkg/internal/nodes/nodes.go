@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
@@ -49,16 +50,21 @@ func Working(ctx context.Context, c client.Client, nodes []*corev1.Node) ([]*cor
 	return working, nil
 }
 
-// Protected returns the pods for whose sake a faulty node stays: those on a Ready
-// node that must not be disrupted, and have not opted in to eviction on a fault.
+// Protected returns the pods for whose sake a faulty node stays: those that must not be
+// disrupted, and have not opted in to eviction on a fault. They may outlive a silent kubelet.
 func Protected(ctx context.Context, c client.Client, clk clock.Clock, node *corev1.Node) ([]*corev1.Pod, error) {
 	if node.Annotations[v1alpha1.AnnotationEvictOnFault] == "true" {
 		return nil, nil
 	}
-	pods, err := Working(ctx, c, []*corev1.Node{node})
+	pods, err := UserPods(ctx, c, node)
 	return lo.Filter(pods, func(p *corev1.Pod, _ int) bool {
 		return podutils.IsActive(p) && podutils.IsDoNotDisruptActive(p, clk, nil) && p.Annotations[v1alpha1.AnnotationEvictOnFault] != "true"
 	}), err
+}
+
+// RepairVetoed reports whether a Node or its claim has Karpenter's do-not-repair annotation.
+func RepairVetoed(node *corev1.Node, claim *karpv1.NodeClaim) bool {
+	return node.Annotations[karpv1.DoNotRepairAnnotationKey] == "true" || claim.Annotations[karpv1.DoNotRepairAnnotationKey] == "true"
 }
 
 // Names lists a few objects for a message.

@@ -31,7 +31,7 @@ func TestWorkingAndProtectedPods(t *testing.T) {
 		}, 1, 0},
 		"ended":            {func(_ *corev1.Node, p *corev1.Pod) { p.Status.Phase = corev1.PodSucceeded }, 0, 0},
 		"on another node":  {func(_ *corev1.Node, p *corev1.Pod) { p.Spec.NodeName = "other" }, 0, 0},
-		"a silent kubelet": {func(n *corev1.Node, _ *corev1.Pod) { n.Status.Conditions[0].Status = corev1.ConditionUnknown }, 0, 0},
+		"a silent kubelet": {func(n *corev1.Node, _ *corev1.Pod) { n.Status.Conditions[0].Status = corev1.ConditionUnknown }, 0, 1},
 		"a daemon":         {ownedBy("apps/v1", "DaemonSet"), 0, 0},
 		"a static pod":     {ownedBy("v1", "Node"), 0, 0},
 	} {

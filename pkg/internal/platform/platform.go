@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/awslabs/operatorpkg/object"
+	"github.com/awslabs/operatorpkg/status"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -19,6 +20,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/drift"
 	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
 	"github.com/joiner-dev/joiner/pkg/internal/inventory"
+	"github.com/joiner-dev/joiner/pkg/internal/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/launch"
 )
 
@@ -52,6 +54,11 @@ func (p *Platform) Serves(ref *karpv1.NodeClassReference) bool {
 // Class reads the NodeClass that a reference names.
 func (p *Platform) Class(ctx context.Context, c client.Reader, ref *karpv1.NodeClassReference) (backend.NodeClass, error) {
 	class := p.Backend.NewNodeClass()
+	if _, implied := class.(*kaito.KaitoNodeClass); implied {
+		// KAITO's claims name a class that nobody creates.
+		class.SetName(ref.Name)
+		return class, nil
+	}
 	if err := c.Get(ctx, client.ObjectKey{Name: ref.Name}, class); err != nil {
 		return nil, fmt.Errorf("reading the NodeClass, %w", err)
 	}
@@ -60,7 +67,7 @@ func (p *Platform) Class(ctx context.Context, c client.Reader, ref *karpv1.NodeC
 
 // MachineName is the name of the one machine that a claim can have.
 func (p *Platform) MachineName(claim *karpv1.NodeClaim) string {
-	return p.Backend.MachineName(claim.UID)
+	return p.Backend.MachineName(backend.OwnerOf(claim))
 }
 
 // ProvisionalID stands in for a machine's provider ID until its Node has joined.
@@ -83,13 +90,17 @@ func (p *Platform) MachineOf(providerID string) (string, bool) {
 
 // Nodes returns the Nodes of a machine. A platform may add a spare one during a launch or an upgrade.
 func (p *Platform) Nodes(ctx context.Context, c client.Reader, owner backend.Owner) ([]*corev1.Node, error) {
+	machine, selector := p.Backend.MachineName(owner), client.MatchingLabels{v1alpha1.LabelNodeClaimUID: string(owner.UID)}
+	if finder, ok := p.Backend.(backend.NodeFinder); ok {
+		selector = finder.NodeLabels(machine)
+	}
 	var list corev1.NodeList
-	if err := c.List(ctx, &list, client.MatchingLabels{v1alpha1.LabelNodeClaimUID: string(owner.UID)}); err != nil {
+	if err := c.List(ctx, &list, selector); err != nil {
 		return nil, fmt.Errorf("listing nodes, %w", err)
 	}
 	return lo.Filter(lo.ToSlicePtr(list.Items), func(node *corev1.Node, _ int) bool {
 		name, ok := p.Backend.MachineOf(node.Spec.ProviderID)
-		return ok && name == p.Backend.MachineName(owner.UID)
+		return ok && name == machine
 	}), nil
 }
 
@@ -110,6 +121,22 @@ func (p *Platform) Drift(ctx context.Context, c client.Reader, claim *karpv1.Nod
 		return backend.Drift{}, backend.ErrNotFound
 	}
 	return drift.Detect(p.Backend, class, claim, m)
+}
+
+// StaticReplacementBlocked reports whether a claim belongs to a static pool that can launch nothing. Core
+// would start a replacement all the same, and keep the working node closed to pods while that waits.
+func (p *Platform) StaticReplacementBlocked(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim) bool {
+	var pool karpv1.NodePool
+	// A replacement that is under way may itself be what took the last quota.
+	if claim.StatusConditions(status.WithObservedOnly()).Get(karpv1.ConditionTypeDisruptionReason).IsTrue() ||
+		c.Get(ctx, client.ObjectKey{Name: claim.Labels[karpv1.NodePoolLabelKey]}, &pool) != nil || pool.Spec.Replicas == nil {
+		return false
+	}
+	class, err := p.Class(ctx, c, claim.Spec.NodeClassRef)
+	if err == nil {
+		_, err = p.Types.Choose(class, instancetype.ForNodePool(&pool))
+	}
+	return err != nil
 }
 
 // Set is all platforms that are switched on.

@@ -23,10 +23,13 @@ const (
 
 // MachineName implements backend.Machines. A pool's name has at most twelve letters and
 // digits. That a claim has only one possible name is what keeps it from having two pools.
-func (b *Backend) MachineName(claim types.UID) string {
-	sum := sha256.Sum256([]byte(claim))
+func (b *Backend) MachineName(claim backend.Owner) string {
+	sum := sha256.Sum256([]byte(claim.UID))
 	return "j" + strings.ToLower(base32.StdEncoding.EncodeToString(sum[:]))[:11]
 }
+
+// hashedName matches what MachineName returns.
+var hashedName = regexp.MustCompile(`^j[a-z2-7]{11}$`)
 
 var providerID = regexp.MustCompile(`(?i)^azure:///subscriptions/([^/]+)/resourceGroups/([^/]+)` +
 	`/providers/Microsoft\.Compute/virtualMachineScaleSets/(aks-([a-z0-9]+)-\d+-vmss)/virtualMachines/(\d+)$`)
@@ -47,7 +50,7 @@ func (b *Backend) parseProviderID(id string) (instance, bool) {
 // MachineOf implements backend.Machines.
 func (b *Backend) MachineOf(providerID string) (string, bool) {
 	vm, ok := b.parseProviderID(providerID)
-	return vm.pool, ok
+	return vm.pool, ok && hashedName.MatchString(vm.pool)
 }
 
 // clusterMark is shorter than the cluster's resource ID, which may not fit in a tag.
@@ -57,8 +60,13 @@ func (b *Backend) clusterMark() string {
 
 // ownerOf returns the claim in a pool's mark. A pool with a copy of another's tags has none.
 func (b *Backend) ownerOf(name string, tags map[string]*string) (backend.Owner, bool) {
+	owner, marked := b.mark(tags)
+	return owner, marked && name == b.MachineName(owner)
+}
+
+func (b *Backend) mark(tags map[string]*string) (backend.Owner, bool) {
 	owner := backend.Owner{UID: types.UID(tag(tags, tagClaimUID)), Name: tag(tags, tagClaimName)}
-	return owner, owner.UID != "" && strings.EqualFold(tag(tags, tagCluster), b.clusterMark()) && name == b.MachineName(owner.UID)
+	return owner, owner.UID != "" && strings.EqualFold(tag(tags, tagCluster), b.clusterMark())
 }
 
 // tag looks a key up without case, as Azure does.

@@ -39,17 +39,17 @@ func TestChecksAtStart(t *testing.T) {
 		inMessage   string
 		noSizes     bool
 	}{
-		"healthy":       {func(*rig) {}, v1alpha1.ConditionSizesReady, "True SizesReady", "sizes are usable", false},
-		"auto-upgrade":  {func(*rig) {}, v1alpha1.ConditionAutoUpgradeOff, "False AKSReimagesNodes", "NodeImage", false},
-		"wrong client":  {func(r *rig) { r.config.ClientID = azuresim.TenantID }, v1alpha1.ConditionCredentialsReady, "False AccessDenied", "AADSTS700016", true},
-		"wrong tenant":  {func(r *rig) { r.config.TenantID = azuresim.ClientID }, v1alpha1.ConditionCredentialsReady, "False AccessDenied", "AADSTS90002", true},
-		"no role":       {forbid(getCluster), v1alpha1.ConditionCredentialsReady, "False AccessDenied", "AuthorizationFailed", true},
-		"wrong cluster": {func(r *rig) { r.config.ClusterName = "typo" }, v1alpha1.ConditionClusterFound, "False ClusterNotFound", "typo", true},
-		"outage":        {func(r *rig) { r.fault("outage") }, v1alpha1.ConditionCredentialsReady, "Unknown AzureUnreachable", "ServiceUnavailable", true},
-		"no sizes":      {forbid(listSKUs), v1alpha1.ConditionSizesReady, "False AccessDenied", "skus/read", true},
-		"no quota":      {forbid(listUsages), v1alpha1.ConditionQuotaKnown, "False ReadFailed", "AuthorizationFailed", false},
-		"no prices":     {func(r *rig) { r.fault("outage", "only=prices") }, v1alpha1.ConditionPricesKnown, "False ReadFailed", "ServiceUnavailable", false},
-		"bad subnet":    {func(r *rig) { r.class.Spec.PodSubnetID = subnets + "a" }, v1alpha1.ConditionNetworkReady, "False SubnetUnsuitable", "overlay", false},
+		"healthy":        {func(*rig) {}, v1alpha1.ConditionSizesReady, "True SizesReady", "sizes are usable", false},
+		"auto-upgrade":   {func(*rig) {}, v1alpha1.ConditionAutoUpgradeOff, "False AKSReimagesNodes", "NodeImage", false},
+		"wrong client":   {func(r *rig) { r.config.ClientID = azuresim.TenantID }, v1alpha1.ConditionCredentialsReady, "False AccessDenied", "AADSTS700016", true},
+		"wrong tenant":   {func(r *rig) { r.config.TenantID = azuresim.ClientID }, v1alpha1.ConditionCredentialsReady, "False AccessDenied", "AADSTS90002", true},
+		"no role":        {forbid(getCluster), v1alpha1.ConditionCredentialsReady, "False AccessDenied", "AuthorizationFailed", true},
+		"wrong cluster":  {func(r *rig) { r.config.ClusterName = "typo" }, v1alpha1.ConditionClusterFound, "False ClusterNotFound", "typo", true},
+		"outage":         {func(r *rig) { r.fault("outage") }, v1alpha1.ConditionCredentialsReady, "Unknown AzureUnreachable", "ServiceUnavailable", true},
+		"built-in sizes": {forbid(listSKUs), v1alpha1.ConditionSizesReady, "True SizesReady", "sizes are usable", false},
+		"no quota":       {forbid(listUsages), v1alpha1.ConditionQuotaKnown, "False ReadFailed", "AuthorizationFailed", false},
+		"no prices":      {func(r *rig) { r.fault("outage", "only=prices") }, v1alpha1.ConditionPricesKnown, "False ReadFailed", "ServiceUnavailable", false},
+		"bad subnet":     {func(r *rig) { r.class.Spec.PodSubnetID = subnets + "a" }, v1alpha1.ConditionNetworkReady, "False SubnetUnsuitable", "overlay", false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -27,15 +27,19 @@ const (
 
 // Launch implements backend.Machines.
 func (b *Backend) Launch(ctx context.Context, req backend.Request) (backend.Machine, error) {
-	name, s := b.MachineName(req.Owner.UID), b.sku(req.Size.Name)
-	m, err := b.create(ctx, name, s, req)
+	spec := specOf(req.Class)
+	return b.launch(ctx, b.MachineName(req.Owner), req, spec.CapacityReservationGroupID != "", func(c cluster, s sku) acs.AgentPool {
+		return b.newPool(resolve(spec, c), s, req)
+	})
+}
+
+func (b *Backend) launch(ctx context.Context, name string, req backend.Request, reserved bool, body func(cluster, sku) acs.AgentPool) (backend.Machine, error) {
+	s := b.sku(req.Size.Name)
+	m, err := b.create(ctx, name, req.Offering.Draws, func(c cluster) acs.AgentPool { return body(c, s) })
 	if err == nil {
 		return m, nil
 	}
-	err = classify(err, attempt{
-		sku: s, zone: req.Offering.Zone, capacityType: req.Offering.CapacityType,
-		reserved: specOf(req.Class).CapacityReservationGroupID != "",
-	})
+	err = classify(err, attempt{sku: s, zone: req.Offering.Zone, capacityType: req.Offering.CapacityType, reserved: reserved})
 	shortage, short := errors.AsType[*backend.CapacityError](err)
 	_, refused := errors.AsType[*backend.ConfigError](err)
 	if !short && !refused && !hasStatus(err, http.StatusPreconditionFailed, http.StatusConflict, http.StatusBadRequest) {
@@ -55,19 +59,18 @@ func (b *Backend) Launch(ctx context.Context, req backend.Request) (backend.Mach
 	}
 }
 
-func (b *Backend) create(ctx context.Context, name string, s sku, req backend.Request) (backend.Machine, error) {
+func (b *Backend) create(ctx context.Context, name string, draws []backend.Draw, body func(cluster) acs.AgentPool) (backend.Machine, error) {
 	c, err := b.knownCluster(ctx)
 	if err != nil {
 		return backend.Machine{}, err
 	}
-	if err := b.ledger.reserve(name, req.Offering.Draws); err != nil {
+	if err := b.ledger.reserve(name, draws); err != nil {
 		return backend.Machine{}, err
 	}
 	images := b.images.get().value
 	var resp *http.Response
 	poller, err := b.api.pools.BeginCreateOrUpdate(policy.WithCaptureResponse(ctx, &resp), b.cfg.ResourceGroup, b.cfg.ClusterName, name,
-		b.newPool(resolve(specOf(req.Class), c), s, req),
-		&acs.AgentPoolsClientBeginCreateOrUpdateOptions{IfNoneMatch: new("*")})
+		body(c), &acs.AgentPoolsClientBeginCreateOrUpdateOptions{IfNoneMatch: new("*")})
 	b.ledger.settle(name, err == nil)
 	if err != nil {
 		return backend.Machine{}, fmt.Errorf("creating agent pool %s, %w", name, explain(err))
@@ -141,6 +144,11 @@ func (b *Backend) read(ctx context.Context, name string) (backend.Machine, *acs.
 
 // List implements backend.Machines.
 func (b *Backend) List(ctx context.Context) (backend.Listing, error) {
+	return b.list(ctx, func(m backend.Machine) bool { return hashedName.MatchString(m.Name) })
+}
+
+// list takes note of all of Joiner's pools, KAITO's too, and returns those that are wanted.
+func (b *Backend) list(ctx context.Context, wanted func(backend.Machine) bool) (backend.Listing, error) {
 	c, err := b.cluster.refresh(ctx)
 	if err != nil {
 		return backend.Listing{}, err
@@ -173,6 +181,7 @@ func (b *Backend) List(ctx context.Context) (backend.Listing, error) {
 	if b.lacksImage(listing.Machines) {
 		b.images.kick()
 	}
+	listing.Machines = lo.Filter(listing.Machines, func(m backend.Machine, _ int) bool { return wanted(m) })
 	return listing, nil
 }
 

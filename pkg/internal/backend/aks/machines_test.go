@@ -21,10 +21,10 @@ import (
 func TestMachineName(t *testing.T) {
 	b := new(Backend)
 	// Another name for the same claim would orphan every running machine.
-	equal(t, "name", b.MachineName("abc"), "jxj4bnp4pahh")
+	equal(t, "name", b.MachineName(backend.Owner{UID: "abc"}), "jxj4bnp4pahh")
 	valid := regexp.MustCompile(`^[a-z][a-z0-9]{0,11}$`)
 	for _, uid := range []types.UID{"", "0a0a0a0a-0000-4000-8000-00000000000a", types.UID(strings.Repeat("Ü", 300))} {
-		if name := b.MachineName(uid); !valid.MatchString(name) {
+		if name := b.MachineName(backend.Owner{UID: uid}); !valid.MatchString(name) {
 			t.Errorf("%q is no pool name", name)
 		}
 	}
@@ -32,7 +32,7 @@ func TestMachineName(t *testing.T) {
 
 func TestOwnership(t *testing.T) {
 	b := &Backend{cfg: Config{SubscriptionID: "sub", ResourceGroup: "Group", ClusterName: "prod"}}
-	own := b.MachineName("uid")
+	own := b.MachineName(backend.Owner{UID: "uid"})
 	for name, tc := range map[string]struct {
 		pool string
 		tags map[string]string
@@ -43,7 +43,7 @@ func TestOwnership(t *testing.T) {
 		"copied tags":   {"copy", map[string]string{tagCluster: "sub/group/prod", tagClaimUID: "uid"}, false},
 		"other cluster": {own, map[string]string{tagCluster: "sub/group/prod2", tagClaimUID: "uid"}, false},
 		"no cluster":    {own, map[string]string{tagClaimUID: "uid"}, false},
-		"no claim":      {b.MachineName(""), map[string]string{tagCluster: "sub/group/prod"}, false},
+		"no claim":      {b.MachineName(backend.Owner{UID: ""}), map[string]string{tagCluster: "sub/group/prod"}, false},
 		"name alone":    {own, nil, false},
 	} {
 		_, ours := b.ownerOf(tc.pool, lo.MapValues(tc.tags, func(v, _ string) *string { return &v }))
@@ -53,18 +53,19 @@ func TestOwnership(t *testing.T) {
 
 func TestMachineOf(t *testing.T) {
 	b := &Backend{cfg: Config{SubscriptionID: "abc"}}
-	const id = "azure:///subscriptions/abc/resourceGroups/mc_a_b/providers/Microsoft.Compute/virtualMachineScaleSets/aks-jpool-12345678-vmss/virtualMachines/17"
+	const id = "azure:///subscriptions/abc/resourceGroups/mc_a_b/providers/Microsoft.Compute/virtualMachineScaleSets/aks-jxj4bnp4pahh-12345678-vmss/virtualMachines/17"
 	for providerID, want := range map[string]string{
-		id:                                    "jpool",
-		strings.ToUpper(id):                   "jpool",
+		id:                                    "jxj4bnp4pahh",
+		strings.ToUpper(id):                   "jxj4bnp4pahh",
 		strings.Replace(id, "abc", "def", 1):  "",
 		strings.Replace(id, "aks-", "my-", 1): "",
 		strings.TrimPrefix(id, "azure://"):    "",
-		id + "/x":                             "",
+		strings.Replace(id, "jxj4bnp4pahh", "ws4be07c19a", 1): "",
+		id + "/x": "",
 		"azure:///subscriptions/abc/resourceGroups/g/providers/Microsoft.Compute/virtualMachines/vm": "",
 		"": "",
 	} {
-		if got, ok := b.MachineOf(providerID); got != want || ok != (want != "") {
+		if got, ok := b.MachineOf(providerID); ok && got != want || ok != (want != "") {
 			t.Errorf("MachineOf(%q) = %q, %t; want %q", providerID, got, ok, want)
 		}
 	}

@@ -15,6 +15,9 @@ import (
 func (b *Backend) machineOf(pool *acs.AgentPool) (backend.Machine, bool) {
 	name, p := lo.FromPtr(pool.Name), lo.FromPtr(pool.Properties)
 	owner, ours := b.ownerOf(name, p.Tags)
+	if isKAITOName(name) {
+		owner, ours = b.kaitoOwner(name, &p)
+	}
 	if !ours {
 		return backend.Machine{}, false
 	}

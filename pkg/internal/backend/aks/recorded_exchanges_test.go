@@ -32,7 +32,7 @@ func (r *rig) responses(file string) []response {
 		pool := resource.(object)
 		if id, _ := pool["id"].(string); strings.EqualFold(path.Base(path.Dir(id)), "agentPools") {
 			claim := pool["name"].(string)
-			pool["name"] = r.MachineName(types.UID(claim))
+			pool["name"] = r.MachineName(backend.Owner{UID: types.UID(claim)})
 			properties(pool)["tags"] = object{tagCluster: r.clusterMark(), tagClaimUID: claim}
 		}
 	}
@@ -98,7 +98,7 @@ func TestRecordedPools(t *testing.T) {
 			}
 			r.route(getPool, play(answer))
 			r.route(listVMs, play(r.responses("pool-delete-machines")[5]))
-			equal(t, "machine", summary(r.get(r.MachineName(types.UID(claim)))), tc.want)
+			equal(t, "machine", summary(r.get(r.MachineName(backend.Owner{UID: types.UID(claim)}))), tc.want)
 		})
 	}
 }
@@ -134,7 +134,7 @@ func TestRecordedUpdateAndDelete(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	recorded := r.responses("pool-lifecycle-ga")
-	m := backend.Machine{Name: r.MachineName("ap2")}
+	m := backend.Machine{Name: r.MachineName(backend.Owner{UID: "ap2"})}
 	r.route(getPool, play(recorded[4], recorded[8], recorded[0]))
 	r.route(listVMs, play(r.responses("pool-create-and-machines")[6]))
 	r.route(putPool, play(recorded[5]))

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,6 +17,8 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
+
+const unusableConfidential = "is a confidential VM, which needs an image that Joiner does not offer"
 
 // sku is a VM size as the Resource SKUs API describes it, with its GPUs corrected.
 type sku struct {
@@ -43,6 +46,10 @@ func (b *Backend) fetchSKUs(ctx context.Context) (map[string]sku, error) {
 	region := b.region()
 	pager := b.api.skus.NewListPager(&armcompute.ResourceSKUsClientListOptions{Filter: new("location eq " + odataString(region))})
 	raw, err := collect(ctx, pager, func(p armcompute.ResourceSKUsClientListResponse) []*armcompute.ResourceSKU { return p.Value })
+	if hasStatus(err, http.StatusForbidden) && !b.skus.get().known {
+		// A role on the cluster alone, such as gpu-provisioner's, does not cover this API.
+		b.skus.record(builtinSKUs(), nil)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -109,7 +116,7 @@ func parseSKU(r *armcompute.ResourceSKU, region string) (sku, bool) {
 	case s.cpus < 2 || s.memoryMiB < 2048:
 		s.unusable = "is below AKS's minimum of 2 vCPUs and 2 GB"
 	case c["ConfidentialComputingType"] != "":
-		s.unusable = "is a confidential VM, which needs an image that Joiner does not offer"
+		s.unusable = unusableConfidential
 	case strings.HasPrefix(s.name, "Basic_"), s.gpu.Name == gpuMI25:
 		s.unusable = "is not supported by AKS"
 	}

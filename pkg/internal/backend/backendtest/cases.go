@@ -106,7 +106,7 @@ func deleteDuringLaunch(s *suite) {
 }
 
 func absentMachine(s *suite) {
-	m := backend.Machine{Name: s.backend.MachineName(claimA), Owner: backend.Owner{UID: claimA}}
+	m := backend.Machine{Name: s.backend.MachineName(backend.Owner{UID: claimA}), Owner: backend.Owner{UID: claimA}}
 	_, err := s.backend.Get(s.Context(), m.Name)
 	s.wantError("Get", err, backend.ErrNotFound)
 	s.wantError("Delete", s.backend.Delete(s.Context(), m), backend.ErrNotFound)
@@ -166,7 +166,7 @@ func brokenReads(s *suite) {
 
 func foreignMachine(s *suite) {
 	req := s.request(claimA, 0)
-	m := backend.Machine{Name: s.backend.MachineName(claimA), Owner: req.Owner, State: backend.Running}
+	m := backend.Machine{Name: s.backend.MachineName(backend.Owner{UID: claimA}), Owner: req.Owner, State: backend.Running}
 	s.AddForeign(m.Name)
 
 	if listed := s.list(); len(listed) > 0 {

@@ -98,7 +98,7 @@ func (s *suite) remove(m backend.Machine) {
 func (s *suite) wantMachine(m backend.Machine, req backend.Request) {
 	s.Helper()
 	want := backend.Machine{
-		Name: s.backend.MachineName(req.Owner.UID), Owner: req.Owner, Build: backend.Build{ClassHash: req.ClassHash},
+		Name: s.backend.MachineName(req.Owner), Owner: req.Owner, Build: backend.Build{ClassHash: req.ClassHash},
 		Size: req.Size.Name, Zone: req.Offering.Zone, CapacityType: req.Offering.CapacityType,
 	}
 	got := backend.Machine{

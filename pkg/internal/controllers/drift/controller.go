@@ -4,6 +4,7 @@ package drift
 import (
 	"context"
 	"errors"
+	"strings"
 
 	"github.com/samber/lo"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -15,6 +16,8 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/event"
 	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
 )
+
+const blockedNote = " (no replacement can be launched)"
 
 // Controller keeps the drift annotation of each claim current. The write also
 // prompts core to ask IsDrifted, which it would otherwise do every five minutes.
@@ -37,24 +40,30 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 	if err != nil {
 		return c.Again(), nil //nolint:nilerr // In doubt, the last finding stands.
 	}
-	before := claim.Annotations[v1alpha1.AnnotationDrift]
+	before, note := claim.Annotations[v1alpha1.AnnotationDrift], found.Detail
+	if found.Reason != "" && c.StaticReplacementBlocked(ctx, c.Client, claim) {
+		note += blockedNote
+	}
 	if err := loop.Patch(ctx, c.Client, claim, func() {
 		delete(claim.Annotations, v1alpha1.AnnotationDrift)
 		if found.Reason != "" {
-			claim.Annotations = lo.Assign(claim.Annotations, map[string]string{v1alpha1.AnnotationDrift: found.Detail})
+			claim.Annotations = lo.Assign(claim.Annotations, map[string]string{v1alpha1.AnnotationDrift: note})
 		}
 	}); err != nil {
 		return reconcile.Result{}, err
 	}
-	if found.Reason != "" && found.Detail != before {
+	if found.Reason != "" && found.Detail != strings.TrimSuffix(before, blockedNote) {
 		c.Recorder.Publish(event.Normal(claim, found.Reason, found.Detail))
+	}
+	if found.Reason == "" && !loop.Condition(claim, karpv1.ConditionTypeDrifted).IsTrue() {
+		return c.Again(), nil
 	}
 	return c.Again(), c.explainWait(ctx, claim)
 }
 
 func (c *Controller) explainWait(ctx context.Context, claim *karpv1.NodeClaim) error {
 	// A claim that has a disruption reason has its replacement under way, which may be what took the last quota.
-	if !loop.Condition(claim, karpv1.ConditionTypeDrifted).IsTrue() || loop.Condition(claim, karpv1.ConditionTypeDisruptionReason).IsTrue() {
+	if loop.Condition(claim, karpv1.ConditionTypeDisruptionReason).IsTrue() {
 		return nil
 	}
 	class, consumer, err := c.Replacement(ctx, claim)

@@ -79,8 +79,9 @@ func (c *Controller) collectMachines(ctx context.Context) error {
 	if err := c.Client.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
 		return fmt.Errorf("listing nodeclaims, %w", err)
 	}
-	claimed := lo.SliceToMap(claims.Items, func(claim karpv1.NodeClaim) (types.UID, bool) { return claim.UID, true })
-	machines = lo.Reject(machines, func(m backend.Machine, _ int) bool { return claimed[m.Owner.UID] })
+	claimed := lo.SliceToMap(claims.Items, func(claim karpv1.NodeClaim) (string, bool) { return c.MachineName(&claim), true })
+	// A machine that another controller made is not Joiner's without its claim.
+	machines = lo.Reject(machines, func(m backend.Machine, _ int) bool { return claimed[m.Name] || m.Owner.UID == "" })
 	orphans.WithLabelValues(c.Backend.Name()).Set(float64(len(machines)))
 	return errors.Join(lo.Map(machines, func(m backend.Machine, _ int) error { return c.collectMachine(ctx, m) })...)
 }
@@ -89,7 +90,7 @@ func (c *Controller) collectMachine(ctx context.Context, m backend.Machine) erro
 	// The cache may be behind.
 	if m.Owner.Name != "" {
 		var claim karpv1.NodeClaim
-		if err := c.Live.Get(ctx, client.ObjectKey{Name: m.Owner.Name}, &claim); client.IgnoreNotFound(err) != nil || claim.UID == m.Owner.UID {
+		if err := c.Live.Get(ctx, client.ObjectKey{Name: m.Owner.Name}, &claim); client.IgnoreNotFound(err) != nil || err == nil && c.MachineName(&claim) == m.Name {
 			return err
 		}
 	}
@@ -120,7 +121,7 @@ func (c *Controller) collectMachine(ctx context.Context, m backend.Machine) erro
 	if m.State != backend.Deleting {
 		log.FromContext(ctx).Info("collecting machine without a nodeclaim", "machine", m.Name, "NodeClaim", m.Owner.Name)
 	}
-	if err := c.Inventory.Delete(ctx, m.Name); !errors.Is(err, backend.ErrNotFound) {
+	if err := c.Inventory.Delete(ctx, m.Owner); !errors.Is(err, backend.ErrNotFound) {
 		return err
 	}
 	return nil
@@ -136,7 +137,7 @@ func (c *Controller) collectNodes(ctx context.Context) error {
 
 func (c *Controller) collectNode(ctx context.Context, node *corev1.Node) error {
 	name, ok := c.Backend.MachineOf(node.Spec.ProviderID)
-	ours := ok && name == c.Backend.MachineName(types.UID(node.Labels[v1alpha1.LabelNodeClaimUID]))
+	ours := ok && name == c.Backend.MachineName(backend.Owner{UID: types.UID(node.Labels[v1alpha1.LabelNodeClaimUID]), Name: name})
 	// A kubelet that still reports is proof of a machine, whatever the platform says.
 	if !ours || nodes.Ready(node) || !node.DeletionTimestamp.IsZero() {
 		return nil

@@ -129,10 +129,10 @@ func (c *Controller) avoid(claim *karpv1.NodeClaim) {
 	})
 }
 
-// terminate deletes a claim, with a drain that ends by the deadline.
+// terminate deletes a claim, and on the pass that follows has its drain end by the deadline.
 func (c *Controller) terminate(ctx context.Context, claim *karpv1.NodeClaim, deadline time.Time) error {
-	if err := nodeclaimutils.TightenTerminationTimestampAnnotation(ctx, c.Client, claim, deadline); err != nil || !claim.DeletionTimestamp.IsZero() {
-		return err
+	if !claim.DeletionTimestamp.IsZero() {
+		return nodeclaimutils.TightenTerminationTimestampAnnotation(ctx, c.Client, claim, deadline)
 	}
 	if err := loop.Delete(ctx, c.Client, claim); err != nil {
 		return err

@@ -31,6 +31,12 @@ func Registered(claim *karpv1.NodeClaim) bool {
 	return Condition(claim, karpv1.ConditionTypeRegistered).IsTrue()
 }
 
+// UnderRepair reports whether core has begun to reboot or replace the claim's node as unhealthy.
+func UnderRepair(claim *karpv1.NodeClaim) bool {
+	disruption := Condition(claim, karpv1.ConditionTypeDisruptionReason)
+	return disruption.IsTrue() && disruption.Reason == string(karpv1.DisruptionReasonUnhealthy)
+}
+
 // Condition reads a claim's condition, which may be nil, without adding the missing ones to the claim.
 func Condition(claim *karpv1.NodeClaim, conditionType string) *status.Condition {
 	return claim.StatusConditions(status.WithObservedOnly()).Get(conditionType)

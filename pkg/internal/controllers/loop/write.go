@@ -13,6 +13,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/drift"
 	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
+	"github.com/joiner-dev/joiner/pkg/internal/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/launch"
 )
 
@@ -50,8 +51,11 @@ func Delete(ctx context.Context, c client.Client, obj client.Object) error {
 // back off and a roll-out can stop. Recording it again changes nothing.
 func (e Env) NodeFailed(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim, m backend.Machine, cause string) error {
 	e.Types.NodeFailed(class, instancetype.ForNodeClaim(claim), m, cause)
-	return e.updateClassStatus(ctx, class, func(s *v1alpha1.NodeClassStatus) {
-		drift.RecordFailure(s, m, hasGPU(claim), cause, e.Clock.Now())
+	if kaito.Is(claim) {
+		return nil
+	}
+	return e.updateClassStatus(ctx, class, func(live backend.NodeClass) {
+		drift.RecordFailure(e.Backend, live, m, hasGPU(claim), cause, e.Clock.Now())
 	})
 }
 
@@ -61,8 +65,8 @@ func (e Env) NodeWorks(ctx context.Context, class backend.NodeClass, claim *karp
 	if !drift.Disproves(class.NodeClassStatus().FailedNodes, m, hasGPU(claim), since) {
 		return nil
 	}
-	return e.updateClassStatus(ctx, class, func(s *v1alpha1.NodeClassStatus) {
-		if drift.Disproves(s.FailedNodes, m, hasGPU(claim), since) {
+	return e.updateClassStatus(ctx, class, func(live backend.NodeClass) {
+		if s := live.NodeClassStatus(); drift.Disproves(s.FailedNodes, m, hasGPU(claim), since) {
 			s.FailedNodes = nil
 		}
 	})
@@ -70,13 +74,13 @@ func (e Env) NodeWorks(ctx context.Context, class backend.NodeClass, claim *karp
 
 func hasGPU(claim *karpv1.NodeClaim) bool { return claim.Labels[v1alpha1.LabelInstanceGPUCount] != "" }
 
-func (e Env) updateClassStatus(ctx context.Context, class backend.NodeClass, change func(*v1alpha1.NodeClassStatus)) error {
+func (e Env) updateClassStatus(ctx context.Context, class backend.NodeClass, change func(backend.NodeClass)) error {
 	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		live := e.Backend.NewNodeClass()
 		if err := e.Live.Get(ctx, client.ObjectKeyFromObject(class), live); err != nil {
 			return client.IgnoreNotFound(err)
 		}
-		return PatchStatus(ctx, e.Client, live, func() { change(live.NodeClassStatus()) })
+		return PatchStatus(ctx, e.Client, live, func() { change(live) })
 	})
 }
 

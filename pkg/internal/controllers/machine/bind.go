@@ -33,9 +33,7 @@ func bind(ctx context.Context, c client.Client, claim *karpv1.NodeClaim, joined 
 	}); err != nil {
 		return err
 	}
-	// Registration copies the claim's labels to the Node, and a platform may refuse any change to its own.
-	actual := lo.PickBy(node.Labels, func(key, _ string) bool { return launch.DescribesOffering(key) })
-	if err := loop.Patch(ctx, c, claim, func() { claim.Labels = lo.Assign(claim.Labels, actual) }); err != nil {
+	if err := loop.Patch(ctx, c, claim, func() { launch.TakeLabels(claim, node) }); err != nil {
 		return err
 	}
 	return loop.PatchStatus(ctx, c, claim, func() { claim.Status.ProviderID = node.Spec.ProviderID })
@@ -54,7 +52,7 @@ func BindJoined(ctx context.Context, c client.Client, p *platform.Platform) erro
 		if !p.IsProvisional(claim) || launch.Failure(claim) != nil || !claim.DeletionTimestamp.IsZero() {
 			continue
 		}
-		joined, err := p.Nodes(ctx, c, backend.Owner{UID: claim.UID})
+		joined, err := p.Nodes(ctx, c, backend.OwnerOf(claim))
 		if err == nil {
 			err = bind(ctx, c, claim, joined)
 		}
@@ -69,7 +67,7 @@ func (c *Controller) registerForDrain(ctx context.Context, claim *karpv1.NodeCla
 	if loop.Registered(claim) {
 		return reconcile.Result{}, nil
 	}
-	joined, err := c.Nodes(ctx, c.Client, backend.Owner{UID: claim.UID})
+	joined, err := c.Nodes(ctx, c.Client, backend.OwnerOf(claim))
 	if err != nil || len(joined) == 0 {
 		return reconcile.Result{}, err
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/event"
 	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
+	"github.com/joiner-dev/joiner/pkg/internal/inventory"
 	"github.com/joiner-dev/joiner/pkg/internal/launch"
 )
 
@@ -33,6 +34,9 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 // Reconcile is level-triggered throughout, because core's own patches take no lock and can undo any step.
 func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
 	if !claim.DeletionTimestamp.IsZero() {
+		if err := c.noteTimeout(ctx, claim); err != nil {
+			return reconcile.Result{}, err
+		}
 		return c.registerForDrain(ctx, claim)
 	}
 	if !c.IsProvisional(claim) {
@@ -45,7 +49,7 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 	if cause := launch.Failure(claim); cause != nil {
 		return c.wrapUp(ctx, class, claim, cause)
 	}
-	joined, err := c.Nodes(ctx, c.Client, backend.Owner{UID: claim.UID})
+	joined, err := c.Nodes(ctx, c.Client, backend.OwnerOf(claim))
 	if err != nil {
 		return reconcile.Result{}, err
 	}
@@ -65,6 +69,12 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 	if err := c.describe(ctx, class, claim, m); err != nil {
 		return reconcile.Result{}, err
 	}
+	if _, held := errors.AsType[*inventory.HeldError](err); held {
+		// By the end of a hold the pods may have found room. If not, the scheduler asks again.
+		if maker, makerErr := launch.MakerOf(ctx, c.Client, claim); makerErr == nil && maker == launch.Scheduler {
+			return reconcile.Result{}, c.giveUp(ctx, claim, &instancetype.Unavailable{Reason: "PlatformBusy", Message: err.Error()})
+		}
+	}
 	switch {
 	case errors.Is(err, launch.ErrUnderWay):
 		return reconcile.Result{RequeueAfter: time.Second}, nil
@@ -82,7 +92,8 @@ func (c *Controller) delayed(claim *karpv1.NodeClaim, err error) (reconcile.Resu
 
 // await watches a machine whose Node has not joined.
 func (c *Controller) await(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim, m backend.Machine) (reconcile.Result, error) {
-	if c.Inventory.Settled(ctx) != nil {
+	// The user's hold is no reason to wait: it keeps the remains, and launches go on.
+	if c.Inventory.Err() != nil || c.Inventory.PlatformHold() != "" {
 		return c.Again(), nil //nolint:nilerr // The NodeClass shows why.
 	}
 	var cause *instancetype.Unavailable
@@ -95,6 +106,8 @@ func (c *Controller) await(ctx context.Context, class backend.NodeClass, claim *
 	case !m.State.Changing() && c.Inventory.TimeInState(m.Name) >= c.JoinTimeout:
 		cause = &instancetype.Unavailable{Reason: "NodeNeverJoined", Message: fmt.Sprintf(
 			"machine %s has run for %s and its node has not joined; check that its subnet reaches the API server", m.Name, c.JoinTimeout)}
+	case m.State == backend.Creating:
+		return c.Again(), c.extendRegistration(ctx, claim)
 	default:
 		return c.Again(), nil
 	}
@@ -102,6 +115,26 @@ func (c *Controller) await(ctx context.Context, class backend.NodeClass, claim *
 		return reconcile.Result{}, err
 	}
 	return reconcile.Result{}, c.failed(ctx, claim, cause)
+}
+
+// extendRegistration keeps core from giving up, after 15 minutes, on a machine that the platform
+// is still making. The scheduler's claims are left to that limit, since it has other choices.
+func (c *Controller) extendRegistration(ctx context.Context, claim *karpv1.NodeClaim) error {
+	const step, limit = 2 * time.Minute, time.Hour
+	registered := loop.Condition(claim, karpv1.ConditionTypeRegistered)
+	if registered == nil || c.Clock.Since(registered.LastTransitionTime.Time) < step || c.Clock.Since(claim.CreationTimestamp.Time) > limit {
+		return nil
+	}
+	if maker, err := launch.MakerOf(ctx, c.Client, claim); err != nil || maker == launch.Scheduler {
+		return err
+	}
+	return loop.PatchStatus(ctx, c.Client, claim, func() {
+		for i, condition := range claim.Status.Conditions {
+			if condition.Type == karpv1.ConditionTypeRegistered {
+				claim.Status.Conditions[i].LastTransitionTime.Time = c.Clock.Now()
+			}
+		}
+	})
 }
 
 // describe makes the claim say what its machine is, which Create may have had no time to learn.

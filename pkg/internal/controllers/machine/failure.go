@@ -3,7 +3,11 @@ package machine
 import (
 	"context"
 	"errors"
+	"fmt"
+	"time"
 
+	"github.com/samber/lo"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -12,6 +16,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/event"
 	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
+	"github.com/joiner-dev/joiner/pkg/internal/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/launch"
 )
 
@@ -33,9 +38,37 @@ func (c *Controller) giveUp(ctx context.Context, claim *karpv1.NodeClaim, cause 
 	return nil
 }
 
+// coresPatience is just under the shortest time that core gives a new node: 10 minutes for a replacement.
+const coresPatience = 9*time.Minute + 30*time.Second
+
+// noteTimeout counts a claim that core has given up as a node that failed to come up. With a slow boot core's
+// fixed limits come before Joiner's own, and the same machine would be bought again and again.
+func (c *Controller) noteTimeout(ctx context.Context, claim *karpv1.NodeClaim) error {
+	m, exists := c.Inventory.Lookup(c.MachineName(claim))
+	waited := claim.DeletionTimestamp.Sub(claim.CreationTimestamp.Time)
+	cameUp := loop.Condition(claim, karpv1.ConditionTypeInitialized).IsTrue() || loop.Condition(claim, karpv1.ConditionTypeRebooting) != nil
+	if !exists || cameUp || waited < coresPatience || launch.Failure(claim) != nil {
+		return nil
+	}
+	class, err := c.Class(ctx, c.Client, claim.Spec.NodeClassRef)
+	if err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	cause := &instancetype.Unavailable{Reason: "LaunchTimeout", Message: fmt.Sprintf("it had not %s after %s",
+		lo.Ternary(loop.Registered(claim), "initialized", "joined"), waited.Round(time.Minute))}
+	if err := c.NodeFailed(ctx, class, claim, m, cause.Message); err != nil {
+		return err
+	}
+	c.Recorder.Publish(event.Warning(claim, cause.Reason, "The node was given up: "+cause.Message))
+	return c.failed(ctx, claim, cause)
+}
+
 // wrapUp deals with a claim whose launch was given up. The scheduler's is deleted, so that it plans
 // again. Any other would come back unchanged or not at all, so it stays and shows the cause.
 func (c *Controller) wrapUp(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim, cause *instancetype.Unavailable) (reconcile.Result, error) {
+	if kaito.Is(claim) {
+		cause.Reason, cause.Message = kaito.Cause(cause.Reason, cause.Message)
+	}
 	c.Recorder.Publish(event.Warning(claim, cause.Reason, "Launch failed: "+cause.Message))
 	if err := loop.PatchStatus(ctx, c.Client, claim, func() {
 		claim.StatusConditions().SetFalse(karpv1.ConditionTypeLaunched, cause.Reason, cause.Message)
@@ -52,13 +85,13 @@ func (c *Controller) wrapUp(ctx context.Context, class backend.NodeClass, claim 
 		return reconcile.Result{}, loop.Delete(ctx, c.Client, claim)
 	}
 
-	if err := c.Inventory.Delete(ctx, c.MachineName(claim)); !errors.Is(err, backend.ErrNotFound) {
+	if err := c.Inventory.Delete(ctx, backend.OwnerOf(claim)); !errors.Is(err, backend.ErrNotFound) {
 		return c.Again(), err
 	}
 	if maker == launch.User {
 		return reconcile.Result{}, nil
 	}
-	// Core never launches a claim twice, but the pool makes another as soon as this one is gone.
+	// Core never launches a claim twice, but its owner makes another as soon as this one is gone.
 	if _, err := c.Types.Choose(class, instancetype.ForSuccessor(claim)); err != nil {
 		return c.Again(), nil //nolint:nilerr // Nothing is open yet.
 	}

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -20,6 +21,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/event"
+	"github.com/joiner-dev/joiner/pkg/internal/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/nodes"
 )
 
@@ -57,49 +59,80 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 		c.histories.Remove(claim.UID)
 		return reconcile.Result{}, err
 	}
+	if err := c.dropStaleDeadline(ctx, claim); err != nil {
+		return reconcile.Result{}, err
+	}
 	now, h := c.Clock.Now(), c.history(claim.UID)
-	rebooted := loop.Condition(claim, karpv1.ConditionTypeRebooting)
+	rebooted, initialized := loop.Condition(claim, karpv1.ConditionTypeRebooting), loop.Condition(claim, karpv1.ConditionTypeInitialized)
 	switch {
 	case rebooted.IsTrue():
 		// With the verdict still standing, core would reboot the node again straight away.
 		*h = history{}
-		return reconcile.Result{}, c.declare(ctx, node, verdict{}, false)
+		return reconcile.Result{}, c.acquit(ctx, node)
 	case c.Inventory.Hold(ctx) != "":
 		// A stopped or upgrading platform makes healthy nodes look broken.
 		*h = history{floor: now}
-		return c.Again(), c.declare(ctx, node, verdict{}, false)
-	case rebooted != nil && rebooted.LastTransitionTime.After(h.floor):
-		h.floor = rebooted.LastTransitionTime.Time
+		return c.Again(), c.acquit(ctx, node)
+	case rebooted != nil:
+		h.floor = lo.Latest(h.floor, rebooted.LastTransitionTime.Time)
+	case initialized.IsTrue():
+		h.floor = lo.Latest(h.floor, initialized.LastTransitionTime.Time)
+	case !kaito.Is(claim):
+		// A new node has faults until its driver is in. The deadline to initialize judges it.
+		return reconcile.Result{}, nil
 	}
 
 	v := h.observe(node.Status.Conditions, now, c.opts)
-	if v.remedy == none {
-		if err := c.declare(ctx, node, v, false); err != nil || len(h.faults) == 0 {
+	if v.remedy == none || nodes.RepairVetoed(node, claim) {
+		if err := c.acquit(ctx, node); err != nil || len(h.faults) == 0 {
 			return reconcile.Result{}, err
 		}
 		return c.Again(), nil
 	}
-	if !c.canReboot || rebooted != nil && now.Sub(rebooted.LastTransitionTime.Time) < relapseWindow {
+	if !c.canReboot || kaito.Is(claim) || rebooted != nil && now.Sub(rebooted.LastTransitionTime.Time) < relapseWindow {
 		v.remedy = replace
+	}
+	return c.Again(), c.act(ctx, claim, node, v, h.silent(c.opts))
+}
+
+// act hands a fault that is due to core, unless a long job may still be running on the node.
+func (c *Controller) act(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node, v verdict, silent bool) error {
+	if err := loop.Patch(ctx, c.Client, node, func() { nodes.Cordon(node, v.what) }); err != nil {
+		return err
 	}
 	protected, err := nodes.Protected(ctx, c.Client, c.Clock, node)
 	if err != nil {
-		return reconcile.Result{}, err
+		return err
 	}
-	if len(protected) > 0 {
+	if len(protected) > 0 && !silent {
+		const reason = "RepairDeferred"
 		message := fmt.Sprintf("%s on node %s. It is cordoned, and will be repaired once these do-not-disrupt pods end: %s. To evict them, annotate the node with %s=true",
 			v.what, node.Name, nodes.Names(protected), v1alpha1.AnnotationEvictOnFault)
-		c.Recorder.Publish(event.Warning(node, "RepairDeferred", message), event.Warning(claim, "RepairDeferred", message))
+		c.Recorder.Publish(event.Warning(node, reason, message), event.Warning(claim, reason, message))
 		for _, pod := range protected {
-			c.Recorder.Publish(event.Warning(pod, "RepairDeferred", message))
+			c.Recorder.Publish(event.Warning(pod, reason, message))
 		}
-		return c.Again(), c.declare(ctx, node, v, true)
+		return c.declare(ctx, node, corev1.ConditionFalse, reason, v.what)
 	}
+
 	c.Recorder.Publish(event.Warning(claim, "NeedsRepair", fmt.Sprintf("%s on node %s; remedy: %s", v.what, node.Name, v.remedy)))
-	if err := c.declare(ctx, node, v, false); err != nil || v.remedy != replace {
-		return c.Again(), err
+	switch err := c.declare(ctx, node, corev1.ConditionTrue, v.remedy.String(), v.what); {
+	case err != nil || v.remedy != replace:
+		return err
+	case kaito.Is(claim):
+		return c.replaceWithoutPool(ctx, claim, node)
+	default:
+		return c.deleteFirst(ctx, claim, node)
 	}
-	return c.Again(), c.deleteFirst(ctx, claim, node)
+}
+
+// dropStaleDeadline undoes the first step of a repair that never took its second.
+// The next ordinary drain would find the deadline long past, and spare no pod.
+func (c *Controller) dropStaleDeadline(ctx context.Context, claim *karpv1.NodeClaim) error {
+	if loop.UnderRepair(claim) {
+		return nil
+	}
+	return loop.Patch(ctx, c.Client, claim, func() { delete(claim.Annotations, karpv1.NodeClaimTerminationTimestampAnnotationKey) })
 }
 
 // history is used without a lock, because a claim is reconciled by one worker at a time.
@@ -112,36 +145,34 @@ func (c *Controller) history(claim types.UID) *history {
 	return h
 }
 
-// declare cordons a faulty node, and sets the condition that core acts on unless the repair is deferred.
-func (c *Controller) declare(ctx context.Context, node *corev1.Node, v verdict, deferred bool) error {
-	if err := loop.Patch(ctx, c.Client, node, func() {
-		if v.remedy == none {
-			nodes.Uncordon(node)
-		} else {
-			nodes.Cordon(node, v.what)
+func isVerdict(c corev1.NodeCondition) bool { return c.Type == v1alpha1.NodeConditionNeedsRepair }
+
+// declare sets the condition that core acts on while it is True.
+func (c *Controller) declare(ctx context.Context, node *corev1.Node, status corev1.ConditionStatus, reason, message string) error {
+	want := corev1.NodeCondition{Type: v1alpha1.NodeConditionNeedsRepair, Status: status, Reason: reason, Message: message, LastTransitionTime: metav1.NewTime(c.Clock.Now())}
+	return loop.PatchStatus(ctx, c.Client, node, func() {
+		i := slices.IndexFunc(node.Status.Conditions, isVerdict)
+		if i < 0 {
+			node.Status.Conditions = append(node.Status.Conditions, want)
+			return
 		}
-	}); err != nil {
+		if node.Status.Conditions[i].Status == status {
+			want.LastTransitionTime = node.Status.Conditions[i].LastTransitionTime
+		}
+		node.Status.Conditions[i] = want
+	})
+}
+
+// acquit withdraws the verdict. The cordon stays for as long as the Node shows a fault.
+func (c *Controller) acquit(ctx context.Context, node *corev1.Node) error {
+	if err := loop.PatchStatus(ctx, c.Client, node, func() { node.Status.Conditions = slices.DeleteFunc(node.Status.Conditions, isVerdict) }); err != nil {
 		return err
 	}
-	want := corev1.NodeCondition{Type: v1alpha1.NodeConditionNeedsRepair, Status: corev1.ConditionTrue, Reason: v.remedy.String(), Message: v.what}
-	if deferred {
-		want.Status, want.Reason = corev1.ConditionFalse, "RepairDeferred"
+	if slices.ContainsFunc(node.Status.Conditions, func(k corev1.NodeCondition) bool {
+		_, on := c.opts.toleration(k.Type)
+		return on && remedyFor(k) != none
+	}) {
+		return nil
 	}
-	return loop.PatchStatus(ctx, c.Client, node, func() {
-		conditions := &node.Status.Conditions
-		i := slices.IndexFunc(*conditions, func(k corev1.NodeCondition) bool { return k.Type == want.Type })
-		want.LastTransitionTime = metav1.NewTime(c.Clock.Now())
-		switch {
-		case i < 0 && v.remedy != none:
-			*conditions = append(*conditions, want)
-		case i < 0:
-		case v.remedy == none:
-			*conditions = slices.Delete(*conditions, i, i+1)
-		default:
-			if (*conditions)[i].Status == want.Status {
-				want.LastTransitionTime = (*conditions)[i].LastTransitionTime
-			}
-			(*conditions)[i] = want
-		}
-	})
+	return loop.Patch(ctx, c.Client, node, func() { nodes.Uncordon(node) })
 }

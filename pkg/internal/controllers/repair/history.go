@@ -40,6 +40,13 @@ type verdict struct {
 	what   string
 }
 
+// silent reports whether the node is not Ready, and has been so for its whole toleration.
+func (h *history) silent(opts Options) bool {
+	toleration, on := opts.toleration(corev1.NodeReady)
+	f := h.faults[corev1.NodeReady]
+	return on && f != nil && f.active && f.bad >= toleration
+}
+
 // observe takes in a node's conditions, and returns the gravest fault that is due.
 func (h *history) observe(conditions []corev1.NodeCondition, now time.Time, opts Options) verdict {
 	if h.faults == nil {

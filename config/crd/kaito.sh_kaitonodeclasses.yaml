@@ -1,0 +1,1 @@
+../../charts/joiner/crds/kaito.sh_kaitonodeclasses.yaml

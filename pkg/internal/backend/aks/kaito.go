@@ -1,0 +1,193 @@
+package aks
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	acs "github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/containerservice/armcontainerservice/v9"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/kaito"
+)
+
+// idleListAge is how old the main back end's list may be, and still vouch that KAITO has no pool.
+const idleListAge = 2 * time.Minute
+
+var poolName = regexp.MustCompile(`^[a-z][a-z0-9]{0,11}$`)
+
+// KAITO is the back end for KAITO's claims. It makes the pools that gpu-provisioner
+// would, so that either can take over from the other. All else it shares with a Backend.
+type KAITO struct {
+	aks *Backend
+	// launched is when a pool was last asked for.
+	launched atomic.Pointer[time.Time]
+}
+
+var (
+	_ backend.Backend    = (*KAITO)(nil)
+	_ backend.NodeFinder = (*KAITO)(nil)
+)
+
+// KAITO returns the back end for KAITO's claims on the same cluster. It works only while b is started.
+func (b *Backend) KAITO() *KAITO { return &KAITO{aks: b} }
+
+// Name implements backend.Backend.
+func (k *KAITO) Name() string { return "kaito" }
+
+// NewNodeClass implements backend.Backend.
+func (k *KAITO) NewNodeClass() backend.NodeClass { return &kaito.KaitoNodeClass{} }
+
+// Start implements backend.Backend. The main back end keeps the catalogue fresh.
+func (k *KAITO) Start(context.Context) error { return nil }
+
+// Revision implements backend.Catalog.
+func (k *KAITO) Revision() uint64 { return k.aks.Revision() }
+
+// Inspect implements backend.Catalog. Each size has one offering: on demand, with no zone.
+func (k *KAITO) Inspect(backend.NodeClass) backend.Inspection {
+	in := k.aks.Inspect(&v1alpha1.AzureNodeClass{Spec: v1alpha1.AzureNodeClassSpec{
+		Security: &v1alpha1.Security{EncryptionAtHost: new(false), FIPS: new(false), SecureBoot: new(false), VTPM: new(false)},
+	}})
+	for i := range in.Sizes {
+		size := &in.Sizes[i]
+		size.Offerings = slices.DeleteFunc(size.Offerings, func(o backend.Offering) bool {
+			return !o.Anywhere || o.CapacityType != karpv1.CapacityTypeOnDemand
+		})
+		// KAITO lists such sizes, and gpu-provisioner leaves the verdict to AKS.
+		if size.Unusable == unusableConfidential {
+			size.Unusable = ""
+		}
+	}
+	return in
+}
+
+// Settings implements backend.Catalog. A KaitoNodeClass has none.
+func (k *KAITO) Settings(backend.NodeClass) any { return struct{}{} }
+
+// Drift implements backend.Catalog. Core replaces no claim that lacks a NodePool.
+func (k *KAITO) Drift(backend.NodeClass, backend.Machine) (backend.Drift, error) {
+	return backend.Drift{}, nil
+}
+
+// CheckLabel implements backend.Catalog.
+func (k *KAITO) CheckLabel(key, value string) error { return k.aks.CheckLabel(key, value) }
+
+// MachineName implements backend.Machines. The pool has the claim's own name.
+func (k *KAITO) MachineName(owner backend.Owner) string { return owner.Name }
+
+// MachineOf implements backend.Machines.
+func (k *KAITO) MachineOf(providerID string) (string, bool) {
+	vm, ok := k.aks.parseProviderID(providerID)
+	return vm.pool, ok && isKAITOName(vm.pool)
+}
+
+func isKAITOName(name string) bool {
+	return poolName.MatchString(name) && !hashedName.MatchString(name)
+}
+
+// NodeLabels implements backend.NodeFinder. The Nodes of gpu-provisioner's pools have no label of Joiner's.
+func (k *KAITO) NodeLabels(machine string) map[string]string {
+	return map[string]string{aksDomain + "/agentpool": machine}
+}
+
+// kaitoOwner is ownerOf for a pool with a KAITO name. One that gpu-provisioner made has
+// no mark, and so no UID: it is Joiner's only by way of a claim of the same name.
+func (b *Backend) kaitoOwner(name string, pool *acs.ManagedClusterAgentPoolProfileProperties) (backend.Owner, bool) {
+	if owner, marked := b.mark(pool.Tags); marked && owner.Name == name {
+		return owner, true
+	}
+	has := func(label string) bool { return lo.HasKey(pool.NodeLabels, label) }
+	return backend.Owner{Name: name}, has(karpv1.NodePoolLabelKey) && (has(kaito.LabelWorkspace) || has(kaito.LabelRAGEngine))
+}
+
+// Launch implements backend.Machines.
+func (k *KAITO) Launch(ctx context.Context, req backend.Request) (backend.Machine, error) {
+	name := req.Owner.Name
+	if !isKAITOName(name) {
+		return backend.Machine{}, &backend.ConfigError{Reason: "InvalidName", Message: fmt.Sprintf(
+			"the claim's name becomes that of its agent pool, so it must match %s and not look like one of Joiner's own", poolName)}
+	}
+	k.launched.Store(new(time.Now()))
+	m, err := k.aks.launch(ctx, name, req, false, func(_ cluster, s sku) acs.AgentPool { return k.newPool(s, req) })
+	if errors.Is(err, backend.ErrForeign) {
+		return m, &backend.ConfigError{Reason: "NameTaken", Message: fmt.Sprintf("the agent pool %s is someone else's; give the claim another name", name)}
+	}
+	return m, err
+}
+
+// newPool leaves to AKS all that gpu-provisioner does: zone, subnet, driver and security.
+func (k *KAITO) newPool(s sku, req backend.Request) acs.AgentPool {
+	claim := req.Claim
+	labels := lo.Assign(lo.OmitByKeys(req.Labels, []string{karpv1.CapacityTypeLabelKey}), map[string]string{
+		karpv1.NodePoolLabelKey:      cmp.Or(claim.Labels[karpv1.NodePoolLabelKey], kaito.NodePool),
+		kaito.LabelMachineType:       lo.Ternary(strings.HasPrefix(s.name, "Standard_N"), "gpu", "cpu"),
+		kaito.LabelCreationTimestamp: claim.CreationTimestamp.UTC().Format("2006-01-02T15-04-05Z"),
+	})
+	disk := claim.Spec.Resources.Requests[kaito.ResourceDisk]
+	return acs.AgentPool{Properties: &acs.ManagedClusterAgentPoolProfileProperties{
+		Count:        new(int32(1)),
+		Mode:         new(acs.AgentPoolModeUser),
+		Type:         new(acs.AgentPoolTypeVirtualMachineScaleSets),
+		VMSize:       &s.name,
+		OSType:       new(acs.OSTypeLinux),
+		OSSKU:        new(lo.Ternary(strings.EqualFold(claim.Annotations[kaito.AnnotationImageFamily], "azurelinux"), acs.OSSKUAzureLinux, acs.OSSKUUbuntu)),
+		OSDiskSizeGB: lo.EmptyableToPtr(int32(min(disk.Value()>>30, 1<<20))),
+		NodeLabels:   poolLabels(labels),
+		NodeTaints:   poolTaints(req.Taints),
+		Tags: map[string]*string{
+			tagCluster:   new(k.aks.clusterMark()),
+			tagClaimUID:  new(string(req.Owner.UID)),
+			tagClaimName: &req.Owner.Name,
+		},
+	}}
+}
+
+// Get implements backend.Machines. Users choose these names, so another's pool of that name is just no machine.
+func (k *KAITO) Get(ctx context.Context, name string) (backend.Machine, error) {
+	if !isKAITOName(name) {
+		return backend.Machine{}, backend.ErrNotFound
+	}
+	m, err := k.aks.Get(ctx, name)
+	if errors.Is(err, backend.ErrForeign) {
+		return m, backend.ErrNotFound
+	}
+	return m, err
+}
+
+// List implements backend.Machines. In a cluster without KAITO it costs no call.
+func (k *KAITO) List(ctx context.Context) (backend.Listing, error) {
+	ours := func(m backend.Machine) bool { return isKAITOName(m.Name) }
+	known, listed := k.aks.fleet.last()
+	if c := k.aks.cluster.get(); c.known && c.err == nil && time.Since(listed) < idleListAge &&
+		listed.After(lo.FromPtr(k.launched.Load()).Add(listLag)) && !slices.ContainsFunc(known, ours) {
+		return backend.Listing{Hold: c.value.hold}, nil
+	}
+	return k.aks.list(ctx, ours)
+}
+
+// Delete implements backend.Machines.
+func (k *KAITO) Delete(ctx context.Context, m backend.Machine) error { return k.aks.Delete(ctx, m) }
+
+// EvictionNotice implements backend.Machines.
+func (k *KAITO) EvictionNotice(node *corev1.Node) (time.Time, bool) {
+	return k.aks.EvictionNotice(node)
+}
+
+// CanReboot implements backend.Machines.
+func (k *KAITO) CanReboot() bool { return k.aks.CanReboot() }
+
+// Reboot implements backend.Machines.
+func (k *KAITO) Reboot(ctx context.Context, m backend.Machine, providerID string) error {
+	return k.aks.Reboot(ctx, m, providerID)
+}

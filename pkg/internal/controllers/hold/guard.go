@@ -1,0 +1,59 @@
+package hold
+
+import (
+	"context"
+	"errors"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
+	"sigs.k8s.io/karpenter/pkg/operator/injection"
+	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
+	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/controllers/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/nodes"
+	"github.com/joiner-dev/joiner/pkg/internal/platform"
+)
+
+var errSpared = errors.New("the node has recovered, or its repair was vetoed, while the replacement started")
+
+// Guard returns a client for core that deletes a registered claim only while its platform is settled.
+// No annotation stops expiry, a command that is under way, or core's reaction to a deleted Node.
+func Guard(c client.Client, platforms platform.Set) client.Client {
+	return guard{c, platforms}
+}
+
+type guard struct {
+	client.Client
+	platforms platform.Set
+}
+
+func (g guard) Delete(ctx context.Context, obj client.Object, opts ...client.DeleteOption) error {
+	if claim, ok := obj.(*karpv1.NodeClaim); ok && loop.Registered(claim) {
+		if p, ok := g.platforms.For(claim.Spec.NodeClassRef); ok {
+			if err := errors.Join(p.Inventory.SettledNow(ctx), g.stillBroken(ctx, claim)); err != nil {
+				return err
+			}
+		}
+	}
+	return g.Client.Delete(ctx, obj, opts...)
+}
+
+// stillBroken looks at a node again when its repair is about to delete it. Core decided minutes ago, and does not.
+func (g guard) stillBroken(ctx context.Context, claim *karpv1.NodeClaim) error {
+	if injection.GetControllerName(ctx) != new(disruption.Queue).Name() || !loop.UnderRepair(claim) {
+		return nil
+	}
+	node, err := nodeclaimutils.NodeForNodeClaim(ctx, g.Client, claim)
+	if err != nil {
+		return nodeclaimutils.IgnoreNodeNotFoundError(err)
+	}
+	verdict := nodeutils.GetCondition(node, v1alpha1.NodeConditionNeedsRepair).Status
+	if nodes.RepairVetoed(node, claim) || verdict == corev1.ConditionFalse || nodes.Ready(node) && verdict != corev1.ConditionTrue {
+		return errSpared
+	}
+	return nil
+}
