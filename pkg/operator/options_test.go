@@ -129,3 +129,15 @@ func TestHelpAndVersionNeedNoSettings(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestGPUProvisionersVariablesAreAccepted(t *testing.T) {
+	const guid = "11111111-1111-1111-1111-111111111111"
+	validEnvironment(t)
+	setenv(t, "AZURE_SUBSCRIPTION_ID= AZURE_RESOURCE_GROUP= AZURE_IDENTITY= LOCATION=eastus DEPLOYMENT_MODE=managed ARM_RESOURCE_GROUP=theirs ARM_SUBSCRIPTION_ID="+guid)
+	o, err := parseOptions(nil, io.Discard)
+	if err != nil || o.azure.SubscriptionID != guid || o.azure.ResourceGroup != "theirs" || o.azure.Identity != "managed" {
+		t.Fatalf("got %+v, %v", o, err)
+	}
+	setenv(t, "DEPLOYMENT_MODE=self-hosted")
+	wantOneLineNaming(t, "is required for workload identity")
+}

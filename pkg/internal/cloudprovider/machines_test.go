@@ -154,3 +154,20 @@ func TestInstanceTypesOutliveAnOutage(t *testing.T) {
 		t.Errorf("got %d types and %v", len(its), err)
 	}
 }
+
+func TestDeleteWaitsForPodsOnANodeThatCoreDidNotDrain(t *testing.T) {
+	w, claim := running(t)
+	other := backendfake.Node("a", corev1.ConditionTrue)
+	pod := backendfake.Pod("train", other)
+	w.Must(w.Client.Create(t.Context(), other))
+	w.Must(w.Client.Create(t.Context(), pod))
+	w.Must(provider(w).Delete(t.Context(), claim))
+	if w.Exists(other); w.Fake.Calls(backendfake.Delete) > 0 || !other.Spec.Unschedulable || len(w.Events) != 1 {
+		t.Fatalf("%d deletes, cordoned: %t, events %v", w.Fake.Calls(backendfake.Delete), other.Spec.Unschedulable, w.Events)
+	}
+	w.Must(w.Client.Delete(t.Context(), pod))
+	w.Must(provider(w).Delete(t.Context(), claim))
+	if got := w.Fake.Calls(backendfake.Delete); got != 1 {
+		t.Errorf("%d deletes once the pod has ended", got)
+	}
+}

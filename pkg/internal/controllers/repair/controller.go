@@ -68,7 +68,11 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 	case rebooted.IsTrue():
 		// With the verdict still standing, core would reboot the node again straight away.
 		*h = history{}
-		return reconcile.Result{}, c.acquit(ctx, node)
+		if err := c.acquit(ctx, node); err != nil {
+			return reconcile.Result{}, err
+		}
+		// Core fences the node itself. A cordon would make it buy another machine for the evicted pods.
+		return reconcile.Result{}, loop.Patch(ctx, c.Client, node, func() { nodes.Uncordon(node) })
 	case c.Inventory.Hold(ctx) != "":
 		// A stopped or upgrading platform makes healthy nodes look broken.
 		*h = history{floor: now}

@@ -1,0 +1,66 @@
+package aks
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+func names(l backend.Listing) []string {
+	return lo.Map(l.Machines, func(m backend.Machine, _ int) string { return m.Name + "/" + string(m.Owner.UID) })
+}
+
+func TestKAITOsPoolHasOnlyWhatGPUProvisionerSends(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	sent, req := r.sentPools(), r.request("uid", "Standard_NC24ads_A100_v4", noZone, onDemand)
+	req.Owner.Name, req.Labels = "wsa", map[string]string{"kaito.sh/workspace": "chat", karpv1.CapacityTypeLabelKey: onDemand}
+	req.Taints = []corev1.Taint{{Key: "sku", Value: "gpu", Effect: corev1.TaintEffectNoSchedule}}
+	req.Claim = &karpv1.NodeClaim{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(r.clock.Now())}}
+	req.Claim.Spec.Resources.Requests = corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("120Gi")}
+	r.must(errOf(r.KAITO().Launch(t.Context(), req)))
+
+	body := sent()
+	delete(body, "tags")
+	equal(t, "pool", body, decode([]byte(`{
+		"count": 1, "mode": "User", "type": "VirtualMachineScaleSets", "vmSize": "Standard_NC24ads_A100_v4",
+		"osType": "Linux", "osSKU": "Ubuntu", "osDiskSizeGB": 120, "nodeTaints": ["sku=gpu:NoSchedule"],
+		"nodeLabels": {"kaito.sh/workspace": "chat", "karpenter.sh/nodepool": "kaito", "kaito.sh/machine-type": "gpu", "kaito.sh/creation-timestamp": "2026-10-01T12-00-00Z"}
+	}`)))
+	equal(t, "KAITO's", names(lo.Must(r.KAITO().List(t.Context()))), []string{"wsa/uid"})
+}
+
+func TestEachBackEndListsItsOwnPools(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	k, own := r.KAITO(), r.run(r.plain("a"))
+	r.fault("foreign", "name=wsother")
+	r.list()
+	reads := r.sim.Calls().Reads
+	equal(t, "without KAITO", len(lo.Must(k.List(t.Context())).Machines), 0)
+	equal(t, "reads for that", r.sim.Calls().Reads, reads)
+
+	r.fault("gpu-provisioner", "name=wsold", "size="+d4, "workspace=chat")
+	equal(t, "the main back end's", names(r.list()), []string{own.Name + "/" + string(own.Owner.UID)})
+	equal(t, "KAITO's", names(lo.Must(k.List(t.Context()))), []string{"wsold/"})
+	for _, name := range []string{"wsother", own.Name, "Not-A-Name"} {
+		equal(t, "Get of "+name, errOf(k.Get(t.Context(), name)) == backend.ErrNotFound, true) //nolint:errorlint // It is never wrapped.
+	}
+}
+
+func TestBuiltinSizesMatchTheRecordedOnes(t *testing.T) {
+	t.Parallel()
+	recorded := lo.KeyBy(recordedRows(t, "vm-sizes-2026.csv"), func(row map[string]string) string { return row["size"] })
+	for _, s := range builtinSKUs() {
+		row := recorded[s.name]
+		equal(t, s.name, []float64{float64(s.cpus), float64(s.memoryMiB)}, []float64{number("0" + row["vcpus"]), number("0" + row["memory_mib"])})
+		equal(t, s.name+" has a GPU", s.gpu.Count > 0, strings.HasPrefix(s.name, "Standard_N"))
+	}
+}
