@@ -111,18 +111,24 @@ func TestMachineOfAClaimDeletedDuringACrashIsCollected(t *testing.T) {
 
 func TestOrphanWithPodsIsReportedAndGoesAfterThem(t *testing.T) {
 	c := start(t)
-	pod := h.Pod("train")
-	c.run(1, h.NodePool("general"), pod)
+	kept, cascaded := h.Pod("kept", h.OwnNode()), h.Pod("cascaded", h.OwnNode())
+	c.run(2, h.NodePool("general"), kept, cascaded)
+	first, second, node := c.ClaimOf("kept"), c.ClaimOf("cascaded"), c.NodeOf("cascaded")
 	c.KillController()
-	c.forceDelete(c.Claims()...)
+	c.forceDelete(*first)
+	// By default Kubernetes deletes the Node after its claim.
+	c.Update(second, func() { second.Finalizers = nil })
+	c.Delete(second)
+	c.Eventually("the node is being deleted", soon, func() error { return h.Expect(c.Get(node) == nil && node.DeletionTimestamp != nil, "not yet") })
 	c.StartController()
-	c.Eventually("it is reported", soon, c.EventSays("OrphanedMachine", "default/train"))
-	c.Consistently("it stays", aWhile, all(c.machines(1), c.PodsRunning("train"), c.deletes(0)))
-	if n, err := c.Metric("joiner_orphaned_machines"); n != 1 {
-		t.Errorf("the metric is %v (%v), want 1", n, err)
+
+	c.Eventually("both are reported", soon, all(c.EventSays("OrphanedMachine", "default/kept"), c.EventSays("OrphanedMachine", "default/cascaded")))
+	c.Consistently("they stay", aWhile, all(c.machines(2), c.PodsRunning("kept", "cascaded"), c.deletes(0)))
+	if n, err := c.Metric("joiner_orphaned_machines"); n != 2 {
+		t.Errorf("the metric is %v (%v), want 2", n, err)
 	}
-	c.Delete(pod)
-	c.Eventually("it goes", soon, c.Settled(0))
+	c.Delete(kept, cascaded)
+	c.Eventually("they go", soon, c.Settled(0))
 }
 
 // Core drains only registered nodes, and would take this one from under its pod.

@@ -8,9 +8,9 @@ import (
 
 const logTailLines = 60
 
-// troubleLine matches a refusal by RBAC or by owner-reference admission, and a panic, recovered or
-// not. Azure's own 403s, and "forbidden" for a terminating namespace, do not match.
-var troubleLine = regexp.MustCompile(`(?m)^.*is forbidden: (User \\*"system:serviceaccount:|cannot set ).*$|^(panic|fatal error): .*$|^.*Observed a panic.*$`)
+// troubleLine matches a refusal by RBAC or by owner-reference admission, a panic, recovered or
+// not, and a race. Azure's own 403s, and "forbidden" for a terminating namespace, do not match.
+var troubleLine = regexp.MustCompile(`(?m)^.*is forbidden: (User \\*"system:serviceaccount:|cannot set ).*$|^(panic|fatal error): .*$|^.*Observed a panic.*$|^WARNING: DATA RACE$`)
 
 // review runs when the test ends, before the sandbox goes down.
 func (s *Sandbox) review() {

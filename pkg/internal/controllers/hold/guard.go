@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
@@ -18,7 +19,10 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/platform"
 )
 
-var errSpared = errors.New("the node has recovered, or its repair was vetoed, while the replacement started")
+var (
+	errSpared   = errors.New("the node has recovered, or its repair was vetoed, while the replacement started")
+	errOrphaned = errors.New("the node has lost its claim, and still runs pods")
+)
 
 // Guard returns a client for core that deletes a registered claim only while its platform is settled.
 // No annotation stops expiry, a command that is under way, or core's reaction to a deleted Node.
@@ -56,4 +60,22 @@ func (g guard) stillBroken(ctx context.Context, claim *karpv1.NodeClaim) error {
 		return errSpared
 	}
 	return nil
+}
+
+// Patch refuses the taint with which core begins to drain a Node that has lost its claim. Kubernetes deletes
+// such a Node because its owner is gone, which is no decision of anyone's to end the pods.
+func (g guard) Patch(ctx context.Context, obj client.Object, patch client.Patch, opts ...client.PatchOption) error {
+	if node, ok := obj.(*corev1.Node); ok && !node.DeletionTimestamp.IsZero() && len(node.Finalizers) > 0 {
+		if _, err := nodeutils.NodeClaimForNode(ctx, g.Client, node); nodeutils.IsNodeClaimNotFoundError(err) {
+			pods, err := nodes.Working(ctx, g.Client, []*corev1.Node{node})
+			if err != nil {
+				return err
+			}
+			if len(pods) > 0 {
+				// Core retries a conflict quietly. Garbage collection reports the machine.
+				return apierrors.NewConflict(corev1.Resource("nodes"), node.Name, errOrphaned)
+			}
+		}
+	}
+	return g.Client.Patch(ctx, obj, patch, opts...)
 }
