@@ -32,6 +32,12 @@ func (s *Sim) describe(p *pool, v *vm) VM {
 		}
 	}
 	node.Capacity, node.Allocatable = resources(p, v)
+	gpus := newGPUNode(p, v)
+	if count := gpus.advertised(); count > 0 {
+		name, amount := corev1.ResourceName(gpus.Vendor+".com/gpu"), *quantity.NewQuantity(int64(count), quantity.DecimalSI)
+		node.Capacity[name], node.Allocatable[name] = amount, amount
+	}
+	node.Devices = gpus.devices(v.name)
 	return node
 }
 
@@ -112,9 +118,6 @@ func (s *Sim) aksLabels(p *pool, v *vm) map[string]string {
 	return labels
 }
 
-// migSlices is how many devices each profile makes of one GPU.
-var migSlices = map[string]int{"MIG1g": 7, "MIG2g": 3, "MIG3g": 2, "MIG4g": 1, "MIG7g": 1}
-
 const (
 	kiB int64 = 1 << 10
 	miB int64 = 1 << 20
@@ -148,11 +151,6 @@ func resources(p *pool, v *vm) (capacity, allocatable corev1.ResourceList) {
 	set(corev1.ResourceEphemeralStorage, storage, storage/10, quantity.BinarySI)
 
 	set(corev1.ResourcePods, int64(p.spec.MaxPods), 0, quantity.DecimalSI)
-
-	if gpus := p.size.GPUs; gpus.Count > 0 && !v.noGPUs && !v.release.broken {
-		devices := gpus.Count * max(migSlices[p.spec.GPUInstanceProfile], 1)
-		set(corev1.ResourceName(gpus.Vendor+".com/gpu"), int64(devices), 0, quantity.DecimalSI)
-	}
 	return capacity, allocatable
 }
 

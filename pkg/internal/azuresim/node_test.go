@@ -82,7 +82,6 @@ func TestNodeResources(t *testing.T) {
 		{sized(d2, `"osDiskSizeGB":64`), "ephemeral-storage", "64961380Ki", "58465242Ki"},
 		{sized(d2), "nvidia.com/gpu", "0", "0"},
 		{sized("Standard_NV6ads_A10_v5"), "nvidia.com/gpu", "1", "1"},
-		{sized("Standard_NC48ads_A100_v4", `"gpuInstanceProfile":"MIG2g"`), "nvidia.com/gpu", "6", "6"},
 		{sized("Standard_ND96isr_MI300X_v5", `"gpuProfile":{"driver":"None"}`), "amd.com/gpu", "8", "8"},
 	} {
 		t.Run(string(tc.resource)+tc.properties, func(t *testing.T) {

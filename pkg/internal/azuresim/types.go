@@ -4,6 +4,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/utils/clock"
 )
 
@@ -58,7 +59,9 @@ type VM struct {
 	// Capacity and Allocatable include the GPUs, as if a device plug-in ran.
 	Capacity    corev1.ResourceList
 	Allocatable corev1.ResourceList
-	Ready       bool
+	// Devices are what DRADriver publishes, on a node that it runs on.
+	Devices []resourcev1.Device
+	Ready   bool
 	// BootID changes with each restart and reimage.
 	BootID string
 	// KubeletVersion has the leading "v".

@@ -30,7 +30,7 @@ func checkEnums(spec *poolProperties) *reply {
 		{"scaleSetPriority", &spec.ScaleSetPriority, []string{"Regular", prioritySpot}},
 		{"scaleSetEvictionPolicy", &spec.ScaleSetEvictionPolicy, []string{"Delete", "Deallocate"}},
 		{"scaleDownMode", &spec.ScaleDownMode, []string{"Delete", "Deallocate"}},
-		{"gpuInstanceProfile", &spec.GPUInstanceProfile, slices.Sorted(maps.Keys(migSlices))},
+		{"gpuInstanceProfile", &spec.GPUInstanceProfile, slices.Sorted(maps.Keys(migUnits))},
 	}
 	if g := spec.GPUProfile; g != nil {
 		enums = append(enums,

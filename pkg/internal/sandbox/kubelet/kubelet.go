@@ -30,6 +30,9 @@ type Platform interface {
 
 // Start keeps Nodes, their leases and their pods in step with the platform until ctx ends.
 func Start(ctx context.Context, kube kubernetes.Interface, platform Platform) error {
+	if err := installDeviceClasses(ctx, kube); err != nil {
+		return fmt.Errorf("installing device classes: %w", err)
+	}
 	factory := informers.NewSharedInformerFactory(kube, 0)
 	nodes, pods := factory.Core().V1().Nodes(), factory.Core().V1().Pods().Informer()
 	if err := pods.AddIndexers(cache.Indexers{byNode: indexByNode}); err != nil {

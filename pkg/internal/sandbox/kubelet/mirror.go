@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -44,6 +45,8 @@ type machine struct {
 	// lost is set once the Node shows that the VM is gone.
 	lost      bool
 	lastDrain time.Time
+	// slice is the ResourceSlice that was published, if any.
+	slice *resourcev1.ResourceSlice
 }
 
 func (m *mirror) sync(ctx context.Context) {
@@ -76,7 +79,11 @@ func (m *mirror) run(ctx context.Context, vm azuresim.VM) error {
 		if _, err := m.kube.CoreV1().Nodes().Create(ctx, newNode(vm, metav1.Now()), metav1.CreateOptions{}); err != nil {
 			return err
 		}
-		m.machines[vm.NodeName] = &machine{written: vm}
+		registered := &machine{written: vm}
+		if state != nil {
+			registered.slice = state.slice
+		}
+		m.machines[vm.NodeName] = registered
 		return nil
 	}
 
@@ -89,6 +96,9 @@ func (m *mirror) run(ctx context.Context, vm azuresim.VM) error {
 		return err
 	}
 	state.written, state.lost = vm, false
+	if err := m.publish(ctx, state, node, vm.Devices); err != nil {
+		return err
+	}
 	if vm.Draining && time.Since(state.lastDrain) >= drainInterval {
 		state.lastDrain = time.Now()
 		return m.drain(ctx, vm.NodeName)
