@@ -84,13 +84,22 @@ spec:
               gpu:
                 description: GPU applies to sizes that have one.
                 properties:
+                  allowGRIDSizes:
+                    description: |-
+                      AllowGRIDSizes keeps the sizes that need a GRID driver, which driver None leaves out.
+                      A change replaces no node.
+                    type: boolean
                   devicePlugin:
                     description: DevicePlugin is Managed for AKS's plug-in, or External
-                      (the default) where you run one.
+                      (the default) for the chart's or your own.
                     enum:
                     - Managed
                     - External
                     type: string
+                  dra:
+                    description: DRA offers the GPUs to ResourceClaims, in place of
+                      nvidia.com/gpu. You run NVIDIA's DRA driver.
+                    type: boolean
                   driver:
                     description: Driver is Install (the default) for AKS's driver,
                       or None where the GPU Operator brings one.
@@ -98,11 +107,118 @@ spec:
                     - Install
                     - None
                     type: string
+                  sharing:
+                    description: Sharing lets several pods use one GPU. GPU sizes
+                      that cannot do it are left out.
+                    properties:
+                      migProfile:
+                        description: 'MIGProfile cuts each GPU into isolated instances:
+                          7 of MIG1g, 3 of MIG2g, 2 of MIG3g, or 1 of MIG4g or MIG7g.'
+                        enum:
+                        - MIG1g
+                        - MIG2g
+                        - MIG3g
+                        - MIG4g
+                        - MIG7g
+                        type: string
+                      timeSlices:
+                        description: TimeSlices is how many pods take turns on one
+                          GPU. They share its memory, without isolation.
+                        format: int32
+                        maximum: 64
+                        minimum: 2
+                        type: integer
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set timeSlices or migProfile, not both
+                      rule: '!(has(self.timeSlices) && has(self.migProfile))'
+                  sizes:
+                    description: Sizes supplies or corrects the facts of single sizes.
+                      A change applies to new nodes, and replaces none.
+                    items:
+                      description: GPUSize holds facts about the GPUs of one size.
+                        Each that is left out stays as Joiner has it.
+                      properties:
+                        architecture:
+                          description: Architecture is the DRA attribute of that name,
+                            such as Hopper.
+                          maxLength: 64
+                          type: string
+                        count:
+                          description: Count is the number of GPUs. Zero says that
+                            the size has none.
+                          format: int32
+                          maximum: 16
+                          minimum: 0
+                          type: integer
+                        cudaComputeCapability:
+                          description: CUDAComputeCapability is the DRA attribute
+                            of that name, such as "9.0.0".
+                          pattern: ^[1-9][0-9]?[.][0-9][.]0$
+                          type: string
+                        fractional:
+                          description: Fractional says that the GPU is only part of
+                            a card.
+                          type: boolean
+                        grid:
+                          description: GRID says that the size needs a GRID driver.
+                          type: boolean
+                        manufacturer:
+                          enum:
+                          - nvidia
+                          - amd
+                          type: string
+                        memoryMiB:
+                          description: MemoryMiB is the nominal memory of one GPU.
+                          format: int32
+                          maximum: 4194304
+                          minimum: 1024
+                          type: integer
+                        mig:
+                          description: MIG says that the size takes the profiles of
+                            sharing.migProfile.
+                          type: boolean
+                        model:
+                          description: Model is the value of the label joiner.dev/instance-gpu-name,
+                            such as h100.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          type: string
+                        name:
+                          description: Name is the size's, such as Standard_NC40ads_H100_v5.
+                          maxLength: 63
+                          pattern: ^[A-Za-z]+_[A-Za-z0-9_-]+$
+                          type: string
+                        productName:
+                          description: ProductName is the DRA attribute of that name,
+                            such as "NVIDIA H100 NVL".
+                          maxLength: 64
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    maxItems: 100
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
                 type: object
                 x-kubernetes-validations:
                 - message: devicePlugin Managed needs driver Install
                   rule: '!(has(self.driver) && self.driver == ''None'' && has(self.devicePlugin)
                     && self.devicePlugin == ''Managed'')'
+                - message: dra and devicePlugin Managed would each hand out the same
+                    GPUs; remove one
+                  rule: '!(has(self.dra) && self.dra && has(self.devicePlugin) &&
+                    self.devicePlugin == ''Managed'')'
+                - message: sharing.timeSlices needs devicePlugin External, because
+                    AKS's plug-in takes no configuration
+                  rule: '!(has(self.sharing) && has(self.sharing.timeSlices) && has(self.devicePlugin)
+                    && self.devicePlugin == ''Managed'')'
+                - message: sharing.timeSlices is for the device plug-in; with dra,
+                    let the pods share one ResourceClaim
+                  rule: '!(has(self.sharing) && has(self.sharing.timeSlices) && has(self.dra)
+                    && self.dra)'
               kubelet:
                 description: Kubelet holds the kubelet settings that AKS lets a pool
                   choose.

@@ -209,20 +209,6 @@ type Security struct {
 	VTPM *bool `json:"vTPM,omitempty"`
 }
 
-// GPU says who installs the software of NVIDIA GPUs. AKS installs none for AMD's.
-// +kubebuilder:validation:XValidation:rule="!(has(self.driver) && self.driver == 'None' && has(self.devicePlugin) && self.devicePlugin == 'Managed')",message="devicePlugin Managed needs driver Install"
-type GPU struct {
-	// Driver is Install (the default) for AKS's driver, or None where the GPU Operator brings one.
-	// +kubebuilder:validation:Enum=Install;None
-	// +optional
-	Driver string `json:"driver,omitempty"`
-
-	// DevicePlugin is Managed for AKS's plug-in, or External (the default) where you run one.
-	// +kubebuilder:validation:Enum=Managed;External
-	// +optional
-	DevicePlugin string `json:"devicePlugin,omitempty"`
-}
-
 // AzureNodeClassList is a list of AzureNodeClasses.
 //
 // +kubebuilder:object:root=true

@@ -31,6 +31,10 @@ const (
 	ConditionLaunchesAccepted = "LaunchesAccepted"
 	// ConditionAutoUpgradeOff is False when the platform reimages nodes on its own, outside Karpenter's budgets.
 	ConditionAutoUpgradeOff = "AutoUpgradeOff"
+	// ConditionGPUHealthReported is False when the platform does not check the class's GPUs, so that repair misses their faults.
+	ConditionGPUHealthReported = "GPUHealthReported"
+	// ConditionDRAAvailable is on a class that asks for Dynamic Resource Allocation, and False when the cluster lacks its API.
+	ConditionDRAAvailable = "DRAAvailable"
 	// ConditionRolloutHealthy is False while drift is stopped, because new nodes keep failing to come up.
 	ConditionRolloutHealthy = "RolloutHealthy"
 	// ConditionHeld is True while Joiner deletes and reboots no machine, and says why.

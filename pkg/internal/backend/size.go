@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -44,6 +45,10 @@ type Size struct {
 	CPUs      int64
 	MemoryMiB int64
 	GPU       GPU
+	// Devices, if any, are what a DRA driver will publish for the GPUs. The Node then has no GPU resource.
+	Devices []Device
+	// InfiniBand means that the size has an adapter, which reaches none of Joiner's other machines.
+	InfiniBand bool
 
 	// Capacity is what the kubelet will report, GPUs aside.
 	// Reserved and Eviction are what it will keep from pods.
@@ -68,6 +73,19 @@ type GPU struct {
 	MemoryMiB int64
 	// Fractional means that the device is only part of a card.
 	Fractional bool
+	// Shares is the number of devices that each GPU is offered as. Zero means one.
+	Shares int64
+	// Plugin is the value of v1alpha1.LabelGPUPlugin.
+	Plugin string
+}
+
+// Device is a GPU, or a part of one, in a ResourceSlice.
+type Device struct {
+	Name       string
+	Attributes map[resourcev1.QualifiedName]resourcev1.DeviceAttribute
+	Capacity   map[resourcev1.QualifiedName]resourcev1.DeviceCapacity
+	// Groups is for attributes that only the running node knows. Devices in one group will have the same value.
+	Groups map[resourcev1.QualifiedName]string
 }
 
 // The makers of GPUs.
@@ -80,6 +98,12 @@ const (
 func (g GPU) Resource() corev1.ResourceName {
 	return corev1.ResourceName(g.Manufacturer + ".com/gpu")
 }
+
+// Driver is the name of the maker's DRA driver.
+func (g GPU) Driver() string { return "gpu." + g.Manufacturer + ".com" }
+
+// Offered is the number of devices that pods can ask for.
+func (g GPU) Offered() int64 { return g.Count * max(g.Shares, 1) }
 
 // Offering is one way to buy a size.
 type Offering struct {

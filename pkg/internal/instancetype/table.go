@@ -56,6 +56,7 @@ type row struct {
 	capacity     corev1.ResourceList
 	allocatable  corev1.ResourceList
 	overhead     *cloudprovider.InstanceTypeOverhead
+	devices      cloudprovider.DynamicResources
 	offerings    []offering
 }
 
@@ -91,14 +92,15 @@ func newRow(s *backend.Size, observed map[string]observation) *row {
 		Size:     s,
 		labels:   sizeLabels(s),
 		capacity: lo.Assign(s.Capacity),
+		devices:  dynamicResources(s),
 		overhead: &cloudprovider.InstanceTypeOverhead{KubeReserved: s.Reserved, EvictionThreshold: s.Eviction},
 	}
 	if o, ok := observed[s.Name]; ok {
 		r.capacity = lo.Assign(s.Capacity, o.capacity)
 		r.overhead = &cloudprovider.InstanceTypeOverhead{KubeReserved: resources.Subtract(o.capacity, o.allocatable)}
 	}
-	if s.GPU.Count > 0 {
-		r.capacity[s.GPU.Resource()] = *resource.NewQuantity(s.GPU.Count, resource.DecimalSI)
+	if s.GPU.Count > 0 && len(s.Devices) == 0 {
+		r.capacity[s.GPU.Resource()] = *resource.NewQuantity(s.GPU.Offered(), resource.DecimalSI)
 	}
 	r.allocatable = resources.Subtract(r.capacity, r.overhead.Total())
 	r.requirements = requirementsOf(r.labels)
@@ -120,6 +122,8 @@ func sizeLabels(s *backend.Size) map[string]string {
 		v1alpha1.LabelInstanceGPUManufacturer: s.GPU.Manufacturer,
 		v1alpha1.LabelInstanceGPUMemory:       number(s.GPU.MemoryMiB),
 		v1alpha1.LabelInstanceGPUFractional:   strconv.FormatBool(s.GPU.Fractional),
+		v1alpha1.LabelGPUPlugin:               s.GPU.Plugin,
+		v1alpha1.LabelGPUDevices:              number(s.GPU.Offered()),
 	})
 }
 
@@ -173,6 +177,7 @@ func (r *row) instanceType(g *gate) *cloudprovider.InstanceType {
 		Capacity:               r.capacity,
 		Overhead:               r.overhead,
 		VolumeAttachmentLimits: r.VolumeLimits,
+		DynamicResources:       r.devices,
 	}
 	var zones, capacityTypes []string
 	anywhere := false

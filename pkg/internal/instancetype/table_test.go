@@ -27,7 +27,7 @@ func TestLabels(t *testing.T) {
 		"topology.kubernetes.io/zone": "west-2", "karpenter.sh/capacity-type": "on-demand",
 		"joiner.dev/instance-family": "N", "joiner.dev/instance-cpu": "4", "joiner.dev/instance-memory": "16384",
 		"joiner.dev/instance-gpu-count": "2", "joiner.dev/instance-gpu-name": "t4", "joiner.dev/instance-gpu-manufacturer": "nvidia",
-		"joiner.dev/instance-gpu-memory": "16384", "joiner.dev/instance-gpu-fractional": "false",
+		"joiner.dev/instance-gpu-memory": "16384", "joiner.dev/instance-gpu-fractional": "false", "joiner.dev/gpu-devices": "2",
 	}
 	if diff := cmp.Diff(want, choice.Labels); diff != "" {
 		t.Error(diff)

@@ -18,6 +18,11 @@ import (
 func (b *Backend) Settings(class backend.NodeClass) any {
 	spec := *specOf(class)
 	spec.Tags, spec.SubnetID, spec.PodSubnetID = nil, "", ""
+	if spec.GPU != nil {
+		// These speak of single sizes, and must not replace the nodes of all.
+		spec.GPU = new(*spec.GPU)
+		spec.GPU.Sizes, spec.GPU.AllowGRIDSizes = nil, false
+	}
 	return spec
 }
 

@@ -72,12 +72,16 @@ func gpuOf(size string, reported int64) backend.GPU {
 			}
 		}
 	}
-	switch {
-	case reported == 0 || fpgaSize.MatchString(size):
+	if reported == 0 || fpgaSize.MatchString(size) {
 		return backend.GPU{}
-	case amdModel.MatchString(size):
-		return backend.GPU{Count: reported, Manufacturer: backend.AMD}
-	default:
-		return backend.GPU{Count: reported, Manufacturer: backend.NVIDIA}
 	}
+	return backend.GPU{Count: reported, Manufacturer: manufacturerOf(size)}
+}
+
+// manufacturerOf goes by the name of a size that has GPUs.
+func manufacturerOf(size string) string {
+	if amdModel.MatchString(size) {
+		return backend.AMD
+	}
+	return backend.NVIDIA
 }

@@ -38,11 +38,12 @@ func (b *Backend) Inspect(class backend.NodeClass) backend.Inspection {
 		credentialsCheck(c),
 		b.clusterCheck(c),
 		check(v1alpha1.ConditionNetworkReady, "SubnetUnsuitable", p.networkProblem()),
-		sizesCheck(in.Sizes, skus.err),
+		sizesCheck(in.Sizes, p.strayFacts(skus.value), skus.err),
 		feedCheck(v1alpha1.ConditionPricesKnown, prices, "sizes rank by their resources"),
 		feedCheck(v1alpha1.ConditionQuotaKnown, usages, "every size is taken to have quota"),
 		poolsCheck(in.Quotas),
 		upgradeCheck(c.value),
+		p.gpu.healthCheck(),
 	}
 	return in
 }
@@ -89,7 +90,7 @@ func (b *Backend) clusterCheck(c reading[cluster]) backend.Check {
 	}
 }
 
-func sizesCheck(sizes []backend.Size, err error) backend.Check {
+func sizesCheck(sizes []backend.Size, strayFacts []string, err error) backend.Check {
 	const conditionType = v1alpha1.ConditionSizesReady
 	switch {
 	case len(sizes) == 0 && isDenied(err):
@@ -104,6 +105,9 @@ func sizesCheck(sizes []backend.Size, err error) backend.Check {
 	causes := slices.SortedFunc(maps.Keys(byCause), func(a, b string) int { return cmp.Or(byCause[b]-byCause[a], cmp.Compare(a, b)) })
 	for _, cause := range causes {
 		parts = append(parts, fmt.Sprintf("each of %d %s", byCause[cause], cause))
+	}
+	if len(strayFacts) > 0 {
+		parts = append(parts, "gpu.sizes names "+strings.Join(strayFacts, ", ")+", which the region does not have")
 	}
 	summary := strings.Join(parts, "; ")
 	if usable == 0 {

@@ -20,6 +20,7 @@ func (b *Backend) newPool(p profile, s sku, req backend.Request) acs.AgentPool {
 		tagClaimName: req.Owner.Name,
 		tagClassHash: req.ClassHash,
 	})
+	card := p.card(s)
 	pool := &acs.ManagedClusterAgentPoolProfileProperties{
 		Count:             new(int32(1)),
 		EnableAutoScaling: new(false),
@@ -37,8 +38,9 @@ func (b *Backend) newPool(p profile, s sku, req backend.Request) acs.AgentPool {
 		NodeTaints:        poolTaints(req.Taints),
 		Tags:              lo.MapValues(tags, func(value, _ string) *string { return &value }),
 		KubeletConfig:     kubeletConfig(p.Kubelet),
-		GpuProfile:        gpuProfile(s.gpu, lo.FromPtr(p.GPU)),
+		GpuProfile:        p.gpu.poolProfile(card),
 
+		GpuInstanceProfile:     p.gpu.instanceProfile(card),
 		EnableEncryptionAtHost: &p.security.encryptionAtHost,
 		EnableFIPS:             &p.security.fips,
 		SecurityProfile:        &acs.AgentPoolSecurityProfile{EnableSecureBoot: &p.security.secureBoot, EnableVTPM: &p.security.vTPM},
@@ -58,19 +60,6 @@ func (b *Backend) newPool(p profile, s sku, req backend.Request) acs.AgentPool {
 		pool.UpgradeSettings = upgradeSettings(p.UpgradeSettings)
 	}
 	return acs.AgentPool{Properties: pool}
-}
-
-func gpuProfile(gpu backend.GPU, wanted v1alpha1.GPU) *acs.GPUProfile {
-	switch {
-	case gpu.Count == 0:
-		return nil
-	case gpu.Manufacturer == backend.AMD || wanted.Driver == string(acs.GPUDriverNone):
-		return &acs.GPUProfile{Driver: new(acs.GPUDriverNone)}
-	case wanted.DevicePlugin == string(acs.ManagementModeManaged):
-		return &acs.GPUProfile{Driver: new(acs.GPUDriverInstall), Nvidia: &acs.NvidiaGPUProfile{ManagementMode: new(acs.ManagementModeManaged)}}
-	default:
-		return &acs.GPUProfile{Driver: new(acs.GPUDriverInstall)}
-	}
 }
 
 func kubeletConfig(k *v1alpha1.Kubelet) *acs.KubeletConfig {

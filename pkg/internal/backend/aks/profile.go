@@ -27,6 +27,7 @@ type profile struct {
 	subnet, podSubnet string
 	maxPods           int32
 	security          security
+	gpu               gpuSetup
 }
 
 func resolve(spec *v1alpha1.AzureNodeClassSpec, c cluster) profile {
@@ -36,6 +37,7 @@ func resolve(spec *v1alpha1.AzureNodeClassSpec, c cluster) profile {
 		cluster:            c,
 		subnet:             cmp.Or(string(spec.SubnetID), c.subnet),
 		podSubnet:          cmp.Or(string(spec.PodSubnetID), c.podSubnet),
+		gpu:                gpuSetup{lo.FromPtr(spec.GPU)},
 		security: security{
 			encryptionAtHost: lo.FromPtrOr(wanted.EncryptionAtHost, c.security.encryptionAtHost),
 			fips:             lo.FromPtrOr(wanted.FIPS, c.security.fips),
@@ -94,7 +96,7 @@ func (p profile) unusable(s sku) string {
 	case p.diskType() == diskEphemeral && min(s.ephemeralGiB, maxEphemeralGiB) < p.diskGiB(s):
 		return fmt.Sprintf("has no room for an ephemeral osDisk of %d GiB", p.diskGiB(s))
 	default:
-		return ""
+		return p.gpu.unusable(p.card(s))
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -23,18 +24,34 @@ const (
 	minHiddenMiB = 384
 )
 
-var familyName = regexp.MustCompile(`^[A-Za-z]+_([A-Z]+)`)
+var (
+	familyName = regexp.MustCompile(`^[A-Za-z]+_([A-Z]+)`)
+	// rdmaName has an "r" among the letters that follow the number of vCPUs.
+	rdmaName = regexp.MustCompile(`^[A-Za-z]+_[A-Z]+[\d-]+[a-z]*r`)
+)
+
+func familyOf(size string) string {
+	if match := familyName.FindStringSubmatch(size); match != nil {
+		return match[1]
+	}
+	return ""
+}
 
 // size describes the node that the profile makes of a SKU.
 func (p profile) size(s sku, prices priceList) backend.Size {
+	card := p.card(s)
+	s.gpu = card.GPU
 	disk := int64(float64(p.diskGiB(s))*visibleDisk*1024) * mib
 	memory := max(min(int64(float64(s.memoryMiB)*visibleMemory), s.memoryMiB-minHiddenMiB), 0) * mib
 	size := backend.Size{
-		Name:      s.name,
-		Arch:      s.arch,
-		CPUs:      s.cpus,
-		MemoryMiB: s.memoryMiB,
-		GPU:       s.gpu,
+		Name:       s.name,
+		Family:     familyOf(s.name),
+		Arch:       s.arch,
+		CPUs:       s.cpus,
+		MemoryMiB:  s.memoryMiB,
+		GPU:        p.gpu.offered(card),
+		Devices:    p.gpu.devices(card),
+		InfiniBand: rdmaName.MatchString(s.name),
 		Capacity: corev1.ResourceList{
 			corev1.ResourceCPU:              *resource.NewQuantity(s.cpus, resource.DecimalSI),
 			corev1.ResourceMemory:           bytes(memory),
@@ -49,12 +66,9 @@ func (p profile) size(s sku, prices priceList) backend.Size {
 			corev1.ResourceMemory:           bytes(100 * mib),
 			corev1.ResourceEphemeralStorage: bytes(disk / mib / 10 * mib),
 		},
-		Labels:    sizeLabels(s, p.cluster),
+		Labels:    lo.Assign(sizeLabels(s, p.cluster), p.gpu.labels(card)),
 		Offerings: p.offerings(s, prices),
 		Unusable:  p.unusable(s),
-	}
-	if match := familyName.FindStringSubmatch(s.name); match != nil {
-		size.Family = match[1]
 	}
 	if s.dataDisks > 0 {
 		size.VolumeLimits = map[string]int{"disk.csi.azure.com": s.dataDisks}

@@ -11,6 +11,8 @@ import (
 
 	"github.com/awslabs/operatorpkg/status"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -32,6 +34,9 @@ const maxShapes = 50
 // Controller writes a condition on NodePools, and events on them and on pending pods.
 type Controller struct {
 	loop.Env
+
+	// infiniBand holds the claims with InfiniBand that the last pass saw.
+	infiniBand sets.Set[types.UID]
 }
 
 // Register adds the controller to a manager.
@@ -52,7 +57,7 @@ func (c *Controller) Diagnose(ctx context.Context) error {
 	}
 	// In order, so that a message stays the same from pass to pass.
 	slices.SortFunc(list.Items, func(a, b karpv1.NodePool) int { return strings.Compare(a.Name, b.Name) })
-	var dynamic []pool
+	var all, dynamic []pool
 	var errs []error
 	for i := range list.Items {
 		p := pool{NodePool: &list.Items[i]}
@@ -64,12 +69,12 @@ func (c *Controller) Diagnose(ctx context.Context) error {
 		if p.class, err = c.Class(ctx, c.Client, p.Spec.Template.Spec.NodeClassRef); err != nil || len(c.Types.Inspect(p.class).Sizes) == 0 {
 			continue
 		}
-		errs = append(errs, c.diagnosePool(ctx, p))
+		all, errs = append(all, p), append(errs, c.diagnosePool(ctx, p))
 		if !nodepoolutils.IsStatic(p.NodePool) {
 			dynamic = append(dynamic, p)
 		}
 	}
-	return errors.Join(append(errs, c.diagnosePods(ctx, dynamic))...)
+	return errors.Join(append(errs, c.warnOfInfiniBand(ctx, all), c.diagnosePods(ctx, dynamic))...)
 }
 
 func (c *Controller) diagnosePool(ctx context.Context, p pool) error {
@@ -99,6 +104,9 @@ func (c *Controller) diagnosePods(ctx context.Context, pools []pool) error {
 	answers := map[string]*instancetype.Unavailable{}
 	for _, pod := range pods {
 		requirements, requests := scheduling.NewStrictPodRequirements(pod), resources.RequestsForPods(pod)
+		if c.claimsGPU(ctx, pod) {
+			requirements.Add(needsDRA())
+		}
 		shape := fmt.Sprint(requirements, resources.String(requests), pod.Spec.Tolerations)
 		cause, known := answers[shape]
 		if !known && len(answers) < maxShapes {
@@ -139,7 +147,7 @@ func (c *Controller) podCause(pod *corev1.Pod, requirements scheduling.Requireme
 	if reason == "" {
 		return nil
 	}
-	return &instancetype.Unavailable{Reason: reason, Message: strings.Join(messages, ". ")}
+	return &instancetype.Unavailable{Reason: reason, Message: withDRAHint(strings.Join(messages, ". "))}
 }
 
 func (c *Controller) cause(p pool, consumer instancetype.Consumer) *instancetype.Unavailable {

@@ -4,7 +4,6 @@ package initialization
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -53,7 +52,10 @@ func (c *Controller) Registered(ctx context.Context, claim *karpv1.NodeClaim) (c
 		return cloudprovider.NodeLifecycleHookResult{}, nil
 	}
 	node, err := nodeclaimutils.NodeForNodeClaim(ctx, c.Client, claim)
-	if err != nil || len(missing(claim, node)) == 0 || slices.ContainsFunc(node.Spec.Taints, isGate) {
+	if err != nil || slices.ContainsFunc(node.Spec.Taints, isGate) {
+		return cloudprovider.NodeLifecycleHookResult{}, err
+	}
+	if lacks, err := missing(ctx, c.Client, claim, node); err != nil || len(lacks) == 0 {
 		return cloudprovider.NodeLifecycleHookResult{}, err
 	}
 	// Core goes on once its cache shows the taint.
@@ -69,7 +71,11 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 	if node == nil || !claim.DeletionTimestamp.IsZero() {
 		return reconcile.Result{}, err
 	}
-	lacks := missing(claim, node)
+	// No event tells of a new ResourceSlice, but enforceDeadline looks again soon.
+	lacks, err := missing(ctx, c.Client, claim, node)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
 	if len(lacks) == 0 {
 		if err := loop.Patch(ctx, c.Client, node, func() { node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, isGate) }); err != nil {
 			return reconcile.Result{}, err
@@ -105,7 +111,7 @@ func (c *Controller) enforceDeadline(ctx context.Context, class backend.NodeClas
 		return reconcile.Result{RequeueAfter: min(remaining, c.Resync)}, nil
 	}
 
-	cause := "it offers " + strings.Join(lacks, " and ") + "; check that the driver and a device plug-in run on it"
+	cause := "it offers " + strings.Join(lacks, " and ") + "; " + remedy(claim)
 	if len(lacks) == 0 {
 		cause = "it did not initialize"
 		if initialized := loop.Condition(claim, karpv1.ConditionTypeInitialized); initialized != nil {
@@ -131,16 +137,4 @@ func (c *Controller) enforceDeadline(ctx context.Context, class backend.NodeClas
 	c.Recorder.Publish(event.Warning(claim, reasonTimeout, fmt.Sprintf("Replacing node %s. After %s %s", node.Name, c.Timeout, cause)))
 	log.FromContext(ctx).Info("deleted nodeclaim that did not initialize", "cause", cause)
 	return reconcile.Result{}, nil
-}
-
-// missing lists the devices that the claim promised and the Node does not offer in full.
-func missing(claim *karpv1.NodeClaim, node *corev1.Node) []string {
-	var lacks []string
-	for _, name := range slices.Sorted(maps.Keys(claim.Status.Allocatable)) {
-		promised, offered := claim.Status.Allocatable[name], node.Status.Allocatable[name]
-		if !karpv1.WellKnownResources.Has(name) && offered.Cmp(promised) < 0 {
-			lacks = append(lacks, fmt.Sprintf("%d of %d %s", offered.Value(), promised.Value(), name))
-		}
-	}
-	return lacks
 }

@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/operator/options"
 	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
@@ -75,6 +76,12 @@ func (c *Controller) report(ctx context.Context, class backend.NodeClass, in bac
 	}
 	conditions := class.StatusConditions(status.WithClock(c.Clock))
 	checks := slices.Concat(in.Checks, c.checks(ctx, class))
+	if slices.ContainsFunc(in.Sizes, func(size backend.Size) bool { return len(size.Devices) > 0 }) {
+		checks = append(checks, draCheck(ctx))
+	} else {
+		// Clear fails only for a condition that Ready depends on.
+		_ = conditions.Clear(v1alpha1.ConditionDRAAvailable)
+	}
 	for _, check := range checks {
 		conditions.Set(status.Condition{Type: check.Type, Status: check.Status, Reason: check.Reason, Message: check.Message})
 	}
@@ -114,6 +121,15 @@ func (c *Controller) checks(ctx context.Context, class backend.NodeClass) []back
 		paused.Message = "Joiner's drift and tag updates are off until the annotation " + v1alpha1.AnnotationPaused + " is removed"
 	}
 	return []backend.Check{reachable, accepted, rollout, held, paused}
+}
+
+func draCheck(ctx context.Context) backend.Check {
+	available := backend.Passed(v1alpha1.ConditionDRAAvailable)
+	if options.FromContext(ctx).IgnoreDRARequests {
+		available.Fail("NoResourceAPI", "the cluster did not serve resource.k8s.io/v1 when Joiner started, so ResourceClaims get no node; "+
+			"upgrade to Kubernetes 1.34 and restart Joiner, or remove gpu.dra")
+	}
+	return available
 }
 
 // announce publishes an event for each check that has begun to fail, or has recovered.

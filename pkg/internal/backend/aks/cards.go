@@ -1,0 +1,112 @@
+package aks
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/samber/lo"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+// visibleGPUMemory is for cards whose figure is not in products. Like visibleMemory, it errs on the low side.
+const visibleGPUMemory = 0.93
+
+// card is all that is known of a size's GPUs.
+type card struct {
+	backend.GPU
+	chip
+	product
+}
+
+// chip is what all NVIDIA cards of one model have in common.
+type chip struct {
+	architecture, capability string
+	mig, grid                bool
+}
+
+// product is a card as its driver reports it.
+type product struct {
+	productName, brand string
+	visibleMiB         int64
+}
+
+// fitting tells apart the cards of one model. ND sizes have the SXM modules.
+type fitting struct {
+	family, model string
+	gib           int64
+}
+
+var (
+	chips = map[string]chip{
+		"m60":          {architecture: "Maxwell", capability: "5.2.0"},
+		"v100":         {architecture: "Volta", capability: "7.0.0"},
+		"t4":           {architecture: "Turing", capability: "7.5.0"},
+		"a10":          {architecture: "Ampere", capability: "8.6.0", grid: true},
+		"a100":         {architecture: "Ampere", capability: "8.0.0", mig: true},
+		"h100":         {architecture: "Hopper", capability: "9.0.0", mig: true},
+		"h200":         {architecture: "Hopper", capability: "9.0.0", mig: true},
+		"gb200":        {architecture: "Blackwell", capability: "10.0.0"},
+		"gb300":        {architecture: "Blackwell", capability: "10.3.0"},
+		"rtx-pro-6000": {architecture: "Blackwell", capability: "12.0.0", grid: true},
+	}
+	products = map[fitting]product{
+		{"NC", "t4", 16}:    {"Tesla T4", "Nvidia", 15360},
+		{"NC", "v100", 16}:  {"Tesla V100-PCIE-16GB", "Tesla", 16384},
+		{"ND", "v100", 32}:  {"Tesla V100-SXM2-32GB", "Tesla", 32768},
+		{"NC", "a100", 80}:  {"NVIDIA A100 80GB PCIe", "Nvidia", 81920},
+		{"ND", "a100", 40}:  {"NVIDIA A100-SXM4-40GB", "Nvidia", 40960},
+		{"ND", "a100", 80}:  {"NVIDIA A100-SXM4-80GB", "Nvidia", 81920},
+		{"NC", "h100", 94}:  {"NVIDIA H100 NVL", "Nvidia", 95830},
+		{"ND", "h100", 80}:  {"NVIDIA H100 80GB HBM3", "Nvidia", 81559},
+		{"ND", "h200", 141}: {"NVIDIA H200", "Nvidia", 143771},
+	}
+)
+
+// card lays the class's facts about a size over Joiner's own.
+func (p profile) card(s sku) card {
+	facts, _ := lo.Find(p.gpu.Sizes, func(f v1alpha1.GPUSize) bool { return strings.EqualFold(f.Name, s.name) })
+	count := int64(lo.FromPtrOr(facts.Count, int32(s.gpu.Count)))
+	if count == 0 {
+		return card{}
+	}
+	c := card{GPU: backend.GPU{
+		Count:        count,
+		Manufacturer: cmp.Or(facts.Manufacturer, s.gpu.Manufacturer, manufacturerOf(s.name)),
+		Name:         cmp.Or(facts.Model, s.gpu.Name),
+		MemoryMiB:    cmp.Or(int64(lo.FromPtr(facts.MemoryMiB)), s.gpu.MemoryMiB),
+		Fractional:   lo.FromPtrOr(facts.Fractional, s.gpu.Fractional),
+	}}
+	if c.Manufacturer != backend.NVIDIA {
+		return c
+	}
+	known := chips[cmp.Or(c.Name, modelInName(s.name))]
+	c.chip = chip{
+		architecture: cmp.Or(facts.Architecture, known.architecture),
+		capability:   cmp.Or(facts.CUDAComputeCapability, known.capability),
+		mig:          lo.FromPtrOr(facts.MIG, known.mig && !c.Fractional),
+		grid:         lo.FromPtrOr(facts.GRID, known.grid),
+	}
+	c.product = products[fitting{familyOf(s.name), c.Name, c.MemoryMiB / 1024}]
+	c.productName = cmp.Or(facts.ProductName, c.productName)
+	c.visibleMiB = cmp.Or(c.visibleMiB, int64(float64(c.MemoryMiB)*visibleGPUMemory))
+	return c
+}
+
+// modelInName finds a known chip in the name of a size that is newer than the table.
+func modelInName(size string) string {
+	parts := strings.Split(strings.ToLower(size), "_")
+	if slices.Contains(parts, "rtxpro6000bse") {
+		return "rtx-pro-6000"
+	}
+	return lo.FindOrElse(parts, "", func(part string) bool { return lo.HasKey(chips, part) })
+}
+
+// strayFacts returns the names in gpu.sizes that the region has no size of.
+func (p profile) strayFacts(skus map[string]sku) []string {
+	return lo.FilterMap(p.gpu.Sizes, func(f v1alpha1.GPUSize, _ int) (string, bool) {
+		return f.Name, !lo.HasKey(skus, strings.ToLower(f.Name))
+	})
+}

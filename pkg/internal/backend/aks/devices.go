@@ -1,0 +1,55 @@
+package aks
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/samber/lo"
+	resourcev1 "k8s.io/api/resource/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+// visibleMIGMemory is how much of its nominal share of memory a MIG instance has at least.
+const visibleMIGMemory = 0.9
+
+// devices predicts what NVIDIA's DRA driver will publish for the cards.
+func (g gpuSetup) devices(c card) []backend.Device {
+	if !g.DRA || g.unusable(c) != "" {
+		return nil
+	}
+	// A selector fails with an error on an attribute that is absent, so an unknown one is empty.
+	attributes := map[resourcev1.QualifiedName]resourcev1.DeviceAttribute{
+		"type":                  {StringValue: new("gpu")},
+		"productName":           {StringValue: &c.productName},
+		"brand":                 {StringValue: &c.brand},
+		"architecture":          {StringValue: &c.architecture},
+		"cudaComputeCapability": {VersionValue: new(cmp.Or(c.capability, "0.0.0"))},
+	}
+	memoryMiB := c.visibleMiB
+	m, mig := g.mig()
+	if mig {
+		attributes["type"] = resourcev1.DeviceAttribute{StringValue: new("mig")}
+		attributes["profile"] = resourcev1.DeviceAttribute{StringValue: new(m.name(c))}
+		memoryMiB = int64(float64(c.MemoryMiB*m.memory) / 8 * visibleMIGMemory)
+	}
+	capacity := map[resourcev1.QualifiedName]resourcev1.DeviceCapacity{"memory": {Value: bytes(memoryMiB * mib)}}
+
+	var devices []backend.Device
+	for i := range c.Count {
+		whole := backend.Device{
+			Name: fmt.Sprint("gpu-", i), Attributes: attributes, Capacity: capacity,
+			Groups: map[resourcev1.QualifiedName]string{"driverVersion": "node", "cudaDriverVersion": "node"},
+		}
+		if !mig {
+			devices = append(devices, whole)
+		}
+		for j := range m.instances {
+			instance := whole
+			instance.Name = fmt.Sprint(whole.Name, "-mig-", j)
+			instance.Groups = lo.Assign(whole.Groups, map[resourcev1.QualifiedName]string{"parentUUID": whole.Name})
+			devices = append(devices, instance)
+		}
+	}
+	return devices
+}

@@ -1,0 +1,81 @@
+package initialization
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+// missing lists the devices that the claim promised and the Node does not offer in full.
+// The promise is read from the claim, because the class may have changed since the launch.
+func missing(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim, node *corev1.Node) ([]string, error) {
+	var lacks []string
+	for _, name := range slices.Sorted(maps.Keys(claim.Status.Allocatable)) {
+		promised, offered := claim.Status.Allocatable[name], node.Status.Allocatable[name]
+		if !karpv1.WellKnownResources.Has(name) && offered.Cmp(promised) < 0 {
+			lacks = append(lacks, fmt.Sprintf("%d of %d %s", offered.Value(), promised.Value(), name))
+		}
+	}
+	if !usesDRA(claim) {
+		return lacks, nil
+	}
+	driver := backend.GPU{Manufacturer: claim.Labels[v1alpha1.LabelInstanceGPUManufacturer]}.Driver()
+	// Joiner wrote the number.
+	promised, _ := strconv.Atoi(claim.Labels[v1alpha1.LabelGPUDevices])
+	offered, err := published(ctx, c, node, driver)
+	if offered < promised {
+		lacks = append(lacks, fmt.Sprintf("%d of %d devices of %s", offered, promised, driver))
+	}
+	return lacks, err
+}
+
+func usesDRA(claim *karpv1.NodeClaim) bool {
+	return claim.Labels[v1alpha1.LabelGPUPlugin] == v1alpha1.GPUPluginDRA
+}
+
+// published counts a driver's devices on a Node. As for the scheduler, only a pool's latest generation counts, once it is complete.
+func published(ctx context.Context, c client.Reader, node *corev1.Node, driver string) (int, error) {
+	var list resourcev1.ResourceSliceList
+	if err := c.List(ctx, &list, client.UnsafeDisableDeepCopy); err != nil && !meta.IsNoMatchError(err) {
+		return 0, fmt.Errorf("listing resourceslices, %w", err)
+	}
+	pools := map[string][]resourcev1.ResourceSliceSpec{}
+	for i := range list.Items {
+		if spec := list.Items[i].Spec; spec.Driver == driver && lo.FromPtr(spec.NodeName) == node.Name {
+			pools[spec.Pool.Name] = append(pools[spec.Pool.Name], spec)
+		}
+	}
+	devices := 0
+	for _, pool := range pools {
+		latest := lo.MaxBy(pool, func(a, b resourcev1.ResourceSliceSpec) bool { return a.Pool.Generation > b.Pool.Generation }).Pool
+		pool = slices.DeleteFunc(pool, func(s resourcev1.ResourceSliceSpec) bool { return s.Pool.Generation < latest.Generation })
+		if int64(len(pool)) >= latest.ResourceSliceCount {
+			devices += lo.SumBy(pool, func(s resourcev1.ResourceSliceSpec) int { return len(s.Devices) })
+		}
+	}
+	return devices, nil
+}
+
+// remedy says where to look when a node lacks devices.
+func remedy(claim *karpv1.NodeClaim) string {
+	switch devices := claim.Labels[v1alpha1.LabelGPUDevices]; {
+	case usesDRA(claim):
+		return "check that the driver and the DRA driver run on it"
+	case devices != "" && devices != claim.Labels[v1alpha1.LabelInstanceGPUCount]:
+		return "check that the driver and a device plug-in run on it, and that the plug-in has Joiner's configuration for shared GPUs"
+	default:
+		return "check that the driver and a device plug-in run on it"
+	}
+}
