@@ -30,6 +30,18 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# NVIDIA's device plug-in, set up for MIG and time slices. AKS brings none by default.
+devicePlugin:
+  # Runs it, privileged, on Joiner's NVIDIA nodes whose AzureNodeClass leaves the plug-in to you.
+  enabled: false
+  image: nvcr.io/nvidia/k8s-device-plugin:v0.17.4
+  resources:
+    requests:
+      cpu: 10m
+      memory: 64Mi
+  # Namespaces that get the plug-in's ConfigMap, for a plug-in that you run there: [gpu-operator].
+  configNamespaces: []
+
 # debug, info or error.
 logLevel: info
 

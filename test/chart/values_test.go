@@ -22,6 +22,8 @@ func TestRefusalsNameTheValue(t *testing.T) {
 		"unknown cloud":               {[]string{required, `azure: {cloud: germany}`}, []string{"/azure/cloud", "usgovernment"}},
 		"unknown identity":            {[]string{required, `azure: {identity: secret}`}, []string{"/azure/identity", "managed"}},
 		"more pools than AKS allows":  {[]string{required, `azure: {maxPools: 101}`}, []string{"/azure/maxPools", "100"}},
+		"plug-in as a word":           {[]string{required, `devicePlugin: {enabled: "yes"}`}, []string{"/devicePlugin/enabled"}},
+		"no namespace's name":         {[]string{required, `devicePlugin: {configNamespaces: [GPU_Operator]}`}, []string{"/devicePlugin/configNamespaces/0"}},
 		"unknown log level":           {[]string{required, `logLevel: warn`}, []string{"/logLevel", "debug"}},
 		"unknown value":               {[]string{required, `replicaCount: 1`}, []string{"replicaCount"}},
 		"unknown nested value":        {[]string{required, `azure: {tenantId: x}`}, []string{"tenantId"}},

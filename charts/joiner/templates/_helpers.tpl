@@ -50,3 +50,19 @@ namespace: {{ .Release.Namespace | quote }}
 {{- define "joiner.literal" -}}
 {{- toString . | replace "$" "$$" | quote -}}
 {{- end }}
+
+{{- define "joiner.devicePlugin.name" -}}
+{{ include "joiner.name" . }}-device-plugin
+{{- end }}
+
+{{/* These differ from the controller's, whose Service and disruption budget must not select the plug-in. */}}
+{{- define "joiner.devicePlugin.selectorLabels" -}}
+app.kubernetes.io/name: joiner-device-plugin
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "joiner.devicePlugin.metadata" -}}
+name: {{ include "joiner.devicePlugin.name" . | quote }}
+labels:
+  {{- include "joiner.devicePlugin.selectorLabels" . | nindent 2 }}
+{{- end }}

@@ -1,0 +1,45 @@
+# GPUs for pods with a ResourceClaim. It needs Kubernetes 1.34 and NVIDIA's DRA driver.
+apiVersion: joiner.dev/v1alpha1
+kind: AzureNodeClass
+metadata:
+  name: gpu-dra
+spec:
+  gpu:
+    dra: true
+---
+apiVersion: karpenter.sh/v1
+kind: NodePool
+metadata:
+  name: gpu-dra
+spec:
+  template:
+    spec:
+      nodeClassRef: {group: joiner.dev, kind: AzureNodeClass, name: gpu-dra}
+      taints:
+        - {key: nvidia.com/gpu, value: present, effect: NoSchedule}
+      requirements:
+        - {key: kubernetes.io/arch, operator: In, values: [amd64]}
+        - {key: karpenter.sh/capacity-type, operator: In, values: [on-demand]}
+        - {key: joiner.dev/instance-gpu-manufacturer, operator: In, values: [nvidia]}
+  limits:
+    # These nodes have no nvidia.com/gpu to count.
+    cpu: "200"
+  disruption:
+    consolidationPolicy: WhenEmpty
+    consolidateAfter: 5m
+---
+# A pod names this under spec.resourceClaims, as resourceClaimTemplateName.
+apiVersion: resource.k8s.io/v1
+kind: ResourceClaimTemplate
+metadata:
+  name: large-gpu
+spec:
+  spec:
+    devices:
+      requests:
+        - name: gpu
+          exactly:
+            deviceClassName: gpu.nvidia.com
+            selectors:
+              - cel:
+                  expression: device.capacity['gpu.nvidia.com'].memory.compareTo(quantity('40Gi')) >= 0

@@ -1,0 +1,31 @@
+# Each A100, H100 or H200 as seven isolated instances. A pod asks for one as nvidia.com/gpu: 1.
+# It needs the chart's value devicePlugin.enabled=true, or gpu.devicePlugin: Managed here.
+apiVersion: joiner.dev/v1alpha1
+kind: AzureNodeClass
+metadata:
+  name: gpu-mig
+spec:
+  gpu:
+    sharing:
+      migProfile: MIG1g
+---
+apiVersion: karpenter.sh/v1
+kind: NodePool
+metadata:
+  name: gpu-mig
+spec:
+  template:
+    spec:
+      nodeClassRef: {group: joiner.dev, kind: AzureNodeClass, name: gpu-mig}
+      taints:
+        - {key: nvidia.com/gpu, value: present, effect: NoSchedule}
+      requirements:
+        - {key: kubernetes.io/arch, operator: In, values: [amd64]}
+        - {key: karpenter.sh/capacity-type, operator: In, values: [on-demand]}
+        - {key: joiner.dev/instance-gpu-manufacturer, operator: In, values: [nvidia]}
+  limits:
+    # This counts instances: four cards.
+    nvidia.com/gpu: "28"
+  disruption:
+    consolidationPolicy: WhenEmpty
+    consolidateAfter: 5m
