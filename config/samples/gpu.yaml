@@ -6,8 +6,9 @@ metadata:
   name: gpu
 spec:
   gpu:
-    # Leave this out if you run a device plug-in yourself.
-    devicePlugin: Managed
+    # This needs the chart's value devicePlugin.enabled=true, or a plug-in of your own.
+    # With Managed, AKS runs one.
+    devicePlugin: External
 ---
 apiVersion: karpenter.sh/v1
 kind: NodePool
