@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/awslabs/operatorpkg/controller"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	core "sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
@@ -44,5 +45,11 @@ func (o *fleetOptions) client(c client.Client) client.Client {
 func (o *fleetOptions) takeOver(all []controller.Controller, c client.Client, recorder events.Recorder,
 	provider core.CloudProvider, cluster *state.Cluster, platforms platform.Set,
 ) ([]controller.Controller, error) {
-	return all, nil
+	if !o.enabled {
+		return all, nil
+	}
+	return provisioning.Replace(all, &fleet.Planner{
+		Options: o.Options, Client: c, Cluster: cluster, Clock: clock.RealClock{},
+		Catalog: provisioning.Catalog{CloudProvider: provider, Client: c, Platforms: platforms},
+	}, recorder)
 }

@@ -1,0 +1,67 @@
+package provisioning
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/event"
+	"github.com/joiner-dev/joiner/pkg/internal/fleet"
+)
+
+var (
+	splits = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts{
+		Name: "joiner_fleet_splits_total",
+		Help: "Claims that were replaced by several smaller ones.",
+	}, []string{"nodepool"})
+	savings = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts{
+		Name: "joiner_fleet_hourly_savings_dollars_total",
+		Help: "What splits took off the hourly list price, as planned at launch, in US dollars.",
+	}, []string{"nodepool"})
+	timeouts = promauto.With(metrics.Registry).NewCounter(prometheus.CounterOpts{
+		Name: "joiner_fleet_timeouts_total",
+		Help: "Rounds in which the search for splits reached its time limit.",
+	})
+)
+
+// report says what each split saves, once, and why pods wait.
+func (c *Controller) report(plan fleet.Plan) {
+	if plan.TimedOut {
+		timeouts.Inc()
+	}
+	for _, split := range plan.Splits {
+		if slices.ContainsFunc(split.Pods, func(pod *corev1.Pod) bool { return c.counted.Has(pod.UID) }) {
+			continue
+		}
+		splits.WithLabelValues(split.NodePool.Name).Inc()
+		savings.WithLabelValues(split.NodePool.Name).Add(split.Saving())
+		c.recorder.Publish(event.Normal(split.NodePool, "Split", describe(split)))
+	}
+	c.counted = sets.New[types.UID]()
+	for _, claim := range plan.Held {
+		for _, pod := range claim.Pods {
+			c.counted.Insert(pod.UID)
+			c.recorder.Publish(event.Normal(pod, "WaitingForSmallerNodes", fmt.Sprintf(
+				`Its machine starts once other pods, which could take it, are bound to their cheaper ones, or once it has been pending for %s. `+
+					`To launch at once, annotate NodePool %s with %s: "false" beforehand, or set --split-wait=0`,
+				c.planner.Wait, claim.NodePoolName, v1alpha1.AnnotationSplit)))
+		}
+	}
+}
+
+func describe(split fleet.Split) string {
+	tally := lo.CountValuesBy(split.Parts, func(m fleet.Machine) string { return m.Size })
+	parts := lo.Map(slices.Sorted(maps.Keys(tally)), func(size string, _ int) string { return fmt.Sprintf("%d %s", tally[size], size) })
+	return fmt.Sprintf("%d pods get %s at $%.3f an hour, in place of one %s at $%.3f, which saves $%.3f (%.0f%%)",
+		len(split.Pods), strings.Join(parts, " and "), split.Price(), split.Whole.Size, split.Whole.Price, split.Saving(), 100*split.Saving()/split.Whole.Price)
+}

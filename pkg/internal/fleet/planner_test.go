@@ -1,0 +1,141 @@
+package fleet_test
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
+
+	"github.com/joiner-dev/joiner/pkg/internal/fleet"
+	"github.com/joiner-dev/joiner/pkg/internal/fleet/fleettest"
+)
+
+func cheapest(claim *scheduler.NodeClaim) string {
+	return slices.Clone(claim.InstanceTypeOptions).OrderByPrice(claim.Requirements)[0].Name
+}
+
+// sizes describes claims by their cheapest sizes, as in "2 g1, 1 g4".
+func sizes(claims []*scheduler.NodeClaim) string {
+	tally := lo.CountValuesBy(claims, cheapest)
+	return strings.Join(lo.Map(slices.Sorted(maps.Keys(tally)), func(size string, _ int) string { return fmt.Sprint(tally[size], " ", size) }), ", ")
+}
+
+// expect plans, and checks the claims, and that each pending pod is on exactly one.
+func expect(t *testing.T, w *fleettest.World, launch, held string) fleet.Plan {
+	t.Helper()
+	plan := w.Plan()
+	if got, gotHeld := sizes(plan.Launch), sizes(plan.Held); got != launch || gotHeld != held {
+		t.Fatalf("launches %q and holds %q, want %q and %q", got, gotHeld, launch, held)
+	}
+	pending, err := w.Core.GetPendingPods(w.Ctx)
+	w.Must(err)
+	name := func(pod *corev1.Pod, _ int) string { return pod.Name }
+	planned := lo.FlatMap(slices.Concat(plan.Launch, plan.Held), func(c *scheduler.NodeClaim, _ int) []string { return lo.Map(c.Pods, name) })
+	if !lo.ElementsMatch(planned, lo.Map(pending, name)) {
+		t.Fatalf("the claims have the pods %v, of %d pending", planned, len(pending))
+	}
+	return plan
+}
+
+func TestSplitsWhatIsCheaperApart(t *testing.T) {
+	for name, tc := range map[string]struct {
+		// pods are number, GPUs and CPUs.
+		pods         [][3]int
+		launch, held string
+	}{
+		"one-GPU pods":                      {[][3]int{{8, 1, 2}}, "8 g1", ""},
+		"more than one claim":               {[][3]int{{20, 1, 2}}, "20 g1", ""},
+		"one large pod":                     {[][3]int{{1, 8, 2}}, "1 g8", ""},
+		"two-GPU pods":                      {[][3]int{{4, 2, 2}}, "2 g4", ""},
+		"pods that can change places":       {[][3]int{{4, 1, 2}, {4, 1, 3}}, "8 g1", ""},
+		"CPUs just over a size":             {[][3]int{{3, 0, 3}}, "2 c8", ""},
+		"CPUs at linear prices":             {[][3]int{{4, 0, 7}}, "1 c32", ""},
+		"a large pod waits for small ones":  {[][3]int{{6, 1, 2}, {1, 2, 2}}, "4 g1", "1 g4"},
+		"a wide pod waits for narrow ones":  {[][3]int{{2, 1, 2}, {2, 1, 6}}, "2 g1", "2 g1-wide"},
+		"a whole claim waits for the parts": {[][3]int{{8, 1, 2}, {1, 8, 4}}, "8 g1", "1 g8"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := fleettest.New(t, fleettest.Pool("gpu"))
+			for _, p := range tc.pods {
+				w.Submit(p[0], p[1], p[2])
+			}
+			expect(t, w, tc.launch, tc.held)
+		})
+	}
+}
+
+func TestTheSavingMustBeClear(t *testing.T) {
+	w := fleettest.New(t, fleettest.Pool("gpu"))
+	w.Submit(4, 1, 6)
+	w.Planner.MinSavingPercent = 26
+	expect(t, w, "1 g4", "")
+	w.Planner.MinSavingPercent = 25
+	if split := expect(t, w, "4 g1-wide", "").Splits[0]; split.Whole != (fleet.Machine{Size: "g4", Price: 8}) || split.Saving() != 2 {
+		t.Errorf("saves %v on %v, want 2 on a g4", split.Saving(), split.Whole)
+	}
+}
+
+func TestOutOfTimeLaunchesTheClaimAsItIs(t *testing.T) {
+	w := fleettest.New(t, fleettest.Pool("gpu"))
+	w.Submit(8, 1, 2)
+	w.Planner.TimeLimit = 0
+	if !expect(t, w, "1 g8", "").TimedOut {
+		t.Error("the plan does not say that time ran out")
+	}
+}
+
+func TestPlanningWritesNothing(t *testing.T) {
+	w := fleettest.New(t, fleettest.Pool("gpu"), fleettest.Pool("other"))
+	w.Submit(6, 1, 2)
+	w.Submit(1, 2, 2)
+	results, err := w.Core.Schedule(w.Ctx)
+	w.Must(err)
+	whole := results.NewNodeClaims[0]
+	before := fmt.Sprint(whole.Annotations, whole.Requirements, whole.InstanceTypeOptions, len(whole.Pods))
+
+	w.Planner.Client = readOnly{Reader: w.Client}
+	plan, err := w.Planner.Plan(w.Ctx, results)
+	w.Must(err)
+	if after := fmt.Sprint(whole.Annotations, whole.Requirements, whole.InstanceTypeOptions, len(whole.Pods)); after != before || len(plan.Splits) != 1 || len(w.Events) > 0 {
+		t.Errorf("%d splits and %d events; core's claim went from %s to %s", len(plan.Splits), len(w.Events), before, after)
+	}
+}
+
+func TestPodsThatCannotWaitGetASplitInWhichEveryPlacementWorks(t *testing.T) {
+	for name, tc := range map[string]struct {
+		pod   func(*corev1.Pod)
+		world func(*fleettest.World)
+	}{
+		"waiting is off":    {world: func(w *fleettest.World) { w.Planner.Wait = 0 }},
+		"pending for long":  {world: func(w *fleettest.World) { w.Time.Step(15 * time.Minute) }},
+		"another scheduler": {pod: func(pod *corev1.Pod) { pod.Spec.SchedulerName = "gang" }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := fleettest.New(t, fleettest.Pool("gpu"))
+			w.Submit(6, 1, 2)
+			w.Submit(1, 2, 2, func(pod *corev1.Pod) {
+				if tc.pod != nil {
+					tc.pod(pod)
+				}
+			})
+			if tc.world != nil {
+				tc.world(w)
+			}
+			// With two, three small pods on each would leave the large one out.
+			expect(t, w, "3 g4", "")
+		})
+	}
+}
+
+func TestASmallSavingDoesNotHoldUpDearMachines(t *testing.T) {
+	w := fleettest.New(t, fleettest.Pool("gpu"))
+	w.Submit(3, 8, 4)
+	w.Submit(2, 1, 2)
+	expect(t, w, "1 g4, 3 g8", "")
+}
