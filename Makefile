@@ -45,8 +45,8 @@ test-e2e: build $(helm) ## Run the chart and end-to-end tests; RUN=regexp picks 
 	go test $(TEST_FLAGS) ./test/...
 
 .PHONY: bench
-bench: build ## Run the Go benchmarks; RUN=regexp picks some
-	go test -p 1 -timeout 25m -run '^$$' -bench '$(or $(value RUN),.)' -benchmem ./...
+bench: build ## Run the Go benchmarks, the fleet's prices among them; RUN=regexp picks some
+	go test -p 1 -timeout 30m -run '^$$' -bench '$(or $(value RUN),.)' -benchmem ./...
 
 .PHONY: lint
 lint: $(golangci_lint) ## Run golangci-lint on all code

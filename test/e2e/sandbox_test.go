@@ -203,9 +203,11 @@ func TestSandboxDemo(t *testing.T) {
 		`Pod train is running on a new Standard_NC4as_T4_v3 in eastus-\d, at \$0\.526 an hour`,
 		`kubectl get nodeclaims\n.*\n +cpu-.*\n +gpu-`,
 		`2 machines cost \$0\.\d{3} an hour`,
+		`8 pods get 8 Standard_NC4as_T4_v3 at \$4\.208 an hour, in place of one Standard_ND40rs_v2 at \$22\.032`,
+		`The 8 pods are running on 8 machines, at \$4\.208 an hour`,
 		`Warning .*nodeclaim/.*Standard_NC4as_T4_v3`,
 		`fell back from Standard_NC4as_T4_v3 to Standard_N`,
-		`3 machines cost`,
+		`11 machines cost`,
 		`Back to 0 machines`,
 	} {
 		at := regexp.MustCompile(pattern).FindStringIndex(rest)

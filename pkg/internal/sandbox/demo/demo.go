@@ -35,6 +35,7 @@ func Run(ctx context.Context, dir workdir.Dir, out io.Writer) error {
 	}{
 		{"Say what Joiner may start", s.configure},
 		{"Pending pods get the cheapest machines that fit", s.scaleUp},
+		{"Eight small machines cost less than one large one", s.split},
 		{"A size sells out", s.fallBack},
 		{"The pods go, and so do the machines", s.scaleToZero},
 	} {
