@@ -67,7 +67,7 @@ func (r *round) orderGroup(group []*part, splits []*whole) bool {
 		p.first = slices.Contains(first, i)
 		p.held = !p.first
 	}
-	return true
+	return !slices.ContainsFunc(group, func(p *part) bool { return p.held && p.pool.optedOut() })
 }
 
 func (r *round) boardOf(parts []*part) ([]*kind, board) {
@@ -94,7 +94,7 @@ func (r *round) follows(p *part, leaders []*scheduler.ExistingNode) bool {
 		}
 		return leader.Pods
 	}))
-	return allPatient(own) && slices.ContainsFunc(r.newHost(rivals, p).reach, func(k int) bool {
+	return !p.pool.optedOut() && allPatient(own) && slices.ContainsFunc(r.newHost(rivals, p).reach, func(k int) bool {
 		// A pod does no harm by taking the place of its like.
 		return rivals[k].patient && !slices.Equal(own, rivals[k:k+1])
 	})

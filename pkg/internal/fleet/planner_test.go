@@ -3,6 +3,7 @@ package fleet_test
 import (
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -11,6 +12,7 @@ import (
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/joiner-dev/joiner/pkg/internal/fleet"
 	"github.com/joiner-dev/joiner/pkg/internal/fleet/fleettest"
@@ -26,13 +28,20 @@ func sizes(claims []*scheduler.NodeClaim) string {
 	return strings.Join(lo.Map(slices.Sorted(maps.Keys(tally)), func(size string, _ int) string { return fmt.Sprint(tally[size], " ", size) }), ", ")
 }
 
-// expect plans, and checks the claims, and that each pending pod is on exactly one.
+// expect plans, and checks the claims.
 func expect(t *testing.T, w *fleettest.World, launch, held string) fleet.Plan {
 	t.Helper()
 	plan := w.Plan()
 	if got, gotHeld := sizes(plan.Launch), sizes(plan.Held); got != launch || gotHeld != held {
 		t.Fatalf("launches %q and holds %q, want %q and %q", got, gotHeld, launch, held)
 	}
+	checkPods(t, w, plan)
+	return plan
+}
+
+// checkPods checks that each pending pod is on exactly one claim.
+func checkPods(t *testing.T, w *fleettest.World, plan fleet.Plan) {
+	t.Helper()
 	pending, err := w.Core.GetPendingPods(w.Ctx)
 	w.Must(err)
 	name := func(pod *corev1.Pod, _ int) string { return pod.Name }
@@ -40,7 +49,37 @@ func expect(t *testing.T, w *fleettest.World, launch, held string) fleet.Plan {
 	if !lo.ElementsMatch(planned, lo.Map(pending, name)) {
 		t.Fatalf("the claims have the pods %v, of %d pending", planned, len(pending))
 	}
-	return plan
+}
+
+func TestRandomBatchesFitAndNeverCostMore(t *testing.T) {
+	splits := 0
+	for seed := range uint64(25) {
+		r := rand.New(rand.NewPCG(seed, 0))
+		w := fleettest.New(t, fleettest.Pool("gpu"))
+		for range 1 + r.IntN(4) {
+			w.Submit(1+r.IntN(12), []int{0, 1, 1, 2, 4}[r.IntN(5)], 1+r.IntN(6))
+		}
+		plan := w.Plan()
+		checkPods(t, w, plan)
+		if len(plan.Launch) == 0 {
+			t.Errorf("seed %d: every claim is held", seed)
+		}
+		for _, claim := range slices.Concat(plan.Launch, plan.Held) {
+			for _, size := range claim.InstanceTypeOptions {
+				if !resources.Fits(resources.RequestsForPods(claim.Pods...), size.Allocatable()) {
+					t.Errorf("seed %d: %d pods do not fit on a %s", seed, len(claim.Pods), size.Name)
+				}
+			}
+		}
+		for _, split := range plan.Splits {
+			if splits++; split.Price() > 0.9*split.Whole.Price+1e-9 {
+				t.Errorf("seed %d: %v replace %v", seed, split.Parts, split.Whole)
+			}
+		}
+	}
+	if splits < 25 {
+		t.Errorf("only %d claims were split", splits)
+	}
 }
 
 func TestSplitsWhatIsCheaperApart(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
@@ -36,6 +37,9 @@ type pool struct {
 
 // platform tells the quotas of different back ends apart.
 func (p *pool) platform() schema.GroupKind { return p.Spec.Template.Spec.NodeClassRef.GroupKind() }
+
+// optedOut pools have no claim split, and none held.
+func (p *pool) optedOut() bool { return p.Annotations[v1alpha1.AnnotationSplit] == "false" }
 
 // part is a claim, and the machine that it is expected to launch.
 type part struct {

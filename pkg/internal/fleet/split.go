@@ -8,8 +8,6 @@ import (
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
-
-	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 )
 
 // unpriced and above are the stand-ins for prices that are unknown.
@@ -40,7 +38,7 @@ type candidate struct {
 func (r *round) split(ctx context.Context, w *whole, b *budget) (err error) {
 	w.parts = nil
 	kinds, pods := r.sort(w.claim.Pods)
-	if w.keep || len(w.claim.Pods) < 2 || w.offer.price >= unpriced || w.pool.Annotations[v1alpha1.AnnotationSplit] == "false" ||
+	if w.keep || len(w.claim.Pods) < 2 || w.offer.price >= unpriced || w.pool.optedOut() ||
 		slices.ContainsFunc(kinds, func(k *kind) bool { return k.bonded }) {
 		return nil
 	}

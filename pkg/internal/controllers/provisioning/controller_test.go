@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/events"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/provisioning"
 	"github.com/joiner-dev/joiner/pkg/internal/fleet"
@@ -106,6 +107,15 @@ func TestTheWaitIsBounded(t *testing.T) {
 	l.Pass(15*time.Minute - 2*time.Second)
 	l.round(map[string]int{"g1": 4})
 	l.Pass(2 * time.Second)
+	l.round(map[string]int{"g1": 4, "g4": 1})
+}
+
+func TestOptingOutEndsTheWait(t *testing.T) {
+	l := mixed(t)
+	pool := fleettest.Pool("gpu")
+	l.Exists(pool)
+	pool.Annotations = map[string]string{v1alpha1.AnnotationSplit: "false"}
+	l.Must(l.Client.Update(l.Ctx, pool))
 	l.round(map[string]int{"g1": 4, "g4": 1})
 }
 

@@ -53,7 +53,7 @@ func (c *Controller) report(plan fleet.Plan) {
 			c.counted.Insert(pod.UID)
 			c.recorder.Publish(event.Normal(pod, "WaitingForSmallerNodes", fmt.Sprintf(
 				`Its machine starts once other pods, which could take it, are bound to their cheaper ones, or once it has been pending for %s. `+
-					`To launch at once, annotate NodePool %s with %s: "false" beforehand, or set --split-wait=0`,
+					`To start it now, annotate NodePool %s with %s: "false"; --split-wait sets the time`,
 				c.planner.Wait, claim.NodePoolName, v1alpha1.AnnotationSplit)))
 		}
 	}
