@@ -52,12 +52,18 @@ func (m mix) String() string {
 	}), " ")
 }
 
-func startMixes(b *testing.B, mixes []mix, options ...h.Option) cluster {
+// runMixes runs some mixes side by side, on a sandbox that is gone once the sub-benchmark ends.
+func runMixes(b *testing.B, mixes []mix, options ...h.Option) cluster {
 	c := cluster{h.Start(b, append(options, h.RealTimers())...), b}
 	c.openPools(lo.Map(mixes, func(m mix, _ int) *karpv1.NodePool { return h.NodePool(m.name) })...)
-	for _, m := range mixes {
-		c.submit(m.name, m.pods...)
+	// All at once would starve a small computer's API server.
+	for batch := range slices.Chunk(mixes, 3) {
+		for _, m := range batch {
+			c.submit(m.name, m.pods...)
+		}
+		c.Eventually("claims for "+batch[0].name, soon, func() error { return h.Expect(len(c.claimsOf(batch[0].name)) > 0, "there are none") })
 	}
+	c.Eventually("the pods run", eventually, c.atRest)
 	return c
 }
 
@@ -69,15 +75,23 @@ func BenchmarkFleetPrice(b *testing.B) {
 		{"six-and-one", append(oneGPU.times(6), twoGPUs)},
 	}
 	mixes := slices.Concat(lo.Times(seededMixes, func(i int) mix { return seededMix(i + 1) }), examples)
+	var joiner, core map[string]market
+	var sizes market
+	launches := 0
 	// One cluster would run out of node pools.
-	half := len(mixes) / 2
-	split := []cluster{startMixes(b, mixes[:half]), startMixes(b, mixes[half:])}
-	whole := startMixes(b, mixes, h.ControllerArgs("--split-claims=false"))
-	sizes := cluster{h.Start(b, h.RealTimers()), b}.survey()
-	for _, c := range append(split, whole) {
-		c.Eventually("the pods run", eventually, c.atRest)
+	for _, half := range lo.Chunk(mixes, (len(mixes)+1)/2) {
+		b.Run("joiner", func(b *testing.B) {
+			c := runMixes(b, half)
+			joiner, launches = lo.Assign(joiner, c.inUse()), launches+c.Calls().Creates
+		})
 	}
-	joiner, core := lo.Assign(split[0].inUse(), split[1].inUse()), whole.inUse()
+	b.Run("core", func(b *testing.B) {
+		c := runMixes(b, mixes, h.ControllerArgs("--split-claims=false"))
+		core, sizes = c.inUse(), c.survey()
+	})
+	if len(joiner) != len(mixes) || len(core) != len(mixes) {
+		b.Fatal("some mixes did not run")
+	}
 
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "\nmix\tpods x GPUs/CPUs/GiB\tJoiner $/h\tcore $/h\toptimum $/h\ton core's GPU models\tJoiner/optimum")
@@ -101,12 +115,8 @@ func BenchmarkFleetPrice(b *testing.B) {
 		b.Errorf("Joiner pays %.3f times the optimum on average, want at most %v", joinerRatio, tolerance)
 	}
 	used := lo.SumBy(lo.Values(joiner), func(m market) int { return len(m) })
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(joinerRatio, "joiner/optimum")
-	b.ReportMetric(coreRatio, "core/optimum")
-	b.ReportMetric(saved, "$/h-saved")
-	b.ReportMetric(savedByModel, "$/h-saved-by-GPU-model")
-	b.ReportMetric(float64(split[0].Calls().Creates+split[1].Calls().Creates-used), "unused-launches")
+	fmt.Printf("\nOver %d seeded mixes, Joiner pays %.3f times the optimum on average, and core alone %.3f times.\n", seededMixes, joinerRatio, coreRatio)
+	fmt.Printf("That saves $%.2f an hour, of which $%.2f takes a cheaper GPU model. %d of %d launches ran no pod.\n\n", saved, savedByModel, launches-used, launches)
 }
 
 // BenchmarkFleetStaysPut watches a split for five minutes, in a pool that consolidates at once.

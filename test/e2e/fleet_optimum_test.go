@@ -24,14 +24,13 @@ type market []sizeFacts
 // survey starts one machine of every size that a pool allows, so that the optimum owes nothing to the planner's view of them.
 func (c cluster) survey() market {
 	c.t.Helper()
-	c.openPools(h.NodePool("survey"))
-	c.Create(h.Pod("first", h.CPU("1m"), h.OwnNode()))
-	c.Eventually("the first claim", soon, c.machines(1))
-	allowed, _ := lo.Find(c.Claims()[0].Spec.Requirements, func(r karpv1.NodeSelectorRequirementWithMinValues) bool {
+	c.Create(h.NodePool("survey"), h.Pod("first", h.InPool("survey"), h.CPU("1m"), h.OwnNode()))
+	c.Eventually("the first pod runs", soon, c.PodsRunning("first"))
+	allowed, _ := lo.Find(c.claimsOf("survey")[0].Spec.Requirements, func(r karpv1.NodeSelectorRequirementWithMinValues) bool {
 		return r.Key == corev1.LabelInstanceTypeStable
 	})
 	for i, size := range allowed.Values {
-		c.Create(h.Pod("size-"+strconv.Itoa(i), h.OwnNode(), h.Select(corev1.LabelInstanceTypeStable, size)))
+		c.Create(h.Pod("size-"+strconv.Itoa(i), h.InPool("survey"), h.OwnNode(), h.Select(corev1.LabelInstanceTypeStable, size)))
 	}
 	c.Eventually("every size runs", eventually, c.atRest)
 	return c.inUse()["survey"]

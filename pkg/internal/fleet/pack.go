@@ -193,7 +193,7 @@ func (p *packer) value(k int) float64 {
 
 // merge joins bins while that is cheaper, as consolidation otherwise would.
 func (p *packer) merge(bins []counts, surcharge float64) []counts {
-	for i := 0; i < len(bins); i++ {
+	for i := range bins {
 		for j := range i {
 			if both := bins[i].plus(bins[j], 1); p.price(both) < p.price(bins[i])+p.price(bins[j])+surcharge {
 				bins[j] = both
