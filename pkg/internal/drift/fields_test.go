@@ -62,7 +62,7 @@ func TestSpellingsOfOneSpecHashAlike(t *testing.T) {
 }
 
 // The walk also covers fields that are added later. A pointer to zero is a setting too.
-func TestEachFieldChangesTheHashButTagsAndSubnets(t *testing.T) {
+func TestEachFieldChangesTheHashButTagsSubnetsAndSizeFacts(t *testing.T) {
 	class := backendfake.Class()
 	empty := FieldsOf(azure, class).Hash()
 	var walk func(path string, v reflect.Value)
@@ -79,6 +79,8 @@ func TestEachFieldChangesTheHashButTagsAndSubnets(t *testing.T) {
 				walk(path+"."+field.Name, value)
 			}
 			return
+		case reflect.Bool:
+			v.SetBool(true)
 		case reflect.String:
 			v.SetString("x")
 		case reflect.Slice:
@@ -89,7 +91,7 @@ func TestEachFieldChangesTheHashButTagsAndSubnets(t *testing.T) {
 		default:
 			t.Fatalf("%s is a %s, which this test cannot set", path, v.Kind())
 		}
-		if same := FieldsOf(azure, class).Hash() == empty; same != slices.Contains([]string{".Tags", ".SubnetID", ".PodSubnetID"}, path) {
+		if same := FieldsOf(azure, class).Hash() == empty; same != slices.Contains([]string{".Tags", ".SubnetID", ".PodSubnetID", ".GPU.AllowGRIDSizes", ".GPU.Sizes"}, path) {
 			t.Errorf("setting %s: hash unchanged is %t", path, same)
 		}
 	}
