@@ -94,7 +94,7 @@ func sizesCheck(sizes []backend.Size, strayFacts []string, err error) backend.Ch
 	const conditionType = v1alpha1.ConditionSizesReady
 	switch {
 	case len(sizes) == 0 && isDenied(err):
-		return check(conditionType, "AccessDenied", err.Error()+"; the identity needs Microsoft.Compute/skus/read on the subscription")
+		return check(conditionType, "AccessDenied", err.Error())
 	case len(sizes) == 0:
 		return unreachable(conditionType, err)
 	}
@@ -108,6 +108,9 @@ func sizesCheck(sizes []backend.Size, strayFacts []string, err error) backend.Ch
 	}
 	if len(strayFacts) > 0 {
 		parts = append(parts, "gpu.sizes names "+strings.Join(strayFacts, ", ")+", which the region does not have")
+	}
+	if hasStatus(err, http.StatusForbidden) {
+		parts = append(parts, "the identity lacks Microsoft.Compute/skus/read on the subscription, so these are the last known sizes, or built-in ones without zones")
 	}
 	summary := strings.Join(parts, "; ")
 	if usable == 0 {

@@ -46,7 +46,7 @@ func TestChecksAtStart(t *testing.T) {
 		"no role":        {forbid(getCluster), v1alpha1.ConditionCredentialsReady, "False AccessDenied", "AuthorizationFailed", true},
 		"wrong cluster":  {func(r *rig) { r.config.ClusterName = "typo" }, v1alpha1.ConditionClusterFound, "False ClusterNotFound", "typo", true},
 		"outage":         {func(r *rig) { r.fault("outage") }, v1alpha1.ConditionCredentialsReady, "Unknown AzureUnreachable", "ServiceUnavailable", true},
-		"built-in sizes": {forbid(listSKUs), v1alpha1.ConditionSizesReady, "True SizesReady", "sizes are usable", false},
+		"built-in sizes": {forbid(listSKUs), v1alpha1.ConditionSizesReady, "True SizesReady", "lacks Microsoft.Compute/skus/read", false},
 		"no quota":       {forbid(listUsages), v1alpha1.ConditionQuotaKnown, "False ReadFailed", "AuthorizationFailed", false},
 		"no prices":      {func(r *rig) { r.fault("outage", "only=prices") }, v1alpha1.ConditionPricesKnown, "False ReadFailed", "ServiceUnavailable", false},
 		"bad subnet":     {func(r *rig) { r.class.Spec.PodSubnetID = subnets + "a" }, v1alpha1.ConditionNetworkReady, "False SubnetUnsuitable", "overlay", false},

@@ -64,6 +64,8 @@ func (k *KAITO) Inspect(backend.NodeClass) backend.Inspection {
 		size.Offerings = slices.DeleteFunc(size.Offerings, func(o backend.Offering) bool {
 			return !o.Anywhere || o.CapacityType != karpv1.CapacityTypeOnDemand
 		})
+		// KAITO brings its own device plug-in, so the chart's must keep off.
+		size.GPU.Plugin = ""
 		// KAITO lists such sizes, and gpu-provisioner leaves the verdict to AKS.
 		if size.Unusable == unusableConfidential {
 			size.Unusable = ""
@@ -118,8 +120,8 @@ func (k *KAITO) Launch(ctx context.Context, req backend.Request) (backend.Machin
 		return backend.Machine{}, &backend.ConfigError{Reason: "InvalidName", Message: fmt.Sprintf(
 			"the claim's name becomes that of its agent pool, so it must match %s and not look like one of Joiner's own", poolName)}
 	}
-	k.launched.Store(new(time.Now()))
 	m, err := k.aks.launch(ctx, name, req, false, func(_ cluster, s sku) acs.AgentPool { return k.newPool(s, req) })
+	k.launched.Store(new(time.Now()))
 	if errors.Is(err, backend.ErrForeign) {
 		return m, &backend.ConfigError{Reason: "NameTaken", Message: fmt.Sprintf("the agent pool %s is someone else's; give the claim another name", name)}
 	}
@@ -165,13 +167,15 @@ func (k *KAITO) Get(ctx context.Context, name string) (backend.Machine, error) {
 	return m, err
 }
 
-// List implements backend.Machines. In a cluster without KAITO it costs no call.
+// List implements backend.Machines. The main back end's list serves if it is fresh, or if KAITO is not in use.
 func (k *KAITO) List(ctx context.Context) (backend.Listing, error) {
 	ours := func(m backend.Machine) bool { return isKAITOName(m.Name) }
-	known, listed := k.aks.fleet.last()
-	if c := k.aks.cluster.get(); c.known && c.err == nil && time.Since(listed) < idleListAge &&
-		listed.After(lo.FromPtr(k.launched.Load()).Add(listLag)) && !slices.ContainsFunc(known, ours) {
-		return backend.Listing{Hold: c.value.hold}, nil
+	all, listed := k.aks.fleet.last()
+	known := lo.Filter(all, func(m backend.Machine, _ int) bool { return ours(m) })
+	age, sinceLaunch := time.Since(listed), listed.Sub(lo.FromPtr(k.launched.Load()))
+	unused := len(known) == 0 && age < idleListAge && sinceLaunch > listLag
+	if c := k.aks.cluster.get(); c.known && c.err == nil && (unused || age < fresh && sinceLaunch > 0) {
+		return backend.Listing{Machines: known, Hold: c.value.hold}, nil
 	}
 	return k.aks.list(ctx, ours)
 }
