@@ -21,6 +21,8 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/drift"
 	"github.com/joiner-dev/joiner/pkg/internal/event"
+	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
+	"github.com/joiner-dev/joiner/pkg/internal/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/nodes"
 )
 
@@ -106,8 +108,17 @@ func (c *Controller) enforceDeadline(ctx context.Context, class backend.NodeClas
 	} else if reboot != nil {
 		start = reboot.LastTransitionTime.Time
 	}
+	deadline := start.Add(c.Timeout)
+	if limit := claim.CreationTimestamp.Add(launch.CoresPatience); limit.Before(deadline) && loop.Condition(claim, karpv1.ConditionTypeRebooting) == nil {
+		if replacing, err := c.replacesStaticNode(ctx, claim); err != nil {
+			return reconcile.Result{}, err
+		} else if replacing {
+			deadline = limit
+		}
+	}
+	allowed := deadline.Sub(start).Round(time.Second)
 	// After a restart or a hold, core gets its chance to see that the node is well.
-	if remaining := max(c.Timeout-c.Clock.Since(start), min(c.Timeout, time.Minute)-c.Inventory.SettledFor(ctx)); remaining > 0 {
+	if remaining := max(deadline.Sub(c.Clock.Now()), min(c.Timeout, time.Minute)-c.Inventory.SettledFor(ctx)); remaining > 0 {
 		return reconcile.Result{RequeueAfter: min(remaining, c.Resync)}, nil
 	}
 
@@ -122,19 +133,35 @@ func (c *Controller) enforceDeadline(ctx context.Context, class backend.NodeClas
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	if len(protected) > 0 || node.Annotations[karpv1.DoNotRepairAnnotationKey] == "true" {
+	if len(protected) > 0 || nodes.RepairVetoed(node, claim) {
 		c.Recorder.Publish(event.Warning(claim, reasonTimeout, fmt.Sprintf(
-			"Node %s stays only because of do-not-repair or a do-not-disrupt pod. After %s %s", node.Name, c.Timeout, cause)))
+			"Node %s stays only because of do-not-repair or a do-not-disrupt pod. After %s %s", node.Name, allowed, cause)))
 		return c.Again(), nil
 	}
 	if err := c.NodeFailed(ctx, class, claim, m, cause); err != nil {
+		return reconcile.Result{}, err
+	}
+	if err := loop.Patch(ctx, c.Client, claim, func() { launch.SetFailure(claim, &instancetype.Unavailable{Reason: reasonTimeout, Message: cause}) }); err != nil {
 		return reconcile.Result{}, err
 	}
 	if err := loop.Delete(ctx, c.Client, claim); err != nil {
 		return reconcile.Result{}, err
 	}
 	c.CountFailure(reasonTimeout)
-	c.Recorder.Publish(event.Warning(claim, reasonTimeout, fmt.Sprintf("Replacing node %s. After %s %s", node.Name, c.Timeout, cause)))
+	c.Recorder.Publish(event.Warning(claim, reasonTimeout, fmt.Sprintf("Replacing node %s. After %s %s", node.Name, allowed, cause)))
 	log.FromContext(ctx).Info("deleted nodeclaim that did not initialize", "cause", cause)
 	return reconcile.Result{}, nil
+}
+
+// replacesStaticNode reports whether core waits for the claim in order to remove an older one of a static pool.
+// Once core gives up the pool has a node too many, and the one that it then removes may be one that works.
+func (c *Controller) replacesStaticNode(ctx context.Context, claim *karpv1.NodeClaim) (bool, error) {
+	if maker, err := launch.MakerOf(ctx, c.Client, claim); maker != launch.Keeper {
+		return false, err
+	}
+	var peers karpv1.NodeClaimList
+	err := c.Client.List(ctx, &peers, nodeclaimutils.ForNodePool(claim.Labels[karpv1.NodePoolLabelKey]))
+	return slices.ContainsFunc(peers.Items, func(peer karpv1.NodeClaim) bool {
+		return peer.DeletionTimestamp.IsZero() && peer.Name != claim.Name && loop.Condition(&peer, karpv1.ConditionTypeDisruptionReason).IsTrue()
+	}), err
 }

@@ -38,16 +38,13 @@ func (c *Controller) giveUp(ctx context.Context, claim *karpv1.NodeClaim, cause 
 	return nil
 }
 
-// coresPatience is just under the shortest time that core gives a new node: 10 minutes for a replacement.
-const coresPatience = 9*time.Minute + 30*time.Second
-
 // noteTimeout counts a claim that core has given up as a node that failed to come up. With a slow boot core's
 // fixed limits come before Joiner's own, and the same machine would be bought again and again.
 func (c *Controller) noteTimeout(ctx context.Context, claim *karpv1.NodeClaim) error {
 	m, exists := c.Inventory.Lookup(c.MachineName(claim))
 	waited := claim.DeletionTimestamp.Sub(claim.CreationTimestamp.Time)
 	cameUp := loop.Condition(claim, karpv1.ConditionTypeInitialized).IsTrue() || loop.Condition(claim, karpv1.ConditionTypeRebooting) != nil
-	if !exists || cameUp || waited < coresPatience || launch.Failure(claim) != nil {
+	if !exists || cameUp || waited < launch.CoresPatience || launch.Failure(claim) != nil {
 		return nil
 	}
 	class, err := c.Class(ctx, c.Client, claim.Spec.NodeClassRef)
