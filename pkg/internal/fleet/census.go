@@ -39,6 +39,8 @@ type kind struct {
 type census struct {
 	kinds     map[types.UID]*kind
 	resources []corev1.ResourceName
+	// bonded are the kinds that no part may attract.
+	bonded []*kind
 	// seats are made-up resources for pods that keep each other off a node, with the number that a node has.
 	seats corev1.ResourceList
 	// topologyKeys are the labels by whose values the pods attract, repel or spread.
@@ -95,6 +97,7 @@ func (p *Planner) takeCensus(ctx context.Context, pods []*corev1.Pod) (*census, 
 	for _, k := range byKey {
 		k.need = c.amounts(k.requests)
 	}
+	c.bonded = lo.Filter(lo.Values(byKey), func(k *kind, _ int) bool { return k.bonded })
 	return c, nil
 }
 

@@ -135,6 +135,19 @@ func TestPodsThatMustShareANodeStayTogether(t *testing.T) {
 	}
 }
 
+func TestPartsDoNotLurePodsThatMustShareABootingNode(t *testing.T) {
+	w := fleettest.New(t, fleettest.Pool("gpu"))
+	w.Submit(4, 1, 2, near(corev1.LabelHostname))
+	_, err := w.Core.CreateNodeClaims(w.Ctx, expect(t, w, "1 g4", "").Launch)
+	w.Must(err)
+	w.Launch()
+
+	w.Submit(8, 1, 1, func(pod *corev1.Pod) { pod.Labels = nil })
+	if got := sizes(w.Plan().Launch); got != "1 g8" {
+		t.Errorf("launches %q, want the claim as it is", got)
+	}
+}
+
 func TestPartsStayInTheirTopologyDomains(t *testing.T) {
 	t.Run("affinity", func(t *testing.T) {
 		w := fleettest.New(t, fleettest.Pool("gpu"))

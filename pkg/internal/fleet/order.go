@@ -47,14 +47,12 @@ func (r *round) order() bool {
 
 // orderGroup orders parts that compete for pods, and reports whether the splits among them can stand.
 func (r *round) orderGroup(group []*part, splits []*whole) bool {
-	kinds, b := r.boardOf(group)
 	for _, w := range splits {
-		for _, p := range w.parts {
-			if slices.ContainsFunc(r.newHost(kinds, p).reach, func(k int) bool { return kinds[k].bonded }) {
-				return false
-			}
+		if slices.ContainsFunc(w.parts, func(p *part) bool { return len(r.newHost(r.bonded, p).reach) > 0 }) {
+			return false
 		}
 	}
+	kinds, b := r.boardOf(group)
 	if b.alwaysWorks() {
 		return true
 	}

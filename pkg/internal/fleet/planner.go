@@ -80,7 +80,7 @@ func (p *Planner) Plan(ctx context.Context, results scheduler.Results) (Plan, er
 	if len(leaders) == 0 && !slices.ContainsFunc(results.NewNodeClaims, func(c *scheduler.NodeClaim) bool { return len(c.Pods) > 1 }) {
 		return Plan{Launch: results.NewNodeClaims}, nil
 	}
-	r, err := p.newRound(ctx, results.NewNodeClaims, leaders)
+	r, err := p.newRound(ctx, results)
 	if err != nil {
 		return Plan{}, err
 	}

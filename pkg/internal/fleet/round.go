@@ -78,12 +78,13 @@ type offer struct {
 
 func (o offer) machine() Machine { return Machine{Size: o.size.Name, Price: o.price} }
 
-func (p *Planner) newRound(ctx context.Context, claims []*scheduler.NodeClaim, leaders []*scheduler.ExistingNode) (*round, error) {
+func (p *Planner) newRound(ctx context.Context, results scheduler.Results) (*round, error) {
 	r := &round{Planner: p}
 	pools := map[string]*pool{}
-	pods := lo.FlatMap(leaders, func(n *scheduler.ExistingNode, _ int) []*corev1.Pod { return n.Pods })
+	// Pods meant for a node that is booting are still pending, so a part can take them too.
+	pods := lo.FlatMap(results.ExistingNodes, func(n *scheduler.ExistingNode, _ int) []*corev1.Pod { return n.Pods })
 	var err error
-	for _, claim := range claims {
+	for _, claim := range results.NewNodeClaims {
 		name := claim.NodePoolName
 		if pools[name] == nil {
 			if pools[name], err = p.readPool(ctx, name); err != nil {
