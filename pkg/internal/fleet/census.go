@@ -158,6 +158,13 @@ func seeksCompany(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(attractions(pod), func(t corev1.PodAffinityTerm) bool { return t.TopologyKey == corev1.LabelHostname })
 }
 
+// couldScatter reports whether a claim leaves open the domain in which the kind must meet other pods.
+// Core can leave several, and each part would pick its own.
+func (k *kind) couldScatter(claim scheduling.Requirements) bool {
+	required := lo.FromPtr(lo.FromPtr(k.sample.Spec.Affinity).PodAffinity).RequiredDuringSchedulingIgnoredDuringExecution
+	return slices.ContainsFunc(required, func(t corev1.PodAffinityTerm) bool { return claim.Get(t.TopologyKey).Len() != 1 })
+}
+
 func topologyKeys(pod *corev1.Pod) []string {
 	anti := lo.FromPtr(lo.FromPtr(pod.Spec.Affinity).PodAntiAffinity)
 	terms := append(attractions(pod), affinityTerms(anti.RequiredDuringSchedulingIgnoredDuringExecution, anti.PreferredDuringSchedulingIgnoredDuringExecution)...)

@@ -17,6 +17,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
@@ -177,6 +178,20 @@ func TestPartsStayInTheirTopologyDomains(t *testing.T) {
 		w.Submit(6, 1, 2, func(pod *corev1.Pod) { pod.Labels = nil })
 		expect(t, w, "8 g1", "")
 	})
+}
+
+func TestAClaimWhosePodsHaveNotSettledOnAZoneStaysWhole(t *testing.T) {
+	w := fleettest.New(t, fleettest.Pool("gpu"))
+	w.Submit(4, 1, 2, near(corev1.LabelTopologyZone))
+	results, err := w.Core.Schedule(w.Ctx)
+	w.Must(err)
+	// Core leaves two zones only by chance.
+	results.NewNodeClaims[0].Requirements[corev1.LabelTopologyZone] = scheduling.NewRequirement(corev1.LabelTopologyZone, "In", "west-1", "west-2")
+	plan, err := w.Planner.Plan(w.Ctx, results)
+	w.Must(err)
+	if got := sizes(plan.Launch); got != "1 g4" {
+		t.Errorf("launches %q, want the claim as it is", got)
+	}
 }
 
 func TestQuotasHoldForAllPartsTogether(t *testing.T) {

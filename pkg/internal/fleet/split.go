@@ -39,7 +39,7 @@ func (r *round) split(ctx context.Context, w *whole, b *budget) (err error) {
 	w.parts = nil
 	kinds, pods := r.sort(w.claim.Pods)
 	if w.keep || len(w.claim.Pods) < 2 || w.offer.price >= unpriced || w.pool.optedOut() ||
-		slices.ContainsFunc(kinds, func(k *kind) bool { return k.bonded }) {
+		slices.ContainsFunc(kinds, func(k *kind) bool { return k.bonded || k.couldScatter(w.claim.Requirements) }) {
 		return nil
 	}
 	if w.splitter == nil {
