@@ -8,7 +8,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
@@ -95,15 +97,35 @@ func (b *budget) fit(parts []*part, wholePrice float64) bool {
 	return false
 }
 
-// narrow leaves the claim the sizes from its offer up to a price, and as many more as minValues asks for.
-// Cheaper sizes go too: their quota is meant for other parts.
+// narrow keeps the claim from falling back on offers above a price, as far as minValues lets it.
 func (p *part) narrow(maxPrice float64) {
-	sizes := lo.UniqBy(append([]offer{p.offer}, p.offers...), func(o offer) string { return o.size.Name })
+	// Core's scheduler has checked that all sizes together are enough.
+	sizes, _ := p.sizesUpTo(maxPrice, p.offers)
+	p.claim.InstanceTypeOptions = sizes
+	if slices.ContainsFunc(p.offers, func(o offer) bool { return o.price > maxPrice && slices.Contains(sizes, o.size) }) {
+		p.pinCapacityType(maxPrice)
+	}
+}
+
+// pinCapacityType leaves the claim only its offer's capacity type: a size that is cheap as spot may be dear on demand.
+func (p *part) pinCapacityType(maxPrice float64) {
+	offers := lo.Filter(p.offers, func(o offer, _ int) bool { return o.capacityType == p.offer.capacityType })
+	sizes, enough := p.sizesUpTo(maxPrice, offers)
+	if !enough || lo.FromPtr(p.claim.Requirements.Get(karpv1.CapacityTypeLabelKey).MinValues()) > 1 {
+		return
+	}
+	p.offers, p.claim.InstanceTypeOptions = offers, sizes
+	p.claim.Requirements.Add(scheduling.NewRequirement(karpv1.CapacityTypeLabelKey, corev1.NodeSelectorOpIn, p.offer.capacityType))
+}
+
+// sizesUpTo returns the sizes from the part's offer up to a price, and as many more as minValues asks for,
+// and whether there are that many. Cheaper sizes are left out too: their quota is meant for other parts.
+func (p *part) sizesUpTo(maxPrice float64, offers []offer) (cloudprovider.InstanceTypes, bool) {
+	sizes := lo.UniqBy(append([]offer{p.offer}, offers...), func(o offer) string { return o.size.Name })
 	cheaper, rest := lo.FilterReject(sizes, func(o offer, _ int) bool { return o.price < p.offer.price })
 	ordered := cloudprovider.InstanceTypes(lo.Map(slices.Concat(rest, cheaper), func(o offer, _ int) *cloudprovider.InstanceType { return o.size }))
-	// Core's scheduler has checked that all of them together are enough.
-	needed, _, _ := ordered.SatisfiesMinValues(p.claim.Requirements)
-	p.claim.InstanceTypeOptions = ordered[:max(1, needed, lo.CountBy(rest, func(o offer) bool { return o.price <= maxPrice }))]
+	needed, _, err := ordered.SatisfiesMinValues(p.claim.Requirements)
+	return ordered[:max(1, needed, lo.CountBy(rest, func(o offer) bool { return o.price <= maxPrice }))], err == nil
 }
 
 // largest is the most that the claim can count against its pool's limits.

@@ -2,6 +2,7 @@ package fleet_test
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"testing"
 	"time"
@@ -251,6 +252,32 @@ func TestSpotIsPricedWithItsQuota(t *testing.T) {
 	})
 	if got := expect(t, w, "8 g1", "").Splits[0].Price(); got != 5*0.25+3 {
 		t.Errorf("the price is %v, want that of 5 spot machines and 3 on demand", got)
+	}
+}
+
+func TestPartsDoNotFallBackOnADearerCapacityType(t *testing.T) {
+	for name, tc := range map[string]struct {
+		pods, minValues int
+		want            map[string]int
+	}{
+		// A g1 costs 0.25 as spot and 1 on demand. The spot g4 costs 2, and the g8 7.5.
+		"above the claim's price":  {4, 1, map[string]int{"spot": 4}},
+		"within the claim's price": {5, 1, map[string]int{"spot": 5, "on-demand": 5}},
+		"minValues asks for both":  {4, 2, map[string]int{"spot": 4, "on-demand": 4}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			pool := fleettest.Pool("gpu", backendfake.Requirement{
+				Key: karpv1.CapacityTypeLabelKey, Operator: "In", Values: []string{"spot", "on-demand"}, MinValues: &tc.minValues,
+			})
+			pool.Spec.Template.Spec.Taints = []corev1.Taint{backendfake.SpotTaint}
+			w := fleettest.New(t, pool)
+			w.Submit(tc.pods, 1, 2, func(pod *corev1.Pod) {
+				pod.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+			})
+			if got := where(w.Plan(), karpv1.CapacityTypeLabelKey); !maps.Equal(got, tc.want) {
+				t.Errorf("the capacity types are %v, want %v", got, tc.want)
+			}
+		})
 	}
 }
 
