@@ -8,9 +8,6 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -30,6 +27,7 @@ type kind struct {
 	// volumes are the alternative places that the pod's volumes allow.
 	volumes []scheduling.Requirements
 	// bonded pods may have to share a node with others, which they would strand by landing on a small one.
+	// Pods under a rule that seats cannot express count too, since their placement is as hard to foresee.
 	bonded bool
 	// patient pods can wait for others to be bound, and will be bound once there is room.
 	patient bool
@@ -48,14 +46,12 @@ type census struct {
 }
 
 func (p *Planner) takeCensus(ctx context.Context, pods []*corev1.Pod) (*census, error) {
-	c := &census{kinds: map[types.UID]*kind{}, seats: corev1.ResourceList{}, topologyKeys: sets.New(corev1.LabelTopologyZone)}
-	rules := map[corev1.ResourceName]labels.Selector{}
+	c := &census{kinds: map[types.UID]*kind{}, topologyKeys: sets.New(corev1.LabelTopologyZone)}
+	seating := newSeating(pods)
+	c.seats = seating.seats
 	disks, users := map[types.UID][]*corev1.PersistentVolumeClaim{}, map[types.NamespacedName]int{}
 	for _, pod := range pods {
 		c.topologyKeys.Insert(topologyKeys(pod)...)
-		for _, rule := range exclusions(pod) {
-			rules[rule.name], c.seats[rule.name] = rule.selector, *resource.NewQuantity(rule.seats, resource.DecimalSI)
-		}
 		for _, volume := range pod.Spec.Volumes {
 			disk, err := volumeutils.GetPersistentVolumeClaim(ctx, p.Client, pod, volume)
 			if err != nil {
@@ -80,8 +76,8 @@ func (p *Planner) takeCensus(ctx context.Context, pods []*corev1.Pod) (*census, 
 		}
 		k := &kind{
 			sample: pod, volumes: volumes, patient: p.isPatient(pod),
-			requests: lo.Assign(resources.RequestsForPods(pod), seatsTaken(pod, rules)),
-			bonded:   seeksCompany(pod) || len(pod.Spec.ResourceClaims) > 0 || slices.ContainsFunc(disks[pod.UID], tiesToNode),
+			requests: lo.Assign(resources.RequestsForPods(pod), seating.taken[pod.UID]),
+			bonded:   seeksCompany(pod) || seating.uneven.Has(pod.UID) || len(pod.Spec.ResourceClaims) > 0 || slices.ContainsFunc(disks[pod.UID], tiesToNode),
 		}
 		key, err := k.key(disks[pod.UID])
 		if err != nil {
@@ -171,50 +167,4 @@ func topologyKeys(pod *corev1.Pod) []string {
 	return append(
 		lo.Map(terms, func(t corev1.PodAffinityTerm, _ int) string { return t.TopologyKey }),
 		lo.Map(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint, _ int) string { return c.TopologyKey })...)
-}
-
-// exclusion limits how many pods of a group a node takes: those that have the rule, and those that it selects.
-// That is stricter than Kubernetes where the two differ, which can only cost a split.
-type exclusion struct {
-	name     corev1.ResourceName
-	selector labels.Selector
-	seats    int64
-}
-
-func exclusions(pod *corev1.Pod) []exclusion {
-	var rules []exclusion
-	add := func(among *metav1.LabelSelector, seats int32) {
-		selector, err := metav1.LabelSelectorAsSelector(among)
-		if err != nil {
-			selector = labels.Everything()
-		}
-		rules = append(rules, exclusion{corev1.ResourceName(fmt.Sprintf("%d of %s", seats, selector)), selector, int64(seats)})
-	}
-	for _, port := range scheduling.GetHostPorts(pod) {
-		rules = append(rules, exclusion{corev1.ResourceName(fmt.Sprintf("%s port %d", port.Protocol, port.Port)), labels.Nothing(), 1})
-	}
-	for _, term := range lo.FromPtr(lo.FromPtr(pod.Spec.Affinity).PodAntiAffinity).RequiredDuringSchedulingIgnoredDuringExecution {
-		if term.TopologyKey == corev1.LabelHostname {
-			add(term.LabelSelector, 1)
-		}
-	}
-	for _, spread := range pod.Spec.TopologySpreadConstraints {
-		if spread.TopologyKey == corev1.LabelHostname && spread.WhenUnsatisfiable == corev1.DoNotSchedule {
-			add(spread.LabelSelector, spread.MaxSkew)
-		}
-	}
-	return rules
-}
-
-func seatsTaken(pod *corev1.Pod, rules map[corev1.ResourceName]labels.Selector) corev1.ResourceList {
-	taken, one := corev1.ResourceList{}, *resource.NewQuantity(1, resource.DecimalSI)
-	for _, rule := range exclusions(pod) {
-		taken[rule.name] = one
-	}
-	for name, selector := range rules {
-		if selector.Matches(labels.Set(pod.Labels)) {
-			taken[name] = one
-		}
-	}
-	return taken
 }
