@@ -89,6 +89,8 @@ type Tagger interface {
 type NodeFinder interface {
 	// NodeLabels selects the Nodes of a machine.
 	NodeLabels(machine string) map[string]string
+	// OwnsNode is false for the Node of someone else's machine of the same name.
+	OwnsNode(node *corev1.Node) bool
 }
 
 // Request asks for one machine.

@@ -91,7 +91,8 @@ func (p *Platform) MachineOf(providerID string) (string, bool) {
 // Nodes returns the Nodes of a machine. A platform may add a spare one during a launch or an upgrade.
 func (p *Platform) Nodes(ctx context.Context, c client.Reader, owner backend.Owner) ([]*corev1.Node, error) {
 	machine, selector := p.Backend.MachineName(owner), client.MatchingLabels{v1alpha1.LabelNodeClaimUID: string(owner.UID)}
-	if finder, ok := p.Backend.(backend.NodeFinder); ok {
+	finder, byName := p.Backend.(backend.NodeFinder)
+	if byName {
 		selector = finder.NodeLabels(machine)
 	}
 	var list corev1.NodeList
@@ -100,7 +101,7 @@ func (p *Platform) Nodes(ctx context.Context, c client.Reader, owner backend.Own
 	}
 	return lo.Filter(lo.ToSlicePtr(list.Items), func(node *corev1.Node, _ int) bool {
 		name, ok := p.Backend.MachineOf(node.Spec.ProviderID)
-		return ok && name == machine
+		return ok && name == machine && (!byName || finder.OwnsNode(node))
 	}), nil
 }
 

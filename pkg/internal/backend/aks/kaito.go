@@ -103,14 +103,23 @@ func (k *KAITO) NodeLabels(machine string) map[string]string {
 	return map[string]string{aksDomain + "/agentpool": machine}
 }
 
+// OwnsNode implements backend.NodeFinder.
+func (k *KAITO) OwnsNode(node *corev1.Node) bool {
+	return lo.HasKey(node.Labels, v1alpha1.LabelNodeClaimUID) || hasKAITOLabels(node.Labels)
+}
+
+// hasKAITOLabels is gpu-provisioner's own test for its pools.
+func hasKAITOLabels[V string | *string](labels map[string]V) bool {
+	return lo.HasKey(labels, karpv1.NodePoolLabelKey) && (lo.HasKey(labels, kaito.LabelWorkspace) || lo.HasKey(labels, kaito.LabelRAGEngine))
+}
+
 // kaitoOwner is ownerOf for a pool with a KAITO name. One that gpu-provisioner made has
 // no mark, and so no UID: it is Joiner's only by way of a claim of the same name.
 func (b *Backend) kaitoOwner(name string, pool *acs.ManagedClusterAgentPoolProfileProperties) (backend.Owner, bool) {
 	if owner, marked := b.mark(pool.Tags); marked && owner.Name == name {
 		return owner, true
 	}
-	has := func(label string) bool { return lo.HasKey(pool.NodeLabels, label) }
-	return backend.Owner{Name: name}, has(karpv1.NodePoolLabelKey) && (has(kaito.LabelWorkspace) || has(kaito.LabelRAGEngine))
+	return backend.Owner{Name: name}, hasKAITOLabels(pool.NodeLabels)
 }
 
 // Launch implements backend.Machines.
