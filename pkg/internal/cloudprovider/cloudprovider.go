@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/awslabs/operatorpkg/status"
 	"github.com/samber/lo"
@@ -92,13 +93,18 @@ func (c *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 		launch.SetFailure(created, cause)
 	default:
 		p.Launcher.Describe(class, created, m)
-		// Core deletes an old claim in this very pass, unless it can register it.
-		if joined, err := p.Nodes(ctx, c.client, backend.OwnerOf(claim)); err == nil && len(joined) == 1 && m.Name != "" {
+		// Core deletes an old claim in this very pass, unless it can register it. A young one can wait for its machine to be listed.
+		if joined, err := p.Nodes(ctx, c.client, backend.OwnerOf(claim)); err == nil && len(joined) == 1 && (m.Name != "" || nearCoresLimit(claim)) {
 			launch.TakeLabels(created, joined[0])
 			created.Status.ProviderID = joined[0].Spec.ProviderID
 		}
 	}
 	return created, nil
+}
+
+func nearCoresLimit(claim *karpv1.NodeClaim) bool {
+	registered := claim.StatusConditions().Get(karpv1.ConditionTypeRegistered)
+	return registered != nil && time.Since(registered.LastTransitionTime.Time) > launch.CoresPatience
 }
 
 // Delete is called every few seconds, until it says that the machine is gone.

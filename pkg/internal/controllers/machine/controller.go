@@ -92,6 +92,9 @@ func (c *Controller) delayed(claim *karpv1.NodeClaim, err error) (reconcile.Resu
 
 // await watches a machine whose Node has not joined.
 func (c *Controller) await(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim, m backend.Machine) (reconcile.Result, error) {
+	if m.State == backend.Creating {
+		return c.Again(), c.extendRegistration(ctx, claim)
+	}
 	// The user's hold is no reason to wait: it keeps the remains, and launches go on.
 	if c.Inventory.Err() != nil || c.Inventory.PlatformHold() != "" {
 		return c.Again(), nil //nolint:nilerr // The NodeClass shows why.
@@ -106,8 +109,6 @@ func (c *Controller) await(ctx context.Context, class backend.NodeClass, claim *
 	case !m.State.Changing() && c.Inventory.TimeInState(m.Name) >= c.JoinTimeout:
 		cause = &instancetype.Unavailable{Reason: "NodeNeverJoined", Message: fmt.Sprintf(
 			"machine %s has run for %s and its node has not joined; check that its subnet reaches the API server", m.Name, c.JoinTimeout)}
-	case m.State == backend.Creating:
-		return c.Again(), c.extendRegistration(ctx, claim)
 	default:
 		return c.Again(), nil
 	}

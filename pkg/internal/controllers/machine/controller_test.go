@@ -75,6 +75,7 @@ func TestSlowMachineIsWaitedForUpToAnHour(t *testing.T) {
 	static.Spec.Replicas = new(int64(1))
 	for pool, want := range map[*karpv1.NodePool]time.Duration{static: 75 * time.Minute, backendfake.Pool("dynamic"): 15 * time.Minute} {
 		w, claim := launched(t, pool, backend.Creating, func(*karpv1.NodeClaim) {})
+		w.Fake.Turn(func(k *backendfake.Knobs) { k.Hold = "it is updating, which changes nothing" })
 		// Core deletes a claim 15 minutes after this condition last changed.
 		for w.Time.Since(loop.Condition(claim, karpv1.ConditionTypeRegistered).LastTransitionTime.Time) < 15*time.Minute {
 			w.Pass(time.Minute)
