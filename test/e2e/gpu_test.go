@@ -86,16 +86,19 @@ func TestSharedGPUsFromZeroNodes(t *testing.T) {
 	c.Eventually("the class names the sizes that it leaves out", soon, all(
 		c.condition(mig, v1alpha1.ConditionSizesReady, "True", "cannot do gpu.sharing.migProfile MIG1g"),
 		c.condition(h.NodePool("gpu-mig"), "Ready", "True", ""), c.condition(h.NodePool("gpu-time-slices"), "Ready", "True", "")))
-	c.run(3,
+	c.run(4,
+		gpuClass("managed", v1alpha1.GPU{DevicePlugin: "Managed"}), h.NodePool("managed", h.Class("managed"), h.Sizes(t4), h.Taint("managed", "true")),
+		h.Pod("plain", h.GPUs(1), h.Tolerate("managed"), h.InPool("managed")),
 		h.NodePool("amd", h.Require(v1alpha1.LabelInstanceGPUManufacturer, corev1.NodeSelectorOpIn, "amd")),
 		h.Pod("rocm", h.Request("amd.com/gpu", "8")),
 		h.Deployment("mig", 7, h.GPUs(1), h.Tolerate(gpuTaint), h.InPool("gpu-mig")),
 		h.Deployment("sliced", 4, h.GPUs(1), h.CPU("500m"), h.Tolerate(gpuTaint), h.InPool("gpu-time-slices")))
-	c.check(c.PodsRunning("mig", "sliced", "rocm"), c.creates(3))
+	c.check(c.PodsRunning("mig", "sliced", "rocm", "plain"), c.creates(4))
+	c.onlyNodeOf("managed", t4, 1)
 
 	plugin := &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "joiner-device-plugin"}}
 	configs := &corev1.ConfigMap{ObjectMeta: plugin.ObjectMeta}
-	c.Eventually("the plug-in is on the two NVIDIA nodes", soon, func() error {
+	c.Eventually("the plug-in is on the two NVIDIA nodes that have none from AKS", soon, func() error {
 		err := errors.Join(c.Get(plugin), c.Get(configs))
 		return errors.Join(err, h.Expect(plugin.Status.NumberReady == 2 && plugin.Status.DesiredNumberScheduled == 2, "its status is %+v", plugin.Status))
 	})

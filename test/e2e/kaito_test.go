@@ -1,7 +1,10 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -37,8 +40,35 @@ func kaitoClaim(name, vmSize string) *karpv1.NodeClaim {
 	}
 }
 
-func TestKAITOClaimsRunWithARoleOnTheClusterAlone(t *testing.T) {
-	c := start(t)
+// asGPUProvisioner starts the controller with gpu-provisioner's variables in place of the flags.
+func asGPUProvisioner(t *testing.T) h.Option {
+	t.Helper()
+	dir := t.TempDir()
+	script := `#!/bin/sh
+export LOCATION=eastus DEPLOYMENT_MODE=self-hosted
+for arg; do
+	shift
+	case $arg in
+	--azure-subscription-id=*) export ARM_SUBSCRIPTION_ID="${arg#*=}" ;;
+	--azure-resource-group=*) export ARM_RESOURCE_GROUP="${arg#*=}" ;;
+	--azure-cluster-name=*) export AZURE_CLUSTER_NAME="${arg#*=}" ;;
+	--azure-client-id=*) export AZURE_CLIENT_ID="${arg#*=}" ;;
+	--azure-tenant-id=*) export AZURE_TENANT_ID="${arg#*=}" ;;
+	--azure-identity=*) ;;
+	*) set -- "$@" "$arg" ;;
+	esac
+done
+exec "${0%/*}/joiner" "$@"
+`
+	wrapper := filepath.Join(dir, "wrapper")
+	if err := errors.Join(os.WriteFile(wrapper, []byte(script), 0o700), os.Symlink(h.Binary(t, "joiner"), filepath.Join(dir, "joiner"))); err != nil { //nolint:gosec // It is a program.
+		t.Fatal(err)
+	}
+	return h.UpFlags("--controller-binary=" + wrapper)
+}
+
+func TestKAITOClaimsRunWithGPUProvisionersRoleAndVariables(t *testing.T) {
+	c := start(t, asGPUProvisioner(t))
 	c.Fault("forbidden", "only=compute")
 	c.RestartController()
 	gpu, cpu := kaitoClaim("wsgpu", a100), kaitoClaim("wscpu", d4)
@@ -78,6 +108,8 @@ func TestKAITOClaimThatCannotLaunchSaysWhy(t *testing.T) {
 	c.Fault("sold-out", "size="+t4)
 	c.Fault("foreign", "name=wstaken")
 	c.RestartController()
+	c.Create(h.Pod("theirs", h.Select("agentpool", "wstaken"), h.Tolerate("CriticalAddonsOnly")))
+	c.Eventually("someone else's pool is in use", soon, c.PodsRunning("theirs"))
 	quota := kaitoClaim("wsquota", a100)
 	failures := map[*karpv1.NodeClaim][2]string{
 		quota:                    {"QuotaExceeded", "request more under Quotas"},
@@ -102,6 +134,24 @@ func TestKAITOClaimThatCannotLaunchSaysWhy(t *testing.T) {
 		c.Delete(claim)
 	}
 	c.Eventually("no finalizer keeps KAITO from trying again", soon, all(c.Settled(2, "wstaken"), c.machines(3), c.deletes(1)))
+	c.check(c.PodsRunning("theirs"))
+}
+
+func TestKAITOClaimSaysWhyWithARoleOnTheClusterAlone(t *testing.T) {
+	c := start(t, h.ControllerArgs("--capacity-block=10m", "--max-backoff=10m"))
+	c.Fault("forbidden", "only=compute")
+	c.Fault("quota", "size="+a100, "limit=0")
+	c.Fault("sold-out", "size="+t4)
+	c.RestartController()
+	for claim, want := range map[*karpv1.NodeClaim][2]string{
+		kaitoClaim("wsquota", a100):                       {"QuotaExceeded", "next try after"},
+		kaitoClaim("wssold", t4):                          {"SoldOut", "change instanceType"},
+		kaitoClaim("wsnew", "Standard_ND128isr_GB300_v6"): {"UnknownInstanceType", "Microsoft.Compute/skus/read"},
+	} {
+		c.Create(claim)
+		c.Eventually(claim.Name+" says why", soon, all(c.condition(claim, "Launched", "False", want[0]+": "), c.condition(claim, "Launched", "False", want[1])))
+	}
+	c.Eventually("nothing is left running", soon, c.machines(0))
 }
 
 func TestKAITOPoolThatTakesLongIsWaitedFor(t *testing.T) {
@@ -143,12 +193,19 @@ func TestGPUProvisionersPoolsAreAdoptedAndRepaired(t *testing.T) {
 		ready.StatusConditions().SetTrue(condition)
 	}
 	c.check(func() error { return c.Client.Status().Update(t.Context(), ready) })
+	// Core gives up on a claim whose Registered condition is 15 minutes old.
+	halfway.StatusConditions()
+	for i := range halfway.Status.Conditions {
+		halfway.Status.Conditions[i].LastTransitionTime = metav1.NewTime(time.Now().Add(-time.Hour))
+	}
+	c.check(func() error { return c.Client.Status().Update(t.Context(), halfway) })
 	c.Eventually("the pod runs", soon, c.PodsRunning("chat"))
 
 	safe := all(c.untouched(), c.podsStay("chat"), c.machines(3))
 	c.StartController()
 	c.Eventually("both claims are ready", soon, c.while(safe, all(c.condition(ready, "Ready", "True", ""), c.condition(halfway, "Ready", "True", ""))))
 	c.Consistently("nothing is replaced, or even written", aWhile, all(safe, func() error { return h.Expect(c.Calls().Writes == 0, "%+v", c.Calls()) }))
+	c.Eventually("the pool without a claim is reported", soon, c.EventSays("OrphanedMachine", "wsunclaimed"))
 
 	c.setCondition(node.Name, "GPUMissing", "True")
 	c.Eventually("a broken node goes, so that KAITO makes another", soon, all(c.gone(ready), c.gone(node), c.EventSays("DeletedForRepair", node.Name)))

@@ -15,6 +15,8 @@ type Inspection struct {
 	Checks []Check
 	// Sizes is empty until the catalogue has been read.
 	Sizes []Size
+	// Caveat, if set, is a clause that says why Sizes may lack some that exist.
+	Caveat string
 	// Quotas is keyed like Offering.Draws. A quota that is absent has no known limit.
 	Quotas map[string]Quota
 }

@@ -129,7 +129,10 @@ func (t *table) matching(requirements scheduling.Requirements) []candidate {
 
 // explainMismatch names a requirement that no size meets, with the values that exist, or else the combination.
 func (t *table) explainMismatch(requirements scheduling.Requirements) *Unavailable {
-	all := t.matching(nil)
+	all, where := t.matching(nil), t.Location
+	if t.Caveat != "" {
+		where += " (" + t.Caveat + ")"
+	}
 	var narrowing []string
 	for _, key := range slices.Sorted(maps.Keys(requirements)) {
 		switch alone := t.matching(scheduling.NewRequirements(requirements[key])); {
@@ -138,7 +141,7 @@ func (t *table) explainMismatch(requirements scheduling.Requirements) *Unavailab
 			for _, m := range all {
 				values.Insert(m.requirements.Get(key).Values()...).Insert(m.offering.requirements.Get(key).Values()...)
 			}
-			message := fmt.Sprintf("no size in %s meets %s", t.Location, requirements[key])
+			message := fmt.Sprintf("no size in %s meets %s", where, requirements[key])
 			if values.Len() > 0 && values.Len() <= 20 {
 				message += "; the values are " + strings.Join(sets.List(values), ", ")
 			} else if names := t.respell(labelValues(requirements[key])); len(names) > 0 {
@@ -149,7 +152,7 @@ func (t *table) explainMismatch(requirements scheduling.Requirements) *Unavailab
 			narrowing = append(narrowing, requirements[key].String())
 		}
 	}
-	return &Unavailable{Reason: ReasonNoMatchingSize, Message: fmt.Sprintf("no size in %s meets all of: %s", t.Location, strings.Join(narrowing, "; "))}
+	return &Unavailable{Reason: ReasonNoMatchingSize, Message: fmt.Sprintf("no size in %s meets all of: %s", where, strings.Join(narrowing, "; "))}
 }
 
 // respell returns the sizes whose names are among the values but for their case.

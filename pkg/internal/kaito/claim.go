@@ -48,6 +48,11 @@ func Owner(claim *karpv1.NodeClaim) string {
 
 // Cause words the failure of a launch as KAITO expects it.
 func Cause(reason, message string) (string, string) {
+	// The end of a block comes last, and must outlive the cut.
+	var tail string
+	if i := strings.LastIndex(message, "; next try after "); i >= 0 && len(message)-i < maxMessage/4 {
+		message, tail = message[:i], message[i:]
+	}
 	switch reason {
 	case "NoMatchingSize", "SizeNotAvailable", "SizeUnusable":
 		reason = "UnknownInstanceType"
@@ -60,8 +65,7 @@ func Cause(reason, message string) (string, string) {
 		).Replace(message)
 	}
 	if reason == "UnknownInstanceType" && !strings.Contains(message, "instanceType") {
-		const remedy = "; change instanceType"
-		return reason, lo.Ellipsis(message, maxMessage-len(remedy)) + remedy
+		tail = "; change instanceType" + tail
 	}
-	return reason, lo.Ellipsis(message, maxMessage)
+	return reason, lo.Ellipsis(message, maxMessage-len(tail)) + tail
 }

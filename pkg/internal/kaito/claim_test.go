@@ -11,6 +11,7 @@ func TestCauseKeepsTheRemedyWithinKAITOsLimit(t *testing.T) {
 		{"QuotaExceeded", "no room for Standard_NC24ads_A100_v4: 0 of 0 Standard NCADS_A100_v4 Family vCPUs in southcentralus in use, and 24 more needed; " +
 			"request more under Quotas in the Azure portal, or allow other sizes", "QuotaExceeded", "request more under Quotas in the Azure portal"},
 		{"SoldOut", "Azure has no on-demand Standard_NC24ads_A100_v4; allow more sizes or zones, or wait" + azure, "SoldOut", "change instanceType, or wait"},
+		{"SoldOut", "Azure has none" + azure + "; next try after 2026-01-01T01:00:00Z", "SoldOut", "next try after 2026-01-01T01:00:00Z"},
 		{"NoMatchingSize", "no size in eastus meets it" + azure, "UnknownInstanceType", "change instanceType"},
 		{"SizeUnusable", "Standard_NC6 is not available to the subscription", "UnknownInstanceType", "change instanceType"},
 	} {

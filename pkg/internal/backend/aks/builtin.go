@@ -7,13 +7,14 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 )
 
-// builtinSeries has the GPU sizes and the common D sizes, for an identity that may not read the
+// builtinSeries has most GPU sizes and the common D sizes, for an identity that may not read the
 // Resource SKUs API. Each maps the vCPUs, which are the number in the name, to the memory in GiB.
 var builtinSeries = map[string]map[int64]int64{
 	"NC%das_T4_v3":      {4: 28, 8: 56, 16: 110, 64: 440},
 	"NC%ds_v3":          {6: 112, 12: 224, 24: 448},
 	"NC%drs_v3":         {24: 448},
 	"ND%drs_v2":         {40: 672},
+	"NV%ds_v2":          {6: 112, 12: 224, 24: 448},
 	"NV%ds_v3":          {12: 112, 24: 224, 48: 448},
 	"NV%dads_A10_v5":    {6: 55, 12: 110, 18: 220, 36: 440, 72: 880},
 	"NV%dadms_A10_v5":   {36: 880},

@@ -31,6 +31,9 @@ func (b *Backend) Inspect(class backend.NodeClass) backend.Inspection {
 
 	p := resolve(specOf(class), c.value)
 	in := backend.Inspection{Location: c.value.region, Quotas: b.ledger.quotas()}
+	if hasStatus(skus.err, http.StatusForbidden) {
+		in.Caveat = "as far as is known without Microsoft.Compute/skus/read"
+	}
 	for _, name := range slices.Sorted(maps.Keys(skus.value)) {
 		in.Sizes = append(in.Sizes, p.size(skus.value[name], prices.value))
 	}

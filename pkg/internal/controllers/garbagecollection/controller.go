@@ -80,8 +80,7 @@ func (c *Controller) collectMachines(ctx context.Context) error {
 		return fmt.Errorf("listing nodeclaims, %w", err)
 	}
 	claimed := lo.SliceToMap(claims.Items, func(claim karpv1.NodeClaim) (string, bool) { return c.MachineName(&claim), true })
-	// A machine that another controller made is not Joiner's without its claim.
-	machines = lo.Reject(machines, func(m backend.Machine, _ int) bool { return claimed[m.Name] || m.Owner.UID == "" })
+	machines = lo.Reject(machines, func(m backend.Machine, _ int) bool { return claimed[m.Name] })
 	orphans.WithLabelValues(c.Backend.Name()).Set(float64(len(machines)))
 	return errors.Join(lo.Map(machines, func(m backend.Machine, _ int) error { return c.collectMachine(ctx, m) })...)
 }
@@ -97,6 +96,14 @@ func (c *Controller) collectMachine(ctx context.Context, m backend.Machine) erro
 	joined, err := c.Nodes(ctx, c.Client, m.Owner)
 	if err != nil {
 		return err
+	}
+	// A machine that another controller made is not Joiner's without its claim.
+	if m.Owner.UID == "" {
+		for _, node := range joined {
+			c.Recorder.Publish(event.Warning(node, "OrphanedMachine", fmt.Sprintf(
+				"Machine %s has no NodeClaim, and is still billed. Joiner did not make it, so it stays until you delete it.", m.Name)))
+		}
+		return nil
 	}
 	for _, node := range joined {
 		// New pods would keep the machine alive for good.
