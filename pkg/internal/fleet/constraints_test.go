@@ -181,27 +181,25 @@ func TestPartsStayInTheirTopologyDomains(t *testing.T) {
 	})
 }
 
-func avoiding(app string) func(*corev1.Pod) {
-	return func(pod *corev1.Pod) {
-		pod.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
-			{TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": app}}},
-		}}}
-	}
+func avoidsDB(pod *corev1.Pod) {
+	pod.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{
+		{TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": "db"}}},
+	}}}
 }
 
 func TestOnlyMutualAntiAffinityKeepsPodsApart(t *testing.T) {
 	db := func(pod *corev1.Pod) { pod.Labels = map[string]string{"app": "db"} }
 	t.Run("a rule about pods that are not pending", func(t *testing.T) {
 		w := fleettest.New(t, fleettest.Pool("gpu"))
-		w.Submit(2, 1, 2, avoiding("db"))
+		w.Submit(2, 1, 2, avoidsDB)
 		w.Submit(1, 3, 2)
 		// Both small pods could land on the g4.
 		expect(t, w, "1 g1", "1 g4")
 	})
 	t.Run("a rule in two namespaces", func(t *testing.T) {
 		w := fleettest.New(t, fleettest.Pool("gpu"))
-		w.Submit(1, 1, 2, db, avoiding("db"))
-		w.Submit(1, 1, 2, db, avoiding("db"), func(pod *corev1.Pod) { pod.Namespace = "other" })
+		w.Submit(1, 1, 2, db, avoidsDB)
+		w.Submit(1, 1, 2, db, avoidsDB, func(pod *corev1.Pod) { pod.Namespace = "other" })
 		w.Submit(1, 3, 2)
 		if plan := w.Plan(); len(plan.Splits) > 0 && len(plan.Held) == 0 {
 			t.Errorf("launches %q at once, though both small pods could land on the g4", sizes(plan.Launch))
@@ -209,13 +207,13 @@ func TestOnlyMutualAntiAffinityKeepsPodsApart(t *testing.T) {
 	})
 	t.Run("a one-sided rule", func(t *testing.T) {
 		w := fleettest.New(t, fleettest.Pool("gpu"))
-		w.Submit(4, 1, 2, avoiding("db"))
+		w.Submit(4, 1, 2, avoidsDB)
 		w.Submit(1, 1, 2, db)
 		expect(t, w, "1 g1, 1 g4", "")
 	})
 	t.Run("a mutual rule", func(t *testing.T) {
 		w := fleettest.New(t, fleettest.Pool("gpu"))
-		w.Submit(2, 1, 2, db, avoiding("db"))
+		w.Submit(2, 1, 2, db, avoidsDB)
 		w.Submit(2, 1, 2)
 		expect(t, w, "4 g1", "")
 	})

@@ -45,7 +45,7 @@ func (c *Controller) noteTimeout(ctx context.Context, claim *karpv1.NodeClaim) e
 	waited := claim.DeletionTimestamp.Sub(claim.CreationTimestamp.Time)
 	cameUp := loop.Condition(claim, karpv1.ConditionTypeInitialized).IsTrue() || loop.Condition(claim, karpv1.ConditionTypeRebooting) != nil
 	if !exists || cameUp || waited < launch.CoresPatience || launch.Failure(claim) != nil {
-		return nil
+		return nil //nolint:nilerr // The failure is on record already.
 	}
 	class, err := c.Class(ctx, c.Client, claim.Spec.NodeClassRef)
 	if err != nil {
