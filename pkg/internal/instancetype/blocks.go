@@ -20,7 +20,7 @@ type block struct {
 	gpuOnly bool
 	refusal bool
 	until   time.Time
-	// whileExists, if set, names a machine whose end also ends the block.
+	// whileExists, if set, names a machine whose end also ends the block, after coreNotices.
 	whileExists string
 	cause       *Unavailable
 }
@@ -92,8 +92,13 @@ type strikes struct {
 	at     time.Time
 }
 
-// maxRemainsWait ends the wait for a failed machine whose delete is stuck.
-const maxRemainsWait = 5 * time.Minute
+const (
+	// maxRemainsWait ends the wait for a failed machine whose delete is stuck.
+	maxRemainsWait = 5 * time.Minute
+	// coreNotices is how long core may take to drop a replacement whose machine is gone. Until then it
+	// counts the old node's pods as homeless, and its scheduler would buy them a machine past the roll-out's brake.
+	coreNotices = 15 * time.Second
+)
 
 // NodeFailed backs off after a machine was paid for and gave no working node. Nothing of its
 // kind is launched until it is gone. The first time only its size is then avoided. From then
@@ -125,6 +130,9 @@ func (p *Provider) NodeFailed(class backend.NodeClass, c Consumer, m backend.Mac
 		_ = p.add(block{config: config, gpuOnly: key.gpu}, min(pause, p.opts.MaxFailureBackoff),
 			reason, fmt.Sprintf("%d tries in a row gave no working node: %s", s.count, cause))
 	}
+	if _, exists := p.fleet.Lookup(m.Name); !exists {
+		return
+	}
 	p.blocks = append(p.blocks, block{config: config, gpuOnly: key.gpu, whileExists: m.Name, until: s.at.Add(maxRemainsWait), cause: &Unavailable{
 		Reason: reason, Message: fmt.Sprintf("machine %s failed to come up, and is being deleted first", m.Name), Passing: true,
 	}})
@@ -153,10 +161,12 @@ func (p *Provider) add(b block, d time.Duration, reason, message string) *Unavai
 // expireBlocks brings blocks and hold up to date.
 func (p *Provider) expireBlocks() {
 	now := p.clock.Now()
-	p.remove(func(b block) bool {
-		_, exists := p.fleet.Lookup(b.whileExists)
-		return !now.Before(b.until) || b.whileExists != "" && !exists
-	})
+	for i, b := range p.blocks {
+		if _, exists := p.fleet.Lookup(b.whileExists); b.whileExists != "" && !exists && b.until.Sub(now) > coreNotices {
+			p.blocks[i].until = now.Add(coreNotices)
+		}
+	}
+	p.remove(func(b block) bool { return !now.Before(b.until) })
 	if hold := p.fleet.PlatformHold(); hold != p.hold {
 		p.hold = hold
 		p.blockRevision++

@@ -159,7 +159,11 @@ func TestFailingGPUNodesHoldUpNoOthers(t *testing.T) {
 
 func TestFailedMachineGoesBeforeItsSuccessorComes(t *testing.T) {
 	for name, end := range map[string]func(*rig){
-		"it is deleted":       func(r *rig) { r.machines.machine = "" },
+		"it is deleted": func(r *rig) {
+			r.machines.machine = ""
+			r.wantOpen(pool(in(sizeKey, "gpu8")), "small/west-1 small/west-2")
+			r.time.Step(coreNotices)
+		},
 		"its delete is stuck": func(r *rig) { r.time.Step(maxRemainsWait) },
 	} {
 		t.Run(name, func(t *testing.T) {
