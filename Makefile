@@ -5,6 +5,9 @@ SHELL := bash
 
 # Set here, so that GOTOOLCHAIN=local over an older Go does not stop the build.
 export GOTOOLCHAIN := $(shell sed -n 's/^toolchain //p' go.mod)
+# As for a release, so that builds, tests and the image share one build cache.
+export CGO_ENABLED := 0
+export GOFLAGS := $(sort -trimpath $(shell go env GOFLAGS))
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 LDFLAGS = -X github.com/joiner-dev/joiner/pkg/internal/version.Version=$(VERSION)
@@ -24,7 +27,6 @@ export HELM := $(CURDIR)/$(helm)
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-18s%s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
-# No -trimpath and no CGO_ENABLED: either would make the tests compile every dependency again.
 .PHONY: build
 build: ## Build every command into bin/
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -75,6 +77,8 @@ verify-generated: $(controller_gen) $(helm)
 .PHONY: vet
 vet:
 	go vet ./...
+
+include $(wildcard hack/*.mk)
 
 # go-install builds the package $(1), at the version that ends the target's name.
 define go-install

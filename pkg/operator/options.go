@@ -17,7 +17,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	coreoptions "sigs.k8s.io/karpenter/pkg/operator/options"
 
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/repair"
 	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
 	"github.com/joiner-dev/joiner/pkg/internal/inventory"
@@ -36,13 +35,12 @@ var coreFlags = []string{
 
 type options struct {
 	core     coreoptions.Options
-	azure    aks.Config
+	backends backendOptions
 	polling  inventory.Options
 	blocking instancetype.Options
 	repair   repair.Options
 	fleet    fleetOptions
 
-	kaito                                       bool
 	version                                     bool
 	kubeconfig, namespace, featureGates         string
 	metricsAddress, healthAddress, pprofAddress string
@@ -76,9 +74,8 @@ func (o *options) flagSet() *flag.FlagSet {
 	fs.Var(&o.repair.Overrides, "repair-tolerations", "The toleration of single conditions, such as XIDErrors=10m,IBLinkFlapping=off.")
 	fs.DurationVar(&o.repair.DrainTimeout, "repair-drain-timeout", 10*time.Minute, "How long the drain of a broken node may take.")
 	fs.DurationVar(&o.repair.QuotaWait, "repair-quota-wait", 10*time.Minute, "How long a broken node waits for quota for its replacement before it is deleted first, or 0 for ever.")
-	fs.BoolVar(&o.kaito, "kaito", true, "Serve KAITO's NodeClaims in gpu-provisioner's place. Never run both.")
 	o.fleet.addFlags(fs)
-	o.azure.AddFlags(fs)
+	o.backends.addFlags(fs)
 	return fs
 }
 
@@ -120,11 +117,11 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 		}
 		return fmt.Errorf("--%s (%s) %s", name, envName(name), problem)
 	}
-	if err := cmp.Or(o.azure.Validate(invalid), o.validate(fs, invalid)); err != nil {
+	if err := cmp.Or(o.backends.validate(invalid), o.validate(fs, invalid)); err != nil {
 		return nil, err
 	}
 	// Core reads the environment for the flags that Joiner does not offer, too.
-	return o, o.core.Parse(core, "--feature-gates="+defaultGates+","+o.featureGates,
+	return o, o.core.Parse(core, "--feature-gates="+defaultGates+","+o.backends.gates()+o.featureGates,
 		"--ignore-dra-requests=true", "--legacy-node-repair=false", "--scheduler-config=", "--log-output-paths=stdout", "--log-error-output-paths=stderr")
 }
 

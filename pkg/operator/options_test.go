@@ -135,7 +135,7 @@ func TestGPUProvisionersVariablesAreAccepted(t *testing.T) {
 	validEnvironment(t)
 	setenv(t, "AZURE_SUBSCRIPTION_ID= AZURE_RESOURCE_GROUP= AZURE_IDENTITY= LOCATION=eastus DEPLOYMENT_MODE=managed ARM_RESOURCE_GROUP=theirs ARM_SUBSCRIPTION_ID="+guid)
 	o, err := parseOptions(nil, io.Discard)
-	if err != nil || o.azure.SubscriptionID != guid || o.azure.ResourceGroup != "theirs" || o.azure.Identity != "managed" {
+	if err != nil || o.backends.azure.SubscriptionID != guid || o.backends.azure.ResourceGroup != "theirs" || o.backends.azure.Identity != "managed" {
 		t.Fatalf("got %+v, %v", o, err)
 	}
 	setenv(t, "DEPLOYMENT_MODE=self-hosted")

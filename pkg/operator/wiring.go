@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime/debug"
 
 	"github.com/awslabs/operatorpkg/controller"
 	"github.com/awslabs/operatorpkg/option"
@@ -21,7 +20,6 @@ import (
 	"sigs.k8s.io/karpenter/pkg/events"
 	"sigs.k8s.io/karpenter/pkg/state/prediction"
 
-	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks"
 	"github.com/joiner-dev/joiner/pkg/internal/cloudprovider"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/diagnosis"
@@ -38,44 +36,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/tags"
 	"github.com/joiner-dev/joiner/pkg/internal/platform"
 	"github.com/joiner-dev/joiner/pkg/internal/store"
-	"github.com/joiner-dev/joiner/pkg/internal/version"
 )
-
-func run(ctx context.Context, o *options) error {
-	if o.core.MemoryLimit > 0 {
-		debug.SetMemoryLimit(o.core.MemoryLimit / 10 * 9)
-	}
-	ctx = o.core.ToContext(ctx)
-	logger, err := newLogger(ctx)
-	if err != nil {
-		return err
-	}
-	ctx = log.IntoContext(ctx, logger)
-	mgr, err := newManager(ctx, o)
-	if err != nil {
-		return err
-	}
-	platforms, err := addPlatforms(ctx, mgr, o)
-	if err != nil {
-		return err
-	}
-	if err := addControllers(ctx, mgr, o, platforms); err != nil {
-		return err
-	}
-	logger.Info("starting", "version", version.Version)
-	return mgr.Start(ctx)
-}
-
-func newBackends(o *options, caches backend.Store) ([]backend.Backend, error) {
-	azure, err := aks.New(o.azure, caches)
-	if err != nil {
-		return nil, err
-	}
-	if !o.kaito {
-		return []backend.Backend{azure}, nil
-	}
-	return []backend.Backend{azure, azure.KAITO()}, nil
-}
 
 // addPlatforms sets up each back end. Only the leader runs them, because replicas share the platform's rate limits.
 func addPlatforms(ctx context.Context, mgr manager.Manager, o *options) (platform.Set, error) {
@@ -84,7 +45,7 @@ func addPlatforms(ctx context.Context, mgr manager.Manager, o *options) (platfor
 	if err := errors.Join(coreErr, liveErr); err != nil {
 		return nil, err
 	}
-	backends, err := newBackends(o, store.New(coreAPI.ConfigMaps(o.namespace)))
+	backends, err := o.backends.build(store.New(coreAPI.ConfigMaps(o.namespace)))
 	if err != nil {
 		return nil, err
 	}
@@ -151,6 +112,9 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 		return err
 	}
 
+	if err := errors.Join(addReports(mgr, o, platforms), addMetrics(mgr, o, platforms)); err != nil {
+		return err
+	}
 	for _, c := range all {
 		if err := c.Register(ctx, mgr); err != nil {
 			return fmt.Errorf("registering %T, %w", c, err)

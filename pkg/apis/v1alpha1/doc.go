@@ -19,5 +19,5 @@ var GroupVersion = schema.GroupVersion{Group: Group, Version: "v1alpha1"}
 // Karpenter core resolves kinds in client-go's global scheme.
 func init() {
 	metav1.AddToGroupVersion(scheme.Scheme, GroupVersion)
-	scheme.Scheme.AddKnownTypes(GroupVersion, &AzureNodeClass{}, &AzureNodeClassList{})
+	scheme.Scheme.AddKnownTypes(GroupVersion, &AzureNodeClass{}, &AzureNodeClassList{}, &LibvirtNodeClass{}, &LibvirtNodeClassList{})
 }

@@ -21,6 +21,9 @@ const (
 	LabelInstanceGPUFractional = Group + "/instance-gpu-fractional"
 )
 
+// LabelReservation names the host and shape of a libvirt node, whose capacity type is "reserved".
+const LabelReservation = Group + "/reservation"
+
 // LabelNodeClaimUID is on a Node from the moment it joins, and names the claim that it was made for.
 const LabelNodeClaimUID = Group + "/nodeclaim-uid"
 
@@ -43,6 +46,8 @@ const (
 	AnnotationNodeClassFields = Group + "/nodeclass-fields"
 	// AnnotationLaunchFailure is "Reason: message" on a claim whose launch was given up.
 	AnnotationLaunchFailure = Group + "/launch-failure"
+	// AnnotationPlacement holds, as JSON, the libvirt host and the address that the claim's machine has or is about to get.
+	AnnotationPlacement = Group + "/placement"
 	// AnnotationDrift says how a drifted claim's machine differs from a new one.
 	AnnotationDrift = Group + "/drift"
 	// AnnotationAppliedTags lists, as JSON, the keys of the NodeClass's tags that Joiner has put on the machine.

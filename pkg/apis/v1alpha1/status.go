@@ -15,6 +15,12 @@ const (
 	ConditionNetworkReady = "NetworkReady"
 	// ConditionSizesReady is True when at least one size can do all that the class asks for.
 	ConditionSizesReady = "SizesReady"
+	// ConditionHostsReady is True while at least one libvirt host can take machines.
+	ConditionHostsReady = "HostsReady"
+	// ConditionImageReady is True while the image is on a host, or can be downloaded.
+	ConditionImageReady = "ImageReady"
+	// ConditionJoinReady is True when the cluster's endpoint and CA are known, and the template and user data are sound.
+	ConditionJoinReady = "JoinReady"
 )
 
 // Conditions that inform, and leave Ready alone.
