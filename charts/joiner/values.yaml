@@ -1,5 +1,7 @@
+# The back ends: azure, libvirt or both.
 azure:
-  # Required: the AKS cluster that Joiner runs in. The resource group is the
+  enabled: true
+  # Required: the AKS cluster that Joiner scales. The resource group is the
   # cluster's own, not its node resource group.
   # subscriptionID: 00000000-0000-0000-0000-000000000000
   # resourceGroup: my-group
@@ -20,7 +22,43 @@ azure:
   # Lets repair restart a machine. The identity then needs the restart right.
   reboot: false
 
-# No image is published: build the Dockerfile and name your copy here.
+libvirt:
+  # Lets the controller make bootstrap tokens, and read the hosts' credentials.
+  enabled: false
+  # The Secrets in the release's namespace that it may read. With none listed, all of them.
+  secretNames: []
+  # Marks this cluster's machines on the hosts. The default is the UID of the namespace kube-system.
+  # Joiner no longer sees the machines that it made under another ID.
+  clusterID: ""
+
+# The controller installs and upgrades its CRDs. With false it has no rights on them, and you apply crds/.
+manageCRDs: true
+
+# For a controller outside the cluster that it scales. Install the chart in both, with the same values but for part.
+hosted:
+  # cluster: the rights and the device plug-in, for the scaled cluster.
+  # controller: the pods, for the hosting cluster.
+  # all: both, in one cluster.
+  part: all
+  # The Secret in the hosting cluster whose key "kubeconfig" leads to the scaled cluster.
+  kubeconfigSecret: joiner-kubeconfig
+  # The release's namespace in the scaled cluster, where it differs from that in the hosting cluster.
+  namespace: ""
+
+# The first two need the Prometheus Operator's CRDs. The labels are those that your Prometheus or Grafana selects.
+monitoring:
+  serviceMonitor:
+    enabled: false
+    labels: {}
+    interval: 30s
+  prometheusRule:
+    enabled: false
+    labels: {}
+  dashboard:
+    enabled: false
+    labels: {}
+
+# No image is published: push your own with make image, and name it here.
 image:
   repository: ghcr.io/joiner-dev/joiner
   # Defaults to the chart's appVersion.
@@ -30,11 +68,13 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# NVIDIA's device plug-in, set up for MIG and time slices. AKS brings none by default.
+# NVIDIA's device plug-in, set up for MIG and time slices. Neither AKS nor a libvirt node brings one by default.
 devicePlugin:
-  # Runs it, privileged, on Joiner's NVIDIA nodes whose AzureNodeClass leaves the plug-in to you.
+  # Runs it, privileged, on Joiner's NVIDIA nodes: all on libvirt, and those on AKS whose class leaves the plug-in to you.
   enabled: false
   image: nvcr.io/nvidia/k8s-device-plugin:v0.17.4
+  # For nodes where NVIDIA's runtime is not the default one, such as k3s's: nvidia.
+  runtimeClassName: ""
   resources:
     requests:
       cpu: 10m
@@ -52,6 +92,12 @@ featureGates: {}
 # Both are passed on as written: $(NAME) is not expanded.
 extraArgs: []
 extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+# Groups that the controller needs for such a volume, such as that of a libvirt socket.
+supplementalGroups: []
+# Takes the ports 8080 and 8081 of the node, so each replica needs a node of its own.
+hostNetwork: false
 
 # One replica leads and the others stand by.
 replicas: 2
@@ -67,5 +113,7 @@ nodeSelector:
 tolerations:
   - key: CriticalAddonsOnly
     operator: Exists
+# Whatever this says, the controller keeps off the nodes that it starts.
+affinity: {}
 podLabels: {}
 podAnnotations: {}

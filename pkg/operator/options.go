@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	coreoptions "sigs.k8s.io/karpenter/pkg/operator/options"
 
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/repair"
 	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
 	"github.com/joiner-dev/joiner/pkg/internal/inventory"
@@ -40,6 +41,8 @@ type options struct {
 	blocking instancetype.Options
 	repair   repair.Options
 	fleet    fleetOptions
+	// checks is no setting: run fills it in, for the NodeClass controllers.
+	checks []func() backend.Check
 
 	version                                     bool
 	kubeconfig, namespace, featureGates         string

@@ -52,6 +52,8 @@ func TestRefusalsNameTheValue(t *testing.T) {
 
 func TestSettingsReachTheEnvironment(t *testing.T) {
 	defaults := map[string]string{
+		"BACKENDS":                  "aks",
+		"MANAGE_CRDS":               "true",
 		"AZURE_SUBSCRIPTION_ID":     subscriptionID,
 		"AZURE_RESOURCE_GROUP":      "group",
 		"AZURE_CLUSTER_NAME":        "cluster",

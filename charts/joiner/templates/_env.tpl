@@ -1,6 +1,9 @@
 {{/* The controller's settings. */}}
 {{- define "joiner.settings" -}}
-{{- with .Values.azure -}}
+- name: BACKENDS
+  value: {{ include "joiner.backends" . | quote }}
+{{- if .Values.azure.enabled }}
+{{- with .Values.azure }}
 - name: AZURE_SUBSCRIPTION_ID
   value: {{ include "joiner.literal" .subscriptionID }}
 - name: AZURE_RESOURCE_GROUP
@@ -25,6 +28,13 @@
 - name: AZURE_REBOOT
   value: {{ include "joiner.literal" .reboot }}
 {{- end }}
+{{- end }}
+{{- if and .Values.libvirt.enabled .Values.libvirt.clusterID }}
+- name: LIBVIRT_CLUSTER_ID
+  value: {{ include "joiner.literal" .Values.libvirt.clusterID }}
+{{- end }}
+- name: MANAGE_CRDS
+  value: {{ include "joiner.literal" .Values.manageCRDs }}
 - name: METRICS_BIND_ADDRESS
   value: ":8080"
 - name: HEALTH_PROBE_BIND_ADDRESS
@@ -39,10 +49,15 @@
 - name: FEATURE_GATES
   value: {{ include "joiner.literal" (join "," $gates) }}
 {{- end }}
+{{- if include "joiner.inScaledCluster" . }}
 - name: SYSTEM_NAMESPACE
   valueFrom:
     fieldRef:
       fieldPath: metadata.namespace
+{{- else }}
+- name: SYSTEM_NAMESPACE
+  value: {{ .Values.hosted.namespace | default .Release.Namespace | quote }}
+{{- end }}
 - name: MEMORY_LIMIT
   valueFrom:
     resourceFieldRef:

@@ -1,3 +1,13 @@
+{{- if include "joiner.runsController" . -}}
+{{- $args := .Values.extraArgs | default list -}}
+{{- $volumes := .Values.extraVolumes | default list -}}
+{{- $mounts := .Values.extraVolumeMounts | default list -}}
+{{- $hosted := not (include "joiner.inScaledCluster" .) -}}
+{{- if $hosted -}}
+{{- $args = prepend $args "--kubeconfig=/etc/joiner/cluster/kubeconfig" -}}
+{{- $volumes = prepend $volumes (dict "name" "kubeconfig" "secret" (dict "secretName" .Values.hosted.kubeconfigSecret)) -}}
+{{- $mounts = prepend $mounts (dict "name" "kubeconfig" "mountPath" "/etc/joiner/cluster" "readOnly" true) -}}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -23,7 +33,14 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: {{ include "joiner.name" . | quote }}
+      {{- if $hosted }}
+      # It has no business with the hosting cluster, and must never take that for the one to scale.
+      automountServiceAccountToken: false
+      {{- end }}
       enableServiceLinks: false
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      {{- end }}
       {{- with .Values.priorityClassName }}
       priorityClassName: {{ . | quote }}
       {{- end }}
@@ -35,13 +52,16 @@ spec:
         runAsNonRoot: true
         runAsUser: 65532
         runAsGroup: 65532
+        {{- with .Values.supplementalGroups }}
+        supplementalGroups: {{ toJson . }}
+        {{- end }}
         seccompProfile:
           type: RuntimeDefault
       containers:
         - name: controller
           image: {{ include "joiner.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy | quote }}
-          {{- with .Values.extraArgs }}
+          {{- with $args }}
           args:
             {{- range . }}
             - {{ include "joiner.literal" . }}
@@ -76,6 +96,14 @@ spec:
               drop: [ALL]
           # A bad setting is one log line, which kubectl describe then shows.
           terminationMessagePolicy: FallbackToLogsOnError
+          {{- with $mounts }}
+          volumeMounts:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+      {{- with $volumes }}
+      volumes:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
       {{- with .Values.nodeSelector }}
       nodeSelector:
         {{- toYaml . | nindent 8 }}
@@ -85,15 +113,7 @@ spec:
         {{- toYaml . | nindent 8 }}
       {{- end }}
       affinity:
-        nodeAffinity:
-          # On a node of its own, Joiner could drain itself. A claim without a NodePool has only the second label.
-          requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms:
-              - matchExpressions:
-                  - key: karpenter.sh/nodepool
-                    operator: DoesNotExist
-                  - key: joiner.dev/nodeclaim-uid
-                    operator: DoesNotExist
+        {{- include "joiner.affinity" . | nindent 8 }}
       # Unlike anti-affinity, this lets both replicas run on a system pool of one node.
       topologySpreadConstraints:
         {{- range $key, $otherwise := dict "kubernetes.io/hostname" "DoNotSchedule" "topology.kubernetes.io/zone" "ScheduleAnyway" }}
@@ -106,3 +126,4 @@ spec:
             matchLabels:
               {{- include "joiner.selectorLabels" $ | nindent 14 }}
         {{- end }}
+{{- end }}

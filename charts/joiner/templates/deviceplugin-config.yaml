@@ -3,6 +3,7 @@
 {{- if .Values.devicePlugin.enabled -}}
 {{- $namespaces = append $namespaces .Release.Namespace -}}
 {{- end -}}
+{{- if include "joiner.inScaledCluster" . -}}
 {{- range uniq $namespaces }}
 ---
 apiVersion: v1
@@ -21,4 +22,5 @@ data:
     version: v1
     sharing: {timeSlicing: {resources: [{name: nvidia.com/gpu, replicas: {{ . }}}]}}
   {{- end }}
+{{- end }}
 {{- end }}

@@ -1,4 +1,4 @@
-{{- if .Values.devicePlugin.enabled -}}
+{{- if and .Values.devicePlugin.enabled (include "joiner.inScaledCluster" .) -}}
 {{- $name := include "joiner.devicePlugin.name" . -}}
 apiVersion: v1
 kind: ServiceAccount
@@ -39,11 +39,14 @@ spec:
     spec:
       serviceAccountName: {{ quote $name }}
       priorityClassName: system-node-critical
+      {{- with .Values.devicePlugin.runtimeClassName }}
+      runtimeClassName: {{ quote . }}
+      {{- end }}
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets:
         {{- toYaml . | nindent 8 }}
       {{- end }}
-      # Only Joiner's nodes that have AKS's driver, and nothing else to hand out their GPUs.
+      # Only Joiner's nodes that have a driver from AKS or their image, and nothing else to hand out their GPUs.
       nodeSelector:
         joiner.dev/gpu-plugin: external
         joiner.dev/instance-gpu-manufacturer: nvidia

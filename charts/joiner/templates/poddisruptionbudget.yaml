@@ -1,3 +1,4 @@
+{{- if include "joiner.runsController" . -}}
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
@@ -9,3 +10,4 @@ spec:
   selector:
     matchLabels:
       {{- include "joiner.selectorLabels" . | nindent 6 }}
+{{- end }}

@@ -1,31 +1,42 @@
 {{- $gates := .Values.featureGates | default dict -}}
+{{- $name := include "joiner.name" . -}}
+{{- $resources := dict "aks" "azurenodeclasses" "libvirt" "libvirtnodeclasses" -}}
+{{- $crds := list "nodepools.karpenter.sh" "nodeclaims.karpenter.sh" -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "joiner.metadata" . | nindent 2 }}
-  {{- if eq .Values.azure.identity "workload" }}
+  {{- if include "joiner.workloadIdentity" . }}
   annotations:
     azure.workload.identity/client-id: {{ .Values.azure.clientID | quote }}
     {{- with .Values.azure.tenantID }}
     azure.workload.identity/tenant-id: {{ . | quote }}
     {{- end }}
   {{- end }}
+{{- if include "joiner.inScaledCluster" . }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   {{- include "joiner.clusterMetadata" . | nindent 2 }}
 rules:
+  {{- range include "joiner.backends" . | splitList "," }}
+  {{- $classes := get $resources . }}
+  {{- $crds = append $crds (print $classes ".joiner.dev") }}
   - apiGroups: [joiner.dev]
-    resources: [azurenodeclasses]
+    resources: [{{ $classes }}]
     verbs: [get, list, watch, patch]
   - apiGroups: [joiner.dev]
-    resources: [azurenodeclasses/status]
+    resources: [{{ $classes }}/status]
     verbs: [patch]
+  {{- end }}
+  {{- if .Values.azure.enabled }}
+  {{- $crds = append $crds "kaitonodeclasses.kaito.sh" }}
   # Core watches every kind of NodeClass that a claim may name.
   - apiGroups: [kaito.sh]
     resources: [kaitonodeclasses]
     verbs: [get, list, watch]
+  {{- end }}
   - apiGroups: [karpenter.sh]
     resources: [nodepools]
     verbs: [get, list, watch, patch]
@@ -72,6 +83,7 @@ rules:
     resources: [poddisruptionbudgets]
     verbs: [get, list, watch]
   {{- if $gates.CapacityBuffer }}
+  {{- $crds = append $crds "capacitybuffers.autoscaling.x-k8s.io" }}
   - apiGroups: [autoscaling.x-k8s.io]
     resources: [capacitybuffers]
     verbs: [get, list, watch]
@@ -90,26 +102,26 @@ rules:
     resources: [pods]
     verbs: [patch]
   {{- end }}
+  {{- if .Values.manageCRDs }}
+  # The controller creates them by server-side apply, the one way in which RBAC can limit create to a name.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [{{ join ", " $crds }}]
+    verbs: [get, create, patch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   {{- include "joiner.clusterMetadata" . | nindent 2 }}
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: {{ include "joiner.name" . | quote }}
-subjects:
-  - kind: ServiceAccount
-    name: {{ include "joiner.name" . | quote }}
-    namespace: {{ .Release.Namespace | quote }}
+{{ include "joiner.binding" (list . "ClusterRole" $name) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   {{- include "joiner.metadata" . | nindent 2 }}
 rules:
-  # RBAC cannot limit create to a name.
+  # RBAC cannot limit a plain create to a name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
@@ -124,16 +136,66 @@ rules:
     resources: [configmaps]
     resourceNames: [joiner-catalog]
     verbs: [get, update]
+  {{- if .Values.libvirt.enabled }}
+  # The hosts' credentials.
+  - apiGroups: [""]
+    resources: [secrets]
+    {{- with .Values.libvirt.secretNames }}
+    resourceNames: {{ toJson . }}
+    {{- end }}
+    verbs: [get]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   {{- include "joiner.metadata" . | nindent 2 }}
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: {{ include "joiner.name" . | quote }}
-subjects:
-  - kind: ServiceAccount
-    name: {{ include "joiner.name" . | quote }}
-    namespace: {{ .Release.Namespace | quote }}
+{{ include "joiner.binding" (list . "Role" $name) }}
+{{- if .Values.libvirt.enabled }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ print $name "-tokens" | quote }}
+  namespace: kube-system
+  labels:
+    {{- include "joiner.selectorLabels" . | nindent 4 }}
+rules:
+  # Each claim's bootstrap token. The controller reads no Secret here.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ print $name "-tokens" | quote }}
+  namespace: kube-system
+  labels:
+    {{- include "joiner.selectorLabels" . | nindent 4 }}
+{{ include "joiner.binding" (list . "Role" (print $name "-tokens")) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ print $name "-cluster-info" | quote }}
+  namespace: kube-public
+  labels:
+    {{- include "joiner.selectorLabels" . | nindent 4 }}
+rules:
+  # The endpoint and CA that machines join with.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cluster-info, kube-root-ca.crt]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ print $name "-cluster-info" | quote }}
+  namespace: kube-public
+  labels:
+    {{- include "joiner.selectorLabels" . | nindent 4 }}
+{{ include "joiner.binding" (list . "Role" (print $name "-cluster-info")) }}
+{{- end }}
+{{- end }}

@@ -1,3 +1,4 @@
+{{- if include "joiner.runsController" . -}}
 apiVersion: v1
 kind: Service
 metadata:
@@ -9,3 +10,4 @@ spec:
     - name: metrics
       port: 8080
       targetPort: metrics
+{{- end }}

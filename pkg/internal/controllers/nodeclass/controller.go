@@ -31,6 +31,13 @@ import (
 // Controller writes the status of one platform's NodeClasses.
 type Controller struct {
 	loop.Env
+	// Checks are about the controller itself, and show on every class. They must not block.
+	Checks []func() backend.Check
+}
+
+// statusFiller is a back end whose kind of NodeClass has status fields of its own.
+type statusFiller interface {
+	FillStatus(class backend.NodeClass)
 }
 
 // Register adds the controller to a manager.
@@ -70,12 +77,18 @@ func (c *Controller) report(ctx context.Context, class backend.NodeClass, in bac
 	s := class.NodeClassStatus()
 	s.Location = in.Location
 	s.Sizes = int32(lo.CountBy(in.Sizes, func(size backend.Size) bool { return size.Unusable == "" }))
+	if filler, ok := c.Backend.(statusFiller); ok {
+		filler.FillStatus(class)
+	}
 	if drift.Paused(class) {
 		// Pausing and resuming is how a user says "try again".
 		s.FailedNodes = nil
 	}
 	conditions := class.StatusConditions(status.WithClock(c.Clock))
 	checks := slices.Concat(in.Checks, c.checks(ctx, class))
+	for _, check := range c.Checks {
+		checks = append(checks, check())
+	}
 	if slices.ContainsFunc(in.Sizes, func(size backend.Size) bool { return len(size.Devices) > 0 }) {
 		checks = append(checks, draCheck(ctx))
 	} else {

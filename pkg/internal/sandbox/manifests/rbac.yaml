@@ -74,6 +74,11 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [get, list, watch]
+  # The controller creates them by server-side apply, the one way in which RBAC can limit create to a name.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [nodepools.karpenter.sh, nodeclaims.karpenter.sh, azurenodeclasses.joiner.dev, kaitonodeclasses.kaito.sh]
+    verbs: [get, create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -102,7 +107,7 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
   namespace: "joiner-sandbox"
 rules:
-  # RBAC cannot limit create to a name.
+  # RBAC cannot limit a plain create to a name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]

@@ -1,0 +1,205 @@
+# Code generated from charts/joiner by make generate. DO NOT EDIT.
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: "joiner-sandbox"
+  labels:
+    app.kubernetes.io/name: joiner
+    app.kubernetes.io/instance: "joiner-sandbox"
+    app.kubernetes.io/version: "0.1.0"
+  namespace: "joiner-sandbox"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "joiner-sandbox"
+  labels:
+    app.kubernetes.io/name: joiner
+    app.kubernetes.io/instance: "joiner-sandbox"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [joiner.dev]
+    resources: [libvirtnodeclasses]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [joiner.dev]
+    resources: [libvirtnodeclasses/status]
+    verbs: [patch]
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools/status, nodeclaims/status]
+    verbs: [patch]
+  # For owner references that block their owner's deletion.
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools/finalizers, nodeclaims/finalizers]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch, delete]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  # A drain evicts pods, and deletes those that outlast the node's grace period.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, delete]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: ["", events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+  # What the scheduling and disruption simulations read.
+  - apiGroups: [""]
+    resources: [namespaces, persistentvolumes, persistentvolumeclaims]
+    verbs: [get, list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csinodes, volumeattachments]
+    verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [get, list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceclaims, resourceslices]
+    verbs: [get, list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch]
+  # The controller creates them by server-side apply, the one way in which RBAC can limit create to a name.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [nodepools.karpenter.sh, nodeclaims.karpenter.sh, libvirtnodeclasses.joiner.dev]
+    verbs: [get, create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: "joiner-sandbox"
+  labels:
+    app.kubernetes.io/name: joiner
+    app.kubernetes.io/instance: "joiner-sandbox"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: "joiner-sandbox"
+subjects:
+  - kind: ServiceAccount
+    name: "joiner-sandbox"
+    namespace: "joiner-sandbox"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: "joiner-sandbox"
+  labels:
+    app.kubernetes.io/name: joiner
+    app.kubernetes.io/instance: "joiner-sandbox"
+    app.kubernetes.io/version: "0.1.0"
+  namespace: "joiner-sandbox"
+rules:
+  # RBAC cannot limit a plain create to a name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [joiner]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [joiner-catalog]
+    verbs: [get, update]
+  # The hosts' credentials.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: "joiner-sandbox-tokens"
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: joiner
+    app.kubernetes.io/instance: "joiner-sandbox"
+rules:
+  # Each claim's bootstrap token. The controller reads no Secret here.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: "joiner-sandbox-cluster-info"
+  namespace: kube-public
+  labels:
+    app.kubernetes.io/name: joiner
+    app.kubernetes.io/instance: "joiner-sandbox"
+rules:
+  # The endpoint and CA that machines join with.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [cluster-info, kube-root-ca.crt]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "joiner-sandbox"
+  labels:
+    app.kubernetes.io/name: joiner
+    app.kubernetes.io/instance: "joiner-sandbox"
+    app.kubernetes.io/version: "0.1.0"
+  namespace: "joiner-sandbox"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: "joiner-sandbox"
+subjects:
+  - kind: ServiceAccount
+    name: "joiner-sandbox"
+    namespace: "joiner-sandbox"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "joiner-sandbox-tokens"
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: joiner
+    app.kubernetes.io/instance: "joiner-sandbox"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: "joiner-sandbox-tokens"
+subjects:
+  - kind: ServiceAccount
+    name: "joiner-sandbox"
+    namespace: "joiner-sandbox"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "joiner-sandbox-cluster-info"
+  namespace: kube-public
+  labels:
+    app.kubernetes.io/name: joiner
+    app.kubernetes.io/instance: "joiner-sandbox"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: "joiner-sandbox-cluster-info"
+subjects:
+  - kind: ServiceAccount
+    name: "joiner-sandbox"
+    namespace: "joiner-sandbox"
