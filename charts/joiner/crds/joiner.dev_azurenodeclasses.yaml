@@ -481,11 +481,15 @@ spec:
                     properties:
                       classHash:
                         type: string
+                      cluster:
+                        type: string
                       image:
                         type: string
                       kubernetesVersion:
                         type: string
                       podSubnet:
+                        type: string
+                      shape:
                         type: string
                       subnet:
                         type: string

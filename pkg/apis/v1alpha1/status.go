@@ -98,4 +98,8 @@ type NodeBuild struct {
 	Subnet string `json:"subnet,omitempty"`
 	// +optional
 	PodSubnet string `json:"podSubnet,omitempty"`
+	// +optional
+	Shape string `json:"shape,omitempty"`
+	// +optional
+	Cluster string `json:"cluster,omitempty"`
 }

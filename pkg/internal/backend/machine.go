@@ -28,6 +28,8 @@ const (
 	Failed State = "Failed"
 	// Lost means that the platform took the machine away and left its shell. Only Get reports it.
 	Lost State = "Lost"
+	// Unknown means that the machine's host does not answer, though others may. Nothing is concluded about it meanwhile.
+	Unknown State = "Unknown"
 )
 
 // Changing reports whether the platform is at work on the machine.
@@ -40,7 +42,7 @@ type Machine struct {
 	Name  string
 	Owner Owner
 	State State
-	// Failure is the cause of the state Failed, typed like Launch's errors.
+	// Failure is the cause of the state Failed, typed like Launch's errors. In another state it says what holds the machine up.
 	Failure error
 
 	Size         string
@@ -58,6 +60,10 @@ type Build struct {
 	KubernetesVersion string
 	Subnet            string
 	PodSubnet         string
+	// Shape spells out a size that the class defines.
+	Shape string
+	// Cluster is a fingerprint of the endpoint and the CAs that the machine was given.
+	Cluster string
 }
 
 // Listing is one complete look at the platform.

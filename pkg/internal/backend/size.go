@@ -121,6 +121,16 @@ type Offering struct {
 	Taints []corev1.Taint
 	// Draws is how much one machine takes of each quota.
 	Draws []Draw
+	// Reservation names the room that a reserved offering takes. When the quotas leave none,
+	// core may delete a node of the same reservation to make room for that node's replacement.
+	Reservation string `json:",omitempty"`
+	// Closed, if set, says why the offering cannot be launched at present, whatever the quotas say.
+	Closed *Closure `json:",omitempty"`
+}
+
+// Closure is why an offering is closed, in words for a user.
+type Closure struct {
+	Reason, Message string
 }
 
 // Draw is a machine's share of a quota.

@@ -1,0 +1,1 @@
+../../charts/joiner/crds/joiner.dev_libvirtnodeclasses.yaml
