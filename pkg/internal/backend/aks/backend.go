@@ -71,7 +71,7 @@ func New(cfg Config, store backend.Store) (*Backend, error) {
 }
 
 // Name implements backend.Backend.
-func (b *Backend) Name() string { return "aks" }
+func (b *Backend) Name() string { return backendName }
 
 // NewNodeClass implements backend.Backend.
 func (b *Backend) NewNodeClass() backend.NodeClass { return &v1alpha1.AzureNodeClass{} }

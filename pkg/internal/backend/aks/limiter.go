@@ -97,11 +97,10 @@ func (l *limiter) Do(req *policy.Request) (*http.Response, error) {
 		return nil, err
 	}
 	resp, err := req.Next()
+	countCall(req.Raw(), resp)
 	if err != nil {
-		calls.WithLabelValues(budget.name, "none").Inc()
 		return nil, err
 	}
-	calls.WithLabelValues(budget.name, strconv.Itoa(resp.StatusCode)).Inc()
 	if wait := retryAfter(resp); wait > 0 {
 		if !throttledByARM(resp) {
 			buckets = buckets[:1]

@@ -1,12 +1,54 @@
 package aks
 
 import (
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
-	"sigs.k8s.io/controller-runtime/pkg/metrics"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/joiner-dev/joiner/pkg/internal/metrics"
 )
 
-var calls = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts{
-	Name: "joiner_azure_calls_total",
-	Help: "Calls to Azure, by rate-limit bucket and HTTP status.",
-}, []string{"bucket", "code"})
+// backendName also labels the calls for KAITO's claims, which go through the same clients.
+const backendName = "aks"
+
+// countCall counts a request that was sent. The response is nil if none came.
+func countCall(req *http.Request, resp *http.Response) {
+	metrics.CountCall(backendName, operationOf(req), resultOf(resp))
+}
+
+// operationOf names a request by its verb and its kind of resource, and leaves out every name.
+func operationOf(req *http.Request) string {
+	const providers = "/providers/"
+	path := strings.ToLower(strings.TrimSuffix(req.URL.Path, "/"))
+	at := strings.LastIndex(path, providers)
+	if at < 0 {
+		return "list_prices"
+	}
+	// After the provider's own name, kinds and names take turns.
+	segments := strings.Split(path[at+len(providers):], "/")[1:]
+	verb, kind := strings.ToLower(req.Method), ""
+	for pair := range slices.Chunk(segments, 2) {
+		kind = pair[0]
+	}
+	if req.Method == http.MethodGet && len(segments)%2 == 1 {
+		verb = "list"
+	}
+	return verb + "_" + kind
+}
+
+func resultOf(resp *http.Response) string {
+	switch {
+	case resp == nil:
+		return metrics.NoAnswer
+	case resp.StatusCode == http.StatusNotFound:
+		return metrics.NotFound
+	case resp.StatusCode == http.StatusTooManyRequests:
+		return metrics.Throttled
+	case resp.StatusCode >= http.StatusInternalServerError:
+		return metrics.Failed
+	case resp.StatusCode >= http.StatusBadRequest:
+		return metrics.Refused
+	default:
+		return metrics.Success
+	}
+}
