@@ -19,6 +19,9 @@ import (
 // Name is the ConfigMap's name. The chart grants rights to no other.
 const Name = "joiner-catalog"
 
+// maxValue bounds what a value may unpack to. A megabyte of gzip can hold a gigabyte.
+const maxValue = 128 << 20
+
 // ConfigMap implements backend.Store. Each value is stored compressed, under its key plus ".gz".
 type ConfigMap struct {
 	api corev1client.ConfigMapInterface
@@ -37,28 +40,45 @@ func (s *ConfigMap) Load(ctx context.Context, key string) ([]byte, error) {
 	} else if err != nil {
 		return nil, err
 	}
+	return Unpack(cm, key)
+}
+
+// Unpack returns one value of the ConfigMap, or nil for a key that was never saved.
+func Unpack(cm *corev1.ConfigMap, key string) ([]byte, error) {
 	packed, ok := cm.BinaryData[key+".gz"]
 	if !ok {
 		return nil, nil
 	}
+	var value []byte
 	r, err := gzip.NewReader(bytes.NewReader(packed))
+	if err == nil {
+		value, err = io.ReadAll(io.LimitReader(r, maxValue+1))
+	}
+	if len(value) > maxValue {
+		err = fmt.Errorf("it is larger than %d MiB", maxValue>>20)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("unpacking %s of ConfigMap %s, %w", key, Name, err)
 	}
-	return io.ReadAll(r)
+	return value, nil
 }
 
-// Save writes only if the value has changed.
-func (s *ConfigMap) Save(ctx context.Context, key string, value []byte) error {
+// Pack returns a value as it is stored.
+func Pack(value []byte) []byte {
 	var packed bytes.Buffer
 	w := gzip.NewWriter(&packed)
 	// Writes to a buffer cannot fail.
 	_, _ = w.Write(value)
 	_ = w.Close()
+	return packed.Bytes()
+}
 
+// Save writes only if the value has changed.
+func (s *ConfigMap) Save(ctx context.Context, key string, value []byte) error {
+	packed := Pack(value)
 	// All keys share the ConfigMap, so another Save may come between the read and the write.
 	raced := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
-	return retry.OnError(retry.DefaultRetry, raced, func() error { return s.put(ctx, key+".gz", packed.Bytes()) })
+	return retry.OnError(retry.DefaultRetry, raced, func() error { return s.put(ctx, key+".gz", packed) })
 }
 
 func (s *ConfigMap) put(ctx context.Context, key string, packed []byte) error {

@@ -1,0 +1,21 @@
+// Package cli is the entry point of kubectl-joiner, the kubectl plug-in.
+package cli
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"k8s.io/cli-runtime/pkg/genericiooptions"
+
+	"github.com/joiner-dev/joiner/pkg/internal/cli"
+	"github.com/joiner-dev/joiner/pkg/internal/cli/plugin"
+)
+
+// Main runs the command line in os.Args, and returns the exit code.
+func Main() int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	return cli.Run(ctx, plugin.NewEnv(genericiooptions.IOStreams{In: os.Stdin, Out: os.Stdout, ErrOut: os.Stderr}), os.Args)
+}

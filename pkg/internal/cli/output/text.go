@@ -1,0 +1,53 @@
+package output
+
+import (
+	"fmt"
+	"math"
+	"strings"
+	"time"
+	"unicode"
+
+	"k8s.io/apimachinery/pkg/util/duration"
+)
+
+const replacement = unicode.ReplacementChar
+
+// None stands for an empty cell.
+const None = "-"
+
+// unsafe is true of what can move a terminal's cursor, or reorder what it shows.
+func unsafe(r rune) bool {
+	return unicode.IsControl(r) || unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
+}
+
+// Clean makes text fit to print on one line.
+func Clean(text string) string {
+	return strings.Map(func(r rune) rune {
+		switch {
+		case !unsafe(r):
+			return r
+		case unicode.IsSpace(r):
+			return ' '
+		default:
+			return replacement
+		}
+	}, text)
+}
+
+// CleanLines is Clean for text whose line breaks are meant.
+func CleanLines(text string) string {
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		lines[i] = Clean(line)
+	}
+	return strings.Join(lines, "\n")
+}
+
+// Age spells a duration as kubectl does.
+func Age(d time.Duration) string { return duration.HumanDuration(max(d, 0)) }
+
+// Dollars spells an hourly price.
+func Dollars(price float64) string { return fmt.Sprintf("$%.3f", price) }
+
+// Round takes the noise of floating point out of a sum of prices.
+func Round(price float64) float64 { return math.Round(price*1e6) / 1e6 }
