@@ -1,0 +1,196 @@
+package ipam
+
+import (
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"maps"
+	"math/big"
+	"net/netip"
+	"sync"
+	"time"
+
+	"k8s.io/utils/clock"
+)
+
+const (
+	// leaseTime covers a launch, from its address to the first read of a host that shows its machine.
+	leaseTime = 10 * time.Minute
+	// restTime is how long a freed address is avoided, since neighbours may remember its last MAC address.
+	restTime = 4 * time.Hour
+)
+
+// ErrFull means that the network has no free address.
+var ErrFull = errors.New("no free address")
+
+type lease struct {
+	owner string
+	until time.Time
+}
+
+// Allocator knows every address in use. One serves the whole process, so that networks may overlap.
+// It is safe for concurrent use. After a start, observe every source before the first Allocate.
+type Allocator struct {
+	clock clock.PassiveClock
+
+	mu      sync.Mutex
+	sources map[string]map[netip.Addr]string
+	leases  map[netip.Addr]lease
+	// freed is when a source or a lease last let go of an address.
+	freed map[netip.Addr]time.Time
+}
+
+// NewAllocator returns an Allocator that knows of no address.
+func NewAllocator(c clock.PassiveClock) *Allocator {
+	return &Allocator{
+		clock:   c,
+		sources: map[string]map[netip.Addr]string{},
+		leases:  map[netip.Addr]lease{},
+		freed:   map[netip.Addr]time.Time{},
+	}
+}
+
+// Observe replaces what a source holds, by address and owner. The owner may be empty.
+// Do not observe a source that cannot be read: it then keeps its addresses.
+func (a *Allocator) Observe(source string, held map[netip.Addr]string) {
+	plain := make(map[netip.Addr]string, len(held))
+	for addr, owner := range held {
+		if addr.IsValid() {
+			plain[addr.Unmap().WithZone("")] = owner
+		}
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.expire()
+	for addr := range a.sources[source] {
+		if _, kept := plain[addr]; !kept {
+			a.freed[addr] = a.clock.Now()
+		}
+	}
+	if a.sources[source] = plain; len(plain) == 0 {
+		delete(a.sources, source)
+	}
+}
+
+// Forget drops a source, and frees what it alone held.
+func (a *Allocator) Forget(source string) { a.Observe(source, nil) }
+
+// Allocate returns the owner's address in the network, picking one if it has none. The address is
+// leased until Release, or for ten minutes from this call, whatever the sources show meanwhile.
+func (a *Allocator) Allocate(n Network, owner string) (netip.Addr, error) {
+	if owner == "" {
+		return netip.Addr{}, errors.New("an address needs an owner")
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.expire()
+	addr := a.owned(n, owner)
+	if !addr.IsValid() {
+		addr = a.pick(n, owner)
+	}
+	if !addr.IsValid() {
+		return addr, fmt.Errorf("%w from %s to %s", ErrFull, n.first, n.last)
+	}
+	a.leases[addr] = lease{owner, a.clock.Now().Add(leaseTime)}
+	return addr, nil
+}
+
+// Release ends the owner's leases, once its machine is gone. An address that a source shows stays in use.
+func (a *Allocator) Release(owner string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.expire()
+	for addr, l := range a.leases {
+		if l.owner == owner {
+			delete(a.leases, addr)
+			a.freed[addr] = a.clock.Now()
+		}
+	}
+}
+
+// Count returns how many addresses the network has to give out, at most 2³², and how many of those are in use.
+func (a *Allocator) Count(n Network) (used, size int64) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.expire()
+	return int64(len(a.used(n))), n.size()
+}
+
+func (a *Allocator) expire() {
+	now := a.clock.Now()
+	for addr, l := range a.leases {
+		if !now.Before(l.until) {
+			delete(a.leases, addr)
+			a.freed[addr] = now
+		}
+	}
+	maps.DeleteFunc(a.freed, func(_ netip.Addr, at time.Time) bool { return now.Sub(at) >= restTime })
+}
+
+// owned looks in the whole subnet: a machine keeps its address when the range moves.
+func (a *Allocator) owned(n Network, owner string) netip.Addr {
+	var lowest netip.Addr
+	consider := func(addr netip.Addr) {
+		if n.isHost(addr) && !n.reserved[addr] && (!lowest.IsValid() || addr.Less(lowest)) {
+			lowest = addr
+		}
+	}
+	for addr, l := range a.leases {
+		if l.owner == owner {
+			consider(addr)
+		}
+	}
+	if lowest.IsValid() {
+		return lowest
+	}
+	for _, held := range a.sources {
+		for addr, holder := range held {
+			if _, leased := a.leases[addr]; holder == owner && !leased {
+				consider(addr)
+			}
+		}
+	}
+	return lowest
+}
+
+func (a *Allocator) used(n Network) map[netip.Addr]bool {
+	used := map[netip.Addr]bool{}
+	for addr := range a.leases {
+		used[addr] = true
+	}
+	for _, held := range a.sources {
+		for addr := range held {
+			used[addr] = true
+		}
+	}
+	maps.DeleteFunc(used, func(addr netip.Addr, _ bool) bool { return !n.offers(addr) })
+	return used
+}
+
+// pick returns a free address that has rested, or else the one that has been free for longest. The search
+// starts at a hash of the owner, so that a restart, which forgets what was freed, favours no address.
+func (a *Allocator) pick(n Network, owner string) netip.Addr {
+	span, used := n.span(), a.used(n)
+	if span == 0 {
+		return netip.Addr{}
+	}
+	var oldest netip.Addr
+	addr := add(n.first, big.NewInt(int64(crc32.ChecksumIEEE([]byte(owner)))%span))
+	for range span {
+		if !n.reserved[addr] && !used[addr] {
+			at, resting := a.freed[addr]
+			if !resting {
+				return addr
+			}
+			if !oldest.IsValid() || at.Before(a.freed[oldest]) {
+				oldest = addr
+			}
+		}
+		if addr == n.last {
+			addr = n.first
+		} else {
+			addr = addr.Next()
+		}
+	}
+	return oldest
+}
