@@ -1,0 +1,150 @@
+package bootstrap
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/clientcmd"
+	certutil "k8s.io/client-go/util/cert"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// The reasons for which a node no longer fits its cluster.
+const (
+	ReasonEndpointDrifted = "ClusterEndpointDrifted"
+	ReasonCADrifted       = "ClusterCADrifted"
+)
+
+// Cluster is what a machine must know to reach the API server and to trust it.
+type Cluster struct {
+	Endpoint string
+	// CA is a PEM bundle, byte for byte as the cluster publishes it.
+	CA []byte
+}
+
+// Discover reads the cluster's public join data. An endpoint that is not empty overrides the cluster's own.
+// Give it a reader without a cache, since Joiner may get two ConfigMaps and list none.
+func Discover(ctx context.Context, r client.Reader, endpoint string) (Cluster, error) {
+	c, err := clusterInfo(ctx, r)
+	if err != nil {
+		return Cluster{}, err
+	}
+	if c.Endpoint = cmp.Or(endpoint, c.Endpoint); c.Endpoint == "" {
+		return Cluster{}, errors.New("the cluster publishes no endpoint in the ConfigMap kube-public/cluster-info: set spec.join.endpoint")
+	}
+	if c.Endpoint, err = normalize(c.Endpoint); err != nil {
+		return Cluster{}, err
+	}
+	source := "cluster-info"
+	if len(c.CA) == 0 {
+		source = "kube-root-ca.crt"
+		bundle, err := readPublic(ctx, r, source, "ca.crt")
+		if err != nil {
+			return Cluster{}, err
+		}
+		c.CA = []byte(bundle)
+	}
+	if _, err := certutil.ParseCertsPEM(c.CA); err != nil {
+		return Cluster{}, fmt.Errorf("reading the cluster's CA from the ConfigMap kube-public/%s: %w", source, err)
+	}
+	return c, nil
+}
+
+// clusterInfo returns an empty Cluster where there is no such ConfigMap, as on k3s.
+func clusterInfo(ctx context.Context, r client.Reader) (Cluster, error) {
+	text, err := readPublic(ctx, r, "cluster-info", "kubeconfig")
+	if err != nil {
+		return Cluster{}, client.IgnoreNotFound(err)
+	}
+	config, err := clientcmd.Load([]byte(text))
+	if err != nil {
+		return Cluster{}, fmt.Errorf("parsing the kubeconfig in the ConfigMap kube-public/cluster-info: %w", err)
+	}
+	if len(config.Clusters) != 1 {
+		return Cluster{}, fmt.Errorf("the kubeconfig in the ConfigMap kube-public/cluster-info has %d clusters, and needs one", len(config.Clusters))
+	}
+	var c Cluster
+	for _, only := range config.Clusters {
+		c = Cluster{Endpoint: only.Server, CA: only.CertificateAuthorityData}
+	}
+	return c, nil
+}
+
+func readPublic(ctx context.Context, r client.Reader, name, key string) (string, error) {
+	var cm corev1.ConfigMap
+	if err := r.Get(ctx, client.ObjectKey{Namespace: metav1.NamespacePublic, Name: name}, &cm); err != nil {
+		return "", fmt.Errorf("reading the ConfigMap kube-public/%s: %w", name, err)
+	}
+	return cm.Data[key], nil
+}
+
+// normalize gives all spellings of an endpoint one form. Stamps depend on that form.
+func normalize(endpoint string) (string, error) {
+	u, err := url.Parse(endpoint)
+	if err != nil || u.Scheme != "https" || u.Hostname() == "" || u.User != nil || u.RawQuery != "" || u.Fragment != "" {
+		// The endpoint is not quoted, since it may hold a password.
+		return "", errors.New("the API server's endpoint must have the form https://HOST:PORT: set spec.join.endpoint")
+	}
+	host := strings.ToLower(u.Hostname())
+	if addr, err := netip.ParseAddr(host); err == nil {
+		host = addr.String()
+	}
+	plain := url.URL{Scheme: u.Scheme, Host: net.JoinHostPort(host, cmp.Or(u.Port(), "443")), Path: strings.TrimRight(u.Path, "/")}
+	return plain.String(), nil
+}
+
+var stampV1 = regexp.MustCompile(`^v1-([0-9a-f]{12})-([0-9a-f]{12}(?:\.[0-9a-f]{12})*)$`)
+
+// Stamp is a fingerprint, v1-ENDPOINT-CA.CA, that is stored with each machine: a release must never
+// change what v1 means. It is empty for a Cluster that Discover would not return.
+func (c Cluster) Stamp() string {
+	endpoint, err := normalize(c.Endpoint)
+	if err != nil {
+		return ""
+	}
+	certs, err := certutil.ParseCertsPEM(c.CA)
+	if err != nil {
+		return ""
+	}
+	var cas []string
+	for _, cert := range certs {
+		cas = append(cas, fingerprint(cert.Raw))
+	}
+	slices.Sort(cas)
+	return "v1-" + fingerprint([]byte(endpoint)) + "-" + strings.Join(slices.Compact(cas), ".")
+}
+
+// Drift says why a machine with the stamp no longer fits, or nothing. A CA that has left the bundle
+// is no drift, so a rotation replaces each node once. Neither is a stamp that it cannot read.
+func (c Cluster) Drift(stamp string) (reason, detail string) {
+	then, now := stampV1.FindStringSubmatch(stamp), stampV1.FindStringSubmatch(c.Stamp())
+	if then == nil || now == nil {
+		return "", ""
+	}
+	if then[1] != now[1] {
+		return ReasonEndpointDrifted, "the API server's endpoint is now " + c.Endpoint
+	}
+	for ca := range strings.SplitSeq(now[2], ".") {
+		if !slices.Contains(strings.Split(then[2], "."), ca) {
+			return ReasonCADrifted, "the node lacks the cluster's CA whose SHA-256 fingerprint starts with " + ca
+		}
+	}
+	return "", ""
+}
+
+func fingerprint(data []byte) string {
+	sum := sha256.Sum256(data)
+	return hex.EncodeToString(sum[:6])
+}

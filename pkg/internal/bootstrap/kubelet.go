@@ -1,0 +1,82 @@
+package bootstrap
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+)
+
+const (
+	mib     = 1 << 20
+	maxPods = 110
+)
+
+// Kubelet is what a node's kubelet keeps from pods.
+type Kubelet struct {
+	MaxPods            int64
+	Reserved, Eviction corev1.ResourceList
+}
+
+// KubeletFor returns the settings for a machine, and a little less than the capacity that its kubelet will report.
+func KubeletFor(cpus, memoryMiB, diskBytes int64) (k Kubelet, capacity corev1.ResourceList) {
+	// The kernel keeps 1.6% for its page structures, and a fixed part for itself, the firmware and bounce buffers.
+	usableMiB := max(0, memoryMiB-memoryMiB/40-112)
+	// The boot partitions and the file system's own tables take their share.
+	diskMiB := max(0, diskBytes/mib-512) * 95 / 100
+	k = Kubelet{
+		MaxPods: maxPods,
+		Reserved: corev1.ResourceList{
+			corev1.ResourceCPU:              *resource.NewMilliQuantity(min(50+10*cpus, 1000), resource.DecimalSI),
+			corev1.ResourceMemory:           mebibytes(min(160+memoryMiB/50, 4096)),
+			corev1.ResourceEphemeralStorage: mebibytes(1024),
+		},
+		Eviction: corev1.ResourceList{
+			corev1.ResourceMemory:           mebibytes(100),
+			corev1.ResourceEphemeralStorage: mebibytes(diskMiB / 10),
+		},
+	}
+	return k, corev1.ResourceList{
+		corev1.ResourceCPU:              *resource.NewQuantity(cpus, resource.DecimalSI),
+		corev1.ResourceMemory:           mebibytes(usableMiB),
+		corev1.ResourceEphemeralStorage: mebibytes(diskMiB),
+		corev1.ResourcePods:             *resource.NewQuantity(maxPods, resource.DecimalSI),
+	}
+}
+
+func mebibytes(n int64) resource.Quantity { return *resource.NewQuantity(n*mib, resource.BinarySI) }
+
+// flag is a kubelet flag without its dashes. Flags win over the cluster's KubeletConfiguration, and every join method can pass them.
+type flag struct {
+	Name  string `json:"name"`
+	Value string `json:"value"`
+}
+
+func (f flag) String() string { return f.Name + "=" + f.Value }
+
+// given leaves out the flags that have no value.
+func given(flags ...flag) []flag {
+	return slices.DeleteFunc(flags, func(f flag) bool { return f.Value == "" })
+}
+
+func (k Kubelet) flags() []flag {
+	var pods string
+	if k.MaxPods > 0 {
+		pods = strconv.FormatInt(k.MaxPods, 10)
+	}
+	var reserved, eviction []string
+	for _, name := range slices.Sorted(maps.Keys(k.Reserved)) {
+		reserved = append(reserved, string(name)+"="+new(k.Reserved[name]).String())
+	}
+	if q, ok := k.Eviction[corev1.ResourceMemory]; ok {
+		eviction = append(eviction, "memory.available<"+q.String())
+	}
+	if q, ok := k.Eviction[corev1.ResourceEphemeralStorage]; ok {
+		// The flag replaces all default thresholds, so those for images and inodes are set again.
+		eviction = append(eviction, "nodefs.available<"+q.String(), "imagefs.available<"+q.String(), "nodefs.inodesFree<5%", "imagefs.inodesFree<5%")
+	}
+	return given(flag{"max-pods", pods}, flag{"kube-reserved", strings.Join(reserved, ",")}, flag{"eviction-hard", strings.Join(eviction, ",")})
+}

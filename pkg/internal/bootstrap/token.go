@@ -1,0 +1,109 @@
+package bootstrap
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"fmt"
+	"math/big"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+)
+
+const (
+	// tokenLife outlasts the 15 minutes that core gives a claim to launch and register.
+	tokenLife = 20 * time.Minute
+
+	idLength, secretLength = 6, 16
+
+	kubeadmGroup = "system:bootstrappers:kubeadm:default-node-token"
+	k3sGroup     = "system:bootstrappers:k3s:default-node-token"
+)
+
+// Token is a bootstrap token. Only a seed reveals its secret.
+type Token struct {
+	// ID is the public half.
+	ID      string
+	Expires time.Time
+	// secret is a pointer because fmt prints no more than its address, even where it cannot call a String method.
+	secret *string
+}
+
+func (t Token) reveal() string { return t.ID + "." + *t.secret }
+
+// Tokens issues and revokes the tokens of claims. It only creates and deletes Secrets in kube-system, and reads none.
+type Tokens struct {
+	Client client.Writer
+	Clock  clock.PassiveClock
+}
+
+// Issue makes a token for the claim, in place of any earlier one. Do not call it once a guest may have that one.
+func (t Tokens) Issue(ctx context.Context, claimName string, claimUID types.UID, join *v1alpha1.Join) (Token, error) {
+	token := Token{
+		ID:      tokenID(claimUID),
+		Expires: t.Clock.Now().Add(tokenLife).UTC().Truncate(time.Second),
+		secret:  new(strings.ToLower(rand.Text()[:secretLength])),
+	}
+	secret := secretOf(claimUID)
+	secret.Labels = map[string]string{v1alpha1.LabelNodeClaimUID: string(claimUID)}
+	secret.OwnerReferences = []metav1.OwnerReference{{APIVersion: "karpenter.sh/v1", Kind: "NodeClaim", Name: claimName, UID: claimUID}}
+	secret.Type = corev1.SecretTypeBootstrapToken
+	secret.Data = map[string][]byte{
+		"description":                    []byte("Joins the machine of NodeClaim " + claimName),
+		"token-id":                       []byte(token.ID),
+		"token-secret":                   []byte(*token.secret),
+		"expiration":                     []byte(token.Expires.Format(time.RFC3339)),
+		"usage-bootstrap-authentication": []byte("true"),
+		"auth-extra-groups":              []byte(tokenGroups(join)),
+	}
+	err := t.Client.Create(ctx, secret)
+	if apierrors.IsAlreadyExists(err) {
+		if err := t.Revoke(ctx, claimUID); err != nil {
+			return Token{}, err
+		}
+		err = t.Client.Create(ctx, secret)
+	}
+	if err != nil {
+		return Token{}, fmt.Errorf("creating the bootstrap token: %w", err)
+	}
+	return token, nil
+}
+
+// Revoke deletes the claim's token, if it has one.
+func (t Tokens) Revoke(ctx context.Context, claimUID types.UID) error {
+	if err := client.IgnoreNotFound(t.Client.Delete(ctx, secretOf(claimUID))); err != nil {
+		return fmt.Errorf("deleting the bootstrap token: %w", err)
+	}
+	return nil
+}
+
+func secretOf(claimUID types.UID) *corev1.Secret {
+	return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "bootstrap-token-" + tokenID(claimUID)}}
+}
+
+// tokenID lets Joiner find a claim's token without reading. It uses all 36⁶ IDs, to make a clash unlikely.
+func tokenID(claimUID types.UID) string {
+	sum := sha256.Sum256([]byte(claimUID))
+	digits := new(big.Int).SetBytes(sum[:]).Text(36)
+	return digits[len(digits)-idLength:]
+}
+
+func tokenGroups(join *v1alpha1.Join) string {
+	switch {
+	case join != nil && len(join.TokenGroups) > 0:
+		return strings.Join(join.TokenGroups, ",")
+	case method(join) == v1alpha1.JoinK3s:
+		return k3sGroup
+	default:
+		return kubeadmGroup
+	}
+}

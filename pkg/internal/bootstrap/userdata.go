@@ -1,0 +1,141 @@
+package bootstrap
+
+import (
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// part is one document of the user data. Each travels on its own, so nothing is merged and no text is rewritten.
+type part struct {
+	contentType string
+	file
+}
+
+// joinPart is a script, which no cloud-config can overwrite. cloud-init runs its scripts
+// in the order of their names, so this one follows "runcmd" and the user's.
+func joinPart(script string) part { return part{"text/x-shellscript", file{"zz-joiner-join", script}} }
+
+// archive writes a MIME message. No content can end its part, since base64 has no dashes.
+func archive(parts []part) string {
+	const boundary, lineLength = "joiner-part", 76
+	var b strings.Builder
+	fmt.Fprintf(&b, "Content-Type: multipart/mixed; boundary=%q\nMIME-Version: 1.0\n\n", boundary)
+	for _, p := range parts {
+		fmt.Fprintf(&b, "--%s\nContent-Type: %s; charset=utf-8\n", boundary, p.contentType)
+		fmt.Fprintf(&b, "Content-Transfer-Encoding: base64\nContent-Disposition: attachment; filename=%q\n\n", p.path)
+		for line := range slices.Chunk(base64.StdEncoding.AppendEncode(nil, []byte(p.content)), lineLength) {
+			fmt.Fprintf(&b, "%s\n", line)
+		}
+	}
+	fmt.Fprintf(&b, "--%s--\n", boundary)
+	return b.String()
+}
+
+// unixText undoes what an editor on Windows adds, and refuses what is not text.
+func unixText(text string) (string, error) {
+	text = strings.ReplaceAll(strings.TrimPrefix(text, "\ufeff"), "\r\n", "\n")
+	for i, line := range strings.Split(text, "\n") {
+		if !utf8.ValidString(line) || strings.ContainsRune(line, 0) {
+			return "", fmt.Errorf("line %d: is not UTF-8 text", i+1)
+		}
+	}
+	return text, nil
+}
+
+// fromHeader drops the blank space before a document's first line.
+func fromHeader(text string) string { return strings.TrimLeft(text, " \t\n") }
+
+// userParts returns the user's document, or nothing if it is empty.
+func userParts(userData string) (parts []part, err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("userData: %w", err)
+		}
+	}()
+	text, err := unixText(userData)
+	if err != nil {
+		return nil, err
+	}
+	body := fromHeader(text)
+	switch header, _, _ := strings.Cut(body, "\n"); {
+	case body == "":
+		return nil, nil
+	case strings.HasPrefix(header, "#!"):
+		return []part{{"text/x-shellscript", file{"user-script", body}}}, nil
+	case strings.TrimSpace(header) == "#cloud-config":
+		root, err := parseCloudConfig(text)
+		if root == nil {
+			return nil, err
+		}
+		return []part{{"text/cloud-config", file{"user-config", body}}}, checkCloudConfig(root)
+	default:
+		return nil, fmt.Errorf("line %d: must be #cloud-config, or start with #!", strings.Count(text[:len(text)-len(body)], "\n")+1)
+	}
+}
+
+// parseCloudConfig returns nil for a document that holds only comments.
+func parseCloudConfig(text string) (*yaml.Node, error) {
+	var document, second yaml.Node
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	if err := decoder.Decode(&second); err == nil {
+		return nil, fmt.Errorf("line %d: cloud-init reads only one YAML document", second.Line)
+	} else if !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	if root := document.Content[0]; root.ShortTag() != "!!null" {
+		return root, nil
+	}
+	return nil, nil
+}
+
+// checkCloudConfig finds what cloud-init would skip with no more than a line in the guest's log.
+func checkCloudConfig(root *yaml.Node) error {
+	if root.Kind != yaml.MappingNode {
+		return fmt.Errorf("line %d: a cloud-config must be a mapping", root.Line)
+	}
+	for pair := range slices.Chunk(root.Content, 2) {
+		key, value := pair[0], pair[1]
+		switch key.Value {
+		case "runcmd", "bootcmd", "write_files":
+			if tag := value.ShortTag(); tag != "!!seq" && tag != "!!null" {
+				return fmt.Errorf("line %d: %s must be a list", key.Line, key.Value)
+			}
+		case "cloud_final_modules":
+			if !slices.ContainsFunc(value.Content, func(m *yaml.Node) bool { return m.Value == "scripts-user" || m.Value == "scripts_user" }) {
+				return fmt.Errorf("line %d: cloud_final_modules must list scripts-user, which runs the join", key.Line)
+			}
+		}
+	}
+	return checkNodes(root)
+}
+
+func checkNodes(node *yaml.Node) error {
+	if !strings.HasPrefix(node.ShortTag(), "!!") {
+		return fmt.Errorf("line %d: a value that starts with ! needs quotes", node.Line)
+	}
+	keys := map[string]int{}
+	for i, child := range node.Content {
+		if node.Kind == yaml.MappingNode && i%2 == 0 && child.ShortTag() == "!!str" {
+			if line, repeated := keys[child.Value]; repeated {
+				return fmt.Errorf("line %d: %q would replace the key on line %d", child.Line, child.Value, line)
+			}
+			keys[child.Value] = child.Line
+		}
+		if err := checkNodes(child); err != nil {
+			return err
+		}
+	}
+	return nil
+}
