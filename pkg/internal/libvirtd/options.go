@@ -1,0 +1,90 @@
+// Package libvirtd runs a private libvirtd with the QEMU driver, for tests and the sandbox.
+//
+// The daemon and its guests live in their own mount and PID namespaces, and by default in their own network namespace.
+// They see none of the machine's own libvirt, and end with the process that started them. It needs Linux and root.
+package libvirtd
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+)
+
+// Pool is the name of the storage pool that each daemon has.
+const Pool = "default"
+
+// Options describes a host. Only Dir is required.
+type Options struct {
+	// Dir holds the configuration, sockets, logs and disks. Keep it short, for the sockets' sake.
+	Dir string
+	// Bridge is made unless it exists. The default is br0.
+	Bridge string
+	// CallerNetwork runs the daemon in the caller's network namespace, which should not be the machine's own.
+	CallerNetwork bool
+	// KVM shows /dev/kvm to the daemon. Where that exists but does not work, libvirt probes QEMU on every call.
+	KVM bool
+	// TLS adds a listener on the caller's loopback, with certificates of its own.
+	TLS bool
+	// IdleGuests replaces the firmware with a halt instruction, so that guests run but never boot, and cost no CPU.
+	IdleGuests bool
+	// CPUs and MemoryMiB are the size that the host reports. The defaults are 16 and 64 GiB.
+	CPUs, MemoryMiB int64
+	// PCI lists made-up devices. A domain that has one can be defined, but not started.
+	PCI []PCIDevice
+	// CacheDir is where daemons share what they found out about QEMU, which is most of the cost of a start.
+	CacheDir string
+}
+
+// PCIDevice is a device as sysfs shows it.
+type PCIDevice struct {
+	// Address is such as 0000:41:00.0.
+	Address              string
+	Vendor, Product      uint16
+	Class                uint32
+	Driver               string
+	IOMMUGroup, NUMANode int
+}
+
+// Available returns nil if Start can work here, and otherwise what is missing.
+func Available() error {
+	if runtime.GOOS != "linux" || os.Geteuid() != 0 {
+		return errors.New("a private libvirtd needs Linux and root")
+	}
+	qemu := "qemu-system-x86_64"
+	if runtime.GOARCH == "arm64" {
+		qemu = "qemu-system-aarch64"
+	}
+	for _, program := range []string{"libvirtd", qemu, "qemu-img", "ip", "bash"} {
+		if _, err := exec.LookPath(program); err != nil {
+			return fmt.Errorf("%s is not on the PATH: run hack/install-libvirt.sh", program)
+		}
+	}
+	return nil
+}
+
+func (o Options) complete() (Options, error) {
+	if o.Dir == "" {
+		return o, errors.New("no directory is given for libvirtd")
+	}
+	dir, err := filepath.Abs(o.Dir)
+	if err != nil {
+		return o, err
+	}
+	for _, hidden := range []string{"/run/", "/var/run/", "/var/lib/", "/var/cache/", "/var/log/", "/dev/"} {
+		if strings.HasPrefix(dir, hidden) {
+			return o, fmt.Errorf("libvirtd gets its own %s and would not see %s: choose another directory", hidden, dir)
+		}
+	}
+	const longestSocket = 107
+	if len(filepath.Join(dir, socketPath)) > longestSocket {
+		return o, fmt.Errorf("%s is too long a path to hold a Unix socket: choose a shorter one", dir)
+	}
+	o.Dir, o.Bridge = dir, cmp.Or(o.Bridge, "br0")
+	o.CPUs, o.MemoryMiB = cmp.Or(o.CPUs, 16), cmp.Or(o.MemoryMiB, 64<<10)
+	return o, nil
+}
