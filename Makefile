@@ -40,7 +40,7 @@ test: build test-unit test-e2e ## Run all tests
 
 .PHONY: test-unit
 test-unit: ## Run the packages' own tests; RUN=regexp picks some
-	go test $(TEST_FLAGS) ./cmd/... ./pkg/...
+	go test $(TEST_FLAGS) ./cmd/... ./internal/... ./pkg/...
 
 .PHONY: test-e2e
 test-e2e: build $(helm) ## Run the chart and end-to-end tests; RUN=regexp picks some

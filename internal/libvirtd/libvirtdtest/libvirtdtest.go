@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/joiner-dev/joiner/pkg/internal/libvirtd"
+	"github.com/joiner-dev/joiner/internal/libvirtd"
 )
 
 // Require skips the test where no libvirtd can run, or fails it if JOINER_REQUIRE_LIBVIRT is 1.
