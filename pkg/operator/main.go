@@ -25,8 +25,7 @@ func Main(args []string) int {
 		fmt.Println("joiner", version.Version)
 		return 0
 	}
-	ctx := signals.SetupSignalHandler()
-	if err := run(ctx, o); err != nil && ctx.Err() == nil {
+	if err := run(signals.SetupSignalHandler(), o); err != nil {
 		return fail(1, err)
 	}
 	return 0

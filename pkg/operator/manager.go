@@ -14,7 +14,6 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -23,11 +22,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/operator/logging"
 
-	"github.com/joiner-dev/joiner/pkg/internal/version"
+	"github.com/joiner-dev/joiner/pkg/internal/preflight"
 )
-
-// leaseName is the one Lease to which the chart grants rights.
-const leaseName = "joiner"
 
 // newLogger returns core's JSON logger, and makes it that of all libraries.
 func newLogger(ctx context.Context) (logr.Logger, error) {
@@ -42,25 +38,14 @@ func newLogger(ctx context.Context) (logr.Logger, error) {
 }
 
 // newManager stands in for core's NewOperator, which reads os.Args, panics on errors and listens on all interfaces.
-func newManager(ctx context.Context, o *options) (manager.Manager, error) {
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = o.kubeconfig
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, nil).ClientConfig()
-	if clientcmd.IsEmptyConfig(err) {
-		return nil, errors.New("--kubeconfig (KUBECONFIG) is required outside a pod")
-	} else if err != nil {
-		return nil, fmt.Errorf("--kubeconfig (KUBECONFIG) cannot be used: %w", err)
-	}
-	config.UserAgent = "joiner/" + version.Version
+func newManager(ctx context.Context, config *rest.Config, o *options) (manager.Manager, error) {
 	// The Lease has a rate limit of its own, so that a busy leader does not lose it.
 	leaseConfig := rest.CopyConfig(config)
-	config.QPS, config.Burst = float32(o.core.KubeClientQPS), o.core.KubeClientBurst
-
-	mgr, err := manager.New(config, manager.Options{
+	mgr, err := manager.New(o.limited(config), manager.Options{
 		Logger:                        logging.IgnoreDebugEvents(log.FromContext(ctx)),
 		BaseContext:                   func() context.Context { return context.WithoutCancel(ctx) },
 		LeaderElection:                !o.core.DisableLeaderElection,
-		LeaderElectionID:              leaseName,
+		LeaderElectionID:              preflight.LeaseName,
 		LeaderElectionNamespace:       o.namespace,
 		LeaderElectionConfig:          leaseConfig,
 		LeaderElectionReleaseOnCancel: true,
@@ -82,6 +67,13 @@ func newManager(ctx context.Context, o *options) (manager.Manager, error) {
 		}
 		return nil
 	}))
+}
+
+// limited returns a copy of config with the user's rate limit.
+func (o *options) limited(config *rest.Config) *rest.Config {
+	config = rest.CopyConfig(config)
+	config.QPS, config.Burst = float32(o.core.KubeClientQPS), o.core.KubeClientBurst
+	return config
 }
 
 // addIndexes adds the field indexes that core's controllers count on.
@@ -114,7 +106,7 @@ func explainAPIError(err error) error {
 	case err == nil:
 		return nil
 	case meta.IsNoMatchError(err):
-		return fmt.Errorf("a CRD is missing; apply the chart's crds folder: %w", err)
+		return fmt.Errorf("a CRD is missing; apply the chart's crds folder, or give the controller --manage-crds and the rights for it: %w", err)
 	default:
 		return fmt.Errorf("reaching the Kubernetes API, %w", err)
 	}

@@ -44,7 +44,7 @@ type options struct {
 	// checks is no setting: run fills it in, for the NodeClass controllers.
 	checks []func() backend.Check
 
-	version                                     bool
+	version, manageCRDs, exitOnNewKubeconfig    bool
 	kubeconfig, namespace, featureGates         string
 	metricsAddress, healthAddress, pprofAddress string
 	gcInterval, gcGrace, initializationTimeout  time.Duration
@@ -55,14 +55,16 @@ func (o *options) flagSet() *flag.FlagSet {
 	fs.SetOutput(io.Discard)
 	fs.BoolVar(&o.version, "version", false, "Print the version and exit.")
 	fs.StringVar(&o.kubeconfig, "kubeconfig", "", "A kubeconfig file, for running outside the cluster.")
-	fs.StringVar(&o.namespace, "system-namespace", "", "The namespace of the Lease, the cache and the hold annotation. The default is the pod's.")
+	fs.BoolVar(&o.exitOnNewKubeconfig, "exit-on-kubeconfig-change", false, "Exit with 0 when --kubeconfig gets another server or credential, so that a restart takes it up.")
+	fs.BoolVar(&o.manageCRDs, "manage-crds", true, "Install and upgrade the CRDs at the start. Newer ones, and those of another installer, are left alone.")
+	fs.StringVar(&o.namespace, "system-namespace", "", "The namespace of the Lease, the cache, the hold annotation and libvirt hosts' Secrets. The default is the pod's.")
 	fs.StringVar(&o.metricsAddress, "metrics-bind-address", ":8080", "Where to serve /metrics, or 0 for nowhere.")
 	fs.StringVar(&o.healthAddress, "health-probe-bind-address", ":8081", "Where to serve /healthz and /readyz, or 0 for nowhere.")
 	fs.StringVar(&o.pprofAddress, "pprof-bind-address", "0", "Where to serve /debug/pprof, or 0 for nowhere.")
 	fs.StringVar(&o.featureGates, "feature-gates", "", "Karpenter's feature gates, as Name=true,Name=false. They are laid over "+defaultGates+".")
 
 	fs.DurationVar(&o.polling.Poll, "poll-interval", 5*time.Second, "How often to list machines while any is changing.")
-	fs.DurationVar(&o.polling.IdlePoll, "idle-poll-interval", time.Minute, "How often to list machines otherwise.")
+	fs.DurationVar(&o.polling.IdlePoll, "idle-poll-interval", time.Minute, "How often to list machines otherwise, and to review the controller's own rights.")
 	fs.DurationVar(&o.polling.MaxBackoff, "max-backoff", 5*time.Minute, "The longest wait before a failed or refused call is made again.")
 	fs.DurationVar(&o.gcInterval, "gc-interval", 30*time.Second, "How often to look for machines without a claim, and Nodes without a machine.")
 	fs.DurationVar(&o.gcGrace, "gc-grace", 2*time.Minute, "How long such a machine or Node is left alone.")
@@ -169,6 +171,7 @@ func (o *options) validate(fs *flag.FlagSet, invalid func(name, problem string) 
 	}
 	require(o.namespace != "", "system-namespace", "is required outside a pod")
 	require(len(validation.IsDNS1123Label(o.namespace)) == 0, "system-namespace", "must be the name of a namespace")
+	require(o.kubeconfig != "" || !o.exitOnNewKubeconfig, "kubeconfig", "must be given as a flag with --exit-on-kubeconfig-change")
 	fs.VisitAll(func(f *flag.Flag) {
 		if strings.HasSuffix(f.Name, "-bind-address") {
 			require(isAddress(f.Value.String()), f.Name, "must be host:port, :port or 0")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"runtime/debug"
 
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/joiner-dev/joiner/pkg/internal/version"
@@ -19,7 +20,29 @@ func run(ctx context.Context, o *options) error {
 		return err
 	}
 	ctx = log.IntoContext(ctx, logger)
-	mgr, err := newManager(ctx, o)
+	config, err := loadConfig(o.kubeconfig)
+	if err != nil {
+		return err
+	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	if o.exitOnNewKubeconfig {
+		go func() {
+			awaitNewConfig(ctx, o.kubeconfig, config, o.polling.Poll)
+			stop()
+		}()
+	}
+	if err := serve(ctx, config, o); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+func serve(ctx context.Context, config *rest.Config, o *options) error {
+	if err := prepare(ctx, config, o); err != nil {
+		return err
+	}
+	mgr, err := newManager(ctx, config, o)
 	if err != nil {
 		return err
 	}
@@ -30,6 +53,6 @@ func run(ctx context.Context, o *options) error {
 	if err := addControllers(ctx, mgr, o, platforms); err != nil {
 		return err
 	}
-	logger.Info("starting", "version", version.Version)
+	log.FromContext(ctx).Info("starting", "version", version.Version)
 	return mgr.Start(ctx)
 }

@@ -92,7 +92,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 		} else {
 			initializer := &initialization.Controller{Env: env, Timeout: o.initializationTimeout}
 			hooks = append(hooks, corecontrollers.WithRegistrationHook(initializer))
-			all = append(all, initializer, &nodeclass.Controller{Env: env}, &diagnosis.Controller{Env: env}, &drift.Controller{Env: env}, &tags.Controller{Env: env})
+			all = append(all, initializer, &nodeclass.Controller{Env: env, Checks: o.checks}, &diagnosis.Controller{Env: env}, &drift.Controller{Env: env}, &tags.Controller{Env: env})
 		}
 		if o.core.FeatureGates.NodeRepair {
 			all = append(all, repair.New(env, o.repair, platforms.CanReboot()))

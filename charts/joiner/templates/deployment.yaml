@@ -4,7 +4,7 @@
 {{- $mounts := .Values.extraVolumeMounts | default list -}}
 {{- $hosted := not (include "joiner.inScaledCluster" .) -}}
 {{- if $hosted -}}
-{{- $args = prepend $args "--kubeconfig=/etc/joiner/cluster/kubeconfig" -}}
+{{- $args = concat (list "--kubeconfig=/etc/joiner/cluster/kubeconfig" "--exit-on-kubeconfig-change") $args -}}
 {{- $volumes = prepend $volumes (dict "name" "kubeconfig" "secret" (dict "secretName" .Values.hosted.kubeconfigSecret)) -}}
 {{- $mounts = prepend $mounts (dict "name" "kubeconfig" "mountPath" "/etc/joiner/cluster" "readOnly" true) -}}
 {{- end -}}

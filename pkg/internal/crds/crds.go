@@ -1,13 +1,24 @@
-// Package crds holds the CustomResourceDefinitions that Joiner needs in a cluster.
+// Package crds holds the CustomResourceDefinitions that Joiner needs in a cluster, and keeps them up to date there.
 package crds
 
 import (
 	"embed"
 	"fmt"
+	"slices"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"sigs.k8s.io/karpenter/pkg/apis"
 	"sigs.k8s.io/yaml"
+)
+
+// The names of the definitions that the controller may need.
+const (
+	NodePools          = "nodepools.karpenter.sh"
+	NodeClaims         = "nodeclaims.karpenter.sh"
+	CapacityBuffers    = "capacitybuffers.autoscaling.x-k8s.io"
+	AzureNodeClasses   = "azurenodeclasses.joiner.dev"
+	LibvirtNodeClasses = "libvirtnodeclasses.joiner.dev"
+	KaitoNodeClasses   = "kaitonodeclasses.kaito.sh"
 )
 
 //go:embed *.yaml
@@ -36,4 +47,10 @@ func All() ([]*apiextensionsv1.CustomResourceDefinition, error) {
 		all = append(all, crd)
 	}
 	return all, nil
+}
+
+// Named returns some of All.
+func Named(names ...string) ([]*apiextensionsv1.CustomResourceDefinition, error) {
+	all, err := All()
+	return slices.DeleteFunc(all, func(crd *apiextensionsv1.CustomResourceDefinition) bool { return !slices.Contains(names, crd.Name) }), err
 }

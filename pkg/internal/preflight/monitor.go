@@ -1,0 +1,110 @@
+package preflight
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+// Remedy is what gives the controller the rights that it lacks.
+const Remedy = "run helm upgrade with the chart of the controller's version, turn features on by its values and not by extraArgs, and list each host's Secret if libvirt.secretNames is set"
+
+const reviewTimeout = 30 * time.Second
+
+// Monitor keeps watch on the controller's own rights.
+type Monitor struct {
+	// Client must not read from a cache, which cannot start without its rights.
+	Client   client.Client
+	Features Features
+
+	mu   sync.Mutex
+	last backend.Check
+}
+
+// Check returns the result of the last review.
+func (m *Monitor) Check() backend.Check {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.last
+}
+
+// Run reviews again at an interval until ctx ends, because a change of roles sends the controller no event.
+func (m *Monitor) Run(ctx context.Context, interval time.Duration) {
+	for tick := time.Tick(interval); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick:
+			m.Review(ctx)
+		}
+	}
+}
+
+// Review asks the API server now. It logs what has changed, since a controller that lacks rights may be unable to write a condition.
+func (m *Monitor) Review(ctx context.Context) {
+	now := m.review(ctx)
+	if ctx.Err() != nil {
+		return
+	}
+	m.mu.Lock()
+	before := m.last
+	m.last = now
+	m.mu.Unlock()
+	switch logger := log.FromContext(ctx); {
+	case now == before:
+	case now.Status == metav1.ConditionFalse:
+		logger.Error(errors.New(now.Message), "missing Kubernetes rights")
+	case now.Status == metav1.ConditionUnknown:
+		logger.Error(errors.New(now.Message), "failed reviewing Kubernetes rights")
+	default:
+		logger.Info("found all Kubernetes rights granted")
+	}
+}
+
+func (m *Monitor) review(ctx context.Context) backend.Check {
+	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
+	defer cancel()
+	features := m.Features
+	var listErr error
+	if features.Libvirt {
+		features.HostSecrets, listErr = hostSecrets(ctx, m.Client)
+	}
+	missing, err := Missing(ctx, m.Client, features.Rights())
+	err = cmp.Or(err, listErr)
+
+	check := backend.Passed(v1alpha1.ConditionRightsGranted)
+	switch {
+	case len(missing) > 0:
+		check.Fail("RightsMissing", "the controller may not "+Describe(missing)+lo.Ternary(err != nil, " (not every right could be reviewed)", "")+"; "+Remedy)
+	case err != nil:
+		check.Status, check.Reason, check.Message = metav1.ConditionUnknown, "ReviewFailed", err.Error()+"; Joiner keeps trying"
+	}
+	return check
+}
+
+func hostSecrets(ctx context.Context, kube client.Reader) ([]string, error) {
+	var classes v1alpha1.LibvirtNodeClassList
+	// At the first start, the review comes before the CRD.
+	if err := kube.List(ctx, &classes); err != nil && !meta.IsNoMatchError(err) {
+		return nil, fmt.Errorf("listing libvirtnodeclasses, %w", err)
+	}
+	var names []string
+	for _, class := range classes.Items {
+		for _, host := range class.Spec.Hosts {
+			names = append(names, host.SecretName)
+		}
+	}
+	return lo.Compact(names), nil
+}

@@ -1,0 +1,50 @@
+package operator
+
+import (
+	"context"
+
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/joiner-dev/joiner/pkg/internal/crds"
+	"github.com/joiner-dev/joiner/pkg/internal/preflight"
+)
+
+func (o *options) features() preflight.Features {
+	return preflight.Features{
+		Namespace:       o.namespace,
+		AKS:             o.backends.has(backendAKS),
+		KAITO:           o.backends.servesKAITO(),
+		Libvirt:         o.backends.has(backendLibvirt),
+		CapacityBuffers: o.core.FeatureGates.CapacityBuffer,
+		PodDeletionCost: o.core.FeatureGates.PodDeletionCostManagement,
+		LeaderElection:  !o.core.DisableLeaderElection,
+		ManageCRDs:      o.manageCRDs,
+	}
+}
+
+// prepare reviews the controller's rights and installs its CRDs. The manager can start nothing without either, so this comes first.
+func prepare(ctx context.Context, config *rest.Config, o *options) error {
+	if err := apiextensionsv1.AddToScheme(scheme.Scheme); err != nil {
+		return err
+	}
+	kube, err := client.New(o.limited(config), client.Options{})
+	if err != nil {
+		return explainAPIError(err)
+	}
+	// A cluster that cannot be reached is one error, not one for each step.
+	if _, err := kube.RESTMapper().RESTMapping(apiextensionsv1.Kind("CustomResourceDefinition")); err != nil {
+		return explainAPIError(err)
+	}
+	rights := &preflight.Monitor{Client: kube, Features: o.features()}
+	rights.Review(ctx)
+	go rights.Run(ctx, o.polling.IdlePoll)
+	o.checks = append(o.checks, rights.Check)
+
+	if !o.manageCRDs {
+		return nil
+	}
+	return crds.Install(ctx, kube, o.features().CRDs()...)
+}
