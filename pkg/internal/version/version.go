@@ -1,5 +1,22 @@
 // Package version holds the version of the build.
 package version
 
-// Version is set by the Makefile, through the linker.
-var Version = "dev"
+import "runtime/debug"
+
+// Version is set by the Makefile, through the linker. Any other build has the one that the go command recorded.
+var Version string
+
+func init() {
+	if Version == "" {
+		info, _ := debug.ReadBuildInfo()
+		Version = recorded(info)
+	}
+}
+
+// recorded is the module's version: the one given to go install, or the tag or commit of a checkout.
+func recorded(info *debug.BuildInfo) string {
+	if info == nil || info.Main.Version == "" || info.Main.Version == "(devel)" {
+		return "dev"
+	}
+	return info.Main.Version
+}

@@ -1,0 +1,83 @@
+// Command release does the work of make release and make image. It runs in the root of the checkout,
+// and leaves CGO_ENABLED and GOFLAGS as the Makefile set them, so that it shares the build cache.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"time"
+)
+
+const (
+	homepage = "https://github.com/joiner-dev/joiner"
+	chartDir = "charts/joiner"
+	distDir  = "dist"
+)
+
+// A release is one version, for some platforms.
+type release struct {
+	version   string // semantic, without the v
+	time      time.Time
+	platforms []platform
+}
+
+func main() {
+	log.SetFlags(0)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	err := run(ctx)
+	stop()
+	if err != nil {
+		log.Fatalln("release:", err)
+	}
+}
+
+func run(ctx context.Context) error {
+	version := flag.String("version", "dev", "The version, or the output of git describe.")
+	ldflags := flag.String("ldflags", "", "Flags for the linker.")
+	seconds := flag.Int64("time", 0, "The time of every file, in seconds since 1970.")
+	platforms := flag.String("platforms", "", "OS/ARCH pairs, with commas or spaces between them. The default is all.")
+	flag.Parse()
+
+	r := release{time: time.Unix(*seconds, 0).UTC()}
+	var err error
+	if r.version, err = semanticVersion(*version); err != nil {
+		return err
+	}
+	if r.platforms, err = parsePlatforms(*platforms); err != nil {
+		return err
+	}
+
+	switch args := flag.Args(); {
+	case len(args) == 1 && args[0] == "dist":
+		for _, p := range r.platforms {
+			if err := p.compile(ctx, *ldflags, p.commands()...); err != nil {
+				return err
+			}
+		}
+		return r.writeDist(ctx)
+	case len(args) == 2 && args[0] == "push":
+		tag, err := r.destination(args[1])
+		if err != nil {
+			return err
+		}
+		for _, p := range r.imagePlatforms() {
+			if err := p.compile(ctx, *ldflags, controller); err != nil {
+				return err
+			}
+		}
+		digest, err := r.push(ctx, tag)
+		if err != nil {
+			return err
+		}
+		fmt.Printf("Pushed %s@%s\nInstall it with: --set-string image.repository=%s --set-string image.tag=%s\n",
+			tag.Name(), digest, tag.Context(), tag.TagStr())
+		return nil
+	default:
+		return errors.New("usage: release [flags] dist | push REGISTRY/REPOSITORY[:TAG]")
+	}
+}
