@@ -10,13 +10,17 @@ import (
 	"syscall"
 
 	"github.com/joiner-dev/joiner/pkg/internal/sandbox/cli"
+	"github.com/joiner-dev/joiner/pkg/internal/version"
 )
 
 // Main runs the command line in os.Args, and returns the exit code.
 func Main() int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
-	err := cli.New().ExecuteContext(ctx)
+	root := cli.New()
+	root.Version = version.Version
+	root.SetVersionTemplate("joiner-sandbox {{.Version}}\n")
+	err := root.ExecuteContext(ctx)
 	switch {
 	case err == nil:
 		return 0
