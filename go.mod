@@ -39,6 +39,7 @@ require (
 require (
 	github.com/diskfs/go-diskfs v1.7.0 // indirect
 	github.com/elliotwutingfeng/asciiset v0.0.0-20230602022725-51bbb787efab // indirect
+	github.com/yuin/goldmark v1.8.8 // indirect
 )
 
 require (

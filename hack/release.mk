@@ -15,10 +15,10 @@ image: ## Build the image and push it to IMAGE=registry/repository[:tag]
 test: test-packaging
 
 .PHONY: test-packaging
-test-packaging: $(helm)
+test-packaging: $(helm) ## Test how a release is packed and pushed, with stand-ins for the binaries
 	go test $(TEST_FLAGS) ./hack/release
 
 .PHONY: test-release
 test-release: PLATFORMS ?= $(shell go env GOOS)/$(shell go env GOARCH)
 test-release: release ## Run the demo from a release and from a fresh clone; replaces dist/
-	JOINER_DIST='$(CURDIR)/dist' JOINER_VERSION='$(VERSION)' go test -v $(TEST_FLAGS) ./test/release
+	JOINER_DIST='$(CURDIR)/dist' JOINER_VERSION='$(VERSION)' go test -v $(TEST_FLAGS) -timeout 60m ./test/release

@@ -11,6 +11,10 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
+func helm(ctx context.Context, args ...string) *exec.Cmd {
+	return exec.CommandContext(ctx, cmp.Or(os.Getenv("HELM"), "helm"), args...)
+}
+
 // chart returns the files that Helm packages. They are packed again, because Helm's archive has the times of the checkout.
 func (r release) chart(ctx context.Context) ([]file, error) {
 	dir, err := os.MkdirTemp("", "joiner-chart-")
@@ -18,9 +22,8 @@ func (r release) chart(ctx context.Context) ([]file, error) {
 		return nil, err
 	}
 	defer os.RemoveAll(dir)
-	helm := exec.CommandContext(ctx, cmp.Or(os.Getenv("HELM"), "helm"), "package", chartDir,
-		"--version", r.version, "--app-version", r.version, "--destination", dir)
-	if output, err := helm.CombinedOutput(); err != nil {
+	pack := helm(ctx, "package", chartDir, "--version", r.version, "--app-version", r.version, "--destination", dir)
+	if output, err := pack.CombinedOutput(); err != nil {
 		return nil, fmt.Errorf("packaging the chart: %w\n%s", err, output)
 	}
 	archive, err := os.Open(filepath.Join(dir, "joiner-"+r.version+".tgz"))

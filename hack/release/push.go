@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -16,16 +17,27 @@ func (r release) destination(image string) (name.Tag, error) {
 	if len(r.imagePlatforms()) == 0 {
 		return name.Tag{}, errors.New("the image is for Linux, and PLATFORMS has no Linux platform")
 	}
+	tag, err := parseImage(image, r.version)
+	if err != nil {
+		return name.Tag{}, err
+	}
+	if err := remote.CheckPushPermission(tag, authn.DefaultKeychain, remote.DefaultTransport); err != nil {
+		return name.Tag{}, fmt.Errorf("cannot push to %s; check the name, and log in as for docker push: %w", tag.Context(), err)
+	}
+	return tag, nil
+}
+
+func parseImage(image, defaultTag string) (name.Tag, error) {
+	if strings.Contains(image, "://") {
+		return name.Tag{}, fmt.Errorf("IMAGE %q is not REGISTRY/REPOSITORY[:TAG]: leave out the scheme", image)
+	}
 	// With no default, a name that lacks its registry is not sent to Docker Hub.
-	tag, err := name.NewTag(image, name.WithDefaultRegistry(""), name.WithDefaultTag(r.version))
+	tag, err := name.NewTag(image, name.WithDefaultRegistry(""), name.WithDefaultTag(defaultTag))
 	if err != nil {
 		return name.Tag{}, fmt.Errorf("IMAGE %q is not REGISTRY/REPOSITORY[:TAG]: %w", image, err)
 	}
 	if tag.RegistryStr() == "" {
 		return name.Tag{}, fmt.Errorf("IMAGE %q names no registry; for Docker Hub, start it with docker.io/", image)
-	}
-	if err := remote.CheckPushPermission(tag, authn.DefaultKeychain, remote.DefaultTransport); err != nil {
-		return name.Tag{}, fmt.Errorf("cannot push to %s; check the name, and log in as for docker push: %w", tag.Context(), err)
 	}
 	return tag, nil
 }
