@@ -1,0 +1,52 @@
+# A100s passed through on libvirt hosts, for pods that tolerate nvidia.com/gpu.
+# Put in your own hosts, image and network. The Secret lies in Joiner's namespace.
+# This needs the chart's value devicePlugin.enabled=true, or a plug-in of your own.
+apiVersion: joiner.dev/v1alpha1
+kind: LibvirtNodeClass
+metadata:
+  name: libvirt-gpu
+spec:
+  hosts:
+    # Offers the GPUs that are bound to vfio-pci.
+    - name: gpu-1
+      uri: qemu+tls://gpu-1.example.com/system
+      secretName: libvirt-tls
+      reservedCPUs: 4
+      reservedMemory: 16Gi
+    # Also offers the two listed, which it takes from the host's driver.
+    - name: gpu-2
+      uri: qemu+tls://gpu-2.example.com/system
+      secretName: libvirt-tls
+      gpus: ["0000:41:00.0", "0000:81:00.0"]
+  # An image with NVIDIA's driver and container toolkit.
+  image:
+    url: https://images.example.com/joiner-node-nvidia.qcow2
+    sha256: "0000000000000000000000000000000000000000000000000000000000000000"
+  network:
+    bridge: br0
+    cidr: 10.0.4.0/24
+    range: {start: "160", end: "199"}
+    gateway: "1"
+    dns: ["1"]
+  shapes:
+    - {name: a100x1, cpus: 12, memory: 96Gi, disk: 200Gi, gpus: {count: 1, model: a100}}
+    - {name: a100x4, cpus: 48, memory: 384Gi, disk: 500Gi, gpus: {count: 4, model: a100}}
+  # US dollars an hour. Prices rank these machines against those of other pools.
+  price:
+    gpu: "0.80"
+---
+apiVersion: karpenter.sh/v1
+kind: NodePool
+metadata:
+  name: libvirt-gpu
+spec:
+  template:
+    spec:
+      nodeClassRef: {group: joiner.dev, kind: LibvirtNodeClass, name: libvirt-gpu}
+      taints:
+        - {key: nvidia.com/gpu, value: present, effect: NoSchedule}
+      requirements:
+        - {key: karpenter.sh/capacity-type, operator: In, values: [reserved]}
+  disruption:
+    consolidationPolicy: WhenEmpty
+    consolidateAfter: 5m
