@@ -301,7 +301,7 @@ type LibvirtNodeClassStatus struct {
 // HostStatus is what a host has left for new machines. Domains that are not Joiner's count as used.
 type HostStatus struct {
 	Name string `json:"name"`
-	// State is Ready, Maintenance, Unusable or Unreachable.
+	// State is Ready, Preparing, Maintenance, Unusable or Unreachable.
 	State string `json:"state"`
 	// Message says why the host takes no machines, or why some of its GPUs are not offered.
 	// +optional

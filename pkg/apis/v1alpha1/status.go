@@ -27,6 +27,8 @@ const (
 const (
 	// ConditionPlatformReachable is False while machines cannot be listed. The last good data stays in use.
 	ConditionPlatformReachable = "PlatformReachable"
+	// ConditionAllHostsReachable is False while any libvirt host does not answer. Its machines are kept meanwhile.
+	ConditionAllHostsReachable = "AllHostsReachable"
 	// ConditionPricesKnown is False while there are no prices, and sizes rank by their resources.
 	ConditionPricesKnown = "PricesKnown"
 	// ConditionQuotaKnown is False while quota cannot be read, and every size is taken to have some.

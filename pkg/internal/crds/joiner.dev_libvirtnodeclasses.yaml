@@ -603,7 +603,8 @@ spec:
                     name:
                       type: string
                     state:
-                      description: State is Ready, Maintenance, Unusable or Unreachable.
+                      description: State is Ready, Preparing, Maintenance, Unusable
+                        or Unreachable.
                       type: string
                   required:
                   - freeCPUs

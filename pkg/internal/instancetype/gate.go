@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 
 	"github.com/samber/lo"
@@ -107,7 +108,21 @@ func (g *gate) anyZoneOpen(r *row, capacityType string) bool {
 	})
 }
 
+// slots is how many machines of the offering the quotas have room for.
+func (g *gate) slots(o *offering) int {
+	slots := int64(math.MaxInt32)
+	for _, d := range o.Draws {
+		if quota, ok := g.quotas[d.Quota]; ok && d.Amount > 0 {
+			slots = min(slots, max(quota.Limit-quota.Used, 0)/d.Amount)
+		}
+	}
+	return int(slots)
+}
+
 func (g *gate) short(r *row, o *offering) *Unavailable {
+	if o.Closed != nil {
+		return g.blocked(r, o)
+	}
 	for _, d := range o.Draws {
 		if quota, ok := g.quotas[d.Quota]; ok {
 			if shortage := quota.Shortage(d); shortage != nil {
@@ -119,6 +134,9 @@ func (g *gate) short(r *row, o *offering) *Unavailable {
 }
 
 func (g *gate) blocked(r *row, o *offering) *Unavailable {
+	if o.Closed != nil {
+		return &Unavailable{Reason: o.Closed.Reason, Message: o.Closed.Message, Passing: true}
+	}
 	for _, b := range g.blocks {
 		if b.scope.Covers(r.Name, o.Offering) && (!b.gpuOnly || r.GPU.Count > 0) {
 			return b.cause

@@ -105,3 +105,29 @@ func TestOnlyQuotaBlocks(t *testing.T) {
 		})
 	}
 }
+
+// Core makes room in a reservation only if it is available and has no capacity.
+func TestAFullReservationStaysAvailable(t *testing.T) {
+	for name, tc := range map[string]struct {
+		used      int64
+		closed    *backend.Closure
+		available bool
+		slots     int
+		outcome   string
+	}{
+		"room":       {used: 3, available: true, slots: 3, outcome: "small"},
+		"full":       {used: 9, available: true, outcome: backend.ReasonQuotaExceeded},
+		"overbooked": {used: 20, available: true, outcome: backend.ReasonQuotaExceeded},
+		"closed":     {closed: &backend.Closure{Reason: "HostInMaintenance"}, slots: 5, outcome: "HostInMaintenance"},
+	} {
+		size := small()
+		size.Offerings = size.Offerings[:1]
+		size.Offerings[0].CapacityType, size.Offerings[0].Reservation, size.Offerings[0].Closed = karpv1.CapacityTypeReserved, "host", tc.closed
+		r := newRig(t, size)
+		r.fake.SetQuota("D", tc.used, 10)
+		o := r.types(pool())[0].Offerings[0]
+		if outcome := r.outcome(ForNodePool(pool())); o.Available != tc.available || o.ReservationCapacity != tc.slots || o.ReservationID() != "host" || outcome != tc.outcome {
+			t.Errorf("%s: available is %t with %d slots, and a launch gets %s", name, o.Available, o.ReservationCapacity, outcome)
+		}
+	}
+}

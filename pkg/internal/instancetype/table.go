@@ -21,9 +21,11 @@ import (
 // unpricedBase is far above any real hourly price, so that a size without one is never the cheapest.
 const unpricedBase = 10_000
 
-// Core keeps this set in a global, and reads it without a lock.
+// Core keeps these in globals, and reads them without a lock.
 func init() {
-	karpv1.WellKnownLabels.Insert(lo.Keys(sizeLabels(&backend.Size{}))...)
+	karpv1.WellKnownLabels.Insert(lo.Keys(sizeLabels(&backend.Size{}))...).Insert(v1alpha1.LabelReservation)
+	cloudprovider.ReservationIDLabel = v1alpha1.LabelReservation
+	cloudprovider.ReservedCapacityLabels.Insert(v1alpha1.LabelReservation)
 }
 
 // table is one inspection of a class, in core's terms. Only views changes once it is built.
@@ -70,12 +72,12 @@ type offering struct {
 func newTable(in backend.Inspection, revision uint64, observed map[string]observation) *table {
 	t := &table{Inspection: in, revision: revision, byName: map[string]*row{}, views: map[string]view{}}
 	// Thousands of offerings have only a handful of different requirements.
-	shared := map[[2]string]offering{}
+	shared := map[[3]string]offering{}
 	for i := range in.Sizes {
 		r := newRow(&in.Sizes[i], observed)
 		for j := range r.Offerings {
 			o := &r.Offerings[j]
-			key := [2]string{o.Zone, o.CapacityType}
+			key := [3]string{o.Zone, o.CapacityType, o.Reservation}
 			if like, ok := shared[key]; !ok || !maps.Equal(like.Labels, o.Labels) {
 				shared[key] = offering{Offering: o, requirements: requirementsOf(offeringLabels(o))}
 			}
@@ -128,7 +130,9 @@ func sizeLabels(s *backend.Size) map[string]string {
 }
 
 func offeringLabels(o *backend.Offering) map[string]string {
-	return lo.Assign(o.Labels, map[string]string{corev1.LabelTopologyZone: o.Zone, karpv1.CapacityTypeLabelKey: o.CapacityType})
+	return lo.Assign(o.Labels, map[string]string{
+		corev1.LabelTopologyZone: o.Zone, karpv1.CapacityTypeLabelKey: o.CapacityType, v1alpha1.LabelReservation: o.Reservation,
+	})
 }
 
 // requirementsOf spells out the absent labels, because a key that is left out matches anything.
@@ -184,7 +188,12 @@ func (r *row) instanceType(g *gate) *cloudprovider.InstanceType {
 	for i := range r.offerings {
 		o := &r.offerings[i]
 		open := g.closed(r, o) == nil
-		it.Offerings = append(it.Offerings, &cloudprovider.Offering{Requirements: o.requirements, Price: o.rank, Available: open})
+		offered := &cloudprovider.Offering{Requirements: o.requirements, Price: o.rank, Available: open}
+		if o.Reservation != "" {
+			// Core makes room in a reservation that is full, and only if nothing else is wrong with it.
+			offered.Available, offered.ReservationCapacity = g.notOffered(r, o) == nil && g.blocked(r, o) == nil, g.slots(o)
+		}
+		it.Offerings = append(it.Offerings, offered)
 		capacityTypes = append(capacityTypes, o.CapacityType)
 		if o.Anywhere {
 			anywhere = anywhere || open

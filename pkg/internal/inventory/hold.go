@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
 // HeldError is the refusal of a change during a hold.
@@ -44,6 +46,21 @@ func (inv *Inventory) Settled(ctx context.Context) error {
 		inv.settled = inv.clock.Now()
 	}
 	return nil
+}
+
+// Doubt returns why nothing can be said about one machine, though the rest of the platform may be settled.
+func (inv *Inventory) Doubt(name string) error {
+	if m, _ := inv.Lookup(name); m.State == backend.Unknown {
+		return fmt.Errorf("the state of machine %s is unknown, %w", name, m.Failure)
+	}
+	return nil
+}
+
+// SinceRemoval is the time since a machine last went.
+func (inv *Inventory) SinceRemoval() time.Duration {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	return inv.clock.Since(inv.removed)
 }
 
 // SettledFor is how long Settled has held without a break. It is zero while it does not.

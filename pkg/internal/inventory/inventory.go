@@ -49,7 +49,9 @@ type Inventory struct {
 	polled, listed time.Time
 	listErr        error
 	// settled is since when there has been neither a failed poll nor a hold.
-	settled   time.Time
+	settled time.Time
+	// removed is when a machine last went.
+	removed   time.Time
 	failures  int
 	heartbeat time.Time
 }
@@ -237,7 +239,7 @@ func (inv *Inventory) clear(e *entry) {
 	last := *e.machine
 	e.machine, e.doomed, e.touched = nil, e.doomed || last.State == backend.Deleting, inv.clock.Now()
 	// An earlier Get must not pass for proof of the absence.
-	e.confirmed = time.Time{}
+	e.confirmed, inv.removed = time.Time{}, e.touched
 	inv.notify(last)
 }
 

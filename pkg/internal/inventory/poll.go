@@ -64,7 +64,7 @@ func (inv *Inventory) beat() time.Duration {
 
 func (inv *Inventory) changing() bool {
 	for _, e := range inv.entries {
-		if e.machine != nil && e.machine.State.Changing() || inv.clock.Now().Before(e.mayAppear) {
+		if e.state().Changing() || e.state() == backend.Unknown || inv.clock.Now().Before(e.mayAppear) {
 			return true
 		}
 	}

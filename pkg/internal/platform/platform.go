@@ -2,6 +2,7 @@
 package platform
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -114,7 +115,7 @@ func (p *Platform) Drift(ctx context.Context, c client.Reader, claim *karpv1.Nod
 	if drift.Paused(class) {
 		return backend.Drift{}, nil
 	}
-	if err := p.Inventory.Settled(ctx); err != nil {
+	if err := cmp.Or(p.Inventory.Settled(ctx), p.Inventory.Doubt(p.MachineName(claim))); err != nil {
 		return backend.Drift{}, err
 	}
 	m, ok := p.Inventory.Lookup(p.MachineName(claim))

@@ -152,8 +152,10 @@ func brokenReads(s *suite) {
 	s.wantOnly(a.Name, b.Name)
 
 	mend := s.BreakReads()
-	if listing, err := s.backend.List(s.Context()); err == nil || errors.Is(err, backend.ErrNotFound) {
-		s.Errorf("List = %d machines, %v; want a passing error", len(listing.Machines), err)
+	listing, err := s.backend.List(s.Context())
+	unknown := lo.CountBy(listing.Machines, func(m backend.Machine) bool { return m.State == backend.Unknown && m.Failure != nil })
+	if err == nil && unknown != 2 || errors.Is(err, backend.ErrNotFound) {
+		s.Errorf("List = %+v, %v; want a passing error, or both machines as Unknown with the cause", listing.Machines, err)
 	}
 	for _, name := range []string{a.Name, b.Name} {
 		if _, err := s.backend.Get(s.Context(), name); errors.Is(err, backend.ErrNotFound) || errors.Is(err, backend.ErrForeign) {

@@ -86,6 +86,9 @@ func (c *Controller) collectMachines(ctx context.Context) error {
 }
 
 func (c *Controller) collectMachine(ctx context.Context, m backend.Machine) error {
+	if m.State == backend.Unknown {
+		return nil
+	}
 	// The cache may be behind.
 	if m.Owner.Name != "" {
 		var claim karpv1.NodeClaim

@@ -21,7 +21,8 @@ import (
 // vetoes are the annotations by which core can be told to leave a node alone.
 var vetoes = []string{karpv1.DoNotDisruptAnnotationKey, karpv1.DoNotRepairAnnotationKey}
 
-// Controller puts core's vetoes on all Nodes during a hold, and afterwards removes those that it set.
+// Controller puts core's vetoes on all Nodes during a hold, and on those of a host that does not answer.
+// Afterwards it removes those that it set.
 type Controller struct {
 	loop.Env
 	// Recovery is how long a node has after a hold to turn Ready, before repair may see it.
@@ -35,17 +36,19 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 
 // Sync makes one pass.
 func (c *Controller) Sync(ctx context.Context) error {
-	held := c.Inventory.Hold(ctx) != ""
-	if !held && c.Inventory.Err() != nil {
+	allHeld := c.Inventory.Hold(ctx) != ""
+	if !allHeld && c.Inventory.Err() != nil {
 		return nil //nolint:nilerr // Whether the platform's hold has ended cannot be told.
 	}
-	recovered := c.Inventory.SettledFor(ctx) >= c.Recovery
+	settled := c.Inventory.SettledFor(ctx)
 	var list corev1.NodeList
 	if err := c.Client.List(ctx, &list, client.HasLabels{karpv1.NodeClassLabelKey(c.ClassKind)}, client.UnsafeDisableDeepCopy); err != nil {
 		return fmt.Errorf("listing nodes, %w", err)
 	}
 	var errs []error
 	for i := range list.Items {
+		machine, _ := c.MachineOf(list.Items[i].Spec.ProviderID)
+		held := allHeld || c.Inventory.Doubt(machine) != nil
 		if !held && !lo.HasKey(list.Items[i].Annotations, v1alpha1.AnnotationHeld) {
 			continue
 		}
@@ -53,12 +56,20 @@ func (c *Controller) Sync(ctx context.Context) error {
 		errs = append(errs, loop.Patch(ctx, c.Client, node, func() {
 			if held {
 				veto(node)
-			} else if nodes.Ready(node) || recovered {
+			} else if nodes.Ready(node) || c.recovered(machine, settled) {
 				release(node)
 			}
 		}))
 	}
 	return errors.Join(errs...)
+}
+
+// recovered reports whether a node has had its time to turn Ready, since both the platform and its own host came back.
+func (c *Controller) recovered(machine string, settled time.Duration) bool {
+	if _, exists := c.Inventory.Lookup(machine); exists {
+		settled = min(settled, c.Inventory.TimeInState(machine))
+	}
+	return settled >= c.Recovery
 }
 
 // overwritten returns the vetoes that Joiner has set, each with the value that it had before, if any.

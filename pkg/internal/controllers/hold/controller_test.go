@@ -10,8 +10,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/backendfake/testenv"
+	"github.com/joiner-dev/joiner/pkg/internal/platform"
 )
 
 const recovery = 10 * time.Minute
@@ -71,6 +73,26 @@ func TestVetoesOutlastDoubtAndANodesRecovery(t *testing.T) {
 	w.Fake.Fail(nil, backendfake.List)
 	got = append(got, vetoedAfter(t, w, time.Hour, node), vetoedAfter(t, w, recovery-time.Second, node), vetoedAfter(t, w, time.Second, node))
 	if diff := cmp.Diff([]bool{true, true, true, true, false}, got); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestOnlyTheNodesOfASilentHostAreVetoed(t *testing.T) {
+	cutOff, other := backendfake.Node("a", corev1.ConditionUnknown), backendfake.Node("b", corev1.ConditionUnknown)
+	claim := backendfake.Claim("a")
+	claim.StatusConditions().SetTrue(karpv1.ConditionTypeRegistered)
+	w := testenv.New(t, cutOff, other, claim)
+	w.Fake.Put(backendfake.Running("a"))
+	w.Fake.Put(backendfake.Running("b"))
+	w.Fake.SetState("m-a", backend.Unknown)
+	got := []bool{vetoedAfter(t, w, 0, cutOff), vetoedAfter(t, w, time.Hour, cutOff), vetoedAfter(t, w, 0, other)}
+	if err := Guard(w.Client, platform.Set{w.Platform}).Delete(t.Context(), claim); err == nil {
+		t.Error("core could delete the claim")
+	}
+
+	w.Fake.SetState("m-a", backend.Running)
+	got = append(got, vetoedAfter(t, w, time.Minute, cutOff), vetoedAfter(t, w, recovery, cutOff))
+	if diff := cmp.Diff([]bool{true, true, false, true, false}, got); diff != "" {
 		t.Error(diff)
 	}
 }

@@ -38,7 +38,7 @@ type guard struct {
 func (g guard) Delete(ctx context.Context, obj client.Object, opts ...client.DeleteOption) error {
 	if claim, ok := obj.(*karpv1.NodeClaim); ok && loop.Registered(claim) {
 		if p, ok := g.platforms.For(claim.Spec.NodeClassRef); ok {
-			if err := errors.Join(p.Inventory.SettledNow(ctx), g.stillBroken(ctx, claim)); err != nil {
+			if err := errors.Join(p.Inventory.SettledNow(ctx), p.Inventory.Doubt(p.MachineName(claim)), g.stillBroken(ctx, claim), g.awaitProof(ctx, p, claim)); err != nil {
 				return err
 			}
 		}
@@ -46,9 +46,14 @@ func (g guard) Delete(ctx context.Context, obj client.Object, opts ...client.Del
 	return g.Client.Delete(ctx, obj, opts...)
 }
 
+// disrupting reports whether the call carries out one of core's disruption commands.
+func disrupting(ctx context.Context) bool {
+	return injection.GetControllerName(ctx) == new(disruption.Queue).Name()
+}
+
 // stillBroken looks at a node again when its repair is about to delete it. Core decided minutes ago, and does not.
 func (g guard) stillBroken(ctx context.Context, claim *karpv1.NodeClaim) error {
-	if injection.GetControllerName(ctx) != new(disruption.Queue).Name() || !loop.UnderRepair(claim) {
+	if !disrupting(ctx) || !loop.UnderRepair(claim) {
 		return nil
 	}
 	node, err := nodeclaimutils.NodeForNodeClaim(ctx, g.Client, claim)

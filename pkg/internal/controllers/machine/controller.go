@@ -92,6 +92,9 @@ func (c *Controller) delayed(claim *karpv1.NodeClaim, err error) (reconcile.Resu
 
 // await watches a machine whose Node has not joined.
 func (c *Controller) await(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim, m backend.Machine) (reconcile.Result, error) {
+	if m.Failure != nil && m.State != backend.Failed {
+		c.Recorder.Publish(event.Warning(claim, "LaunchDelayed", fmt.Sprintf("Machine %s is held up, and Joiner keeps trying: %s", m.Name, m.Failure)))
+	}
 	if m.State == backend.Creating {
 		return c.Again(), c.extendRegistration(ctx, claim)
 	}
@@ -106,6 +109,9 @@ func (c *Controller) await(ctx context.Context, class backend.NodeClass, claim *
 			return reconcile.Result{}, c.failed(ctx, claim, cause)
 		}
 		cause = &instancetype.Unavailable{Reason: "LaunchFailed", Message: m.Failure.Error()}
+	case m.State == backend.Unknown && c.Inventory.TimeInState(m.Name) >= c.JoinTimeout:
+		// The pods get another host. This says nothing about the image or the class.
+		return reconcile.Result{}, c.failed(ctx, claim, &instancetype.Unavailable{Reason: "HostUnreachable", Message: m.Failure.Error()})
 	case !m.State.Changing() && c.Inventory.TimeInState(m.Name) >= c.JoinTimeout:
 		cause = &instancetype.Unavailable{Reason: "NodeNeverJoined", Message: fmt.Sprintf(
 			"machine %s has run for %s and its node has not joined; check that its subnet reaches the API server", m.Name, c.JoinTimeout)}

@@ -73,8 +73,8 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 		}
 		// Core fences the node itself. A cordon would make it buy another machine for the evicted pods.
 		return reconcile.Result{}, loop.Patch(ctx, c.Client, node, func() { nodes.Uncordon(node) })
-	case c.Inventory.Hold(ctx) != "":
-		// A stopped or upgrading platform makes healthy nodes look broken.
+	case c.Inventory.Hold(ctx) != "" || c.Inventory.Doubt(c.MachineName(claim)) != nil:
+		// A stopped, upgrading or cut-off platform makes healthy nodes look broken.
 		*h = history{floor: now}
 		return c.Again(), c.acquit(ctx, node)
 	case rebooted != nil:
