@@ -1,0 +1,119 @@
+package domain
+
+import (
+	"cmp"
+	"encoding/xml"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/samber/lo"
+	"libvirt.org/go/libvirtxml"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/hardware"
+)
+
+// Info is what a domain, Joiner's or not, takes of its host.
+type Info struct {
+	Name, UUID string
+	// Active means that it has a QEMU process, which may be paused.
+	Active bool
+	// CPUs and MemoryMiB are the most that it may use.
+	CPUs, MemoryMiB int64
+	// Devices are the PCI addresses of the host's devices that it has, and Disks the paths of its files.
+	Devices, Disks []string
+	// Addresses are those that its definition names.
+	Addresses []netip.Addr
+	// Metadata is its element in Namespace, if it has one.
+	Metadata string
+}
+
+// Parse reads a domain as libvirt prints it.
+func Parse(text string) (Info, error) {
+	var d libvirtxml.Domain
+	if err := d.Unmarshal(text); err != nil {
+		return Info{}, err
+	}
+	if d.Memory == nil || d.VCPU == nil || d.Memory.Unit != "KiB" {
+		return Info{}, errors.New("it gives no CPU count, or no memory in KiB")
+	}
+	metadata, err := ownElement(lo.FromPtr(d.Metadata).XML)
+	if err != nil {
+		return Info{}, fmt.Errorf("reading its metadata: %w", err)
+	}
+	info := Info{
+		Name: d.Name, UUID: d.UUID, Active: d.ID != nil && *d.ID >= 0,
+		CPUs: int64(d.VCPU.Value), MemoryMiB: (int64(d.Memory.Value) + 1023) / 1024, Metadata: metadata,
+	}
+	devices := lo.FromPtr(d.Devices)
+	for _, hostdev := range devices.Hostdevs {
+		info.addDevice(lo.FromPtr(hostdev.SubsysPCI).Source)
+	}
+	for _, disk := range devices.Disks {
+		source := lo.FromPtr(disk.Source)
+		if source.File != nil && source.File.File != "" {
+			info.Disks = append(info.Disks, source.File.File)
+		}
+		if source.NVME != nil && source.NVME.PCI != nil {
+			info.addDevice(&libvirtxml.DomainHostdevSubsysPCISource{Address: source.NVME.PCI.Address})
+		}
+	}
+	for _, nic := range devices.Interfaces {
+		info.addDevice(lo.FromPtr(lo.FromPtr(nic.Source).Hostdev).PCI)
+		for _, ip := range nic.IP {
+			info.addAddress(ip.Address)
+		}
+		for _, parameter := range lo.FromPtr(nic.FilterRef).Parameters {
+			if parameter.Name == "IP" || parameter.Name == "IPV6" {
+				info.addAddress(parameter.Value)
+			}
+		}
+	}
+	return info, nil
+}
+
+func (i *Info) addDevice(source *libvirtxml.DomainHostdevSubsysPCISource) {
+	if a := lo.FromPtr(source).Address; a != nil {
+		i.Devices = append(i.Devices, hardware.Address(a.Domain, a.Bus, a.Slot, a.Function))
+	}
+}
+
+func (i *Info) addAddress(text string) {
+	if address, err := netip.ParseAddr(text); err == nil {
+		i.Addresses = append(i.Addresses, address)
+	}
+}
+
+// With adds to a running domain what its stored definition will take at the next start.
+func (i Info) With(stored Info) Info {
+	i.CPUs, i.MemoryMiB = max(i.CPUs, stored.CPUs), max(i.MemoryMiB, stored.MemoryMiB)
+	i.Devices, i.Disks, i.Addresses = union(i.Devices, stored.Devices), union(i.Disks, stored.Disks), union(i.Addresses, stored.Addresses)
+	i.Metadata = cmp.Or(stored.Metadata, i.Metadata)
+	return i
+}
+
+func union[T comparable](a, b []T) []T { return slices.Concat(a, lo.Without(b, a...)) }
+
+// ownElement returns the first top-level element in Namespace, as it is written.
+func ownElement(metadata string) (string, error) {
+	decoder := xml.NewDecoder(strings.NewReader(metadata))
+	for {
+		from := decoder.InputOffset()
+		token, err := decoder.Token()
+		if errors.Is(err, io.EOF) {
+			return "", nil
+		} else if err != nil {
+			return "", err
+		}
+		if start, ok := token.(xml.StartElement); ok {
+			if err := decoder.Skip(); err != nil {
+				return "", err
+			} else if start.Name.Space == Namespace {
+				return metadata[from:decoder.InputOffset()], nil
+			}
+		}
+	}
+}

@@ -1,0 +1,167 @@
+// Package domain writes the XML of Joiner's domains, and reads what any domain takes of its host.
+package domain
+
+import (
+	"errors"
+	"fmt"
+	"math/bits"
+
+	"libvirt.org/go/libvirtxml"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/hardware"
+)
+
+// Namespace is that of Joiner's element in a domain's metadata. It is stored on hosts, and must never change.
+const Namespace = "https://joiner.dev/xmlns/libvirt/1"
+
+// Spec is a domain to be defined.
+type Spec struct {
+	Name, UUID string
+	// Arch is amd64 or arm64.
+	Arch            string
+	KVM, UEFI       bool
+	CPUs, MemoryMiB int64
+	// Disk is the path of the qcow2 root disk, and Seed that of cloud-init's raw one.
+	Disk, Seed string
+	// Bridge or Network is where the one interface goes.
+	Bridge, Network, MAC string
+	// Devices are the PCI addresses to pass through, and GPUMemoryMiB is the memory of all the cards among them.
+	Devices      []string
+	GPUMemoryMiB int64
+	// Metadata is one XML element in Namespace.
+	Metadata string
+}
+
+// ConsoleLog is the file on the host that has what the guest wrote to its serial port.
+func ConsoleLog(name string) string { return "/var/log/libvirt/qemu/" + name + "-console.log" }
+
+// XML returns the domain's definition.
+func (s Spec) XML() (string, error) {
+	platform, err := hardware.PlatformOf(s.Arch)
+	if err != nil {
+		return "", err
+	}
+	// The metadata is the one field that goes in unescaped.
+	if element, err := ownElement(s.Metadata); err != nil || element == "" || element != s.Metadata {
+		return "", errors.New("the metadata is not one XML element in Joiner's namespace")
+	}
+	devices, err := s.devices()
+	if err != nil {
+		return "", err
+	}
+	d := libvirtxml.Domain{
+		Type: "qemu", Name: s.Name, UUID: s.UUID,
+		Metadata: &libvirtxml.DomainMetadata{XML: s.Metadata},
+		Memory:   &libvirtxml.DomainMemory{Value: uint(s.MemoryMiB), Unit: "MiB"},
+		VCPU:     &libvirtxml.DomainVCPU{Value: uint(s.CPUs)},
+		CPU:      s.cpu(),
+		OS:       &libvirtxml.DomainOS{Type: &libvirtxml.DomainOSType{Type: "hvm", Arch: platform.Arch, Machine: platform.Machine}},
+		Features: &libvirtxml.DomainFeatureList{ACPI: &libvirtxml.DomainFeature{}},
+		Clock:    &libvirtxml.DomainClock{Offset: "utc"},
+		Devices:  devices,
+	}
+	if s.KVM {
+		d.Type = "kvm"
+	}
+	if s.Arch == hardware.AMD64 {
+		d.Features.APIC = &libvirtxml.DomainFeatureAPIC{}
+	}
+	if s.UEFI {
+		// Secure Boot would refuse a GPU driver that was built with the image.
+		d.OS.Firmware, d.OS.FirmwareInfo = "efi", &libvirtxml.DomainOSFirmwareInfo{Features: []libvirtxml.DomainOSFirmwareFeature{
+			{Name: "enrolled-keys", Enabled: "no"}, {Name: "secure-boot", Enabled: "no"},
+		}}
+	}
+	if s.UEFI && s.Arch == hardware.AMD64 && len(s.Devices) > 0 {
+		// libvirt's own element for fw_cfg refuses names below opt/ovmf.
+		d.QEMUCommandline = &libvirtxml.DomainQEMUCommandline{Args: []libvirtxml.DomainQEMUCommandlineArg{
+			{Value: "-fw_cfg"}, {Value: fmt.Sprint("name=opt/ovmf/X-PciMmio64Mb,string=", windowMiB(s.GPUMemoryMiB))},
+		}}
+	}
+	return d.Marshal()
+}
+
+// windowMiB is the size of the 64-bit PCI window. A card maps its memory rounded up to a power of two,
+// and with its smaller regions and their alignment takes twice that.
+func windowMiB(gpuMemoryMiB int64) int64 {
+	// The least leaves room for a card of unknown size, and the most is what the firmware accepts.
+	const least, most = 128 << 10, 16 << 20
+	return 1 << bits.Len64(uint64(min(max(4*gpuMemoryMiB, least), most)-1))
+}
+
+func (s Spec) cpu() *libvirtxml.DomainCPU {
+	cpu := &libvirtxml.DomainCPU{Topology: &libvirtxml.DomainCPUTopology{Sockets: 1, Cores: int(s.CPUs), Threads: 1}}
+	switch {
+	case s.KVM:
+		cpu.Mode = "host-passthrough"
+		if s.Arch == hardware.AMD64 {
+			// The PCI window may lie above QEMU's default of 40 address bits.
+			cpu.MaxPhysAddr = &libvirtxml.DomainCPUMaxPhysAddr{Mode: "passthrough"}
+		}
+	case s.Arch == hardware.AMD64:
+		// x86-64-v2, which most distributions need. Anything more is slow to emulate.
+		cpu.Mode, cpu.Check, cpu.Model = "custom", "none", &libvirtxml.DomainCPUModel{Value: "qemu64"}
+		for _, name := range []string{"popcnt", "ssse3", "sse4.1", "sse4.2"} {
+			cpu.Features = append(cpu.Features, libvirtxml.DomainCPUFeature{Policy: "require", Name: name})
+		}
+	default:
+		cpu.Mode = "maximum"
+	}
+	return cpu
+}
+
+func (s Spec) devices() (*libvirtxml.DomainDeviceList, error) {
+	if (s.Bridge == "") == (s.Network == "") {
+		return nil, errors.New("a domain needs either a bridge or a network")
+	}
+	source := &libvirtxml.DomainInterfaceSource{Bridge: &libvirtxml.DomainInterfaceSourceBridge{Bridge: s.Bridge}}
+	if s.Network != "" {
+		source = &libvirtxml.DomainInterfaceSource{Network: &libvirtxml.DomainInterfaceSourceNetwork{Network: s.Network}}
+	}
+	// The seed is no CD-ROM, because cloud kernels have no driver for one.
+	root, seed := disk("vda", s.Disk, "qcow2"), disk("vdb", s.Seed, "raw")
+	root.Boot, root.Driver.Discard = &libvirtxml.DomainDeviceBoot{Order: 1}, "unmap"
+	seed.ReadOnly = &libvirtxml.DomainDiskReadOnly{}
+
+	devices := &libvirtxml.DomainDeviceList{
+		Disks: []libvirtxml.DomainDisk{root, seed},
+		Interfaces: []libvirtxml.DomainInterface{{
+			Source: source, MAC: &libvirtxml.DomainInterfaceMAC{Address: s.MAC}, Model: &libvirtxml.DomainInterfaceModel{Type: "virtio"},
+			// No guest boots from the network, so no host needs the ROM for it.
+			ROM: &libvirtxml.DomainROM{Enabled: "no"},
+		}},
+		Serials: []libvirtxml.DomainSerial{{
+			Source: &libvirtxml.DomainChardevSource{Pty: &libvirtxml.DomainChardevSourcePty{}},
+			Log:    &libvirtxml.DomainChardevLog{File: ConsoleLog(s.Name), Append: "on"},
+		}},
+		RNGs: []libvirtxml.DomainRNG{{
+			Model: "virtio", Backend: &libvirtxml.DomainRNGBackend{Random: &libvirtxml.DomainRNGBackendRandom{Device: "/dev/urandom"}},
+		}},
+		Controllers: []libvirtxml.DomainController{{Type: "usb", Model: "none"}},
+		// The kubelet counts on all of its memory.
+		MemBalloon: &libvirtxml.DomainMemBalloon{Model: "none"},
+	}
+	for _, address := range s.Devices {
+		var domain, bus, slot, function uint
+		_, err := fmt.Sscanf(address, "%x:%x:%x.%x", &domain, &bus, &slot, &function)
+		if err != nil || hardware.Address(&domain, &bus, &slot, &function) != address {
+			return nil, fmt.Errorf("%q is not a PCI address", address)
+		}
+		devices.Hostdevs = append(devices.Hostdevs, libvirtxml.DomainHostdev{
+			Managed: "yes",
+			SubsysPCI: &libvirtxml.DomainHostdevSubsysPCI{Source: &libvirtxml.DomainHostdevSubsysPCISource{
+				Address: &libvirtxml.DomainAddressPCI{Domain: &domain, Bus: &bus, Slot: &slot, Function: &function},
+			}},
+		})
+	}
+	return devices, nil
+}
+
+func disk(target, path, format string) libvirtxml.DomainDisk {
+	return libvirtxml.DomainDisk{
+		Device: "disk",
+		Driver: &libvirtxml.DomainDiskDriver{Name: "qemu", Type: format},
+		Source: &libvirtxml.DomainDiskSource{File: &libvirtxml.DomainDiskSourceFile{File: path}},
+		Target: &libvirtxml.DomainDiskTarget{Dev: target, Bus: "virtio"},
+	}
+}

@@ -1,0 +1,129 @@
+// Package hardware describes a host, and finds the GPUs that may be given to its guests.
+package hardware
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/samber/lo"
+	"libvirt.org/go/libvirtxml"
+)
+
+// The architectures, as Kubernetes names them.
+const (
+	AMD64 = "amd64"
+	ARM64 = "arm64"
+)
+
+// Facts is what a host has.
+type Facts struct {
+	UUID string
+	// Arch is amd64 or arm64.
+	Arch string
+	// CPUs counts threads.
+	CPUs, MemoryMiB int64
+	KVM, UEFI       bool
+	// Devices are sorted by address. DevicesFault is libvirt's reason if it would not list them.
+	Devices      []Device
+	DevicesFault string
+}
+
+// Device is one PCI function.
+type Device struct {
+	// Address is such as 0000:41:00.0.
+	Address         string
+	Vendor, Product uint16
+	Class           uint32
+	// Name is the product's in the host's PCI database, and Driver is empty if none is bound.
+	Name, Driver string
+	// IOMMUGroup is NoGroup on a host without an IOMMU.
+	IOMMUGroup, NUMANode int
+	// Shared marks an SR-IOV virtual function, and a device that has some.
+	Shared bool
+}
+
+// NoGroup is the IOMMU group of a device that has none.
+const NoGroup = -1
+
+// Platform is an architecture as libvirt names it, and the machine type that guests get on it.
+type Platform struct{ Arch, Machine string }
+
+var platforms = map[string]Platform{AMD64: {"x86_64", "q35"}, ARM64: {"aarch64", "virt"}}
+
+// PlatformOf takes amd64 or arm64.
+func PlatformOf(arch string) (Platform, error) {
+	platform, ok := platforms[arch]
+	if !ok {
+		return platform, fmt.Errorf("the architecture %q is neither amd64 nor arm64", arch)
+	}
+	return platform, nil
+}
+
+// ParseCapabilities reads UUID, Arch and KVM from a host's capabilities.
+func ParseCapabilities(text string) (Facts, error) {
+	var caps libvirtxml.Caps
+	if err := caps.Unmarshal(text); err != nil {
+		return Facts{}, err
+	}
+	native := lo.FromPtr(caps.Host.CPU).Arch
+	arch, ok := lo.FindKeyBy(platforms, func(_ string, p Platform) bool { return p.Arch == native })
+	if !ok {
+		return Facts{}, fmt.Errorf("its architecture %q is neither x86_64 nor aarch64", native)
+	}
+	guest, ok := lo.Find(caps.Guests, func(g libvirtxml.CapsGuest) bool { return g.OSType == "hvm" && g.Arch.Name == native })
+	if !ok {
+		return Facts{}, fmt.Errorf("it has no QEMU for %s; install that there", native)
+	}
+	kvm := slices.ContainsFunc(guest.Arch.Domains, func(d libvirtxml.CapsGuestDomain) bool { return d.Type == "kvm" })
+	return Facts{UUID: caps.Host.UUID, Arch: arch, KVM: kvm}, nil
+}
+
+// HasUEFI reads a host's domain capabilities.
+func HasUEFI(text string) (bool, error) {
+	var caps libvirtxml.DomainCaps
+	if err := caps.Unmarshal(text); err != nil {
+		return false, err
+	}
+	return slices.ContainsFunc(lo.FromPtr(caps.OS).Enums, func(e libvirtxml.DomainCapsEnum) bool {
+		return e.Name == "firmware" && slices.Contains(e.Values, "efi")
+	}), nil
+}
+
+// ParseDevice reads a PCI node device.
+func ParseDevice(text string) (Device, error) {
+	var node libvirtxml.NodeDevice
+	if err := node.Unmarshal(text); err != nil {
+		return Device{}, err
+	}
+	pci := node.Capability.PCI
+	if pci == nil {
+		return Device{}, errors.New("it is no PCI device")
+	}
+	d := Device{
+		Address: Address(pci.Domain, pci.Bus, pci.Slot, pci.Function),
+		Vendor:  uint16(hex(pci.Vendor.ID)), Product: uint16(hex(pci.Product.ID)), Class: uint32(hex(pci.Class)),
+		Name: pci.Product.Name, Driver: lo.FromPtr(node.Driver).Name,
+		IOMMUGroup: NoGroup, NUMANode: lo.FromPtr(pci.NUMA).Node,
+		Shared: slices.ContainsFunc(pci.Capabilities, func(c libvirtxml.NodeDevicePCISubCapability) bool {
+			return c.PhysFunction != nil || len(lo.FromPtr(c.VirtFunctions).Address) > 0
+		}),
+	}
+	if pci.IOMMUGroup != nil {
+		d.IOMMUGroup = pci.IOMMUGroup.Number
+	}
+	return d, nil
+}
+
+// hex is zero for what libvirt left out, which no rule takes for a GPU or a bridge.
+func hex(text string) uint64 {
+	n, _ := strconv.ParseUint(strings.TrimPrefix(text, "0x"), 16, 32)
+	return n
+}
+
+// Address writes a PCI address as the kernel does.
+func Address(domain, bus, slot, function *uint) string {
+	return fmt.Sprintf("%04x:%02x:%02x.%x", lo.FromPtr(domain), lo.FromPtr(bus), lo.FromPtr(slot), lo.FromPtr(function))
+}

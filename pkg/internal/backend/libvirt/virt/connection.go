@@ -1,0 +1,157 @@
+package virt
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/url"
+	"sync/atomic"
+
+	"github.com/digitalocean/go-libvirt"
+	"github.com/digitalocean/go-libvirt/socket/dialers"
+)
+
+// defaultSockets are libvirtd's, and that of the daemon which replaces it on newer hosts.
+var defaultSockets = []string{"/var/run/libvirt/libvirt-sock", "/var/run/libvirt/virtqemud-sock"}
+
+// connection is an open session with libvirt, and the net.Conn that its client reads.
+type connection struct {
+	net.Conn
+	client *libvirt.Libvirt
+	// wire lies beneath TLS or SSH. Closing it never waits for the host.
+	wire   io.Closer
+	closed atomic.Bool
+
+	reader *bufio.Reader
+	// unread is what remains of the current packet.
+	unread int
+}
+
+// handshake turns a TCP connection into one that leads to libvirt.
+type handshake func(net.Conn) (net.Conn, error)
+
+func (h *Host) connect(ctx context.Context) (*connection, error) {
+	wire, secure, err := h.dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	c, err := await(ctx, func() (*connection, error) {
+		conn, err := secure(wire)
+		if err != nil {
+			return nil, err
+		}
+		c := &connection{Conn: conn, wire: wire, reader: bufio.NewReader(conn)}
+		c.client = libvirt.NewWithDialer(dialers.NewAlreadyConnected(c))
+		return c, c.client.ConnectToURI(libvirt.QEMUSystem)
+	})
+	if err != nil {
+		_ = wire.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func (h *Host) dial(ctx context.Context) (net.Conn, handshake, error) {
+	u, err := parseURI(h.uri)
+	if err != nil {
+		return nil, nil, err
+	}
+	sockets := defaultSockets
+	if socket := u.Query().Get("socket"); socket != "" {
+		sockets = []string{socket}
+	}
+	var dialer net.Dialer
+	if u.Host == "" {
+		wire, err := dialFirst(sockets, func(path string) (net.Conn, error) { return dialer.DialContext(ctx, "unix", path) })
+		return wire, func(conn net.Conn) (net.Conn, error) { return conn, nil }, err
+	}
+
+	secret, err := h.secret(ctx)
+	if err != nil {
+		return nil, nil, fmt.Errorf("reading the host's Secret: %w", err)
+	}
+	var address string
+	var secure handshake
+	if u.Scheme == "qemu+tls" {
+		address = net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "16514"))
+		secure, err = overTLS(u.Hostname(), secret)
+	} else {
+		address = net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "22"))
+		secure, err = overSSH(u.User.Username(), address, sockets, secret)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	wire, err := dialer.DialContext(ctx, "tcp", address)
+	return wire, secure, err
+}
+
+// parseURI does not quote the URI in its error, in case that has a password.
+func parseURI(uri string) (*url.URL, error) {
+	if u, err := url.Parse(uri); err == nil && u.Path == "/system" {
+		parameters, err := url.ParseQuery(u.RawQuery)
+		parameters.Del("socket")
+		_, password := u.User.Password()
+		if err == nil && len(parameters) == 0 && !password && map[string]bool{
+			"qemu":      u.Host == "",
+			"qemu+unix": u.Host == "",
+			"qemu+tls":  u.Hostname() != "" && u.User == nil && u.RawQuery == "",
+			"qemu+ssh":  u.Hostname() != "" && u.User.Username() != "",
+		}[u.Scheme] {
+			return u, nil
+		}
+	}
+	return nil, errors.New("the URI must be qemu+ssh://USER@HOST/system, qemu+tls://HOST/system or qemu:///system, with no password and no parameter but socket")
+}
+
+// dialFirst returns the first path's error if none works.
+func dialFirst(paths []string, dial func(string) (net.Conn, error)) (net.Conn, error) {
+	var first error
+	for _, path := range paths {
+		conn, err := dial(path)
+		if err == nil {
+			return conn, nil
+		}
+		first = cmp.Or(first, err)
+	}
+	return nil, first
+}
+
+func requireKeys(secret map[string][]byte, keys ...string) error {
+	for _, key := range keys {
+		if len(secret[key]) == 0 {
+			return fmt.Errorf("the host's Secret has no %s", key)
+		}
+	}
+	return nil
+}
+
+// Read ends the connection at any fault. The client would spin on some, and trusts each packet's length
+// so far as to panic, or to allocate gigabytes, when something other than libvirt answers.
+func (c *connection) Read(into []byte) (int, error) {
+	const shortest, longest = 28, 32<<20 + 4
+	if c.unread == 0 {
+		length, err := c.reader.Peek(4)
+		if err != nil || binary.BigEndian.Uint32(length) < shortest || binary.BigEndian.Uint32(length) > longest {
+			c.close()
+			return 0, io.EOF
+		}
+		c.unread = int(binary.BigEndian.Uint32(length))
+	}
+	n, err := c.reader.Read(into[:min(len(into), c.unread)])
+	if c.unread -= n; err != nil {
+		c.close()
+		return n, io.EOF
+	}
+	return n, nil
+}
+
+func (c *connection) close() {
+	c.closed.Store(true)
+	_ = c.wire.Close()
+}

@@ -1,0 +1,150 @@
+// Package virt talks to one libvirt host. Every call ends with its context, even when the host hangs.
+package virt
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/digitalocean/go-libvirt"
+)
+
+const (
+	maxIdle = 4
+	// maxDials stays below the ten unauthenticated connections at which sshd starts to drop some.
+	maxDials = 4
+)
+
+// Host is safe for concurrent use. libvirt's protocol cannot cancel a call, so each call has a connection
+// to itself, which is closed if the caller gives up. No other call suffers from that, or queues behind an upload.
+type Host struct {
+	uri    string
+	secret func(context.Context) (map[string][]byte, error)
+	dials  chan struct{}
+	life   context.Context
+	end    context.CancelFunc
+
+	mu   sync.Mutex
+	idle []*connection
+}
+
+// New does not connect yet. It asks for the Secret's data on each new TLS or SSH connection.
+func New(uri string, secret func(context.Context) (map[string][]byte, error)) *Host {
+	life, end := context.WithCancel(context.Background())
+	return &Host{uri: uri, secret: secret, dials: make(chan struct{}, maxDials), life: life, end: end}
+}
+
+// Close ends the calls that are under way, and fails all later ones.
+func (h *Host) Close() {
+	h.end()
+	h.dropIdle()
+}
+
+// query runs f on a connection of its own. f may outlive the query, and so must share nothing with the caller but its result.
+func query[T any](ctx context.Context, h *Host, f func(*libvirt.Libvirt) (T, error)) (T, error) {
+	var none T
+	if h.life.Err() != nil {
+		return none, errClosed
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(h.life, func() { cancel(errClosed) })()
+
+	c, err := h.take(ctx)
+	if err != nil {
+		if ctx.Err() != nil {
+			err = context.Cause(ctx)
+		}
+		// Not classified: a host that turns the connection down has not answered the call.
+		return none, fmt.Errorf("connecting to libvirt: %w", err)
+	}
+	result, err := await(ctx, func() (T, error) { return f(c.client) })
+	if err == nil {
+		h.put(c)
+		return result, nil
+	}
+	if missing(err) {
+		h.put(c)
+	} else {
+		// A failed upload leaves packets in flight.
+		c.close()
+	}
+	if !answered(err) {
+		// Whatever cut this one off has probably cut off the others, and each would cost a call its time-out.
+		h.dropIdle()
+	}
+	return none, classify(err)
+}
+
+// do is query without a result.
+func (h *Host) do(ctx context.Context, f func(*libvirt.Libvirt) error) error {
+	_, err := query(ctx, h, func(l *libvirt.Libvirt) (struct{}, error) { return struct{}{}, f(l) })
+	return err
+}
+
+// await returns what f does, unless the context ends first.
+func await[T any](ctx context.Context, f func() (T, error)) (T, error) {
+	var none, result T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		result, err = f()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return result, err
+	case <-ctx.Done():
+		return none, fmt.Errorf("libvirt gave no answer: %w", context.Cause(ctx))
+	}
+}
+
+func (h *Host) take(ctx context.Context) (*connection, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if c := h.takeIdle(); c != nil {
+		return c, nil
+	}
+	select {
+	case h.dials <- struct{}{}:
+		defer func() { <-h.dials }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	if c := h.takeIdle(); c != nil {
+		return c, nil
+	}
+	return h.connect(ctx)
+}
+
+func (h *Host) takeIdle() *connection {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for len(h.idle) > 0 {
+		c := h.idle[len(h.idle)-1]
+		if h.idle = h.idle[:len(h.idle)-1]; !c.closed.Load() {
+			return c
+		}
+	}
+	return nil
+}
+
+func (h *Host) put(c *connection) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if len(h.idle) == maxIdle || h.life.Err() != nil {
+		c.close()
+		return
+	}
+	h.idle = append(h.idle, c)
+}
+
+func (h *Host) dropIdle() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, c := range h.idle {
+		c.close()
+	}
+	h.idle = nil
+}

@@ -1,0 +1,210 @@
+package virt
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/digitalocean/go-libvirt"
+	"github.com/samber/lo"
+	"libvirt.org/go/libvirtxml"
+)
+
+const raw, qcow2 = "raw", "qcow2"
+
+// Pool is a folder of volumes.
+type Pool struct {
+	Path           string
+	AvailableBytes int64
+}
+
+// Volume is a file in a pool.
+type Volume struct {
+	Name string
+	// BackingPath is the file that it is an overlay of, if any.
+	BackingPath string
+}
+
+// store is one pool on one connection.
+type store struct {
+	*libvirt.Libvirt
+	pool libvirt.StoragePool
+}
+
+func queryPool[T any](ctx context.Context, h *Host, name string, f func(store) (T, error)) (T, error) {
+	return query(ctx, h, func(l *libvirt.Libvirt) (none T, _ error) {
+		pool, err := l.StoragePoolLookupByName(name)
+		if err != nil {
+			return none, err
+		}
+		return f(store{l, pool})
+	})
+}
+
+func (h *Host) onPool(ctx context.Context, name string, f func(store) error) error {
+	_, err := queryPool(ctx, h, name, func(s store) (struct{}, error) { return struct{}{}, f(s) })
+	return err
+}
+
+// Pool refuses a pool that is not active, or does not hold files.
+func (h *Host) Pool(ctx context.Context, name string) (Pool, error) {
+	return queryPool(ctx, h, name, store.inspect)
+}
+
+func (s store) inspect() (Pool, error) {
+	if err := s.refresh(); err != nil {
+		return Pool{}, err
+	}
+	if active, err := s.StoragePoolIsActive(s.pool); err != nil {
+		return Pool{}, err
+	} else if active != 1 {
+		return Pool{}, refuse("the pool %s is not active; start it with virsh pool-start", s.pool.Name)
+	}
+	text, err := s.StoragePoolGetXMLDesc(s.pool, 0)
+	if err != nil {
+		return Pool{}, err
+	}
+	var pool libvirtxml.StoragePool
+	if err := pool.Unmarshal(text); err != nil {
+		return Pool{}, err
+	}
+	if !slices.Contains([]string{"dir", "fs", "netfs"}, pool.Type) {
+		return Pool{}, refuse("the pool %s is of type %s, and Joiner needs dir, fs or netfs", s.pool.Name, pool.Type)
+	}
+	return Pool{Path: lo.FromPtr(pool.Target).Path, AvailableBytes: int64(lo.FromPtr(pool.Available).Value)}, nil
+}
+
+// refresh has libvirt look at the folder again. It declines while a volume is being made, and its last look then stands.
+func (s store) refresh() error {
+	if err := s.StoragePoolRefresh(s.pool, 0); !answered(err) {
+		return err
+	}
+	return nil
+}
+
+// Volumes returns all of a pool's volumes, or else an error.
+func (h *Host) Volumes(ctx context.Context, pool string) ([]Volume, error) {
+	return queryPool(ctx, h, pool, func(s store) ([]Volume, error) {
+		if err := s.refresh(); err != nil {
+			return nil, err
+		}
+		listed, _, err := s.StoragePoolListAllVolumes(s.pool, 1, 0)
+		if err != nil {
+			return nil, err
+		}
+		var all []Volume
+		for _, v := range listed {
+			volume, err := s.describe(v.Name)
+			if hasCode(err, libvirt.ErrNoStorageVol) {
+				continue // It went after the listing.
+			} else if err != nil {
+				return nil, fmt.Errorf("reading volume %s: %w", v.Name, err)
+			}
+			all = append(all, Volume{Name: v.Name, BackingPath: lo.FromPtr(volume.BackingStore).Path})
+		}
+		return all, nil
+	})
+}
+
+func (s store) describe(name string) (volume libvirtxml.StorageVolume, _ error) {
+	v, err := s.StorageVolLookupByName(s.pool, name)
+	if err != nil {
+		return volume, err
+	}
+	text, err := s.StorageVolGetXMLDesc(v, 0)
+	if err != nil {
+		return volume, err
+	}
+	err = volume.Unmarshal(text)
+	return volume, err
+}
+
+// PutVolume writes a raw volume that only libvirt can read, in place of any of that name.
+func (h *Host) PutVolume(ctx context.Context, pool, name string, data []byte) error {
+	data = bytes.Clone(data)
+	return h.onPool(ctx, pool, func(s store) error {
+		v, err := s.replace(name, raw, uint64(len(data)), "")
+		if err != nil {
+			return err
+		}
+		return s.StorageVolUpload(v, bytes.NewReader(data), 0, uint64(len(data)), 0)
+	})
+}
+
+// CreateOverlay makes a copy-on-write disk over an image from PutImage, in place of any volume of that name.
+func (h *Host) CreateOverlay(ctx context.Context, pool, name, base string, size int64) error {
+	return h.onPool(ctx, pool, func(s store) error {
+		image, err := s.image(base)
+		if err != nil {
+			return err
+		}
+		// QEMU would cut the guest's file system short.
+		if least := int64(lo.FromPtr(image.Capacity).Value); size < least {
+			return refuse("a disk of %d MiB is smaller than the image's %d MiB; give the shape a larger one", size>>20, least>>20)
+		}
+		_, err = s.replace(name, qcow2, uint64(size), lo.FromPtr(image.Target).Path)
+		return err
+	})
+}
+
+// DeleteVolume returns ErrNotFound if there is none.
+func (h *Host) DeleteVolume(ctx context.Context, pool, name string) error {
+	return h.onPool(ctx, pool, func(s store) error {
+		err := s.delete(name)
+		if !missing(err) {
+			return err
+		}
+		// The file may be there without libvirt knowing.
+		if err := s.refresh(); err != nil {
+			return err
+		}
+		return s.delete(name)
+	})
+}
+
+func (s store) delete(name string) error {
+	v, err := s.StorageVolLookupByName(s.pool, name)
+	if err != nil {
+		return err
+	}
+	return s.StorageVolDelete(v, 0)
+}
+
+// clear deletes those of the volumes that exist, in order.
+func (s store) clear(names ...string) error {
+	for _, name := range names {
+		if err := s.delete(name); err != nil && !missing(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+// replace makes a sparse volume.
+func (s store) replace(name, format string, size uint64, backingPath string) (libvirt.StorageVol, error) {
+	volume := libvirtxml.StorageVolume{
+		Name: name, Capacity: &libvirtxml.StorageVolumeSize{Value: size}, Allocation: &libvirtxml.StorageVolumeSize{},
+		Target: &libvirtxml.StorageVolumeTarget{
+			Format:      &libvirtxml.StorageVolumeTargetFormat{Type: format},
+			Permissions: &libvirtxml.StorageVolumeTargetPermissions{Mode: "0600"},
+		},
+	}
+	if format == qcow2 {
+		volume.Target.Compat = "1.1" // The older format cannot give discarded blocks back.
+	}
+	if backingPath != "" {
+		volume.BackingStore = &libvirtxml.StorageVolumeBackingStore{Path: backingPath, Format: &libvirtxml.StorageVolumeTargetFormat{Type: qcow2}}
+	}
+	text, err := volume.Marshal()
+	if err != nil {
+		return libvirt.StorageVol{}, err
+	}
+	if err := s.refresh(); err != nil {
+		return libvirt.StorageVol{}, err
+	}
+	if err := s.clear(name); err != nil {
+		return libvirt.StorageVol{}, err
+	}
+	return s.StorageVolCreateXML(s.pool, text, 0)
+}
