@@ -14,9 +14,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/joiner-dev/joiner/pkg/internal/cli/doctor"
+	"github.com/joiner-dev/joiner/pkg/internal/cli/explain"
+	"github.com/joiner-dev/joiner/pkg/internal/cli/instancetypes"
 	"github.com/joiner-dev/joiner/pkg/internal/cli/output"
 	"github.com/joiner-dev/joiner/pkg/internal/cli/plan"
 	"github.com/joiner-dev/joiner/pkg/internal/cli/plugin"
+	"github.com/joiner-dev/joiner/pkg/internal/cli/status"
 	"github.com/joiner-dev/joiner/pkg/internal/version"
 )
 
@@ -84,6 +87,6 @@ Exit codes:
 	root.SetOut(env.Out)
 	root.SetErr(env.ErrOut)
 	env.AddFlags(root)
-	root.AddCommand(plan.NewCommand(env), doctor.NewCommand(env))
+	root.AddCommand(status.NewCommand(env), explain.NewCommand(env), instancetypes.NewCommand(env), plan.NewCommand(env), doctor.NewCommand(env))
 	return root
 }

@@ -31,6 +31,7 @@ type Snapshot struct {
 	// Published is when it last changed. An old one is still true while the controller runs.
 	Published time.Time
 	Settings  Settings
+	Labels    Labels
 	Platforms []Platform
 }
 
@@ -81,6 +82,8 @@ type Class struct {
 	// Object stands for the NodeClass in calls to Types. It has a name, a UID and a generation, and no spec.
 	Object     backend.NodeClass
 	Inspection backend.Inspection
+
+	blocks []instancetype.Block
 }
 
 // Class returns the NodeClass that a reference names. Its error wraps ErrNotServed, or says why the sizes are not known.
@@ -108,7 +111,7 @@ func (s *Snapshot) Class(ref *karpv1.NodeClassReference) (Class, error) {
 	object.SetName(state.Name)
 	object.SetUID(state.UID)
 	object.SetGeneration(state.Generation)
-	return Class{Types: p.types, Object: object, Inspection: state.Inspection}, nil
+	return Class{Types: p.types, Object: object, Inspection: state.Inspection, blocks: p.Blocks}, nil
 }
 
 // Choose returns the cheapest open offering that suits the consumer, or an *instancetype.Unavailable.

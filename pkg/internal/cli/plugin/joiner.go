@@ -68,6 +68,9 @@ func (e *Env) Joiner(ctx context.Context) (Joiner, error) {
 	}
 	j := Joiner{Namespace: namespace}
 	j.Snapshot, j.SnapshotErr = snapshot.Read(ctx, e.Kube, namespace, e.Clock)
+	if j.Snapshot != nil {
+		j.Snapshot.Labels.Adopt()
+	}
 	j.Liveness, j.Doubt = e.liveness(ctx, namespace)
 	switch {
 	case j.Snapshot == nil:

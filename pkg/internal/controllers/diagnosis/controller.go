@@ -24,6 +24,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/dra"
 	"github.com/joiner-dev/joiner/pkg/internal/event"
 	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
 )
@@ -104,8 +105,8 @@ func (c *Controller) diagnosePods(ctx context.Context, pools []pool) error {
 	answers := map[string]*instancetype.Unavailable{}
 	for _, pod := range pods {
 		requirements, requests := scheduling.NewStrictPodRequirements(pod), resources.RequestsForPods(pod)
-		if c.claimsGPU(ctx, pod) {
-			requirements.Add(needsDRA())
+		if dra.ClaimsGPU(ctx, c.Client, pod) {
+			requirements.Add(dra.Requirement())
 		}
 		shape := fmt.Sprint(requirements, resources.String(requests), pod.Spec.Tolerations)
 		cause, known := answers[shape]
@@ -147,7 +148,7 @@ func (c *Controller) podCause(pod *corev1.Pod, requirements scheduling.Requireme
 	if reason == "" {
 		return nil
 	}
-	return &instancetype.Unavailable{Reason: reason, Message: withDRAHint(strings.Join(messages, ". "))}
+	return &instancetype.Unavailable{Reason: reason, Message: dra.WithHint(strings.Join(messages, ". "))}
 }
 
 func (c *Controller) cause(p pool, consumer instancetype.Consumer) *instancetype.Unavailable {

@@ -57,7 +57,7 @@ func (c *Controller) Registered(ctx context.Context, claim *karpv1.NodeClaim) (c
 	if err != nil || slices.ContainsFunc(node.Spec.Taints, isGate) {
 		return cloudprovider.NodeLifecycleHookResult{}, err
 	}
-	if lacks, err := missing(ctx, c.Client, claim, node); err != nil || len(lacks) == 0 {
+	if lacks, err := nodes.MissingDevices(ctx, c.Client, claim, node); err != nil || len(lacks) == 0 {
 		return cloudprovider.NodeLifecycleHookResult{}, err
 	}
 	// Core goes on once its cache shows the taint.
@@ -74,7 +74,7 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 		return reconcile.Result{}, err
 	}
 	// No event tells of a new ResourceSlice, but enforceDeadline looks again soon.
-	lacks, err := missing(ctx, c.Client, claim, node)
+	lacks, err := nodes.MissingDevices(ctx, c.Client, claim, node)
 	if err != nil {
 		return reconcile.Result{}, err
 	}
@@ -122,7 +122,7 @@ func (c *Controller) enforceDeadline(ctx context.Context, class backend.NodeClas
 		return reconcile.Result{RequeueAfter: min(remaining, c.Resync)}, nil
 	}
 
-	cause := "it offers " + strings.Join(lacks, " and ") + "; " + remedy(claim)
+	cause := "it offers " + strings.Join(lacks, " and ") + "; " + nodes.DeviceRemedy(claim)
 	if len(lacks) == 0 {
 		cause = "it did not initialize"
 		if initialized := loop.Condition(claim, karpv1.ConditionTypeInitialized); initialized != nil {

@@ -65,7 +65,7 @@ func (c *Controller) Publish(ctx context.Context) error {
 	}
 	// This is cheap: unchanged sizes are the very same slice.
 	if c.encoded == nil || !reflect.DeepEqual(platforms, c.last) {
-		s := snapshot.Snapshot{Controller: version.Version, Published: c.Clock.Now().UTC(), Settings: c.Settings, Platforms: platforms}
+		s := snapshot.Snapshot{Controller: version.Version, Published: c.Clock.Now().UTC(), Settings: c.Settings, Labels: snapshot.CoreLabels(), Platforms: platforms}
 		encoded, omitted, err := snapshot.Encode(s, snapshot.Budget)
 		if err != nil {
 			return err

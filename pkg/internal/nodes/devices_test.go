@@ -1,4 +1,4 @@
-package initialization
+package nodes_test
 
 import (
 	"fmt"
@@ -12,6 +12,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/backendfake/testenv"
+	"github.com/joiner-dev/joiner/pkg/internal/nodes"
 )
 
 func TestNodeIsHeldToItsResourceSlices(t *testing.T) {
@@ -44,7 +45,7 @@ func TestNodeIsHeldToItsResourceSlices(t *testing.T) {
 		}
 		claim := backendfake.Claim("a")
 		claim.Labels = map[string]string{v1alpha1.LabelGPUPlugin: "dra", v1alpha1.LabelGPUDevices: "4", v1alpha1.LabelInstanceGPUManufacturer: "nvidia"}
-		lacks, err := missing(t.Context(), testenv.Client(objects...), claim, backendfake.Node("a", corev1.ConditionTrue))
+		lacks, err := nodes.MissingDevices(t.Context(), testenv.Client(objects...), claim, backendfake.Node("a", corev1.ConditionTrue))
 		if got := strings.Join(lacks, ", "); got != tc.want || err != nil {
 			t.Errorf("%s: got %q and %v, want %q", name, got, err, tc.want)
 		}
@@ -55,8 +56,8 @@ func TestUnsharedGPUPointsToThePluginsConfiguration(t *testing.T) {
 	claim, node := backendfake.Claim("a"), backendfake.Node("a", corev1.ConditionTrue)
 	claim.Labels = map[string]string{v1alpha1.LabelInstanceGPUCount: "1", v1alpha1.LabelGPUDevices: "4"}
 	claim.Status.Allocatable, node.Status.Allocatable = backendfake.Resources("nvidia.com/gpu", "4"), backendfake.Resources("nvidia.com/gpu", "1")
-	lacks, err := missing(t.Context(), testenv.Client(), claim, node)
-	if fmt.Sprint(lacks) != "[1 of 4 nvidia.com/gpu]" || err != nil || !strings.Contains(remedy(claim), "configuration for shared GPUs") {
-		t.Errorf("got %v and %v, with the remedy %q", lacks, err, remedy(claim))
+	lacks, err := nodes.MissingDevices(t.Context(), testenv.Client(), claim, node)
+	if fmt.Sprint(lacks) != "[1 of 4 nvidia.com/gpu]" || err != nil || !strings.Contains(nodes.DeviceRemedy(claim), "configuration for shared GPUs") {
+		t.Errorf("got %v and %v, with the remedy %q", lacks, err, nodes.DeviceRemedy(claim))
 	}
 }

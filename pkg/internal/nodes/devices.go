@@ -1,4 +1,4 @@
-package initialization
+package nodes
 
 import (
 	"context"
@@ -18,9 +18,9 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-// missing lists the devices that the claim promised and the Node does not offer in full.
+// MissingDevices lists the devices that the claim promised and the Node does not offer in full.
 // The promise is read from the claim, because the class may have changed since the launch.
-func missing(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim, node *corev1.Node) ([]string, error) {
+func MissingDevices(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim, node *corev1.Node) ([]string, error) {
 	var lacks []string
 	for _, name := range slices.Sorted(maps.Keys(claim.Status.Allocatable)) {
 		promised, offered := claim.Status.Allocatable[name], node.Status.Allocatable[name]
@@ -68,8 +68,8 @@ func published(ctx context.Context, c client.Reader, node *corev1.Node, driver s
 	return devices, nil
 }
 
-// remedy says where to look when a node lacks devices.
-func remedy(claim *karpv1.NodeClaim) string {
+// DeviceRemedy says where to look when a node lacks devices.
+func DeviceRemedy(claim *karpv1.NodeClaim) string {
 	switch devices := claim.Labels[v1alpha1.LabelGPUDevices]; {
 	case usesDRA(claim):
 		return "check that the driver and the DRA driver run on it"

@@ -1,0 +1,149 @@
+package why
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/cli/output"
+	"github.com/joiner-dev/joiner/pkg/internal/dra"
+	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
+	"github.com/joiner-dev/joiner/pkg/internal/snapshot"
+)
+
+const reasonPlatformBusy = "PlatformBusy"
+
+// trySizes is the part of tryPool that looks at a ready pool's offerings.
+func trySizes(d demand, a alternative, pool *karpv1.NodePool, class snapshot.Class) attempt {
+	consumer := instancetype.ForNodePool(pool)
+	consumer.Requirements.Add(a.all().Values()...)
+	consumer.Requests = d.requests
+	offers := class.Offers(consumer)
+	offers = slices.DeleteFunc(offers, func(o snapshot.Offer) bool {
+		return !resources.Fits(d.requests, o.Allocatable) || o.Closed != nil && !o.Closed.Passing
+	})
+	if len(offers) == 0 {
+		_, err := class.Choose(consumer)
+		cause, ok := errors.AsType[*instancetype.Unavailable](err)
+		if !ok || cause.Passing {
+			// A hold is all that Choose tells of, and its end would not help.
+			cause = &instancetype.Unavailable{Reason: instancetype.ReasonNoMatchingSize, Message: "no size meets the pod's requirements and has room for it"}
+		}
+		return attempt{stage: noSize, causes: []Cause{closure(cause.Reason, dra.WithHint(cause.Message))}}
+	}
+	slices.SortStableFunc(offers, func(a, b snapshot.Offer) int {
+		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.Size.Name, b.Size.Name), a.Until.Compare(b.Until))
+	})
+
+	overhead := func(o snapshot.Offer) corev1.ResourceList {
+		labels := lo.Assign(o.Labels, pool.Spec.Template.Labels, map[string]string{karpv1.NodePoolLabelKey: pool.Name})
+		return d.overhead(labels, pool.Spec.Template.Spec.Taints)
+	}
+	roomy := lo.Filter(offers, func(o snapshot.Offer, _ int) bool {
+		return resources.Fits(resources.Merge(d.requests, overhead(o)), o.Allocatable)
+	})
+	if len(roomy) == 0 {
+		return attempt{stage: noSize, causes: []Cause{closure(instancetype.ReasonTooLarge, fmt.Sprintf(
+			"the pod would fit a %s, but not beside the DaemonSets, which take %s", offers[0].Size.Name, spell(overhead(offers[0]))))}}
+	}
+
+	allowed := lo.Filter(roomy, func(o snapshot.Offer, _ int) bool { return overLimit(pool, o) == nil })
+	if len(allowed) == 0 {
+		causes := []Cause{*overLimit(pool, roomy[0])}
+		if !slices.ContainsFunc(roomy, isOpen) {
+			causes = append(causes, closures(roomy)...)
+		}
+		return attempt{stage: short, causes: causes}
+	}
+	if open, ok := lo.Find(allowed, isOpen); ok {
+		return attempt{stage: canLaunch, causes: []Cause{{Reason: ReasonCanLaunch, Passing: true, Message: describe(open) + " suits the pod, and is open"}}}
+	}
+	causes := closures(allowed)
+	if open, ok := lo.Find(roomy, isOpen); ok {
+		causes = append(causes, *overLimit(pool, open))
+	}
+	// One way out is enough.
+	return attempt{stage: lo.Ternary(slices.ContainsFunc(causes, func(c Cause) bool { return c.Passing }), passing, short), causes: causes}
+}
+
+func isOpen(o snapshot.Offer) bool { return o.Closed == nil }
+
+// rank puts offerings without a price last.
+func rank(o snapshot.Offer) float64 { return cmp.Or(o.Offering.Price, math.MaxFloat64) }
+
+func describe(o snapshot.Offer) string {
+	text := o.Offering.CapacityType + " " + o.Size.Name
+	if o.Offering.Price > 0 {
+		text += " at " + output.Dollars(o.Offering.Price) + " an hour"
+	}
+	return text
+}
+
+func spell(list corev1.ResourceList) string {
+	return strings.Join(lo.FilterMap(slices.Sorted(maps.Keys(list)), func(name corev1.ResourceName, _ int) (string, bool) {
+		return fmt.Sprintf("%s of %s", new(list[name]), name), name != corev1.ResourcePods
+	}), " and ")
+}
+
+// overLimit counts a machine's whole capacity, as core does.
+func overLimit(pool *karpv1.NodePool, o snapshot.Offer) *Cause {
+	for _, name := range slices.Sorted(maps.Keys(pool.Spec.Limits)) {
+		limit, used, needed := pool.Spec.Limits[name], pool.Status.Resources[name], o.Capacity[name]
+		if name == resources.Node {
+			needed.Set(1)
+		}
+		total := used.DeepCopy()
+		if total.Add(needed); total.Cmp(limit) > 0 {
+			return &Cause{
+				Reason:  ReasonNodePoolLimit,
+				Message: fmt.Sprintf("the limit on %s is %s, with %s in use, and a %s would add %s", name, &limit, &used, o.Size.Name, &needed),
+				Remedy:  fmt.Sprintf("raise %s in the NodePool's spec.limits to at least %s", name, &total),
+			}
+		}
+	}
+	return nil
+}
+
+// closures has a cause for each reason among closed offerings: that of the one to open first, or else the cheapest.
+func closures(offers []snapshot.Offer) []Cause {
+	var causes []Cause
+	for _, alike := range lo.PartitionBy(offers, func(o snapshot.Offer) string { return o.Closed.Reason }) {
+		o := slices.MinFunc(alike, func(a, b snapshot.Offer) int { return a.Until.Compare(b.Until) })
+		c := closure(o.Closed.Reason, o.Closed.Message)
+		if o.Short != nil {
+			c.Message = fmt.Sprintf("%s, and a %s needs %d", o.Short, o.Size.Name, o.Short.Needed)
+			c.Quota, c.Remedy = o.Short, o.Short.Remedy
+		} else if !o.Until.IsZero() {
+			c.Message, c.Until = snapshot.Untimed(c.Message), o.Until.In(time.UTC)
+		}
+		causes = append(causes, c)
+	}
+	return causes
+}
+
+// closure makes a cause of the controller's words. Those of other reasons have their remedy in them.
+func closure(reason, message string) Cause {
+	c := Cause{Reason: reason, Message: message}
+	switch reason {
+	case instancetype.ReasonTooLarge:
+		c.Remedy = "ask for less, or allow larger sizes; kubectl joiner instance-types -o wide shows what each has for pods"
+	case instancetype.ReasonNoMatchingSize:
+		c.Remedy = "change the pod's selector or the NodePool's requirements; kubectl joiner instance-types shows the sizes"
+	case backend.ReasonSoldOut, "SpotEviction":
+		c.Passing, c.Remedy = true, "wait, or allow more sizes, zones or capacity types"
+	case reasonPlatformBusy:
+		c.Passing, c.Remedy = true, "wait for the cluster's upgrade or other operation to end, or start the cluster if it is stopped"
+	}
+	return c
+}

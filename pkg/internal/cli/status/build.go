@@ -1,0 +1,148 @@
+package status
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/awslabs/operatorpkg/status"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/cli/output"
+	"github.com/joiner-dev/joiner/pkg/internal/cli/plugin"
+	"github.com/joiner-dev/joiner/pkg/internal/launch"
+	"github.com/joiner-dev/joiner/pkg/internal/nodes"
+	"github.com/joiner-dev/joiner/pkg/internal/snapshot"
+	"github.com/joiner-dev/joiner/pkg/internal/usage"
+)
+
+// facts is all that a Report is made from.
+type facts struct {
+	usage.Cluster
+	joiner plugin.Joiner
+	pools  []karpv1.NodePool
+	// useErr says why the use of GPUs cannot be told.
+	useErr error
+	now    time.Time
+}
+
+func build(f facts) Report {
+	measured := usage.Measure(f.Cluster)
+	r := Report{
+		Controller: Controller{State: f.joiner.Liveness, Namespace: f.joiner.Namespace},
+		Fleet:      f.sum(measured),
+		Nodes:      lo.Map(measured, func(n usage.Node, _ int) Node { return f.node(n) }),
+		NodePools: lo.Map(f.pools, func(pool karpv1.NodePool, _ int) NodePool {
+			return f.pool(&pool, lo.Filter(measured, func(n usage.Node, _ int) bool { return n.Claim.Labels[karpv1.NodePoolLabelKey] == pool.Name }))
+		}),
+		Blocked:  []Blocked{},
+		Warnings: lo.Compact([]string{f.joiner.Doubt}),
+	}
+	slices.SortFunc(r.Nodes, func(a, b Node) int {
+		return cmp.Or(cmp.Compare(a.NodePool, b.NodePool), a.Created.Compare(b.Created), cmp.Compare(a.NodeClaim, b.NodeClaim))
+	})
+	if s := f.joiner.Snapshot; s != nil {
+		r.Controller.Version, r.Blocked = s.Controller, append(r.Blocked, blocked(s, f.pools, f.now)...)
+	} else {
+		r.Warnings = append(r.Warnings, "blocked offerings are not shown: "+f.joiner.SnapshotErr.Error())
+	}
+	if f.useErr != nil {
+		r.Warnings = append(r.Warnings, "the use of GPUs is not shown: "+f.useErr.Error())
+	}
+	return r
+}
+
+func (f facts) sum(measured []usage.Node) Sum {
+	t := usage.Sum(measured)
+	s := Sum{Nodes: t.Nodes, Unpriced: t.Unpriced, HourlyCost: output.Round(t.Cost), GPUs: GPUs{Total: t.GPUs}}
+	s.Launching = lo.CountBy(measured, func(n usage.Node) bool { state, _ := stateOf(n); return state.underWay() })
+	if f.useErr == nil {
+		s.GPUs.GPUUse = &GPUUse{Used: output.Round(t.UsedGPUs), Idle: output.Round(t.IdleGPUs), IdleHourlyCost: output.Round(t.IdleCost)}
+	}
+	return s
+}
+
+func (f facts) node(n usage.Node) Node {
+	labels := n.Claim.Labels
+	node := Node{
+		NodeClaim: n.Claim.Name, Name: n.Claim.Status.NodeName, NodePool: labels[karpv1.NodePoolLabelKey],
+		Size: labels[corev1.LabelInstanceTypeStable], Zone: labels[corev1.LabelTopologyZone], CapacityType: labels[karpv1.CapacityTypeLabelKey],
+		GPUModel: labels[v1alpha1.LabelInstanceGPUName], GPUs: f.sum([]usage.Node{n}).GPUs,
+		HourlyPrice: n.Price, Created: n.Claim.CreationTimestamp.UTC(),
+	}
+	node.State, node.Message = stateOf(n)
+	return node
+}
+
+func stateOf(n usage.Node) (State, string) {
+	claim := n.Claim
+	// A condition that nobody has looked at yet has a message that says no more than that.
+	detail := func(conditionType string) string {
+		c := condition(claim, conditionType)
+		return lo.Ternary(c.Reason == "AwaitingReconciliation", "", c.Message)
+	}
+	is := func(conditionType string) bool { return condition(claim, conditionType).IsTrue() }
+	switch failure := launch.Failure(claim); {
+	case !claim.DeletionTimestamp.IsZero():
+		return Terminating, ""
+	case failure != nil:
+		return Failed, failure.Message
+	case is(karpv1.ConditionTypeRebooting):
+		return Rebooting, ""
+	case !is(karpv1.ConditionTypeLaunched):
+		return Launching, detail(karpv1.ConditionTypeLaunched)
+	case !is(karpv1.ConditionTypeRegistered):
+		return Booting, ""
+	case !n.Initialized:
+		return Initializing, detail(karpv1.ConditionTypeInitialized)
+	case is(karpv1.ConditionTypeDisruptionReason):
+		return Disrupting, detail(karpv1.ConditionTypeDisruptionReason)
+	case !nodes.Ready(n.Node):
+		return NotReady, ""
+	case n.Node.Spec.Unschedulable:
+		return Cordoned, n.Node.Annotations[v1alpha1.AnnotationCordoned]
+	case is(karpv1.ConditionTypeDrifted):
+		return Drifted, cmp.Or(claim.Annotations[v1alpha1.AnnotationDrift], detail(karpv1.ConditionTypeDrifted))
+	}
+	return Ready, ""
+}
+
+func (f facts) pool(pool *karpv1.NodePool, measured []usage.Node) NodePool {
+	ref := pool.Spec.Template.Spec.NodeClassRef
+	p := NodePool{Name: pool.Name, NodeClass: ref.Kind + "/" + ref.Name, State: "Ready", Sum: f.sum(measured), Created: pool.CreationTimestamp.UTC()}
+	p.Limits = map[string]Limit{}
+	for name, limit := range pool.Spec.Limits {
+		p.Limits[string(name)] = Limit{Used: new(pool.Status.Resources[name]).String(), Limit: limit.String()}
+	}
+	set := func(state string, c *status.Condition) { p.State, p.Reason, p.Message = state, c.Reason, c.Message }
+	var classErr error
+	if f.joiner.Snapshot != nil {
+		_, classErr = f.joiner.Snapshot.Class(ref)
+	}
+	switch class, valid, launchable := condition(pool, karpv1.ConditionTypeNodeClassReady), condition(pool, karpv1.ConditionTypeValidationSucceeded),
+		condition(pool, v1alpha1.NodePoolConditionLaunchable); {
+	case !pool.DeletionTimestamp.IsZero():
+		p.State = "Deleting"
+	case errors.Is(classErr, snapshot.ErrNotServed):
+		set("NotReady", &status.Condition{Reason: "NotServed", Message: classErr.Error()})
+	case class.IsFalse():
+		set("NotReady", class)
+	case valid.IsFalse():
+		set("NotReady", valid)
+	case !condition(pool, status.ConditionReady).IsTrue():
+		set("NotReady", &status.Condition{Reason: "Unchecked", Message: "the controller has not checked it yet"})
+	case launchable.IsFalse():
+		set("Blocked", launchable)
+	}
+	return p
+}
+
+// condition returns the zero value for one that the object lacks.
+func condition(object status.Object, conditionType string) *status.Condition {
+	c, _ := lo.Find(object.GetConditions(), func(c status.Condition) bool { return c.Type == conditionType })
+	return &c
+}
