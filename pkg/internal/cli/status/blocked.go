@@ -79,6 +79,8 @@ func shortages(s *snapshot.Snapshot, pools []karpv1.NodePool) []Blocked {
 	}
 	// A subscription has no quota at all for dozens of families. Those that have run out say more.
 	never := func(b Blocked) int { return lo.Ternary(b.Quota != nil && b.Quota.Used == 0, 1, 0) }
-	slices.SortFunc(list, func(a, b Blocked) int { return cmp.Or(cmp.Compare(never(a), never(b)), cmp.Compare(a.Message, b.Message)) })
+	slices.SortFunc(list, func(a, b Blocked) int {
+		return cmp.Or(cmp.Compare(never(a), never(b)), cmp.Compare(a.Message, b.Message))
+	})
 	return list
 }

@@ -97,7 +97,7 @@ func stateOf(n usage.Node) (State, string) {
 		return Launching, detail(karpv1.ConditionTypeLaunched)
 	case !is(karpv1.ConditionTypeRegistered):
 		return Booting, ""
-	case !n.Initialized:
+	case !is(karpv1.ConditionTypeInitialized):
 		return Initializing, detail(karpv1.ConditionTypeInitialized)
 	case is(karpv1.ConditionTypeDisruptionReason):
 		return Disrupting, detail(karpv1.ConditionTypeDisruptionReason)

@@ -52,7 +52,9 @@ func (f *facts) readUse(ctx context.Context, c client.Reader) error {
 		return err
 	}
 	f.Pods = pods.Items
-	if !slices.ContainsFunc(f.NodeClaims, func(claim karpv1.NodeClaim) bool { return claim.Labels[v1alpha1.LabelGPUPlugin] == v1alpha1.GPUPluginDRA }) {
+	if !slices.ContainsFunc(f.NodeClaims, func(claim karpv1.NodeClaim) bool {
+		return claim.Labels[v1alpha1.LabelGPUPlugin] == v1alpha1.GPUPluginDRA
+	}) {
 		return nil
 	}
 	var claims resourcev1.ResourceClaimList

@@ -74,7 +74,9 @@ func (e *Explainer) history(ctx context.Context, object client.Object) history {
 
 // latest returns the last event with the reason whose message has the prefix.
 func (h history) latest(reason, prefix string) (corev1.Event, bool) {
-	return lo.Find(h, func(event corev1.Event) bool { return event.Reason == reason && strings.HasPrefix(event.Message, prefix) })
+	return lo.Find(h, func(event corev1.Event) bool {
+		return event.Reason == reason && strings.HasPrefix(event.Message, prefix)
+	})
 }
 
 // reported makes a cause of the latest event of each reason.
