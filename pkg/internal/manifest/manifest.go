@@ -1,0 +1,179 @@
+// Package manifest reads Kubernetes manifests as kubectl takes them, and keeps what bears on scheduling.
+// Whatever it refuses or doubts, it names with the file and the line.
+package manifest
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+const (
+	// MaxBytes bounds all files together, with their YAML aliases written out.
+	MaxBytes = 16 << 20
+	// MaxPods bounds the pods of all workloads, together with the machines of static NodePools.
+	MaxPods = 5000
+)
+
+var errTooLarge = fmt.Errorf("the input is larger than the limit of %d MiB", MaxBytes>>20)
+
+// Options say where to read.
+type Options struct {
+	// Paths are files, folders, or "-" for Stdin.
+	Paths []string
+	// Recursive includes the folders within folders.
+	Recursive bool
+	Stdin     io.Reader
+	// Namespace is for objects that name none.
+	Namespace string
+}
+
+// Set is what some manifests hold.
+type Set struct {
+	Workloads []Workload
+	// Objects bear on where pods go: DaemonSets, NodePools, NodeClasses, volumes and the like.
+	Objects []client.Object
+	// Skipped may bring pods or machines about, in a way that is not understood.
+	Skipped []Skipped
+	// Ignored counts all other objects, by kind.
+	Ignored map[string]int
+	// Warnings each begin with the place that they are about.
+	Warnings []string
+}
+
+// Skipped names an object.
+type Skipped struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	Name       string `json:"name"`
+	// Source is "file:line".
+	Source string `json:"source"`
+}
+
+// problem is something wrong on a line of the file being read.
+type problem struct {
+	line    int
+	message string
+}
+
+func problemf(line int, format string, args ...any) *problem {
+	return &problem{line, fmt.Sprintf(format, args...)}
+}
+
+type reader struct {
+	Options
+	set Set
+	// file is the name of the one being read.
+	file string
+	// room is what is left of MaxBytes.
+	room    int
+	entries []entry
+	// named has the index in entries of each object with a name.
+	named map[identity]int
+}
+
+// Read returns the objects of all paths, or the first error.
+func Read(o Options) (*Set, error) {
+	r := &reader{Options: o, room: MaxBytes, set: Set{Ignored: map[string]int{}}, named: map[identity]int{}}
+	for _, path := range o.Paths {
+		if err := r.readPath(path); err != nil {
+			return nil, err
+		}
+	}
+	if len(r.entries)+len(r.set.Skipped)+len(r.set.Ignored) == 0 {
+		return nil, fmt.Errorf("there is no object in %s", strings.Join(o.Paths, ", "))
+	}
+	if err := r.collect(); err != nil {
+		return nil, err
+	}
+	return &r.set, nil
+}
+
+func (r *reader) readPath(path string) error {
+	if path == "-" {
+		return r.read("standard input", r.Stdin)
+	}
+	if strings.Contains(path, "://") {
+		return errors.New("URLs are not read; download the file, or pipe it to -f -")
+	}
+	if info, err := os.Stat(path); err != nil || !info.IsDir() {
+		return r.readFile(path)
+	}
+	files := 0
+	// The separator makes the walk enter a folder that is a symbolic link.
+	root := filepath.Clean(path) + string(filepath.Separator)
+	err := filepath.WalkDir(root, func(name string, d fs.DirEntry, err error) error {
+		switch {
+		case err != nil || name == root:
+			return err
+		case d.IsDir() && strings.HasPrefix(d.Name(), "."):
+			return fs.SkipDir
+		case d.IsDir() && !r.Recursive:
+			r.set.Warnings = append(r.set.Warnings, name+": a folder within a folder is read only with -R")
+			return fs.SkipDir
+		case d.IsDir() || strings.HasPrefix(d.Name(), ".") || !slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name))):
+			return nil
+		}
+		files++
+		return r.readFile(name)
+	})
+	if err == nil && files == 0 {
+		return fmt.Errorf("%s has no .yaml, .yml or .json file; folders within it are read only with -R", path)
+	}
+	return err
+}
+
+func (r *reader) readFile(name string) error {
+	f, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return r.read(name, f)
+}
+
+func (r *reader) read(name string, in io.Reader) error {
+	r.file = name
+	data, err := io.ReadAll(io.LimitReader(in, int64(r.room)+1))
+	if r.room -= len(data); r.room < 0 {
+		err = errTooLarge
+	}
+	if err == nil {
+		data, _, err = transform.Bytes(unicode.BOMOverride(encoding.Nop.NewDecoder()), data)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	// Files that were joined have a byte-order mark each.
+	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))
+	for _, part := range split(strings.ReplaceAll(text, "\n\ufeff", "\n")) {
+		if p := r.readPart(part); p != nil {
+			return fmt.Errorf("%s: %s", r.source(p.line), p.message)
+		}
+	}
+	return nil
+}
+
+func (r *reader) readPart(part part) *problem {
+	documents, p := r.parse(part)
+	for i := 0; p == nil && i < len(documents); i++ {
+		p = r.add(documents[i], "", "")
+	}
+	return p
+}
+
+func (r *reader) source(line int) string { return fmt.Sprintf("%s:%d", r.file, line) }
+
+func (r *reader) warn(line int, format string, args ...any) {
+	r.set.Warnings = append(r.set.Warnings, r.source(line)+": "+fmt.Sprintf(format, args...))
+}

@@ -1,0 +1,205 @@
+package manifest
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/samber/lo"
+	appsv1 "k8s.io/api/apps/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes/scheme"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	strictjson "sigs.k8s.io/json"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+)
+
+var (
+	// namespaced has the kinds that are read, by API version, and says whether each has a namespace.
+	namespaced = map[string]map[string]bool{
+		"v1":                           {"Pod": true, "PersistentVolumeClaim": true, "LimitRange": true, "Namespace": false},
+		"apps/v1":                      {"Deployment": true, "StatefulSet": true, "ReplicaSet": true, "DaemonSet": true},
+		"batch/v1":                     {"Job": true},
+		"node.k8s.io/v1":               {"RuntimeClass": false},
+		"storage.k8s.io/v1":            {"StorageClass": false},
+		"resource.k8s.io/v1":           {"ResourceClaim": true, "ResourceClaimTemplate": true, "DeviceClass": false},
+		"karpenter.sh/v1":              {"NodePool": false},
+		v1alpha1.GroupVersion.String(): {"AzureNodeClass": false, "LibvirtNodeClass": false},
+	}
+	// makers bring pods or machines about without holding a list of containers.
+	makers = []string{
+		"HorizontalPodAutoscaler", "ScaledObject", "CapacityBuffer", "NodeClaim", "NodePool", "Workspace", "InferenceService", "TrainJob",
+		"SparkApplication", "Workflow", "CronWorkflow", "PipelineRun", "TaskRun", "VirtualMachine", "Prometheus", "Alertmanager", "HelmRelease", "Application",
+	}
+	// vastExponent is in a quantity that would take Kubernetes' parser minutes.
+	vastExponent = regexp.MustCompile(`[\d.][eE][+-]?\d{3}`)
+)
+
+type identity struct{ kind, namespace, name string }
+
+type entry struct {
+	client.Object
+	source string
+}
+
+// add takes an object or a list. The API server leaves the version and kind out of a typed list's items.
+func (r *reader) add(n *node, apiVersion, kind string) *problem {
+	if n.isNull() || n.shape == mapping && len(n.members) == 0 {
+		return nil
+	}
+	apiVersion, kind = cmp.Or(n.field("apiVersion").text(), apiVersion), cmp.Or(n.field("kind").text(), kind)
+	itemKind, isList := strings.CutSuffix(kind, "List")
+	switch items := n.field("items"); {
+	case n.shape == sequence:
+		return r.addAll(n, "", "")
+	case n.shape == scalar:
+		return problemf(n.line, "this is plain text, not a Kubernetes object")
+	case kind == "":
+		return problemf(n.line, "the object has no kind")
+	case apiVersion == "":
+		return problemf(n.line, "the %s has no apiVersion", kind)
+	case isList && items != nil && items.shape == sequence:
+		return r.addAll(items, apiVersion, itemKind)
+	case isList && !items.isNull():
+		return problemf(n.lineOf("items"), "items must be a list")
+	}
+	if _, known := namespaced[apiVersion][kind]; known {
+		return r.decode(n, schema.FromAPIVersionAndKind(apiVersion, kind))
+	}
+	if _, hasPods := n.find("", func(_ string, m member) bool { return m.key == "containers" && m.shape == sequence }); hasPods || slices.Contains(makers, kind) {
+		name := cmp.Or(n.field("metadata").field("name").text(), n.field("metadata").field("generateName").text())
+		r.set.Skipped = append(r.set.Skipped, Skipped{APIVersion: apiVersion, Kind: kind, Name: name, Source: r.source(n.line)})
+	} else {
+		r.set.Ignored[kind]++
+	}
+	return nil
+}
+
+func (r *reader) addAll(list *node, apiVersion, kind string) *problem {
+	for _, item := range list.members {
+		if p := r.add(item.node, apiVersion, kind); p != nil {
+			return p
+		}
+	}
+	return nil
+}
+
+func (r *reader) decode(n *node, gvk schema.GroupVersionKind) *problem {
+	if m, found := n.find("", isVastQuantity); found {
+		return problemf(m.line, "%s: %s is out of range", m.key, m.json)
+	}
+	empty, err := scheme.Scheme.New(gvk)
+	if err != nil {
+		return problemf(n.line, "%s", err)
+	}
+	obj := empty.DeepCopyObject().(client.Object)
+	unknown, err := strictjson.UnmarshalStrict(n.appendJSON(nil), obj, strictjson.DisallowUnknownFields)
+	if err != nil {
+		path, culprit, err := blame(n, func(n *node) error {
+			return strictjson.UnmarshalCaseSensitivePreserveInts(n.appendJSON(nil), empty.DeepCopyObject())
+		})
+		return problemf(culprit.line, "%s: %s", path, explain(culprit.node, err))
+	}
+	for _, err := range unknown {
+		if field, ok := errors.AsType[strictjson.FieldError](err); ok {
+			r.warn(n.lineOf(field.FieldPath()), "a %s has no field %s, so it has no effect here", gvk.Kind, field.FieldPath())
+		}
+	}
+	obj.GetObjectKind().SetGroupVersionKind(gvk)
+	obj.SetNamespace(lo.Ternary(namespaced[gvk.GroupVersion().String()][gvk.Kind], cmp.Or(obj.GetNamespace(), r.Namespace), ""))
+	if errs := validate(obj); len(errs) > 0 {
+		return problemf(n.lineOf(errs[0].Field), "%s", errs[0])
+	}
+	r.keep(entry{obj, r.source(n.line)}, n.line)
+	return nil
+}
+
+func isVastQuantity(parent string, m member) bool {
+	return (slices.Contains([]string{"requests", "limits", "overhead", "podFixed", "default", "defaultRequest", "min", "max", "capacity"}, parent) ||
+		m.key == "sizeLimit" || m.key == "divisor") && vastExponent.MatchString(m.json)
+}
+
+// explain words a decoder's error for someone who does not know the Go types.
+func explain(value *node, err error) string {
+	got := map[shape]string{scalar: lo.Ellipsis(value.json, 60), mapping: "a mapping", sequence: "a list"}[value.shape]
+	if errors.Is(err, resource.ErrFormatWrong) || errors.Is(err, resource.ErrSuffix) || errors.Is(err, resource.ErrNumeric) {
+		return got + " is not a quantity such as 2, 500m or 16Gi"
+	}
+	mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err)
+	if !ok {
+		return err.Error()
+	}
+	switch mismatch.Type.Kind() {
+	case reflect.String:
+		return "must be a string, not " + got + lo.Ternary(value.shape == scalar, "; put it in quotes", "")
+	case reflect.Bool:
+		return "must be true or false, not " + got
+	case reflect.Slice:
+		return "must be a list, not " + got
+	case reflect.Map, reflect.Struct:
+		return "must be a mapping, not " + got
+	case reflect.Int, reflect.Int32, reflect.Int64:
+		return fmt.Sprintf("must be a whole number of at most %d bits, not %s", mismatch.Type.Bits(), got)
+	default:
+		return err.Error()
+	}
+}
+
+// keep lets an object replace an earlier one of its name, as applying both would.
+func (r *reader) keep(e entry, line int) {
+	id := identity{e.GetObjectKind().GroupVersionKind().Kind, e.GetNamespace(), e.GetName()}
+	if id.name == "" {
+		// The API server would make up one that no other object has.
+		e.SetName(fmt.Sprintf("%s(%d)", e.GetGenerateName(), len(r.entries)+1))
+	} else if i, again := r.named[id]; again {
+		r.warn(line, "%s %s is also at %s, and only the last counts", id.kind, id.name, r.entries[i].source)
+		r.entries[i] = e
+		return
+	}
+	r.named[id], r.entries = len(r.entries), append(r.entries, e)
+}
+
+// collect sorts the entries into the set, and counts their pods.
+func (r *reader) collect() error {
+	var total int64
+	for _, e := range r.entries {
+		var count int64
+		if w, ok := WorkloadOf(e.Object); !ok {
+			r.set.Objects = append(r.set.Objects, e.Object)
+		} else if !r.hasOwnerOf(e) {
+			w.Source, count = e.source, int64(w.Pods)
+			r.set.Workloads = append(r.set.Workloads, w)
+		}
+		switch obj := e.Object.(type) {
+		case *karpv1.NodePool:
+			count = lo.FromPtr(obj.Spec.Replicas)
+		case *appsv1.DaemonSet:
+			setDefaults(&obj.Spec.Template.Spec)
+		case *resourcev1.ResourceClaim:
+			setDeviceDefaults(obj.Spec.Devices.Requests)
+		case *resourcev1.ResourceClaimTemplate:
+			setDeviceDefaults(obj.Spec.Spec.Devices.Requests)
+		}
+		if total += min(count, MaxPods+1); total > MaxPods {
+			return fmt.Errorf("%s: with the %d of %s %s, the input has more than the limit of %d pods",
+				e.source, count, e.GetObjectKind().GroupVersionKind().Kind, e.GetName(), MaxPods)
+		}
+	}
+	return nil
+}
+
+// hasOwnerOf keeps the output of "kubectl get all" from counting each pod three times.
+func (r *reader) hasOwnerOf(obj client.Object) bool {
+	owner := metav1.GetControllerOf(obj)
+	return owner != nil && lo.HasKey(r.named, identity{owner.Kind, obj.GetNamespace(), owner.Name})
+}
