@@ -2,7 +2,6 @@ package operator
 
 import (
 	"flag"
-	"time"
 
 	"github.com/awslabs/operatorpkg/controller"
 	"k8s.io/utils/clock"
@@ -24,9 +23,9 @@ type fleetOptions struct {
 
 func (o *fleetOptions) addFlags(fs *flag.FlagSet) {
 	fs.BoolVar(&o.enabled, "split-claims", true, "Split a claim when smaller machines hold its pods for less. With false, Karpenter's own provisioning loop runs.")
-	fs.Float64Var(&o.MinSavingPercent, "split-min-saving", 10, "The least that a split must save, in percent of the claim's price.")
-	fs.DurationVar(&o.Wait, "split-wait", 15*time.Minute, "How long a pod may be pending while the smaller machines of a split go first. With 0, only splits that need no order are made.")
-	fs.DurationVar(&o.TimeLimit, "split-time-limit", 5*time.Second, "How long to search for splits in one round. Claims that are not reached launch as they are.")
+	fs.Float64Var(&o.MinSavingPercent, "split-min-saving", fleet.Defaults.MinSavingPercent, "The least that a split must save, in percent of the claim's price.")
+	fs.DurationVar(&o.Wait, "split-wait", fleet.Defaults.Wait, "How long a pod may be pending while the smaller machines of a split go first. With 0, only splits that need no order are made.")
+	fs.DurationVar(&o.TimeLimit, "split-time-limit", fleet.Defaults.TimeLimit, "How long to search for splits in one round. Claims that are not reached launch as they are.")
 }
 
 func (o *fleetOptions) validate(require func(ok bool, name, problem string)) {

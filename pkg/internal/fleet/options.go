@@ -11,3 +11,6 @@ type Options struct {
 	// TimeLimit bounds the search of one plan. Claims that it does not reach stay as they are.
 	TimeLimit time.Duration
 }
+
+// Defaults are the controller's, unless its flags say otherwise.
+var Defaults = Options{MinSavingPercent: 10, Wait: 15 * time.Minute, TimeLimit: 5 * time.Second}

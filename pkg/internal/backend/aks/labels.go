@@ -52,7 +52,10 @@ func zoneLabel(region, zone string) string { return region + "-" + zone }
 func apiZone(label string) string { return label[strings.LastIndex(label, "-")+1:] }
 
 // CheckLabel implements backend.Catalog.
-func (b *Backend) CheckLabel(key, value string) error {
+func (b *Backend) CheckLabel(key, value string) error { return CheckLabel(key, value) }
+
+// CheckLabel returns a *backend.ConfigError for a node label that AKS keeps for itself.
+func CheckLabel(key, value string) error {
 	if !ownedByAKS(key) || slices.Contains(predictedLabels, key) || key == "accelerator" && value == backend.NVIDIA {
 		return nil
 	}

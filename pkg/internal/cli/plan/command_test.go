@@ -1,0 +1,85 @@
+package plan_test
+
+import (
+	"encoding/json"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/samber/lo"
+	"k8s.io/cli-runtime/pkg/genericiooptions"
+
+	"github.com/joiner-dev/joiner/pkg/internal/cli"
+	"github.com/joiner-dev/joiner/pkg/internal/cli/plugin"
+)
+
+// run has an empty kubeconfig.
+func run(t *testing.T, stdin string, args ...string) (code int, stdout, stderr string) {
+	t.Helper()
+	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
+	lo.Must0(os.WriteFile(kubeconfig, nil, 0o600))
+	t.Setenv("KUBERNETES_SERVICE_HOST", "")
+	streams, in, out, errOut := genericiooptions.NewTestIOStreams()
+	in.WriteString(stdin)
+	code = cli.Run(t.Context(), plugin.NewEnv(streams), append([]string{"kubectl-joiner", "plan", "--kubeconfig", kubeconfig}, args...))
+	return code, out.String(), errOut.String()
+}
+
+func TestTheManualShowsTheRealOutput(t *testing.T) {
+	code, stdout, stderr := run(t, "", "-f", "../../../../config/samples/gpu.yaml", "testdata/models.yaml")
+	manual := string(lo.Must(os.ReadFile("../../../../docs/plan.md")))
+	if code != plugin.ExitAttention || stderr != "" || !strings.Contains(manual, "models.yaml\n"+stdout+"```") {
+		t.Errorf("exit code %d, and docs/plan.md should show:\n%s%s", code, stdout, stderr)
+	}
+}
+
+func TestJSON(t *testing.T) {
+	code, stdout, stderr := run(t, `
+{apiVersion: batch/v1, kind: Job, metadata: {name: a}, spec: {parallelism: 3, template: {spec: {containers: [{resources: {limits: {nvidia.com/gpu: 1}}}]}}}}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: b}, spec: {containers: [{resources: {limits: {amd.com/gpu: 8}}}]}}
+---
+{apiVersion: kaito.sh/v1beta1, kind: Workspace, metadata: {name: phi}}`, "-f", "-", "-o", "json", "-n", "team")
+	type totals struct {
+		Offline                   bool
+		HourlyPrice, MonthlyPrice float64
+		Unpriced, Unplaced        int
+	}
+	var got struct {
+		totals
+		Machines []struct{ Pods map[string]int }
+	}
+	if err := json.Unmarshal([]byte(stdout), &got); err != nil || code != plugin.ExitOK {
+		t.Fatal(code, err, stderr)
+	}
+	if want := (totals{true, 1.578, 1151.94, 1, 0}); got.totals != want || len(got.Machines) != 4 || got.Machines[0].Pods["Job/team/a"] != 1 {
+		t.Errorf("got %s", stdout)
+	}
+	if !strings.Contains(stderr, "standard input:6: Workspace phi (kaito.sh/v1beta1) is left out") {
+		t.Errorf("it warns %q", stderr)
+	}
+}
+
+func TestRefusals(t *testing.T) {
+	down := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) }))
+	defer down.Close()
+	const pod = "{apiVersion: v1, kind: Pod, metadata: {name: a}, spec: {containers: [{}]}}"
+	for _, tc := range []struct {
+		stdin, args string
+		code        int
+		says        string
+	}{
+		{pod, "", plugin.ExitUsage, `"filename" not set`},
+		{pod + "\n---\nkind: [", "-f -", plugin.ExitError, "standard input:3: not valid YAML"},
+		{pod, "-f - --server " + down.URL, plugin.ExitError, "With --offline"},
+		{pod, "-f - --offline --server " + down.URL, plugin.ExitOK, ""},
+	} {
+		code, stdout, stderr := run(t, tc.stdin, strings.Fields(tc.args)...)
+		if code != tc.code || !strings.Contains(stderr, tc.says) || (stdout != "") != (code == plugin.ExitOK) {
+			t.Errorf("%s: exit code %d, with %q and %q", tc.args, code, stdout, stderr)
+		}
+	}
+}
