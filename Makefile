@@ -38,12 +38,24 @@ demo: build ## Watch Joiner work on a local cluster, with no Azure account
 .PHONY: test
 test: build test-unit test-e2e ## Run all tests
 
+# The tests' own libvirtd needs Linux and root. Where it can run, no test may skip for the lack of it.
+.PHONY: libvirt
+ifeq ($(shell uname -s) $(shell id -u),Linux 0)
+export JOINER_REQUIRE_LIBVIRT ?= 1
+export PATH := $(PATH):/usr/sbin
+libvirt:
+	hack/install-libvirt.sh
+else
+libvirt:
+	@echo "The tests that need libvirtd will be skipped: they need Linux and root."
+endif
+
 .PHONY: test-unit
-test-unit: ## Run the packages' own tests; RUN=regexp picks some
+test-unit: libvirt ## Run the packages' own tests; RUN=regexp picks some
 	go test $(TEST_FLAGS) ./cmd/... ./internal/... ./pkg/...
 
 .PHONY: test-e2e
-test-e2e: build $(helm) ## Run the chart and end-to-end tests; RUN=regexp picks some
+test-e2e: build $(helm) libvirt ## Run the chart and end-to-end tests; RUN=regexp picks some
 	go test $(TEST_FLAGS) ./test/...
 
 .PHONY: bench

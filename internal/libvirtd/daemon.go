@@ -185,7 +185,7 @@ func (d *Daemon) Bridge() string { return d.options.Bridge }
 func (d *Daemon) PoolPath() string { return filepath.Join(d.options.Dir, poolPath) }
 
 // GuestLogs is the folder that the daemon knows as /var/log/libvirt/qemu.
-func (d *Daemon) GuestLogs() string { return filepath.Join(d.options.Dir, "var/log/libvirt/qemu") }
+func (d *Daemon) GuestLogs() string { return filepath.Join(d.options.Dir, guestLogsPath) }
 
 // LogTail is the end of the daemon's log.
 func (d *Daemon) LogTail() string {

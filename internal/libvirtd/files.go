@@ -13,6 +13,7 @@ const (
 	socketPath       = "run/libvirt/libvirt-sock"
 	poolPath         = "pool"
 	logPath          = "libvirtd.log"
+	guestLogsPath    = "var/log/libvirt/qemu"
 	capabilitiesPath = "var/cache/libvirt/qemu/capabilities"
 )
 
@@ -56,7 +57,7 @@ func (d *Daemon) writeFiles() error {
 	for _, stale := range []string{"run", "sys"} {
 		t.err = errors.Join(t.err, os.RemoveAll(filepath.Join(t.root, stale)))
 	}
-	for _, name := range []string{"mnt", "run", "var/lib", "var/log", capabilitiesPath, poolPath} {
+	for _, name := range []string{"mnt", "run", "var/lib", guestLogsPath, capabilitiesPath, poolPath} {
 		t.folder(name)
 	}
 	// libvirt looks up its built-in user before it reads qemu.conf, and only the system daemon's package adds that user.
