@@ -105,16 +105,14 @@ spec:
                       minimum: 0
                       type: integer
                     reservedMemory:
-                      anyOf:
-                      - type: integer
-                      - type: string
                       description: ReservedMemory is kept for the host itself and
                         QEMU's overhead. The default is 1Gi and 2% of the host's memory.
-                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
-                      x-kubernetes-int-or-string: true
+                      maxLength: 32
+                      type: string
                       x-kubernetes-validations:
-                      - message: must be a quantity with a unit, such as 8Gi
-                        rule: type(self) == string && isQuantity(self) && !quantity(self).isLessThan(quantity('0'))
+                      - message: must be "0", or from 1Mi to below 64Ti, such as 8Gi
+                        rule: isQuantity(self) && (self == '0' || !quantity(self).isLessThan(quantity('1Mi')))
+                          && quantity(self).isLessThan(quantity('64Ti'))
                     secretName:
                       description: |-
                         SecretName names a Secret in Joiner's namespace. For SSH it has ssh-privatekey and known_hosts;
@@ -138,7 +136,8 @@ spec:
                       - message: must be qemu+ssh://USER@HOST/system, qemu+tls://HOST/system
                           or qemu:///system, with no password and no parameter but
                           socket
-                        rule: self.matches('^(qemu[+]tls://[^/@?]+/system|(qemu[+]ssh://[^/@:?]+@[^/@?]+|qemu([+]unix)?://)/system([?]socket=/[^&]+)?)$')
+                        rule: self.matches('^qemu(([+]tls://|[+]ssh://[^/@:?# ]+@)([A-Za-z0-9_.-]+|[[][0-9A-Fa-f:.]+[]])(:[0-9]{1,5})?|([+]unix)?://)/system([?]socket=/[^&#]+)?$')
+                          && !(self.startsWith('qemu+tls:') && self.contains('?'))
                   required:
                   - name
                   - uri
@@ -195,7 +194,7 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must have the form https://HOST:PORT
-                      rule: self.matches('^https://[^/@?# ]+/?$')
+                      rule: self.matches('^https://([A-Za-z0-9_.-]+|[[][0-9A-Fa-f:.]+[]])(:[0-9]{1,5})?/?$')
                   method:
                     description: Method is kubeadm (the default), k3s or custom.
                     enum:
@@ -207,6 +206,7 @@ spec:
                     description: Template is a Go template of the shell script that
                       joins the machine.
                     maxLength: 65536
+                    minLength: 1
                     type: string
                   tokenGroups:
                     description: TokenGroups are the groups of each bootstrap token.
@@ -360,16 +360,13 @@ spec:
                       minimum: 1
                       type: integer
                     disk:
-                      anyOf:
-                      - type: integer
-                      - type: string
                       description: Disk is the size of the root disk, such as 100Gi.
                         It takes space only as it is written.
-                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
-                      x-kubernetes-int-or-string: true
+                      maxLength: 32
+                      type: string
                       x-kubernetes-validations:
                       - message: must be at least 4Gi and below 1Pi
-                        rule: type(self) == string && isQuantity(self) && !quantity(self).isLessThan(quantity('4Gi'))
+                        rule: isQuantity(self) && !quantity(self).isLessThan(quantity('4Gi'))
                           && quantity(self).isLessThan(quantity('1Pi'))
                     gpus:
                       description: GPUs are passed through whole.
@@ -397,15 +394,12 @@ spec:
                       - model
                       type: object
                     memory:
-                      anyOf:
-                      - type: integer
-                      - type: string
                       description: Memory is the machine's memory, such as 64Gi.
-                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
-                      x-kubernetes-int-or-string: true
+                      maxLength: 32
+                      type: string
                       x-kubernetes-validations:
                       - message: must be at least 1Gi and below 64Ti
-                        rule: type(self) == string && isQuantity(self) && !quantity(self).isLessThan(quantity('1Gi'))
+                        rule: isQuantity(self) && !quantity(self).isLessThan(quantity('1Gi'))
                           && quantity(self).isLessThan(quantity('64Ti'))
                     name:
                       description: Name is the value of node.kubernetes.io/instance-type.

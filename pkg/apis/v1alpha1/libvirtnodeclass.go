@@ -67,6 +67,9 @@ type LibvirtNodeClassSpec struct {
 	UserData string `json:"userData,omitempty"`
 }
 
+// The quantities below are bounded strings in the schema. A rule on Kubernetes' usual integer-or-string
+// has no bound on its cost, and the API server refuses the CRD.
+
 // LibvirtHost is one hypervisor.
 // +kubebuilder:validation:XValidation:rule="has(self.secretName) == (self.uri.startsWith('qemu+ssh:') || self.uri.startsWith('qemu+tls:'))",message="qemu+ssh and qemu+tls need a secretName, and a Unix socket takes none"
 type LibvirtHost struct {
@@ -78,7 +81,7 @@ type LibvirtHost struct {
 	// URI is qemu+ssh://USER@HOST[:PORT]/system, qemu+tls://HOST[:PORT]/system or qemu:///system.
 	// The first and the last may end in ?socket=PATH.
 	// +kubebuilder:validation:MaxLength=256
-	// +kubebuilder:validation:XValidation:rule="self.matches('^(qemu[+]tls://[^/@?]+/system|(qemu[+]ssh://[^/@:?]+@[^/@?]+|qemu([+]unix)?://)/system([?]socket=/[^&]+)?)$')",message="must be qemu+ssh://USER@HOST/system, qemu+tls://HOST/system or qemu:///system, with no password and no parameter but socket"
+	// +kubebuilder:validation:XValidation:rule="self.matches('^qemu(([+]tls://|[+]ssh://[^/@:?# ]+@)([A-Za-z0-9_.-]+|[[][0-9A-Fa-f:.]+[]])(:[0-9]{1,5})?|([+]unix)?://)/system([?]socket=/[^&#]+)?$') && !(self.startsWith('qemu+tls:') && self.contains('?'))",message="must be qemu+ssh://USER@HOST/system, qemu+tls://HOST/system or qemu:///system, with no password and no parameter but socket"
 	URI string `json:"uri"`
 
 	// SecretName names a Secret in Joiner's namespace. For SSH it has ssh-privatekey and known_hosts;
@@ -104,7 +107,10 @@ type LibvirtHost struct {
 	ReservedCPUs int32 `json:"reservedCPUs,omitempty"`
 
 	// ReservedMemory is kept for the host itself and QEMU's overhead. The default is 1Gi and 2% of the host's memory.
-	// +kubebuilder:validation:XValidation:rule="type(self) == string && isQuantity(self) && !quantity(self).isLessThan(quantity('0'))",message="must be a quantity with a unit, such as 8Gi"
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="isQuantity(self) && (self == '0' || !quantity(self).isLessThan(quantity('1Mi'))) && quantity(self).isLessThan(quantity('64Ti'))",message="must be \"0\", or from 1Mi to below 64Ti, such as 8Gi"
 	// +optional
 	ReservedMemory *resource.Quantity `json:"reservedMemory,omitempty"`
 
@@ -204,11 +210,17 @@ type LibvirtShape struct {
 	CPUs int32 `json:"cpus"`
 
 	// Memory is the machine's memory, such as 64Gi.
-	// +kubebuilder:validation:XValidation:rule="type(self) == string && isQuantity(self) && !quantity(self).isLessThan(quantity('1Gi')) && quantity(self).isLessThan(quantity('64Ti'))",message="must be at least 1Gi and below 64Ti"
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="isQuantity(self) && !quantity(self).isLessThan(quantity('1Gi')) && quantity(self).isLessThan(quantity('64Ti'))",message="must be at least 1Gi and below 64Ti"
 	Memory resource.Quantity `json:"memory"`
 
 	// Disk is the size of the root disk, such as 100Gi. It takes space only as it is written.
-	// +kubebuilder:validation:XValidation:rule="type(self) == string && isQuantity(self) && !quantity(self).isLessThan(quantity('4Gi')) && quantity(self).isLessThan(quantity('1Pi'))",message="must be at least 4Gi and below 1Pi"
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="isQuantity(self) && !quantity(self).isLessThan(quantity('4Gi')) && quantity(self).isLessThan(quantity('1Pi'))",message="must be at least 4Gi and below 1Pi"
 	Disk resource.Quantity `json:"disk"`
 
 	// GPUs are passed through whole.
@@ -269,11 +281,12 @@ type Join struct {
 
 	// Endpoint is the API server as the nodes reach it. The default is the one in the ConfigMap kube-public/cluster-info.
 	// +kubebuilder:validation:MaxLength=256
-	// +kubebuilder:validation:XValidation:rule="self.matches('^https://[^/@?# ]+/?$')",message="must have the form https://HOST:PORT"
+	// +kubebuilder:validation:XValidation:rule="self.matches('^https://([A-Za-z0-9_.-]+|[[][0-9A-Fa-f:.]+[]])(:[0-9]{1,5})?/?$')",message="must have the form https://HOST:PORT"
 	// +optional
 	Endpoint string `json:"endpoint,omitempty"`
 
 	// Template is a Go template of the shell script that joins the machine.
+	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=65536
 	// +optional
 	Template string `json:"template,omitempty"`
