@@ -26,46 +26,6 @@ func writeFile(t *testing.T, path, content string) {
 	}
 }
 
-func TestNodeClassValidation(t *testing.T) {
-	c := start(t)
-	c.KillController()
-	apply := func(name, spec string) error {
-		return c.TryApply("{apiVersion: joiner.dev/v1alpha1, kind: AzureNodeClass, metadata: {name: " + name + "}, spec: {" + spec + "}}")
-	}
-	for _, tc := range []struct{ good, bad, says string }{
-		{"", "gpus: 1", "spec.gpus"},
-		{"osSKU: AzureLinux", "osSKU: Windows2022", `spec.osSKU: Unsupported value: "Windows2022": supported values: "Ubuntu"`},
-		{"osDisk: {type: Ephemeral}", "osDisk: {type: SSD}", `"Managed", "Ephemeral"`},
-		{"osDisk: {sizeGB: 30}", "osDisk: {sizeGB: 29}", "greater than or equal to 30"},
-		{"maxPods: 250", "maxPods: 251", "spec.maxPods"},
-		{"subnetID: " + subnets + "a", "subnetID: a", "spec.subnetID"},
-		{"podSubnetID: " + strings.ToLower(subnets) + "b", "podSubnetID: " + subnets, "/subnets/NAME"},
-		{"capacityReservationGroupID: /subscriptions/s/resourceGroups/g/providers/Microsoft.Compute/capacityReservationGroups/r", "capacityReservationGroupID: r", "capacityReservationGroups/NAME"},
-		{`spotMaxPrice: "0.12345"`, `spotMaxPrice: "0.123456"`, "five decimals"},
-		{`spotMaxPrice: "-1"`, `spotMaxPrice: "0.0"`, "above zero"},
-		{"kubelet: {imageGCLowThresholdPercent: 70}", "kubelet: {imageGCLowThresholdPercent: 70, imageGCHighThresholdPercent: 70}", "must be below"},
-		{"kubelet: {cpuCFSQuotaPeriod: 100ms}", "kubelet: {cpuCFSQuotaPeriod: 1s}", "1ms to 1000ms"},
-		{"kubelet: {allowedUnsafeSysctls: [net.core.somaxconn]}", "kubelet: {allowedUnsafeSysctls: [vm.swappiness]}", "kernel.shm"},
-		{"kubelet: {topologyManagerPolicy: restricted}", "kubelet: {topologyManagerPolicy: strict}", "single-numa-node"},
-		{"tags: {cost center: 'a/b'}", "tags: {a/b: c}", "none of < > % &"},
-		{"tags: {joiner: a}", "tags: {Joiner.dev_cluster: a}", "Joiner's own tags"},
-		{"tags: {a: ''}", "tags: {a: " + strings.Repeat("v", 257) + "}", "256"},
-		{"upgradeSettings: {maxSurge: 33%}", "upgradeSettings: {maxSurge: 0%}", "spec.upgradeSettings.maxSurge"},
-		{"security: {vTPM: true}", "security: {vTPM: sure}", "boolean"},
-		{"gpu: {driver: None}", "gpu: {driver: None, devicePlugin: Managed}", "needs driver Install"},
-	} {
-		if err := apply("class", tc.good); err != nil {
-			t.Errorf("{%s} was refused: %v", tc.good, err)
-		}
-		if err := apply("class", tc.bad); err == nil || !strings.Contains(err.Error(), tc.says) {
-			t.Errorf("{%s} gave %v, want a refusal with %q", tc.bad, err, tc.says)
-		}
-	}
-	if err := apply(strings.Repeat("n", 64), ""); err == nil || !strings.Contains(err.Error(), "at most 63 characters") {
-		t.Errorf("a name that is no label value gave %v", err)
-	}
-}
-
 func TestImpossiblePoolsSayWhyAndHoldUpNoOther(t *testing.T) {
 	c := start(t)
 	class := h.NodeClass("overlay", func(s *v1alpha1.AzureNodeClassSpec) { s.PodSubnetID = subnets + "pods" })

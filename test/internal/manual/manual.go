@@ -1,0 +1,116 @@
+// Package manual reads the repository's Markdown pages as GitHub shows them.
+package manual
+
+import (
+	"bytes"
+	"fmt"
+	"io/fs"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/yuin/goldmark"
+	"github.com/yuin/goldmark/ast"
+	"github.com/yuin/goldmark/extension"
+	"github.com/yuin/goldmark/text"
+)
+
+// Page is what tests check of one Markdown file.
+type Page struct {
+	// Path starts at the top of the repository.
+	Path    string
+	Anchors []string
+	// Links holds the targets of links and images.
+	Links []string
+	// Manifests holds the YAML documents that have an apiVersion and a kind, from YAML blocks and here-documents.
+	Manifests []string
+}
+
+// Read returns the README and every page under docs.
+func Read(repository fs.FS) ([]Page, error) {
+	var pages []Page
+	read := func(name string, _ fs.DirEntry, err error) error {
+		if err != nil || path.Ext(name) != ".md" {
+			return err
+		}
+		source, err := fs.ReadFile(repository, name)
+		pages = append(pages, Parse(name, source))
+		return err
+	}
+	for _, top := range []string{"README.md", "docs"} {
+		if err := fs.WalkDir(repository, top, read); err != nil {
+			return nil, err
+		}
+	}
+	return pages, nil
+}
+
+// Parse reads one page.
+func Parse(name string, source []byte) Page {
+	page := Page{Path: name}
+	document := goldmark.New(goldmark.WithExtensions(extension.Table)).Parser().Parse(text.NewReader(source))
+	visit(document, func(node ast.Node) {
+		switch node := node.(type) {
+		case *ast.Heading:
+			page.addAnchor(plainText(node, source))
+		case *ast.Link:
+			page.Links = append(page.Links, string(node.Destination))
+		case *ast.Image:
+			page.Links = append(page.Links, string(node.Destination))
+		case *ast.FencedCodeBlock:
+			page.addManifests(string(node.Language(source)), string(node.Lines().Value(source)))
+		}
+	})
+	return page
+}
+
+func visit(node ast.Node, f func(ast.Node)) {
+	f(node)
+	for child := node.FirstChild(); child != nil; child = child.NextSibling() {
+		visit(child, f)
+	}
+}
+
+func plainText(node ast.Node, source []byte) string {
+	var plain bytes.Buffer
+	visit(node, func(node ast.Node) {
+		if node, ok := node.(*ast.Text); ok {
+			plain.Write(node.Value(source))
+		}
+	})
+	return plain.String()
+}
+
+var punctuation = regexp.MustCompile(`[^\pL\pN _-]`)
+
+func (p *Page) addAnchor(heading string) {
+	slug := strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(heading), ""), " ", "-")
+	anchor := slug
+	for n := 1; slices.Contains(p.Anchors, anchor); n++ {
+		anchor = fmt.Sprintf("%s-%d", slug, n)
+	}
+	p.Anchors = append(p.Anchors, anchor)
+}
+
+var (
+	// Only a quoted here-document is the text that the command gets.
+	hereDocument = regexp.MustCompile(`(?ms)<<'[A-Z]+'[^\n]*\n(.*?)^[A-Z]+$`)
+	separator    = regexp.MustCompile(`(?m)^---\n`)
+	apiVersion   = regexp.MustCompile(`(?m)^apiVersion:`)
+	kind         = regexp.MustCompile(`(?m)^kind:`)
+)
+
+func (p *Page) addManifests(language, code string) {
+	if language != "yaml" {
+		for _, match := range hereDocument.FindAllStringSubmatch(code, -1) {
+			p.addManifests("yaml", match[1])
+		}
+		return
+	}
+	for _, document := range separator.Split(code, -1) {
+		if apiVersion.MatchString(document) && kind.MatchString(document) {
+			p.Manifests = append(p.Manifests, document)
+		}
+	}
+}
