@@ -64,6 +64,12 @@ func (p *jsonParser) value(tokens *json.Decoder, start int) (*node, *problem) {
 	case json.Delim('['):
 		n.shape = sequence
 	default:
+		// kubectl sends 3.0 as 3.
+		if number, ok := token.(json.Number); ok && strings.Contains(string(number), ".") {
+			if value, err := number.Float64(); err == nil {
+				token = value
+			}
+		}
 		text, _ := json.Marshal(token) // It came from JSON.
 		n.json = string(text)
 		return n, nil

@@ -76,6 +76,10 @@ func (r *reader) add(n *node, apiVersion, kind string) *problem {
 	if _, known := namespaced[apiVersion][kind]; known {
 		return r.decode(n, schema.FromAPIVersionAndKind(apiVersion, kind))
 	}
+	// Only the groups under k8s.io still gain kinds. In the others, this is a misspelling that would drop a workload.
+	if gvk := schema.FromAPIVersionAndKind(apiVersion, kind); namespaced[apiVersion] != nil && !strings.HasSuffix(gvk.Group, ".k8s.io") && !scheme.Scheme.Recognizes(gvk) {
+		return problemf(n.lineOf("kind"), "%s has no kind %q", apiVersion, kind)
+	}
 	if _, hasPods := n.find("", func(_ string, m member) bool { return m.key == "containers" && m.shape == sequence }); hasPods || slices.Contains(makers, kind) {
 		name := cmp.Or(n.field("metadata").field("name").text(), n.field("metadata").field("generateName").text())
 		r.set.Skipped = append(r.set.Skipped, Skipped{APIVersion: apiVersion, Kind: kind, Name: name, Source: r.source(n.line)})

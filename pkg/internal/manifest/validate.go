@@ -25,6 +25,9 @@ func validate(obj client.Object) field.ErrorList {
 	if obj.GetName() == "" && obj.GetGenerateName() == "" {
 		return field.ErrorList{field.Required(field.NewPath("metadata", "name"), "")}
 	}
+	if problems := apivalidation.NameIsDNSSubdomain(obj.GetName(), false); obj.GetName() != "" && len(problems) > 0 {
+		return field.ErrorList{field.Invalid(field.NewPath("metadata", "name"), obj.GetName(), "must be at most 253 lower-case letters, digits, '-' and '.', with a letter or digit at each end")}
+	}
 	spec := field.NewPath("spec")
 	template := spec.Child("template", "spec")
 	switch obj := obj.(type) {

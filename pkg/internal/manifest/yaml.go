@@ -41,10 +41,10 @@ func split(text string) []part {
 	return parts
 }
 
-// parse tries JSON first: YAML has neither streams of it nor all of its escapes.
+// parse tries JSON first: YAML has neither streams of it nor all of its escapes. A slash is a comment that JSON should name.
 func (r *reader) parse(p part) ([]*node, *problem) {
 	var notJSON *problem
-	if body := strings.TrimPrefix(p.text, "---"); strings.IndexAny(strings.TrimSpace(body), "{[") == 0 {
+	if body := strings.TrimPrefix(p.text, "---"); strings.IndexAny(strings.TrimSpace(body), "{[/") == 0 {
 		documents, trouble := r.parseJSON(part{body, p.before})
 		if notJSON = trouble; trouble == nil {
 			return documents, nil
@@ -99,6 +99,10 @@ func syntaxProblem(p part, err error) *problem {
 	switch text := lines[line]; {
 	case strings.Contains(text, "\x00"):
 		message += "; if the file is UTF-16, it needs a byte-order mark"
+	case strings.Contains(strings.Join(lines[max(line-1, 0):line+1], ""), "\u00a0"):
+		message += "; replace the no-break space on this line or the one before"
+	case strings.HasPrefix(text, "```"):
+		message += "; remove the Markdown fence"
 	case strings.Contains(text, "{{"):
 		message += "; if this is a template, render it first"
 	case strings.HasPrefix(strings.TrimLeft(text, " "), "\t"):

@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
@@ -219,6 +220,26 @@ func TestWithACluster(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) { tc.want.check(t, question(t, tc.cluster, tc.files)) })
 	}
+}
+
+func TestHostsFillUp(t *testing.T) {
+	guest := backendfake.Size("guest", 2, 0)
+	guest.Offerings = nil
+	in := backend.Inspection{Quotas: map[string]backend.Quota{}}
+	for _, host := range []string{"one", "two"} {
+		guest.Offerings = append(guest.Offerings, backend.Offering{
+			Zone: host, CapacityType: karpv1.CapacityTypeReserved, Reservation: host, Draws: []backend.Draw{{Quota: host, Amount: 2}},
+		})
+		in.Quotas[host] = backend.Quota{Limit: 5, Name: "vCPUs of a host"}
+	}
+	in.Sizes = []backend.Size{guest}
+	cluster := live().with(func(c *Cluster, p *snapshot.Platform) {
+		c.Snapshot.Settings.FeatureGates.ReservedCapacity = true
+		c.Objects = []client.Object{&v1alpha1.LibvirtNodeClass{ObjectMeta: metav1.ObjectMeta{Name: "default"}}}
+		p.ClassKind.Kind, p.Classes[0].Inspection = "LibvirtNodeClass", in
+	})
+	files := strings.ReplaceAll(pool("", ""), "Azure", "Libvirt") + deployment("a", 5, oneCPU, "")
+	outcome{"4 guest reserved", [4]int{0, 0, 4, 1}, "4 of 5 vCPUs of a host in use"}.check(t, question(t, cluster, files))
 }
 
 func TestThePlanIsRepeatable(t *testing.T) {
