@@ -51,7 +51,7 @@ libvirt:
 endif
 
 .PHONY: test-unit
-test-unit: libvirt ## Run the packages' own tests; RUN=regexp picks some
+test-unit: libvirt $(helm) ## Run the packages' own tests; RUN=regexp picks some
 	go test $(TEST_FLAGS) ./cmd/... ./internal/... ./pkg/...
 
 .PHONY: test-e2e

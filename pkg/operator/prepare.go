@@ -4,9 +4,9 @@ import (
 	"context"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/joiner-dev/joiner/pkg/internal/crds"
 	"github.com/joiner-dev/joiner/pkg/internal/preflight"
@@ -27,9 +27,6 @@ func (o *options) features() preflight.Features {
 
 // prepare reviews the controller's rights and installs its CRDs. The manager can start nothing without either, so this comes first.
 func prepare(ctx context.Context, config *rest.Config, o *options) error {
-	if err := apiextensionsv1.AddToScheme(scheme.Scheme); err != nil {
-		return err
-	}
 	kube, err := client.New(o.limited(config), client.Options{})
 	if err != nil {
 		return explainAPIError(err)
@@ -40,6 +37,9 @@ func prepare(ctx context.Context, config *rest.Config, o *options) error {
 	}
 	rights := &preflight.Monitor{Client: kube, Features: o.features()}
 	rights.Review(ctx)
+	if err := rights.Announce(ctx); err != nil {
+		log.FromContext(ctx).Error(err, "failed reporting the missing rights on the NodeClasses")
+	}
 	go rights.Run(ctx, o.polling.IdlePoll)
 	o.checks = append(o.checks, rights.Check)
 

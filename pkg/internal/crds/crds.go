@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/karpenter/pkg/apis"
 	"sigs.k8s.io/yaml"
 )
@@ -20,6 +22,8 @@ const (
 	LibvirtNodeClasses = "libvirtnodeclasses.joiner.dev"
 	KaitoNodeClasses   = "kaitonodeclasses.kaito.sh"
 )
+
+func init() { utilruntime.Must(apiextensionsv1.AddToScheme(scheme.Scheme)) }
 
 //go:embed *.yaml
 var own embed.FS

@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
 	"github.com/samber/lo"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -19,7 +17,7 @@ import (
 )
 
 // Remedy is what gives the controller the rights that it lacks.
-const Remedy = "run helm upgrade with the chart of the controller's version, turn features on by its values and not by extraArgs, and list each host's Secret if libvirt.secretNames is set"
+const Remedy = "run helm upgrade --force-conflicts with the chart of the controller's version; turn features on by its values and not by extraArgs, and list each host's Secret if libvirt.secretNames is set"
 
 const reviewTimeout = 30 * time.Second
 
@@ -77,10 +75,8 @@ func (m *Monitor) review(ctx context.Context) backend.Check {
 	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
 	defer cancel()
 	features := m.Features
-	var listErr error
-	if features.Libvirt {
-		features.HostSecrets, listErr = hostSecrets(ctx, m.Client)
-	}
+	classes, listErr := Features{Libvirt: features.Libvirt}.Classes(ctx, m.Client)
+	features.HostSecrets = HostSecrets(classes)
 	missing, err := Missing(ctx, m.Client, features.Rights())
 	err = cmp.Or(err, listErr)
 
@@ -92,19 +88,4 @@ func (m *Monitor) review(ctx context.Context) backend.Check {
 		check.Status, check.Reason, check.Message = metav1.ConditionUnknown, "ReviewFailed", err.Error()+"; Joiner keeps trying"
 	}
 	return check
-}
-
-func hostSecrets(ctx context.Context, kube client.Reader) ([]string, error) {
-	var classes v1alpha1.LibvirtNodeClassList
-	// At the first start, the review comes before the CRD.
-	if err := kube.List(ctx, &classes); err != nil && !meta.IsNoMatchError(err) {
-		return nil, fmt.Errorf("listing libvirtnodeclasses, %w", err)
-	}
-	var names []string
-	for _, class := range classes.Items {
-		for _, host := range class.Spec.Hosts {
-			names = append(names, host.SecretName)
-		}
-	}
-	return lo.Compact(names), nil
 }
