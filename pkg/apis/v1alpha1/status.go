@@ -49,7 +49,7 @@ const (
 	ConditionHeld = "Held"
 	// ConditionPaused is True while the class has the paused annotation.
 	ConditionPaused = "Paused"
-	// ConditionTerminating is True on a deleted class, and names the claims that it waits for.
+	// ConditionTerminating is True on a deleted class, and names the claims or machines that it waits for.
 	ConditionTerminating = "Terminating"
 )
 

@@ -1,4 +1,4 @@
-// Package nodeclass reports a NodeClass's checks, and keeps it until its last claim is gone.
+// Package nodeclass reports a NodeClass's checks, and keeps it until its last machine is gone.
 package nodeclass
 
 import (
@@ -15,9 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
-	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
-	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
@@ -25,7 +23,6 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/drift"
 	"github.com/joiner-dev/joiner/pkg/internal/event"
 	"github.com/joiner-dev/joiner/pkg/internal/inventory"
-	"github.com/joiner-dev/joiner/pkg/internal/nodes"
 )
 
 // Controller writes the status of one platform's NodeClasses.
@@ -158,21 +155,4 @@ func (c *Controller) announce(before, after backend.NodeClass) {
 			c.Recorder.Publish(event.Normal(after, "Recovered", now.Type+" is True again"))
 		}
 	}
-}
-
-func (c *Controller) finalize(ctx context.Context, class backend.NodeClass) (reconcile.Result, error) {
-	var claims karpv1.NodeClaimList
-	if err := c.Client.List(ctx, &claims, nodeclaimutils.ForNodeClass(class)); err != nil {
-		return reconcile.Result{}, fmt.Errorf("listing nodeclaims, %w", err)
-	}
-	if len(claims.Items) == 0 {
-		c.Types.Forget(class)
-		return reconcile.Result{}, loop.Patch(ctx, c.Client, class, func() { controllerutil.RemoveFinalizer(class, v1alpha1.TerminationFinalizer) })
-	}
-	const reason = "WaitingForNodeClaims"
-	message := fmt.Sprintf("Waiting for NodeClaims %s; delete them or their NodePools", nodes.Names(lo.ToSlicePtr(claims.Items)))
-	c.Recorder.Publish(event.Normal(class, reason, message))
-	return c.Again(), loop.PatchStatus(ctx, c.Client, class, func() {
-		class.StatusConditions(status.WithClock(c.Clock)).SetTrueWithReason(v1alpha1.ConditionTerminating, reason, message)
-	})
 }
