@@ -24,7 +24,7 @@ import (
 const servedTimeout = time.Minute
 
 // Install creates or upgrades the named definitions, and returns once the new ones are served. Replicas
-// may run it at once. A write that the cluster refuses is only logged, since what it has may well do.
+// may run it at once. A lack of rights, or a refused upgrade, is only logged, since what the cluster has may well do.
 func Install(ctx context.Context, kube client.Client, names ...string) error {
 	wanted, err := Named(names...)
 	if err != nil {
@@ -32,7 +32,7 @@ func Install(ctx context.Context, kube client.Client, names ...string) error {
 	}
 	for _, want := range wanted {
 		metav1.SetMetaDataAnnotation(&want.ObjectMeta, v1alpha1.AnnotationCRDVersion, sourceVersion(want.Name))
-		if err := install(ctx, kube, want); apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
+		if err := install(ctx, kube, want); apierrors.IsForbidden(err) {
 			log.FromContext(ctx).Error(err, "failed installing CRD", "name", want.Name)
 		} else if err != nil {
 			return fmt.Errorf("installing CRD %s, %w", want.Name, err)
@@ -93,7 +93,10 @@ func upgrade(ctx context.Context, kube client.Client, live, want *apiextensionsv
 	if equality.Semantic.DeepEqual(live, next) {
 		return nil
 	}
-	if err := kube.Patch(ctx, next, client.MergeFromWithOptions(live, client.MergeFromWithOptimisticLock{})); err != nil {
+	if err := kube.Patch(ctx, next, client.MergeFromWithOptions(live, client.MergeFromWithOptimisticLock{})); apierrors.IsInvalid(err) {
+		log.FromContext(ctx).Error(err, "failed upgrading CRD")
+		return nil
+	} else if err != nil {
 		return err
 	}
 	if !same {
