@@ -51,7 +51,7 @@ func Start(ctx context.Context, options Options) (_ *Daemon, err error) {
 		return nil, fmt.Errorf("a libvirtd already runs in %s", options.Dir)
 	}
 	if options.TLS {
-		if d.tls, err = newTLSEndpoint(); err != nil {
+		if d.tls, err = newTLSEndpoint(options.TLSAddress); err != nil {
 			return nil, fmt.Errorf("setting up TLS for libvirtd: %w", err)
 		}
 	}

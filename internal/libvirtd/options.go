@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -30,6 +31,8 @@ type Options struct {
 	KVM bool
 	// TLS adds a listener on the caller's loopback, with certificates of its own.
 	TLS bool
+	// TLSAddress moves that listener to another of the caller's addresses.
+	TLSAddress netip.AddrPort
 	// IdleGuests replaces the firmware with a halt instruction, so that guests run but never boot, and cost no CPU.
 	IdleGuests bool
 	// CPUs and MemoryMiB are the size that the host reports. The defaults are 16 and 64 GiB.
@@ -85,6 +88,7 @@ func (o Options) complete() (Options, error) {
 		return o, fmt.Errorf("%s is too long a path to hold a Unix socket: choose a shorter one", dir)
 	}
 	o.Dir, o.Bridge = dir, cmp.Or(o.Bridge, "br0")
+	o.TLSAddress = cmp.Or(o.TLSAddress, netip.MustParseAddrPort("127.0.0.1:0"))
 	o.CPUs, o.MemoryMiB = cmp.Or(o.CPUs, 16), cmp.Or(o.MemoryMiB, 64<<10)
 	return o, nil
 }

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"strconv"
 	"time"
 )
@@ -18,7 +19,7 @@ import (
 // innerHost is where the daemon itself listens. It differs from the forwarder's address, which may share its namespace.
 const innerHost = "127.0.0.2"
 
-// tlsEndpoint is a port on the caller's loopback that leads to the daemon's TLS listener.
+// tlsEndpoint is a port of the caller's that leads to the daemon's TLS listener.
 type tlsEndpoint struct {
 	listener           net.Listener
 	ca, server, client keyPair
@@ -30,20 +31,20 @@ type keyPair struct {
 	certPEM, keyPEM []byte
 }
 
-func newTLSEndpoint() (*tlsEndpoint, error) {
+func newTLSEndpoint(address netip.AddrPort) (*tlsEndpoint, error) {
 	ca, err := issue(nil, "ca", &x509.Certificate{IsCA: true, KeyUsage: x509.KeyUsageCertSign})
 	if err != nil {
 		return nil, err
 	}
 	const usage = x509.KeyUsageDigitalSignature | x509.KeyUsageKeyEncipherment
 	server, serverErr := issue(&ca, "server", &x509.Certificate{
-		KeyUsage: usage, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}, IPAddresses: []net.IP{{127, 0, 0, 1}},
+		KeyUsage: usage, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}, IPAddresses: []net.IP{address.Addr().AsSlice()},
 	})
 	client, clientErr := issue(&ca, "client", &x509.Certificate{KeyUsage: usage, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
 	if err := errors.Join(serverErr, clientErr); err != nil {
 		return nil, err
 	}
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	listener, err := net.Listen("tcp", address.String())
 	return &tlsEndpoint{listener: listener, ca: ca, server: server, client: client}, err
 }
 

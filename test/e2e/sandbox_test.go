@@ -24,7 +24,7 @@ import (
 func TestSandboxRefusesBadInput(t *testing.T) {
 	t.Parallel()
 	for _, tc := range []struct{ args, want string }{
-		{"up --backend libvirt", `--backend "libvirt" is not supported`},
+		{"up --backend gke", `--backend "gke" is not supported`},
 		{"up --mode machines", `--mode "machines" is not supported`},
 		{"up --boot-delay=-1s", "--boot-delay -1s is negative"},
 		{"up --boot-delay soon", "--boot-delay"},

@@ -5,21 +5,17 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/kubernetes"
-
-	"github.com/joiner-dev/joiner/pkg/internal/azuresim"
 	"github.com/joiner-dev/joiner/pkg/internal/crds"
 	"github.com/joiner-dev/joiner/pkg/internal/sandbox/control"
 	"github.com/joiner-dev/joiner/pkg/internal/sandbox/controlplane"
 	"github.com/joiner-dev/joiner/pkg/internal/sandbox/kubebin"
-	"github.com/joiner-dev/joiner/pkg/internal/sandbox/kubelet"
 	"github.com/joiner-dev/joiner/pkg/internal/sandbox/manifests"
 	"github.com/joiner-dev/joiner/pkg/internal/sandbox/process"
 )
@@ -27,15 +23,32 @@ import (
 // startTimeout allows for many sandboxes that start at once on a small machine.
 const startTimeout = 3 * time.Minute
 
+// platform is the part of a sandbox that depends on the back end.
+type platform interface {
+	control.Platform
+	// prepare runs before the control plane, and may add to its configuration.
+	prepare(context.Context, *controlplane.Config) error
+	rbac() manifests.RBAC
+	// start runs before the controller, whose namespace it is given, and returns arguments for it.
+	start(ctx context.Context, namespace string) ([]string, error)
+	waitReady(context.Context) error
+	// expose turns a URL on the supervisor's loopback into one that the user can reach.
+	expose(url string) (string, error)
+	// describe adds to the status.
+	describe(*control.Status) error
+}
+
 // cluster wires the parts of a sandbox together.
 type cluster struct {
 	opts     Options
 	binaries string
-	sim      *azuresim.Sim
+	platform platform
 	// onExit is told when a part that the sandbox cannot do without has ended.
 	onExit func(error)
 
-	plane      *controlplane.ControlPlane
+	plane *controlplane.ControlPlane
+	// apiServer is the URL for the sandbox's user.
+	apiServer  string
 	controller *controller
 	// stops end the parts that have started, and run in reverse.
 	stops []func()
@@ -45,17 +58,12 @@ type cluster struct {
 func (c *cluster) start(ctx context.Context) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, fmt.Errorf("not ready after %s", startTimeout))
 	defer cancel()
-	for _, step := range []func(context.Context) error{c.startControlPlane, c.startKubelets, c.startController, c.waitReady} {
+	for _, step := range []func(context.Context) error{c.startControlPlane, c.startController, c.waitReady, c.takeCommands} {
 		if err := step(ctx); err != nil {
 			return err
 		}
 	}
-	server := control.NewServer(c.sim, c.controller, c.status)
-	url, err := c.serve(server, nil)
-	if err != nil {
-		return err
-	}
-	return server.Publish(c.opts.Dir, url)
+	return nil
 }
 
 func (c *cluster) stop() {
@@ -70,55 +78,32 @@ func (c *cluster) startControlPlane(ctx context.Context) error {
 		return err
 	}
 	dir := c.opts.Dir
-	c.plane, err = controlplane.Start(ctx, controlplane.Config{Dir: dir, Binaries: c.binaries, CRDs: definitions, OnExit: c.onExit})
-	if err != nil {
+	config := controlplane.Config{Dir: dir, Binaries: c.binaries, CRDs: definitions, OnExit: c.onExit}
+	if err := c.platform.prepare(ctx, &config); err != nil {
+		return err
+	}
+	if c.plane, err = controlplane.Start(ctx, config); err != nil {
 		return err
 	}
 	c.stops = append(c.stops, c.plane.Stop)
+	if c.apiServer, err = c.platform.expose(c.plane.URL); err != nil {
+		return err
+	}
 	return errors.Join(
-		c.plane.WriteKubeconfig(dir.Kubeconfig(), controlplane.Admin),
+		c.plane.WriteKubeconfigVia(dir.Kubeconfig(), controlplane.Admin, c.apiServer),
 		dir.WriteKubectl(filepath.Join(c.binaries, kubebin.Kubectl)))
 }
 
-func (c *cluster) startKubelets(ctx context.Context) error {
-	config := c.plane.Config(controlplane.Platform)
-	config.ContentType = runtime.ContentTypeProtobuf
-	kube, err := kubernetes.NewForConfig(config)
-	if err != nil {
-		return err
-	}
-	url, err := c.serve(kubelet.Webhook(c.sim), &c.plane.Certificate.TLS)
-	if err != nil {
-		return err
-	}
-	if err := kubelet.RegisterWebhook(ctx, kube, url, c.plane.Certificate.CA, string(controlplane.Platform)); err != nil {
-		return err
-	}
-	running, stop := context.WithCancel(context.WithoutCancel(ctx))
-	c.stops = append(c.stops, stop)
-	return kubelet.Start(running, kube, c.sim)
-}
-
 func (c *cluster) startController(ctx context.Context) error {
-	azure, err := c.serve(c.sim, &c.plane.Certificate.TLS)
+	account, err := c.platform.rbac().Install(ctx, c.plane.Client)
 	if err != nil {
 		return err
 	}
-	account, err := manifests.InstallRBAC(ctx, c.plane.Client)
-	if err != nil {
+	access := access{kubeconfig: c.opts.Dir.Run("joiner.kubeconfig"), namespace: account.Namespace}
+	if access.platformArgs, err = c.platform.start(ctx, account.Namespace); err != nil {
 		return err
 	}
-	access := access{
-		kubeconfig: c.opts.Dir.Run("joiner.kubeconfig"),
-		namespace:  account.Namespace,
-		azureURL:   azure,
-		caFile:     c.plane.Certificate.CAFile,
-		tokenFile:  c.opts.Dir.Run("azure-identity-token"),
-	}
-	if err := errors.Join(
-		c.plane.WriteServiceAccountKubeconfig(ctx, access.kubeconfig, account),
-		os.WriteFile(access.tokenFile, []byte(azuresim.FederatedToken), 0o600),
-	); err != nil {
+	if err := c.plane.WriteServiceAccountKubeconfig(ctx, access.kubeconfig, account); err != nil {
 		return err
 	}
 	c.controller = newController(c.opts, access, c.plane.Client)
@@ -130,14 +115,22 @@ func (c *cluster) waitReady(ctx context.Context) error {
 	if err := c.plane.WaitReady(ctx); err != nil {
 		return err
 	}
-	admin, err := kubernetes.NewForConfig(c.plane.Config(controlplane.Admin))
-	if err != nil {
-		return err
-	}
-	if err := kubelet.WaitReady(ctx, admin); err != nil {
+	if err := c.platform.waitReady(ctx); err != nil {
 		return err
 	}
 	return c.controller.waitReady(ctx)
+}
+
+func (c *cluster) takeCommands(context.Context) error {
+	server := control.NewServer(c.platform, c.controller, c.status)
+	url, err := c.serve(server, nil)
+	if err != nil {
+		return err
+	}
+	if url, err = c.platform.expose(url); err != nil {
+		return err
+	}
+	return server.Publish(c.opts.Dir, url)
 }
 
 // serve runs a handler on a free loopback port, over TLS if there is a certificate, and returns its URL.
@@ -151,23 +144,28 @@ func (c *cluster) serve(handler http.Handler, certificate *tls.Certificate) (str
 		scheme = "https"
 		listener = tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{*certificate}, MinVersion: tls.VersionTLS12})
 	}
-	url := scheme + "://" + listener.Addr().String()
+	c.serveOn(listener, handler)
+	return scheme + "://" + listener.Addr().String(), nil
+}
+
+func (c *cluster) serveOn(listener net.Listener, handler http.Handler) {
 	server := &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute}
 	c.stops = append(c.stops, func() { _ = server.Close() })
 	go func() {
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			c.onExit(fmt.Errorf("serving %s: %w", url, err))
+			c.onExit(fmt.Errorf("serving %s: %w", listener.Addr(), err))
 		}
 	}()
-	return url, nil
 }
 
-func (c *cluster) status() control.Status {
-	return control.Status{
+func (c *cluster) status() (control.Status, error) {
+	status := control.Status{
 		Dir:        string(c.opts.Dir),
 		Kubeconfig: c.opts.Dir.Kubeconfig(),
-		APIServer:  c.plane.URL,
+		APIServer:  c.apiServer,
 		PID:        os.Getpid(),
 		Controller: c.controller.status(),
 	}
+	err := c.platform.describe(&status)
+	return status, err
 }

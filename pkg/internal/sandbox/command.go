@@ -4,7 +4,6 @@ import (
 	"net/netip"
 	"os"
 
-	"github.com/joiner-dev/joiner/pkg/internal/azuresim"
 	"github.com/joiner-dev/joiner/pkg/internal/sandbox/process"
 )
 
@@ -12,10 +11,10 @@ import (
 // hand it real credentials, a proxy or another cluster.
 var inheritedEnv = []string{"TMPDIR", "TZ", "GOCOVERDIR", "GORACE"}
 
-// access is how the controller reaches Kubernetes and the emulator.
+// access is how the controller reaches Kubernetes and the platform.
 type access struct {
-	kubeconfig, namespace       string
-	azureURL, caFile, tokenFile string
+	kubeconfig, namespace string
+	platformArgs          []string
 }
 
 // ports is where the controller listens.
@@ -30,21 +29,11 @@ func controllerCommand(opts Options, a access, p ports) process.Spec {
 		"--system-namespace=" + a.namespace,
 		"--metrics-bind-address=" + p.metrics.String(),
 		"--health-probe-bind-address=" + p.health.String(),
-		"--azure-subscription-id=" + azuresim.SubscriptionID,
-		"--azure-resource-group=" + azuresim.ResourceGroup,
-		"--azure-cluster-name=" + azuresim.ClusterName,
-		"--azure-identity=workload",
-		"--azure-client-id=" + azuresim.ClientID,
-		"--azure-tenant-id=" + azuresim.TenantID,
-		"--azure-federated-token-file=" + a.tokenFile,
-		"--azure-authority-host=" + a.azureURL,
-		"--azure-arm-endpoint=" + a.azureURL,
-		"--azure-prices-endpoint=" + a.azureURL + azuresim.PricesPath,
-		"--azure-ca-file=" + a.caFile,
 	}
 	if opts.Fast {
 		args = append(args, fastArgs...)
 	}
+	args = append(args, a.platformArgs...)
 	var env []string
 	for _, name := range inheritedEnv {
 		if value, ok := os.LookupEnv(name); ok {

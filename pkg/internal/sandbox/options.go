@@ -1,4 +1,4 @@
-// Package sandbox runs Joiner against a real control plane and an emulated Azure.
+// Package sandbox runs Joiner against a real control plane and an emulated Azure or a real libvirtd.
 //
 // One process, the supervisor, holds etcd, the emulator and the kubelets, and is the parent of
 // every other part. Up starts it and Down ends it.
@@ -11,7 +11,14 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/joiner-dev/joiner/pkg/internal/sandbox/libvirthost"
 	"github.com/joiner-dev/joiner/pkg/internal/sandbox/workdir"
+)
+
+// The back ends.
+const (
+	AKS     = "aks"
+	Libvirt = "libvirt"
 )
 
 // Options describe a sandbox.
@@ -24,6 +31,10 @@ type Options struct {
 	// SKUs and Prices name files that replace the built-in catalogue.
 	SKUs, Prices      string
 	NodeResourceGroup string
+	// NodeImage names the disk that libvirt's guests start from.
+	NodeImage string
+	// NoKVM runs them under software emulation, without a trial of KVM.
+	NoKVM bool
 	// Fast shortens the controller's timers.
 	Fast bool
 	// ControllerBinary defaults to the joiner beside this program, or else on the PATH.
@@ -34,19 +45,25 @@ type Options struct {
 
 // DefaultOptions returns every default but the directory.
 func DefaultOptions() Options {
-	return Options{Backend: "aks", Mode: "pools", BootDelay: 3 * time.Second}
+	return Options{Backend: AKS, Mode: "pools", BootDelay: 3 * time.Second}
 }
 
 func (o Options) validate() error {
 	switch {
-	case o.Backend != "aks":
-		return fmt.Errorf("--backend %q is not supported: the only back end is aks", o.Backend)
+	case o.Backend != AKS && o.Backend != Libvirt:
+		return fmt.Errorf("--backend %q is not supported: the back ends are aks and libvirt", o.Backend)
 	case o.Mode != "pools":
 		return fmt.Errorf("--mode %q is not supported: the only mode is pools", o.Mode)
 	case o.BootDelay < 0:
 		return fmt.Errorf("--boot-delay %s is negative", o.BootDelay)
+	case o.Backend == AKS && (o.NodeImage != "" || o.NoKVM):
+		return errors.New("--node-image and --no-kvm need --backend libvirt")
+	case o.Backend == AKS:
+		return nil
+	case o.SKUs != "" || o.Prices != "" || o.NodeResourceGroup != "" || o.BootDelay != DefaultOptions().BootDelay:
+		return errors.New("--skus, --prices, --node-resource-group and --boot-delay need --backend aks")
 	}
-	return nil
+	return libvirthost.Available()
 }
 
 // findController returns the absolute path of the controller's binary.

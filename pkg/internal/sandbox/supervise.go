@@ -15,8 +15,6 @@ import (
 	"k8s.io/klog/v2"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 	kwoklog "sigs.k8s.io/kwok/pkg/log"
-
-	"github.com/joiner-dev/joiner/pkg/internal/azuresim"
 )
 
 const supervisorLog = "supervisor"
@@ -52,11 +50,13 @@ func Supervise(ctx context.Context) error {
 func supervise(ctx context.Context, end context.CancelCauseFunc, req request, ready func()) error {
 	opts := req.Options
 	// Bad input is refused before the directory is touched.
-	catalog, err := azuresim.LoadCatalog(opts.SKUs, opts.Prices)
-	if err != nil {
-		return err
+	c := &cluster{opts: opts, binaries: req.Binaries, onExit: end}
+	var err error
+	if opts.Backend == Libvirt {
+		c.platform, err = newHypervisor(c, req.Kubeadm)
+	} else {
+		c.platform, err = newAzure(c)
 	}
-	sim, err := azuresim.New(azuresim.Config{Catalog: catalog, BootDelay: opts.BootDelay, NodeResourceGroup: opts.NodeResourceGroup})
 	if err != nil {
 		return err
 	}
@@ -80,7 +80,6 @@ func supervise(ctx context.Context, end context.CancelCauseFunc, req request, re
 	if ctx, err = logTo(ctx, opts.Dir.Log(supervisorLog)); err != nil {
 		return err
 	}
-	c := &cluster{opts: opts, binaries: req.Binaries, sim: sim, onExit: end}
 	defer c.stop()
 	if err := c.start(ctx); err != nil {
 		if ctx.Err() != nil {

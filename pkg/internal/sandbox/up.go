@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/joiner-dev/joiner/pkg/internal/sandbox/kubebin"
+	"github.com/joiner-dev/joiner/pkg/internal/sandbox/netns"
 	"github.com/joiner-dev/joiner/pkg/internal/sandbox/process"
 	"github.com/joiner-dev/joiner/pkg/internal/sandbox/workdir"
 )
@@ -23,10 +24,15 @@ const SuperviseCommand = "supervise"
 // parent that dies half-way, even by kill -9, leaves nothing behind.
 const replyFD = 3
 
+// outsideFD is its parent's network namespace, for a supervisor that has its own.
+const outsideFD = 4
+
 type request struct {
 	Options Options
 	// Binaries is the folder of Kubernetes' binaries.
 	Binaries string
+	// Kubeadm is that binary's path, with the libvirt back end.
+	Kubeadm string
 }
 
 type reply struct {
@@ -52,11 +58,16 @@ func Up(ctx context.Context, opts Options, progress io.Writer) (*Sandbox, error)
 	if opts.ControllerBinary, err = findController(opts.ControllerBinary, self); err != nil {
 		return nil, err
 	}
-	binaries, err := kubebin.Find(ctx, progress)
-	if err != nil {
+	req := request{Options: opts}
+	if req.Binaries, err = kubebin.Find(ctx, progress); err != nil {
 		return nil, err
 	}
-	s, replies, err := spawn(self, opts.Dir)
+	if opts.Backend == Libvirt {
+		if req.Kubeadm, err = kubebin.FindKubeadm(ctx, req.Binaries, progress); err != nil {
+			return nil, err
+		}
+	}
+	s, replies, err := spawn(self, opts)
 	if err != nil {
 		return nil, fmt.Errorf("starting the supervisor: %w", err)
 	}
@@ -64,7 +75,7 @@ func Up(ctx context.Context, opts Options, progress io.Writer) (*Sandbox, error)
 
 	defer context.AfterFunc(ctx, func() { _ = replies.Close() })()
 	var answer reply
-	err = json.NewEncoder(s.tether).Encode(request{Options: opts, Binaries: binaries})
+	err = json.NewEncoder(s.tether).Encode(req)
 	if err == nil {
 		err = json.NewDecoder(replies).Decode(&answer)
 	}
@@ -82,7 +93,7 @@ func Up(ctx context.Context, opts Options, progress io.Writer) (*Sandbox, error)
 	return nil, errors.New(answer.Error)
 }
 
-func spawn(self string, dir workdir.Dir) (*Sandbox, *os.File, error) {
+func spawn(self string, opts Options) (*Sandbox, *os.File, error) {
 	replies, replyEnd, err := os.Pipe()
 	if err != nil {
 		return nil, nil, err
@@ -90,9 +101,17 @@ func spawn(self string, dir workdir.Dir) (*Sandbox, *os.File, error) {
 	defer replyEnd.Close()
 
 	// The directory is an argument only so that ps tells sandboxes apart.
-	cmd := exec.Command(self, SuperviseCommand, "--dir", string(dir))
+	cmd := exec.Command(self, SuperviseCommand, "--dir", string(opts.Dir))
 	cmd.ExtraFiles = []*os.File{replyEnd}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // out of the terminal's reach
+	if opts.Backend == Libvirt {
+		outside, err := netns.Isolate(cmd)
+		if err != nil {
+			return nil, nil, errors.Join(err, replies.Close())
+		}
+		defer outside.Close()
+		cmd.ExtraFiles = append(cmd.ExtraFiles, outside)
+	}
 	tether, err := cmd.StdinPipe()
 	if err == nil {
 		err = cmd.Start()
@@ -100,7 +119,7 @@ func spawn(self string, dir workdir.Dir) (*Sandbox, *os.File, error) {
 	if err != nil {
 		return nil, nil, errors.Join(err, replies.Close())
 	}
-	return &Sandbox{dir: dir, supervisor: cmd, tether: tether}, replies, nil
+	return &Sandbox{dir: opts.Dir, supervisor: cmd, tether: tether}, replies, nil
 }
 
 // Detach lets the sandbox outlive this process.

@@ -12,10 +12,13 @@ const logTailLines = 60
 // not, and a race. Azure's own 403s, and "forbidden" for a terminating namespace, do not match.
 var troubleLine = regexp.MustCompile(`(?m)^.*is forbidden: (User \\*"system:serviceaccount:|cannot set ).*$|^(panic|fatal error): .*$|^.*Observed a panic.*$|^WARNING: DATA RACE$`)
 
+// Trouble returns the first few such lines of a controller's log.
+func Trouble(log string) []string { return troubleLine.FindAllString(log, 3) }
+
 // review runs when the test ends, before the sandbox goes down.
 func (s *Sandbox) review() {
 	log := s.ControllerLog()
-	for _, line := range troubleLine.FindAllString(log, 3) {
+	for _, line := range Trouble(log) {
 		s.t.Errorf("in controller.log: %s", line)
 	}
 	// A test may have taken the sandbox down itself.
@@ -36,7 +39,7 @@ func (s *Sandbox) review() {
 		s.t.Log("\n" + out)
 	}
 	if up {
-		show(s.TryKubectl("get", "azurenodeclasses,nodepools,nodeclaims,nodes,pods", "--output=wide"))
+		show(s.TryKubectl("get", "azurenodeclasses,libvirtnodeclasses,nodepools,nodeclaims,nodes,pods", "--output=wide"))
 		show(s.TryKubectl("get", "nodeclaims", "--output", `jsonpath={range .items[*]}{.metadata.name}{"\n"}`+
 			`{range .status.conditions[*]}  {.type}={.status} {.reason} {.message}{"\n"}{end}{end}`))
 		show(s.TryKubectl("get", "events", "--all-namespaces", "--sort-by=.metadata.creationTimestamp"))

@@ -29,7 +29,11 @@ type Status struct {
 		PID, Crashes                               int
 		Namespace, MetricsURL, HealthURL, ReadyURL string
 	}
+	Libvirt Libvirt
 }
+
+// Libvirt is the host of a sandbox with that back end.
+type Libvirt struct{ URI, Manifest, Pool, Logs, Files, FilesURL string }
 
 // TryCLI runs a joiner-sandbox subcommand on this sandbox.
 func (s *Sandbox) TryCLI(args ...string) (string, error) {

@@ -19,7 +19,7 @@ func New() *cobra.Command {
 		Use:   "joiner-sandbox",
 		Short: "A local cluster to try, test and measure Joiner on",
 		Long: `The sandbox runs the real joiner binary against a real Kubernetes control plane and an
-emulated Azure. It needs no account, and listens on loopback only.`,
+emulated Azure, or a private libvirtd. It needs no account, and listens on loopback only.`,
 		Example: `  joiner-sandbox demo
   joiner-sandbox up --fast && .sandbox/bin/kubectl get nodes`,
 		SilenceUsage:  true,

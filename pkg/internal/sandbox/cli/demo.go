@@ -41,18 +41,22 @@ Without --dir the demo works in a temporary directory, and removes it.`,
 		},
 	}
 	cmd.Flags().BoolVar(&keep, "keep", false, "leave the sandbox running at the end")
-	addControllerBinaryFlag(cmd, &opts)
+	addSharedFlags(cmd, &opts)
 	return cmd
 }
 
 func runDemo(cmd *cobra.Command, opts sandbox.Options, keep bool) (kept bool, _ error) {
 	ctx, out := cmd.Context(), cmd.OutOrStdout()
-	fmt.Fprintln(out, "Starting a real Kubernetes control plane, the real joiner binary and an emulated Azure...")
+	story, platform := demo.Run, "an emulated Azure"
+	if opts.Backend == sandbox.Libvirt {
+		story, platform = demo.RunVM, "a real libvirtd"
+	}
+	fmt.Fprintf(out, "Starting a real Kubernetes control plane, the real joiner binary and %s...\n", platform)
 	running, err := sandbox.Up(ctx, opts, cmd.ErrOrStderr())
 	if err != nil {
 		return false, err
 	}
-	err = demo.Run(ctx, opts.Dir, out)
+	err = story(ctx, opts.Dir, out)
 	// A story that went wrong is worth keeping too. One that was interrupted is not.
 	if !keep || ctx.Err() != nil {
 		running.Stop()
@@ -63,6 +67,6 @@ func runDemo(cmd *cobra.Command, opts sandbox.Options, keep bool) (kept bool, _ 
 		return false, err
 	}
 	fmt.Fprintln(out)
-	printUsage(out, opts.Dir)
+	printUsage(out, opts)
 	return true, err
 }

@@ -27,12 +27,11 @@ func upCommand() *cobra.Command {
 			if err := running.Detach(); err != nil {
 				return err
 			}
-			printUsage(cmd.OutOrStdout(), opts.Dir)
+			printUsage(cmd.OutOrStdout(), opts)
 			return nil
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&opts.Backend, "backend", opts.Backend, "the platform to emulate: aks")
 	flags.StringVar(&opts.Mode, "mode", opts.Mode, "how AKS machines are made: pools")
 	flags.DurationVar(&opts.BootDelay, "boot-delay", opts.BootDelay, "the time from an accepted create to a registered Node")
 	flags.StringVar(&opts.SKUs, "skus", "", "a `file` of sizes to replace the built-in ones: a Resource SKUs response or CSV")
@@ -40,21 +39,29 @@ func upCommand() *cobra.Command {
 	flags.StringVar(&opts.NodeResourceGroup, "node-resource-group", "", "the `name` of the group that holds the VMs (default MC_<group>_<cluster>_<region>)")
 	flags.BoolVar(&opts.Fast, "fast", false, "shorten Joiner's own timers to 20s or less")
 	flags.StringArrayVar(&opts.ControllerArgs, "controller-arg", nil, "an `argument` for the controller, after the sandbox's own; repeatable")
-	addControllerBinaryFlag(cmd, &opts)
+	addSharedFlags(cmd, &opts)
 	return cmd
 }
 
-func addControllerBinaryFlag(cmd *cobra.Command, opts *sandbox.Options) {
+// addSharedFlags adds those that both up and demo take.
+func addSharedFlags(cmd *cobra.Command, opts *sandbox.Options) {
+	cmd.Flags().StringVar(&opts.Backend, "backend", opts.Backend, "aks for an emulated Azure, or libvirt for real virtual machines, which needs root")
+	cmd.Flags().StringVar(&opts.NodeImage, "node-image", "", "the guests' disk, a `file` (default: the last that \"make node-image VARIANT=sandbox\" built)")
+	cmd.Flags().BoolVar(&opts.NoKVM, "no-kvm", false, "run the guests under software emulation, even where KVM works")
 	cmd.Flags().StringVar(&opts.ControllerBinary, "controller-binary", "", "the controller's `path` (default: joiner beside this program, or on the PATH)")
 }
 
-func printUsage(out io.Writer, dir workdir.Dir) {
+func printUsage(out io.Writer, opts sandbox.Options) {
+	dir := opts.Dir
 	fmt.Fprintf(out, `The sandbox is up.
   use it:   export KUBECONFIG=%s
             %s get nodes
   its log:  %s
   stop it:  joiner-sandbox down --dir %s
 `, workdir.ShellQuote(dir.Kubeconfig()), workdir.ShellQuote(dir.Kubectl()), dir.ControllerLog(), workdir.ShellQuote(string(dir)))
+	if opts.Backend == sandbox.Libvirt {
+		fmt.Fprintf(out, "A LibvirtNodeClass for its host, and a NodePool, are in %s.\n", dir.LibvirtManifest())
+	}
 }
 
 func downCommand() *cobra.Command {

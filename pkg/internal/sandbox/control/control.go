@@ -12,6 +12,22 @@ type Status struct {
 	// PID is the supervisor's.
 	PID        int              `json:"pid"`
 	Controller ControllerStatus `json:"controller"`
+	Libvirt    *LibvirtStatus   `json:"libvirt,omitempty"`
+}
+
+// LibvirtStatus describes the host of a sandbox with the libvirt back end.
+type LibvirtStatus struct {
+	// URI is for virsh.
+	URI string `json:"uri"`
+	KVM bool   `json:"kvm"`
+	// Manifest is a file with a LibvirtNodeClass for this host, and a NodePool.
+	Manifest string `json:"manifest"`
+	// Pool is the folder of the disks, and Logs that of the guests' logs.
+	Pool string `json:"pool"`
+	Logs string `json:"logs"`
+	// Files is a folder that guests can read at FilesURL.
+	Files    string `json:"files"`
+	FilesURL string `json:"filesURL"`
 }
 
 // ControllerStatus describes the joiner process.

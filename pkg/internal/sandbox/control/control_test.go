@@ -17,11 +17,13 @@ import (
 // recorder is a Platform and a Controller.
 type recorder struct{ seen []string }
 
-func (r *recorder) Machines() []azuresim.Machine { return []azuresim.Machine{{Name: "pool"}} }
-func (r *recorder) Calls() azuresim.Calls        { return azuresim.Calls{Creates: 2} }
-func (r *recorder) Clear()                       { r.seen = append(r.seen, "clear") }
-func (r *recorder) Kill()                        { r.seen = append(r.seen, "kill") }
-func (r *recorder) Stop() error                  { return errors.New("exit status 1") }
+func (r *recorder) Machines() ([]azuresim.Machine, error) {
+	return []azuresim.Machine{{Name: "pool"}}, nil
+}
+func (r *recorder) Calls() (azuresim.Calls, error) { return azuresim.Calls{Creates: 2}, nil }
+func (r *recorder) Clear() error                   { r.seen = append(r.seen, "clear"); return nil }
+func (r *recorder) Kill()                          { r.seen = append(r.seen, "kill") }
+func (r *recorder) Stop() error                    { return errors.New("exit status 1") }
 
 func (r *recorder) Start(context.Context) error {
 	r.seen = append(r.seen, "start")
@@ -36,7 +38,7 @@ func (r *recorder) Inject(kind string, args map[string]string) error {
 func serve(t *testing.T) (workdir.Dir, *Client, *recorder) {
 	t.Helper()
 	dir, r := workdir.Dir(t.TempDir()), &recorder{}
-	server := NewServer(r, r, func() Status { return Status{PID: 7} })
+	server := NewServer(r, r, func() (Status, error) { return Status{PID: 7}, nil })
 	listening := httptest.NewServer(server)
 	t.Cleanup(listening.Close)
 	if err := errors.Join(os.MkdirAll(dir.Run(), 0o700), server.Publish(dir, listening.URL)); err != nil {

@@ -12,12 +12,12 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/sandbox/workdir"
 )
 
-// Platform is the emulator, as commands see it.
+// Platform is where the machines are, as commands see it.
 type Platform interface {
-	Machines() []azuresim.Machine
-	Calls() azuresim.Calls
+	Machines() ([]azuresim.Machine, error)
+	Calls() (azuresim.Calls, error)
 	Inject(kind string, args map[string]string) error
-	Clear()
+	Clear() error
 }
 
 // Controller is the joiner process, as commands see it.
@@ -34,11 +34,11 @@ type Server struct {
 }
 
 // NewServer returns a Server with a new token.
-func NewServer(platform Platform, controller Controller, status func() Status) *Server {
+func NewServer(platform Platform, controller Controller, status func() (Status, error)) *Server {
 	s := &Server{token: rand.Text(), mux: http.NewServeMux()}
-	s.handle("GET /status", func(*http.Request) (any, error) { return status(), nil })
-	s.handle("GET /machines", func(*http.Request) (any, error) { return platform.Machines(), nil })
-	s.handle("GET /calls", func(*http.Request) (any, error) { return platform.Calls(), nil })
+	s.handle("GET /status", func(*http.Request) (any, error) { return status() })
+	s.handle("GET /machines", func(*http.Request) (any, error) { return platform.Machines() })
+	s.handle("GET /calls", func(*http.Request) (any, error) { return platform.Calls() })
 	s.handle("POST /faults", func(r *http.Request) (any, error) {
 		var f fault
 		if err := json.NewDecoder(r.Body).Decode(&f); err != nil {
@@ -46,7 +46,7 @@ func NewServer(platform Platform, controller Controller, status func() Status) *
 		}
 		return nil, platform.Inject(f.Kind, f.Args)
 	})
-	s.handle("DELETE /faults", func(*http.Request) (any, error) { platform.Clear(); return nil, nil })
+	s.handle("DELETE /faults", func(*http.Request) (any, error) { return nil, platform.Clear() })
 	s.handle("POST /controller/start", func(r *http.Request) (any, error) { return nil, controller.Start(r.Context()) })
 	s.handle("POST /controller/stop", func(*http.Request) (any, error) { return nil, controller.Stop() })
 	s.handle("POST /controller/kill", func(*http.Request) (any, error) { controller.Kill(); return nil, nil })

@@ -1,14 +1,12 @@
-// Package controlplane runs a real Kubernetes control plane on loopback ports.
+// Package controlplane runs a real Kubernetes control plane, for emulated kubelets or for real ones.
 package controlplane
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"go.etcd.io/etcd/server/v3/embed"
 	corev1 "k8s.io/api/core/v1"
@@ -21,6 +19,12 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/sandbox/kubebin"
 	"github.com/joiner-dev/joiner/pkg/internal/sandbox/process"
 	"github.com/joiner-dev/joiner/pkg/internal/sandbox/workdir"
+)
+
+// ServiceAddress is the first of serviceRange, and so the one at which pods look for the API server.
+const (
+	ServiceAddress = "10.0.0.1"
+	serviceRange   = "10.0.0.0/16"
 )
 
 // controllers are the loops that workloads and nodes depend on. The rest would only burn CPU.
@@ -54,8 +58,18 @@ type Config struct {
 	// Binaries is the folder of Kubernetes' binaries.
 	Binaries string
 	CRDs     []*apiextensionsv1.CustomResourceDefinition
+	// Kubeadm, if set, lets real nodes join.
+	Kubeadm *Kubeadm
 	// OnExit is told why a part ended, also when Stop ended it.
 	OnExit func(error)
+}
+
+// profile is what differs between a control plane for emulated kubelets and one for real kubelets.
+type profile interface {
+	certificate(context.Context, workdir.Dir) (Certificate, error)
+	// startAPIServer returns once the server is ready for the profile's nodes.
+	startAPIServer(context.Context, *ControlPlane) error
+	managerArgs(workdir.Dir) []string
 }
 
 // ControlPlane is etcd, the API server, the controller manager and the scheduler.
@@ -83,7 +97,11 @@ func Start(ctx context.Context, config Config) (_ *ControlPlane, err error) {
 			c.Stop()
 		}
 	}()
-	if c.Certificate, err = writeCertificate(config.Dir); err != nil {
+	var nodes profile = loopback{}
+	if config.Kubeadm != nil {
+		nodes = config.Kubeadm
+	}
+	if c.Certificate, err = nodes.certificate(ctx, config.Dir); err != nil {
 		return nil, err
 	}
 	if c.tokens, err = writeTokens(config.Dir); err != nil {
@@ -92,7 +110,7 @@ func Start(ctx context.Context, config Config) (_ *ControlPlane, err error) {
 	if c.etcd, err = startEtcd(ctx, config.Dir); err != nil {
 		return nil, err
 	}
-	if err := process.WithFreeAddrs(1, func(addrs []netip.AddrPort) error { return c.startAPIServer(ctx, addrs[0]) }); err != nil {
+	if err := nodes.startAPIServer(ctx, c); err != nil {
 		return nil, err
 	}
 	if err := c.connect(); err != nil {
@@ -102,9 +120,7 @@ func Start(ctx context.Context, config Config) (_ *ControlPlane, err error) {
 	if err := c.installCRDs(ctx); err != nil {
 		return nil, err
 	}
-	c.manager, err = c.startComponent(kubebin.ControllerManager, controllerManager,
-		"--controllers="+strings.Join(controllers, ","),
-		"--node-monitor-period=2s")
+	c.manager, err = c.startComponent(kubebin.ControllerManager, controllerManager, nodes.managerArgs(config.Dir)...)
 	if err != nil {
 		return nil, err
 	}
@@ -134,31 +150,25 @@ func (c *ControlPlane) Stop() {
 	}
 }
 
-func (c *ControlPlane) startAPIServer(ctx context.Context, addr netip.AddrPort) error {
+func (c *ControlPlane) startAPIServer(ctx context.Context, port uint16, args ...string) error {
 	dir := c.config.Dir
-	c.URL = "https://" + addr.String()
+	c.URL = fmt.Sprint("https://127.0.0.1:", port)
 	probe, err := discovery.NewDiscoveryClientForConfig(c.Config(Platform))
 	if err != nil {
 		return err
 	}
-	server, err := c.start(kubebin.APIServer,
+	server, err := c.start(kubebin.APIServer, append(args,
 		"--etcd-servers=http://"+c.etcd.Clients[0].Addr().String(),
-		"--bind-address="+addr.Addr().String(),
-		"--advertise-address="+addr.Addr().String(),
-		fmt.Sprint("--secure-port=", addr.Port()),
-		"--endpoint-reconciler-type=none", // Endpoints may not hold a loopback address
-		"--tls-cert-file="+dir.Run(certFile),
-		"--tls-private-key-file="+dir.Run(keyFile),
+		fmt.Sprint("--secure-port=", port),
 		"--token-auth-file="+dir.Run(tokensFile),
 		"--service-account-issuer=https://kubernetes.default.svc",
 		"--service-account-key-file="+dir.Run(signingKeyFile),
 		"--service-account-signing-key-file="+dir.Run(signingKeyFile),
-		"--service-cluster-ip-range=10.0.0.0/16",
-		"--authorization-mode=RBAC",
+		"--service-cluster-ip-range="+serviceRange,
 		"--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
 		"--allow-privileged",
 		"--enable-priority-and-fairness=false",
-		"--profiling=false")
+		"--profiling=false")...)
 	if err != nil {
 		return err
 	}

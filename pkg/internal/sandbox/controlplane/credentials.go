@@ -15,7 +15,6 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
-	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -37,8 +36,6 @@ const (
 )
 
 const (
-	certFile       = "loopback.crt"
-	keyFile        = "loopback.key"
 	signingKeyFile = "service-accounts.key"
 	tokensFile     = "tokens.csv"
 
@@ -51,17 +48,6 @@ type Certificate struct {
 	// CA is what a client must trust, as PEM. CAFile holds the same.
 	CA     []byte
 	CAFile string
-}
-
-func writeCertificate(dir workdir.Dir) (Certificate, error) {
-	chain, key, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, []string{"localhost"})
-	if err != nil {
-		return Certificate{}, err
-	}
-	pair, err := tls.X509KeyPair(chain, key)
-	return Certificate{TLS: pair, CA: chain, CAFile: dir.Run(certFile)}, errors.Join(err,
-		os.WriteFile(dir.Run(certFile), chain, 0o600),
-		os.WriteFile(dir.Run(keyFile), key, 0o600))
 }
 
 // writeTokens makes a token for each fixed user, and the key that signs ServiceAccounts' tokens.
@@ -90,7 +76,12 @@ func (c *ControlPlane) Config(user User) *rest.Config {
 
 // WriteKubeconfig writes a kubeconfig for a user.
 func (c *ControlPlane) WriteKubeconfig(path string, user User) error {
-	return c.writeKubeconfig(path, c.tokens[user])
+	return c.WriteKubeconfigVia(path, user, c.URL)
+}
+
+// WriteKubeconfigVia writes a kubeconfig for a user who reaches the API server at another URL.
+func (c *ControlPlane) WriteKubeconfigVia(path string, user User, url string) error {
+	return c.writeKubeconfig(path, url, c.tokens[user])
 }
 
 // WriteServiceAccountKubeconfig writes a kubeconfig with a ServiceAccount's rights and no more.
@@ -103,13 +94,13 @@ func (c *ControlPlane) WriteServiceAccountKubeconfig(ctx context.Context, path s
 	if err := c.Client.SubResource("token").Create(ctx, account, request); err != nil {
 		return fmt.Errorf("requesting a token for %s: %w", name, err)
 	}
-	return c.writeKubeconfig(path, request.Status.Token)
+	return c.writeKubeconfig(path, c.URL, request.Status.Token)
 }
 
-func (c *ControlPlane) writeKubeconfig(path, token string) error {
+func (c *ControlPlane) writeKubeconfig(path, url, token string) error {
 	const name = "joiner-sandbox"
 	return clientcmd.WriteToFile(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: c.URL, CertificateAuthorityData: c.Certificate.CA}},
+		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: url, CertificateAuthorityData: c.Certificate.CA}},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: token}},
 		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
 		CurrentContext: name,

@@ -14,7 +14,6 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
-	"github.com/joiner-dev/joiner/pkg/internal/sandbox/process"
 	"github.com/joiner-dev/joiner/pkg/internal/sandbox/workdir"
 )
 
@@ -29,22 +28,13 @@ func Run(ctx context.Context, dir workdir.Dir, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	for i, chapter := range []struct {
-		title string
-		tell  func(context.Context) error
-	}{
+	return s.tell(ctx, []chapter{
 		{"Say what Joiner may start", s.configure},
 		{"Pending pods get the cheapest machines that fit", s.scaleUp},
 		{"Eight small machines cost less than one large one", s.split},
 		{"A size sells out", s.fallBack},
 		{"The pods go, and so do the machines", s.scaleToZero},
-	} {
-		fmt.Fprintf(out, "\n== %d. %s\n", i+1, chapter.title)
-		if err := chapter.tell(ctx); err != nil {
-			return fmt.Errorf("%w%s", err, process.Tail(dir.ControllerLog(), 0))
-		}
-	}
-	return nil
+	})
 }
 
 func (s *stage) configure(ctx context.Context) error {

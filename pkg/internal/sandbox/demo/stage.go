@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -15,11 +16,9 @@ import (
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/joiner-dev/joiner/pkg/internal/sandbox/control"
+	"github.com/joiner-dev/joiner/pkg/internal/sandbox/process"
 	"github.com/joiner-dev/joiner/pkg/internal/sandbox/workdir"
 )
-
-// patience is the longest that any one step may take.
-const patience = 90 * time.Second
 
 // stage is the sandbox that the story plays on, and the screen.
 type stage struct {
@@ -28,6 +27,8 @@ type stage struct {
 	sandbox *control.Client
 	out     io.Writer
 	began   time.Time
+	// patience is the longest that any one step may take.
+	patience time.Duration
 }
 
 func newStage(dir workdir.Dir, out io.Writer) (*stage, error) {
@@ -45,7 +46,22 @@ func newStage(dir workdir.Dir, out io.Writer) (*stage, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &stage{dir: dir, kube: kube, sandbox: sandbox, out: out, began: time.Now()}, nil
+	return &stage{dir: dir, kube: kube, sandbox: sandbox, out: out, began: time.Now(), patience: 90 * time.Second}, nil
+}
+
+type chapter struct {
+	title string
+	tell  func(context.Context) error
+}
+
+func (s *stage) tell(ctx context.Context, chapters []chapter) error {
+	for i, chapter := range chapters {
+		fmt.Fprintf(s.out, "\n== %d. %s\n", i+1, chapter.title)
+		if err := chapter.tell(ctx); err != nil {
+			return fmt.Errorf("%w%s", err, process.Tail(s.dir.ControllerLog(), 0))
+		}
+	}
+	return nil
 }
 
 // say narrates, with the time since the story began.
@@ -64,14 +80,18 @@ func (s *stage) quote(text string) {
 
 // kubectl shows a command and its real output.
 func (s *stage) kubectl(ctx context.Context, stdin string, args ...string) error {
-	s.echo("kubectl " + strings.Join(args, " "))
-	cmd := exec.CommandContext(ctx, s.dir.Kubectl(), args...)
-	cmd.Env = []string{"KUBECONFIG=" + s.dir.Kubeconfig()} // none of the user's clusters or preferences
+	return s.run(stdin, exec.CommandContext(ctx, s.dir.Kubectl(), args...))
+}
+
+func (s *stage) run(stdin string, cmd *exec.Cmd) error {
+	name := filepath.Base(cmd.Path)
+	s.echo(name + " " + strings.Join(cmd.Args[1:], " "))
+	cmd.Env = append(cmd.Env, "KUBECONFIG="+s.dir.Kubeconfig()) // none of the user's clusters or preferences
 	cmd.Stdin = strings.NewReader(stdin)
 	output, err := cmd.CombinedOutput()
 	s.quote(string(output))
 	if err != nil {
-		return fmt.Errorf("kubectl %s: %w", args[0], err)
+		return fmt.Errorf("%s %s: %w", name, cmd.Args[1], err)
 	}
 	return nil
 }
@@ -88,7 +108,7 @@ func (s *stage) create(ctx context.Context, objects ...client.Object) error {
 // until polls check until it passes, and gives up early if the controller has died.
 func (s *stage) until(ctx context.Context, what string, check func(context.Context) error) error {
 	var last error
-	err := wait.PollUntilContextTimeout(ctx, 250*time.Millisecond, patience, true, func(context.Context) (bool, error) {
+	err := wait.PollUntilContextTimeout(ctx, 250*time.Millisecond, s.patience, true, func(context.Context) (bool, error) {
 		if last = check(ctx); last == nil {
 			return true, nil
 		}

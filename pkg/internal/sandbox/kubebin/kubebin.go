@@ -39,12 +39,19 @@ func Find(ctx context.Context, progress io.Writer) (string, error) {
 		// setup-envtest's folders, which the variable often names, have no scheduler.
 		fmt.Fprintf(progress, "Not using KUBEBUILDER_ASSETS: %v.\n", err)
 	}
+	prefix, err := cachePath("kubernetes")
+	if err != nil {
+		return "", err
+	}
+	return cached(ctx, prefix, append(condaSources(), release(releaseURL, runtime.GOOS, runtime.GOARCH)), progress)
+}
+
+func cachePath(name string) (string, error) {
 	cache, err := os.UserCacheDir()
 	if err != nil {
 		return "", fmt.Errorf("nowhere to keep Kubernetes' binaries: %w", err)
 	}
-	prefix := filepath.Join(cache, "joiner-sandbox", fmt.Sprintf("kubernetes-%s-%s-%s", Version, runtime.GOOS, runtime.GOARCH))
-	return cached(ctx, prefix, append(condaSources(), release(releaseURL, runtime.GOOS, runtime.GOARCH)), progress)
+	return filepath.Join(cache, "joiner-sandbox", fmt.Sprintf("%s-%s-%s-%s", name, Version, runtime.GOOS, runtime.GOARCH)), nil
 }
 
 // source is one way to get the binaries.

@@ -26,13 +26,16 @@ func release(baseURL, goos, goarch string) source {
 			return err
 		}
 		for _, name := range binaries {
-			url := fmt.Sprintf("%s/v%s/bin/%s/%s/%s", baseURL, Version, goos, goarch, name)
-			if err := download(ctx, url, filepath.Join(bin, name)); err != nil {
+			if err := download(ctx, binaryURL(baseURL, goos, goarch, name), filepath.Join(bin, name)); err != nil {
 				return err
 			}
 		}
 		return nil
 	}}
+}
+
+func binaryURL(baseURL, goos, goarch, name string) string {
+	return fmt.Sprintf("%s/v%s/bin/%s/%s/%s", baseURL, Version, goos, goarch, name)
 }
 
 func download(ctx context.Context, url, path string) error {

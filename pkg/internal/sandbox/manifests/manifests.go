@@ -16,12 +16,21 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-//go:embed rbac.yaml
-var rbac []byte
+// RBAC is the chart's, with one back end on.
+type RBAC []byte
 
-// InstallRBAC creates the controller's namespace, ServiceAccount, roles and bindings, and returns
+var (
+	// AKS is for the AKS back end.
+	//go:embed rbac.yaml
+	AKS RBAC
+	// Libvirt is for the libvirt back end.
+	//go:embed rbac-libvirt.yaml
+	Libvirt RBAC
+)
+
+// Install creates the controller's namespace, ServiceAccount, roles and bindings, and returns
 // the ServiceAccount.
-func InstallRBAC(ctx context.Context, kube client.Writer) (client.ObjectKey, error) {
+func (rbac RBAC) Install(ctx context.Context, kube client.Writer) (client.ObjectKey, error) {
 	objects, account, err := parse(rbac)
 	if err != nil {
 		return account, fmt.Errorf("reading the chart's RBAC: %w", err)

@@ -25,16 +25,18 @@ func TestParse(t *testing.T) {
 
 // Users install the chart on a sandbox under its usual names.
 func TestRBACLeavesTheChartsNamesFree(t *testing.T) {
-	objects, account, err := parse(rbac)
-	if err != nil {
-		t.Fatal(err)
-	}
-	if account.Namespace == "joiner-system" || account.Namespace == "kube-system" {
-		t.Errorf("the ServiceAccount is %s", account)
-	}
-	for _, object := range objects {
-		if object.GetName() == "joiner" {
-			t.Errorf("a %s is named joiner", object.GetKind())
+	for _, rbac := range []RBAC{AKS, Libvirt} {
+		objects, account, err := parse(rbac)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if account.Namespace == "joiner-system" || account.Namespace == "kube-system" {
+			t.Errorf("the ServiceAccount is %s", account)
+		}
+		for _, object := range objects {
+			if object.GetName() == "joiner" {
+				t.Errorf("a %s is named joiner", object.GetKind())
+			}
 		}
 	}
 }

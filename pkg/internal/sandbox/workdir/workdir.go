@@ -31,6 +31,9 @@ func (d Dir) ControllerLog() string { return filepath.Join(string(d), "controlle
 // Kubectl is a kubectl that defaults to the sandbox.
 func (d Dir) Kubectl() string { return filepath.Join(string(d), "bin", "kubectl") }
 
+// LibvirtManifest holds a LibvirtNodeClass for the sandbox's host, and a NodePool.
+func (d Dir) LibvirtManifest() string { return d.Run("libvirt.yaml") }
+
 // Log is the log of one of the sandbox's own parts. It stays after the sandbox ends.
 func (d Dir) Log(part string) string { return d.private("logs", part+".log") }
 
