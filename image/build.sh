@@ -1,0 +1,84 @@
+#!/usr/bin/env bash
+# Builds a node image into the cache, unless it is there already. See docs/node-image.md.
+set -euo pipefail
+cd "$(dirname "$0")"
+
+variant=${VARIANT:-base}
+kubernetes=${KUBERNETES_VERSION:-1.34.3}
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/joiner-node-image
+
+fail() {
+  echo "node-image: $*" >&2
+  exit 1
+}
+
+[[ $variant =~ ^[a-z0-9-]+$ && -f $variant/packages ]] || fail "VARIANT=$variant is none of: $(dirname -- */packages | xargs)"
+[[ $kubernetes =~ ^1\.[0-9]+\.[0-9]+$ ]] || fail "KUBERNETES_VERSION=$kubernetes does not have the form 1.34.3"
+[[ $(uname -sm) == 'Linux x86_64' ]] || fail "the image is built on Linux on x86-64, and this is $(uname -sm)"
+
+hash_inputs() {
+  { echo "$kubernetes" && find ./*.sh base "$variant" -type f -print0 | LC_ALL=C sort -zu | xargs -0 sha256sum; } | sha256sum | cut -c1-12
+}
+
+# apt_mirror prints where this machine's apt finds a Debian archive, or else the default.
+apt_mirror() {
+  local found
+  # shellcheck disable=SC2016 # apt expands it
+  found=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' "Label: $1" 2>/dev/null | grep -m1 -E '^https?://' || true)
+  echo "${found:-$2}"
+}
+
+# fetch_kubernetes puts kubelet and kubeadm into $1/bin.
+fetch_kubernetes() {
+  if command -v micromamba >/dev/null; then
+    micromamba create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "kubernetes-node=$kubernetes" && return
+    echo "conda-forge did not give Kubernetes $kubernetes, so it comes from dl.k8s.io." >&2
+  fi
+  local name url sum
+  mkdir -p "$1/bin"
+  for name in kubelet kubeadm; do
+    url=https://dl.k8s.io/release/v$kubernetes/bin/linux/amd64/$name
+    curl --fail --silent --show-error --location --output "$1/bin/$name" "$url"
+    sum=$(curl --fail --silent --show-error --location "$url.sha256")
+    sha256sum --check --quiet <<<"${sum%% *}  $1/bin/$name" || fail "$url does not have its published SHA-256"
+  done
+}
+
+build() {
+  local sudo=()
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || fail "building needs root or sudo"
+    sudo=(sudo '--preserve-env=http_proxy,https_proxy,no_proxy')
+  fi
+  ./tools.sh
+  work=$(mktemp -d "$cache/build.XXXXXX")
+  trap 'rm -rf "$work"' EXIT
+  echo "Building the $variant node image with Kubernetes $kubernetes. This takes a few minutes, once." >&2
+  fetch_kubernetes "$work/kubernetes"
+  mkdir "$work/programs"
+  cp "$work"/kubernetes/bin/{kubelet,kubeadm} "$work/programs"
+  [[ ! -f $variant/programs.sh ]] || "$variant/programs.sh" "$work/programs"
+  # Made here, so that it belongs to the user.
+  touch "$work/image"
+  "${sudo[@]}" ./assemble.sh "$variant" "$work/programs" "$work/image" \
+    "${DEBIAN_MIRROR:-$(apt_mirror Debian http://deb.debian.org/debian)}" \
+    "${DEBIAN_SECURITY_MIRROR:-$(apt_mirror Debian-Security http://deb.debian.org/debian-security)}" &>"$image.log" ||
+    fail "the build failed. The end of $image.log:"$'\n'"$(tail -n 25 "$image.log")"
+  # The checksum comes last, and marks the image as complete.
+  rm -f "$image.sha256"
+  mv "$work/image" "$image"
+  (cd "$cache" && sha256sum "$name") >"$work/sum"
+  mv "$work/sum" "$image.sha256"
+}
+
+name=$variant-$(hash_inputs).qcow2
+image=$cache/$name
+mkdir -p "$cache"
+exec 9>"$cache/$variant.lock"
+flock 9
+if [[ -n ${REBUILD:-} || ! -f $image || ! -f $image.sha256 ]]; then
+  build
+fi
+ln -sfn "$name" "$cache/$variant.qcow2"
+echo "image:  $image"
+echo "sha256: $(cut -d' ' -f1 "$image.sha256")"

@@ -1,0 +1,122 @@
+// Package vm tests Joiner on real virtual machines. Run it with "make test-vm".
+package vm
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/test/internal/harness"
+)
+
+// Both allow for software emulation on a busy machine.
+const (
+	boot = 12 * time.Minute
+	soon = 4 * time.Minute
+)
+
+// TestGuests is one story, because each boot takes minutes. It has three guests and a reboot.
+func TestGuests(t *testing.T) {
+	image := os.Getenv("JOINER_NODE_IMAGE")
+	if image == "" {
+		t.Skip(`this takes minutes and needs root: run "make test-vm"`)
+	}
+	release := findRelease(t)
+	s := start(t, image)
+	s.Kubectl("apply", "--filename", s.host.Manifest)
+	s.Eventually("the class is ready", soon, s.addressesInUse(0))
+
+	t.Log("== A pending pod starts a guest")
+	s.Create(harness.Deployment("web", 1, greeter))
+	first := s.awaitGuest()
+	s.Eventually("the pod runs and its log can be read", soon, s.greets("web", first))
+
+	t.Log("== A fault reboots it")
+	s.reboot(first)
+	s.Eventually("the pod runs in the new boot", soon, s.greets("web", first))
+
+	t.Log("== New user data replaces it")
+	class := &v1alpha1.LibvirtNodeClass{ObjectMeta: metav1.ObjectMeta{Name: "default"}}
+	s.Update(class, func() { class.Spec.UserData = s.importScript(release.image) })
+	s.Eventually("the claim has drifted", soon, func() error {
+		s.must(s.Get(first.claim))
+		return harness.Expect(first.claim.StatusConditions().Get(karpv1.ConditionTypeDrifted).IsTrue(), "it has not")
+	})
+	second := s.awaitGuest(first)
+	s.Eventually("the pod has moved", soon, s.greets("web", second))
+	s.Eventually("nothing is left of the first guest", soon, s.gone(first))
+	s.Eventually("its address is free", soon, s.addressesInUse(1))
+
+	t.Log("== The release's chart and image take over")
+	s.StopController()
+	s.disown(second)
+	s.Update(class, func() { class.Spec.UserData = "" })
+	s.install(release.chart)
+	s.Create(harness.Deployment("job", 1, greeter, harness.InPool("default")))
+	third := s.awaitGuest(second)
+	s.Eventually("the pod runs on a guest that the release launched", soon, s.greets("job", third))
+
+	t.Log("== The pod goes, and so does its guest")
+	s.Delete(harness.Deployment("job", 1))
+	s.Eventually("nothing is left of the third guest", soon, s.gone(third))
+	s.Eventually("its address is free", soon, s.addressesInUse(1))
+	if machines := s.Machines(); len(machines) != 1 || machines[0].Name != second.name || machines[0].State != "running" {
+		t.Errorf("want only %s, which is no longer Joiner's, and still running: got %+v", second.name, machines)
+	}
+	s.reviewRelease()
+}
+
+// greeter prints the ID of the boot that it runs in, which only a real container on that node can know.
+func greeter(pod *corev1.Pod) {
+	pod.Spec.TerminationGracePeriodSeconds = new(int64(1))
+	pod.Spec.Containers[0].Image = "sandbox.invalid/busybox:1"
+	pod.Spec.Containers[0].Command = []string{"sh", "-c", "cat /proc/sys/kernel/random/boot_id; exec sleep inf"}
+}
+
+func (s *story) greets(name string, g guest) func() error {
+	return func() error {
+		pods := s.Pods(name)
+		i := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return pod.Spec.NodeName == g.name && pod.Status.Phase == corev1.PodRunning })
+		if i < 0 {
+			return harness.Expect(false, "none of %d pods runs on %s", len(pods), g.name)
+		}
+		log, err := s.TryKubectl("logs", pods[i].Name)
+		if err != nil {
+			return err
+		}
+		bootID := s.node(g).Status.NodeInfo.BootID
+		return harness.Expect(strings.TrimSpace(log) == bootID, "the log says %q, and the node's boot is %s", log, bootID)
+	}
+}
+
+// reboot reports a fault as Node Problem Detector does, and clears it as that does after a boot.
+func (s *story) reboot(g guest) {
+	s.t.Helper()
+	report := func(status corev1.ConditionStatus) {
+		s.Kubectl("patch", "node", g.name, "--subresource=status", "--patch",
+			`{"status": {"conditions": [{"type": "KernelDeadlock", "status": "`+string(status)+`", "reason": "Test", "lastTransitionTime": "`+
+				time.Now().UTC().Format(time.RFC3339)+`"}]}}`)
+	}
+	before := s.node(g)
+	report(corev1.ConditionTrue)
+	s.Eventually("the node has booted again", boot, func() error {
+		return harness.Expect(s.node(g).Status.NodeInfo.BootID != before.Status.NodeInfo.BootID, "it has the same boot ID")
+	})
+	report(corev1.ConditionFalse)
+	s.Eventually("it is back in service", soon, func() error {
+		if spec := s.node(g).Spec; spec.Unschedulable || len(spec.Taints) > 0 {
+			return harness.Expect(false, "it is cordoned or has the taints %v", spec.Taints)
+		}
+		return s.Settled(1)()
+	})
+	if s.node(g).UID != before.UID || s.hasToken(g) {
+		s.t.Fatal("the guest joined again, where its own certificate should have served")
+	}
+}
