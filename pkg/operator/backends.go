@@ -4,11 +4,13 @@ import (
 	"flag"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/samber/lo"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt"
 )
 
 // The values of --backends.
@@ -22,12 +24,17 @@ type backendOptions struct {
 	names string
 	azure aks.Config
 	kaito bool
+
+	libvirt          libvirt.Config
+	libvirtClusterID string
 }
 
 func (o *backendOptions) addFlags(fs *flag.FlagSet) {
 	fs.StringVar(&o.names, "backends", backendAKS, "The back ends to run: aks, libvirt, or both with a comma between.")
 	fs.BoolVar(&o.kaito, "kaito", true, "With aks, serve KAITO's NodeClaims in gpu-provisioner's place. Never run both.")
 	o.azure.AddFlags(fs)
+	fs.StringVar(&o.libvirtClusterID, "libvirt-cluster-id", "", "What marks a domain as this cluster's. The default is the UID of kube-system. Joiner ignores the machines of any other.")
+	fs.DurationVar(&o.libvirt.Timeout, "libvirt-timeout", 20*time.Second, "How long a libvirt host may take to answer before it counts as unreachable.")
 }
 
 func (o *backendOptions) list() []string {
@@ -54,7 +61,7 @@ func (o *backendOptions) gates() string {
 	return lo.Ternary(o.has(backendLibvirt), "TerminateFirstDrift=true,", "")
 }
 
-func (o *backendOptions) build(caches backend.Store) ([]backend.Backend, error) {
+func (o *backendOptions) build(caches backend.Store, cluster libvirt.Cluster) ([]backend.Backend, error) {
 	var backends []backend.Backend
 	if o.has(backendAKS) {
 		azure, err := aks.New(o.azure, caches)
@@ -64,6 +71,9 @@ func (o *backendOptions) build(caches backend.Store) ([]backend.Backend, error) 
 		if backends = append(backends, azure); o.kaito {
 			backends = append(backends, azure.KAITO())
 		}
+	}
+	if o.has(backendLibvirt) {
+		backends = append(backends, libvirt.New(o.libvirt, cluster))
 	}
 	return backends, nil
 }

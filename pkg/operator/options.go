@@ -115,6 +115,7 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 		o.namespace = cmp.Or(o.namespace, strings.TrimSpace(string(inPod)))
 	}
 	o.blocking.RefusalBlock = o.polling.MaxBackoff
+	o.backends.libvirt.Poll, o.backends.libvirt.Refresh = o.polling.Poll, o.polling.IdlePoll
 
 	invalid := func(name, problem string) error {
 		if value := fs.Lookup(name).Value.String(); value != "" {
@@ -197,6 +198,7 @@ func (o *options) validate(fs *flag.FlagSet, invalid func(name, problem string) 
 		on, parseErr := strconv.ParseBool(value)
 		require(parseErr == nil && (slices.Contains(gates, name) || name == "NodeOverlay" && !on),
 			"feature-gates", "must list Name=true or Name=false, with names among "+strings.Join(gates, ", "))
+		require(on || name != "ReservedCapacity" || !o.backends.has(backendLibvirt), "feature-gates", "must leave ReservedCapacity on, because a libvirt host's room is reserved capacity")
 	}
 	return err
 }

@@ -65,6 +65,7 @@ func TestAMalformedSettingIsNamed(t *testing.T) {
 		"kube-client-qps=many", "kube-client-burst=0", "memory-limit=1Gi", "disable-leader-election=maybe",
 		"log-level=loud", "preference-policy=Sometimes", "min-values-policy=Loose",
 		"feature-gates=Nonesuch=true", "feature-gates=NodeRepair", "feature-gates=NodeOverlay=true",
+		"backends=aws", "libvirt-timeout=0s",
 	} {
 		name, value, _ := strings.Cut(setting, "=")
 		t.Run(setting, func(t *testing.T) {
@@ -116,6 +117,15 @@ func TestGatesAreLaidOverTheDefaults(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestLibvirtNeedsNoAzureAndSetsItsGates(t *testing.T) {
+	validEnvironment(t)
+	setenv(t, "BACKENDS=libvirt AZURE_SUBSCRIPTION_ID=")
+	if o, err := parseOptions(nil, io.Discard); err != nil || !o.core.FeatureGates.TerminateFirstDrift || !o.core.FeatureGates.ReservedCapacity {
+		t.Errorf("got %+v, %v", o, err)
+	}
+	wantOneLineNaming(t, "must leave ReservedCapacity on", "--feature-gates=ReservedCapacity=false")
 }
 
 func TestHelpAndVersionNeedNoSettings(t *testing.T) {

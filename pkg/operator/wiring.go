@@ -21,6 +21,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/state/prediction"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt"
+	"github.com/joiner-dev/joiner/pkg/internal/bootstrap"
 	"github.com/joiner-dev/joiner/pkg/internal/cloudprovider"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/diagnosis"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/drift"
@@ -34,6 +36,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/nodeclass"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/repair"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/tags"
+	"github.com/joiner-dev/joiner/pkg/internal/controllers/token"
 	"github.com/joiner-dev/joiner/pkg/internal/platform"
 	"github.com/joiner-dev/joiner/pkg/internal/store"
 )
@@ -45,7 +48,9 @@ func addPlatforms(ctx context.Context, mgr manager.Manager, o *options) (platfor
 	if err := errors.Join(coreErr, liveErr); err != nil {
 		return nil, err
 	}
-	backends, err := o.backends.build(store.New(coreAPI.ConfigMaps(o.namespace)))
+	backends, err := o.backends.build(store.New(coreAPI.ConfigMaps(o.namespace)), libvirt.Kubernetes{
+		Tokens: tokens(mgr), Cache: mgr.GetClient(), Live: live, Namespace: o.namespace, ClusterID: o.backends.libvirtClusterID,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -67,6 +72,10 @@ func addPlatforms(ctx context.Context, mgr manager.Manager, o *options) (platfor
 		platforms = append(platforms, p)
 	}
 	return platforms, nil
+}
+
+func tokens(mgr manager.Manager) bootstrap.Tokens {
+	return bootstrap.Tokens{Client: mgr.GetClient(), Clock: clock.RealClock{}}
 }
 
 func addControllers(ctx context.Context, mgr manager.Manager, o *options, platforms platform.Set) error {
@@ -93,6 +102,9 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 			initializer := &initialization.Controller{Env: env, Timeout: o.initializationTimeout}
 			hooks = append(hooks, corecontrollers.WithRegistrationHook(initializer))
 			all = append(all, initializer, &nodeclass.Controller{Env: env, Checks: o.checks}, &diagnosis.Controller{Env: env}, &drift.Controller{Env: env}, &tags.Controller{Env: env})
+		}
+		if _, isLibvirt := p.Backend.(*libvirt.Backend); isLibvirt {
+			all = append(all, &token.Controller{Env: env, Tokens: tokens(mgr)})
 		}
 		if o.core.FeatureGates.NodeRepair {
 			all = append(all, repair.New(env, o.repair, platforms.CanReboot()))

@@ -1,0 +1,145 @@
+package libvirt
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/ipam"
+)
+
+const (
+	mebibyte = 1 << 20
+	gibibyte = 1 << 30
+)
+
+// shape is a class's shape in plain numbers, as the mark stores it.
+type shape struct {
+	Name         string `json:"name"`
+	CPUs         int64  `json:"cpus"`
+	MemoryMiB    int64  `json:"memoryMiB"`
+	DiskMiB      int64  `json:"diskMiB"`
+	GPUs         int64  `json:"gpus,omitempty"`
+	GPUModel     string `json:"gpuModel,omitempty"`
+	GPUMemoryMiB int64  `json:"gpuMemoryMiB,omitempty"`
+}
+
+func shapesOf(class *v1alpha1.LibvirtNodeClass) []shape {
+	return lo.Map(class.Spec.Shapes, func(s v1alpha1.LibvirtShape, _ int) shape {
+		gpus := lo.FromPtr(s.GPUs)
+		return shape{
+			Name: s.Name, CPUs: int64(s.CPUs), MemoryMiB: s.Memory.Value() / mebibyte, DiskMiB: s.Disk.Value() / mebibyte,
+			GPUs: int64(gpus.Count), GPUModel: gpus.Model, GPUMemoryMiB: int64(gpus.MemoryMiB),
+		}
+	})
+}
+
+// String is stored in a class's status, and compared for drift, so its wording must not change.
+func (s shape) String() string {
+	text := fmt.Sprintf("%s (%d CPUs, %s, %s disk", s.Name, s.CPUs, mebibytes(s.MemoryMiB), mebibytes(s.DiskMiB))
+	if s.GPUs > 0 {
+		text += fmt.Sprintf(", %d %s", s.GPUs, s.cards())
+	}
+	return text + ")"
+}
+
+// cards names the shape's kind of GPU.
+func (s shape) cards() string {
+	if s.GPUMemoryMiB == 0 {
+		return s.GPUModel
+	}
+	return s.GPUModel + " of " + mebibytes(s.GPUMemoryMiB)
+}
+
+func mebibytes(n int64) string { return resource.NewQuantity(n*mebibyte, resource.BinarySI).String() }
+
+func (s shape) price(p *v1alpha1.LibvirtPrice) float64 {
+	// The API server has checked the form.
+	dollars := func(amount v1alpha1.Dollars, otherwise float64) float64 {
+		parsed, _ := strconv.ParseFloat(string(amount), 64)
+		return cmp.Or(parsed, otherwise)
+	}
+	each := lo.FromPtr(p)
+	sum := float64(s.CPUs)*dollars(each.CPU, 0.01) + float64(s.MemoryMiB)/1024*dollars(each.MemoryGiB, 0.001) + float64(s.GPUs)*dollars(each.GPU, 0.25)
+	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(sum, 'g', 9, 64), 64)
+	return rounded
+}
+
+// subnetOf returns nil for a class with DHCP.
+func subnetOf(class *v1alpha1.LibvirtNodeClass) (*ipam.Network, error) {
+	n := class.Spec.Network
+	if n.CIDR == "" {
+		return nil, nil
+	}
+	texts := func(addresses []v1alpha1.Address) []string {
+		return lo.Map(addresses, func(a v1alpha1.Address, _ int) string { return string(a) })
+	}
+	span := lo.FromPtr(n.Range)
+	subnet, err := ipam.Parse(ipam.Config{
+		CIDR: n.CIDR, Start: string(span.Start), End: string(span.End), Gateway: string(n.Gateway), DNS: texts(n.DNS), Reserved: texts(n.Reserved),
+	})
+	if err != nil {
+		return nil, fmt.Errorf("network.%w", err)
+	}
+	return &subnet, nil
+}
+
+func poolOf(h v1alpha1.LibvirtHost) string { return cmp.Or(h.StoragePool, "default") }
+
+func wantsUEFI(class *v1alpha1.LibvirtNodeClass) bool { return class.Spec.Image.Firmware != "BIOS" }
+
+// settings is the part of a class that a running machine cannot take on. Its JSON is hashed and stored.
+type settings struct {
+	Firmware string                  `json:"firmware,omitempty"`
+	Network  v1alpha1.LibvirtNetwork `json:"network"`
+	Method   string                  `json:"joinMethod,omitempty"`
+	// These are digests, because drift shows old and new values in events.
+	Template string `json:"joinTemplate,omitempty"`
+	UserData string `json:"userData,omitempty"`
+}
+
+// Settings implements backend.Catalog. Spelling out a default changes nothing.
+func (b *Backend) Settings(nodeClass backend.NodeClass) any {
+	spec := nodeClass.(*v1alpha1.LibvirtNodeClass).Spec
+	join := lo.FromPtr(spec.Join)
+	digestOf := func(text string) string { return lo.Ternary(text == "", "", digest(text)) }
+	spec.Network.Range, spec.Network.Reserved = nil, nil
+	return settings{
+		Firmware: lo.Ternary(spec.Image.Firmware == "UEFI", "", spec.Image.Firmware),
+		Network:  spec.Network,
+		Method:   lo.Ternary(join.Method == v1alpha1.JoinKubeadm, "", join.Method),
+		Template: digestOf(join.Template),
+		UserData: digestOf(spec.UserData),
+	}
+}
+
+// Drift implements backend.Catalog.
+func (b *Backend) Drift(nodeClass backend.NodeClass, m backend.Machine) (backend.Drift, error) {
+	class := nodeClass.(*v1alpha1.LibvirtNodeClass)
+	switch {
+	case m.Build.Image != class.Spec.Image.SHA256:
+		return backend.Drift{Reason: "ImageDrifted", Detail: fmt.Sprintf("image.sha256: %.12s -> %.12s", m.Build.Image, class.Spec.Image.SHA256)}, nil
+	case !slices.ContainsFunc(shapesOf(class), func(s shape) bool { return s.String() == m.Build.Shape }):
+		now := "removed"
+		if s, ok := lo.Find(shapesOf(class), func(s shape) bool { return s.Name == m.Size }); ok {
+			now = s.String()
+		}
+		return backend.Drift{Reason: "ShapeDrifted", Detail: "shape: " + m.Build.Shape + " -> " + now}, nil
+	case m.Zone != "" && !slices.ContainsFunc(class.Spec.Hosts, func(h v1alpha1.LibvirtHost) bool { return h.Name == m.Zone }):
+		return backend.Drift{Reason: "HostRemoved", Detail: "host: " + m.Zone + " -> removed"}, nil
+	}
+	b.mu.Lock()
+	join, known := b.joins[endpointOf(class)]
+	b.mu.Unlock()
+	if !known || join.err != nil {
+		return backend.Drift{}, fmt.Errorf("the cluster's endpoint and CA are unknown, %w", cmp.Or(join.err, errNotRead))
+	}
+	reason, detail := join.cluster.Drift(m.Build.Cluster)
+	return backend.Drift{Reason: reason, Detail: detail}, nil
+}

@@ -1,0 +1,244 @@
+package libvirt
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/samber/lo"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/domain"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/hardware"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/virt"
+	"github.com/joiner-dev/joiner/pkg/internal/metrics"
+)
+
+var errNotRead = errors.New("it has not answered yet")
+
+// host is one hypervisor, as reached through one URI.
+type host struct {
+	uri  string
+	virt hypervisor
+	wake chan struct{}
+	stop context.CancelFunc
+	// unanswered holds the definitions whose outcome is unknown. The connection's lock guards it.
+	unanswered []domain.Spec
+
+	// Backend.mu guards the rest.
+	name, secretName string
+	// listed means that a class has the host, and not just a claim.
+	listed bool
+	// facts and guests, which are sorted by name, are from the last good read, and err is from the last read.
+	facts  hardware.Facts
+	guests []guest
+	err    error
+	// began and ended are the times of the last read, and surveyed is that of the last good one with facts.
+	began, ended, surveyed time.Time
+
+	sites     map[siteKey]site
+	downloads map[imageKey]*download
+}
+
+// guest is a domain, Joiner's or not.
+type guest struct {
+	domain.Info
+	// mark is zero without one, and may be another cluster's.
+	mark mark
+	ours bool
+}
+
+func (h *host) guest(name string) (guest, bool) {
+	i, ok := slices.BinarySearchFunc(h.guests, name, func(g guest, name string) int { return cmp.Compare(g.Name, name) })
+	if !ok {
+		return guest{}, false
+	}
+	return h.guests[i], true
+}
+
+func (h *host) everRead() bool { return !h.surveyed.IsZero() }
+
+func (h *host) unreachable() error { return fmt.Errorf("host %s cannot be reached: %w", h.name, h.err) }
+
+// hostOf returns the host that has the machine, or else the one that its claim names. Where two URIs lead
+// to one host, it prefers one that answers, and then one that a class has. It needs b.mu.
+func (b *Backend) hostOf(name string) *host {
+	best, bestRank := b.hosts[b.claims[name].URI], 0
+	for _, h := range b.hosts {
+		if g, ok := h.guest(name); ok && g.ours {
+			rank := 1 + lo.Ternary(h.err == nil, 2, 0) + lo.Ternary(h.listed, 1, 0)
+			if rank > bestRank || rank == bestRank && h.uri < best.uri {
+				best, bestRank = h, rank
+			}
+		}
+	}
+	return best
+}
+
+// watch starts to follow a host. It needs b.mu.
+func (b *Backend) watch(uri string) *host {
+	h := &host{uri: uri, err: errNotRead, wake: make(chan struct{}, 1), downloads: map[imageKey]*download{}}
+	h.virt = b.connect(uri, func(ctx context.Context) (map[string][]byte, error) {
+		b.mu.Lock()
+		name := h.secretName
+		b.mu.Unlock()
+		return b.cluster.Secret(ctx, name)
+	})
+	ctx, stop := context.WithCancel(b.life)
+	h.stop = stop
+	b.spawn(func(context.Context) {
+		defer h.virt.Close()
+		for ok := true; ok; ok = pause(ctx, b.cfg.Poll, h.wake) {
+			if b.read(ctx, h) != nil {
+				continue
+			}
+			b.resume(h)
+			if err := errors.Join(b.follow(ctx, h), b.prepare(ctx, h)); err != nil && ctx.Err() == nil {
+				log.FromContext(ctx).Error(err, "failed looking after libvirt host", "uri", uri)
+			}
+		}
+	})
+	return h
+}
+
+// read brings a host's domains up to date. Callers that wait together share one read.
+func (b *Backend) read(ctx context.Context, h *host) error {
+	asked := time.Now()
+	release, err := b.locks.acquire(ctx, h.uri)
+	if err != nil {
+		return err
+	}
+	defer release()
+	b.mu.Lock()
+	shared := h.began.After(asked)
+	b.mu.Unlock()
+	if err := b.failedSince(h, asked); err != nil || shared {
+		return err
+	}
+	return b.readLocked(ctx, h, false)
+}
+
+// failedSince spares each caller in the queue of a host that hangs its own time-out.
+func (b *Backend) failedSince(h *host, t time.Time) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if h.err != nil && h.ended.After(t) {
+		return h.unreachable()
+	}
+	return nil
+}
+
+// readLocked needs the connection's lock, so that no older read can overwrite a newer.
+func (b *Backend) readLocked(ctx context.Context, h *host, survey bool) error {
+	began := time.Now()
+	b.mu.Lock()
+	facts := h.facts
+	survey = survey || h.err != nil || began.Sub(h.surveyed) >= b.cfg.Refresh
+	b.mu.Unlock()
+
+	call, cancel := context.WithTimeout(ctx, b.cfg.Timeout)
+	defer cancel()
+	var domains []domain.Info
+	err := h.settle(call)
+	if err == nil && survey {
+		facts, err = h.virt.Facts(call)
+	}
+	if err == nil {
+		domains, err = h.virt.Domains(call)
+	}
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if count("read", err); call.Err() != nil && err != nil {
+		err = fmt.Errorf("it gave no answer in %s", b.cfg.Timeout)
+	}
+
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	changed := fmt.Sprint(h.err) != fmt.Sprint(err)
+	if (h.err == nil || h.ended.IsZero()) && err != nil {
+		log.FromContext(ctx).Error(err, "failed reading libvirt host, keeping its machines", "host", h.name)
+	}
+	h.err, h.began, h.ended = err, began, time.Now()
+	if err == nil {
+		changed = b.record(h, facts, domains) || changed
+		h.surveyed = lo.Ternary(survey, began, h.surveyed)
+	}
+	if changed {
+		b.revision.Add(1)
+	}
+	if err != nil {
+		return h.unreachable()
+	}
+	return nil
+}
+
+// settle sends again each definition that got no answer. A host that hung may yet carry out the first,
+// so the only safe way to count its room is to make sure that it is taken.
+func (h *host) settle(ctx context.Context) error {
+	for len(h.unanswered) > 0 {
+		if err := h.virt.Define(ctx, h.unanswered[0]); err != nil && !refused(err) {
+			return err
+		}
+		h.unanswered = h.unanswered[1:]
+	}
+	return nil
+}
+
+// record stores a good read, and reports whether it differs from the last. It needs b.mu.
+func (b *Backend) record(h *host, facts hardware.Facts, domains []domain.Info) bool {
+	guests, held := make([]guest, len(domains)), map[netip.Addr]string{}
+	for i, d := range domains {
+		m := parseMark(d.Metadata)
+		// A clone has a copy of the mark, and another name.
+		guests[i] = guest{Info: d, mark: m, ours: m.Cluster == b.id && d.Name == b.MachineName(m.owner())}
+		for _, address := range append(slices.Clone(d.Addresses), m.Address.Addr()) {
+			if address.IsValid() {
+				held[address] = d.Name
+			}
+		}
+	}
+	slices.SortFunc(guests, func(a, b guest) int { return cmp.Compare(a.Name, b.Name) })
+	if b.hosts[h.uri] == h {
+		b.addresses.Observe(h.uri, held)
+	}
+	changed := !reflect.DeepEqual(h.facts, facts) || !reflect.DeepEqual(h.guests, guests)
+	h.facts, h.guests = facts, guests
+	return changed
+}
+
+// readAll reads the hosts that last answered. It does not wait long for one, whose last read then stands.
+func (b *Backend) readAll(ctx context.Context) {
+	b.mu.Lock()
+	hosts := lo.Filter(lo.Values(b.hosts), func(h *host, _ int) bool { return h.err == nil || h.ended.IsZero() })
+	done := make(chan error, len(hosts))
+	for _, h := range hosts {
+		b.spawn(func(life context.Context) { done <- b.read(life, h) })
+	}
+	b.mu.Unlock()
+	patience := time.After(b.cfg.Timeout / 4)
+	for range hosts {
+		select {
+		case <-done:
+		case <-patience:
+			return
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// refused reports whether libvirt answered, and said no.
+func refused(err error) bool {
+	_, ok := errors.AsType[*virt.RefusedError](err)
+	return ok || errors.Is(err, virt.ErrNotFound)
+}
+
+func count(operation string, err error) {
+	metrics.CountCall(Name, operation, lo.If(err == nil, metrics.Success).ElseIf(refused(err), metrics.Refused).Else(metrics.NoAnswer))
+}

@@ -1,0 +1,188 @@
+package libvirt
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/samber/lo"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/hardware"
+	"github.com/joiner-dev/joiner/pkg/internal/bootstrap"
+	"github.com/joiner-dev/joiner/pkg/internal/ipam"
+)
+
+// maxListed keeps a message about many hosts readable. The status has them all.
+const maxListed = 3
+
+// Inspect implements backend.Catalog. Each shape is a size, and each host a zone with one reserved offering of it.
+func (b *Backend) Inspect(nodeClass backend.NodeClass) backend.Inspection {
+	class := nodeClass.(*v1alpha1.LibvirtNodeClass)
+	b.mu.Lock()
+	views, arch := b.views(class)
+	join, discovered := b.joins[endpointOf(class)]
+	b.mu.Unlock()
+
+	pending := slices.ContainsFunc(views, func(v view) bool { return v.hostFault != nil && v.hostFault.Reason == reasonPending })
+	if pending || !discovered {
+		nudge(b.wake)
+	}
+	if !discovered || pending && !slices.ContainsFunc(views, func(v view) bool { return v.hostFault == nil }) {
+		return backend.Inspection{}
+	}
+
+	in := backend.Inspection{Location: location(class), Quotas: map[string]backend.Quota{}}
+	subnet, subnetErr := subnetOf(class)
+	for _, s := range shapesOf(class) {
+		size := sizeOf(s, arch, views)
+		for _, v := range views {
+			o := backend.Offering{
+				Zone: v.spec.Name, CapacityType: karpv1.CapacityTypeReserved, Price: s.price(class.Spec.Price),
+				Reservation: v.spec.Name + "." + digest(class.Name + "/" + s.Name)[:8], Closed: v.offered(class, s),
+			}
+			for _, c := range append(v.ledger.charges(s), b.addressCharges(class, subnet)...) {
+				o.Draws, in.Quotas[c.Quota] = append(o.Draws, c.Draw), c.quota
+			}
+			size.Offerings = append(size.Offerings, o)
+		}
+		in.Sizes = append(in.Sizes, size)
+	}
+
+	network := anyHost(v1alpha1.ConditionNetworkReady, views, func(v view) *backend.Closure { return v.networkFault })
+	if subnetErr != nil {
+		network.Fail("InvalidNetwork", subnetErr.Error())
+	}
+	in.Checks = []backend.Check{
+		hostsCheck(views), network,
+		anyHost(v1alpha1.ConditionImageReady, views, func(v view) *backend.Closure { return v.imageFault }),
+		joinCheck(class, join), sizesCheck(in.Sizes), reachableCheck(views),
+	}
+	return in
+}
+
+// FillStatus writes what each host has left into the class's status.
+func (b *Backend) FillStatus(nodeClass backend.NodeClass) {
+	class := nodeClass.(*v1alpha1.LibvirtNodeClass)
+	b.mu.Lock()
+	views, _ := b.views(class)
+	b.mu.Unlock()
+	subnet, _ := subnetOf(class) // NetworkReady shows the error.
+	class.Status.Hosts = lo.Map(views, func(v view, _ int) v1alpha1.HostStatus {
+		s := v.status()
+		for _, c := range b.addressCharges(class, subnet) {
+			s.FreeAddresses = new(c.quota.Limit - c.quota.Used)
+		}
+		return s
+	})
+}
+
+// addressCharges is empty with DHCP.
+func (b *Backend) addressCharges(class *v1alpha1.LibvirtNodeClass, subnet *ipam.Network) []charge {
+	if subnet == nil {
+		return nil
+	}
+	used, size := b.addresses.Count(*subnet)
+	return []charge{{backend.Draw{Quota: "addresses/" + class.Name, Amount: 1}, backend.Quota{
+		Used: used, Limit: size, Name: "addresses of " + subnet.Prefix.String(), Reason: "AddressesExhausted", Remedy: "widen network.range",
+	}}}
+}
+
+func location(class *v1alpha1.LibvirtNodeClass) string {
+	return summary(lo.Map(class.Spec.Hosts, func(h v1alpha1.LibvirtHost, _ int) string { return h.Name }), ", ")
+}
+
+func summary(items []string, separator string) string {
+	if len(items) > maxListed {
+		items = append(items[:maxListed:maxListed], fmt.Sprintf("and %d more", len(items)-maxListed))
+	}
+	return strings.Join(items, separator)
+}
+
+func sizeOf(s shape, arch string, views []view) backend.Size {
+	kubelet, capacity := bootstrap.KubeletFor(s.CPUs, s.MemoryMiB, s.DiskMiB*mebibyte)
+	size := backend.Size{
+		Name: s.Name, Family: Name, Arch: arch, CPUs: s.CPUs, MemoryMiB: s.MemoryMiB,
+		Capacity: capacity, Reserved: kubelet.Reserved, Eviction: kubelet.Eviction,
+	}
+	if s.GPUs > 0 {
+		cards := lo.Filter(lo.FlatMap(views, func(v view, _ int) []hardware.GPU { return v.cards() }), func(g hardware.GPU, _ int) bool { return s.matches(g) })
+		size.GPU = backend.GPU{
+			Count: s.GPUs, Name: s.GPUModel, MemoryMiB: s.GPUMemoryMiB, Plugin: v1alpha1.GPUPluginExternal,
+			Manufacturer: cmp.Or(lo.FirstOrEmpty(cards).Manufacturer, backend.NVIDIA),
+		}
+		// Where cards of one model differ, no label is better than a wrong one.
+		if memories := lo.UniqMap(cards, func(g hardware.GPU, _ int) int64 { return g.MemoryMiB }); len(memories) == 1 {
+			size.GPU.MemoryMiB = cmp.Or(s.GPUMemoryMiB, memories[0])
+		}
+	}
+
+	// A host that has not been read may be the one that fits.
+	misfits := lo.Map(views, func(v view, _ int) string {
+		if _, shortage := newLedger(v.spec, v.facts, nil).reserve(s); shortage != nil && v.facts.CPUs > 0 {
+			return shortage.Message
+		}
+		return ""
+	})
+	if !slices.Contains(misfits, "") {
+		size.Unusable = "fits no host, even an empty one: " + misfits[0]
+	}
+	return size
+}
+
+func hostsCheck(views []view) backend.Check {
+	return verdict(v1alpha1.ConditionHostsReady, lo.Map(views, func(v view, _ int) *backend.Closure { return v.hostFault }))
+}
+
+// anyHost judges only the hosts that have no fault of their own.
+func anyHost(conditionType string, views []view, fault func(view) *backend.Closure) backend.Check {
+	faults := lo.FilterMap(views, func(v view, _ int) (*backend.Closure, bool) { return fault(v), v.hostFault == nil })
+	if len(faults) == 0 {
+		return backend.Check{Type: conditionType, Status: metav1.ConditionUnknown, Reason: "AwaitingHosts", Message: "waiting for " + v1alpha1.ConditionHostsReady}
+	}
+	return verdict(conditionType, faults)
+}
+
+// verdict passes while one host is without a fault, and names the faults either way.
+func verdict(conditionType string, faults []*backend.Closure) backend.Check {
+	check, found := backend.Passed(conditionType), lo.Compact(faults)
+	check.Message = summary(lo.Map(found, func(c *backend.Closure, _ int) string { return c.Message }), "; ")
+	if len(found) == len(faults) {
+		check.Fail(found[0].Reason, check.Message)
+		if found[0].Reason == reasonDownloading {
+			check.Status = metav1.ConditionUnknown
+		}
+	}
+	return check
+}
+
+// reachableCheck fails for a single host, which HostsReady does not.
+func reachableCheck(views []view) backend.Check {
+	check := backend.Passed(v1alpha1.ConditionAllHostsReachable)
+	if down := lo.FilterMap(views, func(v view, _ int) (string, bool) {
+		return lo.FromPtr(v.hostFault).Message, lo.FromPtr(v.hostFault).Reason == reasonUnreachable
+	}); len(down) > 0 {
+		check.Fail(reasonUnreachable, summary(down, "; ")+"; its machines are kept, and neither repaired nor replaced meanwhile")
+	}
+	return check
+}
+
+func joinCheck(class *v1alpha1.LibvirtNodeClass, join joinData) backend.Check {
+	check := backend.Passed(v1alpha1.ConditionJoinReady)
+	if err := bootstrap.Check(class.Spec.Join, class.Spec.UserData); err != nil {
+		check.Fail("InvalidJoinData", err.Error())
+	} else if join.err != nil {
+		check.Fail("ClusterUnknown", join.err.Error())
+	}
+	return check
+}
+
+func sizesCheck(sizes []backend.Size) backend.Check {
+	return verdict(v1alpha1.ConditionSizesReady, lo.Map(sizes, func(s backend.Size, _ int) *backend.Closure {
+		return lo.Ternary(s.Unusable == "", nil, closure("NoShapeFits", "shape %s %s", s.Name, s.Unusable))
+	}))
+}

@@ -1,0 +1,100 @@
+package libvirt
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"github.com/awslabs/operatorpkg/object"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/bootstrap"
+)
+
+// Kubernetes implements Cluster.
+type Kubernetes struct {
+	bootstrap.Tokens
+	// Cache is the manager's client. Live reads single objects that Joiner may not list.
+	Cache client.Client
+	Live  client.Reader
+	// Namespace holds the hosts' Secrets.
+	Namespace string
+	// ClusterID, if set, stands in for the UID of kube-system.
+	ClusterID string
+}
+
+// ID implements Cluster.
+func (k Kubernetes) ID(ctx context.Context) (string, error) {
+	if k.ClusterID != "" {
+		return k.ClusterID, nil
+	}
+	var system corev1.Namespace
+	if err := k.Live.Get(ctx, client.ObjectKey{Name: metav1.NamespaceSystem}, &system); err != nil {
+		return "", fmt.Errorf("reading the cluster's identity, %w", err)
+	}
+	return string(system.UID), nil
+}
+
+// State implements Cluster.
+func (k Kubernetes) State(ctx context.Context) (State, error) {
+	var classes v1alpha1.LibvirtNodeClassList
+	var claims karpv1.NodeClaimList
+	var nodes corev1.NodeList
+	if err := errors.Join(k.Cache.List(ctx, &classes), k.Cache.List(ctx, &claims, client.UnsafeDisableDeepCopy),
+		k.Cache.List(ctx, &nodes, client.UnsafeDisableDeepCopy)); err != nil {
+		return State{}, fmt.Errorf("listing classes, claims and nodes, %w", err)
+	}
+	state := State{Classes: classes.Items, Claims: map[backend.Owner]Placement{}, Addresses: map[netip.Addr]string{}}
+	kind := object.GVK(&v1alpha1.LibvirtNodeClass{}).GroupKind()
+	for i := range claims.Items {
+		if claim := &claims.Items[i]; claim.Spec.NodeClassRef != nil && claim.Spec.NodeClassRef.GroupKind() == kind {
+			var p Placement
+			// A record that is missing or spoilt is written again when the machine is next seen.
+			_ = json.Unmarshal([]byte(claim.Annotations[v1alpha1.AnnotationPlacement]), &p)
+			state.Claims[backend.OwnerOf(claim)] = p
+		}
+	}
+	for i := range nodes.Items {
+		for _, a := range nodes.Items[i].Status.Addresses {
+			if address, err := netip.ParseAddr(a.Address); err == nil {
+				state.Addresses[address] = nodes.Items[i].Name
+			}
+		}
+	}
+	return state, nil
+}
+
+// Secret implements Cluster.
+func (k Kubernetes) Secret(ctx context.Context, name string) (map[string][]byte, error) {
+	var secret corev1.Secret
+	if err := k.Live.Get(ctx, client.ObjectKey{Namespace: k.Namespace, Name: name}, &secret); err != nil {
+		return nil, fmt.Errorf("reading Secret %s/%s, %w", k.Namespace, name, err)
+	}
+	return secret.Data, nil
+}
+
+// Place implements Cluster. The UID in the patch makes it fail for a later claim of the same name.
+func (k Kubernetes) Place(ctx context.Context, claim backend.Owner, p Placement) error {
+	patch := metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{
+		UID: claim.UID, Annotations: map[string]string{v1alpha1.AnnotationPlacement: string(lo.Must(json.Marshal(p)))},
+	}}
+	target := &karpv1.NodeClaim{ObjectMeta: metav1.ObjectMeta{Name: claim.Name}}
+	if err := k.Cache.Patch(ctx, target, client.RawPatch(types.MergePatchType, lo.Must(json.Marshal(patch)))); err != nil {
+		return fmt.Errorf("recording the host on NodeClaim %s, %w", claim.Name, err)
+	}
+	return nil
+}
+
+// Discover implements Cluster.
+func (k Kubernetes) Discover(ctx context.Context, endpoint string) (bootstrap.Cluster, error) {
+	return bootstrap.Discover(ctx, k.Live, endpoint)
+}

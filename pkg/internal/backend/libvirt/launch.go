@@ -1,0 +1,173 @@
+package libvirt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"path"
+	"slices"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/domain"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/hardware"
+	"github.com/joiner-dev/joiner/pkg/internal/ipam"
+)
+
+// refusalBlock is how long a shape stays off a host whose libvirt has refused it.
+const refusalBlock = 3 * time.Minute
+
+// Launch implements backend.Machines. It defines the domain, and leaves the rest to boot.
+func (b *Backend) Launch(ctx context.Context, req backend.Request) (backend.Machine, error) {
+	name := b.MachineName(req.Owner)
+	release, err := b.locks.acquire(ctx, name)
+	if err != nil {
+		return backend.Machine{}, err
+	}
+	defer release()
+	if err := b.sync(ctx); err != nil {
+		return backend.Machine{}, err
+	}
+	if _, m, err := b.find(ctx, name); !errors.Is(err, backend.ErrNotFound) {
+		return m, err
+	}
+
+	class := req.Class.(*v1alpha1.LibvirtNodeClass)
+	i := slices.IndexFunc(class.Spec.Hosts, func(h v1alpha1.LibvirtHost) bool { return h.Name == req.Offering.Zone })
+	s, ok := lo.Find(shapesOf(class), func(s shape) bool { return s.Name == req.Size.Name })
+	if i < 0 || !ok {
+		return backend.Machine{}, fmt.Errorf("NodeClass %s has no shape %s on a host %s", class.Name, req.Size.Name, req.Offering.Zone)
+	}
+	b.mu.Lock()
+	h := b.hosts[class.Spec.Hosts[i].URI]
+	m := mark{
+		Cluster: b.id, ClaimUID: req.Owner.UID, Claim: req.Owner.Name, Phase: defined,
+		Class: class.Name, ClassHash: req.ClassHash, Host: req.Offering.Zone, Pool: poolOf(class.Spec.Hosts[i]), Shape: s,
+		Image: class.Spec.Image.SHA256, Join: b.joins[endpointOf(class)].cluster.Stamp(), Labels: req.Labels, Taints: taintsOf(req),
+	}
+	b.mu.Unlock()
+	if h == nil || m.Join == "" {
+		return backend.Machine{}, fmt.Errorf("NodeClass %s has only just changed", class.Name)
+	}
+	if m, err = b.admit(ctx, h, class, i, m); err != nil {
+		return backend.Machine{}, err
+	}
+	b.resume(h)
+	return m.machine(name, backend.Creating), nil
+}
+
+// taintsOf has all of them, because Joiner sets up the kubelet itself. No pod then lands before core has registered the node.
+func taintsOf(req backend.Request) []corev1.Taint {
+	return scheduling.Taints(req.Taints).Merge(lo.FromPtr(req.Claim).Spec.StartupTaints).Merge([]corev1.Taint{karpv1.UnregisteredNoExecuteTaint})
+}
+
+// admit reads the class's ith host, and defines the domain if there is room, all under the host's locks.
+// That makes the host's own list of domains its ledger.
+func (b *Backend) admit(ctx context.Context, h *host, class *v1alpha1.LibvirtNodeClass, i int, m mark) (mark, error) {
+	name, asked := b.MachineName(m.owner()), time.Now()
+	b.mu.Lock()
+	// Two URIs may lead to one host.
+	ledgerLock := "host " + h.facts.UUID
+	b.mu.Unlock()
+	for _, lock := range []string{h.uri, ledgerLock} {
+		release, err := b.locks.acquire(ctx, lock)
+		if err != nil {
+			return m, err
+		}
+		defer release()
+	}
+	// The facts say which GPUs the host itself has taken since.
+	if b.failedSince(h, asked) == nil && b.readLocked(ctx, h, m.Shape.GPUs > 0) != nil && ctx.Err() != nil {
+		return m, ctx.Err()
+	}
+
+	b.mu.Lock()
+	views, _ := b.views(class)
+	g, exists := h.guest(name)
+	b.mu.Unlock()
+	v := views[i]
+	if exists {
+		return g.mark, lo.Ternary(g.ours, nil, backend.ErrForeign)
+	}
+	if closed := v.closed(m.Shape); closed != nil {
+		return m, &backend.CapacityError{Reason: closed.Reason, Message: closed.Message, Scope: backend.Scope{Size: m.Shape.Name, Zone: m.Host}}
+	}
+	groups, shortage := v.ledger.reserve(m.Shape)
+	if shortage != nil {
+		return m, shortage
+	}
+	if err := b.address(class, &m); err != nil {
+		return m, err
+	}
+	b.mu.Lock()
+	placement := m.placement(h)
+	b.mu.Unlock()
+	if err := b.place(ctx, m.owner(), placement); err != nil {
+		return m, err
+	}
+	return m, b.define(ctx, h, m, domainOf(name, class, v, groups, m))
+}
+
+func (b *Backend) address(class *v1alpha1.LibvirtNodeClass, m *mark) error {
+	subnet, err := subnetOf(class)
+	if err != nil {
+		return &backend.ConfigError{Reason: "InvalidNetwork", Message: err.Error()}
+	} else if subnet == nil {
+		return nil
+	}
+	address, err := b.addresses.Allocate(*subnet, b.MachineName(m.owner()))
+	b.revision.Add(1)
+	if errors.Is(err, ipam.ErrFull) {
+		c := b.addressCharges(class, subnet)[0]
+		return &backend.CapacityError{Reason: c.quota.Reason, Message: "all " + c.quota.Name + " are in use; " + c.quota.Remedy, Scope: backend.Scope{Draw: c.Draw}}
+	}
+	m.Address, m.Gateway, m.DNS = netip.PrefixFrom(address, subnet.Prefix.Bits()), subnet.Gateway, subnet.DNS
+	return err
+}
+
+func domainOf(name string, class *v1alpha1.LibvirtNodeClass, v view, groups []hardware.Group, m mark) domain.Spec {
+	spec := domain.Spec{
+		Name: name, UUID: uuidOf(name), Arch: v.facts.Arch, KVM: v.facts.KVM, UEFI: wantsUEFI(class),
+		CPUs: m.Shape.CPUs, MemoryMiB: m.Shape.MemoryMiB,
+		Disk: path.Join(v.site.poolPath, diskOf(name)), Seed: path.Join(v.site.poolPath, seedOf(name)),
+		Bridge: class.Spec.Network.Bridge, Network: class.Spec.Network.Name, MAC: macOf(name), Metadata: m.xml(),
+	}
+	for _, group := range groups {
+		spec.Devices = append(spec.Devices, group.Devices...)
+		spec.GPUMemoryMiB += lo.SumBy(group.GPUs, func(g hardware.GPU) int64 { return max(g.MemoryMiB, m.Shape.GPUMemoryMiB) })
+	}
+	return spec
+}
+
+// define needs the connection's lock.
+func (b *Backend) define(ctx context.Context, h *host, m mark, spec domain.Spec) error {
+	call, cancel := context.WithTimeout(ctx, b.cfg.Timeout)
+	defer cancel()
+	err := h.virt.Define(call, spec)
+	count("define", err)
+	if refused(err) {
+		return m.refusal(err)
+	}
+	if err != nil {
+		h.unanswered = append(h.unanswered, spec)
+		err = fmt.Errorf("defining the domain on host %s, %w", m.Host, err)
+	}
+	// Whatever became of the caller, the next to take the lock must find the domain, or a host in doubt.
+	_ = b.readLocked(b.life, h, false)
+	return err
+}
+
+// refusal moves on to another host. What libvirt refuses there, such as a GPU that will not reset, may well work elsewhere.
+func (m mark) refusal(err error) *backend.CapacityError {
+	return &backend.CapacityError{
+		Reason: "HostRefused", Message: fmt.Sprintf("host %s refused a %s: %s", m.Host, m.Shape.Name, err),
+		Scope: backend.Scope{Size: m.Shape.Name, Zone: m.Host}, For: refusalBlock,
+	}
+}

@@ -1,0 +1,212 @@
+package libvirt
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/virt"
+)
+
+var errInterrupted = errors.New("its deletion was interrupted")
+
+// List implements backend.Machines. The machines of a host that does not answer are listed as Unknown.
+func (b *Backend) List(ctx context.Context) (backend.Listing, error) {
+	if err := b.sync(ctx); err != nil {
+		return backend.Listing{}, err
+	}
+	b.readAll(ctx)
+
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	names := lo.Keys(b.claims)
+	for _, h := range b.hosts {
+		names = append(names, lo.FilterMap(h.guests, func(g guest, _ int) (string, bool) { return g.Name, g.ours })...)
+	}
+	return backend.Listing{Machines: lo.FilterMap(lo.Uniq(names), func(name string, _ int) (backend.Machine, bool) {
+		m, err := b.machine(b.hostOf(name), name)
+		return m, err == nil
+	})}, ctx.Err()
+}
+
+// Get implements backend.Machines.
+func (b *Backend) Get(ctx context.Context, name string) (backend.Machine, error) {
+	_, m, err := b.search(ctx, name)
+	return m, err
+}
+
+// search is find for a machine that may have lost its claim, and so be on any host.
+func (b *Backend) search(ctx context.Context, name string) (*host, backend.Machine, error) {
+	if err := b.sync(ctx); err != nil {
+		return nil, backend.Machine{}, err
+	}
+	if h, m, err := b.find(ctx, name); h != nil {
+		return h, m, err
+	}
+	b.readAll(ctx)
+	if h, m, err := b.find(ctx, name); h != nil || ctx.Err() != nil {
+		return h, m, cmp.Or(ctx.Err(), err)
+	}
+
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	// A claim without a placement has no domain anywhere.
+	_, claimed := b.claims[name]
+	err := backend.ErrNotFound
+	for _, h := range b.hosts {
+		if _, taken := h.guest(name); taken {
+			return nil, backend.Machine{}, backend.ErrForeign
+		} else if !h.everRead() && !claimed {
+			err = h.unreachable()
+		}
+	}
+	return nil, backend.Machine{}, err
+}
+
+// find reads a machine from the host that was last seen to have it, or that its claim names. Without one, the host is nil.
+func (b *Backend) find(ctx context.Context, name string) (*host, backend.Machine, error) {
+	b.mu.Lock()
+	h := b.hostOf(name)
+	// The watch is already waiting for a host that does not answer.
+	ask := h != nil && (h.err == nil || h.ended.IsZero())
+	b.mu.Unlock()
+	if ask && b.read(ctx, h) != nil && ctx.Err() != nil {
+		return h, backend.Machine{}, ctx.Err()
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	m, err := b.machine(h, name)
+	return h, m, err
+}
+
+// machine reports from the host's last read. It needs b.mu.
+func (b *Backend) machine(h *host, name string) (backend.Machine, error) {
+	if h == nil {
+		return backend.Machine{}, backend.ErrNotFound
+	}
+	g, exists := h.guest(name)
+	m := g.mark.machine(name, backend.Running)
+	j := cmp.Or(b.jobs[name], &job{})
+	switch {
+	case exists && !g.ours:
+		return backend.Machine{}, backend.ErrForeign
+	case h.err != nil:
+		if c := b.claims[name]; !exists {
+			m.Owner, m.Size, m.Zone, m.Build = c.Owner, c.Shape, c.Host, backend.Build{}
+		}
+		m.State, m.Failure = backend.Unknown, h.unreachable()
+	case !exists:
+		return backend.Machine{}, backend.ErrNotFound
+	case g.mark.Phase == doomed && j.busy:
+		m.State = backend.Deleting
+	case g.mark.Phase == doomed:
+		// The inventory sends the delete of a failed machine again.
+		m.State, m.Failure = backend.Failed, cmp.Or(j.err, errInterrupted)
+	case g.mark.Phase != started:
+		m.State, m.Failure = lo.Ternary(j.failed(), backend.Failed, backend.Creating), j.err
+	}
+	// A guest that is off counts as running. Its Node goes silent, and repair takes it from there.
+	return m, nil
+}
+
+func (m mark) machine(name string, state backend.State) backend.Machine {
+	return backend.Machine{
+		Name: name, Owner: m.owner(), State: state, Size: m.Shape.Name, Zone: m.Host, CapacityType: karpv1.CapacityTypeReserved,
+		Build: backend.Build{ClassHash: m.ClassHash, Image: m.Image, Shape: m.Shape.String(), Cluster: m.Join},
+	}
+}
+
+// change runs f on one of Joiner's machines, just read, with no other work on it under way.
+func (b *Backend) change(ctx context.Context, name string, f func(*host, mark) error) error {
+	release, err := b.locks.acquire(ctx, name)
+	if err != nil {
+		return err
+	}
+	defer release()
+	h, m, err := b.search(ctx, name)
+	if err != nil {
+		return err
+	} else if m.State == backend.Unknown {
+		return m.Failure
+	}
+	b.mu.Lock()
+	g, _ := h.guest(name)
+	b.mu.Unlock()
+	if !g.ours {
+		return backend.ErrNotFound
+	}
+	return f(h, g.mark)
+}
+
+// Delete implements backend.Machines. It returns backend.ErrNotFound once nothing is left.
+func (b *Backend) Delete(ctx context.Context, machine backend.Machine) error {
+	name := machine.Name
+	return b.change(ctx, name, func(h *host, m mark) error {
+		// A job of its own, which a launch that is still queued cannot mark as done.
+		j := &job{busy: true}
+		b.mu.Lock()
+		b.jobs[name] = j
+		b.mu.Unlock()
+		err := b.dismantle(ctx, h, name, m)
+		if count("delete", err); err == nil {
+			err = b.read(ctx, h)
+		}
+
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		if _, remains := h.guest(name); remains && err == nil {
+			err = errors.New("the domain is still there")
+		}
+		if j.busy, j.err = false, err; err != nil {
+			return fmt.Errorf("deleting from host %s, %w", m.Host, err)
+		}
+		b.addresses.Release(name)
+		log.FromContext(ctx).Info("deleted machine", "machine", name, "host", m.Host)
+		return backend.ErrNotFound
+	})
+}
+
+// dismantle removes the domain last, because it is the only record of the rest.
+func (b *Backend) dismantle(ctx context.Context, h *host, name string, m mark) error {
+	for _, step := range []func() error{
+		func() error { return b.advance(ctx, h, name, m, doomed) },
+		func() error { return b.cluster.Revoke(ctx, m.ClaimUID) },
+		func() error { return h.virt.Stop(ctx, name) },
+		func() error { return h.virt.DeleteVolume(ctx, m.Pool, seedOf(name)) },
+		func() error { return h.virt.DeleteVolume(ctx, m.Pool, diskOf(name)) },
+		func() error { return h.virt.Undefine(ctx, name) },
+	} {
+		if err := step(); err != nil && !errors.Is(err, virt.ErrNotFound) {
+			return err
+		}
+	}
+	return nil
+}
+
+// CanReboot implements backend.Machines.
+func (b *Backend) CanReboot() bool { return true }
+
+// Reboot implements backend.Machines.
+func (b *Backend) Reboot(ctx context.Context, machine backend.Machine, _ string) error {
+	return b.change(ctx, machine.Name, func(h *host, m mark) error {
+		if m.Phase != started {
+			return fmt.Errorf("machine %s is %s, and cannot be rebooted", machine.Name, m.Phase)
+		}
+		err := h.virt.Reboot(ctx, machine.Name)
+		if count("reboot", err); refused(err) {
+			return &backend.ConfigError{Reason: "RebootRefused", Message: err.Error()}
+		}
+		return err
+	})
+}
+
+// EvictionNotice implements backend.Machines. A host takes no machine away.
+func (b *Backend) EvictionNotice(*corev1.Node) (time.Time, bool) { return time.Time{}, false }

@@ -1,0 +1,202 @@
+package libvirt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/samber/lo"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/bootstrap"
+)
+
+// cacheLag is how long the cluster's cache may lack a placement that was just written.
+const cacheLag = time.Minute
+
+// claim is a NodeClaim of a libvirt class.
+type claim struct {
+	backend.Owner
+	Placement
+	// written is when this process wrote the placement, until the cache shows it.
+	written time.Time
+}
+
+// joinData is the last look at the endpoint and CA that new machines get.
+type joinData struct {
+	// cluster is the last good answer, which err does not undo.
+	cluster bootstrap.Cluster
+	err     error
+	at      time.Time
+}
+
+// sync takes in the cluster's classes, claims and nodes, and starts or ends the watch of each host.
+func (b *Backend) sync(ctx context.Context) error {
+	if err := b.awaitStart(ctx); err != nil {
+		return err
+	}
+	release, err := b.locks.acquire(ctx, "the cluster")
+	if err != nil {
+		return err
+	}
+	defer release()
+	// Only sync writes id, so reading it needs no other lock.
+	id := b.id
+	if id == "" {
+		if id, err = b.cluster.ID(ctx); err != nil {
+			return err
+		}
+	}
+	state, err := b.cluster.State(ctx)
+	if err != nil {
+		return err
+	}
+
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.id == "" {
+		b.id = id
+	}
+	classes := lo.KeyBy(lo.ToSlicePtr(state.Classes), (*v1alpha1.LibvirtNodeClass).GetName)
+	edited := !maps.EqualFunc(classes, b.classes, func(a, b *v1alpha1.LibvirtNodeClass) bool { return reflect.DeepEqual(a.Spec, b.Spec) })
+	b.classes = classes
+	b.syncClaims(state.Claims)
+	b.syncHosts(edited)
+
+	before := b.addressesInUse()
+	b.addresses.Observe("nodes", state.Addresses)
+	b.addresses.Observe("claims", lo.FilterSliceToMap(lo.Entries(b.claims), func(c lo.Entry[string, claim]) (netip.Addr, string, bool) {
+		return c.Value.Address, c.Key, c.Value.Address.IsValid()
+	}))
+	if edited || !maps.Equal(before, b.addressesInUse()) {
+		b.revision.Add(1)
+	}
+	return nil
+}
+
+func (b *Backend) addressesInUse() map[string]int64 {
+	return lo.MapValues(b.classes, func(class *v1alpha1.LibvirtNodeClass, _ string) (used int64) {
+		if subnet, err := subnetOf(class); subnet != nil && err == nil {
+			used, _ = b.addresses.Count(*subnet)
+		}
+		return used
+	})
+}
+
+func (b *Backend) syncClaims(placements map[backend.Owner]Placement) {
+	claims := map[string]claim{}
+	for owner, p := range placements {
+		claims[b.MachineName(owner)] = claim{Owner: owner, Placement: p}
+	}
+	for name, mine := range b.claims {
+		if time.Since(mine.written) < cacheLag && claims[name].Placement != mine.Placement {
+			claims[name] = mine
+		}
+	}
+	b.claims = claims
+}
+
+// syncHosts watches each host that a class or a claim names. Any other stays for as long as it has machines.
+func (b *Backend) syncHosts(edited bool) {
+	wanted := map[string]v1alpha1.LibvirtHost{}
+	for _, c := range b.claims {
+		if c.URI != "" {
+			wanted[c.URI] = v1alpha1.LibvirtHost{Name: c.Host, URI: c.URI, SecretName: c.SecretName}
+		}
+	}
+	// Where classes disagree about a URI's Secret, the first by name wins.
+	listed := map[string]v1alpha1.LibvirtHost{}
+	for _, name := range slices.Backward(slices.Sorted(maps.Keys(b.classes))) {
+		maps.Copy(listed, lo.KeyBy(b.classes[name].Spec.Hosts, func(h v1alpha1.LibvirtHost) string { return h.URI }))
+	}
+	maps.Copy(wanted, listed)
+	for uri, spec := range wanted {
+		if b.hosts[uri] == nil {
+			b.hosts[uri] = b.watch(uri)
+		}
+		h := b.hosts[uri]
+		if h.name, h.secretName = spec.Name, spec.SecretName; edited {
+			nudge(h.wake)
+		}
+	}
+	for uri, h := range b.hosts {
+		h.listed = lo.HasKey(listed, uri)
+	}
+	for uri, h := range b.hosts {
+		if !lo.HasKey(wanted, uri) && !slices.ContainsFunc(h.guests, func(g guest) bool { return g.ours && b.hostOf(g.Name) == h }) {
+			h.stop()
+			delete(b.hosts, uri)
+			b.addresses.Forget(uri)
+		}
+	}
+}
+
+// place writes a claim's placement, unless it stands already.
+func (b *Backend) place(ctx context.Context, owner backend.Owner, p Placement) error {
+	name := b.MachineName(owner)
+	b.mu.Lock()
+	stands := b.claims[name].Placement == p
+	b.mu.Unlock()
+	if stands {
+		return nil
+	}
+	if err := b.cluster.Place(ctx, owner, p); err != nil {
+		return err
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.claims[name] = claim{Owner: owner, Placement: p, written: time.Now()}
+	return nil
+}
+
+// follow brings the placements of a host's machines up to date, as when the host has a new URI.
+func (b *Backend) follow(ctx context.Context, h *host) error {
+	moved := map[backend.Owner]Placement{}
+	b.mu.Lock()
+	for _, g := range h.guests {
+		if c, claimed := b.claims[g.Name]; g.ours && claimed && b.hostOf(g.Name) == h {
+			moved[c.Owner] = g.mark.placement(h)
+		}
+	}
+	b.mu.Unlock()
+	var errs []error
+	for owner, p := range moved {
+		errs = append(errs, b.place(ctx, owner, p))
+	}
+	return errors.Join(errs...)
+}
+
+// discover reads the join data of each class, when it is new, stale or failing.
+func (b *Backend) discover(ctx context.Context) {
+	b.mu.Lock()
+	endpoints := lo.Uniq(lo.Map(lo.Values(b.classes), func(class *v1alpha1.LibvirtNodeClass, _ int) string { return endpointOf(class) }))
+	b.joins = lo.PickByKeys(b.joins, endpoints)
+	due := lo.Filter(endpoints, func(e string, _ int) bool { return b.joins[e].err != nil || time.Since(b.joins[e].at) >= b.cfg.Refresh })
+	b.mu.Unlock()
+	for _, endpoint := range due {
+		_, _ = b.discoverNow(ctx, endpoint) // The class's status shows the error.
+	}
+}
+
+func (b *Backend) discoverNow(ctx context.Context, endpoint string) (bootstrap.Cluster, error) {
+	ctx, cancel := context.WithTimeout(ctx, b.cfg.Timeout)
+	defer cancel()
+	cluster, err := b.cluster.Discover(ctx, endpoint)
+
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	before := b.joins[endpoint]
+	now := joinData{cluster: lo.Ternary(err == nil, cluster, before.cluster), err: err, at: time.Now()}
+	if b.joins[endpoint] = now; !reflect.DeepEqual(before.cluster, now.cluster) || fmt.Sprint(before.err) != fmt.Sprint(err) {
+		b.revision.Add(1)
+	}
+	return cluster, err
+}
+
+func endpointOf(class *v1alpha1.LibvirtNodeClass) string { return lo.FromPtr(class.Spec.Join).Endpoint }

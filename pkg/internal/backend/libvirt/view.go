@@ -1,0 +1,148 @@
+package libvirt
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/samber/lo"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/hardware"
+)
+
+// The reasons for which a host takes no machine.
+const (
+	reasonPending     = "HostNotRead"
+	reasonUnreachable = "HostUnreachable"
+	reasonMaintenance = "HostInMaintenance"
+	reasonUnusable    = "HostUnusable"
+	reasonNoNetwork   = "NetworkMissing"
+	reasonDownloading = "Downloading"
+	reasonNoImage     = "DownloadFailed"
+)
+
+// view is one host as one class sees it, at one moment.
+type view struct {
+	spec   v1alpha1.LibvirtHost
+	facts  hardware.Facts
+	guests []guest
+	site   site
+	ledger ledger
+	// hostFault, networkFault and imageFault say why the host takes none of the class's machines.
+	// The last two are judged only without the first.
+	hostFault, networkFault, imageFault *backend.Closure
+}
+
+func closure(reason, format string, args ...any) *backend.Closure {
+	return &backend.Closure{Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// views needs b.mu. It also returns the class's architecture, which is that of its first host.
+func (b *Backend) views(class *v1alpha1.LibvirtNodeClass) (views []view, arch string) {
+	for _, spec := range class.Spec.Hosts {
+		h := cmp.Or(b.hosts[spec.URI], &host{})
+		key := siteOf(class, spec)
+		s, checked := h.sites[key]
+		v := view{spec: spec, facts: h.facts, guests: h.guests, site: s, ledger: newLedger(spec, h.facts, h.guests)}
+		arch = cmp.Or(arch, h.facts.Arch)
+		switch {
+		case h.err != nil && !h.ended.IsZero():
+			v.hostFault = closure(reasonUnreachable, "host %s cannot be reached: %s", spec.Name, h.err)
+		case spec.Maintenance:
+			v.hostFault = closure(reasonMaintenance, "host %s is in maintenance", spec.Name)
+		case !checked:
+			v.hostFault = closure(reasonPending, "host %s has not been read yet", spec.Name)
+		case h.facts.Arch != arch:
+			v.hostFault = closure(reasonUnusable, "host %s is %s and the first host is %s; give it a class with an image of its own", spec.Name, h.facts.Arch, arch)
+		case wantsUEFI(class) && !h.facts.UEFI:
+			v.hostFault = closure(reasonUnusable, "host %s has no UEFI firmware; install ovmf there", spec.Name)
+		case s.poolFault != "":
+			v.hostFault = closure(reasonUnusable, "host %s cannot use the storage pool %s: %s", spec.Name, key.pool, s.poolFault)
+		default:
+			if s.networkFault != "" {
+				v.networkFault = closure(reasonNoNetwork, "host %s lacks the network: %s", spec.Name, s.networkFault)
+			}
+			if d := h.downloads[key.imageKey]; !s.hasImage && d != nil && d.err != nil {
+				v.imageFault = closure(reasonNoImage, "the image could not be put on host %s: %s; check image.url and image.sha256", spec.Name, d.err)
+			} else if !s.hasImage {
+				v.imageFault = closure(reasonDownloading, "the image is on its way to host %s", spec.Name)
+			}
+		}
+		views = append(views, v)
+	}
+	return views, cmp.Or(arch, "amd64")
+}
+
+func (v view) fault() *backend.Closure { return cmp.Or(v.hostFault, v.networkFault, v.imageFault) }
+
+// closed returns why the host takes no machine of the shape, where the quotas do not tell.
+func (v view) closed(s shape) *backend.Closure {
+	if fault := v.fault(); fault != nil {
+		return fault
+	}
+	if v.site.freeGiB < s.DiskMiB/1024 {
+		return closure("DiskFull", "the storage pool %s on host %s has %d GiB free, and shape %s has a disk of %s",
+			poolOf(v.spec), v.spec.Name, v.site.freeGiB, s.Name, mebibytes(s.DiskMiB))
+	}
+	if _, shortage := v.ledger.reserve(s); shortage != nil && shortage.Reason == reasonGrouped {
+		return closure(shortage.Reason, "%s", shortage.Message)
+	}
+	return nil
+}
+
+// offered is closed, and also keeps core from deleting a node to make room that would not be enough,
+// as after its shape has grown.
+func (v view) offered(class *v1alpha1.LibvirtNodeClass, s shape) *backend.Closure {
+	if closed := v.closed(s); closed != nil {
+		return closed
+	}
+	if _, shortage := v.ledger.reserve(s); shortage == nil {
+		return nil
+	}
+	for i, g := range v.guests {
+		if g.ours && g.mark.Class == class.Name && g.mark.Shape.Name == s.Name {
+			if _, shortage := newLedger(v.spec, v.facts, slices.Delete(slices.Clone(v.guests), i, i+1)).reserve(s); shortage != nil {
+				return closure(shortage.Reason, "no room for %s, even in place of machine %s: %s", s.Name, g.Name, shortage.Message)
+			}
+		}
+	}
+	return nil
+}
+
+// status is the host's entry in its class's status.
+func (v view) status() v1alpha1.HostStatus {
+	free := func(q backend.Quota) int64 { return max(q.Limit-q.Used, 0) }
+	s := v1alpha1.HostStatus{
+		Name: v.spec.Name, State: "Ready", FreeCPUs: free(v.ledger.cpus), FreeMemoryMiB: free(v.ledger.memory),
+		Machines: int32(lo.CountBy(v.guests, func(g guest) bool { return g.ours })),
+	}
+	notes := v.ledger.notes
+	if v.facts.CPUs == 0 {
+		// Without facts, every listed GPU would seem to be missing.
+		notes = nil
+	} else if !v.facts.KVM {
+		notes = append(notes, "it has no KVM, so its machines are emulated and slow")
+	}
+	if fault := v.fault(); fault != nil {
+		s.State = lo.ValueOr(map[string]string{
+			reasonUnreachable: "Unreachable", reasonMaintenance: "Maintenance", reasonPending: "Preparing", reasonDownloading: "Preparing",
+		}, fault.Reason, "Unusable")
+		notes = append([]string{fault.Message}, notes...)
+	}
+	s.Message = strings.Join(notes, "; ")
+	for _, kind := range lo.Uniq(lo.Map(v.cards(), func(g hardware.GPU, _ int) v1alpha1.HostGPUs {
+		return v1alpha1.HostGPUs{Model: g.Model, MemoryMiB: g.MemoryMiB}
+	})) {
+		used, total := v.ledger.gpus(func(g hardware.GPU) bool { return g.Model == kind.Model && g.MemoryMiB == kind.MemoryMiB })
+		kind.Free, kind.Total = int32(total-used), int32(total)
+		s.GPUs = append(s.GPUs, kind)
+	}
+	return s
+}
+
+func (v view) cards() []hardware.GPU {
+	return lo.FlatMap(v.ledger.groups, func(g hardware.Group, _ int) []hardware.GPU { return g.GPUs })
+}
