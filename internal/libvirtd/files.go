@@ -35,10 +35,8 @@ type tree struct {
 	err  error
 }
 
-func (t *tree) folder(name string) string {
-	path := filepath.Join(t.root, name)
-	t.err = errors.Join(t.err, os.MkdirAll(path, 0o755))
-	return path
+func (t *tree) folder(name string) {
+	t.err = errors.Join(t.err, os.MkdirAll(filepath.Join(t.root, name), 0o755))
 }
 
 func (t *tree) file(name, content string) {

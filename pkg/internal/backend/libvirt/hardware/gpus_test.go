@@ -15,8 +15,9 @@ func card(address, driver string, group int) Device {
 	return Device{Address: address, Vendor: nvidia, Product: 0x20b5, Class: 0x030200, Driver: driver, IOMMUGroup: group}
 }
 
-func other(address string, class uint32, driver string, group int) Device {
-	return Device{Address: address, Vendor: 0x8086, Class: class, Driver: driver, IOMMUGroup: group}
+// other is in IOMMU group 1.
+func other(address string, class uint32, driver string) Device {
+	return Device{Address: address, Vendor: 0x8086, Class: class, Driver: driver, IOMMUGroup: 1}
 }
 
 func TestGPUs(t *testing.T) {
@@ -32,16 +33,16 @@ func TestGPUs(t *testing.T) {
 	}{
 		"bound to vfio":             {devices: []Device{card(a, vfio, 1), card(b, "nvgrace_gpu_vfio_pci", 2)}, want: a + "|" + b},
 		"the host's":                {devices: []Device{card(a, "nvidia", 1), card(b, "", 2)}, note: a + ", " + b + " not on offer: neither bound"},
-		"listed, with its sound":    {devices: []Device{card(a, "nvidia", 1), other(sound, audio, "snd_hda_intel", 1)}, listed: []string{a}, want: a + "+" + sound},
-		"sound that the host uses":  {devices: []Device{card(a, vfio, 1), other(sound, audio, "snd_hda_intel", 1)}, note: "snd_hda_intel"},
-		"sound without a driver":    {devices: []Device{card(a, vfio, 1), other(sound, audio, "", 1)}, want: a + "+" + sound},
-		"listed, beside a NIC":      {devices: []Device{card(a, "nvidia", 1), other(b, nic, "ixgbe", 1)}, listed: []string{a}, note: "ixgbe"},
-		"a listed NIC":              {devices: []Device{card(a, vfio, 1), other(b, nic, "ixgbe", 1)}, listed: []string{b}, note: "no GPU there"},
-		"behind a bridge":           {devices: []Device{other("0000:40:01.0", bridge, "pcieport", 1), card(a, vfio, 1)}, want: a},
+		"listed, with its sound":    {devices: []Device{card(a, "nvidia", 1), other(sound, audio, "snd_hda_intel")}, listed: []string{a}, want: a + "+" + sound},
+		"sound that the host uses":  {devices: []Device{card(a, vfio, 1), other(sound, audio, "snd_hda_intel")}, note: "snd_hda_intel"},
+		"sound without a driver":    {devices: []Device{card(a, vfio, 1), other(sound, audio, "")}, want: a + "+" + sound},
+		"listed, beside a NIC":      {devices: []Device{card(a, "nvidia", 1), other(b, nic, "ixgbe")}, listed: []string{a}, note: "ixgbe"},
+		"a listed NIC":              {devices: []Device{card(a, vfio, 1), other(b, nic, "ixgbe")}, listed: []string{b}, note: "no GPU there"},
+		"behind a bridge":           {devices: []Device{other("0000:40:01.0", bridge, "pcieport"), card(a, vfio, 1)}, want: a},
 		"two in a group":            {devices: []Device{card(a, vfio, 1), card(b, vfio, 1)}, want: a + "+" + b},
 		"beside a driverless card":  {devices: []Device{card(a, vfio, 1), card(b, "", 1)}, note: "which the host keeps"},
-		"beside the host's console": {devices: []Device{card(a, vfio, 1), other(b, vga, "", 1)}, note: "which the host keeps"},
-		"only a console":            {devices: []Device{other(b, vga, "ast", 1)}},
+		"beside the host's console": {devices: []Device{card(a, vfio, 1), other(b, vga, "")}, note: "which the host keeps"},
+		"only a console":            {devices: []Device{other(b, vga, "ast")}},
 		"no IOMMU":                  {devices: []Device{card(a, vfio, NoGroup)}, note: "turn the IOMMU on"},
 		"SR-IOV":                    {devices: []Device{split}, note: "SR-IOV"},
 		"listed and absent":         {listed: []string{a}, note: "no GPU there"},
