@@ -128,10 +128,11 @@ func (a *Allocator) expire() {
 }
 
 // owned looks in the whole subnet: a machine keeps its address when the range moves.
+// It does not keep one that another has taken since.
 func (a *Allocator) owned(n Network, owner string) netip.Addr {
 	var lowest netip.Addr
 	consider := func(addr netip.Addr) {
-		if n.isHost(addr) && !n.reserved[addr] && (!lowest.IsValid() || addr.Less(lowest)) {
+		if n.isHost(addr) && !n.reserved[addr] && !a.contested(addr, owner) && (!lowest.IsValid() || addr.Less(lowest)) {
 			lowest = addr
 		}
 	}
@@ -145,12 +146,23 @@ func (a *Allocator) owned(n Network, owner string) netip.Addr {
 	}
 	for _, held := range a.sources {
 		for addr, holder := range held {
-			if _, leased := a.leases[addr]; holder == owner && !leased {
+			if holder == owner {
 				consider(addr)
 			}
 		}
 	}
 	return lowest
+}
+
+// contested reports whether anyone but the owner has the address.
+func (a *Allocator) contested(addr netip.Addr, owner string) bool {
+	for _, held := range a.sources {
+		if holder, ok := held[addr]; ok && holder != owner {
+			return true
+		}
+	}
+	l, leased := a.leases[addr]
+	return leased && l.owner != owner
 }
 
 func (a *Allocator) used(n Network) map[netip.Addr]bool {

@@ -2,6 +2,7 @@
 package ipam
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/big"
@@ -74,7 +75,8 @@ func parsePrefix(text string) (netip.Prefix, error) {
 		return netip.Prefix{}, fmt.Errorf("%s is IPv4 written as IPv6", text)
 	}
 	prefix = prefix.Masked()
-	if base := prefix.Addr(); base.IsUnspecified() || base.IsLoopback() || base.IsMulticast() {
+	// That takes in private subnets. A kubelet refuses any other address.
+	if !prefix.Addr().IsGlobalUnicast() {
 		return netip.Prefix{}, fmt.Errorf("%s is not a subnet for machines", prefix)
 	}
 	return prefix, nil
@@ -101,7 +103,7 @@ func (n *Network) setRange(start, end string) error {
 		}
 	}
 	if n.last.Less(n.first) {
-		return fmt.Errorf("range: there is no host address from %s to %s", start, end)
+		return fmt.Errorf("range: there is no host address from %s to %s", cmp.Or(start, "the start"), cmp.Or(end, "the end"))
 	}
 	if limit := add(n.first, big.NewInt(maxSpan-1)); limit.IsValid() && limit.Less(n.last) {
 		n.last = limit
