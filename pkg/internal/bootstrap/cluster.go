@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -97,11 +98,15 @@ func normalize(endpoint string) (string, error) {
 		// The endpoint is not quoted, since it may hold a password.
 		return "", errors.New("the API server's endpoint must have the form https://HOST:PORT: set spec.join.endpoint")
 	}
+	port, err := strconv.ParseUint(cmp.Or(u.Port(), "443"), 10, 16)
+	if err != nil || port == 0 {
+		return "", fmt.Errorf("the API server's port %s is not from 1 to 65535: set spec.join.endpoint", u.Port())
+	}
 	host := strings.ToLower(u.Hostname())
 	if addr, err := netip.ParseAddr(host); err == nil {
 		host = addr.String()
 	}
-	plain := url.URL{Scheme: u.Scheme, Host: net.JoinHostPort(host, cmp.Or(u.Port(), "443")), Path: strings.TrimRight(u.Path, "/")}
+	plain := url.URL{Scheme: u.Scheme, Host: net.JoinHostPort(host, strconv.FormatUint(port, 10)), Path: strings.TrimRight(u.Path, "/")}
 	return plain.String(), nil
 }
 

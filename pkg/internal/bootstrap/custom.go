@@ -1,6 +1,7 @@
 package bootstrap
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -25,7 +26,20 @@ type values struct {
 	KubeletArgs                                           words
 }
 
+// unquotable is any of the values.
+type unquotable interface{ raw() string }
+
+func (w word) raw() string { return string(w) }
+
 type words []word
+
+func (ws words) raw() string {
+	plain := make([]string, len(ws))
+	for i, w := range ws {
+		plain[i] = w.raw()
+	}
+	return strings.Join(plain, " ")
+}
 
 func (ws words) String() string {
 	quoted := make([]string, len(ws))
@@ -38,12 +52,14 @@ func (ws words) String() string {
 // labelWords has plain keys, so that index takes a literal. A valid key needs no quotes.
 type labelWords map[string]word
 
-func (l labelWords) String() string {
+func (l labelWords) String() string { return word(l.raw()).String() }
+
+func (l labelWords) raw() string {
 	var pairs []string
 	for _, key := range slices.Sorted(maps.Keys(l)) {
 		pairs = append(pairs, key+"="+string(l[key]))
 	}
-	return word(strings.Join(pairs, ",")).String()
+	return strings.Join(pairs, ",")
 }
 
 func valuesOf(c Cluster, t Token, n Node) values {
@@ -68,8 +84,9 @@ func valuesOf(c Cluster, t Token, n Node) values {
 func custom(text string, c Cluster, t Token, n Node) (procedure, error) {
 	script, err := render(text, valuesOf(c, t, n))
 	if err != nil {
-		// Some errors of a template quote the value that it was working on.
-		return procedure{}, errors.New("join.template: " + strings.ReplaceAll(err.Error(), *t.secret, "REDACTED"))
+		// Some errors quote the value that the template was working on, so report that of a run without the secret.
+		_, err = render(text, valuesOf(c, t.blank(), n))
+		return procedure{}, fmt.Errorf("join.template: %w", cmp.Or(err, errors.New("fails for some tokens")))
 	}
 	config, err := kubeconfig(c, t)
 	return procedure{
@@ -83,8 +100,8 @@ func render(text string, v values) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	raw := func(w word) string { return string(w) }
-	parsed, err := template.New("line").Option("missingkey=error").Funcs(template.FuncMap{"raw": raw}).Parse(text)
+	// A label that one node lacks, another may have.
+	parsed, err := template.New("line").Option("missingkey=zero").Funcs(template.FuncMap{"raw": unquotable.raw}).Parse(text)
 	var out boundedText
 	if err == nil {
 		err = parsed.Execute(&out, v)

@@ -14,12 +14,14 @@ import (
 
 const (
 	sectorBytes = 512
-	// imageBytes is 1 MiB after FAT32's 32 reserved sectors. The library's tables cover only multiples of 64 KiB.
-	imageBytes = 32*sectorBytes + mib
+	// imageBytes is 2 MiB, which the largest class needs, after FAT32's 32 reserved sectors.
+	// The library's tables cover only multiples of 64 KiB.
+	imageBytes = 32*sectorBytes + 2*mib
 )
 
 // diskImage returns a FAT file system with the files. The libraries for ISO 9660 stage
 // them on disk, where a token must not go and the controller cannot write.
+// It has fewer clusters than FAT32 should: Linux reads it, but mtools does not.
 func diskImage(label string, files []file) ([]byte, error) {
 	disk := newMemoryDisk(make([]byte, imageBytes))
 	fat, err := fat32.Create(disk, imageBytes, 0, sectorBytes, label)

@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"crypto/x509"
 	"fmt"
-	"strings"
 
 	certutil "k8s.io/client-go/util/cert"
 )
@@ -34,7 +33,7 @@ func k3s(c Cluster, t Token, n Node) (procedure, error) {
 	configFile, err := yamlFile(k3sConfigPath, config)
 	pin := fmt.Sprintf("K10%x::", sha256.Sum256(k3sPinned(c.CA)))
 	// At later starts the agent signs in with its certificate, but still wants a token for the CA's hash.
-	spent := word(pin + t.ID + "." + strings.Repeat("0", secretLength))
+	spent := word(pin + t.blank().reveal())
 	return procedure{
 		files: []file{configFile, {k3sTokenPath, pin + t.reveal()}},
 		// The unit counts as started once the agent has its certificates.

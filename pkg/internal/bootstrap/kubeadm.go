@@ -49,8 +49,7 @@ func kubeadm(c Cluster, t Token, n Node) (procedure, error) {
 	}, err
 }
 
-// kubeconfig pins the CA by holding it, so cluster-info needs no signature. It holds the token too: as an
-// anonymous user, kubeadm could read cluster-info, and would take the endpoint from there.
+// kubeconfig pins the CA by holding it, so cluster-info needs no signature, and need not name the same endpoint.
 func kubeconfig(c Cluster, t Token) (file, error) {
 	const name = "bootstrap"
 	return yamlFile(kubeconfigPath, clientcmdv1.Config{

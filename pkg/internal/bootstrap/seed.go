@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/validation"
 	certutil "k8s.io/client-go/util/cert"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/yaml"
@@ -41,8 +42,11 @@ func Check(join *v1alpha1.Join, userData string) error {
 		return err
 	}
 	c := Cluster{Endpoint: "https://example.invalid:6443", CA: []byte("CA")}
-	t := Token{ID: strings.Repeat("0", idLength), secret: new(strings.Repeat("0", secretLength))}
-	bare := Node{Name: "node", ProviderID: "example://node"}
+	t := Token{ID: strings.Repeat("0", idLength)}.blank()
+	// A template may slice the name, so it is no shorter than a real one.
+	name := strings.Repeat("n", validation.DNS1123LabelMaxLength)
+	bare := Node{Name: name, ProviderID: "example://" + name}
+	bare.Kubelet, _ = KubeletFor(1, 1024, 4096*mib)
 	full := bare
 	full.Address = netip.MustParsePrefix("192.0.2.2/24")
 	full.Labels = map[string]string{v1alpha1.LabelNodeClaimUID: "uid"}

@@ -40,6 +40,12 @@ type Token struct {
 
 func (t Token) reveal() string { return t.ID + "." + *t.secret }
 
+// blank returns a token of the same form that opens nothing.
+func (t Token) blank() Token {
+	t.secret = new(strings.Repeat("0", secretLength))
+	return t
+}
+
 // Tokens issues and revokes the tokens of claims. It only creates and deletes Secrets in kube-system, and reads none.
 type Tokens struct {
 	Client client.Writer

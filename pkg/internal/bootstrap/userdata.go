@@ -45,6 +45,9 @@ func unixText(text string) (string, error) {
 		if !utf8.ValidString(line) || strings.ContainsRune(line, 0) {
 			return "", fmt.Errorf("line %d: is not UTF-8 text", i+1)
 		}
+		if strings.ContainsRune(line, '\r') {
+			return "", fmt.Errorf("line %d: has a carriage return without a line feed", i+1)
+		}
 	}
 	return text, nil
 }
@@ -112,13 +115,29 @@ func checkCloudConfig(root *yaml.Node) error {
 			if tag := value.ShortTag(); tag != "!!seq" && tag != "!!null" {
 				return fmt.Errorf("line %d: %s must be a list", key.Line, key.Value)
 			}
+			// One such command, as "echo a: b", makes cloud-init drop them all.
+			if i := slices.IndexFunc(value.Content, isNoCommand); i >= 0 && key.Value != "write_files" {
+				return fmt.Errorf("line %d: a command in %s must be text or a list of words: put it in quotes", value.Content[i].Line, key.Value)
+			}
 		case "cloud_final_modules":
-			if !slices.ContainsFunc(value.Content, func(m *yaml.Node) bool { return m.Value == "scripts-user" || m.Value == "scripts_user" }) {
+			if !slices.ContainsFunc(value.Content, isScriptsUser) {
 				return fmt.Errorf("line %d: cloud_final_modules must list scripts-user, which runs the join", key.Line)
 			}
 		}
 	}
 	return checkNodes(root)
+}
+
+func isNoCommand(item *yaml.Node) bool {
+	return !slices.Contains([]string{"!!str", "!!seq", "!!null"}, item.ShortTag())
+}
+
+// isScriptsUser knows a module by its name, or by a list of its name and frequency.
+func isScriptsUser(module *yaml.Node) bool {
+	if module.Kind == yaml.SequenceNode && len(module.Content) > 0 {
+		module = module.Content[0]
+	}
+	return module.Value == "scripts-user" || module.Value == "scripts_user"
 }
 
 func checkNodes(node *yaml.Node) error {
