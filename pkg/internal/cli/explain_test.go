@@ -150,7 +150,7 @@ func TestExplainPod(t *testing.T) {
 			w.upgrading()
 			p.Spec.Containers[0].Resources.Requests = bf.Resources("cpu", "99")
 		},
-			answer{"NeedsAction[NoMatchingSize]", "has room for it"}},
+			answer{"NeedsAction[TooLarge]", "room for 99 of cpu"}},
 		"hosts full and unreachable": {func(w *world, _ *corev1.Pod) { w.onHosts(2) },
 			answer{"NeedsAction[HostFull HostUnreachable]", "2 of 2 t4 GPUs on host a in use, and a gpu needs 1\n  Remedy: add a host"}},
 		"a host with room": {func(w *world, _ *corev1.Pod) { w.onHosts(1) }, answer{"Waiting[CanLaunch]", "reserved gpu suits"}},
@@ -166,6 +166,14 @@ func TestExplainPod(t *testing.T) {
 			taint(w.addPool("z"), corev1.TaintEffectNoSchedule)
 			w.soldOut("gpu", "", time.Hour)
 		}, answer{"Waiting[SoldOut TaintNotTolerated]", "TaintNotTolerated (NodePools a, z)"}},
+
+		"only the pool that it names": {func(w *world, p *corev1.Pod) {
+			w.addPool("a")
+			w.addPool("z")
+			taint(w.pool, corev1.TaintEffectNoSchedule)
+			selects(karpv1.NodePoolLabelKey, "general")(w, p)
+		}, answer{"NeedsAction[TaintNotTolerated]", "(NodePool general)"}},
+		"a pool that does not exist": {selects(karpv1.NodePoolLabelKey, "typo"), answer{"NeedsAction[RequirementMismatch]", "or create that NodePool"}},
 
 		"a missing volume": {func(_ *world, p *corev1.Pod) { mount(p) }, answer{"NeedsAction[VolumeUnusable]", `"data" not found`}},
 		"a volume's zone": {func(w *world, p *corev1.Pod) {

@@ -74,7 +74,7 @@ func (e *Explainer) protected(ctx context.Context, pods []*corev1.Pod) []Cause {
 			causes = append(causes, Cause{Reason: ReasonPodDisruptionBudget, Remedy: "make their selectors disjoint",
 				Message: fmt.Sprintf("the PodDisruptionBudgets %v all cover a pod, and Kubernetes evicts no pod that has several", budgets)})
 		default:
-			causes = append(causes, Cause{Reason: ReasonPodDisruptionBudget, Remedy: "add replicas, mend those that are not Ready, or loosen the budget",
+			causes = append(causes, Cause{Reason: ReasonPodDisruptionBudget, Remedy: "add replicas, fix those that are not Ready, or loosen the budget",
 				Message: fmt.Sprintf("PodDisruptionBudget %s allows no eviction", budgets[0])})
 		}
 	}

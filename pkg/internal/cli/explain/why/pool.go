@@ -24,7 +24,9 @@ import (
 type stage int
 
 const (
-	unused stage = iota
+	// excluded is for a pool that the pod rules out by name.
+	excluded stage = iota
+	unused
 	mismatched
 	noSize
 	notReady
@@ -61,6 +63,9 @@ func (e *Explainer) tryPools(d demand, pools []karpv1.NodePool) (attempt, []Caus
 		attempts = append(attempts, best)
 	}
 	slices.SortStableFunc(attempts, nearer)
+	if attempts[0].stage != excluded {
+		attempts = slices.DeleteFunc(attempts, func(a attempt) bool { return a.stage == excluded })
+	}
 
 	var causes []Cause
 	for _, c := range lo.FlatMap(attempts, func(a attempt, _ int) []Cause { return a.causes }) {
@@ -75,6 +80,10 @@ func (e *Explainer) tryPools(d demand, pools []karpv1.NodePool) (attempt, []Caus
 
 func (e *Explainer) tryPool(d demand, a alternative, pool *karpv1.NodePool) attempt {
 	offered := provisioning.NewNodeClaimTemplate(pool).Requirements
+	if want := a.own.Get(karpv1.NodePoolLabelKey); !want.Has(pool.Name) {
+		return attempt{stage: excluded, causes: []Cause{{Reason: ReasonRequirementMismatch,
+			Message: "the pod requires " + want.String(), Remedy: "correct the pod's selector, or create that NodePool"}}}
+	}
 	if causes := append(mismatches(a, offered), taints(d.pod, pool)...); len(causes) > 0 {
 		return attempt{stage: mismatched, causes: causes}
 	}
@@ -123,7 +132,7 @@ func poolNotReady(pool *karpv1.NodePool) Cause {
 			Remedy: "create it, or correct spec.template.spec.nodeClassRef"}
 	case class.IsFalse():
 		return Cause{Reason: ReasonNodeClassNotReady, Message: fmt.Sprintf("%s %s is not ready (%s): %s", ref.Kind, ref.Name, class.Reason, class.Message),
-			Remedy: fmt.Sprintf("mend that; kubectl describe %s %s shows all of its checks", ref.Kind, ref.Name)}
+			Remedy: fmt.Sprintf("fix that; kubectl describe %s %s shows all of its checks", ref.Kind, ref.Name)}
 	case valid.IsFalse():
 		return Cause{Reason: ReasonNodePoolNotReady, Message: "the NodePool is not valid: " + valid.Message, Remedy: "correct the NodePool"}
 	}
@@ -149,8 +158,6 @@ func mismatches(a alternative, offered scheduling.Requirements) []Cause {
 		who := lo.Ternary(a.volumes.Has(key), "the pod and its volumes require", "the pod requires")
 		c := Cause{Reason: ReasonRequirementMismatch, Remedy: "change the pod's selector, or widen the NodePool's requirements"}
 		switch nvidia, isNVIDIA := nvidiaLabel(want); {
-		case key == karpv1.NodePoolLabelKey:
-			c.Message, c.Remedy = fmt.Sprintf("%s %s", who, want), "if it is meant for one of these, change its selector"
 		case offered.Has(key):
 			c.Message = dra.WithHint(fmt.Sprintf("%s %s, and the NodePool has %s", who, want, offered[key]))
 		case isNVIDIA:

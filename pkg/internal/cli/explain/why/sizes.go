@@ -30,6 +30,7 @@ func trySizes(d demand, a alternative, pool *karpv1.NodePool, class snapshot.Cla
 	consumer.Requirements.Add(a.all().Values()...)
 	consumer.Requests = d.requests
 	offers := class.Offers(consumer)
+	matching := len(offers)
 	offers = slices.DeleteFunc(offers, func(o snapshot.Offer) bool {
 		return !resources.Fits(d.requests, o.Allocatable) || o.Closed != nil && !o.Closed.Passing
 	})
@@ -38,7 +39,10 @@ func trySizes(d demand, a alternative, pool *karpv1.NodePool, class snapshot.Cla
 		cause, ok := errors.AsType[*instancetype.Unavailable](err)
 		if !ok || cause.Passing {
 			// A hold is all that Choose tells of, and its end would not help.
-			cause = &instancetype.Unavailable{Reason: instancetype.ReasonNoMatchingSize, Message: "no size meets the pod's requirements and has room for it"}
+			cause = &instancetype.Unavailable{Reason: instancetype.ReasonNoMatchingSize, Message: "no size meets " + consumer.Requirements.String()}
+			if matching > 0 {
+				cause.Reason, cause.Message = instancetype.ReasonTooLarge, "no allowed size has room for "+spell(d.requests)
+			}
 		}
 		return attempt{stage: noSize, causes: []Cause{closure(cause.Reason, dra.WithHint(cause.Message))}}
 	}
@@ -67,7 +71,8 @@ func trySizes(d demand, a alternative, pool *karpv1.NodePool, class snapshot.Cla
 		return attempt{stage: short, causes: causes}
 	}
 	if open, ok := lo.Find(allowed, isOpen); ok {
-		return attempt{stage: canLaunch, causes: []Cause{{Reason: ReasonCanLaunch, Passing: true, Message: describe(open) + " suits the pod, and is open"}}}
+		return attempt{stage: canLaunch, causes: []Cause{{Reason: ReasonCanLaunch, Passing: true, Message: describe(open) + " suits the pod, and is open",
+			Remedy: "if no NodeClaim appears within a minute, kubectl describe the pod, and run kubectl joiner doctor"}}}
 	}
 	causes := closures(allowed)
 	if open, ok := lo.Find(roomy, isOpen); ok {
