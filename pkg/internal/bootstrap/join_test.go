@@ -161,7 +161,7 @@ func TestTemplateKubeconfig(t *testing.T) {
 func TestBadTemplates(t *testing.T) {
 	for template, want := range map[string]string{
 		"true\n{{.Name":                              "join.template: line 2: unclosed action",
-		"\n\n{{.Nmae}}":                              "join.template: line 3:2: at <.Nmae>: can't evaluate field Nmae",
+		"\n\n{{.Host}}":                              "join.template: line 3:2: at <.Host>: can't evaluate field Host",
 		"{{quote .Name}}":                            `join.template: line 1: function "quote" not defined`,
 		"{{if .NodeIP}}{{.A}}{{end}} true":           "can't evaluate field A",
 		"{{if .NodeIP}}true{{else}}{{.B}}{{end}}":    "can't evaluate field B",

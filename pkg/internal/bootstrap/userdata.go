@@ -79,7 +79,7 @@ func userParts(userData string) (parts []part, err error) {
 		}
 		return []part{{"text/cloud-config", file{"user-config", body}}}, checkCloudConfig(root)
 	default:
-		return nil, fmt.Errorf("line %d: must be #cloud-config, or start with #!", strings.Count(text[:len(text)-len(body)], "\n")+1)
+		return nil, fmt.Errorf("line %d: must be #cloud-config, or the #! line of a script", strings.Count(text[:len(text)-len(body)], "\n")+1)
 	}
 }
 

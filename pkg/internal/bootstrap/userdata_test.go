@@ -46,7 +46,7 @@ func TestTheJoinRunsLast(t *testing.T) {
 
 func TestBadUserData(t *testing.T) {
 	for text, want := range map[string]string{
-		"\npackages: [git]":                                "userData: line 2: must be #cloud-config, or start with #!",
+		"\npackages: [git]":                                "userData: line 2: must be #cloud-config, or the #! line of a script",
 		"#cloud-config-archive\n- a":                       "line 1: must be #cloud-config",
 		"#include\nhttps://example.invalid":                "line 1: must be #cloud-config",
 		"#!/bin/sh\n\xff":                                  "line 2: is not UTF-8 text",
