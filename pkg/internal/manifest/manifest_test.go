@@ -198,7 +198,7 @@ func TestBrokenInputIsNamedWithItsLine(t *testing.T) {
 		{edit(web, "name: main", "name: no"), 10, "containers[0].name: must be a string, not false; put it in quotes"},
 		{edit(web, "- name", "  name"), 9, "containers: must be a list, not a mapping"},
 		{edit(web, "  name: web\n", ""), 3, "metadata.name: Required"},
-		{web[:strings.Index(web, "      containers")], 8, "containers: Required"},
+		{strings.Split(web, "      containers")[0], 8, "containers: Required"},
 		{web + "      affinity:\n        nodeAffinity:\n          preferredDuringSchedulingIgnoredDuringExecution:\n            - preference: {matchExpressions: [{key: a, operator: Gt}]}\n", 18, "exactly one value"},
 		{web + "      topologySpreadConstraints:\n        - maxSkew: 1\n          matchLabelKeys: [a]\n", 17, "needs a labelSelector"},
 		{edit(web, "Deployment", "deployment"), 2, `apps/v1 has no kind "deployment"`},
