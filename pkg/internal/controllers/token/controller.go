@@ -39,7 +39,12 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 	} else if err != nil {
 		return reconcile.Result{}, err
 	}
-	if uid, _ := c.revoked.Load(claim.Name); uid == claim.UID || !c.Serves(claim.Spec.NodeClassRef) || joining(claim) {
+	if !c.Serves(claim.Spec.NodeClassRef) || joining(claim) {
+		// A claim whose failure was cleared gets a new token.
+		c.revoked.Delete(claim.Name)
+		return reconcile.Result{}, nil
+	}
+	if uid, _ := c.revoked.Load(claim.Name); uid == claim.UID {
 		return reconcile.Result{}, nil
 	}
 	if err := c.Tokens.Revoke(ctx, claim.UID); err != nil {

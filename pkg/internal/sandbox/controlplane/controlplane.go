@@ -161,6 +161,7 @@ func (c *ControlPlane) startAPIServer(ctx context.Context, port uint16, args ...
 		"--etcd-servers=http://"+c.etcd.Clients[0].Addr().String(),
 		fmt.Sprint("--secure-port=", port),
 		"--token-auth-file="+dir.Run(tokensFile),
+		"--enable-bootstrap-token-auth",
 		"--service-account-issuer=https://kubernetes.default.svc",
 		"--service-account-key-file="+dir.Run(signingKeyFile),
 		"--service-account-signing-key-file="+dir.Run(signingKeyFile),
