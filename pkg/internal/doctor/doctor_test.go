@@ -189,6 +189,9 @@ func expect(t *testing.T, check string, scenarios map[string]scenario) {
 				}
 			}
 			got := lo.Filter(all, func(f Finding, _ int) bool { return f.Check == check })
+			if check == "platform" && tc.want == Warn && len(got) > 0 && got[0].Status == Pass {
+				got = got[1:] // A warning leaves the credentials good.
+			}
 			if len(got) != 1 || got[0].Status != tc.want || !strings.Contains(got[0].Message+" => "+got[0].Remedy, tc.says) {
 				t.Errorf("got %+v, want one %s with %q", got, tc.want, tc.says)
 			}

@@ -34,7 +34,7 @@ var verdicts = map[string]struct {
 	v1alpha1.ConditionDRAAvailable:      {Fail, "upgrade Kubernetes, or remove gpu.dra"},
 	v1alpha1.ConditionPoolsAvailable:    {Warn, "use fewer and larger machines, or raise azure.maxPools"},
 	v1alpha1.ConditionPricesKnown:       {Warn, "let the controller reach prices.azure.com"},
-	v1alpha1.ConditionAutoUpgradeOff:    {Warn, "turn the channel off, or give it a maintenance window"},
+	v1alpha1.ConditionAutoUpgradeOff:    {Warn, "do that, or give the channel a maintenance window"},
 	v1alpha1.ConditionGPUHealthReported: {Warn, "run a detector of GPU faults, or let the platform install the driver"},
 }
 
@@ -86,11 +86,16 @@ func (c Cluster) judgeClass(class backend.NodeClass) []Finding {
 			findings = append(findings, Warn.says("%s has its sizes only %s", name, caveat).fix("grant the identity that right on the subscription"))
 		}
 	}
-	if slices.ContainsFunc(findings, func(f Finding) bool { return f.Status == Fail }) {
+	known := lo.Reject(findings, func(f Finding, _ int) bool { return f.Status == Unknown })
+	switch {
+	case slices.ContainsFunc(findings, func(f Finding) bool { return f.Status == Fail }):
 		// What is not known is most likely waiting for what has failed.
-		findings = lo.Reject(findings, func(f Finding, _ int) bool { return f.Status == Unknown })
+		return known
+	case len(known) < len(findings):
+		return findings
+	default:
+		return append([]Finding{Pass.says("%s: %s", name, sound)}, findings...)
 	}
-	return orPass(findings, "%s: %s", name, sound)
 }
 
 func judgeConditions(name string, class backend.NodeClass) (findings []Finding) {
