@@ -39,6 +39,8 @@ type Sandbox struct {
 
 	t      testing.TB
 	binary string
+
+	excusedLog, excusedExits int
 }
 
 type config struct {

@@ -15,17 +15,23 @@ var troubleLine = regexp.MustCompile(`(?m)^.*is forbidden: (User \\*"system:serv
 // Trouble returns the first few such lines of a controller's log.
 func Trouble(log string) []string { return troubleLine.FindAllString(log, 3) }
 
+// Excuse accepts the controller's exits and refusals so far, for a test that has brought them about.
+func (s *Sandbox) Excuse() {
+	s.t.Helper()
+	s.excusedLog, s.excusedExits = len(s.ControllerLog()), s.Status().Controller.Crashes
+}
+
 // review runs when the test ends, before the sandbox goes down.
 func (s *Sandbox) review() {
 	log := s.ControllerLog()
-	for _, line := range Trouble(log) {
+	for _, line := range Trouble(log[s.excusedLog:]) {
 		s.t.Errorf("in controller.log: %s", line)
 	}
 	// A test may have taken the sandbox down itself.
 	out, err := s.TryCLI("status")
 	var status Status
 	up := err == nil && json.Unmarshal([]byte(out), &status) == nil
-	if status.Controller.Crashes > 0 {
+	if status.Controller.Crashes > s.excusedExits {
 		s.t.Errorf("the controller died unasked, %d times", status.Controller.Crashes)
 	}
 	if !s.t.Failed() {
