@@ -117,6 +117,7 @@ func TestOnARealAPIServer(t *testing.T) {
 	}{
 		{"racing replicas install the CRDs, unless told not to", c.testInstall},
 		{"CRDs are upgraded and never downgraded", c.testUpgrade},
+		{"the chart's rights suffice for libvirt", c.testLibvirtRights},
 		{"one condition has all missing rights", c.testMissingRights},
 	} {
 		if !t.Run(step.name, step.run) {
