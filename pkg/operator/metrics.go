@@ -1,10 +1,35 @@
 package operator
 
 import (
-	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"context"
+	"errors"
+	"fmt"
 
+	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/metrics/observe"
 	"github.com/joiner-dev/joiner/pkg/internal/platform"
 )
 
 // addMetrics exports the metrics that describe the fleet.
-func addMetrics(manager.Manager, *options, platform.Set) error { return nil }
+func addMetrics(mgr manager.Manager, o *options, platforms platform.Set) error {
+	launches := observe.NewLaunches(platforms, mgr.Elected())
+	// The cache has not started, so this waits for nothing.
+	claims, err := mgr.GetCache().GetInformer(context.Background(), &karpv1.NodeClaim{})
+	if err == nil {
+		_, err = claims.AddEventHandler(toolscache.ResourceEventHandlerFuncs{UpdateFunc: func(before, after any) {
+			launches.Changed(before.(*karpv1.NodeClaim), after.(*karpv1.NodeClaim))
+		}})
+	}
+	if err != nil {
+		return fmt.Errorf("watching nodeclaims, %w", err)
+	}
+	return errors.Join(metrics.Registry.Register(launches), metrics.Registry.Register(&observe.Collector{
+		Cache: mgr.GetCache(), Platforms: platforms, Clock: clock.RealClock{}, Log: mgr.GetLogger(),
+		Elected: mgr.Elected(), DRA: !o.core.IgnoreDRARequests,
+	}))
+}

@@ -31,7 +31,7 @@ var calls = promauto.With(crmetrics.Registry).NewCounterVec(prometheus.CounterOp
 // CountCall counts one call. The operation is one of a few fixed names, such as "list_pools": never a host's or a machine's.
 func CountCall(backend, operation, result string) {
 	// Prometheus sees no increase in a series that starts at 1, and the first fault is the one to see.
-	for _, fault := range []string{Throttled, Failed, NoAnswer} {
+	for _, fault := range []string{Refused, Throttled, Failed, NoAnswer} {
 		calls.WithLabelValues(backend, operation, fault)
 	}
 	calls.WithLabelValues(backend, operation, result).Inc()

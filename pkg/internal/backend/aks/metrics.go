@@ -18,7 +18,7 @@ func countCall(req *http.Request, resp *http.Response) {
 
 // operationOf names a request by its verb and its kind of resource, and leaves out every name.
 func operationOf(req *http.Request) string {
-	const providers = "/providers/"
+	const providers = "/providers/microsoft."
 	path := strings.ToLower(strings.TrimSuffix(req.URL.Path, "/"))
 	at := strings.LastIndex(path, providers)
 	if at < 0 {

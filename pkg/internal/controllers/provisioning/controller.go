@@ -45,7 +45,10 @@ func Replace(all []controller.Controller, planner *fleet.Planner, recorder event
 }
 
 // Register takes the name of core's loop, so that its metrics and logs stay where they were.
-func (c *Controller) Register(_ context.Context, mgr manager.Manager) error {
+func (c *Controller) Register(ctx context.Context, mgr manager.Manager) error {
+	if err := followPools(ctx, mgr.GetCache()); err != nil {
+		return err
+	}
 	return builder.ControllerManagedBy(mgr).Named(c.core.Name()).WatchesRawSource(singleton.Source()).Complete(singleton.AsReconciler(c))
 }
 

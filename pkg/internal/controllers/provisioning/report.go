@@ -6,32 +6,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/event"
 	"github.com/joiner-dev/joiner/pkg/internal/fleet"
-)
-
-var (
-	splits = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts{
-		Name: "joiner_fleet_splits_total",
-		Help: "Claims that were replaced by several smaller ones.",
-	}, []string{"nodepool"})
-	savings = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts{
-		Name: "joiner_fleet_hourly_savings_dollars_total",
-		Help: "What splits took off the hourly list price, as planned at launch, in US dollars.",
-	}, []string{"nodepool"})
-	timeouts = promauto.With(metrics.Registry).NewCounter(prometheus.CounterOpts{
-		Name: "joiner_fleet_timeouts_total",
-		Help: "Rounds in which the search for splits reached its time limit.",
-	})
 )
 
 // report says what each split saves, once, and why pods wait.
