@@ -67,9 +67,10 @@ lint: $(golangci_lint) ## Run golangci-lint on all code
 	$(golangci_lint) run ./...
 
 .PHONY: generate
-generate: $(controller_gen) $(helm) ## Write the deep-copy methods, the CRDs and the sandbox's RBAC
+generate: $(controller_gen) $(helm) ## Write the deep-copy methods, the CRDs, the sandbox's RBAC and docs/reference
 	hack/generate-api.sh
 	hack/generate-rbac.sh
+	$(MAKE) generate-docs
 
 .PHONY: verify
 verify: verify-chart verify-modules verify-generated vet lint ## Run every check but the tests; changes no file

@@ -64,15 +64,15 @@ func (o *options) flagSet() *flag.FlagSet {
 	fs.StringVar(&o.featureGates, "feature-gates", "", "Karpenter's feature gates, as Name=true,Name=false. They are laid over "+defaultGates+".")
 
 	fs.DurationVar(&o.polling.Poll, "poll-interval", 5*time.Second, "How often to list machines while any is changing.")
-	fs.DurationVar(&o.polling.IdlePoll, "idle-poll-interval", time.Minute, "How often to list machines otherwise, and to review the controller's own rights.")
+	fs.DurationVar(&o.polling.IdlePoll, "idle-poll-interval", time.Minute, "How often to list machines while none is changing, and to review the controller's own rights.")
 	fs.DurationVar(&o.polling.MaxBackoff, "max-backoff", 5*time.Minute, "The longest wait before a failed or refused call is made again.")
 	fs.DurationVar(&o.gcInterval, "gc-interval", 30*time.Second, "How often to look for machines without a claim, and Nodes without a machine.")
-	fs.DurationVar(&o.gcGrace, "gc-grace", 2*time.Minute, "How long such a machine or Node is left alone.")
+	fs.DurationVar(&o.gcGrace, "gc-grace", 2*time.Minute, "How long a machine without a claim, or a Node without a machine, is left alone.")
 	fs.DurationVar(&o.blocking.CapacityBlock, "capacity-block", 0, "How long to avoid an offering after a shortage or an eviction. With 0, it depends on the cause.")
 
 	fs.DurationVar(&o.initializationTimeout, "initialization-timeout", 10*time.Minute, "How long a running machine has to join, and then to offer all that was promised.")
 	fs.DurationVar(&o.blocking.FailureBackoff, "failure-backoff", time.Minute, "The first pause after a node fails to come up. It doubles with each further one.")
-	fs.DurationVar(&o.blocking.MaxFailureBackoff, "max-failure-backoff", time.Hour, "The longest such pause.")
+	fs.DurationVar(&o.blocking.MaxFailureBackoff, "max-failure-backoff", time.Hour, "The longest pause after nodes fail to come up.")
 	fs.DurationVar(&o.repair.NotReady, "repair-not-ready-toleration", 10*time.Minute, "How long a node may be not Ready.")
 	fs.DurationVar(&o.repair.NodeProblem, "repair-node-problem-toleration", 10*time.Minute, "How long a node may have a kernel, runtime or file system problem.")
 	fs.DurationVar(&o.repair.GPUProblem, "repair-gpu-toleration", 2*time.Minute, "How long a node may have a GPU fault.")

@@ -1,0 +1,12 @@
+docsgen := go run ./pkg/internal/docsgen
+
+verify: verify-docs
+
+.PHONY: generate-docs
+generate-docs: build
+	$(docsgen) docs/reference
+
+.PHONY: verify-docs
+verify-docs: build
+	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && $(docsgen) "$$fresh" && \
+		{ diff -ru docs/reference "$$fresh" || { echo "docs/reference is out of date: run make generate." >&2; exit 1; }; }
