@@ -3,10 +3,12 @@ package cli_test
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	bf "github.com/joiner-dev/joiner/pkg/internal/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/cli/instancetypes"
 )
@@ -14,6 +16,10 @@ import (
 func TestInstanceTypesOutput(t *testing.T) {
 	w := busyWorld(t)
 	w.Fake.SetQuota("D", 4, 20)
+	w.Fake.EditCatalog(func(in *backend.Inspection) {
+		gpu := &in.Sizes[2]
+		gpu.Offerings = append(gpu.Offerings, backend.Offering{Zone: "0", Anywhere: true, CapacityType: "on-demand", Price: 3})
+	})
 	wantText(t, w.run("instance-types").stdout, `
 NODEPOOL   SIZE    CPUS   MEMORY   GPUS   CAPACITY    PRICE/H   ZONES           STATE           ROOM   QUOTA
 general    small   2      8Gi      -      on-demand   $0.100    west-1,west-2   Available       8      4/20 D vCPUs
@@ -28,6 +34,11 @@ general    gpu     4      16Gi     1 t4   on-demand   $3.000    west-1,west-2   
 		"offerings": [{"zone": "west-1", "capacityType": "on-demand", "hourlyPrice": 3, "available": false, "reason": "QuotaExceeded",
 			"message": "no room for gpu: 8 of 10 N vCPUs in use, and 4 more needed; ask for more",
 			"quotas": [{"name": "N vCPUs", "used": 8, "limit": 10, "needed": 4}]}]}]}`)
+
+	w.soldOut("gpu", "", time.Hour)
+	if got := w.run("instance-types", "--gpu=t4").stdout; strings.Count(got, "\n") != 2 {
+		t.Errorf("want no row for zone 0, got\n%s", got)
+	}
 
 	w = newWorld(t)
 	w.onHosts(1)

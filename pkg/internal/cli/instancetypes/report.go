@@ -72,6 +72,10 @@ func list(pool *karpv1.NodePool, class snapshot.Class, f filter) []InstanceType 
 	ref := pool.Spec.Template.Spec.NodeClassRef
 	return lo.Map(lo.PartitionBy(offers, func(o snapshot.Offer) string { return o.Size.Name }), func(offers []snapshot.Offer, _ int) InstanceType {
 		s := offers[0].Size
+		if !f.all && slices.ContainsFunc(offers, func(o snapshot.Offer) bool { return !o.Offering.Anywhere }) {
+			// "No zone" is a last resort, and is worth a mention only while it is open.
+			offers = slices.DeleteFunc(offers, func(o snapshot.Offer) bool { return o.Offering.Anywhere && o.Closed != nil })
+		}
 		t := InstanceType{
 			NodePool: pool.Name, NodeClass: ref.Kind + "/" + ref.Name, Name: s.Name, Arch: s.Arch, CPUs: s.CPUs, MemoryMiB: s.MemoryMiB,
 			Allocatable: offers[0].Allocatable, Offerings: lo.Map(offers, offering),

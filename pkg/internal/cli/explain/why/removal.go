@@ -59,7 +59,7 @@ func (e *Explainer) staying(ctx context.Context, claim *karpv1.NodeClaim, node *
 		inUse.Remedy = "to have pods moved to cheaper nodes, set spec.disruption.consolidationPolicy: WhenEmptyOrUnderutilized"
 	} else {
 		causes = slices.Concat(causes, e.consolidation(claim, pool), e.budget(ctx, pool, karpv1.DisruptionReasonUnderutilized))
-		inUse.Message += ", and goes only if they can run elsewhere for less"
+		inUse.Message += ", and goes only if its pods can run elsewhere for less"
 		if event, ok := e.history(ctx, claim).latest(events.Unconsolidatable, ""); ok {
 			inUse.Message += ": " + e.quote(event)
 		}
