@@ -24,7 +24,7 @@ func newGuest(t *testing.T) guest {
 	for _, name := range []string{"cat", "chmod", "cp", "mkdir", "rm"} {
 		must(t, os.Symlink(ok(exec.LookPath(name)), filepath.Join(g.bin, name)))
 	}
-	for _, name := range []string{"kubeadm", "systemctl"} {
+	for _, name := range []string{"kubeadm", "sync", "systemctl"} {
 		g.program(name, "")
 	}
 	// Time passes only in sleep, and the token has 12 seconds left.

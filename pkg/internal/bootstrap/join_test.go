@@ -37,7 +37,7 @@ func TestKubeadm(t *testing.T) {
 		cp /var/lib/joiner-join/bootstrap.kubeconfig /etc/kubernetes/bootstrap-kubelet.conf`)
 	g.mustJoin(in)
 
-	equal(t, "the calls", g.saw("calls"), "systemctl enable --no-reload kubelet\nkubeadm join --config var/lib/joiner-join/kubeadm.yaml\n")
+	equal(t, "the calls", g.saw("calls"), "systemctl enable --no-reload kubelet\nkubeadm join --config var/lib/joiner-join/kubeadm.yaml\nsync\n")
 	wantKubeconfig(t, g.saw("bootstrap.kubeconfig"), in.cluster)
 	g.wantPrivate("bootstrap.kubeconfig")
 	equalYAML(t, "kubeadm's configuration", g.saw("kubeadm.yaml"), `
@@ -86,7 +86,7 @@ func TestK3s(t *testing.T) {
 	g.mustJoin(in)
 
 	pin := fmt.Sprintf("K10%x::", sha256.Sum256([]byte(oldCA.pem)))
-	equal(t, "the calls", g.saw("calls"), "systemctl enable --now k3s-agent\n")
+	equal(t, "the calls", g.saw("calls"), "systemctl enable --now k3s-agent\nsync\n")
 	equal(t, "the token", g.saw("joiner-token"), pin+testToken)
 	g.wantPrivate("joiner-token")
 	equal(t, "the token after the join", string(ok(os.ReadFile(filepath.Join(g.root, k3sTokenPath)))), pin+"abc123.0000000000000000")
