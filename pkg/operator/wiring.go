@@ -107,7 +107,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 			all = append(all, &token.Controller{Env: env, Tokens: tokens(mgr)})
 		}
 		if o.core.FeatureGates.NodeRepair {
-			all = append(all, repair.New(env, o.repair, platforms.CanReboot()))
+			all = append(all, repair.New(env, o.repair, p.Backend.CanReboot()))
 		}
 	}
 

@@ -149,7 +149,7 @@ func (s Set) For(ref *karpv1.NodeClassReference) (*Platform, bool) {
 	return lo.Find(s, func(p *Platform) bool { return p.Serves(ref) })
 }
 
-// CanReboot reports whether all platforms can. Core's repair policies hold for the whole process.
+// CanReboot reports whether any platform can. Core's repair policies hold for the whole process.
 func (s Set) CanReboot() bool {
-	return lo.EveryBy(s, func(p *Platform) bool { return p.Backend.CanReboot() })
+	return lo.SomeBy(s, func(p *Platform) bool { return p.Backend.CanReboot() })
 }

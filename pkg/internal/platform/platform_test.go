@@ -55,10 +55,10 @@ func TestASetServesOnlyItsKinds(t *testing.T) {
 	}
 }
 
-func TestRebootNeedsAllPlatforms(t *testing.T) {
+func TestRebootNeedsOnePlatform(t *testing.T) {
 	able, unable := testenv.New(t), testenv.New(t)
 	able.Fake.Turn(func(k *backendfake.Knobs) { k.CanReboot = true })
-	if alone, both := (platform.Set{able.Platform}).CanReboot(), (platform.Set{able.Platform, unable.Platform}).CanReboot(); !alone || both {
-		t.Errorf("alone: %t, with one that cannot: %t", alone, both)
+	if alone, both := (platform.Set{unable.Platform}).CanReboot(), (platform.Set{able.Platform, unable.Platform}).CanReboot(); alone || !both {
+		t.Errorf("alone: %t, with one that can: %t", alone, both)
 	}
 }

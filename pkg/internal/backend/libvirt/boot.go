@@ -92,6 +92,11 @@ func (b *Backend) boot(ctx context.Context, h *host, name string) error {
 	if err == nil {
 		err = b.advance(ctx, h, name, g.mark, started)
 	}
+	b.mu.Lock()
+	for _, device := range g.Devices {
+		h.suspect[device] = refused(err)
+	}
+	b.mu.Unlock()
 	if count("start", err); refused(err) {
 		return g.mark.refusal(err)
 	} else if err != nil {

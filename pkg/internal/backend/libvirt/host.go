@@ -41,6 +41,9 @@ type host struct {
 	// began and ended are the times of the last read, and surveyed is that of the last good one with facts.
 	began, ended, surveyed time.Time
 
+	// suspect has the devices of each machine whose last start was refused.
+	suspect map[string]bool
+
 	sites     map[siteKey]site
 	downloads map[imageKey]*download
 }
@@ -82,7 +85,7 @@ func (b *Backend) hostOf(name string) *host {
 
 // watch starts to follow a host. It needs b.mu.
 func (b *Backend) watch(uri string) *host {
-	h := &host{uri: uri, err: errNotRead, wake: make(chan struct{}, 1), downloads: map[imageKey]*download{}}
+	h := &host{uri: uri, err: errNotRead, wake: make(chan struct{}, 1), suspect: map[string]bool{}, downloads: map[imageKey]*download{}}
 	h.virt = b.connect(uri, func(ctx context.Context) (map[string][]byte, error) {
 		b.mu.Lock()
 		name := h.secretName

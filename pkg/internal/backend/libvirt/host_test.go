@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -151,18 +152,59 @@ func TestOthersDomainsCountAndAreLeftAlone(t *testing.T) {
 
 func TestMachineThatLibvirtWillNotStartFailsOverAndLeavesNothing(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, libvirtd.Options{PCI: a100s(1)})
+	r := newRig(t, libvirtd.Options{PCI: a100s(2)})
 	r.edit(withA100s(1))
 	p := r.start()
 	r.must(differs(backend.GPU{Count: 1, Manufacturer: backend.NVIDIA, Name: "a100", MemoryMiB: 80 << 10, Plugin: v1alpha1.GPUPluginExternal},
 		p.Inspect(r.class()).Sizes[0].GPU))
 
-	m, err := p.Launch(t.Context(), r.request("gpu", "small", "a"))
-	r.must(err)
-	m = p.await(m.Name, backend.Failed)
-	if refusal, ok := errors.AsType[*backend.CapacityError](m.Failure); !ok || refusal.Scope != (backend.Scope{Size: "small", Zone: "a"}) || refusal.For == 0 {
-		t.Errorf("the failure is %#v, want the shape closed on the host for a while", m.Failure)
+	var tried []string
+	for _, claim := range []string{"first", "second", "third"} {
+		m, err := p.Launch(t.Context(), r.request(claim, "small", "a"))
+		r.must(err)
+		m = p.await(m.Name, backend.Failed)
+		if refusal, ok := errors.AsType[*backend.CapacityError](m.Failure); !ok || refusal.Scope != (backend.Scope{Size: "small", Zone: "a"}) || refusal.For == 0 {
+			t.Errorf("the failure is %#v, want the shape closed on the host for a while", m.Failure)
+		}
+		tried = append(tried, r.hosts[0].domains()[0].Devices...)
+		p.remove(m)
+		r.must(differs(nil, r.parts()))
 	}
+	if tried[0] == tried[1] {
+		t.Errorf("the cards tried were %v, want another after a refusal", tried)
+	}
+}
+
+func TestHostThatIsGivenUpFreesItsAddresses(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, libvirtd.Options{}, libvirtd.Options{})
+	r.start().running("lost", "small", "b")
+	p := r.start()
+	r.must(r.hosts[1].Kill())
+	p.awaitHosts("Ready", "Unreachable")
+
+	r.edit(func(spec *classSpec) { spec.Hosts = spec.Hosts[:1] })
+	r.must(differs(map[string]backend.State{"lost": backend.Unknown}, p.states()))
+	r.cluster.removeClaim(backend.Owner{UID: "uid-lost", Name: "lost"})
+	r.must(differs(nil, p.states()))
+	r.must(differs(253, *p.status()[0].FreeAddresses))
+}
+
+func TestDomainStaysUntilItsDisksCanBeDeleted(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, libvirtd.Options{})
+	p, h := r.start(), r.hosts[0]
+	m := p.running("claim", "small", "a")
+	if info := h.virsh("dominfo", m.Name); !regexp.MustCompile(`Autostart: +enable`).MatchString(info) {
+		t.Errorf("the machine would stay off after its host restarts:\n%s", info)
+	}
+	h.virsh("pool-destroy", libvirtd.Pool)
+	h.virsh("pool-undefine", libvirtd.Pool)
+	if err := p.Delete(t.Context(), m); err == nil || !strings.Contains(err.Error(), "there is no pool default") || len(h.domains()) != 1 {
+		t.Errorf("Delete = %v, and left %v", err, r.parts())
+	}
+
+	h.virsh("pool-create-as", libvirtd.Pool, "dir", "--target", h.PoolPath())
 	p.remove(m)
 	r.must(differs(nil, r.parts()))
 }

@@ -123,7 +123,8 @@ func sizeOf(s shape, arch string, views []view) backend.Size {
 
 	// A host that has not been read may be the one that fits.
 	misfits := lo.Map(views, func(v view, _ int) string {
-		if _, shortage := newLedger(v.spec, v.facts, nil).reserve(s); shortage != nil && v.facts.CPUs > 0 {
+		empty := space{totalGiB: v.site.space.totalGiB, freeGiB: v.site.space.totalGiB}
+		if _, shortage := newLedger(v.spec, v.facts, nil, empty).reserve(s); shortage != nil && empty.totalGiB > 0 {
 			return shortage.Message
 		}
 		return ""
@@ -166,7 +167,7 @@ func reachableCheck(views []view) backend.Check {
 	if down := lo.FilterMap(views, func(v view, _ int) (string, bool) {
 		return lo.FromPtr(v.hostFault).Message, lo.FromPtr(v.hostFault).Reason == reasonUnreachable
 	}); len(down) > 0 {
-		check.Fail(reasonUnreachable, summary(down, "; ")+"; its machines are kept, and neither repaired nor replaced meanwhile")
+		check.Fail(reasonUnreachable, summary(down, "; ")+"; its machines are kept, and neither repaired nor replaced meanwhile; nodes that are not Ready use up their NodePool's disruption budget")
 	}
 	return check
 }

@@ -91,6 +91,7 @@ func (b *Backend) admit(ctx context.Context, h *host, class *v1alpha1.LibvirtNod
 	b.mu.Lock()
 	views, _ := b.views(class)
 	g, exists := h.guest(name)
+	suspect := lo.PickByValues(h.suspect, []bool{true})
 	b.mu.Unlock()
 	v := views[i]
 	if exists {
@@ -99,7 +100,8 @@ func (b *Backend) admit(ctx context.Context, h *host, class *v1alpha1.LibvirtNod
 	if closed := v.closed(m.Shape); closed != nil {
 		return m, &backend.CapacityError{Reason: closed.Reason, Message: closed.Message, Scope: backend.Scope{Size: m.Shape.Name, Zone: m.Host}}
 	}
-	groups, shortage := v.ledger.reserve(m.Shape)
+	// A card that will not reset must not be the first choice for ever.
+	groups, shortage := v.ledger.avoiding(suspect, m.Shape).reserve(m.Shape)
 	if shortage != nil {
 		return m, shortage
 	}

@@ -11,28 +11,36 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/hardware"
 )
 
-const reasonHostFull = "HostFull"
+const (
+	reasonHostFull = "HostFull"
+	reasonGrouped  = "GPUsShareGroups"
+)
+
+// space is that of a storage pool.
+type space struct{ totalGiB, freeGiB int64 }
 
 // ledger is what a host has, and what its domains take. Every domain counts, whoever made it and
 // whether it runs or not: one that is started later must not find its memory or its GPU given away.
 type ledger struct {
-	host         string
-	cpus, memory backend.Quota
-	groups       []hardware.Group
+	host, pool         string
+	cpus, memory, disk backend.Quota
+	groups             []hardware.Group
 	// taken has the PCI address of each device that a domain has.
 	taken map[string]bool
 	// notes say why some GPUs are not on offer.
 	notes []string
 }
 
-func newLedger(spec v1alpha1.LibvirtHost, facts hardware.Facts, guests []guest) ledger {
+func newLedger(spec v1alpha1.LibvirtHost, facts hardware.Facts, guests []guest, pool space) ledger {
 	reservedMiB := 1024 + facts.MemoryMiB/50
 	if spec.ReservedMemory != nil {
 		reservedMiB = spec.ReservedMemory.Value() / mebibyte
 	}
-	l := ledger{host: spec.Name, taken: map[string]bool{}}
+	l := ledger{host: spec.Name, pool: poolOf(spec), taken: map[string]bool{}}
 	l.cpus = l.quota("CPUs", 0, max(facts.CPUs-int64(spec.ReservedCPUs), 0))
 	l.memory = l.quota("MiB of memory", 0, max(facts.MemoryMiB-reservedMiB, 0))
+	// Disks are sparse, so only what has been written counts as used.
+	l.disk = l.quota("GiB in the pool "+l.pool, pool.totalGiB-pool.freeGiB, pool.totalGiB)
 	l.groups, l.notes = hardware.GPUs(facts, spec.GPUs)
 	for _, g := range guests {
 		l.cpus.Used += g.CPUs
@@ -75,6 +83,7 @@ func (l ledger) charges(s shape) []charge {
 	charges := []charge{
 		{backend.Draw{Quota: l.host + "/cpus", Amount: s.CPUs}, l.cpus},
 		{backend.Draw{Quota: l.host + "/memory-mib", Amount: s.MemoryMiB}, l.memory},
+		{backend.Draw{Quota: l.host + "/disk-gib/" + l.pool, Amount: s.DiskMiB / 1024}, l.disk},
 	}
 	if s.GPUs > 0 {
 		used, total := l.gpus(s.matches)
@@ -106,4 +115,10 @@ func (l ledger) reserve(s shape) ([]hardware.Group, *backend.CapacityError) {
 	return groups, nil
 }
 
-const reasonGrouped = "GPUsShareGroups"
+// avoiding returns the ledger as it would be without the devices, if the shape fits that too.
+func (l ledger) avoiding(devices map[string]bool, s shape) ledger {
+	without := l
+	without.taken = lo.Assign(l.taken, devices)
+	_, shortage := without.reserve(s)
+	return lo.Ternary(shortage == nil, without, l)
+}

@@ -249,6 +249,15 @@ func (h *testHost) domains() []domain.Info {
 	return domains
 }
 
+func (h *testHost) virsh(args ...string) string {
+	h.Helper()
+	out, err := exec.CommandContext(h.Context(), "virsh", append([]string{"--connect", h.URI()}, args...)...).CombinedOutput()
+	if err != nil {
+		h.Fatalf("virsh %s: %v: %s", args, err, out)
+	}
+	return string(out)
+}
+
 // files lists the pool's folder, the images apart.
 func (h *testHost) files() (disks, images []string) {
 	for _, entry := range lo.Must(os.ReadDir(h.PoolPath())) {

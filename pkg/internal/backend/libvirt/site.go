@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"reflect"
 	"time"
 
 	"github.com/samber/lo"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/virt"
 )
 
 // siteKey is what one class needs on one host.
@@ -24,8 +26,10 @@ func siteOf(class *v1alpha1.LibvirtNodeClass, h v1alpha1.LibvirtHost) siteKey {
 // site is what a host has of that.
 type site struct {
 	poolPath string
-	freeGiB  int64
-	hasImage bool
+	space    space
+	// writtenGiB is the space that each volume takes.
+	writtenGiB map[string]int64
+	hasImage   bool
 	// poolFault and networkFault are libvirt's words for what is wrong, if anything is.
 	poolFault, networkFault string
 	checked                 time.Time
@@ -64,7 +68,7 @@ func (b *Backend) prepare(ctx context.Context, h *host) error {
 	}
 
 	b.mu.Lock()
-	if !maps.EqualFunc(h.sites, sites, func(a, b site) bool { a.checked = b.checked; return a == b }) {
+	if !maps.EqualFunc(h.sites, sites, func(a, b site) bool { a.checked = b.checked; return reflect.DeepEqual(a, b) }) {
 		b.revision.Add(1)
 	}
 	h.sites = sites
@@ -86,8 +90,13 @@ func (b *Backend) check(ctx context.Context, h *host, key siteKey) (site, error)
 	s := site{checked: time.Now()}
 	pool, poolErr := h.virt.Pool(ctx, key.pool)
 	if poolErr == nil {
-		s.poolPath, s.freeGiB = pool.Path, pool.AvailableBytes/gibibyte
+		s.poolPath, s.space = pool.Path, space{totalGiB: pool.CapacityBytes / gibibyte, freeGiB: pool.AvailableBytes / gibibyte}
 		s.hasImage, poolErr = h.virt.HasImage(ctx, key.pool, b.imageName(key.sha256))
+	}
+	if poolErr == nil {
+		var volumes []virt.Volume
+		volumes, poolErr = h.virt.Volumes(ctx, key.pool)
+		s.writtenGiB = lo.Associate(volumes, func(v virt.Volume) (string, int64) { return v.Name, v.WrittenBytes / gibibyte })
 	}
 	networkErr := h.virt.CheckNetwork(ctx, key.bridge, key.network)
 	for fault, err := range map[*string]error{&s.poolFault: poolErr, &s.networkFault: networkErr} {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/samber/lo"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
@@ -102,7 +103,7 @@ func (b *Backend) syncClaims(placements map[backend.Owner]Placement) {
 	b.claims = claims
 }
 
-// syncHosts watches each host that a class or a claim names. Any other stays for as long as it has machines.
+// syncHosts watches each host that a class or a claim names. Any other stays for as long as it answers and has machines.
 func (b *Backend) syncHosts(edited bool) {
 	wanted := map[string]v1alpha1.LibvirtHost{}
 	for _, c := range b.claims {
@@ -129,7 +130,14 @@ func (b *Backend) syncHosts(edited bool) {
 		h.listed = lo.HasKey(listed, uri)
 	}
 	for uri, h := range b.hosts {
-		if !lo.HasKey(wanted, uri) && !slices.ContainsFunc(h.guests, func(g guest) bool { return g.ours && b.hostOf(g.Name) == h }) {
+		if lo.HasKey(wanted, uri) {
+			continue
+		}
+		left := lo.FilterMap(h.guests, func(g guest, _ int) (string, bool) { return g.Name, g.ours && b.hostOf(g.Name) == h })
+		if len(left) > 0 && h.err != nil {
+			log.FromContext(b.life).Error(h.unreachable(), "gave up a libvirt host that no class or claim names, and its machines", "machines", left)
+		}
+		if len(left) == 0 || h.err != nil {
 			h.stop()
 			delete(b.hosts, uri)
 			b.addresses.Forget(uri)

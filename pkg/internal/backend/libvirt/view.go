@@ -46,7 +46,7 @@ func (b *Backend) views(class *v1alpha1.LibvirtNodeClass) (views []view, arch st
 		h := cmp.Or(b.hosts[spec.URI], &host{})
 		key := siteOf(class, spec)
 		s, checked := h.sites[key]
-		v := view{spec: spec, facts: h.facts, guests: h.guests, site: s, ledger: newLedger(spec, h.facts, h.guests)}
+		v := view{spec: spec, facts: h.facts, guests: h.guests, site: s, ledger: newLedger(spec, h.facts, h.guests, s.space)}
 		arch = cmp.Or(arch, h.facts.Arch)
 		switch {
 		case h.err != nil && !h.ended.IsZero():
@@ -83,10 +83,6 @@ func (v view) closed(s shape) *backend.Closure {
 	if fault := v.fault(); fault != nil {
 		return fault
 	}
-	if v.site.freeGiB < s.DiskMiB/1024 {
-		return closure("DiskFull", "the storage pool %s on host %s has %d GiB free, and shape %s has a disk of %s",
-			poolOf(v.spec), v.spec.Name, v.site.freeGiB, s.Name, mebibytes(s.DiskMiB))
-	}
 	if _, shortage := v.ledger.reserve(s); shortage != nil && shortage.Reason == reasonGrouped {
 		return closure(shortage.Reason, "%s", shortage.Message)
 	}
@@ -104,7 +100,9 @@ func (v view) offered(class *v1alpha1.LibvirtNodeClass, s shape) *backend.Closur
 	}
 	for i, g := range v.guests {
 		if g.ours && g.mark.Class == class.Name && g.mark.Shape.Name == s.Name {
-			if _, shortage := newLedger(v.spec, v.facts, slices.Delete(slices.Clone(v.guests), i, i+1)).reserve(s); shortage != nil {
+			pool := v.site.space
+			pool.freeGiB += v.site.writtenGiB[diskOf(g.Name)]
+			if _, shortage := newLedger(v.spec, v.facts, slices.Delete(slices.Clone(v.guests), i, i+1), pool).reserve(s); shortage != nil {
 				return closure(shortage.Reason, "no room for %s, even in place of machine %s: %s", s.Name, g.Name, shortage.Message)
 			}
 		}

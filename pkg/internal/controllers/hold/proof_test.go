@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/backendfake/testenv"
 	"github.com/joiner-dev/joiner/pkg/internal/platform"
@@ -32,6 +33,7 @@ func TestASecondDriftedNodeWaitsForANewOneToComeUp(t *testing.T) {
 	}{
 		"the first":                   {peers: map[string][]edit{"b": {up, drifted}}},
 		"another is going":            {peers: map[string][]edit{"b": {up, drifted, going}}, wantKept: true},
+		"one goes on a silent host":   {peers: map[string][]edit{"silent": {up, going}}},
 		"another has just gone":       {justWent: true, wantKept: true},
 		"a new one boots":             {peers: map[string][]edit{"b": {newer}}, wantKept: true},
 		"a new one is up":             {peers: map[string][]edit{"b": {newer, up}, "c": {up, going}}, justWent: true},
@@ -57,6 +59,7 @@ func TestASecondDriftedNodeWaitsForANewOneToComeUp(t *testing.T) {
 		for _, obj := range append(objects, backendfake.Claim("gone")) {
 			w.Fake.Put(backendfake.Running(obj.GetName()))
 		}
+		w.Fake.SetState(backendfake.Running("silent").Name, backend.Unknown)
 		w.Pass(0)
 		if tc.justWent {
 			w.Fake.Remove(backendfake.Running("gone").Name)

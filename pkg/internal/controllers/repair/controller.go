@@ -42,7 +42,7 @@ type Controller struct {
 	deleting sync.Mutex
 }
 
-// New returns a controller. canReboot must be what Options.Policies was given.
+// New returns a controller. With canReboot, Options.Policies must have been given true too.
 func New(env loop.Env, opts Options, canReboot bool) *Controller {
 	return &Controller{Env: env, opts: opts, canReboot: canReboot, histories: lru.New(maxHistories)}
 }

@@ -80,10 +80,13 @@ func (h *Host) SetMetadata(ctx context.Context, name, xml string) error {
 	})
 }
 
-// Start leaves a domain that runs already as it is.
+// Start also has the domain start whenever its host does. It leaves one that runs already as it is.
 func (h *Host) Start(ctx context.Context, name string) error { return h.onDomain(ctx, name, start) }
 
 func start(l *libvirt.Libvirt, d libvirt.Domain) error {
+	if err := l.DomainSetAutostart(d, 1); err != nil {
+		return err
+	}
 	return unlessAlready(l, d, true, l.DomainCreate(d))
 }
 

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/digitalocean/go-libvirt"
 	"github.com/samber/lo"
@@ -15,8 +14,8 @@ const raw, qcow2 = "raw", "qcow2"
 
 // Pool is a folder of volumes.
 type Pool struct {
-	Path           string
-	AvailableBytes int64
+	Path                          string
+	CapacityBytes, AvailableBytes int64
 }
 
 // Volume is a file in a pool.
@@ -24,6 +23,8 @@ type Volume struct {
 	Name string
 	// BackingPath is the file that it is an overlay of, if any.
 	BackingPath string
+	// WrittenBytes is the space that deleting it would free.
+	WrittenBytes int64
 }
 
 // store is one pool on one connection.
@@ -35,7 +36,10 @@ type store struct {
 func queryPool[T any](ctx context.Context, h *Host, name string, f func(store) (T, error)) (T, error) {
 	return query(ctx, h, func(l *libvirt.Libvirt) (none T, _ error) {
 		pool, err := l.StoragePoolLookupByName(name)
-		if err != nil {
+		if missing(err) {
+			// Not ErrNotFound, since its files may well be there.
+			return none, refuse("there is no pool %s; define it with virsh pool-define-as", name)
+		} else if err != nil {
 			return none, err
 		}
 		return f(store{l, pool})
@@ -69,10 +73,13 @@ func (s store) inspect() (Pool, error) {
 	if err := pool.Unmarshal(text); err != nil {
 		return Pool{}, err
 	}
-	if !slices.Contains([]string{"dir", "fs", "netfs"}, pool.Type) {
-		return Pool{}, refuse("the pool %s is of type %s, and Joiner needs dir, fs or netfs", s.pool.Name, pool.Type)
+	// Hosts that shared a netfs pool would overwrite each other's uploads.
+	if pool.Type != "dir" && pool.Type != "fs" {
+		return Pool{}, refuse("the pool %s is of type %s, and Joiner needs dir or fs", s.pool.Name, pool.Type)
 	}
-	return Pool{Path: lo.FromPtr(pool.Target).Path, AvailableBytes: int64(lo.FromPtr(pool.Available).Value)}, nil
+	return Pool{
+		Path: lo.FromPtr(pool.Target).Path, CapacityBytes: int64(lo.FromPtr(pool.Capacity).Value), AvailableBytes: int64(lo.FromPtr(pool.Available).Value),
+	}, nil
 }
 
 // refresh has libvirt look at the folder again. It declines while a volume is being made, and its last look then stands.
@@ -101,7 +108,7 @@ func (h *Host) Volumes(ctx context.Context, pool string) ([]Volume, error) {
 			} else if err != nil {
 				return nil, fmt.Errorf("reading volume %s: %w", v.Name, err)
 			}
-			all = append(all, Volume{Name: v.Name, BackingPath: lo.FromPtr(volume.BackingStore).Path})
+			all = append(all, Volume{Name: v.Name, BackingPath: lo.FromPtr(volume.BackingStore).Path, WrittenBytes: int64(lo.FromPtr(volume.Allocation).Value)})
 		}
 		return all, nil
 	})

@@ -72,8 +72,8 @@ func testPoolAndNetwork(t *testing.T, d *libvirtd.Daemon, h *virt.Host) {
 	if p, err := h.Pool(ctx, pool); err != nil || p.Path != d.PoolPath() || p.AvailableBytes <= 0 {
 		t.Errorf("got %+v, %v", p, err)
 	}
-	expect(t, errorOf(h.Pool(ctx, "absent")), notFound, "absent")
-	expect(t, errorOf(h.HasImage(ctx, "absent", "base")), notFound, "absent")
+	expect(t, errorOf(h.Pool(ctx, "absent")), refused, "absent")
+	expect(t, h.DeleteVolume(ctx, "absent", "disk"), refused, "absent")
 	must(t, h.CheckNetwork(ctx, d.Bridge(), ""))
 	expect(t, h.CheckNetwork(ctx, "absent", ""), notFound, "no bridge absent")
 	expect(t, h.CheckNetwork(ctx, "lo", ""), refused, "not a Linux bridge")
@@ -168,7 +168,9 @@ func testVolumes(t *testing.T, d *libvirtd.Daemon, h *virt.Host) {
 		must(t, h.CreateOverlay(ctx, pool, disk, "base", diskSize))
 	}
 	volumes, err := h.Volumes(ctx, pool)
-	if err != nil || !lo.Every(volumes, []virt.Volume{{Name: seed}, {Name: disk, BackingPath: filepath.Join(d.PoolPath(), "base")}}) {
+	byName := lo.KeyBy(volumes, func(v virt.Volume) string { return v.Name })
+	if got := byName[disk]; err != nil || !lo.HasKey(byName, seed) || byName[seed].BackingPath != "" ||
+		got.BackingPath != filepath.Join(d.PoolPath(), "base") || got.WrittenBytes == 0 || got.WrittenBytes >= diskSize {
 		t.Errorf("got %+v, %v", volumes, err)
 	}
 	for _, name := range []string{"v-unseen", seed, disk} {
