@@ -60,6 +60,11 @@ func TestLibvirtBesideAKS(t *testing.T) {
 	await("the host fills up", host.has(2), c.PodsRunning("lab"), func() error {
 		return h.Expect(c.Get(class) == nil && class.Status.Hosts[0].FreeCPUs == 0 && *class.Status.Hosts[0].FreeAddresses == 252, "the status is %+v", class.Status.Hosts)
 	})
+	waiting := h.Pod("waiting", h.OwnNode(), h.InPool("lab"))
+	c.Create(waiting)
+	await("the plug-in names the full host", c.says("explain pod/waiting", needsAction, `HostFull \(NodePool lab\) Why: \d+ of \d+ CPUs on host rack-1 in use`))
+	c.check(c.says("status", allWell, `rack-1 reserved HostFull`), c.says("instance-types lab", allWell, `reserved \S+ rack-1 HostFull 0 `))
+	c.Delete(waiting)
 	c.Create(h.Pod("overflow", h.OwnNode()))
 	await("a full host sends a pod to the next pool", c.PodsRunning("overflow"), c.machines(1), host.has(2))
 

@@ -15,6 +15,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	bf "github.com/joiner-dev/joiner/pkg/internal/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/cli/explain/why"
 )
@@ -153,6 +154,10 @@ func TestExplainPod(t *testing.T) {
 			answer{"NeedsAction[TooLarge]", "room for 99 of cpu"}},
 		"hosts full and unreachable": {func(w *world, _ *corev1.Pod) { w.onHosts(2) },
 			answer{"NeedsAction[HostFull HostUnreachable]", "2 of 2 t4 GPUs on host a in use, and a gpu needs 1\n  Remedy: add a host"}},
+		"a host that fetches the image": {func(w *world, _ *corev1.Pod) {
+			w.onHosts(2)
+			w.Fake.EditCatalog(func(in *backend.Inspection) { in.Sizes[0].Offerings[1].Closed.Reason = "Downloading" })
+		}, answer{"Waiting[HostFull Downloading]", ""}},
 		"a host with room": {func(w *world, _ *corev1.Pod) { w.onHosts(1) }, answer{"Waiting[CanLaunch]", "reserved gpu suits"}},
 		"a class that is not ready": {func(w *world, _ *corev1.Pod) {
 			w.set(w.pool, "Ready", "False", "UnhealthyDependents", "")
@@ -246,10 +251,9 @@ func TestExplainNodeAndClaim(t *testing.T) {
 	remove := func(m machine) {
 		m.claim.Finalizers, m.claim.DeletionTimestamp = []string{"test"}, new(m.ago(time.Minute))
 	}
-	busy := func(m machine, doNotDisrupt string) *corev1.Pod {
+	busy := func(m machine, doNotDisrupt string) {
 		pod := m.addPod("job", m.node)
 		pod.Annotations[veto], pod.Status.StartTime = doNotDisrupt, new(m.ago(time.Minute))
-		return pod
 	}
 	for name, tc := range map[string]struct {
 		// change starts from a node that is up and empty.

@@ -87,7 +87,7 @@ func watch(ctx context.Context, env *plugin.Env, format output.Format, interval 
 			}
 		}
 		if ctx.Err() != nil {
-			return nil //nolint:nilerr // An interrupt is how a watch ends.
+			return nil // An interrupt is how a watch ends.
 		}
 	}
 }

@@ -147,6 +147,8 @@ func closure(reason, message string) Cause {
 		c.Remedy = "change the pod's selector or the NodePool's requirements; kubectl joiner instance-types shows the sizes"
 	case backend.ReasonSoldOut, "SpotEviction":
 		c.Passing, c.Remedy = true, "wait, or allow more sizes, zones or capacity types"
+	case "HostNotRead", "Downloading":
+		c.Passing = true
 	case reasonPlatformBusy:
 		c.Passing, c.Remedy = true, "wait for the cluster's upgrade or other operation to end, or start the cluster if it is stopped"
 	}
