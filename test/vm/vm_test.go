@@ -75,6 +75,7 @@ func TestGuests(t *testing.T) {
 
 // greeter prints the ID of the boot that it runs in, which only a real container on that node can know.
 func greeter(pod *corev1.Pod) {
+	pod.Spec.Containers[0].Resources = corev1.ResourceRequirements{}
 	pod.Spec.TerminationGracePeriodSeconds = new(int64(1))
 	pod.Spec.Containers[0].Image = "sandbox.invalid/busybox:1"
 	pod.Spec.Containers[0].Command = []string{"sh", "-c", "cat /proc/sys/kernel/random/boot_id; exec sleep inf"}

@@ -7,14 +7,15 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/joiner-dev/joiner/internal/libvirtd"
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/sandbox/control"
 	"github.com/joiner-dev/joiner/pkg/internal/sandbox/workdir"
@@ -75,8 +76,9 @@ func (s *vmStage) describeHost(ctx context.Context) error {
 }
 
 func (s *vmStage) launch(ctx context.Context) error {
-	s.say("Pod %s asks for 1 CPU, and the cluster has no node.", vmPod)
+	s.say("Pod %s asks for half a CPU, and the cluster has no node.", vmPod)
 	pod := cpuPod(vmPod)
+	pod.Spec.Containers[0].Resources.Requests[corev1.ResourceCPU] = resource.MustParse("500m")
 	pod.Spec.TerminationGracePeriodSeconds = new(int64(1))
 	pod.Spec.Containers[0].Image = "sandbox.invalid/busybox:1"
 	pod.Spec.Containers[0].Command = []string{"sh", "-c", "echo " + greeting + " $(uname -sr), up for $(cut -d. -f1 /proc/uptime) seconds; exec sleep inf"}
@@ -132,12 +134,10 @@ func (s *vmStage) remove(ctx context.Context) error {
 }
 
 func (s *vmStage) showParts(ctx context.Context) error {
-	for _, args := range [][]string{{"list", "--all"}, {"vol-list", libvirtd.Pool}} {
-		virsh := exec.CommandContext(ctx, "virsh", args...)
-		virsh.Env = []string{"LIBVIRT_DEFAULT_URI=" + s.host.URI}
-		if err := s.run("", virsh); err != nil {
-			return err
-		}
+	virsh, ls := exec.CommandContext(ctx, "virsh", "list", "--all"), exec.CommandContext(ctx, "ls", "-1sh", filepath.Base(s.host.Pool))
+	virsh.Env, ls.Dir = []string{"LIBVIRT_DEFAULT_URI=" + s.host.URI}, filepath.Dir(s.host.Pool)
+	if err := errors.Join(s.run("", virsh), s.run("", ls)); err != nil {
+		return err
 	}
 	return s.kubectl(ctx, "", "get", "secrets", "--namespace=kube-system")
 }

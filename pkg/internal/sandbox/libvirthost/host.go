@@ -74,7 +74,7 @@ func Start(ctx context.Context, config Config) (_ *Host, err error) {
 	h := &Host{config: config, kvm: !config.NoKVM && kvmWorks(ctx)}
 	options := libvirtd.Options{Dir: config.Dir.Run("host"), Bridge: bridge, CallerNetwork: true, KVM: h.kvm, TLS: true, TLSAddress: tlsAddress}
 	// Four of the manifest's machines fill it.
-	options.CPUs, options.MemoryMiB = 8, 10<<10
+	options.CPUs, options.MemoryMiB = 4, 10<<10
 	if cache, err := os.UserCacheDir(); err == nil && !h.kvm {
 		options.CacheDir = filepath.Join(cache, "joiner", "qemu-capabilities")
 	}

@@ -1,6 +1,7 @@
 package libvirthost
 
 import (
+	"cmp"
 	"encoding/json"
 	"encoding/xml"
 	"fmt"
@@ -13,6 +14,12 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/internal/azuresim"
 )
+
+// states are spelled as by virsh.
+var states = map[libvirt.DomainState]string{
+	libvirt.DomainNostate: "no state", libvirt.DomainRunning: "running", libvirt.DomainBlocked: "idle", libvirt.DomainPaused: "paused",
+	libvirt.DomainShutdown: "in shutdown", libvirt.DomainShutoff: "shut off", libvirt.DomainCrashed: "crashed", libvirt.DomainPmsuspended: "pmsuspended",
+}
 
 // Machines lists every domain. It asks libvirtd itself, so that it shares no mistake with the back end.
 func (h *Host) Machines() ([]azuresim.Machine, error) {
@@ -27,14 +34,10 @@ func (h *Host) Machines() ([]azuresim.Machine, error) {
 	}
 	machines := []azuresim.Machine{}
 	for _, domain := range domains {
-		description, err := client.DomainGetXMLDesc(domain, 0)
+		machine, err := machineOf(client, domain)
 		if libvirt.IsNotFound(err) {
 			continue
 		} else if err != nil {
-			return nil, fmt.Errorf("reading domain %s: %w", domain.Name, err)
-		}
-		machine, err := machineOf(description)
-		if err != nil {
 			return nil, fmt.Errorf("reading domain %s: %w", domain.Name, err)
 		}
 		machines = append(machines, machine)
@@ -43,27 +46,25 @@ func (h *Host) Machines() ([]azuresim.Machine, error) {
 	return machines, nil
 }
 
-func machineOf(description string) (azuresim.Machine, error) {
-	var domain struct {
-		// Only a domain that runs has an ID.
-		ID   string `xml:"id,attr"`
-		Name string `xml:"name"`
+func machineOf(client *libvirt.Libvirt, domain libvirt.Domain) (azuresim.Machine, error) {
+	description, descriptionErr := client.DomainGetXMLDesc(domain, 0)
+	state, _, stateErr := client.DomainGetState(domain, 0)
+	if err := cmp.Or(descriptionErr, stateErr); err != nil {
+		return azuresim.Machine{}, err
+	}
+	var parsed struct {
 		Mark string `xml:"metadata>machine"`
 	}
 	var mark struct {
 		Claim, Host, Image string
 		Shape              struct{ Name string }
 	}
-	err := xml.Unmarshal([]byte(description), &domain)
-	if err == nil && domain.Mark != "" {
-		err = json.Unmarshal([]byte(domain.Mark), &mark)
+	err := xml.Unmarshal([]byte(description), &parsed)
+	if err == nil && parsed.Mark != "" {
+		err = json.Unmarshal([]byte(parsed.Mark), &mark)
 	}
-	machine := azuresim.Machine{
+	return azuresim.Machine{
 		Name: domain.Name, NodeClaim: mark.Claim, Size: mark.Shape.Name, Zone: mark.Host, Image: mark.Image,
-		CapacityType: karpv1.CapacityTypeOnDemand, State: "running", Tags: map[string]string{},
-	}
-	if domain.ID == "" {
-		machine.State = "shut off"
-	}
-	return machine, err
+		CapacityType: karpv1.CapacityTypeOnDemand, State: states[libvirt.DomainState(state)], Tags: map[string]string{},
+	}, err
 }
