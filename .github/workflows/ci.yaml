@@ -27,4 +27,8 @@ jobs:
         with:
           path: .tools
           key: tools-${{ runner.os }}-${{ runner.arch }}-${{ hashFiles('Makefile', 'go.mod') }}
+      - uses: actions/cache@v4
+        with:
+          path: ~/.cache/joiner-node-image
+          key: node-image-${{ hashFiles('image/*.sh', 'image/base/**', 'image/sandbox/**') }}
       - run: bash .ci/run

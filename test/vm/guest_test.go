@@ -43,10 +43,26 @@ func start(t *testing.T, image string) *story {
 			s.showConsoles()
 		}
 	})
+	s.checkIsolation()
 	return s
 }
 
-// awaitGuest follows the next guest, and its token, from its start until its node is ready.
+// checkIsolation passes if every route of the sandbox leads to its bridge, and the controller can be reached from outside.
+func (s *story) checkIsolation() {
+	s.t.Helper()
+	status := s.Status()
+	for _, pid := range []int{status.PID, status.Controller.PID} {
+		table, err := os.ReadFile(fmt.Sprintf("/proc/%d/net/route", pid))
+		s.must(err)
+		if routes := strings.Split(strings.TrimSpace(string(table)), "\n")[1:]; len(routes) != 1 || !strings.HasPrefix(routes[0], "br0\t") {
+			s.t.Fatalf("process %d has the routes\n%s", pid, table)
+		}
+	}
+	_, err := s.Metric("go_goroutines")
+	s.must(err)
+}
+
+// awaitGuest follows the next guest, and its token, from its start until its node is ready. The earlier guests are those that still run.
 func (s *story) awaitGuest(earlier ...guest) guest {
 	s.t.Helper()
 	var g guest
@@ -63,6 +79,7 @@ func (s *story) awaitGuest(earlier ...guest) guest {
 	if volumes := s.volumes(g); len(volumes) != 2 || !s.hasToken(g) {
 		s.t.Fatalf("want a disk, a seed and a token: got %v, and token=%t", volumes, s.hasToken(g))
 	}
+	s.Eventually("it has an address", soon, s.addressesInUse(int64(len(earlier)+1)))
 	has := func(condition string) func() error {
 		return func() error {
 			s.must(s.Get(g.claim))
@@ -73,7 +90,6 @@ func (s *story) awaitGuest(earlier ...guest) guest {
 	s.Eventually("its node registers", boot, has(karpv1.ConditionTypeRegistered))
 	s.Eventually("its token is revoked", soon, func() error { return harness.Expect(!s.hasToken(g), "it is still there") })
 	s.Eventually("its node is initialized", soon, has(karpv1.ConditionTypeInitialized))
-	s.Eventually("it has an address", soon, s.addressesInUse(int64(len(earlier)+1)))
 
 	// A node that offers less than its claim promised would leave the pods that it was bought for pending.
 	offered := s.node(g).Status.Allocatable

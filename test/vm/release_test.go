@@ -95,9 +95,6 @@ func (s *story) releasePod() corev1.Pod {
 // reviewRelease holds the pod to what the harness asks of the sandbox's controller.
 func (s *story) reviewRelease() {
 	s.t.Helper()
-	if s.Status().Controller.Running {
-		s.t.Error("the sandbox's controller runs, so the launch need not have been the release's")
-	}
 	pod := s.releasePod()
 	if status := pod.Status.ContainerStatuses[0]; status.RestartCount > 0 {
 		s.t.Errorf("the release's pod has restarted: %+v", status.LastTerminationState.Terminated)

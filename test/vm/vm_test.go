@@ -2,6 +2,7 @@
 package vm
 
 import (
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -10,6 +11,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
@@ -86,7 +89,7 @@ func (s *story) greets(name string, g guest) func() error {
 		pods := s.Pods(name)
 		i := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return pod.Spec.NodeName == g.name && pod.Status.Phase == corev1.PodRunning })
 		if i < 0 {
-			return harness.Expect(false, "none of %d pods runs on %s", len(pods), g.name)
+			return fmt.Errorf("none of %d pods runs on %s", len(pods), g.name)
 		}
 		log, err := s.TryKubectl("logs", pods[i].Name)
 		if err != nil {
@@ -101,9 +104,9 @@ func (s *story) greets(name string, g guest) func() error {
 func (s *story) reboot(g guest) {
 	s.t.Helper()
 	report := func(status corev1.ConditionStatus) {
-		s.Kubectl("patch", "node", g.name, "--subresource=status", "--patch",
-			`{"status": {"conditions": [{"type": "KernelDeadlock", "status": "`+string(status)+`", "reason": "Test", "lastTransitionTime": "`+
-				time.Now().UTC().Format(time.RFC3339)+`"}]}}`)
+		patch := fmt.Appendf(nil, `{"status": {"conditions": [{"type": "KernelDeadlock", "status": %q, "lastTransitionTime": %q}]}}`,
+			status, time.Now().UTC().Format(time.RFC3339))
+		s.must(s.Client.Status().Patch(s.t.Context(), s.node(g), client.RawPatch(types.StrategicMergePatchType, patch)))
 	}
 	before := s.node(g)
 	report(corev1.ConditionTrue)
@@ -113,7 +116,7 @@ func (s *story) reboot(g guest) {
 	report(corev1.ConditionFalse)
 	s.Eventually("it is back in service", soon, func() error {
 		if spec := s.node(g).Spec; spec.Unschedulable || len(spec.Taints) > 0 {
-			return harness.Expect(false, "it is cordoned or has the taints %v", spec.Taints)
+			return fmt.Errorf("it is cordoned or has the taints %v", spec.Taints)
 		}
 		return s.Settled(1)()
 	})
