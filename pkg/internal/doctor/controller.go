@@ -24,7 +24,10 @@ var controllerLabels = client.MatchingLabels{nameLabel: "joiner"}
 func (c Cluster) checkController(ctx context.Context) []Finding {
 	switch {
 	case c.Namespace == "":
-		return []Finding{Fail.says("there is no trace of the controller in the namespaces that you may read").fix("install the chart, or pass --joiner-namespace")}
+		if err := c.Client.List(ctx, &appsv1.DeploymentList{}, controllerLabels); err != nil {
+			return []Finding{Unknown.says("could not look for the controller in every namespace: %v", err).fix("pass --joiner-namespace")}
+		}
+		return []Finding{Fail.says("there is no trace of the controller").fix("install the chart; if the controller runs outside this cluster, read its log there")}
 	case c.Leader == Unknown:
 		return []Finding{Unknown.says("%s", c.Doubt).fix("look at the controller's pods in the namespace %s", c.Namespace)}
 	}

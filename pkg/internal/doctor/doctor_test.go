@@ -218,7 +218,9 @@ func TestWhatCannotBeReadDoesNotPass(t *testing.T) {
 		},
 		List: func(context.Context, client.WithWatch, client.ObjectList, ...client.ListOption) error { return refusal },
 	})
-	if got := c.Examine(t.Context()); len(got) != 7 || slices.ContainsFunc(got, func(f Finding) bool { return f.Status != Unknown || f.Remedy == "" }) {
-		t.Errorf("got %+v", got)
+	for _, c.Namespace = range []string{"joiner", ""} {
+		if got := c.Examine(t.Context()); len(got) != 7 || slices.ContainsFunc(got, func(f Finding) bool { return f.Status != Unknown || f.Remedy == "" }) {
+			t.Errorf("with the namespace %q: got %+v", c.Namespace, got)
+		}
 	}
 }
