@@ -2,6 +2,7 @@
 package nodeclass
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -72,7 +73,8 @@ func (c *Controller) Reconcile(ctx context.Context, class backend.NodeClass) (re
 
 func (c *Controller) report(ctx context.Context, class backend.NodeClass, in backend.Inspection) {
 	s := class.NodeClassStatus()
-	s.Location = in.Location
+	// It outlasts a restart during an outage, as the sign that the platform has answered once.
+	s.Location = cmp.Or(in.Location, s.Location)
 	s.Sizes = int32(lo.CountBy(in.Sizes, func(size backend.Size) bool { return size.Unusable == "" }))
 	if filler, ok := c.Backend.(statusFiller); ok {
 		filler.FillStatus(class)

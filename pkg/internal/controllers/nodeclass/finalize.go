@@ -32,10 +32,12 @@ func (c *Controller) finalize(ctx context.Context, class backend.NodeClass) (rec
 	if own := lo.Filter(claims, func(claim *karpv1.NodeClaim, _ int) bool { return claim.Spec.NodeClassRef.Name == class.GetName() }); len(own) > 0 {
 		return c.wait(ctx, class, "WaitingForNodeClaims", fmt.Sprintf("Waiting for NodeClaims %s; delete them or their NodePools", nodes.Names(own)))
 	}
-	// A platform that has never answered holds up nothing, or an installation with a wrong identity could not be removed.
+	// A platform that has never answered for the class holds up nothing, or an installation with a wrong identity could not be removed.
 	machines, err := c.Inventory.Machines()
 	if errors.Is(err, inventory.ErrNotListed) {
 		return c.Again(), nil
+	} else if err != nil && class.NodeClassStatus().Location != "" {
+		return c.wait(ctx, class, "WaitingForPlatform", "Waiting for the platform to show that no machine is left: "+err.Error())
 	}
 	claimed := lo.Keyify(lo.Map(claims, func(claim *karpv1.NodeClaim, _ int) string { return c.MachineName(claim) }))
 	orphans := lo.FilterMap(machines, func(m backend.Machine, _ int) (string, bool) { return m.Name, !lo.HasKey(claimed, m.Name) })

@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/backendfake/testenv"
 )
@@ -28,6 +29,16 @@ func TestADeletedClassWaitsForWhatCouldLeak(t *testing.T) {
 		"another class's claim":     {claims: []client.Object{ofAnotherClass}, platform: launched},
 		"a machine without a claim": {nil, launched, true, "1 in all, such as m-a;"},
 		"a platform not yet asked":  {platform: func(*testenv.World) {}, stays: true},
+		"an outage, and a restart": {nil, func(w *testenv.World) {
+			class := backendfake.Class()
+			w.Exists(class)
+			for _, in := range []backend.Inspection{{Location: "west"}, {}} {
+				(&Controller{Env: w.Env}).report(t.Context(), class, in)
+			}
+			w.Must(w.Client.Status().Update(t.Context(), class))
+			w.Fake.Fail(errors.New("outage"), backendfake.List)
+			w.Pass(time.Minute)
+		}, true, "no machine is left"},
 		"a platform that has never answered": {platform: func(w *testenv.World) {
 			w.Fake.Fail(errors.New("forbidden"), backendfake.List)
 			w.Pass(time.Minute)
