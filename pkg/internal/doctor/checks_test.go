@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -14,6 +15,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/crds"
+	"github.com/joiner-dev/joiner/pkg/internal/snapshot"
 )
 
 func TestCRDs(t *testing.T) {
@@ -62,6 +64,7 @@ func TestRights(t *testing.T) {
 }
 
 func TestPlatform(t *testing.T) {
+	azure := schema.GroupKind{Group: v1alpha1.Group, Kind: "AzureNodeClass"}
 	failed := func(conditionType string) func(*world) {
 		return func(w *world) { w.set(conditionType, metav1.ConditionFalse, "the cause") }
 	}
@@ -75,18 +78,21 @@ func TestPlatform(t *testing.T) {
 			failed(v1alpha1.ConditionCredentialsReady)(w)
 			w.set(v1alpha1.ConditionSizesReady, metav1.ConditionUnknown, "waiting")
 		}, Fail, "the cause => check azure.clientID"},
-		"refused launches":     {failed(v1alpha1.ConditionLaunchesAccepted), Fail, "grant the right"},
-		"no right to sizes":    {func(w *world) { w.inspection.Caveat = "without skus/read" }, Warn, "skus/read"},
-		"auto-upgrade":         {failed(v1alpha1.ConditionAutoUpgradeOff), Warn, "channel"},
-		"a hold":               {func(w *world) { w.set(v1alpha1.ConditionHeld, metav1.ConditionTrue, "an incident") }, Warn, "an incident"},
-		"just edited":          {func(w *world) { w.class.SetGeneration(2) }, Unknown, "not yet checked"},
-		"stale":                {func(w *world) { w.Leader = Fail }, Unknown, "running controller"},
-		"no class":             {func(w *world) { w.class = nil }, Skipped, "no NodeClass"},
-		"one host unreachable": {host("Unreachable", "host b has another key"), Fail, "another key => check the host's uri and Secret"},
-		"one host unusable":    {host("Unusable", "host b lacks the network"), Fail, "lacks the network"},
-		"a host without KVM":   {host("Ready", "it has no KVM"), Warn, "host b: it has no KVM"},
-		"a host, said once":    {func(w *world) { host("Unreachable", "the cause; a note")(w); failed(v1alpha1.ConditionHostsReady)(w) }, Fail, "the cause"},
-		"no join data":         {func(w *world) { w.onLibvirt(); failed(v1alpha1.ConditionJoinReady)(w) }, Fail, "spec.join"},
+		"refused launches":        {failed(v1alpha1.ConditionLaunchesAccepted), Fail, "grant the right"},
+		"no right to sizes":       {func(w *world) { w.inspection.Caveat = "without skus/read" }, Warn, "skus/read"},
+		"auto-upgrade":            {failed(v1alpha1.ConditionAutoUpgradeOff), Warn, "channel"},
+		"a hold":                  {func(w *world) { w.set(v1alpha1.ConditionHeld, metav1.ConditionTrue, "an incident") }, Warn, "an incident"},
+		"just edited":             {func(w *world) { w.class.SetGeneration(2) }, Unknown, "not yet checked"},
+		"stale":                   {func(w *world) { w.Leader = Fail }, Unknown, "running controller"},
+		"no class":                {func(w *world) { w.class, w.bare = nil, snapshot.Platform{ClassKind: azure, Listed: true} }, Pass, "list the cluster's pools"},
+		"no class, and refused":   {func(w *world) { w.class, w.bare = nil, snapshot.Platform{ClassKind: azure, ListError: "401"} }, Fail, "401 => check azure.clientID"},
+		"no class, and no answer": {func(w *world) { w.class, w.bare = nil, snapshot.Platform{ClassKind: azure} }, Unknown, "not answered"},
+		"no class, and not AKS":   {func(w *world) { w.class = nil }, Skipped, "no NodeClass"},
+		"one host unreachable":    {host("Unreachable", "host b has another key"), Fail, "another key => check the host's uri and Secret"},
+		"one host unusable":       {host("Unusable", "host b lacks the network"), Fail, "lacks the network"},
+		"a host without KVM":      {host("Ready", "it has no KVM"), Warn, "host b: it has no KVM"},
+		"a host, said once":       {func(w *world) { host("Unreachable", "the cause; a note")(w); failed(v1alpha1.ConditionHostsReady)(w) }, Fail, "the cause"},
+		"no join data":            {func(w *world) { w.onLibvirt(); failed(v1alpha1.ConditionJoinReady)(w) }, Fail, "spec.join"},
 	})
 	w := healthy()
 	w.add(&v1alpha1.LibvirtNodeClass{ObjectMeta: named("", "rack")})
@@ -107,13 +113,16 @@ func TestQuota(t *testing.T) {
 			w.pool = backendfake.Pool("typo", backendfake.Require(corev1.LabelInstanceTypeStable, corev1.NodeSelectorOpIn, "huge"))
 		}, Fail, "change its requirements"},
 		"not readable": {func(w *world) {
-			w.inspection.Checks = []backend.Check{{Type: v1alpha1.ConditionQuotaKnown, Status: metav1.ConditionFalse}}
+			w.set(v1alpha1.ConditionQuotaKnown, metav1.ConditionFalse, "403")
 		}, Unknown, "usages/read"},
 	})
 }
 
 func TestDevicePlugin(t *testing.T) {
 	small := backendfake.Size("small", 2, 0.1)
+	needsLabel := func(w *world) {
+		w.plugin.Spec.Template.Spec.NodeSelector = map[string]string{"nvidia.com/gpu.present": "true"}
+	}
 	expect(t, "device-plugin", map[string]scenario{
 		"none":                     {func(w *world) { w.plugin = nil }, Fail, "devicePlugin.enabled=true"},
 		"none on libvirt":          {func(w *world) { w.onLibvirt(); w.plugin = nil }, Fail, "devicePlugin.enabled=true"},
@@ -132,6 +141,12 @@ func TestDevicePlugin(t *testing.T) {
 		"kept off by a taint": {func(w *world) {
 			w.pool.Spec.Template.Spec.Taints = []corev1.Taint{{Key: "team", Effect: corev1.TaintEffectNoSchedule}}
 		}, Fail, "tolerate"},
+		"needs NVIDIA's label":    {needsLabel, Warn, "labels that Joiner does not set"},
+		"the pool has that label": {func(w *world) { needsLabel(w); w.pool.Spec.Template.Labels = w.plugin.Spec.Template.Spec.NodeSelector }, Pass, "would run"},
+		"discovery may add it": {func(w *world) {
+			needsLabel(w)
+			w.add(&appsv1.DaemonSet{ObjectMeta: named("gpu", "node-feature-discovery-worker")})
+		}, Pass, "would run"},
 		"for other nodes": {func(w *world) {
 			w.plugin.Spec.Template.Spec.NodeSelector = map[string]string{v1alpha1.LabelInstanceGPUManufacturer: backend.AMD}
 		}, Fail, "would not run"},

@@ -73,7 +73,7 @@ func (c Cluster) judgeCRD(live, want *apiextensionsv1.CustomResourceDefinition) 
 		return []Finding{Warn.says("%s lacks %s, which this plug-in (%s) knows and the controller (%s) may not", live.Name, few(lacks, ", "), version.Version, c.Snapshot.Controller).
 			fix("run doctor with the plug-in of the controller's version")}
 	case installer != "":
-		return []Finding{outdated.fix("upgrade it through %s, which manages it", installer)}
+		return []Finding{outdated.fix("upgrade it through %s, which has marked it; if that no longer manages it, run %s", installer, applyCRDs)}
 	default:
 		return []Finding{outdated.fix("restart the controller, or run %s", applyCRDs)}
 	}

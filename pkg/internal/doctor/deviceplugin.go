@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
@@ -91,29 +92,44 @@ func (c Cluster) expectPlugin(p pool, offer instancetype.Offer, daemons []appsv1
 		what, hints, remedy = "DRA driver", []string{"dra-driver", "gpu-kubelet-plugin"}, "install the DRA driver, as in docs/gpus.md"
 	}
 	candidates := lo.Filter(daemons, func(d appsv1.DaemonSet, _ int) bool {
-		text := d.Name + " " + strings.Join(lo.Map(d.Spec.Template.Spec.Containers, func(c corev1.Container, _ int) string { return c.Image + " " + strings.Join(c.Command, " ") }), " ")
-		return strings.Contains(text, gpu.Manufacturer) && slices.ContainsFunc(hints, func(hint string) bool { return strings.Contains(text, hint) })
+		return mentions(d, gpu.Manufacturer) && slices.ContainsFunc(hints, func(hint string) bool { return mentions(d, hint) })
 	})
 	if len(candidates) == 0 {
 		return Fail.says("NodePool %s can start GPU nodes, and no DaemonSet looks like a %s for them", p.Name, what).fix("%s", remedy)
 	}
-	var obstacle error
-	for _, d := range candidates {
-		if obstacle = keepsOff(d, p, offer); obstacle == nil {
-			return Pass.says("NodePool %s: DaemonSet %s/%s would run on its GPU nodes", p.Name, d.Namespace, d.Name)
-		}
-	}
-	last := candidates[len(candidates)-1]
-	return Fail.says("NodePool %s: DaemonSet %s/%s would not run on its GPU nodes: %v", p.Name, last.Namespace, last.Name, obstacle).
-		fix("let the DaemonSet tolerate the pool's taints, and select its nodes")
+	discovery := slices.ContainsFunc(daemons, func(d appsv1.DaemonSet) bool { return mentions(d, "node-feature-discovery") })
+	findings := lo.Map(candidates, func(d appsv1.DaemonSet, _ int) Finding { return wouldRun(d, p, offer, discovery) })
+	rank := map[Status]int{Pass: 0, Warn: 1, Fail: 2}
+	return slices.MinFunc(findings, func(a, b Finding) int { return rank[a.Status] - rank[b.Status] })
 }
 
-// keepsOff passes over labels that Joiner does not know, which Node Feature Discovery may add later.
-func keepsOff(d appsv1.DaemonSet, p pool, offer instancetype.Offer) error {
+func mentions(d appsv1.DaemonSet, word string) bool {
+	return strings.Contains(d.Name, word) || slices.ContainsFunc(d.Spec.Template.Spec.Containers, func(c corev1.Container) bool {
+		return strings.Contains(c.Image+" "+strings.Join(c.Command, " "), word)
+	})
+}
+
+// wouldRun allows for labels that Joiner does not set only if Node Feature Discovery runs, which may add them later.
+func wouldRun(d appsv1.DaemonSet, p pool, offer instancetype.Offer, discovery bool) Finding {
 	pod, template := &corev1.Pod{Spec: d.Spec.Template.Spec}, p.Spec.Template
-	labels := lo.Assign(offer.Labels, template.Labels, map[string]string{karpv1.NodePoolLabelKey: p.Name})
+	node := &corev1.Node{}
+	node.Labels = lo.Assign(offer.Labels, template.Labels, map[string]string{karpv1.NodePoolLabelKey: p.Name})
 	taints := lo.Reject(template.Spec.Taints, func(t corev1.Taint, _ int) bool { return t.Effect == corev1.TaintEffectPreferNoSchedule })
-	return cmp.Or(scheduling.Taints(taints).ToleratesPod(pod), scheduling.NewLabelRequirements(labels).Intersects(scheduling.NewStrictPodRequirements(pod)))
+	obstacle := scheduling.Taints(taints).ToleratesPod(pod)
+	selected, err := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node)
+	if !selected {
+		obstacle = cmp.Or(obstacle, err, scheduling.NewLabelRequirements(node.Labels).Intersects(scheduling.NewStrictPodRequirements(pod)))
+	}
+	subject := "NodePool " + p.Name + ": DaemonSet " + d.Namespace + "/" + d.Name
+	switch {
+	case obstacle != nil:
+		return Fail.says("%s would not run on its GPU nodes: %v", subject, obstacle).fix("let the DaemonSet tolerate the pool's taints, and select its nodes")
+	case !selected && !discovery:
+		return Warn.says("%s selects nodes by labels that Joiner does not set, and Node Feature Discovery does not run", subject).
+			fix("add those labels to the NodePool's template, or let the DaemonSet select %s", v1alpha1.LabelInstanceGPUManufacturer)
+	default:
+		return Pass.says("%s would run on its GPU nodes", subject)
+	}
 }
 
 // expectOperator looks for the operator's API, since it makes its DaemonSets only once there is a GPU node.

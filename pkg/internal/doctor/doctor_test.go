@@ -53,6 +53,8 @@ type world struct {
 	plugin     *appsv1.DaemonSet
 	others     []client.Object
 	kinds      *meta.DefaultRESTMapper
+	// bare is what is published when there is no class.
+	bare snapshot.Platform
 	// denied is a resource that the controller may not touch.
 	denied string
 }
@@ -161,12 +163,13 @@ func (w *world) build() Cluster {
 			review.Status.Allowed = review.Spec.ResourceAttributes.Resource != w.denied
 			return nil
 		}}).Build()
-	if w.Snapshot != nil && w.class != nil {
+	w.Snapshot.Platforms = []snapshot.Platform{w.bare}
+	if w.class != nil {
 		w.Snapshot.Platforms = []snapshot.Platform{{ClassKind: object.GVK(w.class).GroupKind(), State: instancetype.State{
 			Classes: []instancetype.ClassState{{Name: "default", UID: "default", Generation: 1, Inspection: w.inspection}},
 		}}}
-		w.Snapshot.Restore(w.Clock)
 	}
+	w.Snapshot.Restore(w.Clock)
 	return w.Cluster
 }
 

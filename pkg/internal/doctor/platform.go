@@ -54,13 +54,32 @@ func (c Cluster) checkPlatform(ctx context.Context) []Finding {
 	case c.Leader == Fail:
 		return []Finding{c.stale()}
 	case len(classes) == 0:
-		return []Finding{Skipped.says("not checked, because there is no NodeClass").fix("create one; the controller reports on the platform there")}
+		return []Finding{c.judgeWithoutClass()}
 	}
 	var findings []Finding
 	for _, class := range classes {
 		findings = append(findings, c.judgeClass(class)...)
 	}
 	return findings
+}
+
+// judgeWithoutClass is for a new installation, or one that serves only KAITO.
+func (c Cluster) judgeWithoutClass() Finding {
+	if c.Snapshot == nil {
+		return unreadable("what the controller publishes", c.SnapshotErr)
+	}
+	// Without a class, libvirt has no host to ask.
+	azure, ok := lo.Find(c.Snapshot.Platforms, func(p snapshot.Platform) bool { return p.ClassKind.Kind == "AzureNodeClass" })
+	switch {
+	case !ok:
+		return Skipped.says("not checked, because there is no NodeClass").fix("create one; the controller reports on its hosts there")
+	case azure.ListError != "":
+		return Fail.says("the controller cannot list the cluster's pools: %s", azure.ListError).fix("%s", verdicts[v1alpha1.ConditionCredentialsReady].remedy)
+	case !azure.Listed:
+		return Unknown.says("Azure has not answered the controller yet").fix("run doctor again in a moment")
+	default:
+		return Pass.says("Azure lets the identity list the cluster's pools; more is checked once there is a NodeClass")
+	}
 }
 
 func (c Cluster) judgeClass(class backend.NodeClass) []Finding {

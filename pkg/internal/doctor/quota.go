@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/samber/lo"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
@@ -52,17 +51,21 @@ func (c Cluster) eachPool(ctx context.Context, judge func(pool) []Finding) (find
 }
 
 func (c Cluster) checkQuota(ctx context.Context) []Finding {
-	if findings := c.eachPool(ctx, func(p pool) []Finding { return []Finding{judgeQuota(p)} }); len(findings) > 0 {
+	classes, err := c.classes(ctx)
+	if err != nil {
+		return []Finding{unreadable("the NodeClasses", err)}
+	}
+	if findings := c.eachPool(ctx, func(p pool) []Finding { return []Finding{judgeQuota(p, classes)} }); len(findings) > 0 {
 		return findings
 	}
 	return []Finding{Skipped.says("not checked, because there is no NodePool").fix("create one; quota is checked for the sizes that it allows")}
 }
 
-func judgeQuota(p pool) Finding {
-	if check, ok := lo.Find(p.class.Inspection.Checks, func(k backend.Check) bool {
-		return k.Type == v1alpha1.ConditionQuotaKnown && k.Status != metav1.ConditionTrue
-	}); ok {
-		return Unknown.says("could not check NodePool %s: %s", p.Name, check.Message).fix("grant the identity Microsoft.Compute/locations/usages/read on the subscription")
+func judgeQuota(p pool, classes []backend.NodeClass) Finding {
+	if class, ok := lo.Find(classes, func(class backend.NodeClass) bool { return class.GetUID() == p.class.Object.GetUID() }); ok {
+		if known := conditionOf(class, v1alpha1.ConditionQuotaKnown); known.IsFalse() {
+			return Unknown.says("could not check NodePool %s: %s", p.Name, known.Message).fix("grant the identity Microsoft.Compute/locations/usages/read on the subscription")
+		}
 	}
 	var full []backend.Quota
 	var open []string

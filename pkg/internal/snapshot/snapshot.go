@@ -65,6 +65,9 @@ type Platform struct {
 	instancetype.State
 	// Omitted names the classes for whose sizes the ConfigMap had no room.
 	Omitted []string
+	// Listed means that the last list of machines worked. If not, ListError says why, unless none has ended yet.
+	Listed    bool
+	ListError string `json:",omitempty"`
 
 	types *instancetype.Provider
 }

@@ -4,6 +4,7 @@ package publish
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -21,6 +22,7 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
+	"github.com/joiner-dev/joiner/pkg/internal/inventory"
 	"github.com/joiner-dev/joiner/pkg/internal/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/platform"
 	"github.com/joiner-dev/joiner/pkg/internal/snapshot"
@@ -111,7 +113,12 @@ func (c *Controller) collect(ctx context.Context) ([]snapshot.Platform, error) {
 			// They are the class's conditions already, and their wording changes more often than sizes do.
 			state.Classes[i].Inspection.Checks = nil
 		}
-		platforms = append(platforms, snapshot.Platform{Backend: p.Backend.Name(), ClassKind: p.ClassKind, State: state})
+		listErr := p.Inventory.Err()
+		published := snapshot.Platform{Backend: p.Backend.Name(), ClassKind: p.ClassKind, State: state, Listed: listErr == nil}
+		if listErr != nil && !errors.Is(listErr, inventory.ErrNotListed) {
+			published.ListError = listErr.Error()
+		}
+		platforms = append(platforms, published)
 	}
 	return platforms, nil
 }
