@@ -30,6 +30,7 @@ func TestFromInstallToUninstallByTheManual(t *testing.T) {
 	c.doctorFindsAndRemediesMend()
 	c.pruneIsRefused()
 	c.renamePool()
+	c.takeCRDFromArgo()
 	c.uninstallOnlyTheController()
 	c.uninstall()
 }
@@ -157,6 +158,14 @@ func (c cluster) renamePool() {
 	c.Eventually("the empty pool may go", soon, c.deletion("", "nodepool", "old"))
 }
 
+func (c cluster) takeCRDFromArgo() {
+	c.Kubectl("annotate", "crd", "nodepools.karpenter.sh", "argocd.argoproj.io/tracking-id=app", "--field-manager=argocd-controller")
+	c.Follow("gitops.md", "The chart and its CRDs")
+	if metadata := c.Kubectl("get", "crd", "nodepools.karpenter.sh", "--show-managed-fields", "--output=jsonpath={.metadata}"); strings.Contains(metadata, "argocd") {
+		c.t.Errorf("Argo CD's marks are still there: %s", metadata)
+	}
+}
+
 func (c cluster) uninstallOnlyTheController() {
 	untouched := all(c.untouched(), c.podsStay("web"), c.Settled(2))
 	c.Shell("helm uninstall joiner --namespace joiner")
@@ -180,12 +189,16 @@ func (c cluster) uninstall() {
 	c.Shell("kubectl annotate namespace joiner joiner.dev/hold=forgotten")
 	c.Follow("uninstall.md", "1. Stop what would bring machines back")
 	c.Eventually("the policy has gone", soon, c.deletion("", "nodepool", "new"))
+	foreign := h.NodePool("foreign")
+	foreign.Spec.Template.Spec.NodeClassRef.Group = "example.com"
+	c.Create(foreign)
 	c.Follow("uninstall.md", "2. Remove the machines")
-	c.check(c.Settled(0))
+	c.check(c.Settled(0), func() error { return c.Get(foreign) })
+	c.Eventually("doctor judges Azure without a class", soon, c.doctorSays(0, "platform Pass list the cluster's pools"))
 
 	c.Shell("helm uninstall joiner --namespace prod-scaler")
 	c.StopController()
-	c.Follow("uninstall.md", "3. Remove Joiner")
+	c.Follow("uninstall.md", "4. Remove Joiner")
 	for line := range strings.Lines(c.Kubectl("get", "crds,namespaces,clusterroles,clusterrolebindings,validatingadmissionpolicies", "--output=name")) {
 		// The sandbox has made a role and a binding for itself.
 		own := strings.HasPrefix(line, "clusterrole") && strings.HasSuffix(line, "/joiner-sandbox\n")
