@@ -50,9 +50,12 @@ build() {
     command -v sudo >/dev/null || fail "building needs root or sudo"
     sudo=(sudo '--preserve-env=http_proxy,https_proxy,no_proxy')
   fi
-  ./tools.sh
   work=$(mktemp -d "$cache/build.XXXXXX")
   trap 'rm -rf "$work"' EXIT
+  # From a copy, so that an edit or a checkout meanwhile cannot put another image under this name.
+  cp -R . "$work/source"
+  cd "$work/source"
+  ./tools.sh
   echo "Building the $variant node image with Kubernetes $kubernetes. This takes a few minutes, once." >&2
   fetch_kubernetes "$work/kubernetes"
   mkdir "$work/programs"
@@ -60,7 +63,7 @@ build() {
   [[ ! -f $variant/programs.sh ]] || "$variant/programs.sh" "$work/programs"
   # Made here, so that it belongs to the user.
   touch "$work/image"
-  "${sudo[@]}" ./assemble.sh "$variant" "$work/programs" "$work/image" \
+  "${sudo[@]}" unshare --mount ./assemble.sh "$variant" "$work/programs" "$work/image" \
     "${DEBIAN_MIRROR:-$(apt_mirror Debian http://deb.debian.org/debian)}" \
     "${DEBIAN_SECURITY_MIRROR:-$(apt_mirror Debian-Security http://deb.debian.org/debian-security)}" &>"$image.log" ||
     fail "the build failed. The end of $image.log:"$'\n'"$(tail -n 25 "$image.log")"
