@@ -49,6 +49,7 @@ type Backend struct {
 
 	mu      sync.Mutex
 	workers sync.WaitGroup
+	stopped bool
 	// id is the cluster's identity in the ownership mark.
 	id      string
 	classes map[string]*v1alpha1.LibvirtNodeClass
@@ -92,16 +93,16 @@ func (b *Backend) Start(ctx context.Context) error {
 		}
 		b.discover(ctx)
 	}
-	// With the lock, so that no spawn that saw life going on comes after the wait has begun.
 	b.mu.Lock()
-	b.mu.Unlock() //nolint:gocritic,staticcheck // The section is meant to be empty.
+	b.stopped = true
+	b.mu.Unlock()
 	b.workers.Wait()
 	return nil
 }
 
 // spawn runs f in the background, unless the back end has stopped. It needs b.mu.
 func (b *Backend) spawn(f func(context.Context)) {
-	if b.life.Err() == nil {
+	if !b.stopped {
 		b.workers.Go(func() { f(b.life) })
 	}
 }

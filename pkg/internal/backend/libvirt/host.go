@@ -238,8 +238,7 @@ func (b *Backend) readAll(ctx context.Context) {
 
 // refused reports whether libvirt answered, and said no.
 func refused(err error) bool {
-	_, ok := errors.AsType[*virt.RefusedError](err)
-	return ok || errors.Is(err, virt.ErrNotFound)
+	return errors.As(err, new(*virt.RefusedError)) || errors.Is(err, virt.ErrNotFound)
 }
 
 func count(operation string, err error) {

@@ -35,9 +35,9 @@ func TestHostThatHangsHoldsUpNoOther(t *testing.T) {
 
 	ctx, cancel := context.WithCancel(t.Context())
 	stuck := make(chan error)
-	req := r.request("stuck", "small", "a")
+	req := r.request("stuck", "a")
 	go func() { stuck <- lo.T2(p.Launch(ctx, req)).B }()
-	p.remove(p.running("free", "small", "b"))
+	p.remove(p.running("free", "b"))
 
 	cancel()
 	if err := <-stuck; !errors.Is(err, context.Canceled) {
@@ -57,25 +57,25 @@ func TestMachinesOfASilentHostAreKept(t *testing.T) {
 			r.config.Timeout = 10 * time.Second
 			r.edit(func(spec *classSpec) { spec.Network.Range = &v1alpha1.AddressRange{Start: "10", End: "11"} })
 			p := r.start()
-			kept := p.running("kept", "small", "a")
+			kept := p.running("kept", "a")
 			r.must(outage.begin(r.hosts[0]))
 
 			// A new process has only the claim to go by.
 			p.stop()
 			p = r.run(New(r.config, r.cluster))
 			p.awaitHosts("Unreachable", "Ready")
-			p.running("other", "small", "b")
+			p.running("other", "b")
 			r.must(differs(map[string]backend.State{"kept": backend.Unknown, "other": backend.Running}, p.states()))
 			if err := p.Delete(t.Context(), kept); err == nil || errors.Is(err, backend.ErrNotFound) {
 				t.Errorf("Delete = %v, want a passing error", err)
 			}
-			if m, err := p.Launch(t.Context(), r.request("kept", "small", "b")); err != nil || m.Zone != "a" {
+			if m, err := p.Launch(t.Context(), r.request("kept", "b")); err != nil || m.Zone != "a" {
 				t.Errorf("a second launch = %+v, %v; want the machine on the silent host", m, err)
 			}
-			if got := p.refusal("third", "small", "b").Reason; got != "AddressesExhausted" {
+			if got := p.refusal("third", "b").Reason; got != "AddressesExhausted" {
 				t.Errorf("a launch with no address left was refused for %s", got)
 			}
-			if got := p.refusal("third", "small", "a").Reason; got != reasonUnreachable {
+			if got := p.refusal("third", "a").Reason; got != reasonUnreachable {
 				t.Errorf("a launch on the silent host was refused for %s", got)
 			}
 			if all, some := p.condition(v1alpha1.ConditionAllHostsReachable), p.condition(v1alpha1.ConditionHostsReady); all.Status != metav1.ConditionFalse ||
@@ -94,10 +94,10 @@ func TestMaintenanceKeepsMachinesAndTakesNoMore(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, libvirtd.Options{})
 	p := r.start()
-	m := p.running("old", "small", "a")
+	m := p.running("old", "a")
 	r.edit(func(spec *classSpec) { spec.Hosts[0].Maintenance = true })
 
-	if got := p.refusal("new", "small", "a").Reason; got != reasonMaintenance {
+	if got := p.refusal("new", "a").Reason; got != reasonMaintenance {
 		t.Errorf("refused for %s", got)
 	}
 	if closed := p.Inspect(r.class()).Sizes[0].Offerings[0].Closed; closed == nil || closed.Reason != reasonMaintenance {
@@ -113,7 +113,7 @@ func TestMachineOfARemovedHostCanStillBeDeleted(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, libvirtd.Options{}, libvirtd.Options{})
 	p := r.start()
-	m := p.running("old", "small", "b")
+	m := p.running("old", "b")
 	p.stop()
 	r.edit(func(spec *classSpec) { spec.Hosts = spec.Hosts[:1] })
 
@@ -160,7 +160,7 @@ func TestMachineThatLibvirtWillNotStartFailsOverAndLeavesNothing(t *testing.T) {
 
 	var tried []string
 	for _, claim := range []string{"first", "second", "third"} {
-		m, err := p.Launch(t.Context(), r.request(claim, "small", "a"))
+		m, err := p.Launch(t.Context(), r.request(claim, "a"))
 		r.must(err)
 		m = p.await(m.Name, backend.Failed)
 		if refusal, ok := errors.AsType[*backend.CapacityError](m.Failure); !ok || refusal.Scope != (backend.Scope{Size: "small", Zone: "a"}) || refusal.For == 0 {
@@ -178,7 +178,7 @@ func TestMachineThatLibvirtWillNotStartFailsOverAndLeavesNothing(t *testing.T) {
 func TestHostThatIsGivenUpFreesItsAddresses(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, libvirtd.Options{}, libvirtd.Options{})
-	r.start().running("lost", "small", "b")
+	r.start().running("lost", "b")
 	p := r.start()
 	r.must(r.hosts[1].Kill())
 	p.awaitHosts("Ready", "Unreachable")
@@ -194,7 +194,7 @@ func TestDomainStaysUntilItsDisksCanBeDeleted(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, libvirtd.Options{})
 	p, h := r.start(), r.hosts[0]
-	m := p.running("claim", "small", "a")
+	m := p.running("claim", "a")
 	if info := h.virsh("dominfo", m.Name); !regexp.MustCompile(`Autostart: +enable`).MatchString(info) {
 		t.Errorf("the machine would stay off after its host restarts:\n%s", info)
 	}
@@ -213,7 +213,7 @@ func TestRebootStartsAGuestThatIsOff(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, libvirtd.Options{})
 	p := r.start()
-	m := p.running("claim", "small", "a")
+	m := p.running("claim", "a")
 	r.must(r.hosts[0].virt.Stop(t.Context(), m.Name))
 	p.await(m.Name, backend.Running)
 

@@ -26,7 +26,7 @@ func TestImageIsFetchedOnceAndKeptWhileADiskNeedsIt(t *testing.T) {
 	first, second, third := r.class().Spec.Image, r.newImage("2G"), r.newImage("3G")
 	r.start().stop()
 	p := r.start()
-	m := p.running("old", "small", "a")
+	m := p.running("old", "a")
 	if n := r.downloads.Load(); n != 1 {
 		t.Errorf("%d downloads, want one across a restart", n)
 	}
@@ -57,7 +57,7 @@ func TestBadImageIsNeverUsed(t *testing.T) {
 				got := p.condition(v1alpha1.ConditionImageReady)
 				return lo.Ternary(got.Status == metav1.ConditionFalse, nil, errors.New(got.Message))
 			})
-			if got := p.refusal("claim", "small", "a"); got.Reason != reasonNoImage || !strings.Contains(got.Message, text) || strings.Contains(got.Message, "hush") {
+			if got := p.refusal("claim", "a"); got.Reason != reasonNoImage || !strings.Contains(got.Message, text) || strings.Contains(got.Message, "hush") {
 				t.Errorf("refused with %+v", got)
 			}
 			r.must(differs(nil, p.images()))

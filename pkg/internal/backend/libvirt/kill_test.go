@@ -163,13 +163,13 @@ func TestLaunchResumesAfterAKillAtEachStep(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, libvirtd.Options{})
 	for n, step := range launchSteps {
-		req := r.request(fmt.Sprint("claim-", n), "small", "a")
+		req := r.request(fmt.Sprint("claim-", n), "a")
 		r.killAfter(launchSteps[:n+1], func(p *process) { _, _ = p.Launch(t.Context(), req) })
 		placed := lo.Must(r.cluster.State(t.Context())).Claims[req.Owner].Address
 		seen := r.cluster.tokens()[req.Owner.UID]
 
 		p := r.start()
-		m := p.running(req.Owner.Name, "small", "a")
+		m := p.running(req.Owner.Name, "a")
 		if err := differs(partsOf(m.Name), r.parts()); err != nil {
 			t.Fatalf("after a kill at %q %v", step, err)
 		}
@@ -193,7 +193,7 @@ func TestAbandonedLaunchLeaksNothing(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, libvirtd.Options{})
 	for n, step := range launchSteps {
-		req := r.request(fmt.Sprint("claim-", n), "small", "a")
+		req := r.request(fmt.Sprint("claim-", n), "a")
 		r.killAfter(launchSteps[:n+1], func(p *process) { _, _ = p.Launch(t.Context(), req) })
 		r.cluster.removeClaim(req.Owner)
 
@@ -212,7 +212,7 @@ func TestDeleteResumesAfterAKillAtEachStep(t *testing.T) {
 	r := newRig(t, libvirtd.Options{})
 	p := r.start()
 	for n, step := range deleteSteps {
-		m := p.running(fmt.Sprint("claim-", n), "small", "a")
+		m := p.running(fmt.Sprint("claim-", n), "a")
 		p.stop()
 		r.killAfter(deleteSteps[:n+1], func(p *process) { _ = p.Delete(t.Context(), m) })
 

@@ -77,7 +77,7 @@ func TestTwentyLaunchesRaceForRoomForFive(t *testing.T) {
 			machines, errs := make([]backend.Machine, 20), make([]error, 20)
 			var launches sync.WaitGroup
 			for i := range machines {
-				req := r.request(fmt.Sprint("claim-", i), "small", hosts[i%len(hosts)].Name)
+				req := r.request(fmt.Sprint("claim-", i), hosts[i%len(hosts)].Name)
 				launches.Go(func() { machines[i], errs[i] = p.Launch(t.Context(), req) })
 			}
 			launches.Wait()

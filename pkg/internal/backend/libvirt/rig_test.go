@@ -192,17 +192,17 @@ func (p *process) condition(conditionType string) backend.Check {
 	return check
 }
 
-// request adds a claim to the cluster, and asks for its machine.
-func (r *rig) request(claim, shape, host string) backend.Request {
+// request adds a claim to the cluster, and asks for a small machine for it.
+func (r *rig) request(claim, host string) backend.Request {
 	owner := backend.Owner{UID: types.UID("uid-" + claim), Name: claim}
 	r.cluster.addClaim(owner)
-	return backend.Request{Owner: owner, Class: r.class(), ClassHash: "hash", Size: backend.Size{Name: shape}, Offering: backend.Offering{Zone: host}}
+	return backend.Request{Owner: owner, Class: r.class(), ClassHash: "hash", Size: backend.Size{Name: "small"}, Offering: backend.Offering{Zone: host}}
 }
 
 // running launches a machine, and returns it once it runs.
-func (p *process) running(claim, shape, host string) backend.Machine {
+func (p *process) running(claim, host string) backend.Machine {
 	p.Helper()
-	m, err := p.Launch(p.Context(), p.request(claim, shape, host))
+	m, err := p.Launch(p.Context(), p.request(claim, host))
 	p.must(err)
 	return p.await(m.Name, backend.Running)
 }
@@ -222,9 +222,9 @@ func (p *process) await(name string, state backend.State) (m backend.Machine) {
 }
 
 // refusal returns why a launch is turned down.
-func (p *process) refusal(claim, shape, host string) *backend.CapacityError {
+func (p *process) refusal(claim, host string) *backend.CapacityError {
 	p.Helper()
-	_, err := p.Launch(p.Context(), p.request(claim, shape, host))
+	_, err := p.Launch(p.Context(), p.request(claim, host))
 	shortage, ok := errors.AsType[*backend.CapacityError](err)
 	if !ok {
 		p.Fatalf("Launch = %v, want a CapacityError", err)

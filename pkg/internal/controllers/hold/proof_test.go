@@ -20,7 +20,9 @@ import (
 
 func TestASecondDriftedNodeWaitsForANewOneToComeUp(t *testing.T) {
 	type edit func(*karpv1.NodeClaim)
-	with := func(condition string) edit { return func(c *karpv1.NodeClaim) { c.StatusConditions().SetTrue(condition) } }
+	with := func(condition string) edit {
+		return func(c *karpv1.NodeClaim) { c.StatusConditions().SetTrue(condition) }
+	}
 	up, drifted := with(karpv1.ConditionTypeInitialized), with(karpv1.ConditionTypeDrifted)
 	newer := func(c *karpv1.NodeClaim) { c.CreationTimestamp.Time = c.CreationTimestamp.Add(time.Hour) }
 	going := func(c *karpv1.NodeClaim) {
