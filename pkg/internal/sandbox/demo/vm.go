@@ -99,7 +99,7 @@ func (s *vmStage) join(ctx context.Context) error {
 	if s.host.KVM {
 		s.say("It boots under KVM.")
 	} else {
-		s.say("It boots under software emulation, without KVM, which takes a minute or two.")
+		s.say("It boots under software emulation, without KVM, which takes a few minutes.")
 	}
 	err := s.until(ctx, "the pod to run", func(ctx context.Context) error {
 		_, err := s.claimOf(ctx, vmPod)
