@@ -25,6 +25,8 @@ const (
 	MaxPods = 5000
 )
 
+const stdinName = "standard input"
+
 var errTooLarge = fmt.Errorf("the input is larger than the limit of %d MiB", MaxBytes>>20)
 
 // Options say where to read.
@@ -58,6 +60,8 @@ type Skipped struct {
 	Name       string `json:"name"`
 	// Source is "file:line".
 	Source string `json:"source"`
+	// Advice, if set, says how to have it planned.
+	Advice string `json:"advice,omitempty"`
 }
 
 // problem is something wrong on a line of the file being read.
@@ -101,13 +105,13 @@ func Read(o Options) (*Set, error) {
 
 func (r *reader) readPath(path string) error {
 	if path == "-" {
-		return r.read("standard input", r.Stdin)
+		return r.read(stdinName, r.Stdin)
 	}
 	if strings.Contains(path, "://") {
 		return errors.New("URLs are not read; download the file, or pipe it to -f -")
 	}
 	if info, err := os.Stat(path); err != nil || !info.IsDir() {
-		return r.readFile(path)
+		return adviseKustomize(r.readFile(path), filepath.Dir(path))
 	}
 	files := 0
 	// The separator makes the walk enter a folder that is a symbolic link.
@@ -121,16 +125,20 @@ func (r *reader) readPath(path string) error {
 		case d.IsDir() && !r.Recursive:
 			r.set.Warnings = append(r.set.Warnings, name+": a folder within a folder is read only with -R")
 			return fs.SkipDir
-		case d.IsDir() || strings.HasPrefix(d.Name(), ".") || !slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name))):
+		case d.IsDir() || strings.HasPrefix(d.Name(), ".") || !isManifest(name) && !isKustomization(name):
 			return nil
 		}
 		files++
-		return r.readFile(name)
+		return adviseKustomize(r.readFile(name), path, filepath.Dir(name))
 	})
 	if err == nil && files == 0 {
 		return fmt.Errorf("%s has no .yaml, .yml or .json file; folders within it are read only with -R", path)
 	}
 	return err
+}
+
+func isManifest(name string) bool {
+	return slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name)))
 }
 
 func (r *reader) readFile(name string) error {
@@ -139,6 +147,12 @@ func (r *reader) readFile(name string) error {
 		return err
 	}
 	defer f.Close()
+	if isKustomization(name) {
+		// It need not say its kind.
+		r.file = name
+		r.skipKustomization(1)
+		return nil
+	}
 	return r.read(name, f)
 }
 

@@ -135,6 +135,40 @@ func TestPodsAndRequests(t *testing.T) {
 	}
 }
 
+func TestWhatHasEndedOrWaits(t *testing.T) {
+	with := func(text, status string) string { return edit(text, "metadata:", "status: {"+status+"}, metadata:") }
+	queued := func(text string) string {
+		return edit(text, "metadata: {", "metadata: {labels: {kueue.x-k8s.io/queue-name: q}, ")
+	}
+	type state struct {
+		pods         int
+		idle         string
+		held, queued bool
+	}
+	finished, four := state{idle: "has finished"}, job("parallelism: 4")
+	for text, want := range map[string]state{
+		with(four, `conditions: [{type: Complete, status: "True"}]`):      finished,
+		with(four, `conditions: [{type: Failed, status: "True"}]`):        finished,
+		with(four, `conditions: [{type: FailureTarget, status: "True"}]`): finished,
+		with(four, `conditions: [{type: Complete, status: "False"}]`):     {pods: 4},
+		with(four, "succeeded: 1, active: 2"):                             {pods: 2},
+		with(job("parallelism: 4, completions: 10"), "succeeded: 7"):      {pods: 3},
+		with(job("completions: 1"), "succeeded: 2"):                       {},
+		with(pod("containers: [{}]"), "phase: Succeeded"):                 finished,
+		with(pod("containers: [{}], nodeName: a"), "phase: Failed"):       finished,
+		with(pod("containers: [{}]"), "phase: Pending"):                   {pods: 1},
+		job("suspend: true"):                         {idle: "is suspended", held: true},
+		queued(job("parallelism: 4, suspend: true")): {pods: 4, queued: true},
+		pod("containers: [{}], schedulingGates: [{name: kueue.x-k8s.io/admission}]"):            {pods: 1, queued: true},
+		pod("containers: [{}], schedulingGates: [{name: kueue.x-k8s.io/admission}, {name: a}]"): {idle: "has a scheduling gate", held: true},
+	} {
+		w := mustRead(t, text).Workloads[0]
+		if got := (state{w.Pods, w.Idle, w.Held, w.Queued}); got != want {
+			t.Errorf("%s\ngives %+v, want %+v", text, got, want)
+		}
+	}
+}
+
 func TestHostNetworkTakesHostPorts(t *testing.T) {
 	got := mustRead(t, pod("hostNetwork: true, containers: [{ports: [{containerPort: 80}]}]")).Workloads[0].Template.Spec.Containers[0].Ports[0]
 	if want := (corev1.ContainerPort{ContainerPort: 80, HostPort: 80, Protocol: corev1.ProtocolTCP}); got != want {
@@ -154,9 +188,9 @@ func TestNothingIsDroppedSilently(t *testing.T) {
 	want := &Set{
 		Ignored: map[string]int{"Service": 1},
 		Skipped: []Skipped{
-			{"extensions/v1beta1", "Deployment", "web", "standard input:5"},
-			{"kubeflow.org/v1", "PyTorchJob", "train", "standard input:20"},
-			{"kaito.sh/v1beta1", "Workspace", "phi", "standard input:22"},
+			{"extensions/v1beta1", "Deployment", "web", "standard input:5", ""},
+			{"kubeflow.org/v1", "PyTorchJob", "train", "standard input:20", ""},
+			{"kaito.sh/v1beta1", "Workspace", "phi", "standard input:22", ""},
 		},
 		Warnings: []string{
 			"standard input:35: a Deployment has no field spec.template.spec.containers[0].resources.limts, so it has no effect here",
@@ -201,6 +235,7 @@ func TestBrokenInputIsNamedWithItsLine(t *testing.T) {
 		{strings.Split(web, "      containers")[0], 8, "containers: Required"},
 		{web + "      affinity:\n        nodeAffinity:\n          preferredDuringSchedulingIgnoredDuringExecution:\n            - preference: {matchExpressions: [{key: a, operator: Gt}]}\n", 18, "exactly one value"},
 		{web + "      topologySpreadConstraints:\n        - maxSkew: 1\n          matchLabelKeys: [a]\n", 17, "needs a labelSelector"},
+		{"apiVersion: v1\nkind: PersistentVolume\nmetadata: {name: v}\nspec:\n  nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: a, operator: Gt}]}]}}\n", 5, "exactly one value"},
 		{edit(web, "Deployment", "deployment"), 2, `apps/v1 has no kind "deployment"`},
 		{edit(web, "name: web", "name: My App"), 4, "lower-case letters"},
 		{edit(web, "apiVersion: ", "apiVersion:\u00a0"), 2, "no-break space"},
@@ -273,6 +308,27 @@ func TestFolders(t *testing.T) {
 	for path, want := range map[string]string{"deep": "has no .yaml", "missing.yaml": "missing.yaml"} {
 		if _, err := Read(Options{Paths: []string{filepath.Join(dir, path)}}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", path, err, want)
+		}
+	}
+}
+
+func TestAKustomizationIsNotPassedOver(t *testing.T) {
+	const bare, whole = "resources: [web.yaml]\n", "{apiVersion: kustomize.config.k8s.io/v1beta1, kind: Kustomization}"
+	for name, text := range map[string]string{"kustomization.yaml": whole, "kustomization.yml": bare, "Kustomization": bare, "other.yaml": whole} {
+		dir := t.TempDir()
+		advice := "kubectl kustomize " + dir + " | kubectl joiner plan -f -"
+		lo.Must0(os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
+		lo.Must0(os.WriteFile(filepath.Join(dir, "web.yaml"), []byte(web), 0o600))
+		for _, paths := range [][]string{{dir}, {filepath.Join(dir, name), filepath.Join(dir, "web.yaml")}} {
+			set, err := Read(Options{Paths: paths, Namespace: "team"})
+			if err != nil || summary(set) != webRead || len(set.Skipped) != 1 || !strings.HasSuffix(set.Skipped[0].Advice, advice) {
+				t.Errorf("%s in %s: got %+v, %v", name, paths, set, err)
+			}
+		}
+		// A patch is no whole object, and this one is read first.
+		lo.Must0(os.WriteFile(filepath.Join(dir, "A.yaml"), []byte("- {op: remove, path: /spec/replicas}"), 0o600))
+		if _, err := Read(Options{Paths: []string{dir}}); err == nil || strings.HasSuffix(err.Error(), advice) != isKustomization(name) {
+			t.Errorf("%s with a patch: got %v", name, err)
 		}
 	}
 }

@@ -27,7 +27,7 @@ import (
 var (
 	// namespaced has the kinds that are read, by API version, and says whether each has a namespace.
 	namespaced = map[string]map[string]bool{
-		"v1":                           {"Pod": true, "PersistentVolumeClaim": true, "LimitRange": true, "Namespace": false},
+		"v1":                           {"Pod": true, "PersistentVolumeClaim": true, "PersistentVolume": false, "LimitRange": true, "Namespace": false},
 		"apps/v1":                      {"Deployment": true, "StatefulSet": true, "ReplicaSet": true, "DaemonSet": true},
 		"batch/v1":                     {"Job": true},
 		"node.k8s.io/v1":               {"RuntimeClass": false},
@@ -39,7 +39,8 @@ var (
 	// makers bring pods or machines about without holding a list of containers.
 	makers = []string{
 		"HorizontalPodAutoscaler", "ScaledObject", "CapacityBuffer", "NodeClaim", "NodePool", "Workspace", "InferenceService", "TrainJob",
-		"SparkApplication", "Workflow", "CronWorkflow", "PipelineRun", "TaskRun", "VirtualMachine", "Prometheus", "Alertmanager", "HelmRelease", "Application",
+		"SparkApplication", "Workflow", "CronWorkflow", "PipelineRun", "TaskRun", "VirtualMachine", "Prometheus", "Alertmanager",
+		"HelmRelease", "Kustomization", "Application",
 	}
 	// vastExponent is in a quantity that would take Kubernetes' parser minutes.
 	vastExponent = regexp.MustCompile(`[\d.][eE][+-]?\d{3}`)
@@ -66,6 +67,9 @@ func (r *reader) add(n *node, apiVersion, kind string) *problem {
 		return problemf(n.line, "this is plain text, not a Kubernetes object")
 	case kind == "":
 		return problemf(n.line, "the object has no kind")
+	case strings.HasPrefix(apiVersion, kustomizeGroup+"/"):
+		r.skipKustomization(n.line)
+		return nil
 	case apiVersion == "":
 		return problemf(n.line, "the %s has no apiVersion", kind)
 	case isList && items != nil && items.shape == sequence:

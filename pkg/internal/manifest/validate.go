@@ -44,6 +44,9 @@ func validate(obj client.Object) field.ErrorList {
 	case *batchv1.Job:
 		return slices.Concat(validateCount(obj.Spec.Parallelism, spec.Child("parallelism")),
 			validateCount(obj.Spec.Completions, spec.Child("completions")), validatePod(obj.Spec.Template.Spec, template))
+	case *corev1.PersistentVolume:
+		_, err := nodeaffinity.NewNodeSelector(new(lo.FromPtr(lo.FromPtr(obj.Spec.NodeAffinity).Required)), field.WithPath(spec.Child("nodeAffinity", "required")))
+		return locate(spec.Child("nodeAffinity"), err)
 	case *karpv1.NodePool:
 		return append(validateCount(obj.Spec.Replicas, spec.Child("replicas")), validatePool(obj, template)...)
 	}
@@ -96,7 +99,7 @@ func validateResources(r corev1.ResourceRequirements, path *field.Path) (errs fi
 	return errs
 }
 
-func validateNodeAffinity(a corev1.NodeAffinity, path *field.Path) (errs field.ErrorList) {
+func validateNodeAffinity(a corev1.NodeAffinity, path *field.Path) field.ErrorList {
 	_, required := nodeaffinity.NewNodeSelector(new(lo.FromPtr(a.RequiredDuringSchedulingIgnoredDuringExecution)),
 		field.WithPath(path.Child("requiredDuringSchedulingIgnoredDuringExecution")))
 	// NewPreferredSchedulingTerms passes over terms without a weight, and core does not.
@@ -104,7 +107,12 @@ func validateNodeAffinity(a corev1.NodeAffinity, path *field.Path) (errs field.E
 		return corev1.PreferredSchedulingTerm{Weight: 1, Preference: t.Preference}
 	})
 	_, preferred := nodeaffinity.NewPreferredSchedulingTerms(terms, field.WithPath(path.Child("preferredDuringSchedulingIgnoredDuringExecution")))
-	if all := utilerrors.Flatten(utilerrors.NewAggregate([]error{required, preferred})); all != nil {
+	return locate(path, required, preferred)
+}
+
+// locate puts the errors that name no field at path.
+func locate(path *field.Path, found ...error) (errs field.ErrorList) {
+	if all := utilerrors.Flatten(utilerrors.NewAggregate(found)); all != nil {
 		for _, err := range all.Errors() {
 			located, _ := errors.AsType[*field.Error](err)
 			errs = append(errs, lo.CoalesceOrEmpty(located, field.Invalid(path, field.OmitValueType{}, err.Error())))

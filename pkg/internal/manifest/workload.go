@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
@@ -10,6 +11,12 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// Kueue suspends or gates what has its queue's label, and lets it run once there is quota.
+const (
+	kueuePrefix = "kueue.x-k8s.io/"
+	queueLabel  = kueuePrefix + "queue-name"
 )
 
 // Workload is an object that stands for a number of like pods.
@@ -26,6 +33,10 @@ type Workload struct {
 	Unscaled bool
 	// Idle, if set, says why no pod of it would be scheduled. It completes a sentence that begins with the workload's name.
 	Idle string
+	// Held means that it is idle only until someone lets it go, so its cost is still to come.
+	Held bool
+	// Queued means that it waits for Kueue, and counts as admitted.
+	Queued bool
 }
 
 // WorkloadOf returns false for other kinds, and for a DaemonSet, whose pods start no machine.
@@ -34,35 +45,69 @@ func WorkloadOf(obj client.Object) (Workload, bool) {
 	scaled := func(kind string, template corev1.PodTemplateSpec, replicas *int32) {
 		w.Kind, w.Template, w.Pods, w.Unscaled = kind, template, int(lo.FromPtrOr(replicas, 1)), replicas == nil
 	}
+	var finished, paused, suspended bool
 	switch obj := obj.(type) {
 	case *corev1.Pod:
+		finished = obj.Status.Phase == corev1.PodSucceeded || obj.Status.Phase == corev1.PodFailed
 		w.Kind, w.Template, w.Pods = "Pod", corev1.PodTemplateSpec{ObjectMeta: obj.ObjectMeta, Spec: obj.Spec}, 1
 	case *appsv1.Deployment:
 		scaled("Deployment", obj.Spec.Template, obj.Spec.Replicas)
-		w.Idle = lo.Ternary(obj.Spec.Paused, "is paused", "")
+		paused = obj.Spec.Paused
 	case *appsv1.ReplicaSet:
 		scaled("ReplicaSet", obj.Spec.Template, obj.Spec.Replicas)
 	case *appsv1.StatefulSet:
 		scaled("StatefulSet", obj.Spec.Template, obj.Spec.Replicas)
 	case *batchv1.Job:
-		parallelism := lo.FromPtrOr(obj.Spec.Parallelism, 1)
-		w.Kind, w.Template, w.Pods = "Job", obj.Spec.Template, int(min(parallelism, lo.FromPtrOr(obj.Spec.Completions, parallelism)))
-		w.Idle = lo.Ternary(lo.FromPtr(obj.Spec.Suspend), "is suspended", "")
+		w.Kind, w.Template, w.Pods = "Job", obj.Spec.Template, podsAtOnce(obj)
+		finished, suspended = hasFinished(obj), lo.FromPtr(obj.Spec.Suspend)
 	default:
 		return w, false
 	}
 	w.Template = *w.Template.DeepCopy()
 	setDefaults(&w.Template.Spec)
-	switch spec := w.Template.Spec; {
+	spec := &w.Template.Spec
+	gates := slices.DeleteFunc(spec.SchedulingGates, func(g corev1.PodSchedulingGate) bool { return strings.HasPrefix(g.Name, kueuePrefix) })
+	gatedByKueue := len(gates) < len(spec.SchedulingGates)
+	spec.SchedulingGates = gates
+	switch {
+	case finished:
+		w.Idle = "has finished"
 	case spec.NodeName != "":
 		w.Idle = "names its node"
-	case len(spec.SchedulingGates) > 0:
-		w.Idle = "has a scheduling gate"
+	case paused:
+		w.Idle, w.Held = "is paused", true
+	case suspended && obj.GetLabels()[queueLabel] == "":
+		w.Idle, w.Held = "is suspended", true
+	case len(gates) > 0:
+		w.Idle, w.Held = "has a scheduling gate", true
+	default:
+		w.Queued = suspended || gatedByKueue
 	}
 	if w.Idle != "" {
 		w.Pods = 0
 	}
 	return w, true
+}
+
+// hasFinished includes a Job whose outcome is settled, and whose last pods are ending.
+func hasFinished(job *batchv1.Job) bool {
+	final := []batchv1.JobConditionType{batchv1.JobComplete, batchv1.JobFailed, batchv1.JobSuccessCriteriaMet, batchv1.JobFailureTarget}
+	return slices.ContainsFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool {
+		return c.Status == corev1.ConditionTrue && slices.Contains(final, c.Type)
+	})
+}
+
+// podsAtOnce is how many pods the Job controller wants, given those that have succeeded.
+func podsAtOnce(job *batchv1.Job) int {
+	pods, succeeded := int(lo.FromPtrOr(job.Spec.Parallelism, 1)), max(int(job.Status.Succeeded), 0)
+	switch {
+	case job.Spec.Completions != nil:
+		pods = min(pods, int(*job.Spec.Completions)-succeeded)
+	case succeeded > 0:
+		// The first success ends a work queue.
+		pods = min(pods, int(job.Status.Active))
+	}
+	return max(pods, 0)
 }
 
 // setDefaults does what the API server does to a pod, as far as a scheduler can tell.

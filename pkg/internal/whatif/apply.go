@@ -3,7 +3,6 @@ package whatif
 import (
 	"fmt"
 
-	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
@@ -34,6 +33,11 @@ func (w *world) applyObjects() {
 			}
 		case *corev1.PersistentVolumeClaim:
 			disks = append(disks, obj)
+		case *corev1.PersistentVolume:
+			// The cluster's may be bound.
+			if obj.Status.Phase = corev1.VolumeAvailable; live == nil {
+				w.store.put(obj)
+			}
 		case *resourcev1.ResourceClaim:
 			if obj.Status = (resourcev1.ResourceClaimStatus{}); live == nil {
 				w.store.put(obj)
@@ -44,14 +48,8 @@ func (w *world) applyObjects() {
 			w.store.put(obj)
 		}
 	}
-	for _, class := range all[*storagev1.StorageClass](w.store) {
-		// Core would refuse a new claim of an Immediate class, which in truth is bound in a moment.
-		class.VolumeBindingMode = new(storagev1.VolumeBindingWaitForFirstConsumer)
-	}
 	// These depend on objects that may come later in the files.
-	for _, disk := range disks {
-		w.addDisk(disk.Namespace, disk.Name, disk.Spec)
-	}
+	w.applyDisks(disks)
 	for _, set := range sets {
 		w.admit(set.Namespace, &set.Spec.Template.Spec)
 		w.store.put(set)
@@ -74,8 +72,9 @@ func (w *world) applyAzureClass(class *v1alpha1.AzureNodeClass) {
 // assumeAKS gives an empty cluster what manifests for a real one take for granted.
 func (w *world) assumeAKS() {
 	w.store.put(&storagev1.StorageClass{
-		ObjectMeta:  metav1.ObjectMeta{Name: "default", Annotations: map[string]string{defaultClassAnnotation: "true"}},
-		Provisioner: "disk.csi.azure.com",
+		ObjectMeta:        metav1.ObjectMeta{Name: "default", Annotations: map[string]string{defaultClassAnnotation: "true"}},
+		Provisioner:       "disk.csi.azure.com",
+		VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer),
 	})
 	for _, kind := range []string{"gpu", "mig"} {
 		selector := fmt.Sprintf("device.driver == 'gpu.nvidia.com' && device.attributes['gpu.nvidia.com'].type == '%s'", kind)
@@ -84,30 +83,4 @@ func (w *world) assumeAKS() {
 			Spec:       resourcev1.DeviceClassSpec{Selectors: []resourcev1.DeviceSelector{{CEL: &resourcev1.CELDeviceSelector{Expression: selector}}}},
 		})
 	}
-}
-
-const defaultClassAnnotation = "storageclass.kubernetes.io/is-default-class"
-
-// addDisk adds a PersistentVolumeClaim, unless there is one of that name: that may be bound to a zone.
-func (w *world) addDisk(namespace, name string, spec corev1.PersistentVolumeClaimSpec) {
-	if _, exists := find[*corev1.PersistentVolumeClaim](w.store, namespace, name); exists {
-		return
-	}
-	disk := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}, Spec: spec}
-	if w.offline() {
-		// Whatever volume or class it names is taken to exist, and to be anywhere.
-		disk.Spec.VolumeName = ""
-		if _, known := find[*storagev1.StorageClass](w.store, "", lo.FromPtr(spec.StorageClassName)); !known {
-			disk.Spec.StorageClassName = nil
-		}
-	}
-	if disk.Spec.VolumeName != "" {
-		disk.Annotations = map[string]string{"pv.kubernetes.io/bind-completed": "yes"}
-	}
-	for _, class := range all[*storagev1.StorageClass](w.store) {
-		if disk.Spec.StorageClassName == nil && class.Annotations[defaultClassAnnotation] == "true" {
-			disk.Spec.StorageClassName = &class.Name
-		}
-	}
-	w.store.put(disk)
 }

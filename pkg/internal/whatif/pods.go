@@ -45,11 +45,15 @@ func (w *world) applyWorkloads(live []*corev1.Pod) error {
 	going := map[*corev1.Pod]bool{}
 	total := 0
 	for _, m := range w.Manifests.Workloads {
+		m = w.withProgress(m)
 		load := &workload{Workload: m}
 		w.workloads = append(w.workloads, load)
 		if m.Idle != "" {
 			w.note("%s: %s %s %s, so it starts no machine", m.Source, m.Kind, m.GetName(), m.Idle)
 			continue
+		}
+		if m.Queued {
+			w.note("%s: %s %s is planned as if Kueue had admitted it", m.Source, m.Kind, m.GetName())
 		}
 		load.Template = *m.Template.DeepCopy()
 		w.admit(m.GetNamespace(), &load.Template.Spec)
@@ -86,15 +90,18 @@ func (w *world) applyWorkloads(live []*corev1.Pod) error {
 }
 
 // asksTheSame reports whether a template's pod could take the very place of a live one.
-// It passes over containers that only the live one has, which a webhook may have added.
 func asksTheSame(live *corev1.Pod, spec corev1.PodSpec) bool {
+	return requestsTheSame(live, spec) && equality.Semantic.DeepEqual(live.Spec.NodeSelector, spec.NodeSelector) && equality.Semantic.DeepEqual(live.Spec.Affinity, spec.Affinity)
+}
+
+// requestsTheSame passes over containers that only the live pod has, which a webhook may have added.
+func requestsTheSame(live *corev1.Pod, spec corev1.PodSpec) bool {
 	own := live.DeepCopy()
 	foreign := func(c corev1.Container) bool {
 		return !slices.ContainsFunc(slices.Concat(spec.InitContainers, spec.Containers), func(s corev1.Container) bool { return s.Name == c.Name })
 	}
 	own.Spec.InitContainers, own.Spec.Containers = slices.DeleteFunc(own.Spec.InitContainers, foreign), slices.DeleteFunc(own.Spec.Containers, foreign)
 	return equality.Semantic.DeepEqual(resources.RequestsForPods(own), resources.RequestsForPods(&corev1.Pod{Spec: spec})) &&
-		equality.Semantic.DeepEqual(own.Spec.NodeSelector, spec.NodeSelector) && equality.Semantic.DeepEqual(own.Spec.Affinity, spec.Affinity) &&
 		equality.Semantic.DeepEqual(own.Spec.ResourceClaims, spec.ResourceClaims)
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
 	resourcev1 "k8s.io/api/resource/v1"
@@ -23,7 +24,7 @@ func Read(ctx context.Context, c client.Reader) ([]client.Object, error) {
 	var objects []client.Object
 	for _, empty := range []client.ObjectList{
 		&karpv1.NodePoolList{}, &v1alpha1.AzureNodeClassList{}, &v1alpha1.LibvirtNodeClassList{},
-		&karpv1.NodeClaimList{}, &corev1.NodeList{}, &corev1.PodList{}, &appsv1.DaemonSetList{},
+		&karpv1.NodeClaimList{}, &corev1.NodeList{}, &corev1.PodList{}, &appsv1.DaemonSetList{}, &batchv1.JobList{},
 		&corev1.NamespaceList{}, &corev1.LimitRangeList{}, &nodev1.RuntimeClassList{},
 		&corev1.PersistentVolumeClaimList{}, &corev1.PersistentVolumeList{}, &storagev1.StorageClassList{}, &storagev1.CSINodeList{},
 		&resourcev1.DeviceClassList{}, &resourcev1.ResourceSliceList{}, &resourcev1.ResourceClaimList{}, &resourcev1.ResourceClaimTemplateList{},

@@ -1,6 +1,6 @@
 // Package whatif works out which machines some manifests would start.
 //
-// It copies a cluster into memory (read.go, store.go), applies the manifests to the copy (apply.go, pods.go), and runs
+// It copies a cluster into memory (read.go, store.go), applies the manifests to the copy (apply.go, disks.go, pods.go), and runs
 // the controller's rounds there: core's scheduler, the fleet planner and the choice of an offering (rounds.go).
 // It reads the real cluster once, and has no means to write to it.
 package whatif
@@ -75,6 +75,8 @@ type Workload struct {
 	OnExistingNodes int `json:"onExistingNodes"`
 	OnNewMachines   int `json:"onNewMachines"`
 	Unplaced        int `json:"unplaced"`
+	// Held means that it is paused, suspended or gated, so that its pods are left out.
+	Held bool `json:"held,omitempty"`
 	// Reasons say why some are unplaced.
 	Reasons []string `json:"reasons,omitempty"`
 }
@@ -144,7 +146,7 @@ func (w *world) serveWaitingPods(ctx context.Context) error {
 func (w *world) account(ctx context.Context, load *workload) Workload {
 	result := Workload{
 		Kind: load.Kind, Namespace: load.GetNamespace(), Name: load.GetName(), Source: load.Source,
-		Pods: load.running + len(load.pods), Running: load.running,
+		Pods: load.running + len(load.pods), Running: load.running, Held: load.Held,
 	}
 	var unplaced *corev1.Pod
 	for _, pod := range load.pods {

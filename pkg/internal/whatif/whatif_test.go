@@ -63,6 +63,13 @@ func question(t *testing.T, cluster *Cluster, files string) Question {
 	return Question{Manifests: set, Cluster: cluster, Clock: clocktesting.NewFakeClock(backendfake.Epoch)}
 }
 
+// objectsOf returns what some files hold, to stand in a cluster.
+func objectsOf(t *testing.T, files string) []client.Object {
+	t.Helper()
+	set := question(t, nil, files).Manifests
+	return append(set.Objects, lo.Map(set.Workloads, func(w manifest.Workload, _ int) client.Object { return w.Object })...)
+}
+
 // outcome is what a test expects. Pods are those running, on existing nodes, on new machines and unplaced.
 type outcome struct {
 	machines string
@@ -219,6 +226,36 @@ func TestWithACluster(t *testing.T) {
 		"a missing disk":  {live(), deployment("a", 1, oneCPU, "volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]"), outcome{"", [4]int{0, 0, 0, 1}, `"data" not found`}},
 	} {
 		t.Run(name, func(t *testing.T) { tc.want.check(t, question(t, tc.cluster, tc.files)) })
+	}
+}
+
+func TestWhatHasRunIsNotPlannedAgain(t *testing.T) {
+	const (
+		job      = "{apiVersion: batch/v1, kind: Job, metadata: {name: a}, spec: {parallelism: 3, completions: 3, template: {spec: {containers: [{resources: {limits: {cpu: 1}}}]}}}}"
+		pod      = "{apiVersion: v1, kind: Pod, metadata: {name: a}, spec: {containers: [{resources: {requests: {cpu: 1}}}]}}"
+		complete = `conditions: [{type: Complete, status: "True"}]`
+	)
+	edit := func(text string, pairs ...string) string { return strings.NewReplacer(pairs...).Replace(text) }
+	with := func(text, status string) string { return edit(text, "metadata:", "status: {"+status+"}, metadata:") }
+	finished := outcome{says: "a has finished, so it starts no machine"}
+	placed := func(n int) outcome { return outcome{pods: [4]int{0, n, 0, 0}} }
+	for name, tc := range map[string]struct {
+		cluster, files string
+		want           outcome
+	}{
+		"in the file":        {pod, with(job, complete), finished},
+		"in the cluster":     {with(job, complete), job, finished},
+		"with defaults":      {with(edit(job, "3", "1"), complete), edit(job, "parallelism: 3, completions: 3, ", ""), finished},
+		"partly":             {with(job, "succeeded: 2"), job, placed(1)},
+		"made anew since":    {job, with(job, complete), placed(3)},
+		"other requests":     {with(job, complete), edit(job, "cpu: 1", "cpu: 500m"), placed(3)},
+		"other completions":  {with(job, complete), edit(job, "3", "4"), placed(4)},
+		"another namespace":  {with(job, complete), edit(job, "name: a", "name: a, namespace: b"), placed(3)},
+		"a hook":             {with(job, complete), edit(job, "name: a", "name: a, annotations: {helm.sh/hook: pre-upgrade}"), placed(3)},
+		"a Pod":              {with(pod, "phase: Succeeded"), pod, finished},
+		"a Pod that changed": {with(pod, "phase: Failed"), edit(pod, "cpu: 1", "cpu: 2"), placed(1)},
+	} {
+		t.Run(name, func(t *testing.T) { tc.want.check(t, question(t, live(objectsOf(t, tc.cluster)...), tc.files)) })
 	}
 }
 

@@ -28,6 +28,8 @@ type world struct {
 	pools     []*karpv1.NodePool
 	closed    map[string]error
 	workloads []*workload
+	// finished has the cluster's pods that have ended. They take no room, so the store lacks them.
+	finished map[client.ObjectKey]*corev1.Pod
 
 	state   *state.Cluster
 	core    *provisioning.Provisioner
@@ -44,7 +46,7 @@ type world struct {
 
 func newWorld(q Question) (*world, error) {
 	w := &world{
-		Question: q, store: newStore(), closed: map[string]error{},
+		Question: q, store: newStore(), closed: map[string]error{}, finished: map[client.ObjectKey]*corev1.Pod{},
 		machines: map[string]*Machine{}, placed: map[types.UID]string{}, refused: map[types.UID]error{},
 	}
 	var pods []*corev1.Pod
@@ -56,7 +58,9 @@ func newWorld(q Question) (*world, error) {
 		for _, obj := range q.Cluster.Objects {
 			if pod, isPod := obj.(*corev1.Pod); !isPod {
 				w.store.put(obj)
-			} else if !podutils.IsTerminal(pod) {
+			} else if podutils.IsTerminal(pod) {
+				w.finished[client.ObjectKeyFromObject(pod)] = pod
+			} else {
 				pods = append(pods, pod)
 			}
 		}
@@ -69,7 +73,11 @@ func newWorld(q Question) (*world, error) {
 	}
 	w.applyObjects()
 	w.openPools()
-	return w, w.applyWorkloads(pods)
+	if err := w.applyWorkloads(pods); err != nil {
+		return nil, err
+	}
+	w.provisionOnDemand()
+	return w, nil
 }
 
 func (w *world) offline() bool { return w.Cluster == nil }

@@ -6,9 +6,11 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
+	"github.com/itchyny/gojq"
 	"github.com/samber/lo"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 
@@ -60,6 +62,41 @@ func TestJSON(t *testing.T) {
 	}
 	if !strings.Contains(stderr, "standard input:6: Workspace phi (kaito.sh/v1beta1) is left out") {
 		t.Errorf("it warns %q", stderr)
+	}
+}
+
+func TestTheManualsGate(t *testing.T) {
+	manual := string(lo.Must(os.ReadFile("../../../../docs/plan.md")))
+	gate := lo.Must(gojq.Parse(regexp.MustCompile(`jq -en 'input \| (.*)'`).FindStringSubmatch(manual)[1]))
+	const template = "template: {spec: {containers: [{resources: {limits: {nvidia.com/gpu: 8}}}]}}"
+	job := func(labels, spec, status string) string {
+		return "{apiVersion: batch/v1, kind: Job, metadata: {name: a, labels: {" + labels + "}}, spec: {" + template + ", " + spec + "}, status: {" + status + "}}"
+	}
+	for name, tc := range map[string]struct {
+		files  string
+		passes bool
+		says   string
+	}{
+		"cheap":     {job("", "", ""), true, " a month.\n"},
+		"dear":      {job("", "parallelism: 4", ""), false, "4 new machines: "},
+		"finished":  {job("", "parallelism: 4", `conditions: [{type: Complete, status: "True"}]`), true, "No machine would start.\n"},
+		"queued":    {job("kueue.x-k8s.io/queue-name: q", "parallelism: 4, suspend: true", ""), false, "4 new machines: "},
+		"suspended": {job("", "suspend: true", ""), false, "No machine would start, not counting 1 object left out of the plan (Job).\n"},
+		"unknown": {job("", "", "") + "\n---\n{apiVersion: kubeflow.org/v1, kind: PyTorchJob, metadata: {name: b}, spec: {" + template + "}}",
+			false, " a month, not counting 1 object left out of the plan (PyTorchJob).\n"},
+		"kustomized": {"{apiVersion: kustomize.config.k8s.io/v1beta1, kind: Kustomization}", false, "kubectl kustomize DIR | kubectl joiner plan -f -\n"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			if _, stdout, stderr := run(t, tc.files, "-f", "-"); !strings.Contains(stdout+stderr, tc.says) {
+				t.Errorf("want %q in:\n%s%s", tc.says, stdout, stderr)
+			}
+			_, stdout, _ := run(t, tc.files, "-f", "-", "-o", "json")
+			var report map[string]any
+			lo.Must0(json.Unmarshal([]byte(stdout), &report))
+			if got, _ := gate.Run(report).Next(); got != tc.passes {
+				t.Errorf("the gate gives %v for %s", got, stdout)
+			}
+		})
 	}
 }
 

@@ -29,6 +29,8 @@ type report struct {
 	Unpriced     int               `json:"unpriced"`
 	Workloads    []whatif.Workload `json:"workloads"`
 	Unplaced     int               `json:"unplaced"`
+	// LeftOut counts what may cost more than the prices say: Skipped objects and held workloads.
+	LeftOut int `json:"leftOut"`
 
 	Skipped  []manifest.Skipped `json:"skipped,omitempty"`
 	Ignored  map[string]int     `json:"ignored,omitempty"`
@@ -40,6 +42,7 @@ func newReport(set *manifest.Set, answer *whatif.Answer, offline bool) *report {
 	r := &report{
 		Offline: offline, Machines: []whatif.Machine{}, Workloads: append([]whatif.Workload{}, answer.Workloads...),
 		Unplaced: lo.SumBy(answer.Workloads, func(w whatif.Workload) int { return w.Unplaced }),
+		LeftOut:  len(set.Skipped) + lo.CountBy(answer.Workloads, func(w whatif.Workload) bool { return w.Held }),
 		Skipped:  set.Skipped, Ignored: set.Ignored, Notes: answer.Notes, Warnings: set.Warnings,
 	}
 	for _, m := range answer.Machines {
@@ -57,7 +60,8 @@ func newReport(set *manifest.Set, answer *whatif.Answer, offline bool) *report {
 		}
 	}
 	for _, s := range set.Skipped {
-		r.Warnings = append(r.Warnings, fmt.Sprintf("%s: %s %s (%s) is left out of the plan, and may bring pods or machines about", s.Source, s.Kind, s.Name, s.APIVersion))
+		warning := fmt.Sprintf("%s: %s %s (%s) is left out of the plan, and may bring pods or machines about", s.Source, s.Kind, s.Name, s.APIVersion)
+		r.Warnings = append(r.Warnings, warning+lo.Ternary(s.Advice == "", "", "; "+s.Advice))
 	}
 	return r
 }
@@ -88,18 +92,32 @@ func (r *report) print(p *output.Printer, format output.Format) error {
 	return p.Err()
 }
 
+// total names what is left out, since the warnings go to another stream.
 func (r *report) total() string {
+	if r.LeftOut == 0 {
+		return r.price() + "."
+	}
+	kinds := lo.Map(r.Skipped, func(s manifest.Skipped, _ int) string { return s.Kind })
+	for _, w := range r.Workloads {
+		if w.Held {
+			kinds = append(kinds, w.Kind)
+		}
+	}
+	return fmt.Sprintf("%s, not counting %s left out of the plan (%s).", r.price(), count(r.LeftOut, "object"), strings.Join(lo.Uniq(kinds), ", "))
+}
+
+func (r *report) price() string {
 	machines := count(len(r.Machines), "new machine")
 	cost := fmt.Sprintf("%s an hour, %s a month", output.Dollars(r.HourlyPrice), monthly(r.HourlyPrice))
 	switch {
 	case len(r.Machines) == 0:
-		return "No machine would start."
+		return "No machine would start"
 	case r.Unpriced == len(r.Machines):
-		return machines + ", with no price."
+		return machines + ", with no price"
 	case r.Unpriced > 0:
-		return fmt.Sprintf("%s: %s, and %d with no price.", machines, cost, r.Unpriced)
+		return fmt.Sprintf("%s: %s, and %d with no price", machines, cost, r.Unpriced)
 	default:
-		return machines + ": " + cost + "."
+		return machines + ": " + cost
 	}
 }
 
