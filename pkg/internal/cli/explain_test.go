@@ -48,6 +48,23 @@ func inZones(p *corev1.Pod, zones ...string) {
 	p.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: terms}}}
 }
 
+// orTerm adds a term to the pod's node affinity.
+func orTerm(p *corev1.Pod, term corev1.NodeSelectorTerm) {
+	if p.Spec.Affinity == nil {
+		inZones(p)
+	}
+	required := p.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+	required.NodeSelectorTerms = append(required.NodeSelectorTerms, term)
+}
+
+func term(key string, operator corev1.NodeSelectorOperator, values ...string) corev1.NodeSelectorTerm {
+	return corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: key, Operator: operator, Values: values}}}
+}
+
+func asking(cpu string) corev1.Container {
+	return corev1.Container{Resources: corev1.ResourceRequirements{Requests: bf.Resources("cpu", cpu)}}
+}
+
 func taint(pool *karpv1.NodePool, effect corev1.TaintEffect) {
 	pool.Spec.Template.Spec.Taints = []corev1.Taint{{Key: "team", Value: "ml", Effect: effect}}
 }
@@ -56,10 +73,11 @@ func mount(p *corev1.Pod) {
 	p.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}}}
 }
 
-func (w *world) addDaemonSet(cpu string, selector map[string]string) {
+func (w *world) addDaemonSet(cpu string, selector map[string]string) *corev1.PodSpec {
 	set := &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: "agent"}}
 	set.Spec.Template.Spec = corev1.PodSpec{NodeSelector: selector, Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: bf.Resources("cpu", cpu)}}}}
 	w.add(set)
+	return &set.Spec.Template.Spec
 }
 
 func (w *world) addBudget(name, app string, allowed int32) {
@@ -72,6 +90,16 @@ func (w *world) addBudget(name, app string, allowed int32) {
 
 func TestExplainPod(t *testing.T) {
 	const refusal = "Failed to schedule pod, unsatisfiable topology constraint"
+	undecided := func(w *world, reason string) {
+		w.set(w.pool, "Ready", "False", "UnhealthyDependents", "")
+		w.set(w.pool, karpv1.ConditionTypeNodeClassReady, "False", "NodeClassReadinessUnknown", "")
+		w.set(w.class, "Ready", "Unknown", reason, "the class's words")
+	}
+	nominate := func(w *world, p *corev1.Pod, age time.Duration, count int32) {
+		w.addNode("a")
+		p.Status.Conditions[0].Message = "the gang is incomplete"
+		w.addEvent(p, age, "Nominated", "Pod should schedule on: nodeclaim/a, node/node-a").Count = count
+	}
 	for name, tc := range map[string]struct {
 		// change starts from a pending pod that asks for one CPU and one GPU.
 		change func(*world, *corev1.Pod)
@@ -81,8 +109,9 @@ func TestExplainPod(t *testing.T) {
 		"running": {func(_ *world, p *corev1.Pod) { p.Spec.NodeName, p.Status.Phase = "n", corev1.PodRunning },
 			answer{"OK[]", "runs on node n"}},
 		"ended": {func(_ *world, p *corev1.Pod) { p.Status.Phase = corev1.PodSucceeded }, answer{"OK[]", "has ended"}},
-		"a bad image": {func(_ *world, p *corev1.Pod) {
-			p.Spec.NodeName = "n"
+		"a bad image": {func(w *world, p *corev1.Pod) {
+			_, node := w.addNode("a")
+			p.Spec.NodeName = node.Name
 			p.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "main", State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ErrImagePull"}}}}
 		}, answer{"NeedsAction[NotStarted]", "container main is in ErrImagePull\n"}},
 		"gated": {func(_ *world, p *corev1.Pod) {
@@ -103,7 +132,6 @@ func TestExplainPod(t *testing.T) {
 		"a requirement": {selects(karpv1.CapacityTypeLabelKey, "spot"), answer{"NeedsAction[RequirementMismatch]",
 			"requires karpenter.sh/capacity-type In [spot], and the NodePool has karpenter.sh/capacity-type In [on-demand reserved]"}},
 		"an unknown label": {selects("team", "ml"), answer{"NeedsAction[RequirementMismatch]", "team In [ml], and new nodes do not have that label"}},
-		"one node":         {selects(corev1.LabelHostname, "n"), answer{"NeedsAction[RequirementMismatch]", "no new node has that name"}},
 		"no such model":    {selects(v1alpha1.LabelInstanceGPUName, "A100"), answer{"NeedsAction[NoMatchingSize]", "the values are t4"}},
 		"a later term":     {func(_ *world, p *corev1.Pod) { inZones(p, "east-1", "west-2") }, answer{"Waiting[CanLaunch]", ""}},
 		"NVIDIA's product": {selects("nvidia.com/gpu.product", "NVIDIA-A100-SXM4-80GB"),
@@ -158,6 +186,24 @@ func TestExplainPod(t *testing.T) {
 			w.onHosts(2)
 			w.Fake.EditCatalog(func(in *backend.Inspection) { in.Sizes[0].Offerings[1].Closed.Reason = "Downloading" })
 		}, answer{"Waiting[HostFull Downloading]", ""}},
+		"a full host that fetches the image": {func(w *world, _ *corev1.Pod) {
+			w.onHosts(2)
+			w.Fake.EditCatalog(func(in *backend.Inspection) {
+				in.Sizes[0].Offerings[0].Closed = &backend.Closure{Reason: "Downloading"}
+			})
+		}, answer{"NeedsAction[HostFull HostUnreachable]", "2 of 2 t4 GPUs on host a"}},
+		"a first host without that GPU": {func(w *world, _ *corev1.Pod) {
+			w.onHosts(2)
+			w.Fake.EditCatalog(func(in *backend.Inspection) {
+				bare := backend.Offering{Zone: "0", CapacityType: karpv1.CapacityTypeReserved, Reservation: "0.1", Draws: []backend.Draw{{Quota: "0/gpus", Amount: 1}}}
+				in.Sizes[0].Offerings = append([]backend.Offering{bare}, in.Sizes[0].Offerings...)
+				in.Quotas["0/gpus"] = backend.Quota{Name: "t4 GPUs on host 0", Reason: "HostFull"}
+			})
+		}, answer{"NeedsAction[HostFull HostUnreachable]", "2 of 2 t4 GPUs on host a"}},
+		"a class that waits for its image": {func(w *world, _ *corev1.Pod) { undecided(w, "Downloading") },
+			answer{"Waiting[NodeClassNotReady]", "(Downloading): the class's words"}},
+		"a class that stays undecided": {func(w *world, _ *corev1.Pod) { undecided(w, "Unreachable") },
+			answer{"NeedsAction[NodeClassNotReady]", "(Unreachable): the class's words"}},
 		"a host with room": {func(w *world, _ *corev1.Pod) { w.onHosts(1) }, answer{"Waiting[CanLaunch]", "reserved gpu suits"}},
 		"a class that is not ready": {func(w *world, _ *corev1.Pod) {
 			w.set(w.pool, "Ready", "False", "UnhealthyDependents", "")
@@ -180,6 +226,89 @@ func TestExplainPod(t *testing.T) {
 		}, answer{"NeedsAction[TaintNotTolerated]", "(NodePool general)"}},
 		"a pool that does not exist": {selects(karpv1.NodePoolLabelKey, "typo"), answer{"NeedsAction[RequirementMismatch]", "or create that NodePool"}},
 
+		"one node": {selects(corev1.LabelHostname, "n"), answer{"NeedsAction[UnsupportedSelector]", "selects on kubernetes.io/hostname"}},
+		"any node but one": {func(_ *world, p *corev1.Pod) { orTerm(p, term(corev1.LabelHostname, "NotIn", "n")) },
+			answer{"NeedsAction[UnsupportedSelector]", "even with NotIn"}},
+		"a good term, and matchFields": {func(_ *world, p *corev1.Pod) {
+			inZones(p, "west-1")
+			orTerm(p, corev1.NodeSelectorTerm{MatchFields: term("metadata.name", "In", "n").MatchExpressions})
+		}, answer{"NeedsAction[UnsupportedSelector]", "matchFields in any term"}},
+		"a good term, and a misspelt capacity type": {func(_ *world, p *corev1.Pod) {
+			inZones(p, "west-1")
+			orTerm(p, term(karpv1.CapacityTypeLabelKey, "In", "Spot"))
+		}, answer{"NeedsAction[UnsupportedSelector]", "no valid values found in [Spot]"}},
+		"a label in core's domain": {selects(karpv1.NodeInitializedLabelKey, "true"), answer{"NeedsAction[UnsupportedSelector]", "karpenter.sh/initialized is not allowed"}},
+		"no node of a pool": {func(_ *world, p *corev1.Pod) { orTerm(p, term(karpv1.NodePoolLabelKey, "DoesNotExist")) },
+			answer{"NeedsAction[UnsupportedSelector]", "a node that is not Joiner's"}},
+		"bound to no node": {func(_ *world, p *corev1.Pod) { p.Spec.NodeName = "gone" }, answer{"NeedsAction[NodeNotReady]", "does not exist"}},
+		"bound to a dead node": {func(w *world, p *corev1.Pod) {
+			_, node := w.addNode("a")
+			p.Spec.NodeName, node.Status.Conditions = node.Name, nil
+		}, answer{"NeedsAction[NodeNotReady]", "explain node/node-a"}},
+
+		"an init container runs alone": {func(_ *world, p *corev1.Pod) { p.Spec.InitContainers = []corev1.Container{asking("3500m")} }, answer{"Waiting[CanLaunch]", ""}},
+		"a sidecar does not": {func(_ *world, p *corev1.Pod) {
+			p.Spec.InitContainers = []corev1.Container{asking("3500m")}
+			p.Spec.InitContainers[0].RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
+		}, answer{"NeedsAction[TooLarge]", "4500m"}},
+		"a DaemonSet with the old label for the OS": {func(w *world, _ *corev1.Pod) {
+			w.addDaemonSet("3", map[string]string{"beta.kubernetes.io/os": "linux"})
+		},
+			answer{"NeedsAction[TooLarge]", "DaemonSets, which take 3 of cpu"}},
+		"a DaemonSet for a pool's requirement": {func(w *world, _ *corev1.Pod) {
+			w.pool.Spec.Template.Spec.Requirements = append(w.pool.Spec.Template.Spec.Requirements, bf.Require("team", "In", "ml"))
+			w.addDaemonSet("3", map[string]string{"team": "ml"})
+		}, answer{"NeedsAction[TooLarge]", "DaemonSets, which take 3 of cpu"}},
+		"a DaemonSet of one zone counts in all": {func(w *world, _ *corev1.Pod) {
+			w.addDaemonSet("3", map[string]string{corev1.LabelTopologyZone: "west-2"})
+		},
+			answer{"NeedsAction[TooLarge]", "DaemonSets, which take 3 of cpu"}},
+		"a DaemonSet that a taint keeps off": {func(w *world, p *corev1.Pod) {
+			w.addDaemonSet("3", nil)
+			taint(w.pool, corev1.TaintEffectNoSchedule)
+			p.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+		}, answer{"Waiting[CanLaunch]", ""}},
+		"a launch with no room beside DaemonSets": {func(w *world, _ *corev1.Pod) { w.addDaemonSet("3500m", nil); w.addClaim("a", "Launched") },
+			answer{"NeedsAction[TooLarge]", ""}},
+		"a DaemonSet's host port": {func(w *world, p *corev1.Pod) {
+			p.Spec.Containers[0].Ports = []corev1.ContainerPort{{HostPort: 9400}}
+			w.addDaemonSet("0", nil).Containers[0].Ports = p.Spec.Containers[0].Ports
+			w.addClaim("a", "Launched")
+		}, answer{"NeedsAction[HostPortTaken]", "host port 9400, which DaemonSet kube-system/agent takes"}},
+
+		"DRA": {func(w *world, p *corev1.Pod) { w.withDRA(); w.claimGPU(p) }, answer{"Waiting[CanLaunch]", "on-demand dra at $5.000"}},
+		"DRA, with what is not judged": {func(w *world, p *corev1.Pod) { w.withDRA(); w.claimGPU(p) },
+			answer{"Waiting[CanLaunch]", "no account of the counts and selectors"}},
+		"DRA, with no class for it": {func(w *world, p *corev1.Pod) { w.claimGPU(p) }, answer{"NeedsAction[NoMatchingSize]", "a NodeClass with gpu.dra: true"}},
+		"DRA, with no quota": {func(w *world, p *corev1.Pod) { w.withDRA(); w.claimGPU(p); w.Fake.SetQuota("N", 8, 8) },
+			answer{"NeedsAction[QuotaExceeded]", "a dra needs 4"}},
+		"DRA, refused by core": {func(w *world, p *corev1.Pod) {
+			w.withDRA()
+			w.claimGPU(p)
+			w.addEvent(p, 0, "FailedScheduling", refusal)
+		},
+			answer{"NeedsAction[FailedScheduling]", "Remedy: check the counts and selectors"}},
+		"DRA, with no right to the claim": {func(w *world, p *corev1.Pod) { w.claimGPU(p); w.forbidden = []string{"ResourceClaim"} },
+			answer{"Waiting[CanLaunch]", "no account of the pod's ResourceClaims"}},
+		"DRA, with no template": {func(w *world, p *corev1.Pod) {
+			w.claimGPU(p)
+			p.Status.Conditions, p.Status.ResourceClaimStatuses = nil, nil
+		},
+			answer{"NeedsAction[ResourceClaimMissing]", "from the template one-gpu"}},
+		"DRA, with its claim gone": {func(w *world, p *corev1.Pod) { w.claimGPU(p).Name = "another" },
+			answer{"NeedsAction[ResourceClaimMissing]", "train-gpu does not exist"}},
+
+		"expected on a node":      {func(w *world, p *corev1.Pod) { nominate(w, p, 0, 1) }, answer{"Waiting[ExpectedOnNode]", "on node node-a"}},
+		"expected there again":    {func(w *world, p *corev1.Pod) { nominate(w, p, 0, 2) }, answer{"NeedsAction[ExpectedOnNode]", "the gang is incomplete"}},
+		"expected there long ago": {func(w *world, p *corev1.Pod) { nominate(w, p, 5*time.Minute, 2) }, answer{"Waiting[CanLaunch]", ""}},
+		"an old refusal, and only preferences": {func(w *world, p *corev1.Pod) {
+			p.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{WhenUnsatisfiable: corev1.ScheduleAnyway}}
+			p.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{PreferredDuringSchedulingIgnoredDuringExecution: []corev1.WeightedPodAffinityTerm{{}}}}
+			w.addEvent(p, time.Minute, "FailedScheduling", refusal)
+		}, answer{"Waiting[CanLaunch]", ""}},
+		"too many volumes": {func(w *world, p *corev1.Pod) {
+			w.addEvent(p, 0, "FailedScheduling", "Failed to schedule pod, would exceed volume limit for all instance type options")
+		}, answer{"NeedsAction[FailedScheduling]", "how many volumes"}},
 		"a missing volume": {func(_ *world, p *corev1.Pod) { mount(p) }, answer{"NeedsAction[VolumeUnusable]", `"data" not found`}},
 		"a volume's zone": {func(w *world, p *corev1.Pod) {
 			mount(p)
@@ -357,6 +486,14 @@ func TestExplainNodeAndClaim(t *testing.T) {
 		"not ready, and not to be repaired": {func(m machine) {
 			m.node.Status.Conditions[0].Status, m.node.Annotations[karpv1.DoNotRepairAnnotationKey] = corev1.ConditionFalse, "true"
 		}, answer{"NeedsAction[NodeNotReady DoNotRepair]", ""}},
+		"not ready, on a host that is lost": {func(m machine) {
+			m.onHosts(1)
+			m.claim.Labels[corev1.LabelTopologyZone], m.node.Status.Conditions = "b", nil
+		}, answer{"NeedsAction[HostUnreachable]", "neither repaired nor replaced"}},
+		"not ready, on a host that answers": {func(m machine) {
+			m.onHosts(1)
+			m.claim.Labels[corev1.LabelTopologyZone], m.node.Status.Conditions = "a", nil
+		}, answer{"Waiting[NodeNotReady]", "is replaced if that lasts"}},
 		"a deferred repair": {func(m machine) {
 			m.node.Annotations[v1alpha1.AnnotationCordoned] = "XID 79"
 			m.addEvent(m.claim, 0, "RepairDeferred", "a job runs")

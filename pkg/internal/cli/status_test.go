@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
@@ -72,6 +73,31 @@ func TestStatusShows(t *testing.T) {
 	refuse := func(w *world) {
 		_ = w.Types.Block(w.class, instancetype.ForNodePool(w.pool), &backend.ConfigError{Reason: "PolicyDenied", Message: "no"})
 	}
+	limited := func(resource, used, limit string, more func(*world)) func(*world, *karpv1.NodeClaim, *corev1.Node) {
+		return func(w *world, _ *karpv1.NodeClaim, _ *corev1.Node) {
+			w.pool.Spec.Limits, w.pool.Status.Resources = karpv1.Limits(bf.Resources(resource, limit)), bf.Resources(resource, used)
+			if more != nil {
+				more(w)
+			}
+		}
+	}
+	onlyGPUs := func(w *world) {
+		w.pool.Spec.Template.Spec.Requirements = []bf.Requirement{bf.Require(corev1.LabelInstanceTypeStable, "In", "gpu")}
+	}
+	// Two pods share one of the node's four devices. A monitor has another, and a third pod has a network card.
+	draNode := func(w *world, c *karpv1.NodeClaim, n *corev1.Node) {
+		c.Labels[v1alpha1.LabelGPUPlugin], c.Labels[v1alpha1.LabelInstanceGPUCount] = v1alpha1.GPUPluginDRA, "4"
+		for name, device := range map[string]resourcev1.DeviceRequestAllocationResult{
+			"a": {Driver: "gpu.nvidia.com", Device: "gpu-0"}, "b": {Driver: "gpu.nvidia.com", Device: "gpu-0"},
+			"monitor": {Driver: "gpu.nvidia.com", Device: "gpu-1", AdminAccess: new(true)}, "net": {Driver: "nic.example.com", Device: "nic-0"},
+		} {
+			pod := w.addPod(name, n)
+			w.claimGPU(pod).Status = resourcev1.ResourceClaimStatus{
+				Allocation:  &resourcev1.AllocationResult{Devices: resourcev1.DeviceAllocationResult{Results: []resourcev1.DeviceRequestAllocationResult{device}}},
+				ReservedFor: []resourcev1.ResourceClaimConsumerReference{{UID: pod.UID}},
+			}
+		}
+	}
 	for name, tc := range map[string]struct {
 		// change starts from one node that is up.
 		change       func(*world, *karpv1.NodeClaim, *corev1.Node)
@@ -109,6 +135,25 @@ func TestStatusShows(t *testing.T) {
 			w.set(w.pool, "Launchable", "False", "SoldOut", "")
 		},
 			want: "Blocked: SoldOut"},
+		"at a limit":                      {change: limited("cpu", "8", "8", nil), want: "Blocked: NodePoolLimit 60m AzureNodeClass/default cpu=8/8 the limit on cpu is 8, with 8 in use"},
+		"at a limit on nodes":             {change: limited("nodes", "1", "1", nil), want: "Blocked: NodePoolLimit"},
+		"too near a limit for any size":   {change: limited("cpu", "5", "8", onlyGPUs), want: "Blocked: NodePoolLimit"},
+		"one machine short of a limit":    {change: limited("cpu", "4", "8", onlyGPUs), absent: "Blocked"},
+		"at a limit on GPUs":              {change: limited("nvidia.com/gpu", "1", "1", onlyGPUs), want: "Blocked: NodePoolLimit"},
+		"at that limit, with other sizes": {change: limited("nvidia.com/gpu", "1", "1", nil), absent: "Blocked"},
+		"at a limit, with no snapshot":    {change: limited("cpu", "8", "8", func(w *world) { w.forbidden = []string{"ConfigMap"} }), want: "Blocked: NodePoolLimit"},
+		"static, whole and at its limit": {change: limited("nodes", "1", "1", func(w *world) { w.pool.Spec.Replicas, w.pool.Status.Nodes = new(int64(1)), new(int64(1)) }),
+			absent: "Blocked"},
+		"a DRA node": {change: draNode, want: "1 of 4 used, and 3 idle at $2.250 an hour"},
+		"a DRA node, with no right to claims": {change: func(w *world, c *karpv1.NodeClaim, n *corev1.Node) {
+			draNode(w, c, n)
+			w.forbidden = []string{"ResourceClaim"}
+		},
+			want: "?/4 t4", absent: "idle"},
+		"two zones sold out at once": {change: func(w *world, _ *karpv1.NodeClaim, _ *corev1.Node) {
+			w.soldOut("gpu", "west-1", time.Hour)
+			w.soldOut("gpu", "west-2", time.Hour)
+		}, want: "there is no gpu gpu west-2 all SoldOut"},
 		"an upgrade": {change: func(w *world, _ *karpv1.NodeClaim, _ *corev1.Node) { w.upgrading() }, want: "all all all PlatformBusy"},
 		"a refusal":  {change: func(w *world, _ *karpv1.NodeClaim, _ *corev1.Node) { refuse(w) }, want: "PolicyDenied next try in 5m general"},
 		"a refusal that an edit lifted": {change: func(w *world, _ *karpv1.NodeClaim, _ *corev1.Node) { refuse(w); w.class.Generation++ },

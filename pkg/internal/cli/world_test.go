@@ -16,6 +16,7 @@ import (
 	"github.com/samber/lo"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -124,11 +125,13 @@ func (w *world) addPod(name string, node *corev1.Node, requests ...string) *core
 	return pod
 }
 
-func (w *world) addEvent(object client.Object, age time.Duration, reason, message string) {
-	w.add(&corev1.Event{
+func (w *world) addEvent(object client.Object, age time.Duration, reason, message string) *corev1.Event {
+	event := &corev1.Event{
 		ObjectMeta:     metav1.ObjectMeta{Namespace: "default", Name: fmt.Sprint("event-", len(w.objects))},
 		InvolvedObject: corev1.ObjectReference{UID: object.GetUID()}, Reason: reason, Message: message, LastTimestamp: w.ago(age),
-	})
+	}
+	w.add(event)
+	return event
 }
 
 func (w *world) soldOut(size, zone string, d time.Duration) {
@@ -153,6 +156,26 @@ func (w *world) onHosts(cardsUsed int64) {
 			"a/cpus": {Used: 8, Limit: 64, Name: "CPUs on host a", Reason: "HostFull", Remedy: "add a host"},
 		}
 	})
+}
+
+// withDRA adds the size "dra", whose GPU is a device, and no resource.
+func (w *world) withDRA() {
+	w.Fake.EditCatalog(func(in *backend.Inspection) {
+		size := bf.GPUSize("dra", 4, 1, 5)
+		size.GPU.Plugin, size.Devices = v1alpha1.GPUPluginDRA, []backend.Device{{Name: "gpu-0"}}
+		in.Sizes = append(in.Sizes, size)
+	})
+}
+
+// claimGPU has the pod ask for a GPU through a ResourceClaim made from a template, and in no other way.
+func (w *world) claimGPU(pod *corev1.Pod) *resourcev1.ResourceClaim {
+	claim := &resourcev1.ResourceClaim{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name + "-gpu"}}
+	claim.Spec.Devices.Requests = []resourcev1.DeviceRequest{{Name: "gpu", Exactly: &resourcev1.ExactDeviceRequest{DeviceClassName: "gpu.nvidia.com"}}}
+	delete(pod.Spec.Containers[0].Resources.Requests, "nvidia.com/gpu")
+	pod.Spec.ResourceClaims = []corev1.PodResourceClaim{{Name: "gpu", ResourceClaimTemplateName: new("one-gpu")}}
+	pod.Status.ResourceClaimStatuses = []corev1.PodResourceClaimStatus{{Name: "gpu", ResourceClaimName: new(claim.Name)}}
+	w.add(claim)
+	return claim
 }
 
 // mapStore is the store's ConfigMap.

@@ -27,6 +27,7 @@ type Quota struct {
 	Limit int64  `json:"limit"`
 	// Needed is what one machine takes.
 	Needed int64  `json:"needed"`
+	Reason string `json:"-"`
 	Remedy string `json:"-"`
 }
 
@@ -45,7 +46,7 @@ func (c Class) Offers(consumer instancetype.Consumer) []Offer {
 			if !known || d.Amount <= 0 {
 				continue
 			}
-			quota := Quota{Name: q.Name, Used: q.Used, Limit: q.Limit, Needed: d.Amount, Remedy: q.Remedy}
+			quota := Quota{Name: q.Name, Used: q.Used, Limit: q.Limit, Needed: d.Amount, Reason: q.Reason, Remedy: q.Remedy}
 			o.Quotas = append(o.Quotas, quota)
 			if o.Short == nil && quota.Room() == 0 && o.Closed != nil && o.Closed.Reason == q.Reason {
 				o.Short = &quota

@@ -2,6 +2,7 @@ package status
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -29,7 +30,7 @@ func blocked(s *snapshot.Snapshot, pools []karpv1.NodePool, now time.Time) []Blo
 		}
 	}
 	// KAITO's platform repeats the hold of AKS's.
-	list = lo.UniqBy(list, func(b Blocked) string { return b.NodePool + b.Message + b.Until.String() })
+	list = lo.UniqBy(list, func(b Blocked) string { return fmt.Sprint(b) })
 	slices.SortStableFunc(list, func(a, b Blocked) int { return a.Until.Compare(b.Until) })
 	return append(list, shortages(s, pools)...)
 }

@@ -137,6 +137,10 @@ func (f facts) pool(pool *karpv1.NodePool, measured []usage.Node) NodePool {
 		set("NotReady", &status.Condition{Reason: "Unchecked", Message: "the controller has not checked it yet"})
 	case launchable.IsFalse():
 		set("Blocked", launchable)
+	default:
+		if excess := f.atLimit(pool); excess != nil {
+			set("Blocked", &status.Condition{Reason: plugin.ReasonNodePoolLimit, Message: excess.String() + ", and no open size fits in the rest"})
+		}
 	}
 	return p
 }

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/awslabs/operatorpkg/status"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -21,17 +20,7 @@ import (
 
 // hold has a cause while the user or the platform has called a halt to deletions.
 func (e *Explainer) hold(ctx context.Context, claim *karpv1.NodeClaim) []Cause {
-	ref := claim.Spec.NodeClassRef
-	if ref == nil || ref.Group != v1alpha1.Group {
-		return nil
-	}
-	empty, _ := e.Client.Scheme().New(v1alpha1.GroupVersion.WithKind(ref.Kind))
-	class, known := empty.(status.Object)
-	if !known {
-		return nil
-	}
-	e.doWithout("holds", client.IgnoreNotFound(e.Client.Get(ctx, client.ObjectKey{Name: ref.Name}, class)))
-	switch held := condition(class, v1alpha1.ConditionHeld); {
+	switch held := e.classCondition(ctx, claim.Spec.NodeClassRef, v1alpha1.ConditionHeld, "holds"); {
 	case !held.IsTrue():
 		return nil
 	case strings.Contains(held.Message, v1alpha1.AnnotationHold):

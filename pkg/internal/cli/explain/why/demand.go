@@ -5,14 +5,11 @@ import (
 	"slices"
 
 	"github.com/samber/lo"
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	provisioning "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
-	"sigs.k8s.io/karpenter/pkg/utils/daemonset"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
@@ -25,7 +22,7 @@ type demand struct {
 	requests corev1.ResourceList
 	// alternatives has at least one entry, and a node must meet one.
 	alternatives []alternative
-	daemons      []daemon
+	daemons      daemons
 }
 
 // alternative is one term of a pod's node affinity, with its selector, and one place for its volumes.
@@ -35,13 +32,6 @@ type alternative struct {
 
 func (a alternative) all() scheduling.Requirements {
 	return scheduling.NewRequirements(append(a.own.Values(), a.volumes.Values()...)...)
-}
-
-// daemon is a DaemonSet's pod, which takes room on the new nodes that suit it.
-type daemon struct {
-	pod      *corev1.Pod
-	affinity nodeaffinity.RequiredNodeAffinity
-	requests corev1.ResourceList
 }
 
 // demandOf returns a cause if core ignores the pod for the sake of its volumes.
@@ -60,11 +50,9 @@ func (e *Explainer) demandOf(ctx context.Context, pod *corev1.Pod) (demand, *Cau
 		places = []scheduling.Requirements{nil}
 	}
 
-	d := demand{pod: pod, requests: resources.RequestsForPods(pod)}
+	d := demand{pod: pod, requests: resources.RequestsForPods(pod), daemons: e.daemons(ctx)}
 	claimsGPU := dra.ClaimsGPU(ctx, e.Client, pod)
-	for _, term := range terms(pod) {
-		own := scheduling.NewLabelRequirements(pod.Spec.NodeSelector)
-		own.Add(scheduling.NewNodeSelectorRequirements(slices.Concat(term.MatchExpressions, term.MatchFields)...).Values()...)
+	for _, own := range selectors(pod) {
 		if claimsGPU {
 			own.Add(dra.Requirement())
 		}
@@ -72,14 +60,16 @@ func (e *Explainer) demandOf(ctx context.Context, pod *corev1.Pod) (demand, *Cau
 			d.alternatives = append(d.alternatives, alternative{own, place})
 		}
 	}
-
-	var sets appsv1.DaemonSetList
-	e.doWithout("the room that DaemonSets take", e.Client.List(ctx, &sets))
-	for i := range sets.Items {
-		p := daemonset.PodForDaemonSet(&sets.Items[i])
-		d.daemons = append(d.daemons, daemon{p, nodeaffinity.GetRequiredNodeAffinity(p), resources.RequestsForPods(p)})
-	}
 	return d, nil
+}
+
+// selectors returns a pod's node selector joined with each term of its node affinity.
+func selectors(pod *corev1.Pod) []scheduling.Requirements {
+	return lo.Map(terms(pod), func(term corev1.NodeSelectorTerm, _ int) scheduling.Requirements {
+		r := scheduling.NewLabelRequirements(pod.Spec.NodeSelector)
+		r.Add(scheduling.NewNodeSelectorRequirements(term.MatchExpressions...).Values()...)
+		return r
+	})
 }
 
 // terms returns one empty term for a pod that has none. Preferences do not count: core drops those that it cannot meet.
@@ -91,37 +81,42 @@ func terms(pod *corev1.Pod) []corev1.NodeSelectorTerm {
 	return required.NodeSelectorTerms
 }
 
-// beyondUs reports whether the pod has constraints that only a run of core's scheduler can judge.
-func (d demand) beyondUs() bool {
-	affinity := lo.FromPtr(d.pod.Spec.Affinity)
-	return affinity.PodAffinity != nil || affinity.PodAntiAffinity != nil ||
-		len(d.pod.Spec.TopologySpreadConstraints) > 0 || podutils.HasDRARequirements(d.pod)
+// beyondUs names those of the pod's hard constraints that only a run of core's scheduler can judge.
+func (d demand) beyondUs() []string {
+	var names []string
+	if len(lo.FromPtr(lo.FromPtr(d.pod.Spec.Affinity).PodAffinity).RequiredDuringSchedulingIgnoredDuringExecution) > 0 {
+		names = append(names, "the pod's affinity")
+	}
+	if podutils.HasRequiredPodAntiAffinity(d.pod) {
+		names = append(names, "the pod's anti-affinity")
+	}
+	if slices.ContainsFunc(d.pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool { return c.WhenUnsatisfiable != corev1.ScheduleAnyway }) {
+		names = append(names, "the pod's topology spread")
+	}
+	if podutils.HasDRARequirements(d.pod) {
+		names = append(names, "the counts and selectors in the pod's ResourceClaims")
+	}
+	return names
 }
 
 // suits reports whether the pod could run on the claim's node, were it alone there.
 func (d demand) suits(claim *karpv1.NodeClaim) bool {
-	has, room, sizeless := scheduling.NewLabelRequirements(claim.Labels), claim.Status.Allocatable, false
+	has, room := scheduling.NewLabelRequirements(claim.Labels), claim.Status.Allocatable
+	meets := func(r scheduling.Requirements) bool { return has.IsCompatible(r) }
 	if len(room) == 0 {
+		// It has no size yet.
 		has.Add(scheduling.NewNodeSelectorRequirementsWithMinValues(claim.Spec.Requirements...).Values()...)
-		room, sizeless = claim.Spec.Resources.Requests, true
+		meets = func(r scheduling.Requirements) bool {
+			return has.IsCompatible(r, scheduling.AllowUndefinedWellKnownLabels)
+		}
+		room = claim.Spec.Resources.Requests
+	} else if beside := d.daemons.on(claim.Spec.Taints, meets); beside.portClash(d.pod) == nil {
+		room = resources.Subtract(room, beside.requests())
+	} else {
+		return false
 	}
 	return len(untolerated(d.pod, claim.Spec.Taints)) == 0 && resources.Fits(d.requests, room) &&
-		slices.ContainsFunc(d.alternatives, func(a alternative) bool {
-			return has.IsCompatible(a.all()) || sizeless && has.IsCompatible(a.all(), scheduling.AllowUndefinedWellKnownLabels)
-		})
-}
-
-// overhead is what DaemonSets take of a node with these labels and taints.
-func (d demand) overhead(labels map[string]string, taints []corev1.Taint) corev1.ResourceList {
-	node, total := &corev1.Node{}, corev1.ResourceList{}
-	node.Labels = labels
-	for _, daemon := range d.daemons {
-		// A selector that cannot be parsed matches no node.
-		if matches, _ := daemon.affinity.Match(node); matches && len(untolerated(daemon.pod, taints)) == 0 {
-			total = resources.MergeInto(total, daemon.requests)
-		}
-	}
-	return total
+		slices.ContainsFunc(d.alternatives, func(a alternative) bool { return meets(a.all()) })
 }
 
 func untolerated(pod *corev1.Pod, taints []corev1.Taint) []corev1.Taint {

@@ -12,7 +12,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/cli/output"
 	"github.com/joiner-dev/joiner/pkg/internal/cli/plugin"
 )
@@ -89,6 +91,20 @@ func (e *Explainer) reported(h history, reasons ...string) []Cause {
 
 func (e *Explainer) quote(event corev1.Event) string {
 	return fmt.Sprintf("%s (reported %s)", event.Message, e.ago(event.LastTimestamp.Time))
+}
+
+// classCondition returns the zero value if the NodeClass cannot be read. The answer then does without what.
+func (e *Explainer) classCondition(ctx context.Context, ref *karpv1.NodeClassReference, conditionType, what string) *status.Condition {
+	if ref == nil || ref.Group != v1alpha1.Group {
+		return &status.Condition{}
+	}
+	empty, _ := e.Client.Scheme().New(v1alpha1.GroupVersion.WithKind(ref.Kind))
+	class, known := empty.(status.Object)
+	if !known {
+		return &status.Condition{}
+	}
+	e.doWithout(what, client.IgnoreNotFound(e.Client.Get(ctx, client.ObjectKey{Name: ref.Name}, class)))
+	return condition(class, conditionType)
 }
 
 // condition returns the zero value for one that the object lacks.

@@ -157,6 +157,9 @@ func (e *Explainer) faults(ctx context.Context, claim *karpv1.NodeClaim, node *c
 			e.doWithout("disruption budgets", err)
 		}
 	} else if ready := nodeutils.GetCondition(node, corev1.NodeReady); ready.Status != corev1.ConditionTrue {
+		if lost := e.lostHost(claim); lost != nil {
+			return []Cause{*lost}
+		}
 		causes = append(causes, Cause{Reason: ReasonNodeNotReady, Passing: true, Message: strings.TrimSuffix(fmt.Sprintf(
 			"it stopped being Ready %s, and is replaced if that lasts: %s", e.ago(ready.LastTransitionTime.Time), ready.Message), ": ")})
 	} else if why, cordoned := node.Annotations[v1alpha1.AnnotationCordoned]; cordoned {
@@ -175,4 +178,22 @@ func (e *Explainer) faults(ctx context.Context, claim *karpv1.NodeClaim, node *c
 		causes = append(causes, *c)
 	}
 	return causes
+}
+
+// lostHost has a cause if the claim's libvirt host does not answer. Its machine may still run, so nothing is done to it.
+func (e *Explainer) lostHost(claim *karpv1.NodeClaim) *Cause {
+	if e.Joiner.Snapshot == nil {
+		return nil
+	}
+	// A class that is not known has no sizes.
+	class, _ := e.Joiner.Snapshot.Class(claim.Spec.NodeClassRef)
+	for _, size := range class.Inspection.Sizes {
+		for _, o := range size.Offerings {
+			if o.Zone == claim.Labels[corev1.LabelTopologyZone] && lo.FromPtr(o.Closed).Reason == reasonHostUnreachable {
+				return &Cause{Reason: reasonHostUnreachable, Message: o.Closed.Message + "; meanwhile its machines are neither repaired nor replaced",
+					Remedy: "bring the host back; if it is gone for good, see the LibvirtNodeClass's manual on giving up its claims"}
+			}
+		}
+	}
+	return nil
 }

@@ -10,15 +10,25 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/events"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/joiner-dev/joiner/pkg/internal/cli/plugin"
+	"github.com/joiner-dev/joiner/pkg/internal/nodes"
 )
 
-// schedulerPatience is longer than a scheduler that runs takes to look at a pod.
-const schedulerPatience = time.Minute
+// patience is longer than a scheduler or a controller that runs takes to look at an object.
+const patience = time.Minute
+
+// nominationLife is a little more than the two minutes after which core repeats a nomination that still holds.
+const nominationLife = 150 * time.Second
+
+func (e *Explainer) isNew(pod *corev1.Pod) bool {
+	return e.Clock.Since(pod.CreationTimestamp.Time) < patience
+}
 
 // Pod says why a pod is pending.
 func (e *Explainer) Pod(ctx context.Context, pod *corev1.Pod) (Report, error) {
@@ -32,10 +42,10 @@ func (e *Explainer) Pod(ctx context.Context, pod *corev1.Pod) (Report, error) {
 	case podutils.IsScheduled(pod) && !podutils.IsPending(pod):
 		r = Report{Verdict: OK, Summary: "runs on node " + pod.Spec.NodeName}
 	case podutils.IsScheduled(pod):
-		causes := []Cause{notStarted(pod)}
+		causes := []Cause{e.notStarted(ctx, pod)}
 		r = Report{Verdict: verdictOf(causes), Summary: "has node " + pod.Spec.NodeName + ", and has not started", Causes: causes}
 	case len(pod.Spec.SchedulingGates) > 0 || !podutils.IsProvisionable(pod):
-		causes := []Cause{e.notProvisionable(pod)}
+		causes := []Cause{e.notProvisionable(ctx, pod)}
 		r = Report{Verdict: verdictOf(causes), Summary: "is pending, and does not ask for a new node", Causes: causes}
 	default:
 		r, err = e.unschedulable(ctx, pod)
@@ -43,7 +53,17 @@ func (e *Explainer) Pod(ctx context.Context, pod *corev1.Pod) (Report, error) {
 	return e.finish("Pod", pod, r), err
 }
 
-func notStarted(pod *corev1.Pod) Cause {
+func (e *Explainer) notStarted(ctx context.Context, pod *corev1.Pod) Cause {
+	var node corev1.Node
+	switch err := e.Client.Get(ctx, client.ObjectKey{Name: pod.Spec.NodeName}, &node); {
+	case apierrors.IsNotFound(err):
+		return Cause{Reason: ReasonNodeNotReady, Message: "that node does not exist, and none is launched for a pod with spec.nodeName",
+			Remedy: "create the pod anew, without spec.nodeName"}
+	case err == nil && !nodes.Ready(&node):
+		return Cause{Reason: ReasonNodeNotReady, Message: "that node is not Ready", Remedy: "kubectl joiner explain node/" + node.Name}
+	default:
+		e.doWithout("the pod's Node", err)
+	}
 	c := Cause{Reason: ReasonNotStarted, Message: "the kubelet is starting its containers", Passing: true,
 		Remedy: "kubectl describe the pod; the autoscaler has done its part"}
 	for _, s := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
@@ -55,7 +75,7 @@ func notStarted(pod *corev1.Pod) Cause {
 	return c
 }
 
-func (e *Explainer) notProvisionable(pod *corev1.Pod) Cause {
+func (e *Explainer) notProvisionable(ctx context.Context, pod *corev1.Pod) Cause {
 	switch {
 	case len(pod.Spec.SchedulingGates) > 0:
 		gates := lo.Map(pod.Spec.SchedulingGates, func(g corev1.PodSchedulingGate, _ int) string { return g.Name })
@@ -67,12 +87,15 @@ func (e *Explainer) notProvisionable(pod *corev1.Pod) Cause {
 	case podutils.IsPreempting(pod):
 		return Cause{Reason: ReasonPreempting, Message: "the scheduler is making room for it on node " + pod.Status.NominatedNodeName, Passing: true}
 	}
+	if missing := e.missingClaim(ctx, pod); missing != nil {
+		return *missing
+	}
 	scheduler := cmp.Or(pod.Spec.SchedulerName, corev1.DefaultSchedulerName)
 	return Cause{
 		Reason:  ReasonAwaitingScheduler,
 		Message: fmt.Sprintf("%s has not marked it Unschedulable, and only such pods get a new node", scheduler),
 		Remedy:  fmt.Sprintf("if this lasts, check that %s runs", scheduler),
-		Passing: e.Clock.Since(pod.CreationTimestamp.Time) < schedulerPatience,
+		Passing: e.isNew(pod),
 	}
 }
 
@@ -81,6 +104,9 @@ func (e *Explainer) unschedulable(ctx context.Context, pod *corev1.Pod) (Report,
 	pools, err := plugin.ListNodePools(ctx, e.Client)
 	if err != nil {
 		return Report{}, err
+	}
+	if c := cmp.Or(e.unsupported(ctx, pod), e.missingClaim(ctx, pod)); c != nil {
+		return Report{Verdict: verdictOf([]Cause{*c}), Summary: "is pending, and gets no new node", Causes: []Cause{*c}}, nil
 	}
 	d, unusable := e.demandOf(ctx, pod)
 	if unusable != nil {
@@ -95,7 +121,7 @@ func (e *Explainer) unschedulable(ctx context.Context, pod *corev1.Pod) (Report,
 		}
 	}
 
-	best, causes := e.tryPools(d, pools)
+	best, causes := e.tryPools(ctx, d, pools)
 	if best.stage == canLaunch {
 		// What keeps the other pools from the pod is then beside the point.
 		causes = best.causes
@@ -106,15 +132,22 @@ func (e *Explainer) unschedulable(ctx context.Context, pod *corev1.Pod) (Report,
 	}
 	held, isHeld := h.latest(ReasonWaitingForSmallerNodes, "")
 	refusal, isRefused := h.latest(events.FailedScheduling, "Failed to schedule pod")
+	unjudged := d.beyondUs()
+	if best.hasMinValues {
+		unjudged = append(unjudged, "the NodePool's minValues")
+	}
+	if strings.Contains(refusal.Message, "exceed volume limit") {
+		unjudged = append(unjudged, "how many volumes the sizes can attach")
+	}
 	switch {
 	case best.stage == unknown:
 		r.Summary = "is pending, and what its NodePools can launch is not known"
 	case best.stage == canLaunch && isHeld:
 		r.Summary, r.Causes = "is pending, and its node is held back", []Cause{{Reason: held.Reason, Message: e.quote(held), Passing: true}}
-	case best.stage == canLaunch && isRefused && (d.beyondUs() || best.hasMinValues):
+	case best.stage == canLaunch && isRefused && len(unjudged) > 0:
 		r.Verdict, r.Summary = NeedsAction, "is pending, though a size suits it"
 		r.Causes = []Cause{{Reason: ReasonFailedScheduling, Message: e.quote(refusal),
-			Remedy: "check its pod affinity, topology spread and ResourceClaims, and the NodePool's minValues"}}
+			Remedy: "check " + strings.Join(unjudged, ", and ")}}
 	case len(coming) > 0:
 		// Core limits the rate of nominations, so a pod without one may have a claim all the same.
 		awaited := e.awaited(ctx, coming[0])
@@ -122,8 +155,35 @@ func (e *Explainer) unschedulable(ctx context.Context, pod *corev1.Pod) (Report,
 		r.Causes = slices.Concat(awaited, r.Causes)
 	case best.stage == canLaunch:
 		r.Summary = "is pending, and a node can be launched for it"
+		if c := e.expected(ctx, pod, h); c != nil {
+			r = Report{Verdict: verdictOf([]Cause{*c}), Summary: "is pending, and gets no new node", Causes: []Cause{*c}}
+		} else if len(unjudged) > 0 {
+			e.warn("the answer takes no account of " + strings.Join(unjudged, ", or ") + "; Karpenter has not refused the pod lately")
+		}
 	}
 	return r, nil
+}
+
+// expected has a cause if core counts on a node that is up, where the scheduler does not put the pod.
+func (e *Explainer) expected(ctx context.Context, pod *corev1.Pod, h history) *Cause {
+	event, _ := h.latest(events.Nominated, "")
+	_, name, named := strings.Cut(event.Message, " node/")
+	if !named || e.Clock.Since(event.LastTimestamp.Time) > nominationLife {
+		return nil
+	}
+	var node corev1.Node
+	err := e.Client.Get(ctx, client.ObjectKey{Name: name}, &node)
+	if e.doWithout("the Node that the pod is expected on", client.IgnoreNotFound(err)); err != nil || !nodes.Ready(&node) || node.Spec.Unschedulable {
+		return nil
+	}
+	scheduled, _ := lo.Find(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodScheduled })
+	return &Cause{
+		Reason:  ReasonExpectedOnNode,
+		Message: fmt.Sprintf("Karpenter found room for it on node %s %s, and the scheduler says: %s", name, e.ago(event.LastTimestamp.Time), scheduled.Message),
+		Remedy:  "if this lasts, look for what the scheduler checks and Karpenter does not, such as a gang, a queue or a volume's capacity",
+		// Core repeats a nomination only if the pod has stayed pending.
+		Passing: event.Count < 2,
+	}
 }
 
 // nominates reads core's "Pod should schedule on: nodeclaim/A, node/B".

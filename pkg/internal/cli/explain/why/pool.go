@@ -2,6 +2,7 @@ package why
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -44,7 +45,7 @@ type attempt struct {
 }
 
 // tryPools returns the nearest attempt, and the causes of all. Pools share those that they have in common.
-func (e *Explainer) tryPools(d demand, pools []karpv1.NodePool) (attempt, []Cause) {
+func (e *Explainer) tryPools(ctx context.Context, d demand, pools []karpv1.NodePool) (attempt, []Cause) {
 	if len(pools) == 0 {
 		causes := []Cause{{Reason: ReasonNoNodePool, Message: "the cluster has no NodePool", Remedy: "create a NodeClass and a NodePool"}}
 		return attempt{causes: causes}, causes
@@ -56,7 +57,7 @@ func (e *Explainer) tryPools(d demand, pools []karpv1.NodePool) (attempt, []Caus
 	}
 	var attempts []attempt
 	for _, pool := range ordered {
-		best := slices.MinFunc(lo.Map(d.alternatives, func(a alternative, _ int) attempt { return e.tryPool(d, a, pool) }), nearer)
+		best := slices.MinFunc(lo.Map(d.alternatives, func(a alternative, _ int) attempt { return e.tryPool(ctx, d, a, pool) }), nearer)
 		for i := range best.causes {
 			best.causes[i].NodePools = []string{pool.Name}
 		}
@@ -78,7 +79,7 @@ func (e *Explainer) tryPools(d demand, pools []karpv1.NodePool) (attempt, []Caus
 	return attempts[0], causes
 }
 
-func (e *Explainer) tryPool(d demand, a alternative, pool *karpv1.NodePool) attempt {
+func (e *Explainer) tryPool(ctx context.Context, d demand, a alternative, pool *karpv1.NodePool) attempt {
 	offered := provisioning.NewNodeClaimTemplate(pool).Requirements
 	if want := a.own.Get(karpv1.NodePoolLabelKey); !want.Has(pool.Name) {
 		return attempt{stage: excluded, causes: []Cause{{Reason: ReasonRequirementMismatch,
@@ -98,7 +99,7 @@ func (e *Explainer) tryPool(d demand, a alternative, pool *karpv1.NodePool) atte
 	case nodepoolutils.IsStatic(pool):
 		return one(unused, Cause{Reason: ReasonStaticNodePool, Message: "a NodePool with spec.replicas does not grow for pods", Remedy: "raise spec.replicas"})
 	case !condition(pool, status.ConditionReady).IsTrue():
-		return one(notReady, poolNotReady(pool))
+		return one(notReady, e.poolNotReady(ctx, pool))
 	case err != nil:
 		// The pool's own condition is all that is left to go by.
 		if c := condition(pool, v1alpha1.NodePoolConditionLaunchable); c.IsFalse() {
@@ -123,7 +124,7 @@ func (e *Explainer) class(pool *karpv1.NodePool) (snapshot.Class, error) {
 	return e.Joiner.Snapshot.Class(pool.Spec.Template.Spec.NodeClassRef)
 }
 
-func poolNotReady(pool *karpv1.NodePool) Cause {
+func (e *Explainer) poolNotReady(ctx context.Context, pool *karpv1.NodePool) Cause {
 	ref := pool.Spec.Template.Spec.NodeClassRef
 	class, valid := condition(pool, karpv1.ConditionTypeNodeClassReady), condition(pool, karpv1.ConditionTypeValidationSucceeded)
 	switch {
@@ -131,8 +132,15 @@ func poolNotReady(pool *karpv1.NodePool) Cause {
 		return Cause{Reason: ReasonNodeClassNotReady, Message: fmt.Sprintf("%s %s does not exist", ref.Kind, ref.Name),
 			Remedy: "create it, or correct spec.template.spec.nodeClassRef"}
 	case class.IsFalse():
-		return Cause{Reason: ReasonNodeClassNotReady, Message: fmt.Sprintf("%s %s is not ready (%s): %s", ref.Kind, ref.Name, class.Reason, class.Message),
-			Remedy: fmt.Sprintf("fix that; kubectl describe %s %s shows all of its checks", ref.Kind, ref.Name)}
+		// Core passes on the class's own words only once its Ready is False.
+		if class.Reason == "NodeClassReadinessUnknown" {
+			if own := e.classCondition(ctx, ref, status.ConditionReady, "the NodeClass's checks"); own.Reason != "" && !own.IsTrue() {
+				class = own
+			}
+		}
+		passing := class.IsUnknown() && (closure(class.Reason, "").Passing || e.Clock.Since(class.LastTransitionTime.Time) < patience)
+		return Cause{Reason: ReasonNodeClassNotReady, Message: fmt.Sprintf("%s %s is not ready (%s): %s", ref.Kind, ref.Name, class.Reason, class.Message), Passing: passing,
+			Remedy: fmt.Sprintf("%s; kubectl describe %s %s shows all of its checks", lo.Ternary(passing, "wait", "fix that"), ref.Kind, ref.Name)}
 	case valid.IsFalse():
 		return Cause{Reason: ReasonNodePoolNotReady, Message: "the NodePool is not valid: " + valid.Message, Remedy: "correct the NodePool"}
 	}
@@ -162,8 +170,6 @@ func mismatches(a alternative, offered scheduling.Requirements) []Cause {
 			c.Message = dra.WithHint(fmt.Sprintf("%s %s, and the NodePool has %s", who, want, offered[key]))
 		case isNVIDIA:
 			c = nvidia
-		case key == corev1.LabelHostname || key == "metadata.name":
-			c.Message, c.Remedy = fmt.Sprintf("%s %s, and no new node has that name", who, want), "make room on that node, or select by another label"
 		default:
 			c.Message = fmt.Sprintf("%s %s, and new nodes do not have that label", who, want)
 			c.Remedy = "correct the selector, or add the label to the NodePool's spec.template.metadata.labels"

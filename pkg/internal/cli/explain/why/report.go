@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/joiner-dev/joiner/pkg/internal/cli/plugin"
 	"github.com/joiner-dev/joiner/pkg/internal/snapshot"
 )
 
@@ -57,6 +58,10 @@ const (
 	ReasonPreempting             = "Preempting"
 	ReasonDaemonSetPod           = "DaemonSetPod"
 	ReasonVolumeUnusable         = "VolumeUnusable"
+	ReasonResourceClaimMissing   = "ResourceClaimMissing"
+	ReasonUnsupportedSelector    = "UnsupportedSelector"
+	ReasonHostPortTaken          = "HostPortTaken"
+	ReasonExpectedOnNode         = "ExpectedOnNode"
 	ReasonNoNodePool             = "NoNodePool"
 	ReasonStaticNodePool         = "StaticNodePool"
 	ReasonNodePoolNotReady       = "NodePoolNotReady"
@@ -64,7 +69,7 @@ const (
 	ReasonTaintNotTolerated      = "TaintNotTolerated"
 	ReasonRequirementMismatch    = "RequirementMismatch"
 	ReasonNVIDIALabel            = "NVIDIALabel"
-	ReasonNodePoolLimit          = "NodePoolLimit"
+	ReasonNodePoolLimit          = plugin.ReasonNodePoolLimit
 	ReasonSizesUnknown           = "SizesUnknown"
 	ReasonCanLaunch              = "CanLaunch"
 	ReasonWaitingForSmallerNodes = "WaitingForSmallerNodes"

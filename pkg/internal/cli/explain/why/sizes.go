@@ -17,19 +17,25 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/cli/output"
+	"github.com/joiner-dev/joiner/pkg/internal/cli/plugin"
 	"github.com/joiner-dev/joiner/pkg/internal/dra"
 	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
 	"github.com/joiner-dev/joiner/pkg/internal/snapshot"
 )
 
-const reasonPlatformBusy = "PlatformBusy"
+// Reasons of the controller's.
+const (
+	reasonPlatformBusy    = "PlatformBusy"
+	reasonDownloading     = "Downloading"
+	reasonHostUnreachable = "HostUnreachable"
+)
 
 // trySizes is the part of tryPool that looks at a ready pool's offerings.
 func trySizes(d demand, a alternative, pool *karpv1.NodePool, class snapshot.Class) attempt {
 	consumer := instancetype.ForNodePool(pool)
 	consumer.Requirements.Add(a.all().Values()...)
 	consumer.Requests = d.requests
-	offers := class.Offers(consumer)
+	offers := lo.Map(class.Offers(consumer), func(o snapshot.Offer, _ int) snapshot.Offer { return afterDownload(o) })
 	matching := len(offers)
 	offers = slices.DeleteFunc(offers, func(o snapshot.Offer) bool {
 		return !resources.Fits(d.requests, o.Allocatable) || o.Closed != nil && !o.Closed.Passing
@@ -47,19 +53,21 @@ func trySizes(d demand, a alternative, pool *karpv1.NodePool, class snapshot.Cla
 		return attempt{stage: noSize, causes: []Cause{closure(cause.Reason, dra.WithHint(cause.Message))}}
 	}
 	slices.SortStableFunc(offers, func(a, b snapshot.Offer) int {
-		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.Size.Name, b.Size.Name), a.Until.Compare(b.Until))
+		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.Size.Name, b.Size.Name), cmp.Compare(outgrown(a), outgrown(b)), a.Until.Compare(b.Until))
 	})
 
-	overhead := func(o snapshot.Offer) corev1.ResourceList {
-		labels := lo.Assign(o.Labels, pool.Spec.Template.Labels, map[string]string{karpv1.NodePoolLabelKey: pool.Name})
-		return d.overhead(labels, pool.Spec.Template.Spec.Taints)
-	}
+	beside := d.daemonsBySize(pool, class)
 	roomy := lo.Filter(offers, func(o snapshot.Offer, _ int) bool {
-		return resources.Fits(resources.Merge(d.requests, overhead(o)), o.Allocatable)
+		return resources.Fits(resources.Merge(d.requests, beside(o.Size.Name).requests()), o.Allocatable)
 	})
 	if len(roomy) == 0 {
+		size := offers[0].Size.Name
 		return attempt{stage: noSize, causes: []Cause{closure(instancetype.ReasonTooLarge, fmt.Sprintf(
-			"the pod would fit a %s, but not beside the DaemonSets, which take %s", offers[0].Size.Name, spell(overhead(offers[0]))))}}
+			"the pod would fit a %s, but not beside the DaemonSets, which take %s", size, spell(beside(size).requests())))}}
+	}
+	clash := beside(roomy[0].Size.Name).portClash(d.pod)
+	if roomy = lo.Filter(roomy, func(o snapshot.Offer, _ int) bool { return beside(o.Size.Name).portClash(d.pod) == nil }); len(roomy) == 0 {
+		return attempt{stage: noSize, causes: []Cause{*clash}}
 	}
 
 	allowed := lo.Filter(roomy, func(o snapshot.Offer, _ int) bool { return overLimit(pool, o) == nil })
@@ -84,6 +92,19 @@ func trySizes(d demand, a alternative, pool *karpv1.NodePool, class snapshot.Cla
 
 func isOpen(o snapshot.Offer) bool { return o.Closed == nil }
 
+// afterDownload closes an offering for what its host will still lack once it has the image.
+func afterDownload(o snapshot.Offer) snapshot.Offer {
+	if full, ok := lo.Find(o.Quotas, func(q snapshot.Quota) bool { return q.Room() == 0 }); ok && lo.FromPtr(o.Closed).Reason == reasonDownloading {
+		o.Short, o.Closed = &full, &instancetype.Unavailable{Reason: full.Reason, Passing: true}
+	}
+	return o
+}
+
+// outgrown puts last a host that would not hold the size even if it were empty, such as one without that GPU.
+func outgrown(o snapshot.Offer) int {
+	return lo.Ternary(slices.ContainsFunc(o.Quotas, func(q snapshot.Quota) bool { return q.Limit < q.Needed }), 1, 0)
+}
+
 // rank puts offerings without a price last.
 func rank(o snapshot.Offer) float64 { return cmp.Or(o.Offering.Price, math.MaxFloat64) }
 
@@ -101,23 +122,16 @@ func spell(list corev1.ResourceList) string {
 	}), " and ")
 }
 
-// overLimit counts a machine's whole capacity, as core does.
 func overLimit(pool *karpv1.NodePool, o snapshot.Offer) *Cause {
-	for _, name := range slices.Sorted(maps.Keys(pool.Spec.Limits)) {
-		limit, used, needed := pool.Spec.Limits[name], pool.Status.Resources[name], o.Capacity[name]
-		if name == resources.Node {
-			needed.Set(1)
-		}
-		total := used.DeepCopy()
-		if total.Add(needed); total.Cmp(limit) > 0 {
-			return &Cause{
-				Reason:  ReasonNodePoolLimit,
-				Message: fmt.Sprintf("the limit on %s is %s, with %s in use, and a %s would add %s", name, &limit, &used, o.Size.Name, &needed),
-				Remedy:  fmt.Sprintf("raise %s in the NodePool's spec.limits to at least %s", name, &total),
-			}
-		}
+	excess := plugin.OverLimit(pool, o.Capacity)
+	if excess == nil {
+		return nil
 	}
-	return nil
+	return &Cause{
+		Reason:  ReasonNodePoolLimit,
+		Message: fmt.Sprintf("%s, and a %s would add %s", excess, o.Size.Name, &excess.Added),
+		Remedy:  fmt.Sprintf("raise %s in the NodePool's spec.limits to at least %s", excess.Resource, excess.Total()),
+	}
 }
 
 // closures has a cause for each reason among closed offerings: that of the one to open first, or else the cheapest.
@@ -147,7 +161,7 @@ func closure(reason, message string) Cause {
 		c.Remedy = "change the pod's selector or the NodePool's requirements; kubectl joiner instance-types shows the sizes"
 	case backend.ReasonSoldOut, "SpotEviction":
 		c.Passing, c.Remedy = true, "wait, or allow more sizes, zones or capacity types"
-	case "HostNotRead", "Downloading":
+	case "HostNotRead", reasonDownloading:
 		c.Passing = true
 	case reasonPlatformBusy:
 		c.Passing, c.Remedy = true, "wait for the cluster's upgrade or other operation to end, or start the cluster if it is stopped"
