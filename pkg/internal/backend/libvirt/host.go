@@ -219,9 +219,12 @@ func (b *Backend) record(h *host, facts hardware.Facts, domains []domain.Info) b
 func (b *Backend) readAll(ctx context.Context) {
 	b.mu.Lock()
 	hosts := lo.Filter(lo.Values(b.hosts), func(h *host, _ int) bool { return h.err == nil || h.ended.IsZero() })
-	done := make(chan error, len(hosts))
+	done := make(chan struct{}, len(hosts))
 	for _, h := range hosts {
-		b.spawn(func(life context.Context) { done <- b.read(life, h) })
+		b.spawn(func(life context.Context) {
+			_ = b.read(life, h) // The host keeps the error.
+			done <- struct{}{}
+		})
 	}
 	b.mu.Unlock()
 	patience := time.After(b.cfg.Timeout / 4)
