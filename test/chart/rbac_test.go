@@ -48,13 +48,15 @@ func TestOptionsAddOnlyTheirOwnRights(t *testing.T) {
 		}
 		return rights
 	}
+	const buffers = "customresourcedefinitions capacitybuffers.autoscaling.x-k8s.io"
 	base := rights(only[*rbacv1.ClusterRole](t, render(t, "")).Rules)
 	for values, want := range map[string][]string{
 		`featureGates: null`:                                     nil,
 		`featureGates: {CapacityBuffer: false}`:                  nil,
 		`featureGates: {NodeRepair: true, StaticCapacity: true}`: nil,
 		`featureGates: {PodDeletionCostManagement: true}`:        {"patch pods"},
-		`featureGates: {CapacityBuffer: true}`:                   append(read("capacitybuffers", "podtemplates", "deployments", "replicasets", "statefulsets"), "patch capacitybuffers/status"),
+		`featureGates: {CapacityBuffer: true}`: append(read("capacitybuffers", "podtemplates", "deployments", "replicasets", "statefulsets"),
+			"patch capacitybuffers/status", "create "+buffers, "get "+buffers, "patch "+buffers),
 	} {
 		t.Run(values, func(t *testing.T) {
 			t.Parallel()
@@ -90,13 +92,18 @@ func TestRoleReachesOnlyJoinersOwnObjects(t *testing.T) {
 	}
 }
 
-// rights spells rules out as "verb resource [names]".
+// rights spells rules out as "verb resource [name]".
 func rights(rules []rbacv1.PolicyRule) sets.Set[string] {
 	all := sets.New[string]()
 	for _, rule := range rules {
 		for _, verb := range rule.Verbs {
 			for _, resource := range rule.Resources {
-				all.Insert(strings.Join(append([]string{verb, resource}, rule.ResourceNames...), " "))
+				if len(rule.ResourceNames) == 0 {
+					all.Insert(verb + " " + resource)
+				}
+				for _, name := range rule.ResourceNames {
+					all.Insert(verb + " " + resource + " " + name)
+				}
 			}
 		}
 	}

@@ -36,14 +36,23 @@ type guard struct {
 }
 
 func (g guard) Delete(ctx context.Context, obj client.Object, opts ...client.DeleteOption) error {
-	if claim, ok := obj.(*karpv1.NodeClaim); ok && loop.Registered(claim) {
-		if p, ok := g.platforms.For(claim.Spec.NodeClassRef); ok {
-			if err := errors.Join(p.Inventory.SettledNow(ctx), p.Inventory.Doubt(p.MachineName(claim)), g.stillBroken(ctx, claim), g.awaitProof(ctx, p, claim)); err != nil {
-				return err
-			}
+	if claim, ok := obj.(*karpv1.NodeClaim); ok {
+		if err := g.mayGo(ctx, claim); err != nil {
+			return err
 		}
 	}
 	return g.Client.Delete(ctx, obj, opts...)
+}
+
+func (g guard) mayGo(ctx context.Context, claim *karpv1.NodeClaim) error {
+	p, ours := g.platforms.For(claim.Spec.NodeClassRef)
+	if !ours {
+		return nil
+	}
+	if err := g.isSurplus(ctx, claim); err != nil || !loop.Registered(claim) {
+		return err
+	}
+	return errors.Join(p.Inventory.SettledNow(ctx), p.Inventory.Doubt(p.MachineName(claim)), g.stillBroken(ctx, claim), g.awaitProof(ctx, p, claim))
 }
 
 // disrupting reports whether the call carries out one of core's disruption commands.
