@@ -7,7 +7,7 @@ import (
 	"github.com/samber/lo"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/controllers/static/deprovisioning"
+	deprovisioning "sigs.k8s.io/karpenter/pkg/controllers/static/deprovisioning"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
 
@@ -30,7 +30,9 @@ func (g guard) isSurplus(ctx context.Context, claim *karpv1.NodeClaim) error {
 		return err
 	}
 	live := lo.Filter(lo.ToSlicePtr(claims.Items), func(c *karpv1.NodeClaim, _ int) bool { return c.DeletionTimestamp.IsZero() })
-	leaving := lo.CountBy(live, func(c *karpv1.NodeClaim) bool { return loop.Condition(c, karpv1.ConditionTypeDisruptionReason).IsTrue() })
+	leaving := lo.CountBy(live, func(c *karpv1.NodeClaim) bool {
+		return loop.Condition(c, karpv1.ConditionTypeDisruptionReason).IsTrue()
+	})
 	if leaving > 0 && int64(len(live)-leaving) <= lo.FromPtr(pool.Spec.Replicas) {
 		return errNoSurplus
 	}

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/controllers/static/deprovisioning"
+	deprovisioning "sigs.k8s.io/karpenter/pkg/controllers/static/deprovisioning"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backendfake"
