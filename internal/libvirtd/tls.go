@@ -9,11 +9,12 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/netip"
 	"strconv"
 	"time"
+
+	"github.com/joiner-dev/joiner/internal/relay"
 )
 
 // innerHost is where the daemon itself listens. It differs from the forwarder's address, which may share its namespace.
@@ -93,24 +94,7 @@ key_file = "/etc/libvirt/tls.key"
 
 // forward carries bytes into the network namespace of a process, until the listener is closed.
 func (e *tlsEndpoint) forward(pid int) {
-	for {
-		outer, err := e.listener.Accept()
-		if err != nil {
-			return
-		}
-		go func() {
-			defer outer.Close()
-			inner, err := dialBeside(pid, net.JoinHostPort(innerHost, e.port()))
-			if err != nil {
-				return
-			}
-			go func() {
-				defer inner.Close()
-				_, _ = io.Copy(inner, outer)
-			}()
-			_, _ = io.Copy(outer, inner)
-		}()
-	}
+	relay.Serve(e.listener, func() (net.Conn, error) { return dialBeside(pid, net.JoinHostPort(innerHost, e.port())) })
 }
 
 // TLSURI reaches the daemon over TLS. It needs Options.TLS.

@@ -3,11 +3,12 @@ package netns
 
 import (
 	"fmt"
-	"io"
 	"net"
 	"net/url"
 	"os"
 	"sync"
+
+	"github.com/joiner-dev/joiner/internal/relay"
 )
 
 // Doors relays connections from the loopback of another namespace into this process's. Nothing goes the other way.
@@ -37,7 +38,8 @@ func (d *Doors) Open(inside string) (string, error) {
 			d.listeners = map[string]net.Listener{}
 		}
 		d.listeners[u.Host] = listener
-		go relay(listener, u.Host)
+		inside := u.Host
+		go relay.Serve(listener, func() (net.Conn, error) { return net.Dial("tcp", inside) })
 	}
 	u.Host = d.listeners[u.Host].Addr().String()
 	return u.String(), nil
@@ -49,26 +51,5 @@ func (d *Doors) Close() {
 	defer d.mu.Unlock()
 	for _, listener := range d.listeners {
 		_ = listener.Close()
-	}
-}
-
-func relay(listener net.Listener, to string) {
-	for {
-		outer, err := listener.Accept()
-		if err != nil {
-			return
-		}
-		go func() {
-			defer outer.Close()
-			inner, err := net.Dial("tcp", to)
-			if err != nil {
-				return
-			}
-			go func() {
-				defer inner.Close()
-				_, _ = io.Copy(inner, outer)
-			}()
-			_, _ = io.Copy(outer, inner)
-		}()
 	}
 }
