@@ -108,7 +108,7 @@ func (c *cluster) startController(ctx context.Context) error {
 	}
 	c.controller = newController(c.opts, access, c.plane.Client)
 	c.stops = append(c.stops, c.controller.close)
-	return c.controller.Start(ctx)
+	return c.controller.Start(ctx, nil)
 }
 
 func (c *cluster) waitReady(ctx context.Context) error {
@@ -122,7 +122,7 @@ func (c *cluster) waitReady(ctx context.Context) error {
 }
 
 func (c *cluster) takeCommands(context.Context) error {
-	server := control.NewServer(c.platform, c.controller, c.status)
+	server := control.NewServer(c.platform, c.controller, c.plane, c.status)
 	url, err := c.serve(server, nil)
 	if err != nil {
 		return err

@@ -60,7 +60,11 @@ func (h *hypervisor) start(ctx context.Context, namespace string) ([]string, err
 
 func (h *hypervisor) describe(status *control.Status) error {
 	status.Libvirt = new(h.host.Status())
-	for _, url := range []*string{&status.Controller.MetricsURL, &status.Controller.HealthURL, &status.Controller.ReadyURL} {
+	urls := status.Controller.URLs()
+	if standby := status.Controller.Standby; standby != nil {
+		urls = append(urls, standby.URLs()...)
+	}
+	for _, url := range urls {
 		outside, err := h.expose(*url)
 		if err != nil {
 			return err

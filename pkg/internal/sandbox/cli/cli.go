@@ -4,6 +4,7 @@ package cli
 import (
 	"context"
 	"encoding/json"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -31,24 +32,46 @@ emulated Azure, or a private libvirtd. It needs no account, and listens on loopb
 		query("status", "Print the sandbox's addresses and the controller's state, as JSON", (*control.Client).Status),
 		query("machines", "Print what exists on the platform, system pool aside, as JSON", (*control.Client).Machines),
 		query("calls", "Print the platform calls so far, as JSON", (*control.Client).Calls),
-		controllerCommand(), faultCommand(),
+		controllerCommand(), apiServerCommand(), faultCommand(),
 	)
 	return root
 }
 
 func controllerCommand() *cobra.Command {
+	return group("controller", "Kill, stop or start the controller, or add a standby",
+		action("kill", "Send the leader SIGKILL, and return once it is dead", (*control.Client).KillController),
+		action("stop", "Send the leader SIGTERM, and fail unless it exits cleanly", (*control.Client).StopController),
+		starter("start", "Start the controller unless a replica runs, and return once it leads", (*control.Client).StartController),
+		starter("standby", "Start a second replica, and return once it is ready to take over", (*control.Client).StartStandby),
+	)
+}
+
+// starter is a command that starts a replica.
+func starter(use, short string, start func(*control.Client, context.Context, ...string) error) *cobra.Command {
+	var args []string
+	cmd := action(use, short, func(client *control.Client, ctx context.Context) error { return start(client, ctx, args...) })
+	cmd.Flags().StringArrayVar(&args, "controller-arg", nil, "an `argument` for this run alone, after those of up; repeatable")
+	return cmd
+}
+
+func apiServerCommand() *cobra.Command {
+	var downtime time.Duration
+	restart := action("restart", "Send SIGKILL, and return once a new API server is ready on the same etcd",
+		func(client *control.Client, ctx context.Context) error { return client.RestartAPIServer(ctx, downtime) })
+	restart.Flags().DurationVar(&downtime, "downtime", 0, "how long to wait before the new one starts")
+	return group("apiserver", "Restart the API server", restart)
+}
+
+// group is a command that only holds others.
+func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "controller",
-		Short: "Kill, stop or start the controller",
+		Use:   use,
+		Short: short,
 		// Without these, cobra answers a misspelt action with help and success.
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(
-		action("kill", "Send SIGKILL, and return once the controller is dead", (*control.Client).KillController),
-		action("stop", "Send SIGTERM, and fail unless the controller exits cleanly", (*control.Client).StopController),
-		action("start", "Start the controller, and return once it leads", (*control.Client).StartController),
-	)
+	cmd.AddCommand(commands...)
 	return cmd
 }
 

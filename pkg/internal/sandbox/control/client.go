@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"net/http"
 	"os"
+	"time"
 
 	"github.com/joiner-dev/joiner/pkg/internal/azuresim"
 	"github.com/joiner-dev/joiner/pkg/internal/sandbox/workdir"
@@ -73,9 +74,14 @@ func (c *Client) ClearFaults(ctx context.Context) error {
 	return c.do(ctx, http.MethodDelete, "/faults", nil, nil)
 }
 
-// StartController returns once the controller leads.
-func (c *Client) StartController(ctx context.Context) error {
-	return c.do(ctx, http.MethodPost, "/controller/start", nil, nil)
+// StartController returns once a replica leads. It starts one, with some more arguments, if none runs.
+func (c *Client) StartController(ctx context.Context, args ...string) error {
+	return c.do(ctx, http.MethodPost, "/controller/start", args, nil)
+}
+
+// StartStandby returns once a second replica, with some more arguments, is ready to take over.
+func (c *Client) StartStandby(ctx context.Context, args ...string) error {
+	return c.do(ctx, http.MethodPost, "/controller/standby", args, nil)
 }
 
 // StopController sends SIGTERM, and fails unless the exit is clean.
@@ -86,6 +92,11 @@ func (c *Client) StopController(ctx context.Context) error {
 // KillController sends SIGKILL, and returns once the controller is dead.
 func (c *Client) KillController(ctx context.Context) error {
 	return c.do(ctx, http.MethodPost, "/controller/kill", nil, nil)
+}
+
+// RestartAPIServer kills the API server, waits, and returns once a new one is ready.
+func (c *Client) RestartAPIServer(ctx context.Context, downtime time.Duration) error {
+	return c.do(ctx, http.MethodPost, "/apiserver/restart", downtime, nil)
 }
 
 func get[T any](ctx context.Context, c *Client, path string) (T, error) {

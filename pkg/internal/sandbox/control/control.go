@@ -30,17 +30,29 @@ type LibvirtStatus struct {
 	FilesURL string `json:"filesURL"`
 }
 
-// ControllerStatus describes the joiner process.
+// ControllerStatus describes the replica that leads, or will next, or did last.
 type ControllerStatus struct {
-	Running bool `json:"running"`
-	PID     int  `json:"pid,omitempty"`
+	ReplicaStatus
 	// Crashes counts the runs that ended without being told to.
-	Crashes    int    `json:"crashes"`
-	Namespace  string `json:"namespace"`
-	Log        string `json:"log"`
+	Crashes   int            `json:"crashes"`
+	Namespace string         `json:"namespace"`
+	Log       string         `json:"log"`
+	Standby   *ReplicaStatus `json:"standby,omitempty"`
+}
+
+// ReplicaStatus describes a joiner process.
+type ReplicaStatus struct {
+	Running    bool   `json:"running"`
+	PID        int    `json:"pid,omitempty"`
 	MetricsURL string `json:"metricsURL"`
 	HealthURL  string `json:"healthURL"`
 	ReadyURL   string `json:"readyURL"`
+	PprofURL   string `json:"pprofURL"`
+}
+
+// URLs points at each of the replica's addresses.
+func (r *ReplicaStatus) URLs() []*string {
+	return []*string{&r.MetricsURL, &r.HealthURL, &r.ReadyURL, &r.PprofURL}
 }
 
 type fault struct {

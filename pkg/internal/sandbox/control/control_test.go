@@ -9,12 +9,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/joiner-dev/joiner/pkg/internal/azuresim"
 	"github.com/joiner-dev/joiner/pkg/internal/sandbox/workdir"
 )
 
-// recorder is a Platform and a Controller.
+// recorder is a Platform, a Controller and a ControlPlane.
 type recorder struct{ seen []string }
 
 func (r *recorder) Machines() ([]azuresim.Machine, error) {
@@ -25,8 +26,18 @@ func (r *recorder) Clear() error                   { r.seen = append(r.seen, "cl
 func (r *recorder) Kill()                          { r.seen = append(r.seen, "kill") }
 func (r *recorder) Stop() error                    { return errors.New("exit status 1") }
 
-func (r *recorder) Start(context.Context) error {
-	r.seen = append(r.seen, "start")
+func (r *recorder) Start(_ context.Context, args []string) error {
+	r.seen = append(r.seen, fmt.Sprint("start", args))
+	return nil
+}
+
+func (r *recorder) StartStandby(_ context.Context, args []string) error {
+	r.seen = append(r.seen, fmt.Sprint("standby", args))
+	return nil
+}
+
+func (r *recorder) RestartAPIServer(_ context.Context, downtime time.Duration) error {
+	r.seen = append(r.seen, fmt.Sprint("restart ", downtime))
 	return nil
 }
 
@@ -38,7 +49,7 @@ func (r *recorder) Inject(kind string, args map[string]string) error {
 func serve(t *testing.T) (workdir.Dir, *Client, *recorder) {
 	t.Helper()
 	dir, r := workdir.Dir(t.TempDir()), &recorder{}
-	server := NewServer(r, r, func() (Status, error) { return Status{PID: 7}, nil })
+	server := NewServer(r, r, r, func() (Status, error) { return Status{PID: 7}, nil })
 	listening := httptest.NewServer(server)
 	t.Cleanup(listening.Close)
 	if err := errors.Join(os.MkdirAll(dir.Run(), 0o700), server.Publish(dir, listening.URL)); err != nil {
@@ -59,13 +70,14 @@ func TestRoundTrip(t *testing.T) {
 	calls, callsErr := client.Calls(ctx)
 	if err := errors.Join(statusErr, machinesErr, callsErr,
 		client.Inject(ctx, "quota", map[string]string{"limit": "4"}), client.ClearFaults(ctx),
-		client.KillController(ctx), client.StartController(ctx)); err != nil {
+		client.KillController(ctx), client.StartController(ctx), client.StartStandby(ctx, "--a", "--b"),
+		client.RestartAPIServer(ctx, time.Second)); err != nil {
 		t.Fatal(err)
 	}
 	if status.PID != 7 || machines[0].Name != "pool" || calls.Creates != 2 {
 		t.Errorf("got %+v, %+v, %+v", status, machines, calls)
 	}
-	if want := []string{"quotamap[limit:4]", "clear", "kill", "start"}; !slices.Equal(r.seen, want) {
+	if want := []string{"quotamap[limit:4]", "clear", "kill", "start[]", "standby[--a --b]", "restart 1s"}; !slices.Equal(r.seen, want) {
 		t.Errorf("the supervisor saw %v, want %v", r.seen, want)
 	}
 	if err := client.StopController(ctx); fmt.Sprint(err) != "exit status 1" {

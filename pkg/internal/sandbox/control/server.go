@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"os"
+	"time"
 
 	"github.com/joiner-dev/joiner/pkg/internal/azuresim"
 	"github.com/joiner-dev/joiner/pkg/internal/sandbox/workdir"
@@ -22,9 +23,15 @@ type Platform interface {
 
 // Controller is the joiner process, as commands see it.
 type Controller interface {
-	Start(context.Context) error
+	Start(ctx context.Context, args []string) error
+	StartStandby(ctx context.Context, args []string) error
 	Stop() error
 	Kill()
+}
+
+// ControlPlane is Kubernetes, as commands see it.
+type ControlPlane interface {
+	RestartAPIServer(ctx context.Context, downtime time.Duration) error
 }
 
 // Server answers commands.
@@ -34,23 +41,30 @@ type Server struct {
 }
 
 // NewServer returns a Server with a new token.
-func NewServer(platform Platform, controller Controller, status func() (Status, error)) *Server {
+func NewServer(platform Platform, controller Controller, plane ControlPlane, status func() (Status, error)) *Server {
 	s := &Server{token: rand.Text(), mux: http.NewServeMux()}
 	s.handle("GET /status", func(*http.Request) (any, error) { return status() })
 	s.handle("GET /machines", func(*http.Request) (any, error) { return platform.Machines() })
 	s.handle("GET /calls", func(*http.Request) (any, error) { return platform.Calls() })
-	s.handle("POST /faults", func(r *http.Request) (any, error) {
-		var f fault
-		if err := json.NewDecoder(r.Body).Decode(&f); err != nil {
-			return nil, err
-		}
-		return nil, platform.Inject(f.Kind, f.Args)
-	})
+	s.handle("POST /faults", withBody(func(_ context.Context, f fault) error { return platform.Inject(f.Kind, f.Args) }))
 	s.handle("DELETE /faults", func(*http.Request) (any, error) { return nil, platform.Clear() })
-	s.handle("POST /controller/start", func(r *http.Request) (any, error) { return nil, controller.Start(r.Context()) })
+	s.handle("POST /controller/start", withBody(controller.Start))
+	s.handle("POST /controller/standby", withBody(controller.StartStandby))
 	s.handle("POST /controller/stop", func(*http.Request) (any, error) { return nil, controller.Stop() })
 	s.handle("POST /controller/kill", func(*http.Request) (any, error) { controller.Kill(); return nil, nil })
+	s.handle("POST /apiserver/restart", withBody(plane.RestartAPIServer))
 	return s
+}
+
+// withBody answers a command that has one argument and no result.
+func withBody[T any](do func(context.Context, T) error) func(*http.Request) (any, error) {
+	return func(r *http.Request) (any, error) {
+		var body T
+		if err := json.NewDecoder(r.Body).Decode(&body); err != nil {
+			return nil, err
+		}
+		return nil, do(r.Context(), body)
+	}
 }
 
 // Publish tells commands that the Server is at url.

@@ -4,15 +4,14 @@ package controlplane
 import (
 	"context"
 	"errors"
-	"fmt"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"go.etcd.io/etcd/server/v3/embed"
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/discovery"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -80,18 +79,27 @@ type ControlPlane struct {
 	// Client acts as Platform.
 	Client client.Client
 
-	config    Config
-	tokens    map[User]string
-	etcd      *embed.Etcd
-	apiServer *process.Process
-	manager   *process.Process
-	children  []*process.Process
+	config  Config
+	tokens  map[User]string
+	etcd    *embed.Etcd
+	manager *process.Process
+	// children are the API server's clients.
+	children []*process.Process
+	// life ends when Stop begins.
+	life context.Context
+	end  context.CancelFunc
+
+	apiServerArgs []string
+	// restarting guards apiServer, once Start has returned.
+	restarting sync.Mutex
+	apiServer  *process.Process
 }
 
 // Start returns once the API server serves the CRDs. The other parts are then still starting, so
 // that the caller can start its own beside them: see WaitReady.
 func Start(ctx context.Context, config Config) (_ *ControlPlane, err error) {
 	c := &ControlPlane{config: config}
+	c.life, c.end = context.WithCancel(context.Background())
 	defer func() {
 		if err != nil {
 			c.Stop()
@@ -127,6 +135,7 @@ func Start(ctx context.Context, config Config) (_ *ControlPlane, err error) {
 	if _, err := c.startComponent(kubebin.Scheduler, scheduler); err != nil {
 		return nil, err
 	}
+	go c.watchAPIServer(c.apiServer)
 	for _, child := range c.children {
 		go func() { config.OnExit(child.Failure()) }()
 	}
@@ -142,47 +151,18 @@ func (c *ControlPlane) WaitReady(ctx context.Context) error {
 
 // Stop ends every part. Their state is thrown away, so none gets time to save it.
 func (c *ControlPlane) Stop() {
+	c.end()
 	for _, child := range slices.Backward(c.children) {
 		child.Kill()
+	}
+	c.restarting.Lock()
+	defer c.restarting.Unlock()
+	if c.apiServer != nil {
+		c.apiServer.Kill()
 	}
 	if c.etcd != nil {
 		c.etcd.Close()
 	}
-}
-
-func (c *ControlPlane) startAPIServer(ctx context.Context, port uint16, args ...string) error {
-	dir := c.config.Dir
-	c.URL = fmt.Sprint("https://127.0.0.1:", port)
-	probe, err := discovery.NewDiscoveryClientForConfig(c.Config(Platform))
-	if err != nil {
-		return err
-	}
-	server, err := c.start(kubebin.APIServer, append(args,
-		"--etcd-servers=http://"+c.etcd.Clients[0].Addr().String(),
-		fmt.Sprint("--secure-port=", port),
-		"--token-auth-file="+dir.Run(tokensFile),
-		"--enable-bootstrap-token-auth",
-		"--service-account-issuer=https://kubernetes.default.svc",
-		"--service-account-key-file="+dir.Run(signingKeyFile),
-		"--service-account-signing-key-file="+dir.Run(signingKeyFile),
-		"--service-cluster-ip-range="+serviceRange,
-		"--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
-		"--allow-privileged",
-		"--enable-priority-and-fairness=false",
-		"--profiling=false")...)
-	if err != nil {
-		return err
-	}
-	err = server.Until(ctx, func(ctx context.Context) error {
-		return probe.RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
-	})
-	if err != nil {
-		server.Kill()
-		return err
-	}
-	c.apiServer = server
-	c.children = append(c.children, server)
-	return nil
 }
 
 func (c *ControlPlane) connect() (err error) {
