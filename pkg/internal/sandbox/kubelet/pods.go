@@ -88,7 +88,8 @@ func playable(pod *corev1.Pod, node *corev1.Node) bool {
 		// successor that a StatefulSet makes.
 		return *grace > 0
 	}
-	return node != nil && isReady(node)
+	// Tests that were written for kwok ask with this label for a pod that never turns Ready.
+	return node != nil && isReady(node) && pod.Labels["kwok.x-k8s.io/stage"] != "unhealthy"
 }
 
 // podLifecycle starts pods as kwok does. kwok's other stages would end every Job at once.

@@ -3,6 +3,7 @@ package kubelet
 import (
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -32,6 +33,7 @@ func TestPodStages(t *testing.T) {
 		{name: "starts", phase: "Pending", node: ready, want: "pod-ready"},
 		{name: "unscheduled", phase: "Pending"},
 		{name: "on a node that is not ready", phase: "Pending", node: lost},
+		{name: "unhealthy", meta: metav1.ObjectMeta{Labels: map[string]string{"kwok.x-k8s.io/stage": "unhealthy"}}, phase: "Pending", node: ready},
 		{name: "a Job's keeps running", meta: job, phase: "Running", ready: "True", node: ready},
 		{name: "annotated", meta: timed, phase: "Running", ready: "True", node: ready, want: "complete"},
 		{name: "completed", meta: timed, phase: "Succeeded", ready: "False", node: ready},
@@ -59,5 +61,47 @@ func TestPodStages(t *testing.T) {
 				t.Errorf("got stages %q, want %q", got, tc.want)
 			}
 		})
+	}
+}
+
+func TestDeletedPodWaitsForItsHooks(t *testing.T) {
+	stages, err := podLifecycle()
+	if err != nil {
+		t.Fatal(err)
+	}
+	sleep := func(seconds int64) *corev1.LifecycleHandler {
+		return &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: seconds}}
+	}
+	run := func(command ...string) *corev1.LifecycleHandler {
+		return &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: command}}
+	}
+	for name, tc := range map[string]struct {
+		phase corev1.PodPhase
+		hooks []*corev1.LifecycleHandler
+		want  time.Duration
+	}{
+		"no hook":          {"Running", []*corev1.LifecycleHandler{nil}, 0},
+		"another command":  {"Running", []*corev1.LifecycleHandler{run("nginx", "-s", "quit")}, 0},
+		"the longest":      {"Running", []*corev1.LifecycleHandler{sleep(10), nil, sleep(20), run("sleep", "5")}, 20 * time.Second},
+		"in a shell":       {"Running", []*corev1.LifecycleHandler{run("/bin/sh", "-c", "sleep 15")}, 15 * time.Second},
+		"beyond the grace": {"Running", []*corev1.LifecycleHandler{sleep(300)}, 30 * time.Second},
+		"never started":    {"Pending", []*corev1.LifecycleHandler{sleep(10)}, 0},
+	} {
+		now := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+		pod := &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{DeletionTimestamp: new(metav1.NewTime(now.Add(30 * time.Second))), DeletionGracePeriodSeconds: new(int64(30))},
+			Status:     corev1.PodStatus{Phase: tc.phase},
+		}
+		for _, hook := range tc.hooks {
+			pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{Lifecycle: &corev1.Lifecycle{PreStop: hook}})
+		}
+		event := &lifecycle.Event{Data: pod}
+		stage, err := stages.Match(t.Context(), event)
+		if err != nil || stage == nil {
+			t.Fatalf("%s: got the stage %v and the error %v", name, stage, err)
+		}
+		if got, _, err := stage.Delay(t.Context(), event, now); got != tc.want || err != nil {
+			t.Errorf("%s: got %s and %v, want %s", name, got, err, tc.want)
+		}
 	}
 }

@@ -47,6 +47,17 @@ spec:
     matchExpressions:
     - {key: .metadata.deletionTimestamp, operator: Exists}
     - {key: .status.phase, operator: NotIn, values: [Succeeded, Failed]}
+  # It first waits for the preStop hooks that sleep, to the end of the grace period at most.
+  delay:
+    durationMilliseconds: 0
+    durationFrom:
+      expressionFrom: |
+        .metadata as $deleted
+        | select(.status.phase == "Running")
+        | [.spec.containers[].lifecycle.preStop | .sleep.seconds // (.exec.command // [] | join(" ") | scan("\\bsleep (\\d+)$")[] | tonumber)]
+        | select(length > 0)
+        | ($deleted.deletionTimestamp | fromdate) + ([max - $deleted.deletionGracePeriodSeconds, 0] | min)
+        | todate
   next:
     statusTemplate: |
       phase: Failed
