@@ -60,7 +60,7 @@ const (
 	AnnotationHeld = Group + "/held"
 	// AnnotationCordoned marks a cordon as Joiner's own, and says why.
 	AnnotationCordoned = Group + "/cordoned"
-	// NodeConditionNeedsRepair is True once a fault has outlasted its toleration. Its reason is Reboot or Replace.
+	// NodeConditionNeedsRepair is True once a fault has outlasted its toleration. Its reason is Replace, or such as RebootForGPUMissing.
 	NodeConditionNeedsRepair = Group + "/NeedsRepair"
 	// TaintResourcesMissing keeps a Node uninitialized until it offers all of its GPUs. Core waits on the key's prefix.
 	TaintResourcesMissing = "readiness.k8s.io/joiner-resources"

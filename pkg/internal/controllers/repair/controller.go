@@ -120,7 +120,7 @@ func (c *Controller) act(ctx context.Context, claim *karpv1.NodeClaim, node *cor
 	}
 
 	c.Recorder.Publish(event.Warning(claim, "NeedsRepair", fmt.Sprintf("%s on node %s; remedy: %s", v.what, node.Name, v.remedy)))
-	switch err := c.declare(ctx, node, corev1.ConditionTrue, v.remedy.String(), v.what); {
+	switch err := c.declare(ctx, node, corev1.ConditionTrue, v.reason(), v.what); {
 	case err != nil || v.remedy != replace:
 		return err
 	case kaito.Is(claim):

@@ -35,10 +35,10 @@ func TestVerdicts(t *testing.T) {
 		initialized, longJob bool
 		steps                []step
 	}{
-		"a GPU fault":                       {true, false, []step{{nothing, time.Minute, "", false}, {nothing, time.Minute, "Reboot", true}}},
+		"a GPU fault":                       {true, false, []step{{nothing, time.Minute, "", false}, {nothing, time.Minute, "RebootForGPUMissing", true}}},
 		"a node that waits for its driver":  {false, false, []step{{nothing, time.Hour, "", false}}},
 		"a long job outlasts a short blip":  {true, true, []step{{nothing, time.Hour, "RepairDeferred", true}, {silent, 9 * time.Minute, "RepairDeferred", true}, {nothing, time.Minute, "Replace", true}}},
-		"a hold keeps the broken node shut": {true, false, []step{{nothing, time.Hour, "Reboot", true}, {hold("incident"), time.Hour, "", true}, {hold(""), time.Minute, "", true}, {nothing, time.Minute, "Reboot", true}}},
+		"a hold keeps the broken node shut": {true, false, []step{{nothing, time.Hour, "RebootForGPUMissing", true}, {hold("incident"), time.Hour, "", true}, {hold(""), time.Minute, "", true}, {nothing, time.Minute, "RebootForGPUMissing", true}}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			claim, node := backendfake.Claim("a"), backendfake.Node("a", corev1.ConditionTrue)

@@ -37,7 +37,17 @@ type fault struct {
 // verdict is a fault that has outlasted its toleration. The zero value is none.
 type verdict struct {
 	remedy remedy
+	fault  corev1.NodeConditionType
 	what   string
+}
+
+// reason is that of the NeedsRepair condition. A reboot's names the fault, because the reboot
+// clears it from the Node, and core copies nothing but this reason to the claim.
+func (v verdict) reason() string {
+	if v.remedy == reboot {
+		return fmt.Sprintf("%sFor%s", reboot, v.fault)
+	}
+	return v.remedy.String()
 }
 
 // silent reports whether the node is not Ready, and has been so for its whole toleration.
@@ -67,7 +77,7 @@ func (h *history) observe(conditions []corev1.NodeCondition, now time.Time, opts
 		f := h.track(t, current[t], now, toleration)
 		// A fault that came once and went is over. One that keeps coming back is not.
 		if f != nil && f.bad >= toleration && (f.active || f.episodes > 1 && now.Sub(f.lastBad) < toleration) && f.remedy > due.remedy {
-			due = verdict{f.remedy, f.what}
+			due = verdict{f.remedy, t, f.what}
 		}
 	}
 	h.seen = now

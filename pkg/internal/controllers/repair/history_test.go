@@ -70,7 +70,7 @@ func TestWhatCountsAtTheFirstLook(t *testing.T) {
 func TestTheGravestFaultThatIsDueWins(t *testing.T) {
 	h := &history{}
 	conditions := []corev1.NodeCondition{condition("GPUMissing", "True", "", start), condition(corev1.NodeReady, "False", "", start)}
-	for i, want := range []verdict{{}, {reboot, "GPUMissing is True"}, {replace, "Ready is False"}} {
+	for i, want := range []verdict{{}, {reboot, "GPUMissing", "GPUMissing is True"}, {replace, corev1.NodeReady, "Ready is False"}} {
 		if got := h.observe(conditions, start.Add(time.Duration(i)*5*time.Minute), defaults); got != want {
 			t.Errorf("after %d minutes: got %v, want %v", 5*i, got, want)
 		}

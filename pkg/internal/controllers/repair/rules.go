@@ -25,7 +25,7 @@ const (
 	replace
 )
 
-// String is the reason of the NeedsRepair condition.
+// String begins the reason of the NeedsRepair condition.
 func (r remedy) String() string { return [...]string{"None", "Reboot", "Replace"}[r] }
 
 type kind int
@@ -125,7 +125,7 @@ func (o Options) Policies(canReboot bool) []cloudprovider.RepairPolicy {
 	}}
 	if canReboot {
 		p := policies[0]
-		p.ReasonRegex, p.Action = "^"+reboot.String()+"$", cloudprovider.RebootNode
+		p.ReasonRegex, p.Action = "^"+reboot.String(), cloudprovider.RebootNode
 		policies = append(policies, p)
 	}
 	if toleration, on := o.toleration(corev1.NodeReady); on {
