@@ -61,7 +61,7 @@ func (c *CloudProvider) platform(ref *karpv1.NodeClassReference) (*platform.Plat
 	return p, nil
 }
 
-// Create starts a launch, and answers within launch.Deadline. Unless core should plan again it succeeds,
+// Create starts a launch, and answers within launch.Deadline. Unless core should delete the claim it succeeds,
 // with a provisional ID: an error would leave the claim without one, and stop all provisioning.
 // The machine controller takes over from here.
 func (c *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*karpv1.NodeClaim, error) {
@@ -75,9 +75,9 @@ func (c *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 	}
 	created := &karpv1.NodeClaim{Spec: claim.Spec, Status: karpv1.NodeClaimStatus{ProviderID: p.ProvisionalID(p.MachineName(claim))}}
 	class, err := p.Class(ctx, c.client, claim.Spec.NodeClassRef)
-	switch {
-	case apierrors.IsNotFound(err) && maker == launch.Scheduler:
-		return nil, core.NewNodeClassNotReadyError(err)
+	switch unusable := whyUnusable(class, err); {
+	case unusable != nil && maker != launch.Keeper && c.hasNoMachine(ctx, p, claim):
+		return nil, core.NewNodeClassNotReadyError(unusable)
 	case apierrors.IsNotFound(err):
 		return created, nil
 	case err != nil:
@@ -100,6 +100,25 @@ func (c *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 		}
 	}
 	return created, nil
+}
+
+// whyUnusable returns an error if the class is missing, or was found not ready as it now stands.
+func whyUnusable(class backend.NodeClass, readErr error) error {
+	if readErr != nil {
+		return lo.Ternary(apierrors.IsNotFound(readErr), readErr, nil)
+	}
+	if ready := class.StatusConditions().Root(); ready.IsFalse() && ready.ObservedGeneration == class.GetGeneration() {
+		return fmt.Errorf("NodeClass %s is not ready: %s", class.GetName(), ready.Message)
+	}
+	return nil
+}
+
+// hasNoMachine is false in doubt. Core calls Create again after a restart, when the first call may have launched one.
+func (c *CloudProvider) hasNoMachine(ctx context.Context, p *platform.Platform, claim *karpv1.NodeClaim) bool {
+	_, listErr := p.Inventory.Machines()
+	_, known := p.Inventory.Lookup(p.MachineName(claim))
+	joined, nodesErr := p.Nodes(ctx, c.client, backend.OwnerOf(claim))
+	return listErr == nil && !known && nodesErr == nil && len(joined) == 0
 }
 
 func nearCoresLimit(claim *karpv1.NodeClaim) bool {

@@ -3,9 +3,12 @@ package cloudprovider
 import (
 	"testing"
 	"testing/synctest"
+	"time"
 
+	"github.com/awslabs/operatorpkg/status"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	core "sigs.k8s.io/karpenter/pkg/cloudprovider"
@@ -46,7 +49,6 @@ func TestOnlyTheSchedulersClaimsAreRefused(t *testing.T) {
 		"refused": {func(w *testenv.World) {
 			w.Fake.Fail(&backend.ConfigError{Reason: "TagRefused"}, backendfake.Launch)
 		}, core.IsInsufficientCapacityError, "TagRefused"},
-		"no class": {func(w *testenv.World) { w.Must(w.Client.Delete(t.Context(), backendfake.Class())) }, core.IsNodeClassNotReadyError, ""},
 	} {
 		for maker, claim := range map[string]*karpv1.NodeClaim{
 			"scheduler": backendfake.ClaimOf(dynamic, "a"), "static pool": backendfake.ClaimOf(static, "a"),
@@ -68,6 +70,57 @@ func TestOnlyTheSchedulersClaimsAreRefused(t *testing.T) {
 				}
 				if tc.cause != "" && len(created.Status.Allocatable) > 0 {
 					t.Error("a failed claim promises capacity")
+				}
+			})
+		}
+	}
+}
+
+func TestClaimOfAnUnusableClassIsRefused(t *testing.T) {
+	dynamic, static := backendfake.Pool("dynamic"), backendfake.Pool("static")
+	static.Spec.Replicas = new(int64(1))
+	missing := func(w *testenv.World) { w.Must(w.Client.Delete(t.Context(), backendfake.Class())) }
+	ready := func(value metav1.ConditionStatus, editsSince int64) func(*testenv.World) {
+		return func(w *testenv.World) {
+			class := backendfake.Class()
+			w.Exists(class)
+			class.StatusConditions().Set(status.Condition{Type: status.ConditionReady, Status: value, Reason: "Test"})
+			for i := range class.Status.Conditions {
+				class.Status.Conditions[i].ObservedGeneration = class.Generation - editsSince
+			}
+			w.Must(w.Client.Status().Update(t.Context(), class))
+		}
+	}
+	notReady := ready(metav1.ConditionFalse, 0)
+	launched := func(w *testenv.World) { w.Fake.Put(backendfake.Running("a")); w.Pass(time.Hour) }
+	joined := func(w *testenv.World) {
+		w.Must(w.Client.Create(t.Context(), backendfake.Node("a", corev1.ConditionTrue)))
+	}
+	type changes = []func(*testenv.World)
+	for name, tc := range map[string]struct {
+		changes changes
+		refused bool
+	}{
+		"missing":             {changes{missing}, true},
+		"not ready":           {changes{notReady}, true},
+		"not judged yet":      {changes{ready(metav1.ConditionUnknown, 0)}, false},
+		"edited since":        {changes{ready(metav1.ConditionFalse, 1)}, false},
+		"it has a machine":    {changes{notReady, launched}, false},
+		"it has a Node":       {changes{missing, joined}, false},
+		"machines not listed": {changes{missing, (*testenv.World).Restart}, false},
+	} {
+		for maker, claim := range map[string]*karpv1.NodeClaim{
+			"scheduler": backendfake.ClaimOf(dynamic, "a"), "static pool": backendfake.ClaimOf(static, "a"), "user": backendfake.Claim("a"),
+		} {
+			t.Run(name+"/"+maker, func(t *testing.T) {
+				w := listed(t, dynamic.DeepCopy(), static.DeepCopy())
+				for _, change := range tc.changes {
+					change(w)
+				}
+				_, err := provider(w).Create(t.Context(), claim)
+				// A static pool would make the same claim again at once.
+				if want := tc.refused && maker != "static pool"; core.IsNodeClassNotReadyError(err) != want || !want && err != nil {
+					t.Errorf("got %v, want a refusal: %t", err, want)
 				}
 			})
 		}
