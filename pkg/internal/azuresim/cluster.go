@@ -78,7 +78,7 @@ type autoUpgradeProfile struct {
 
 func (s *Sim) getCluster(*request) *reply {
 	var profiles []poolProfile
-	for _, p := range s.sortedPools() {
+	for _, p := range byName(s.pools) {
 		profiles = append(profiles, poolProfile{Name: p.name, poolProperties: s.properties(p)})
 	}
 	return jsonReply(http.StatusOK, resource[clusterProperties]{

@@ -37,11 +37,13 @@ func (s *Sim) listSKUs(r *request) *reply {
 
 func (s *Sim) restartVM(r *request) *reply {
 	p, v := s.findVM(func(p *pool, v *vm) bool {
-		return v.listed && strings.EqualFold(vmID(s.nodeGroup, p, v)+"/restart", r.URL.Path)
+		return v.listed() && strings.EqualFold(vmID(s.nodeGroup, p, v)+"/restart", r.URL.Path)
 	})
 	switch {
+	case v == nil && r.PathValue("scaleSet") == "":
+		return armError(http.StatusNotFound, "ResourceNotFound", "The Resource 'Microsoft.Compute/virtualMachines/%s' was not found.", r.PathValue("vm"))
 	case v == nil:
-		return armError(http.StatusNotFound, "NotFound", "The scale set %s has no instance %s.", r.PathValue("scaleSet"), r.PathValue("instance"))
+		return armError(http.StatusNotFound, "NotFound", "The scale set %s has no instance %s.", r.PathValue("scaleSet"), r.PathValue("vm"))
 	case !v.booted, p.state == stateDeleting, s.faults.cluster.halted():
 		return armError(http.StatusConflict, "OperationNotAllowed", "The VM %s cannot be restarted, because it is not running.", v.name)
 	}
@@ -64,7 +66,7 @@ func (s *Sim) restartVM(r *request) *reply {
 }
 
 func (s *Sim) findVM(matches func(*pool, *vm) bool) (*pool, *vm) {
-	for _, p := range s.pools {
+	for p := range s.all {
 		for _, v := range p.vms {
 			if matches(p, v) {
 				return p, v

@@ -18,7 +18,7 @@ const (
 	maxEphemeralDiskGiB = 2040
 )
 
-// setDefaults fills in what AKS does for a new pool.
+// setDefaults fills in what AKS does for a new pool or machine.
 func (s *Sim) setDefaults(spec *poolProperties, size *catalog.Size) {
 	spec.Count = cmp.Or(spec.Count, new(1))
 	spec.Mode = cmp.Or(spec.Mode, modeUser)
@@ -29,6 +29,8 @@ func (s *Sim) setDefaults(spec *poolProperties, size *catalog.Size) {
 	spec.ScaleDownMode = cmp.Or(spec.ScaleDownMode, "Delete")
 	spec.OrchestratorVersion = cmp.Or(spec.OrchestratorVersion, minorOf(s.controlPlane()))
 	spec.EnableFIPS = cmp.Or(spec.EnableFIPS, new(false))
+	spec.EnableAutoScaling = cmp.Or(spec.EnableAutoScaling, new(false))
+	spec.EnableNodePublicIP = cmp.Or(spec.EnableNodePublicIP, new(false))
 	spec.UpgradeSettings = withUpgradeDefaults(spec.UpgradeSettings)
 	spec.SecurityProfile = cmp.Or(spec.SecurityProfile, &securityProfile{})
 	spec.SecurityProfile.SSHAccess = cmp.Or(spec.SecurityProfile.SSHAccess, "LocalUser")

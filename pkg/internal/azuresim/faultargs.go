@@ -146,7 +146,7 @@ func (a *arguments) zone() string {
 
 func (a *arguments) node() (*pool, *vm) {
 	var names []string
-	for _, p := range a.sim.sortedPools() {
+	for _, p := range a.sim.sorted() {
 		for _, v := range p.vms {
 			if v.booted {
 				names = append(names, v.name)
@@ -157,8 +157,19 @@ func (a *arguments) node() (*pool, *vm) {
 	return a.sim.findVM(func(_ *pool, v *vm) bool { return v.name == name })
 }
 
-// pool returns any pool but the system pool.
-func (a *arguments) pool() *pool {
-	names := slices.DeleteFunc(slices.Sorted(maps.Keys(a.sim.pools)), func(name string) bool { return name == SystemPool })
-	return a.sim.pools[a.oneOf("name", names...)]
+// pool returns the pool or machine that the key names, out of those that qualify.
+// A pool goes before a machine of the same name.
+func (a *arguments) pool(key string, qualifies func(*pool) bool) *pool {
+	named := map[string]*pool{}
+	for _, p := range a.sim.sorted() {
+		if qualifies(p) && (named[p.name] == nil || !p.isMachine()) {
+			named[p.name] = p
+		}
+	}
+	return named[a.oneOf(key, slices.Sorted(maps.Keys(named))...)]
+}
+
+// target returns any pool or machine but the system pool.
+func (a *arguments) target() *pool {
+	return a.pool("name", func(p *pool) bool { return p != a.sim.pools[SystemPool] })
 }

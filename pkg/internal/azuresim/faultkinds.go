@@ -27,33 +27,33 @@ func (k faultKind) synopsis() string { return strings.TrimSpace(k.name + " " + k
 
 var faultKinds = []faultKind{
 	{"quota", "[size=S] [total=cores|lowPriorityCores] limit=N", "Sets the vCPU quota of the size's family, or a regional total.", quotaFault},
-	{"sold-out", "size=S [zone=Z] [capacityType=spot|on-demand]", "Creates are accepted, then fail and leave a failed pool.", soldOutFault},
+	{"sold-out", "size=S [zone=Z] [capacityType=spot|on-demand]", "Creates are accepted, then fail and leave a failed pool or machine.", soldOutFault},
 	{"no-gpu", "size=S [count=N]", "New nodes, or the next N, turn Ready and never advertise their GPUs.", noGPUFault},
 	{"no-join", "size=S [count=N]", "New machines, or the next N, never register.", noJoinFault},
 	{"slow-boot", "size=S delay=D", "New machines take that long to boot.", slowBootFault},
 	{"memory", "size=S lessMiB=N", "New nodes have that much less memory.", memoryFault},
-	{"evict", "node=N [notice=10s]", "A spot eviction notice, then the machine goes and its pool stays.", evictFault},
-	{"vanish", "node=N", "The machine goes without notice and its pool stays.", vanishFault},
+	{"evict", "node=N [notice=10s]", "A spot eviction notice, then the VM goes and its pool or machine stays.", evictFault},
+	{"vanish", "node=N", "The VM goes without notice and its pool or machine stays.", vanishFault},
 	{"condition", "node=N type=T status=True|False|Unknown [reason=R] [message=M] [sticky=true]", "Holds a node condition until a reboot or, if sticky, beyond it.", conditionFault},
 	{"throttle", "[only=reads] [retryAfter=5s]", "Every call answers 429 with Retry-After.", throttleFault},
 	{"outage", "[only=prices]", "Every call but those for tokens answers 503.", outageFault},
 	{"forbidden", "[only=writes|compute]", "ARM calls answer 403 AuthorizationFailed. With compute, the role covers the cluster alone.", forbiddenFault},
-	{"policy", "[tag=K] [require=encryptionAtHost]", "Azure Policy denies pools with the tag, or without the setting.", policyFault},
-	{"slow-put", "delay=D", "A pool is written at once, but the reply is held.", slowPutFault},
+	{"policy", "[tag=K] [require=encryptionAtHost]", "Azure Policy denies pools and machines with the tag, or without the setting.", policyFault},
+	{"slow-put", "delay=D", "A pool or machine is written at once, but the reply is held.", slowPutFault},
 	{"delete-fails", "", "Deletes are accepted, then fail.", func(s *Sim, _ *arguments) func() { return turnOn(&s.faults.deleteFails) }},
 	{"restart-fails", "", "Restarts are accepted, then fail, and the machine runs on.", func(s *Sim, _ *arguments) func() { return turnOn(&s.faults.restartFails) }},
 	{"drop-size", "size=S", "The size leaves the catalogue.", dropSizeFault},
 	{"no-price", "size=S", "The size leaves the price list.", noPriceFault},
 	{"gpu-count", "size=S count=N", "The catalogue misreports the size's GPUs.", gpuCountFault},
 	{"new-image", "[broken=true]", "A newer node image is published. A broken one's nodes never advertise their GPUs.", newImageFault},
-	{"new-version", "[version=V]", "The control plane moves to V or the next minor version. Pools keep theirs.", newVersionFault},
-	{"kubelet-ahead", "", "New pools are one patch version ahead of the control plane.", func(s *Sim, _ *arguments) func() { return turnOn(&s.faults.kubeletAhead) }},
-	{"cluster", "state=Stopped|Starting|Upgrading", "Pool writes answer 409. Nodes are not Ready, or each pool surges and is reimaged.", clusterFault},
+	{"new-version", "[version=V]", "The control plane moves to V or the next minor version. Nodes keep theirs.", newVersionFault},
+	{"kubelet-ahead", "", "New nodes are one patch version ahead of the control plane.", func(s *Sim, _ *arguments) func() { return turnOn(&s.faults.kubeletAhead) }},
+	{"cluster", "state=Stopped|Starting|Upgrading", "Writes to AKS answer 409. Nodes are not Ready, or are drained and reimaged while each scale set surges.", clusterFault},
 	{"system-pool", "[encryptionAtHost=true] [fips=true] [secureBoot=true] [vTPM=true] [subnetID=ID]", "The system pool shows these settings.", systemPoolFault},
-	{"foreign", "name=P [count=N]", "Someone else adds a one-node pool, or N empty pools named P0, P1 and so on.", foreignFault},
+	{"foreign", "name=P [count=N] [pool=POOL]", "Someone else adds a one-node pool, or N empty pools named P0, P1 and so on. With a pool in Machines mode, running machines in it.", foreignFault},
 	{"gpu-provisioner", "name=P size=S workspace=W", "Adds a running pool as gpu-provisioner leaves one.", gpuProvisionerFault},
-	{"tag", "name=POOL key=K value=V", "Someone else adds a tag to a pool.", tagFault},
-	{"remove-pool", "name=POOL", "Someone else deletes a pool.", removePoolFault},
+	{"tag", "name=POOL key=K value=V", "Someone else adds a tag to a pool, or to the machine of that name.", tagFault},
+	{"remove-pool", "name=POOL", "Someone else deletes a pool, or the machine of that name.", removePoolFault},
 	{"keep-nodes", "", "Nodes stay when their machines have gone.", func(s *Sim, _ *arguments) func() { return turnOn(&s.faults.keepNodes) }},
 }
 
@@ -163,8 +163,8 @@ func gpuCountFault(s *Sim, a *arguments) func() {
 }
 
 func newImageFault(s *Sim, a *arguments) func() {
-	next := release{week: s.release.week + 1, broken: a.flag("broken")}
-	return func() { s.release = next }
+	next := release{week: s.latestRelease().week + 1, broken: a.flag("broken")}
+	return func() { s.releases = append(s.releases, next) }
 }
 
 func newVersionFault(s *Sim, a *arguments) func() {
@@ -198,9 +198,17 @@ func systemPoolFault(s *Sim, a *arguments) func() {
 }
 
 func foreignFault(s *Sim, a *arguments) func() {
+	kind, form, existing, most := "pool", poolName, s.pools, maxPools
+	parent := a.pool("pool", (*pool).holdsMachines)
+	if parent != nil {
+		kind, form, existing, most = "machine", machineName, parent.machines, maxPoolNodes
+		if parent.state == stateDeleting {
+			a.failf("the pool %s is being deleted", parent.name)
+		}
+	}
 	count := a.number("count", 1, 1)
-	if room := maxPools - len(s.pools); count > room {
-		a.failf("the cluster has room for %d more pools", room)
+	if room := most - len(existing); count > room {
+		a.failf("there is room for %d more %ss", room, kind)
 	}
 	names, nodes := []string{a.values["name"]}, 1
 	if a.has("count") && a.err == nil {
@@ -210,22 +218,26 @@ func foreignFault(s *Sim, a *arguments) func() {
 		}
 	}
 	for _, name := range names {
-		if !poolName.MatchString(name) {
-			a.failf("the pool name %q does not match %s", name, poolName)
+		if !form.MatchString(name) {
+			a.failf("the %s name %q does not match %s", kind, name, form)
 		}
-		if s.pools[name] != nil {
-			a.failf("the pool %s already exists", name)
+		if existing[name] != nil {
+			a.failf("the %s %s already exists", kind, name)
 		}
 	}
 	return func() {
 		for _, name := range names {
-			s.addUnmanagedPool(name, modeUser, nodes)
+			if parent != nil {
+				s.addUnmanagedMachine(parent, name)
+			} else {
+				s.addUnmanagedPool(name, modeUser, nodes)
+			}
 		}
 	}
 }
 
 func tagFault(_ *Sim, a *arguments) func() {
-	p, key := a.pool(), a.name("key")
+	p, key := a.target(), a.name("key")
 	if a.err != nil {
 		return nil
 	}
@@ -236,10 +248,10 @@ func tagFault(_ *Sim, a *arguments) func() {
 	if refusal := checkTags(tags); refusal != nil {
 		a.failf("Azure refuses that tag: %s", refusal.body)
 	}
-	return func() { p.spec.Tags = tags }
+	return func() { p.spec.Tags, p.eTag = tags, newGUID() }
 }
 
 func removePoolFault(s *Sim, a *arguments) func() {
-	p := a.pool()
+	p := a.target()
 	return func() { s.remove(p, false) }
 }

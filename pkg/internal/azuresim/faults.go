@@ -92,7 +92,7 @@ func (s *Sim) Clear() {
 	s.lock()
 	defer s.mu.Unlock()
 	s.setClusterState("")
-	for _, p := range s.pools {
+	for p := range s.all {
 		for _, v := range p.vms {
 			v.conditions = slices.DeleteFunc(v.conditions, func(c heldCondition) bool { return c.injected })
 		}
@@ -103,7 +103,7 @@ func (s *Sim) Clear() {
 
 func (s *Sim) setClusterState(state clusterState) {
 	if s.faults.cluster == clusterUpgrading && state != clusterUpgrading {
-		for _, p := range s.pools {
+		for p := range s.all {
 			if p.state == stateUpgrading {
 				s.completeUpgrade(p)
 			}

@@ -1,10 +1,13 @@
 package azuresim
 
 import (
+	"slices"
 	"strings"
 	"time"
 
 	"k8s.io/utils/ptr"
+
+	"github.com/joiner-dev/joiner/pkg/internal/azuresim/catalog"
 )
 
 // release is one weekly version of every node image.
@@ -29,18 +32,33 @@ var imageFamilies = map[string]struct{ effective, image string }{
 	"CBLMariner":          {"CBLMariner", "AKSCBLMariner-V2"},
 }
 
-// image names the pool's image at a release, such as AKSUbuntu-2204gen2containerd-202609.07.0.
-func (p *pool) image(r release) string {
-	name := []string{imageFamilies[p.spec.OSSKU].image}
+func (s *Sim) latestRelease() release { return s.releases[len(s.releases)-1] }
+
+// resolveImage finds the release that a machine pins, or else the latest.
+func (s *Sim) resolveImage(spec *poolProperties, size *catalog.Size) (release, *reply) {
+	for _, r := range slices.Backward(s.releases) {
+		if spec.NodeImageVersion == "" || spec.NodeImageVersion == imageName(spec, size, r) {
+			return r, nil
+		}
+	}
+	return release{}, invalid("nodeImageVersion", "The node image version %q is not available for this machine. The latest is %s.",
+		spec.NodeImageVersion, imageName(spec, size, s.latestRelease()))
+}
+
+func (p *pool) image(r release) string { return imageName(&p.spec, p.size, r) }
+
+// imageName names an image at a release, such as AKSUbuntu-2204gen2containerd-202609.07.0.
+func imageName(spec *poolProperties, size *catalog.Size, r release) string {
+	name := []string{imageFamilies[spec.OSSKU].image}
 	for _, variant := range []struct {
 		applies bool
 		suffix  string
 	}{
-		{p.size.Gen2, "gen2"},
-		{p.size.Arch == "arm64", "arm64"},
-		{ptr.Deref(p.spec.EnableFIPS, false), "fips"},
-		{p.spec.trustedLaunch(), "TL"},
-		{strings.HasPrefix(p.spec.OSSKU, "Ubuntu"), "containerd"},
+		{size.Gen2, "gen2"},
+		{size.Arch == "arm64", "arm64"},
+		{ptr.Deref(spec.EnableFIPS, false), "fips"},
+		{spec.trustedLaunch(), "TL"},
+		{strings.HasPrefix(spec.OSSKU, "Ubuntu"), "containerd"},
 	} {
 		if variant.applies {
 			name = append(name, variant.suffix)

@@ -48,18 +48,22 @@ type bucket struct {
 }
 
 type limiter struct {
+	off bool
 	// fullAt is when each bucket will have all its tokens back.
 	fullAt map[bucket]time.Time
 	// notBefore is when the Retry-After given to each method and path ends.
 	notBefore map[string]time.Time
 }
 
-func newLimiter() limiter {
-	return limiter{fullAt: map[bucket]time.Time{}, notBefore: map[string]time.Time{}}
+func newLimiter(off bool) limiter {
+	return limiter{off: off, fullAt: map[bucket]time.Time{}, notBefore: map[string]time.Time{}}
 }
 
 // take spends a token and returns how many are left, or else the wait for the next.
 func (l limiter) take(lim *limit, pool string, now time.Time) (left int, wait time.Duration) {
+	if l.off {
+		return lim.size, 0
+	}
 	b := bucket{limit: lim}
 	if lim.perPool {
 		b.pool = strings.ToLower(pool)

@@ -53,17 +53,28 @@ func parseTaint(text string) (corev1.Taint, error) {
 	return taint, checkPair(key, value)
 }
 
-func checkTaints(spec *poolProperties) *reply {
+// parseTaints is for taints that have been checked.
+func parseTaints(texts []string) []corev1.Taint {
+	var taints []corev1.Taint
+	for _, text := range texts {
+		if taint, err := parseTaint(text); err == nil {
+			taints = append(taints, taint)
+		}
+	}
+	return taints
+}
+
+func checkTaints(field string, taints []string, mode string) *reply {
 	var seen []corev1.Taint
-	for _, text := range spec.NodeTaints {
+	for _, text := range taints {
 		taint, err := parseTaint(text)
 		switch {
 		case err != nil:
-			return invalid("nodeTaints", "Invalid node taint %q: %v.", text, err)
+			return invalid(field, "Invalid node taint %q: %v.", text, err)
 		case slices.ContainsFunc(seen, func(t corev1.Taint) bool { return t.MatchTaint(&taint) }):
-			return invalid("nodeTaints", "Invalid node taint %q: another has the same key and effect.", text)
-		case spec.Mode == modeSystem && taint.Key != "CriticalAddonsOnly" && taint.Effect != corev1.TaintEffectPreferNoSchedule:
-			return refuse("SystemPoolHasRestrictedTaint", "nodeTaints", "A system pool takes only CriticalAddonsOnly and PreferNoSchedule taints, not %q.", text)
+			return invalid(field, "Invalid node taint %q: another has the same key and effect.", text)
+		case mode == modeSystem && taint.Key != "CriticalAddonsOnly" && taint.Effect != corev1.TaintEffectPreferNoSchedule:
+			return refuse("SystemPoolHasRestrictedTaint", field, "A system pool takes only CriticalAddonsOnly and PreferNoSchedule taints, not %q.", text)
 		}
 		seen = append(seen, taint)
 	}

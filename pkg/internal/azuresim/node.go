@@ -18,18 +18,15 @@ const aksLabelPrefix = "kubernetes.azure.com/"
 // describe works out the Node that a machine registers.
 func (s *Sim) describe(p *pool, v *vm) VM {
 	node := VM{
-		NodeName:       v.name,
-		Pool:           p.name,
-		ProviderID:     "azure://" + vmID(strings.ToLower(s.nodeGroup), p, v),
-		InternalIP:     v.ip,
-		Labels:         s.labels(p, v),
-		KubeletVersion: "v" + v.version.String(),
-		Arch:           p.size.Arch,
-	}
-	for _, text := range p.spec.NodeTaints {
-		if taint, err := parseTaint(text); err == nil {
-			node.Taints = append(node.Taints, taint)
-		}
+		NodeName:             v.name,
+		Pool:                 p.agentPool(),
+		ProviderID:           "azure://" + vmID(strings.ToLower(s.nodeGroup), p, v),
+		InternalIP:           v.ip,
+		Labels:               s.labels(p, v),
+		Taints:               parseTaints(p.spec.NodeTaints),
+		InitializationTaints: parseTaints(p.spec.initializationTaints),
+		KubeletVersion:       "v" + v.version.String(),
+		Arch:                 p.size.Arch,
 	}
 	node.Capacity, node.Allocatable = resources(p, v)
 	gpus := newGPUNode(p, v)
@@ -83,7 +80,7 @@ func (s *Sim) labels(p *pool, v *vm) map[string]string {
 
 func (s *Sim) aksLabels(p *pool, v *vm) map[string]string {
 	labels := map[string]string{
-		"agentpool":          p.name,
+		"agentpool":          p.agentPool(),
 		"cluster":            s.nodeGroup,
 		"mode":               strings.ToLower(p.spec.Mode),
 		"role":               "agent",

@@ -39,6 +39,13 @@ func (s *Sim) pollURL(r *request, collection string, op *operation) string {
 		r.origin(), SubscriptionID, s.Region(), collection, op.Name, op.StartTime.Unix())
 }
 
+// accepted is the answer to a delete.
+func (s *Sim) accepted(r *request, op *operation) *reply {
+	return empty(http.StatusAccepted).
+		with("Azure-AsyncOperation", s.pollURL(r, "operations", op)).
+		with("Location", s.pollURL(r, "operationresults", op))
+}
+
 func (s *Sim) findOperation(r *request) (*operation, *reply) {
 	if op := s.operations[r.PathValue("operation")]; op != nil {
 		return op, nil

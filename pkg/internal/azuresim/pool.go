@@ -1,8 +1,10 @@
 package azuresim
 
 import (
+	"cmp"
 	"fmt"
 	"hash/crc32"
+	"net/http"
 	"slices"
 	"time"
 
@@ -23,9 +25,12 @@ const (
 	criticalAddonsTaint = "CriticalAddonsOnly=true:NoSchedule"
 )
 
-// pool is an agent pool and its scale set.
+// pool is an agent pool and its scale set. A machine of the Machines API lives and fails in the
+// same ways, so it is held as a pool of one VM, under a parent in Machines mode.
 type pool struct {
-	name, scaleSet string
+	name string
+	// digits go into the names of its VMs.
+	digits uint32
 	// spec has its defaults filled in, and no read-only fields.
 	spec    poolProperties
 	size    *catalog.Size
@@ -34,20 +39,36 @@ type pool struct {
 	// managed pools were created through the API.
 	managed bool
 
-	state string
+	// A machine has a parent, and a pool in Machines mode has machines.
+	parent   *pool
+	machines map[string]*pool
+
+	state, eTag string
 	// op is the running operation, if there is one.
-	op           *operation
-	vms          []*vm
+	op *operation
+	// failure is why the last operation failed. Only a machine shows it.
+	failure *errorDetail
+	vms     []*vm
+	// newest is the VM that was added last, even if it has gone.
+	newest       *vm
 	nextInstance int
+}
+
+func (p *pool) isMachine() bool { return p.parent != nil }
+
+// agentPool is the name of the pool that the nodes belong to.
+func (p *pool) agentPool() string { return cmp.Or(p.parent, p).name }
+
+func (p *pool) scaleSet() string { return fmt.Sprintf("aks-%s-%d-vmss", p.name, p.digits) }
+
+func (s *Sim) newPool(name string, spec poolProperties, size *catalog.Size, v *version.Version) *pool {
+	return &pool{name: name, spec: spec, size: size, version: v, release: s.latestRelease(), state: stateSucceeded, eTag: newGUID()}
 }
 
 func (s *Sim) addPool(name string, spec poolProperties, size *catalog.Size, v *version.Version) *pool {
 	s.poolsMade++
-	digits := crc32.ChecksumIEEE(fmt.Appendf(nil, "%s/%d", name, s.poolsMade))%90_000_000 + 10_000_000
-	p := &pool{
-		name: name, scaleSet: fmt.Sprintf("aks-%s-%d-vmss", name, digits),
-		spec: spec, size: size, version: v, release: s.release, state: stateSucceeded,
-	}
+	p := s.newPool(name, spec, size, v)
+	p.digits = crc32.ChecksumIEEE(fmt.Appendf(nil, "%s/%d", name, s.poolsMade))%90_000_000 + 10_000_000
 	// A scale set may start a spare instance and keep that one, so clients cannot count on 0.
 	if s.poolsMade%3 == 0 {
 		p.nextInstance = 1
@@ -56,18 +77,31 @@ func (s *Sim) addPool(name string, spec poolProperties, size *catalog.Size, v *v
 	return p
 }
 
-// addUnmanagedPool adds a running pool that someone else made, whatever the catalogue offers.
+// addUnmanagedPool adds a running pool that someone else made.
 func (s *Sim) addUnmanagedPool(name, mode string, count int) {
+	spec, size := s.unmanagedSpec(mode, count)
+	p := s.addPool(name, spec, size, s.controlPlane())
+	for range count {
+		s.boot(p, s.addVM(p))
+	}
+}
+
+// addUnmanagedMachine adds a running machine that someone else made.
+func (s *Sim) addUnmanagedMachine(parent *pool, name string) {
+	spec, size := s.unmanagedSpec(modeUser, 1)
+	m := s.addMachine(parent, name, spec, size, s.controlPlane())
+	s.boot(m, s.addVM(m))
+}
+
+// unmanagedSpec has the same size whatever the catalogue offers.
+func (s *Sim) unmanagedSpec(mode string, count int) (poolProperties, *catalog.Size) {
 	size := catalog.BuiltinSize(unmanagedSize)
 	spec := poolProperties{Count: &count, VMSize: size.Name, Mode: mode, NodeTaints: []string{criticalAddonsTaint}}
 	if slices.Contains(s.zones(), "1") {
 		spec.AvailabilityZones = []string{"1"}
 	}
 	s.setDefaults(&spec, size)
-	p := s.addPool(name, spec, size, s.controlPlane())
-	for range count {
-		s.boot(p, s.addVM(p))
-	}
+	return spec, size
 }
 
 // zones returns the zones in which the region has any size.
@@ -90,7 +124,22 @@ func (p *pool) zoneOf(index int) string {
 
 // begin starts the pool's one operation.
 func (s *Sim) begin(p *pool, state string) {
-	p.state, p.op = state, s.newOperation()
+	p.state, p.op, p.failure, p.eTag = state, s.newOperation(), nil, newGUID()
+}
+
+// busy refuses a write while an operation runs.
+func (p *pool) busy() *reply {
+	if p.op == nil {
+		return nil
+	}
+	doing := map[string]string{stateCreating: "create", stateScaling: "scale", stateUpgrading: "upgrade", stateDeleting: "delete"}
+	kind, subject := "node pool", "agent pool"
+	if p.isMachine() {
+		kind, subject = "machine", "machine"
+	}
+	return aksError(http.StatusConflict, "OperationNotAllowed",
+		"Operation is not allowed because there's an in progress %s %s operation (operation ID: %s) on %s %s.",
+		cmp.Or(doing[p.state], "update"), kind, p.op.Name, subject, p.name)
 }
 
 // step schedules a part of the running operation, which a later one can overtake.
@@ -103,10 +152,10 @@ func (s *Sim) step(p *pool, after time.Duration, run func()) {
 	})
 }
 
-// end ends the running operation, in failure if there is a cause. The pool keeps no record of the cause.
+// end ends the running operation, in failure if there is a cause.
 func (s *Sim) end(p *pool, cause *errorDetail) {
 	p.op.finish(s.now, cause)
-	p.state, p.op = p.op.Status, nil
+	p.state, p.op, p.failure, p.eTag = p.op.Status, nil, cause, newGUID()
 }
 
 // converge gives the pool as many machines as its count, and its nodes their labels and taints.
@@ -123,7 +172,7 @@ func (s *Sim) converge(p *pool) {
 			s.launch(p)
 		}
 	}
-	if p.state == stateCreating {
+	if p.state == stateCreating && !p.isMachine() {
 		const progress = "CreatingAgentPool: %d/%d nodes completed"
 		p.op.Status = fmt.Sprintf(progress, 0, count)
 		s.step(p, work, func() { p.op.Status = fmt.Sprintf(progress, count, count) })
@@ -150,7 +199,7 @@ func (s *Sim) launch(p *pool) *vm {
 	v.noGPUs = s.faults.noGPU.claim(p.size.Name)
 	v.neverJoins = s.faults.noJoin.claim(p.size.Name)
 	v.lostMiB = s.faults.lostMiB[p.size.Name]
-	s.step(p, s.bootTime(p)/2, func() { v.listed = true })
+	s.step(p, s.bootTime(p)/2, func() { v.created = s.now })
 	s.step(p, s.bootTime(p), func() { s.boot(p, v) })
 	return v
 }
@@ -174,20 +223,44 @@ func (s *Sim) allocationFailure(p *pool) *errorDetail {
 	return nil
 }
 
-// remove starts to delete a pool, overtaking whatever it was doing.
+// acceptDelete counts a client's delete of a pool or a machine, and starts it.
+func (s *Sim) acceptDelete(p *pool) {
+	if p.state == stateDeleting {
+		s.calls.OverlappingDeletes++
+		return
+	}
+	if !p.holdsMachines() {
+		s.calls.Deletes++
+	}
+	for _, m := range p.machines {
+		if m.state != stateDeleting {
+			s.calls.Deletes++
+		}
+	}
+	s.remove(p, s.faults.deleteFails)
+}
+
+// remove starts to delete a pool with its machines, overtaking whatever it was doing.
 func (s *Sim) remove(p *pool, fails bool) {
 	if p.op != nil {
 		p.op.finish(s.now, detail("AKSOperationPreemptedByDelete", "The operation was preempted by a delete."))
 		p.op.Status = stateCanceled
 	}
+	for _, m := range p.machines {
+		s.remove(m, fails)
+	}
 	p.vms = slices.DeleteFunc(p.vms, func(v *vm) bool { return !v.booted })
 	s.begin(p, stateDeleting)
 	s.step(p, deleteTime, func() {
 		if fails {
-			s.end(p, detail("InternalOperationError", "The scale set %s could not be deleted.", p.scaleSet))
+			s.end(p, detail("InternalOperationError", "The VMs of %s could not be deleted.", p.name))
 			return
 		}
 		s.end(p, nil)
-		delete(s.pools, p.name)
+		if p.isMachine() {
+			delete(p.parent.machines, p.name)
+		} else {
+			delete(s.pools, p.name)
+		}
 	})
 }

@@ -10,30 +10,32 @@ import (
 const (
 	poolsPerPage = 50
 	poolType     = "Microsoft.ContainerService/managedClusters/agentPools"
+	machineType  = poolType + "/machines"
 )
 
 // replyClusterID is how AKS spells the cluster's ID in most replies.
 var replyClusterID = strings.Replace(ClusterID, "resourceGroups", "resourcegroups", 1)
 
-// properties returns a pool as the API shows it. The GA API returns no eTag.
+// properties returns a pool as the GA API shows it, which is without an eTag.
 func (s *Sim) properties(p *pool) poolProperties {
 	props := p.spec
-	props.readOnly = readOnly{
-		ProvisioningState:          p.state,
-		PowerState:                 s.faults.cluster.power(),
-		CurrentOrchestratorVersion: p.version.String(),
+	props.readOnly = readOnly{ProvisioningState: p.state, PowerState: s.faults.cluster.power()}
+	if p.holdsMachines() {
+		return props
 	}
-	props.NodeImageVersion = p.image(p.release)
-	if p.name == SystemPool && s.faults.systemPool != nil {
+	props.CurrentOrchestratorVersion, props.NodeImageVersion = p.version.String(), p.image(p.release)
+	if p == s.pools[SystemPool] && s.faults.systemPool != nil {
 		s.faults.systemPool(&props)
 	}
 	return props
 }
 
-func (s *Sim) poolResource(p *pool) resource[poolProperties] {
-	return resource[poolProperties]{
-		ID: replyClusterID + "/agentPools/" + p.name, Name: p.name, Type: poolType, Properties: s.properties(p),
+func (s *Sim) poolResource(r *request, p *pool) resource[poolProperties] {
+	props := s.properties(p)
+	if r.isPreview() {
+		props.ETag = p.eTag
 	}
+	return resource[poolProperties]{ID: replyClusterID + "/agentPools/" + p.name, Name: p.name, Type: poolType, Properties: props}
 }
 
 func (s *Sim) findPool(r *request) (*pool, *reply) {
@@ -53,20 +55,23 @@ func (s *Sim) getPool(r *request) *reply {
 	if missing != nil {
 		return missing
 	}
-	return jsonReply(http.StatusOK, s.poolResource(p))
+	return jsonReply(http.StatusOK, s.poolResource(r, p))
 }
 
-// listPools links every page that has pools to another, so the last is always empty.
 func (s *Sim) listPools(r *request) *reply {
-	query := r.URL.Query()
-	page := list[resource[poolProperties]]{Value: []resource[poolProperties]{}}
-	for _, p := range s.sortedPools() {
-		if p.name > query.Get("$skipToken") && len(page.Value) < poolsPerPage {
-			page.Value = append(page.Value, s.poolResource(p))
+	return page(r, s.pools, poolsPerPage, func(p *pool) resource[poolProperties] { return s.poolResource(r, p) })
+}
+
+// page links every page that has items to another, so the last is always empty.
+func page[T any](r *request, items map[string]*pool, size int, show func(*pool) T) *reply {
+	page, after := list[T]{Value: []T{}}, r.skipToken()
+	for _, p := range byName(items) {
+		if p.name > after && len(page.Value) < size {
+			page.Value, after = append(page.Value, show(p)), p.name
 		}
 	}
-	if n := len(page.Value); n > 0 {
-		next := url.Values{"api-version": query["api-version"], "$skipToken": {page.Value[n-1].Name}}
+	if len(page.Value) > 0 {
+		next := url.Values{"api-version": r.URL.Query()["api-version"], "$skipToken": {after}}
 		page.NextLink = r.origin() + r.URL.Path + "?" + next.Encode()
 	}
 	return jsonReply(http.StatusOK, page)
@@ -80,17 +85,11 @@ func (s *Sim) deletePool(r *request) *reply {
 	switch {
 	case p == nil:
 		return empty(http.StatusNoContent)
-	case p.state == stateDeleting:
-		s.calls.OverlappingDeletes++
-	case s.isLastSystemPool(p):
+	case p.state != stateDeleting && s.isLastSystemPool(p):
 		return aksError(http.StatusBadRequest, "OperationNotAllowed", "There has to be at least one system agent pool.")
-	default:
-		s.calls.Deletes++
-		s.remove(p, s.faults.deleteFails)
 	}
-	return empty(http.StatusAccepted).
-		with("Azure-AsyncOperation", s.pollURL(r, "operations", p.op)).
-		with("Location", s.pollURL(r, "operationresults", p.op))
+	s.acceptDelete(p)
+	return s.accepted(r, p.op)
 }
 
 func (s *Sim) isLastSystemPool(p *pool) bool {
@@ -100,41 +99,6 @@ func (s *Sim) isLastSystemPool(p *pool) bool {
 		}
 	}
 	return p.spec.Mode == modeSystem
-}
-
-type machineProperties struct {
-	Network    machineNetwork `json:"network"`
-	ResourceID string         `json:"resourceId"`
-}
-
-type machineNetwork struct {
-	IPAddresses []ipAddress `json:"ipAddresses"`
-}
-
-type ipAddress struct {
-	IP     string `json:"ip"`
-	Family string `json:"family"`
-}
-
-func (s *Sim) listMachines(r *request) *reply {
-	p, missing := s.findPool(r)
-	if missing != nil {
-		return missing
-	}
-	machines := []resource[machineProperties]{}
-	for _, v := range p.vms {
-		if !v.listed {
-			continue
-		}
-		machines = append(machines, resource[machineProperties]{
-			ID: ClusterID + "/agentPools/" + p.name + "/machines/" + v.name, Name: v.name, Type: poolType + "/machines",
-			Properties: machineProperties{
-				Network:    machineNetwork{IPAddresses: []ipAddress{{IP: v.ip, Family: "IPv4"}}},
-				ResourceID: vmID(s.nodeGroup, p, v),
-			},
-		})
-	}
-	return jsonReply(http.StatusOK, list[resource[machineProperties]]{Value: machines})
 }
 
 type upgradeProfile struct {
@@ -148,10 +112,15 @@ func (s *Sim) getUpgradeProfile(r *request) *reply {
 	if missing != nil {
 		return missing
 	}
+	spec, size := p.spec, p.size
+	if p.holdsMachines() {
+		// It has no image of its own, and answers for the default one whatever its machines run.
+		spec, size = s.unmanagedSpec(modeUser, 0)
+	}
 	return jsonReply(http.StatusOK, resource[upgradeProfile]{
 		ID: replyClusterID + "/agentPools/" + p.name + "/upgradeProfiles/default", Name: "default", Type: poolType + "/upgradeProfiles",
 		Properties: upgradeProfile{
-			KubernetesVersion: p.version.String(), OSType: p.spec.OSType, LatestNodeImageVersion: p.image(s.release),
+			KubernetesVersion: p.version.String(), OSType: spec.OSType, LatestNodeImageVersion: imageName(&spec, size, s.latestRelease()),
 		},
 	})
 }

@@ -1,19 +1,24 @@
 package azuresim
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/json"
 	"net/http"
 	"reflect"
 	"regexp"
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/utils/ptr"
+
+	"github.com/joiner-dev/joiner/pkg/internal/azuresim/catalog"
 )
 
-const maxPools = 100
+const (
+	maxPools        = 100
+	maxPoolNodes    = 1000
+	maxClusterNodes = 5000
+)
 
 var poolName = regexp.MustCompile(`^[a-z][a-z0-9]{0,11}$`)
 
@@ -27,28 +32,46 @@ func (s *Sim) putPool(r *request) *reply {
 		return refusal
 	}
 	p := s.pools[name]
-	if refusal := firstRefusal(s.faults.cluster.checkWritable(), checkPreconditions(r, p), checkEnums(&want)); refusal != nil {
+	if refusal := firstRefusal(s.faults.cluster.checkWritable(), checkPreconditions(r, p)); refusal != nil {
 		return refusal
 	}
 	status := http.StatusOK
 	if p == nil {
-		status, refusal = http.StatusCreated, s.create(name, want)
-	} else {
-		refusal = s.update(p, want)
+		status = http.StatusCreated
 	}
-	if refusal != nil {
+	if refusal := s.writePool(r, p, name, want); refusal != nil {
 		return refusal
 	}
 	p = s.pools[name]
-	return jsonReply(status, s.poolResource(p)).with("Azure-AsyncOperation", s.pollURL(r, "operations", p.op))
+	return jsonReply(status, s.poolResource(r, p)).with("Azure-AsyncOperation", s.pollURL(r, "operations", p.op))
+}
+
+func isMachinesMode(mode string) bool { return strings.EqualFold(mode, modeMachines) }
+
+// writePool takes a nil pool for a new one.
+func (s *Sim) writePool(r *request, p *pool, name string, want poolProperties) *reply {
+	switch machines := isMachinesMode(want.Mode) || p != nil && p.holdsMachines(); {
+	case machines && r.isPreview():
+		return s.putMachinesPool(p, name, want)
+	case machines:
+		return invalid("mode", "The mode Machines needs a preview api-version.")
+	case r.isPreview():
+		// AKS would take it, but a client that needs no preview should not come to depend on one.
+		return armError(http.StatusBadRequest, "InvalidApiVersionParameter", "The emulator writes scale-set pools under GA versions only.")
+	}
+	if refusal := checkEnums(&want); refusal != nil {
+		return refusal
+	}
+	if p == nil {
+		return s.create(name, want)
+	}
+	return s.update(p, want)
 }
 
 func decodePool(body []byte) (poolProperties, *reply) {
-	var pool resource[*poolProperties]
-	dec := json.NewDecoder(bytes.NewReader(body))
-	dec.DisallowUnknownFields()
-	if err := dec.Decode(&pool); err != nil {
-		return poolProperties{}, aksError(http.StatusBadRequest, "UnmarshalError", "The request body is invalid for this api-version: %v.", err)
+	pool, refusal := decodeStrictly[resource[*poolProperties]](body)
+	if refusal != nil {
+		return poolProperties{}, refusal
 	}
 	if pool.Properties == nil {
 		return poolProperties{}, invalid("properties", "The request has no properties.")
@@ -57,8 +80,7 @@ func decodePool(body []byte) (poolProperties, *reply) {
 	return *pool.Properties, nil
 }
 
-// checkPreconditions takes a nil pool for one that does not exist. As no reply
-// carries an eTag, any that a client sends is stale.
+// checkPreconditions takes a nil pool for one that does not exist. Only a preview's replies carry the eTag.
 func checkPreconditions(r *request, p *pool) *reply {
 	ifMatch, ifNoneMatch := r.Header.Get("If-Match"), r.Header.Get("If-None-Match")
 	switch {
@@ -67,9 +89,9 @@ func checkPreconditions(r *request, p *pool) *reply {
 	case ifNoneMatch != "" && ifNoneMatch != "*":
 		return aksError(http.StatusBadRequest, "BadRequest", "If-None-Match supports only '*'.")
 	case ifNoneMatch != "" && p != nil:
-		return aksError(http.StatusPreconditionFailed, "PreconditionFailed", "The agent pool %s already exists.", p.name)
-	case ifMatch != "" && (p == nil || ifMatch != "*"):
-		return aksError(http.StatusPreconditionFailed, "PreconditionFailed", "If-Match does not match the agent pool's eTag.")
+		return aksError(http.StatusPreconditionFailed, "PreconditionFailed", "The resource %s already exists.", p.name)
+	case ifMatch != "" && (p == nil || ifMatch != "*" && ifMatch != p.eTag):
+		return aksError(http.StatusPreconditionFailed, "PreconditionFailed", "If-Match does not match the resource's eTag.")
 	}
 	return nil
 }
@@ -78,30 +100,55 @@ func (s *Sim) create(name string, spec poolProperties) *reply {
 	if spec.NodeImageVersion != "" {
 		return invalid("nodeImageVersion", "nodeImageVersion rolls a pool back, and cannot be set on a new one.")
 	}
+	size, v, refusal := s.admit(name, &spec)
+	if refusal := firstRefusal(refusal, s.checkPoolLimit()); refusal != nil {
+		return refusal
+	}
+	s.provision(s.addPool(name, spec, size, v))
+	return nil
+}
+
+// admit fills in the defaults of a new pool or machine, checks it, and finds its size and version.
+func (s *Sim) admit(name string, spec *poolProperties) (*catalog.Size, *version.Version, *reply) {
 	size, refusal := s.findSize(spec.VMSize)
 	if refusal != nil {
-		return refusal
+		return nil, nil, refusal
 	}
-	if refusal := checkSpot(&spec, size); refusal != nil {
-		return refusal
+	if refusal := checkSpot(spec, size); refusal != nil {
+		return nil, nil, refusal
 	}
-	s.setDefaults(&spec, size)
+	s.setDefaults(spec, size)
 	v, versionRefusal := s.resolveVersion(spec.OrchestratorVersion)
 	if refusal := firstRefusal(
-		s.checkPolicy(name, &spec), checkSpec(&spec), s.checkZones(&spec, size), checkHardware(&spec, size),
-		versionRefusal, s.checkPoolLimit(), s.checkQuota(size, spec.spot(), *spec.Count),
+		s.checkPolicy(name, spec), checkSpec(spec), s.checkZones(spec, size), checkHardware(spec, size),
+		versionRefusal, s.checkRoom(size, spec.spot(), *spec.Count),
 	); refusal != nil {
-		return refusal
+		return nil, nil, refusal
 	}
 	if s.faults.kubeletAhead && v.EqualTo(s.controlPlane()) {
 		v = v.WithPatch(v.Patch() + 1)
 	}
+	return size, v, nil
+}
+
+// provision starts a create that was accepted.
+func (s *Sim) provision(p *pool) {
 	s.calls.Creates++
-	p := s.addPool(name, spec, size, v)
 	p.managed = true
 	s.begin(p, stateCreating)
 	s.converge(p)
-	return nil
+}
+
+// checkRoom holds more VMs against the cluster's limit and the quotas.
+func (s *Sim) checkRoom(size *catalog.Size, spot bool, more int) *reply {
+	nodes := more
+	for p := range s.all {
+		nodes += len(p.vms)
+	}
+	if more > 0 && nodes > maxClusterNodes {
+		return aksError(http.StatusBadRequest, "InvalidParameter", "A cluster can have at most %d nodes.", maxClusterNodes)
+	}
+	return s.checkQuota(size, spot, more)
 }
 
 // checkPoolLimit counts every pool, failed and vanishing ones too.
@@ -114,15 +161,12 @@ func (s *Sim) checkPoolLimit() *reply {
 
 func (s *Sim) update(p *pool, want poolProperties) *reply {
 	if p.op != nil {
-		doing := map[string]string{stateCreating: "create", stateScaling: "scale", stateUpgrading: "upgrade", stateDeleting: "delete"}
-		return aksError(http.StatusConflict, "OperationNotAllowed",
-			"Operation is not allowed because there's an in progress %s node pool operation (operation ID: %s) on agent pool %s.",
-			cmp.Or(doing[p.state], "update"), p.op.Name, p.name)
+		return p.busy()
 	}
 	spec := merge(p.spec, want)
 	if refusal := firstRefusal(
 		checkImmutable(s.properties(p), want), s.checkPolicy(p.name, &spec), checkSpec(&spec),
-		s.checkQuota(p.size, spec.spot(), *spec.Count-len(p.vms)),
+		s.checkRoom(p.size, spec.spot(), *spec.Count-len(p.vms)),
 	); refusal != nil {
 		return refusal
 	}
@@ -163,7 +207,7 @@ func merge(spec, want poolProperties) poolProperties {
 	spec.OrchestratorVersion = cmp.Or(want.OrchestratorVersion, spec.OrchestratorVersion)
 	spec.ScaleDownMode = cmp.Or(want.ScaleDownMode, spec.ScaleDownMode)
 	spec.UpgradeSettings = withUpgradeDefaults(cmp.Or(want.UpgradeSettings, spec.UpgradeSettings))
-	spec.EnableAutoScaling = want.EnableAutoScaling
+	spec.EnableAutoScaling = cmp.Or(want.EnableAutoScaling, new(false))
 	if want.NodeLabels != nil {
 		spec.NodeLabels = want.NodeLabels
 	}
@@ -207,7 +251,7 @@ func checkImmutable(have, want poolProperties) *reply {
 			want.SecurityProfile.EnableSecureBoot != have.SecurityProfile.EnableSecureBoot)},
 	} {
 		if field.changed {
-			return refuse("PropertyChangeNotAllowed", field.name, "Changing property 'properties.%s' is not allowed.", field.name)
+			return unchangeable(field.name)
 		}
 	}
 	return nil

@@ -28,8 +28,8 @@ func (s *Sim) quota(name string) (limit, used int) {
 	default:
 		limit = ampleFamilyLimit
 	}
-	for _, p := range s.pools {
-		if _, draws := findFold(quotasOf(p.size, p.spec.spot()), name); draws {
+	for p := range s.all {
+		if len(p.vms) > 0 && slices.ContainsFunc(quotasOf(p.size, p.spec.spot()), func(q string) bool { return strings.EqualFold(q, name) }) {
 			used += len(p.vms) * p.size.QuotaCPUs
 		}
 	}

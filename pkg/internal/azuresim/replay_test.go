@@ -48,6 +48,8 @@ func TestReplay(t *testing.T) {
 		existing []string
 		only     []int
 		exact    bool
+		// preview keeps the recorded api-version.
+		preview bool
 	}{
 		{file: "pool-lifecycle-ga.json", exact: true},
 		{file: "pool-create-and-machines.json", existing: []string{"nodepool1"}, only: []int{0, 1, 2, 3, 4, 5, 6}},
@@ -56,6 +58,7 @@ func TestReplay(t *testing.T) {
 		{file: "pool-update-taints.json", existing: []string{"nodepool1"}},
 		{file: "pool-upgrade-profile.json", existing: []string{"c000003"}},
 		{file: "pool-delete-overlapping.json", existing: []string{"c000003", "c000004", "c000005"}},
+		{file: "machines-api-create.json", exact: true, preview: true},
 		{file: "errors.json", only: []int{0, 1, 2, 3}},
 	} {
 		t.Run(tc.file, func(t *testing.T) {
@@ -64,7 +67,7 @@ func TestReplay(t *testing.T) {
 			for _, name := range tc.existing {
 				e.apply(name, sized("Standard_DS2_v2", cliDefaults))
 			}
-			r := &replay{env: e, exact: tc.exact, operations: map[string]string{}}
+			r := &replay{env: e, exact: tc.exact, preview: tc.preview, operations: map[string]string{}}
 			for i, x := range exchanges {
 				if tc.only == nil || slices.Contains(tc.only, i) {
 					r.exchange(fmt.Sprintf("exchange %d", i), x)
@@ -76,7 +79,7 @@ func TestReplay(t *testing.T) {
 
 type replay struct {
 	*env
-	exact bool
+	exact, preview bool
 	// operations maps recorded poll paths to the emulator's URLs.
 	operations map[string]string
 	nextLink   string
@@ -121,17 +124,20 @@ func (r *replay) exchange(what string, x exchange) {
 	}
 	equal(r, what+": Retry-After", got.header.Get("Retry-After"), x.Response.Headers["retry-after"])
 	equal(r, what, outcomeOf(got.body), want)
-	if strings.HasSuffix(must(url.Parse(x.Request.URL)).Path, "/agentPools") {
+	if last := path.Base(must(url.Parse(x.Request.URL)).Path); last == "agentPools" || last == "machines" && r.preview {
 		r.nextLink = decode[struct{ NextLink string }](got.body).NextLink
 	}
 
 	ours, theirs := shape(got.body), shape(x.Response.Body)
 	for field := range theirs {
-		if !ours[field] && !slices.ContainsFunc(previewOnly, func(f string) bool { return strings.Contains(field, "."+f+":") }) {
+		if !ours[field] && (r.preview || !slices.ContainsFunc(previewOnly, func(f string) bool { return strings.Contains(field, "."+f+":") })) {
 			r.Errorf("%s: the reply lacks %s", what, field)
 		}
 	}
 	for field := range ours {
+		if r.preview && strings.HasSuffix(field, ".resourceId:string") {
+			continue // Machines have had one since after the recording.
+		}
 		// A list also has the emulator's system pool, with its zone and taint.
 		listed := r.nextLink != "" && strings.HasPrefix(field, ".")
 		if !theirs[field] && (r.exact || !newer.MatchString(field) && (!listed || !systemOnly.MatchString(field))) {
@@ -142,7 +148,7 @@ func (r *replay) exchange(what string, x exchange) {
 
 var systemOnly = regexp.MustCompile(`^\.(nextLink|value\[\]\.properties\.(availabilityZones|nodeTaints))`)
 
-// target points a recorded URL at the emulator's cluster, under the GA version.
+// target points a recorded URL at the emulator's cluster, under the GA version unless the preview is replayed.
 func (r *replay) target(x exchange, want outcome) string {
 	u := must(url.Parse(x.Request.URL))
 	switch {
@@ -154,7 +160,7 @@ func (r *replay) target(x exchange, want outcome) string {
 		return azuresim.ClusterID + "-gone" + ga
 	}
 	query := u.Query()
-	if strings.HasSuffix(query.Get("api-version"), "-preview") {
+	if !r.preview && strings.HasSuffix(query.Get("api-version"), "-preview") {
 		query.Set("api-version", azuresim.APIVersion)
 	}
 	return recordedCluster.ReplaceAllLiteralString(u.Path, azuresim.ClusterID) + "?" + query.Encode()

@@ -62,7 +62,7 @@ func aksError(status int, code, format string, args ...any) *reply {
 	return jsonReply(status, aksErrorBody{Code: code, Message: fmt.Sprintf(format, args...)})
 }
 
-// refuse rejects one field of a pool.
+// refuse rejects one field of a pool or a machine.
 func refuse(code, field, format string, args ...any) *reply {
 	return jsonReply(http.StatusBadRequest, aksErrorBody{
 		Code: code, Message: fmt.Sprintf(format, args...), Target: "agentPoolProfile." + field,
@@ -71,6 +71,10 @@ func refuse(code, field, format string, args ...any) *reply {
 
 func invalid(field, format string, args ...any) *reply {
 	return refuse("InvalidParameter", field, format, args...)
+}
+
+func unchangeable(field string) *reply {
+	return refuse("PropertyChangeNotAllowed", field, "Changing property 'properties.%s' is not allowed.", field)
 }
 
 // firstRefusal returns the first of the checks' results that is not nil.

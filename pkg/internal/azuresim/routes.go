@@ -2,23 +2,38 @@ package azuresim
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 )
 
-// api is the range of a resource provider's GA versions that is served.
-type api struct{ oldest, newest string }
+const previewSuffix = "-preview"
+
+// versions is a range of API versions, all of them GA or all previews.
+type versions struct{ oldest, newest string }
+
+func (v versions) String() string { return v.oldest + " to " + v.newest }
+
+func (v versions) has(version string) bool {
+	date, preview := strings.CutSuffix(version, previewSuffix)
+	_, err := time.Parse(time.DateOnly, date)
+	return err == nil && preview == strings.HasSuffix(v.newest, previewSuffix) && v.oldest <= version && version <= v.newest
+}
+
+// api is what is served of a resource provider's versions.
+type api []versions
 
 var (
-	aksAPI = api{"2020-09-01", APIVersion}
+	aksPreviews = versions{"2025-09-02-preview", PreviewAPIVersion}
+	aksAPI      = api{{"2020-09-01", APIVersion}, aksPreviews}
+	machinesAPI = api{aksPreviews}
 	// Poll URLs carry a version of their own, often years older than the call's.
-	aksPollAPI = api{"2016-03-30", APIVersion}
-	computeAPI = api{"2019-04-01", "2026-04-01"}
+	aksPollAPI = api{{"2016-03-30", APIVersion}, aksPreviews}
+	computeAPI = api{{"2019-04-01", "2026-04-01"}}
 )
 
 func (a api) serves(version string) bool {
-	_, err := time.Parse(time.DateOnly, version) // A "-preview" suffix fails here.
-	return err == nil && a.oldest <= version && version <= a.newest
+	return slices.ContainsFunc(a, func(v versions) bool { return v.has(version) })
 }
 
 type route struct {
@@ -34,7 +49,7 @@ const (
 	poolPath    = clusterPath + "/agentPools/{pool}"
 	aksPath     = "/subscriptions/{subscription}/providers/Microsoft.ContainerService"
 	computePath = "/subscriptions/{subscription}/providers/Microsoft.Compute"
-	vmPath      = "/subscriptions/{subscription}/resourceGroups/{nodeGroup}/providers/Microsoft.Compute/virtualMachineScaleSets/{scaleSet}/virtualMachines/{instance}"
+	nodesPath   = "/subscriptions/{subscription}/resourceGroups/{nodeGroup}/providers/Microsoft.Compute"
 )
 
 var routes = []route{
@@ -44,13 +59,17 @@ var routes = []route{
 	{http.MethodPut, poolPath, aksAPI, poolPuts, (*Sim).putPool},
 	{http.MethodDelete, poolPath, aksAPI, otherAKSCalls, (*Sim).deletePool},
 	{http.MethodGet, poolPath + "/machines", aksAPI, otherAKSCalls, (*Sim).listMachines},
+	{http.MethodGet, poolPath + "/machines/{machine}", machinesAPI, otherAKSCalls, (*Sim).getMachine},
+	{http.MethodPut, poolPath + "/machines/{machine}", machinesAPI, otherAKSCalls, (*Sim).putMachine},
+	{http.MethodPost, poolPath + "/deleteMachines", aksAPI, otherAKSCalls, (*Sim).deleteMachines},
 	{http.MethodGet, poolPath + "/upgradeProfiles/default", aksAPI, otherAKSCalls, (*Sim).getUpgradeProfile},
 	{http.MethodGet, aksPath + "/locations/{region}/operations/{operation}", aksPollAPI, operationReads, (*Sim).getOperation},
 	{http.MethodGet, aksPath + "/locations/{region}/operationresults/{operation}", aksPollAPI, operationReads, (*Sim).getOperationResult},
 	{http.MethodGet, computePath + "/skus", computeAPI, nil, (*Sim).listSKUs},
 	{http.MethodGet, computePath + "/locations/{region}/usages", computeAPI, nil, (*Sim).listUsages},
 	{http.MethodGet, computePath + "/locations/{region}/operations/{operation}", computeAPI, nil, (*Sim).getOperation},
-	{http.MethodPost, vmPath + "/restart", computeAPI, nil, (*Sim).restartVM},
+	{http.MethodPost, nodesPath + "/virtualMachineScaleSets/{scaleSet}/virtualMachines/{vm}/restart", computeAPI, nil, (*Sim).restartVM},
+	{http.MethodPost, nodesPath + "/virtualMachines/{vm}/restart", computeAPI, nil, (*Sim).restartVM},
 }
 
 // findRoute also sets the request's path values.
@@ -93,7 +112,7 @@ func (rt *route) checkVersion(r *request) *reply {
 		return armError(http.StatusBadRequest, "MissingApiVersionParameter", "Every request needs the query parameter api-version.")
 	case !rt.api.serves(version):
 		return armError(http.StatusBadRequest, "InvalidApiVersionParameter",
-			"The api-version '%s' is invalid. GA versions from %s to %s are supported.", version, rt.api.oldest, rt.api.newest)
+			"The api-version '%s' is invalid. The supported versions are %v.", version, rt.api)
 	}
 	return nil
 }

@@ -1,7 +1,9 @@
 package azuresim
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"io"
 	"maps"
 	"net/http"
@@ -28,6 +30,24 @@ func (r *request) origin() string {
 }
 
 func (r *request) isRead() bool { return r.Method == http.MethodGet || r.Method == http.MethodHead }
+
+func (r *request) isPreview() bool {
+	return strings.HasSuffix(r.URL.Query().Get("api-version"), previewSuffix)
+}
+
+// skipToken is empty on a list's first page.
+func (r *request) skipToken() string { return r.URL.Query().Get("$skipToken") }
+
+// decodeStrictly refuses fields that T lacks.
+func decodeStrictly[T any](body []byte) (T, *reply) {
+	var value T
+	dec := json.NewDecoder(bytes.NewReader(body))
+	dec.DisallowUnknownFields()
+	if err := dec.Decode(&value); err != nil {
+		return value, aksError(http.StatusBadRequest, "UnmarshalError", "The request body is invalid for this api-version: %v.", err)
+	}
+	return value, nil
+}
 
 // ServeHTTP answers one request. The Azure SDK sends credentials only over TLS.
 func (s *Sim) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -126,6 +146,9 @@ func (s *Sim) count(r *request) {
 		s.calls.Reads++
 	} else {
 		s.calls.Writes++
+	}
+	if r.skipToken() != "" {
+		s.calls.FurtherPages++
 	}
 	if s.limiter.tooEarly(r, s.now) {
 		s.calls.EarlyRetries++

@@ -47,7 +47,7 @@ func TestFrontDoor(t *testing.T) {
 		{"no token", "GET", poolsPath + ga, []string{"Authorization", ""}, 401, "AuthenticationFailed"},
 		{"wrong token", "GET", poolsPath + ga, []string{"Authorization", "Bearer x"}, 401, "InvalidAuthenticationToken"},
 		{"no version", "GET", poolsPath, nil, 400, "MissingApiVersionParameter"},
-		{"preview version", "GET", poolsPath + "?api-version=2026-08-02-preview", nil, 400, "InvalidApiVersionParameter"},
+		{"withdrawn preview", "GET", poolsPath + "?api-version=2024-09-02-preview", nil, 400, "InvalidApiVersionParameter"},
 		{"future version", "GET", poolsPath + "?api-version=2027-01-01", nil, 400, "InvalidApiVersionParameter"},
 		{"older GA version", "GET", poolsPath + "?api-version=2025-08-01", nil, 200, ""},
 		{"any case", "GET", strings.ToUpper(poolsPath) + ga, nil, 200, ""},

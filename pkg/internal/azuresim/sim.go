@@ -1,6 +1,6 @@
 // Package azuresim is a strict, stateful emulator of the Azure APIs that Joiner
-// uses: AKS agent pools, Compute's SKUs, usages and restart, Retail Prices, and
-// the Entra token endpoint.
+// uses: AKS agent pools and machines, Compute's SKUs, usages and restart, Retail
+// Prices, and the Entra token endpoint.
 //
 // It runs no goroutine. Whatever takes time is put on a timeline, which is
 // played up to the clock's reading whenever the emulator is called.
@@ -52,8 +52,8 @@ type Sim struct {
 	timeline
 	// versions are those that the control plane has had, the current one last.
 	versions []*version.Version
-	// release is the latest node image.
-	release    release
+	// releases are the node images that have been published, the latest last.
+	releases   []release
 	pools      map[string]*pool
 	operations map[string]*operation
 	// poolsMade and vmsMade tell apart the scale sets and addresses of pools that share a name.
@@ -90,10 +90,11 @@ func New(cfg Config) (*Sim, error) {
 		nodeGroup:  nodeGroup,
 		timeline:   timeline{now: cfg.Clock.Now()},
 		versions:   []*version.Version{controlPlane},
+		releases:   []release{{}},
 		pools:      map[string]*pool{},
 		operations: map[string]*operation{},
 		faults:     noFaults(),
-		limiter:    newLimiter(),
+		limiter:    newLimiter(cfg.NoRateLimits),
 	}
 	s.addUnmanagedPool(SystemPool, modeSystem, 1)
 	return s, nil
@@ -122,24 +123,36 @@ func (s *Sim) KubernetesVersion() string {
 func (s *Sim) VMs() []VM {
 	s.lock()
 	defer s.mu.Unlock()
-	vms := make([]VM, 0, len(s.pools))
-	for _, p := range s.sortedPools() {
+	pools := s.sorted()
+	vms := make([]VM, 0, len(pools))
+	for _, p := range pools {
 		for _, v := range p.vms {
-			if v.booted && !v.neverJoins {
-				vms = append(vms, v.report(p.managed && s.faults.cluster.halted()))
+			if v.joined() {
+				vms = append(vms, s.report(p, v))
 			}
 		}
 	}
 	return vms
 }
 
-// Machines returns every pool but the system pool, by name.
+// VM returns the one of VMs that has this node name.
+func (s *Sim) VM(nodeName string) (VM, bool) {
+	s.lock()
+	defer s.mu.Unlock()
+	p, v := s.findVM(func(_ *pool, v *vm) bool { return v.name == nodeName && v.joined() })
+	if v == nil {
+		return VM{}, false
+	}
+	return s.report(p, v), true
+}
+
+// Machines returns every scale-set pool but the system pool, and every machine, by pool and name.
 func (s *Sim) Machines() []Machine {
 	s.lock()
 	defer s.mu.Unlock()
 	machines := []Machine{}
-	for _, p := range s.sortedPools() {
-		if p.name == SystemPool {
+	for _, p := range s.sorted() {
+		if p == s.pools[SystemPool] || p.holdsMachines() {
 			continue
 		}
 		tags := map[string]string{}
@@ -147,6 +160,7 @@ func (s *Sim) Machines() []Machine {
 		claim, _ := lookupTag(tags, "joiner.dev_nodeclaim")
 		machines = append(machines, Machine{
 			Name:         p.name,
+			Pool:         p.agentPool(),
 			NodeClaim:    claim,
 			Size:         p.spec.VMSize,
 			Zone:         s.zoneLabel(p.zoneOf(0)),
@@ -174,6 +188,29 @@ func (s *Sim) KeepsNodes() bool {
 	return s.faults.keepNodes
 }
 
-func (s *Sim) sortedPools() []*pool {
-	return slices.SortedFunc(maps.Values(s.pools), func(a, b *pool) int { return strings.Compare(a.name, b.name) })
+// all yields every pool and every machine, in no order.
+func (s *Sim) all(yield func(*pool) bool) {
+	for _, p := range s.pools {
+		if !yield(p) {
+			return
+		}
+		for _, m := range p.machines {
+			if !yield(m) {
+				return
+			}
+		}
+	}
+}
+
+// sorted returns the pools by name, each followed by its machines.
+func (s *Sim) sorted() []*pool {
+	var all []*pool
+	for _, p := range byName(s.pools) {
+		all = append(append(all, p), byName(p.machines)...)
+	}
+	return all
+}
+
+func byName(pools map[string]*pool) []*pool {
+	return slices.SortedFunc(maps.Values(pools), func(a, b *pool) int { return strings.Compare(a.name, b.name) })
 }

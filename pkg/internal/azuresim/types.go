@@ -27,6 +27,8 @@ const (
 
 	// APIVersion is the newest version of the AKS API that is served.
 	APIVersion = "2026-09-01"
+	// PreviewAPIVersion is the newest preview that is served. The Machines API needs one.
+	PreviewAPIVersion = "2026-08-02-preview"
 	// PricesPath is where the Retail Prices API is served.
 	PricesPath = "/api/retail/prices"
 	// DefaultKubernetesVersion is the control plane's version unless Config names another.
@@ -45,6 +47,8 @@ type Config struct {
 	NodeResourceGroup string
 	// KubernetesVersion is the control plane's version, such as 1.34.3.
 	KubernetesVersion string
+	// NoRateLimits turns the token buckets off. The throttle fault still acts.
+	NoRateLimits bool
 }
 
 // VM is a booted machine, as its kubelet would report it. Its maps and slices
@@ -55,7 +59,8 @@ type VM struct {
 	ProviderID string
 	InternalIP string
 	Labels     map[string]string
-	Taints     []corev1.Taint
+	// Taints belong to AKS. InitializationTaints are there when the node registers, and anyone may remove them.
+	Taints, InitializationTaints []corev1.Taint
 	// Capacity and Allocatable include the GPUs, as if a device plug-in ran.
 	Capacity    corev1.ResourceList
 	Allocatable corev1.ResourceList
@@ -75,16 +80,18 @@ type VM struct {
 	Draining bool
 }
 
-// Machine is an agent pool other than the system pool.
+// Machine is a scale-set pool other than the system pool, or a machine of a pool in Machines mode.
 type Machine struct {
-	Name      string `json:"name"`
+	Name string `json:"name"`
+	// Pool is the agent pool. For a scale-set pool it is the same as Name.
+	Pool      string `json:"pool"`
 	NodeClaim string `json:"nodeClaim"`
 	Size      string `json:"size"`
 	// Zone is spelled as in Kubernetes: eastus-2, or 0 for none.
 	Zone string `json:"zone"`
 	// CapacityType is spot or on-demand.
 	CapacityType string `json:"capacityType"`
-	// State is the pool's provisioningState.
+	// State is the provisioningState.
 	State string            `json:"state"`
 	Image string            `json:"image"`
 	Tags  map[string]string `json:"tags"`
@@ -92,16 +99,18 @@ type Machine struct {
 
 // Calls counts ARM requests. Token and price requests are left out.
 type Calls struct {
-	// Reads and Writes count every authenticated request, whatever its answer.
+	// Reads and Writes count every authenticated request, whatever its answer. Their sum is the total.
 	Reads  int `json:"reads"`
 	Writes int `json:"writes"`
-	// Creates and Deletes count the pools whose creation or deletion was accepted.
+	// FurtherPages counts the reads that asked for a list's page after the first.
+	FurtherPages int `json:"furtherPages"`
+	// Creates and Deletes count the Machines whose creation or deletion was accepted, however many a request named.
 	Creates   int `json:"creates"`
 	Deletes   int `json:"deletes"`
 	Throttled int `json:"throttled"`
 	// EarlyRetries counts requests repeated, by method and path, inside a Retry-After.
 	EarlyRetries int `json:"earlyRetries"`
 	Restarts     int `json:"restarts"`
-	// OverlappingDeletes counts deletes of a pool that was already being deleted.
+	// OverlappingDeletes counts deletes of a Machine that was already being deleted.
 	OverlappingDeletes int `json:"overlappingDeletes"`
 }

@@ -10,9 +10,9 @@ import (
 // drainTime is long enough for whoever polls VMs to see a node drain.
 const drainTime = 3 * time.Second
 
-// upgradeCluster upgrades each user pool that is at rest.
+// upgradeCluster upgrades each user pool and machine that is at rest.
 func (s *Sim) upgradeCluster() {
-	for _, p := range s.sortedPools() {
+	for _, p := range s.sorted() {
 		if p.spec.Mode != modeUser || p.state != stateSucceeded || len(p.vms) == 0 {
 			continue
 		}
@@ -25,9 +25,13 @@ func (s *Sim) upgradeCluster() {
 }
 
 // upgrade adds a surge machine, drains and reimages the others, and then drains and removes the surge.
+// A machine has no surge, and keeps an image that it pins.
 func (s *Sim) upgrade(p *pool, target *version.Version) {
 	s.begin(p, stateUpgrading)
-	p.version, p.release = target, s.release
+	p.version = target
+	if p.spec.NodeImageVersion == "" {
+		p.release = s.latestRelease()
+	}
 	originals := slices.Clone(p.vms)
 	each := func(change func(*vm)) func() {
 		return func() {
@@ -39,16 +43,18 @@ func (s *Sim) upgrade(p *pool, target *version.Version) {
 	for _, v := range originals {
 		v.outdated = true
 	}
-	surge := s.launch(p)
-	surge.surge = true
 
 	surged := s.bootTime(p)
 	drained := surged + drainTime
 	reimaged := drained + max(s.bootTime(p), restartTime)
+	if !p.isMachine() {
+		surge := s.launch(p)
+		surge.surge = true
+		s.step(p, reimaged, func() { surge.draining = true })
+	}
 	s.step(p, surged, each(func(v *vm) { v.draining = true }))
 	s.step(p, drained, each(func(v *vm) { v.down = true }))
 	s.step(p, reimaged, each(func(v *vm) { s.reimage(p, v) }))
-	s.step(p, reimaged, func() { surge.draining = true })
 	s.step(p, reimaged+drainTime, func() { s.completeUpgrade(p) })
 }
 

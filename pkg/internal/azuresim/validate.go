@@ -85,12 +85,12 @@ func checkSpec(spec *poolProperties) *reply {
 	switch {
 	case spec.spot() && spec.Mode == modeSystem:
 		return invalid("scaleSetPriority", "A system pool cannot be a spot pool.")
-	case spec.EnableAutoScaling && (spec.MinCount == nil || spec.MaxCount == nil):
+	case ptr.Deref(spec.EnableAutoScaling, false) && (spec.MinCount == nil || spec.MaxCount == nil):
 		return invalid("enableAutoScaling", "enableAutoScaling needs minCount and maxCount.")
 	}
 	kubelet := ptr.Deref(spec.KubeletConfig, kubeletConfig{})
 	return firstRefusal(
-		checkRange("count", spec.Count, fewest, 1000),
+		checkRange("count", spec.Count, fewest, maxPoolNodes),
 		checkRange("maxPods", &spec.MaxPods, 10, 250),
 		checkRange("osDiskSizeGB", &spec.OSDiskSizeGB, 30, 2048),
 		checkRange("kubeletConfig.imageGcHighThreshold", kubelet.ImageGCHighThreshold, 0, 100),
@@ -103,7 +103,8 @@ func checkSpec(spec *poolProperties) *reply {
 		checkForm("vnetSubnetID", spec.VnetSubnetID, subnetID, "the resource ID of a subnet"),
 		checkForm("podSubnetID", spec.PodSubnetID, subnetID, "the resource ID of a subnet"),
 		checkForm("capacityReservationGroupID", spec.CapacityReservationGroupID, reservationID, "the resource ID of a capacity reservation group"),
-		checkLabels(spec), checkTaints(spec), checkTags(spec.Tags),
+		checkLabels(spec), checkTags(spec.Tags),
+		checkTaints("nodeTaints", spec.NodeTaints, spec.Mode), checkTaints("nodeInitializationTaints", spec.initializationTaints, spec.Mode),
 	)
 }
 
@@ -193,16 +194,24 @@ func checkHardware(spec *poolProperties, size *catalog.Size) *reply {
 
 // checkPolicy plays Azure Policy, which answers from ARM and not from AKS.
 func (s *Sim) checkPolicy(name string, spec *poolProperties) *reply {
-	deny := func(rule string) *reply {
-		return armError(http.StatusForbidden, "RequestDisallowedByPolicy", "Resource '%s' was disallowed by policy: %s.", name, rule)
-	}
-	for _, key := range s.faults.deniedTags {
-		if _, found := lookupTag(spec.Tags, key); found {
-			return deny("the tag '" + key + "' is not allowed")
-		}
+	if refusal := s.checkTagPolicy(name, spec.Tags); refusal != nil {
+		return refusal
 	}
 	if s.faults.requireEncryption && !ptr.Deref(spec.EnableEncryptionAtHost, false) {
-		return deny("agent pools must have encryption at host")
+		return denyByPolicy(name, "agent pools must have encryption at host")
 	}
 	return nil
+}
+
+func (s *Sim) checkTagPolicy(name string, tags map[string]string) *reply {
+	for _, key := range s.faults.deniedTags {
+		if _, found := lookupTag(tags, key); found {
+			return denyByPolicy(name, "the tag '"+key+"' is not allowed")
+		}
+	}
+	return nil
+}
+
+func denyByPolicy(name, rule string) *reply {
+	return armError(http.StatusForbidden, "RequestDisallowedByPolicy", "Resource '%s' was disallowed by policy: %s.", name, rule)
 }

@@ -1,6 +1,7 @@
 package azuresim
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"net/netip"
@@ -16,7 +17,7 @@ import (
 
 const restartTime = 2 * time.Second
 
-// vm is an instance of a pool's scale set.
+// vm is an instance of a pool's scale set, or a machine's VM.
 type vm struct {
 	instance       int
 	name, zone, ip string
@@ -27,7 +28,9 @@ type vm struct {
 	noGPUs, neverJoins bool
 	lostMiB            int
 
-	listed, booted, down bool
+	// created is when the API began to list it.
+	created      time.Time
+	booted, down bool
 	// The parts of an upgrade.
 	surge, outdated, draining bool
 
@@ -45,33 +48,41 @@ type heldCondition struct {
 	injected bool
 }
 
+func (v *vm) listed() bool { return !v.created.IsZero() }
+
+func (v *vm) joined() bool { return v.booted && !v.neverJoins }
+
 func (s *Sim) addVM(p *pool) *vm {
 	s.vmsMade++
 	host := s.vmsMade + 3 // Azure keeps the first addresses of a subnet.
 	suffix := strconv.FormatInt(int64(p.nextInstance), 36)
 	v := &vm{
 		instance: p.nextInstance,
-		name:     fmt.Sprintf("%s%06s", p.scaleSet, suffix),
+		name:     fmt.Sprintf("%s%06s", p.scaleSet(), suffix),
 		zone:     p.zoneOf(len(p.vms)),
 		ip:       netip.AddrFrom4([4]byte{10, 224, byte(host >> 8), byte(host)}).String(),
 		version:  p.version,
 		release:  p.release,
 	}
+	if p.isMachine() {
+		v.name = p.machineNodeName()
+	}
 	p.nextInstance++
-	p.vms = append(p.vms, v)
+	p.vms, p.newest = append(p.vms, v), v
 	return v
 }
 
 // boot brings a machine up, for the first time or again.
 func (s *Sim) boot(p *pool, v *vm) {
-	v.listed, v.booted, v.down = true, true, false
+	v.created, v.booted, v.down = cmp.Or(v.created, s.now), true, false
 	v.bootID = newGUID()
 	v.conditions = slices.DeleteFunc(v.conditions, func(c heldCondition) bool { return !c.sticky })
 	v.node = s.describe(p, v)
 }
 
 // report is what the kubelet says now.
-func (v *vm) report(halted bool) VM {
+func (s *Sim) report(p *pool, v *vm) VM {
+	halted := p.managed && s.faults.cluster.halted()
 	running := !v.down && !halted
 	node := v.node
 	node.Ready, node.BootID, node.Draining = running, v.bootID, v.draining
@@ -110,12 +121,15 @@ func (s *Sim) evict(p *pool, v *vm, notice time.Duration) {
 	s.after(notice, func() { p.lose(v) })
 }
 
-// lose leaves the pool's state and count as they are: only its machine list tells.
+// lose leaves the pool's state and count as they are: only its machine list, or a machine's vmState, tells.
 func (p *pool) lose(v *vm) {
 	p.vms = slices.DeleteFunc(p.vms, func(other *vm) bool { return other == v })
 }
 
 func vmID(nodeGroup string, p *pool, v *vm) string {
-	return fmt.Sprintf("/subscriptions/%s/resourceGroups/%s/providers/Microsoft.Compute/virtualMachineScaleSets/%s/virtualMachines/%d",
-		SubscriptionID, nodeGroup, p.scaleSet, v.instance)
+	compute := "/subscriptions/" + SubscriptionID + "/resourceGroups/" + nodeGroup + "/providers/Microsoft.Compute"
+	if p.isMachine() {
+		return compute + "/virtualMachines/" + v.name
+	}
+	return fmt.Sprintf("%s/virtualMachineScaleSets/%s/virtualMachines/%d", compute, p.scaleSet(), v.instance)
 }

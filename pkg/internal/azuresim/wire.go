@@ -4,14 +4,16 @@ import "encoding/json"
 
 // Values of a pool's fields that the emulator acts on.
 const (
-	modeSystem    = "System"
-	modeUser      = "User"
-	prioritySpot  = "Spot"
-	diskEphemeral = "Ephemeral"
-	diskManaged   = "Managed"
-	diskTemporary = "Temporary"
-	driverNone    = "None"
-	scaleSets     = "VirtualMachineScaleSets"
+	modeSystem      = "System"
+	modeUser        = "User"
+	modeMachines    = "Machines"
+	prioritySpot    = "Spot"
+	diskEphemeral   = "Ephemeral"
+	diskManaged     = "Managed"
+	diskTemporary   = "Temporary"
+	driverNone      = "None"
+	scaleSets       = "VirtualMachineScaleSets"
+	virtualMachines = "VirtualMachines"
 
 	stateCreating  = "Creating"
 	stateUpdating  = "Updating"
@@ -67,11 +69,14 @@ type poolProperties struct {
 	EnableEncryptionAtHost     *bool             `json:"enableEncryptionAtHost,omitempty"`
 	EnableFIPS                 *bool             `json:"enableFIPS,omitempty"`
 	SecurityProfile            *securityProfile  `json:"securityProfile,omitempty"`
-	EnableAutoScaling          bool              `json:"enableAutoScaling"`
-	EnableNodePublicIP         bool              `json:"enableNodePublicIP"`
+	EnableAutoScaling          *bool             `json:"enableAutoScaling,omitempty"`
+	EnableNodePublicIP         *bool             `json:"enableNodePublicIP,omitempty"`
 	ScaleDownMode              string            `json:"scaleDownMode,omitempty"`
 	readOnly
 	inert
+
+	// initializationTaints can be given to a machine alone.
+	initializationTaints []string
 }
 
 // readOnly fields are ignored in a request.

@@ -25,7 +25,9 @@ func newAzure(c *cluster) (*azure, error) {
 	if err != nil {
 		return nil, err
 	}
-	sim, err := azuresim.New(azuresim.Config{Catalog: catalog, BootDelay: c.opts.BootDelay, NodeResourceGroup: c.opts.NodeResourceGroup})
+	sim, err := azuresim.New(azuresim.Config{
+		Catalog: catalog, BootDelay: c.opts.BootDelay, NodeResourceGroup: c.opts.NodeResourceGroup, NoRateLimits: c.opts.NoRateLimits,
+	})
 	return &azure{cluster: c, sim: sim}, err
 }
 

@@ -33,6 +33,12 @@ func controllerCommand(opts Options, a access, p ports) process.Spec {
 	if opts.Fast {
 		args = append(args, fastArgs...)
 	}
+	if opts.Mode == Machines {
+		args = append(args, "--azure-mode="+Machines)
+	}
+	if opts.NoRateLimits {
+		args = append(args, "--azure-rate-limits=false")
+	}
 	args = append(args, a.platformArgs...)
 	var env []string
 	for _, name := range inheritedEnv {

@@ -21,6 +21,12 @@ const (
 	Libvirt = "libvirt"
 )
 
+// The modes of the AKS back end.
+const (
+	Pools    = "pools"
+	Machines = "machines"
+)
+
 // Options describe a sandbox.
 type Options struct {
 	Dir     workdir.Dir
@@ -31,6 +37,8 @@ type Options struct {
 	// SKUs and Prices name files that replace the built-in catalogue.
 	SKUs, Prices      string
 	NodeResourceGroup string
+	// NoRateLimits turns off the emulator's token buckets and the controller's.
+	NoRateLimits bool
 	// NodeImage names the disk that libvirt's guests start from.
 	NodeImage string
 	// NoKVM runs them under software emulation, without a trial of KVM.
@@ -45,15 +53,15 @@ type Options struct {
 
 // DefaultOptions returns every default but the directory.
 func DefaultOptions() Options {
-	return Options{Backend: AKS, Mode: "pools", BootDelay: 3 * time.Second}
+	return Options{Backend: AKS, Mode: Pools, BootDelay: 3 * time.Second}
 }
 
 func (o Options) validate() error {
 	switch {
 	case o.Backend != AKS && o.Backend != Libvirt:
 		return fmt.Errorf("--backend %q is not supported: the back ends are aks and libvirt", o.Backend)
-	case o.Mode != "pools":
-		return fmt.Errorf("--mode %q is not supported: the only mode is pools", o.Mode)
+	case o.Mode != Pools && o.Mode != Machines:
+		return fmt.Errorf("--mode %q is not supported: the modes are pools and machines", o.Mode)
 	case o.BootDelay < 0:
 		return fmt.Errorf("--boot-delay %s is negative", o.BootDelay)
 	case o.Backend == AKS && (o.NodeImage != "" || o.NoKVM):
@@ -62,6 +70,8 @@ func (o Options) validate() error {
 		return nil
 	case o.SKUs != "" || o.Prices != "" || o.NodeResourceGroup != "" || o.BootDelay != DefaultOptions().BootDelay:
 		return errors.New("--skus, --prices, --node-resource-group and --boot-delay need --backend aks")
+	case o.Mode != Pools || o.NoRateLimits:
+		return errors.New("--mode machines and --no-rate-limits need --backend aks")
 	}
 	return libvirthost.Available()
 }

@@ -11,8 +11,12 @@
 package harness
 
 import (
+	"cmp"
+	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -36,6 +40,8 @@ type Sandbox struct {
 	// Dir is the sandbox's --dir.
 	Dir        string
 	Kubeconfig string
+	// Mode is the AKS mode that the sandbox started in.
+	Mode string
 
 	t      testing.TB
 	binary string
@@ -45,6 +51,7 @@ type Sandbox struct {
 
 type config struct {
 	dir   string
+	mode  string
 	slow  bool
 	flags []string
 }
@@ -69,6 +76,18 @@ func ControllerArgs(args ...string) Option {
 	}
 }
 
+// The modes of the AKS back end.
+const (
+	Pools    = "pools"
+	Machines = "machines"
+)
+
+// Mode fixes the AKS mode. Without it, JOINER_MODE decides, and else it is pools.
+func Mode(mode string) Option { return func(c *config) { c.mode = mode } }
+
+// DefaultMode sets the AKS mode for runs that leave JOINER_MODE empty.
+func DefaultMode(mode string) Option { return Mode(cmp.Or(os.Getenv("JOINER_MODE"), mode)) }
+
 // RealTimers leaves out --fast.
 func RealTimers() Option { return func(c *config) { c.slow = true } }
 
@@ -92,7 +111,13 @@ func Start(t testing.TB, options ...Option) *Sandbox {
 	if !c.slow {
 		c.flags = append(c.flags, "--fast")
 	}
-	s := &Sandbox{Dir: c.dir, Kubeconfig: filepath.Join(c.dir, "kubeconfig"), t: t, binary: Binary(t, "joiner-sandbox")}
+	if c.mode == "" && !slices.ContainsFunc(c.flags, func(flag string) bool { return strings.HasPrefix(flag, "--backend") }) {
+		DefaultMode(Pools)(&c)
+	}
+	if c.mode != "" {
+		c.flags = slices.Insert(c.flags, 0, "--mode="+c.mode)
+	}
+	s := &Sandbox{Mode: c.mode, Dir: c.dir, Kubeconfig: filepath.Join(c.dir, "kubeconfig"), t: t, binary: Binary(t, "joiner-sandbox")}
 
 	DownAtEnd(t, s.Dir)
 	starting <- struct{}{}

@@ -9,14 +9,14 @@ import (
 
 // Machine is an entry of "joiner-sandbox machines".
 type Machine struct {
-	Name, NodeClaim, Size, Zone, CapacityType, State, Image string
-	Tags                                                    map[string]string
+	Name, Pool, NodeClaim, Size, Zone, CapacityType, State, Image string
+	Tags                                                          map[string]string
 }
 
 // Calls is the output of "joiner-sandbox calls".
 type Calls struct {
-	Reads, Writes, Creates, Deletes, Throttled int
-	EarlyRetries, Restarts, OverlappingDeletes int
+	Reads, Writes, FurtherPages, Creates, Deletes, Throttled int
+	EarlyRetries, Restarts, OverlappingDeletes               int
 }
 
 // Status is the output of "joiner-sandbox status".
@@ -28,6 +28,7 @@ type Status struct {
 		Running                                    bool
 		PID, Crashes                               int
 		Namespace, MetricsURL, HealthURL, ReadyURL string
+		PprofURL                                   string
 	}
 	Libvirt Libvirt
 }
@@ -63,8 +64,15 @@ func (s *Sandbox) KillController() { s.t.Helper(); s.CLI("controller", "kill") }
 // StopController sends SIGTERM, and fails the test unless the exit is clean.
 func (s *Sandbox) StopController() { s.t.Helper(); s.CLI("controller", "stop") }
 
-// StartController returns once the controller leads.
-func (s *Sandbox) StartController() { s.t.Helper(); s.CLI("controller", "start") }
+// StartController returns once the controller leads. The arguments go after those of "up", for this run alone.
+func (s *Sandbox) StartController(args ...string) {
+	s.t.Helper()
+	command := []string{"controller", "start"}
+	for _, arg := range args {
+		command = append(command, "--controller-arg="+arg)
+	}
+	s.CLI(command...)
+}
 
 // RestartController kills the controller and starts it again.
 func (s *Sandbox) RestartController() { s.t.Helper(); s.KillController(); s.StartController() }

@@ -32,11 +32,11 @@ func upCommand() *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&opts.Mode, "mode", opts.Mode, "how AKS machines are made: pools")
 	flags.DurationVar(&opts.BootDelay, "boot-delay", opts.BootDelay, "the time from an accepted create to a registered Node")
 	flags.StringVar(&opts.SKUs, "skus", "", "a `file` of sizes to replace the built-in ones: a Resource SKUs response or CSV")
 	flags.StringVar(&opts.Prices, "prices", "", "a `file` of prices to replace the built-in ones: a Retail Prices response or CSV")
 	flags.StringVar(&opts.NodeResourceGroup, "node-resource-group", "", "the `name` of the group that holds the VMs (default MC_<group>_<cluster>_<region>)")
+	flags.BoolVar(&opts.NoRateLimits, "no-rate-limits", false, "turn off the emulator's rate limits, and the controller's own")
 	flags.BoolVar(&opts.Fast, "fast", false, "shorten Joiner's own timers to 20s or less")
 	flags.StringArrayVar(&opts.ControllerArgs, "controller-arg", nil, "an `argument` for the controller, after the sandbox's own; repeatable")
 	addSharedFlags(cmd, &opts)
@@ -46,6 +46,7 @@ func upCommand() *cobra.Command {
 // addSharedFlags adds those that both up and demo take.
 func addSharedFlags(cmd *cobra.Command, opts *sandbox.Options) {
 	cmd.Flags().StringVar(&opts.Backend, "backend", opts.Backend, "aks for an emulated Azure, or libvirt for real virtual machines, which needs root")
+	cmd.Flags().StringVar(&opts.Mode, "mode", opts.Mode, "how AKS nodes are made: pools, or machines for the preview Machines API")
 	cmd.Flags().StringVar(&opts.NodeImage, "node-image", "", "the guests' disk, a `file` (default: the last that \"make node-image VARIANT=sandbox\" built)")
 	cmd.Flags().BoolVar(&opts.NoKVM, "no-kvm", false, "run the guests under software emulation, even where KVM works")
 	cmd.Flags().StringVar(&opts.ControllerBinary, "controller-binary", "", "the controller's `path` (default: joiner beside this program, or on the PATH)")

@@ -17,7 +17,7 @@ import (
 
 const (
 	// The emulator derives its state from the clock, so there is nothing to watch.
-	syncInterval = 200 * time.Millisecond
+	syncInterval = 50 * time.Millisecond
 
 	byNode = "byNode"
 )
@@ -25,6 +25,7 @@ const (
 // Platform is where the machines are.
 type Platform interface {
 	VMs() []azuresim.VM
+	VM(nodeName string) (azuresim.VM, bool)
 	KeepsNodes() bool
 }
 

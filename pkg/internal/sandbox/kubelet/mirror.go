@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"reflect"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,11 +17,16 @@ import (
 	"k8s.io/client-go/kubernetes"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/workqueue"
 
 	"github.com/joiner-dev/joiner/pkg/internal/azuresim"
 )
 
-const drainInterval = time.Second
+const (
+	drainInterval = time.Second
+	// registrars is how many Nodes are created at once.
+	registrars = 16
+)
 
 // heartbeats renews the leases of the nodes that it holds.
 type heartbeats interface {
@@ -42,6 +48,8 @@ type mirror struct {
 type machine struct {
 	// written is the VM as its Node last showed it.
 	written azuresim.VM
+	// checked is the cache's Node that was last held against it.
+	checked *corev1.Node
 	// lost is set once the Node shows that the VM is gone.
 	lost      bool
 	lastDrain time.Time
@@ -57,45 +65,60 @@ func (m *mirror) sync(ctx context.Context) {
 		}
 	}
 	gone := sets.KeySet(m.machines)
+	var booted []azuresim.VM
 	for _, vm := range m.platform.VMs() {
 		gone.Delete(vm.NodeName)
-		report(vm.NodeName, m.run(ctx, vm))
+		if node, err := m.nodes.Get(vm.NodeName); err == nil {
+			report(vm.NodeName, m.run(ctx, node, vm))
+			continue
+		}
+		m.leases.ReleaseHold(vm.NodeName)
+		// A kubelet registers once for each boot, so a Node that was deleted stays deleted.
+		if state := m.machines[vm.NodeName]; state == nil || state.written.BootID != vm.BootID {
+			booted = append(booted, vm)
+		}
+	}
+	for i, err := range m.register(ctx, booted) {
+		report(booted[i].NodeName, err)
 	}
 	for name := range gone {
 		report(name, m.retire(ctx, name))
 	}
 }
 
-// run is one pass of a live VM's kubelet.
-func (m *mirror) run(ctx context.Context, vm azuresim.VM) error {
-	state := m.machines[vm.NodeName]
-	node, err := m.nodes.Get(vm.NodeName)
-	if err != nil {
-		m.leases.ReleaseHold(vm.NodeName)
-		// A kubelet registers once for each boot, so a Node that was deleted stays deleted.
-		if state != nil && state.written.BootID == vm.BootID {
-			return nil
+// register creates Nodes side by side, as separate kubelets do, and returns the outcome for each.
+func (m *mirror) register(ctx context.Context, vms []azuresim.VM) []error {
+	errs := make([]error, len(vms))
+	workqueue.ParallelizeUntil(ctx, registrars, len(vms), func(i int) {
+		_, errs[i] = m.kube.CoreV1().Nodes().Create(ctx, newNode(vms[i], metav1.Now()), metav1.CreateOptions{})
+	})
+	for i, vm := range vms {
+		if errs[i] == nil {
+			state := m.remember(vm.NodeName)
+			*state = machine{written: vm, slice: state.slice}
 		}
-		if _, err := m.kube.CoreV1().Nodes().Create(ctx, newNode(vm, metav1.Now()), metav1.CreateOptions{}); err != nil {
+	}
+	return errs
+}
+
+func (m *mirror) remember(node string) *machine {
+	if m.machines[node] == nil {
+		m.machines[node] = &machine{}
+	}
+	return m.machines[node]
+}
+
+// run is one pass of a registered VM's kubelet.
+func (m *mirror) run(ctx context.Context, node *corev1.Node, vm azuresim.VM) error {
+	state := m.remember(vm.NodeName)
+	m.leases.TryHold(vm.NodeName)
+	// Most passes find nothing new. The VM's maps are shared between passes, so this is cheap.
+	if state.checked != node || state.lost || !reflect.DeepEqual(state.written, vm) {
+		if err := m.update(ctx, node, state.written, vm); err != nil {
 			return err
 		}
-		registered := &machine{written: vm}
-		if state != nil {
-			registered.slice = state.slice
-		}
-		m.machines[vm.NodeName] = registered
-		return nil
+		state.written, state.checked, state.lost = vm, node, false
 	}
-
-	if state == nil {
-		state = &machine{}
-		m.machines[vm.NodeName] = state
-	}
-	m.leases.TryHold(vm.NodeName)
-	if err := m.update(ctx, node, state.written, vm); err != nil {
-		return err
-	}
-	state.written, state.lost = vm, false
 	if err := m.publish(ctx, state, node, vm.Devices); err != nil {
 		return err
 	}
@@ -109,7 +132,7 @@ func (m *mirror) run(ctx context.Context, vm azuresim.VM) error {
 func (m *mirror) update(ctx context.Context, node *corev1.Node, was, vm azuresim.VM) (err error) {
 	nodes := m.kube.CoreV1().Nodes()
 	// A change is applied once, so it must not be judged against a cache that lags.
-	if !equality.Semantic.DeepEqual(was, vm) {
+	if !reflect.DeepEqual(was, vm) {
 		if node, err = nodes.Get(ctx, node.Name, metav1.GetOptions{}); err != nil {
 			return err
 		}

@@ -35,6 +35,13 @@ func (w *world) KeepsNodes() bool        { return w.keep }
 func (w *world) TryHold(node string)     { w.leased[node] = true }
 func (w *world) ReleaseHold(node string) { delete(w.leased, node) }
 
+func (w *world) VM(node string) (azuresim.VM, bool) {
+	if i := slices.IndexFunc(w.vms, func(vm azuresim.VM) bool { return vm.NodeName == node }); i >= 0 {
+		return w.vms[i], true
+	}
+	return azuresim.VM{}, false
+}
+
 // newWorld starts with one registered VM.
 func newWorld(t *testing.T) *world {
 	w := &world{
@@ -95,6 +102,33 @@ func TestDeletedNodeReturnsOnlyWithAReboot(t *testing.T) {
 	w.vms[0].BootID = "second"
 	if node := w.settle(); node == nil || node.Status.NodeInfo.BootID != "second" || !w.leased["node"] {
 		t.Errorf("after a reboot: got node %v and leases %v", node, w.leased)
+	}
+}
+
+func TestInitializationTaintsAreNotPutBack(t *testing.T) {
+	w := newWorld(t)
+	own := w.settle().Spec.Taints
+	if err := w.kube.CoreV1().Nodes().Delete(t.Context(), "node", metav1.DeleteOptions{}); err != nil {
+		t.Fatal(err)
+	}
+	taint := corev1.Taint{Key: "warming-up", Effect: corev1.TaintEffectNoSchedule}
+	w.vms[0].BootID, w.vms[0].InitializationTaints = "second", append([]corev1.Taint{taint}, own...)
+	before := w.settle()
+	if !slices.Equal(before.Spec.Taints, w.vms[0].InitializationTaints) {
+		t.Fatalf("registered with %v", before.Spec.Taints)
+	}
+	after := before.DeepCopy()
+	after.Spec.Taints = own
+	if err := checkUpdate(w.vms[0], before, after); err != nil {
+		t.Errorf("the webhook denies the removal: %v", err)
+	}
+	after.Spec.Taints = nil
+	if _, err := w.kube.CoreV1().Nodes().Update(t.Context(), after, metav1.UpdateOptions{}); err != nil {
+		t.Fatal(err)
+	}
+	w.vms[0].BootID = "third"
+	if got := w.settle().Spec.Taints; !slices.Equal(got, own) {
+		t.Errorf("after all were removed: got %v, want %v", got, own)
 	}
 }
 

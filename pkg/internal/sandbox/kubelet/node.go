@@ -24,6 +24,7 @@ func newNode(vm azuresim.VM, now metav1.Time) *corev1.Node {
 		ObjectMeta: metav1.ObjectMeta{Name: vm.NodeName},
 		Spec:       corev1.NodeSpec{ProviderID: vm.ProviderID},
 	}
+	node.Spec.Taints = slices.Clone(vm.InitializationTaints)
 	setSpec(node, azuresim.VM{}, vm)
 	setStatus(node, azuresim.VM{}, vm, now)
 	return node

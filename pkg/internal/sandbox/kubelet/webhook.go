@@ -31,10 +31,7 @@ func Webhook(platform Platform) http.Handler {
 		if err := errors.Join(json.Unmarshal(req.OldObject.Raw, &before), json.Unmarshal(req.Object.Raw, &after)); err != nil {
 			return admission.Errored(http.StatusBadRequest, err)
 		}
-		for _, vm := range platform.VMs() {
-			if vm.NodeName != before.Name {
-				continue
-			}
+		if vm, found := platform.VM(before.Name); found {
 			if err := checkUpdate(vm, &before, &after); err != nil {
 				return admission.Denied(err.Error())
 			}

@@ -1,0 +1,75 @@
+package azuresim
+
+import (
+	"net/http"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+)
+
+// holdsMachines tells a pool in Machines mode, which has no size and no VMs of its own.
+func (p *pool) holdsMachines() bool { return p.spec.Mode == modeMachines }
+
+// putMachinesPool takes a nil pool for a new one. AKS ignores the settings of nodes here, so only tags count.
+func (s *Sim) putMachinesPool(p *pool, name string, want poolProperties) *reply {
+	if refusal := firstRefusal(s.checkTagPolicy(name, want.Tags), checkTags(want.Tags)); refusal != nil {
+		return refusal
+	}
+	state := stateUpdating
+	switch {
+	case p == nil:
+		if refusal := s.checkPoolLimit(); refusal != nil {
+			return refusal
+		}
+		spec := poolProperties{Mode: modeMachines, Type: virtualMachines, UpgradeSettings: &upgradeSettings{}}
+		p, state = s.addPool(name, spec, nil, s.controlPlane()), stateCreating
+		p.machines = map[string]*pool{}
+	case !p.holdsMachines(), want.Mode != "" && !isMachinesMode(want.Mode):
+		return unchangeable("mode")
+	case p.op != nil:
+		return p.busy()
+	}
+	if want.Tags != nil {
+		p.spec.Tags = want.Tags
+	}
+	s.begin(p, state)
+	s.step(p, s.bootDelay/10, func() { s.end(p, nil) })
+	return nil
+}
+
+func (s *Sim) findMachinesPool(r *request) (*pool, *reply) {
+	p, missing := s.findPool(r)
+	if missing == nil && !p.holdsMachines() {
+		return nil, aksError(http.StatusBadRequest, "BadRequest", "The agent pool %s is not in Machines mode.", p.name)
+	}
+	return p, missing
+}
+
+// deleteMachines passes over names that it does not know, as long as it knows one.
+func (s *Sim) deleteMachines(r *request) *reply {
+	p, refusal := s.findMachinesPool(r)
+	if refusal != nil {
+		return refusal
+	}
+	body, refusal := decodeStrictly[struct {
+		MachineNames []string `json:"machineNames"`
+	}](r.body)
+	if refusal := firstRefusal(refusal, s.faults.cluster.checkWritable(), p.busy()); refusal != nil {
+		return refusal
+	}
+	found := false
+	for _, name := range sets.List(sets.New(body.MachineNames...)) {
+		if m := p.machines[name]; m != nil {
+			found = true
+			s.acceptDelete(m)
+		}
+	}
+	if !found {
+		return aksError(http.StatusBadRequest, "InvalidParameter", "Cannot find any valid machines to delete in agent pool %s.", p.name)
+	}
+	op, cause := s.newOperation(), (*errorDetail)(nil)
+	if s.faults.deleteFails {
+		cause = detail("InternalOperationError", "The machines could not be deleted.")
+	}
+	s.after(deleteTime, func() { op.finish(s.now, cause) })
+	return s.accepted(r, op)
+}
