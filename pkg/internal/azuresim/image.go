@@ -1,10 +1,12 @@
 package azuresim
 
 import (
+	"net/http"
 	"slices"
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
 	"github.com/joiner-dev/joiner/pkg/internal/azuresim/catalog"
@@ -65,4 +67,33 @@ func imageName(spec *poolProperties, size *catalog.Size, r release) string {
 		}
 	}
 	return strings.Join(name, "") + "-" + r.String()
+}
+
+type nodeImageVersion struct {
+	OS       string `json:"os"`
+	SKU      string `json:"sku"`
+	Version  string `json:"version"`
+	FullName string `json:"fullName"`
+}
+
+// listNodeImageVersions has the latest release of every image, and no earlier one that a machine could pin.
+func (s *Sim) listNodeImageVersions(*request) *reply {
+	// AKS's list also has images for other platforms, and a leftover in an older numbering.
+	names := sets.New("AKSUbuntuEdgeZone-2204gen2containerd-202411.12.0", "AKSUbuntu-2204gen2containerd-2022.10.03")
+	for osSKU := range imageFamilies {
+		for _, size := range []*catalog.Size{{}, {Gen2: true}, {Gen2: true, Arch: "arm64"}} {
+			for _, fips := range []bool{false, true} {
+				for _, trusted := range []bool{false, size.Gen2} {
+					spec := &poolProperties{OSSKU: osSKU, EnableFIPS: &fips, SecurityProfile: &securityProfile{EnableVTPM: trusted}}
+					names.Insert(imageName(spec, size, s.latestRelease()))
+				}
+			}
+		}
+	}
+	var images []nodeImageVersion
+	for _, name := range sets.List(names) {
+		parts := strings.Split(name, "-")
+		images = append(images, nodeImageVersion{OS: parts[0], SKU: parts[1], Version: parts[2], FullName: name})
+	}
+	return jsonReply(http.StatusOK, list[nodeImageVersion]{Value: images})
 }

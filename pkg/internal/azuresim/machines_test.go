@@ -224,6 +224,23 @@ func TestPinnedImage(t *testing.T) {
 	equal(t, "images after an upgrade", images("old", "pinned"), []string{latest, firstImage})
 }
 
+func TestNodeImageVersions(t *testing.T) {
+	e := newMachinesEnv(t)
+	e.inject("new-image")
+	client := must(aks.NewClient(sub, e.credential, e.options("")))
+	listed := map[string]bool{}
+	for _, image := range must(client.NewListNodeImageVersionsPager("eastus", nil).NextPage(t.Context())).Value {
+		equal(t, "full name", *image.FullName, *image.OS+"-"+*image.SKU+"-"+*image.Version)
+		listed[*image.FullName] = true
+	}
+	arm := e.applyMachine("a", machineOf("Standard_D2ps_v5", `"operatingSystem":{"osSKU":"AzureLinux","enableFIPS":true}`))
+	equal(t, "a new machine's image, and an earlier one", []bool{listed[*arm.NodeImageVersion], listed[firstImage]}, []bool{true, false})
+	e.inject("forbidden only=compute")
+	_, err := client.NewListNodeImageVersionsPager("eastus", nil).NextPage(t.Context())
+	e.fails(err, 403, "AuthorizationFailed")
+	e.applyMachine("b", machineOf(d2))
+}
+
 func TestDeleteMachines(t *testing.T) {
 	e := newMachinesEnv(t)
 	e.inject("foreign name=m count=3 pool=" + machinesPool)

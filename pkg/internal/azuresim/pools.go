@@ -35,7 +35,11 @@ func (s *Sim) poolResource(r *request, p *pool) resource[poolProperties] {
 	if r.isPreview() {
 		props.ETag = p.eTag
 	}
-	return resource[poolProperties]{ID: replyClusterID + "/agentPools/" + p.name, Name: p.name, Type: poolType, Properties: props}
+	pool := resource[poolProperties]{ID: replyClusterID + "/agentPools/" + p.name, Name: p.name, Properties: props}
+	if !p.holdsMachines() {
+		pool.Type = poolType // AKS leaves it out of the others.
+	}
+	return pool
 }
 
 func (s *Sim) findPool(r *request) (*pool, *reply) {

@@ -26,7 +26,7 @@ type api []versions
 var (
 	aksPreviews = versions{"2025-09-02-preview", PreviewAPIVersion}
 	aksAPI      = api{{"2020-09-01", APIVersion}, aksPreviews}
-	machinesAPI = api{aksPreviews}
+	previewAPI  = api{aksPreviews}
 	// Poll URLs carry a version of their own, often years older than the call's.
 	aksPollAPI = api{{"2016-03-30", APIVersion}, aksPreviews}
 	computeAPI = api{{"2019-04-01", "2026-04-01"}}
@@ -59,10 +59,11 @@ var routes = []route{
 	{http.MethodPut, poolPath, aksAPI, poolPuts, (*Sim).putPool},
 	{http.MethodDelete, poolPath, aksAPI, otherAKSCalls, (*Sim).deletePool},
 	{http.MethodGet, poolPath + "/machines", aksAPI, otherAKSCalls, (*Sim).listMachines},
-	{http.MethodGet, poolPath + "/machines/{machine}", machinesAPI, otherAKSCalls, (*Sim).getMachine},
-	{http.MethodPut, poolPath + "/machines/{machine}", machinesAPI, otherAKSCalls, (*Sim).putMachine},
+	{http.MethodGet, poolPath + "/machines/{machine}", previewAPI, otherAKSCalls, (*Sim).getMachine},
+	{http.MethodPut, poolPath + "/machines/{machine}", previewAPI, otherAKSCalls, (*Sim).putMachine},
 	{http.MethodPost, poolPath + "/deleteMachines", aksAPI, otherAKSCalls, (*Sim).deleteMachines},
 	{http.MethodGet, poolPath + "/upgradeProfiles/default", aksAPI, otherAKSCalls, (*Sim).getUpgradeProfile},
+	{http.MethodGet, aksPath + "/locations/{region}/nodeImageVersions", previewAPI, otherAKSCalls, (*Sim).listNodeImageVersions},
 	{http.MethodGet, aksPath + "/locations/{region}/operations/{operation}", aksPollAPI, operationReads, (*Sim).getOperation},
 	{http.MethodGet, aksPath + "/locations/{region}/operationresults/{operation}", aksPollAPI, operationReads, (*Sim).getOperationResult},
 	{http.MethodGet, computePath + "/skus", computeAPI, nil, (*Sim).listSKUs},

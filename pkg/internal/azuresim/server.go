@@ -156,13 +156,18 @@ func (s *Sim) count(r *request) {
 }
 
 func (s *Sim) authorize(r *request, rt *route) *reply {
-	outsideRole := s.faults.forbidCompute && strings.HasPrefix(strings.ToLower(rt.action()), "microsoft.compute/")
+	outsideRole := s.faults.forbidCompute && !rt.withinCluster()
 	if !outsideRole && (!s.faults.forbidWrites || r.isRead() && !s.faults.forbidReads) {
 		return nil
 	}
 	return armError(http.StatusForbidden, "AuthorizationFailed",
 		"The client '%s' does not have authorization to perform action '%s' over scope '%s' or the scope is invalid.",
 		ClientID, rt.action(), r.URL.Path)
+}
+
+// withinCluster reports whether a role on the cluster covers the route. It covers AKS's polls.
+func (rt *route) withinCluster() bool {
+	return strings.HasPrefix(rt.pattern, clusterPath) || strings.HasPrefix(rt.pattern, aksPath+"/locations/{region}/operation")
 }
 
 // action names the permission that a route needs, as a role definition would.

@@ -170,10 +170,10 @@ func TestReportsAsJSON(t *testing.T) {
 	e.apply("b", sized(d2))
 	const rest = `"state":"Succeeded","image":"AKSUbuntu-2204gen2containerd-202609.07.0"`
 	equal(t, "machines", string(must(json.Marshal(e.sim.Machines()))),
-		`[{"name":"a","nodeClaim":"gpu-x","size":"`+t4+`","zone":"eastus-2","capacityType":"spot",`+rest+`,"tags":{"joiner.dev_nodeclaim":"gpu-x"}},`+
-			`{"name":"b","nodeClaim":"","size":"`+d2+`","zone":"0","capacityType":"on-demand",`+rest+`,"tags":{}}]`)
+		`[{"name":"a","pool":"a","nodeClaim":"gpu-x","size":"`+t4+`","zone":"eastus-2","capacityType":"spot",`+rest+`,"tags":{"joiner.dev_nodeclaim":"gpu-x"}},`+
+			`{"name":"b","pool":"b","nodeClaim":"","size":"`+d2+`","zone":"0","capacityType":"on-demand",`+rest+`,"tags":{}}]`)
 	equal(t, "calls", string(must(json.Marshal(e.sim.Calls()))),
-		`{"reads":6,"writes":2,"creates":2,"deletes":0,"throttled":0,"earlyRetries":0,"restarts":0,"overlappingDeletes":0}`)
+		`{"reads":6,"writes":2,"furtherPages":0,"creates":2,"deletes":0,"throttled":0,"earlyRetries":0,"restarts":0,"overlappingDeletes":0}`)
 }
 
 func TestNewRefusesBadConfig(t *testing.T) {

@@ -32,7 +32,7 @@ const (
 type resource[T any] struct {
 	ID         string `json:"id"`
 	Name       string `json:"name"`
-	Type       string `json:"type"`
+	Type       string `json:"type,omitempty"`
 	Location   string `json:"location,omitempty"`
 	Properties T      `json:"properties"`
 }

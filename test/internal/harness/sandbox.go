@@ -29,6 +29,7 @@ type Status struct {
 		PID, Crashes                               int
 		Namespace, MetricsURL, HealthURL, ReadyURL string
 		PprofURL                                   string
+		Standby                                    *struct{ PID int }
 	}
 	Libvirt Libvirt
 }
