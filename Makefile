@@ -58,10 +58,6 @@ test-unit: libvirt $(helm) ## Run the packages' own tests; RUN=regexp picks some
 test-e2e: build $(helm) libvirt ## Run the chart and end-to-end tests; RUN=regexp picks some
 	go test $(TEST_FLAGS) ./test/...
 
-.PHONY: bench
-bench: build ## Run the Go benchmarks, the fleet's prices among them; RUN=regexp picks some
-	go test -p 1 -timeout 30m -run '^$$' -bench '$(or $(value RUN),.)' -benchmem ./...
-
 .PHONY: lint
 lint: $(golangci_lint) ## Run golangci-lint on all code
 	$(golangci_lint) run ./...

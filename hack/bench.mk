@@ -1,0 +1,3 @@
+.PHONY: bench-go
+bench-go: build ## Run the Go benchmarks, the fleet's prices among them; RUN=regexp picks some
+	go test -p 1 -timeout 30m -run '^$$' -bench '$(or $(value RUN),.)' -benchmem ./...
