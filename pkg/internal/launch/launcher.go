@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"sync"
 	"time"
 
@@ -29,6 +30,8 @@ const (
 	CoresPatience = 9*time.Minute + 30*time.Second
 	// maxTries keeps the fall-backs of one claim within the platform's limit on writes.
 	maxTries = 8
+	// keepFailure is how long a failure waits for a caller, who looks each second.
+	keepFailure = 10 * time.Second
 )
 
 // ErrUnderWay means that the platform has not answered yet. The launch goes on.
@@ -47,9 +50,12 @@ type Launcher struct {
 
 // attempt is a launch in the background. Launcher.mu guards its fields.
 type attempt struct {
+	began   time.Time
 	done    chan struct{}
 	machine backend.Machine
 	err     error
+	// ended is set once it has failed. It is then kept until a caller has seen why.
+	ended time.Time
 }
 
 // New returns a launcher.
@@ -66,15 +72,21 @@ func (l *Launcher) Launch(ctx context.Context, class backend.NodeClass, claim *k
 		return m, nil
 	}
 	a := l.start(ctx, class, claim)
-	timer := l.clock.NewTimer(Deadline)
-	defer timer.Stop()
-	select {
-	case <-a.done:
-	case <-timer.C():
-	case <-ctx.Done():
+	// An attempt is waited for once. Hundreds may queue for the rate limit, and must not tie up their callers.
+	if patience := Deadline - l.clock.Since(a.began); patience > 0 {
+		timer := l.clock.NewTimer(patience)
+		defer timer.Stop()
+		select {
+		case <-a.done:
+		case <-timer.C():
+		case <-ctx.Done():
+		}
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if !a.ended.IsZero() && l.attempts[claim.UID] == a {
+		delete(l.attempts, claim.UID)
+	}
 	return a.machine, a.err
 }
 
@@ -83,10 +95,11 @@ func (l *Launcher) Launch(ctx context.Context, class backend.NodeClass, claim *k
 func (l *Launcher) start(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim) *attempt {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	maps.DeleteFunc(l.attempts, func(_ types.UID, a *attempt) bool { return !a.ended.IsZero() && l.clock.Since(a.ended) > keepFailure })
 	if a, ok := l.attempts[claim.UID]; ok {
 		return a
 	}
-	a := &attempt{done: make(chan struct{}), err: ErrUnderWay}
+	a := &attempt{began: l.clock.Now(), done: make(chan struct{}), err: ErrUnderWay}
 	l.attempts[claim.UID] = a
 	class, claim = class.DeepCopyObject().(backend.NodeClass), claim.DeepCopy()
 	go func() {
@@ -98,8 +111,11 @@ func (l *Launcher) start(ctx context.Context, class backend.NodeClass, claim *ka
 		})
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		a.err = err
-		delete(l.attempts, claim.UID)
+		if a.err = err; err == nil {
+			delete(l.attempts, claim.UID)
+		} else {
+			a.ended = l.clock.Now()
+		}
 	}()
 	return a
 }
@@ -175,7 +191,7 @@ func (l *Launcher) request(class backend.NodeClass, claim *karpv1.NodeClaim, cho
 		Size:      choice.Size,
 		Offering:  choice.Offering,
 		Labels:    labels,
-		// Start-up taints are left to registration: nobody could remove a taint that the platform owns.
+		// Start-up taints are in the claim, for a back end whose platform lets them be removed.
 		Taints: claim.Spec.Taints,
 	}
 }

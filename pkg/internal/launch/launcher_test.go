@@ -124,6 +124,27 @@ func TestALaunchOutlivesItsCallers(t *testing.T) {
 	}
 }
 
+func TestASlowLaunchIsWaitedForOnceAndItsFailureIsKept(t *testing.T) {
+	w, class, claim := listed(t), backendfake.Class(), backendfake.Claim("a")
+	synctest.Test(t, func(t *testing.T) {
+		release := w.Fake.Hang(backendfake.Launch)
+		go func() { _, _ = w.Launcher.Launch(t.Context(), class, claim) }()
+		synctest.Wait()
+		w.Time.Step(launch.Deadline)
+		synctest.Wait()
+		// The clock stands still, so a caller that waited would never return.
+		if _, err := w.Launcher.Launch(t.Context(), class, claim); !errors.Is(err, launch.ErrUnderWay) {
+			t.Errorf("past the deadline: %v", err)
+		}
+		w.Fake.Fail(backendfake.ErrOutage, backendfake.Launch)
+		release()
+		synctest.Wait()
+		if _, err := w.Launcher.Launch(t.Context(), class, claim); !errors.Is(err, backendfake.ErrOutage) || w.Fake.Calls(backendfake.Launch) != 1 {
+			t.Errorf("got %v after %d launches, want the failure of the first", err, w.Fake.Calls(backendfake.Launch))
+		}
+	})
+}
+
 func TestAClaimFindsItsMachineAfterARestart(t *testing.T) {
 	w, claim := listed(t), backendfake.Claim("a")
 	w.Fake.Turn(func(k *backendfake.Knobs) { k.LoseLaunches = true })
