@@ -55,8 +55,8 @@ test-unit: libvirt $(helm) ## Run the packages' own tests; RUN=regexp picks some
 	go test $(TEST_FLAGS) ./cmd/... ./internal/... ./pkg/...
 
 .PHONY: test-e2e
-test-e2e: build $(helm) libvirt ## Run the chart and end-to-end tests; RUN=regexp picks some
-	go test $(TEST_FLAGS) ./test/...
+test-e2e: build $(helm) libvirt ## Run the chart and end-to-end tests; RUN=regexp picks some, MODE=pools|machines forces one AKS mode
+	JOINER_MODE='$(MODE)' go test $(TEST_FLAGS) ./test/...
 
 .PHONY: lint
 lint: $(golangci_lint) ## Run golangci-lint on all code

@@ -17,7 +17,9 @@ azure:
 
   # public, usgovernment or china.
   cloud: public
-  # Joiner starts no node once the cluster has this many agent pools. AKS allows 100.
+  # pools gives each node an agent pool. machines uses a preview API, and goes past 100 nodes. A change replaces no node.
+  mode: pools
+  # Joiner gives no node a pool once the cluster has this many agent pools. AKS allows 100.
   maxPools: 95
   # Lets repair restart a machine. The identity then needs the restart right.
   reboot: false

@@ -60,6 +60,7 @@ func TestSettingsReachTheEnvironment(t *testing.T) {
 		"AZURE_CLOUD":               "public",
 		"AZURE_IDENTITY":            "workload",
 		"AZURE_CLIENT_ID":           clientID,
+		"AZURE_MODE":                "pools",
 		"AZURE_MAX_POOLS":           "95",
 		"AZURE_REBOOT":              "false",
 		"METRICS_BIND_ADDRESS":      ":8080",
@@ -75,8 +76,8 @@ func TestSettingsReachTheEnvironment(t *testing.T) {
 	}{
 		"defaults": {},
 		"azure": {
-			`azure: {cloud: china, maxPools: 100, reboot: true, tenantID: ` + tenantID + `}`,
-			map[string]string{"AZURE_CLOUD": "china", "AZURE_MAX_POOLS": "100", "AZURE_REBOOT": "true", "AZURE_TENANT_ID": tenantID},
+			`azure: {cloud: china, mode: machines, maxPools: 100, reboot: true, tenantID: ` + tenantID + `}`,
+			map[string]string{"AZURE_CLOUD": "china", "AZURE_MODE": "machines", "AZURE_MAX_POOLS": "100", "AZURE_REBOOT": "true", "AZURE_TENANT_ID": tenantID},
 		},
 		"log level": {`logLevel: debug`, map[string]string{"LOG_LEVEL": "debug"}},
 		"only the gates that are set": {

@@ -23,6 +23,8 @@
 - name: AZURE_TENANT_ID
   value: {{ include "joiner.literal" . }}
 {{- end }}
+- name: AZURE_MODE
+  value: {{ include "joiner.literal" (.mode | default "pools") }}
 - name: AZURE_MAX_POOLS
   value: {{ include "joiner.literal" .maxPools }}
 - name: AZURE_REBOOT

@@ -5,7 +5,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// AzureNodeClass says how Joiner sets up the AKS agent pool behind each NodeClaim.
+// AzureNodeClass says how Joiner sets up the AKS machine behind each NodeClaim.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:path=azurenodeclasses,scope=Cluster,categories=karpenter,shortName=aznc
@@ -36,6 +36,13 @@ type AzureNodeClassSpec struct {
 	// +kubebuilder:validation:Enum=Ubuntu;Ubuntu2204;Ubuntu2404;AzureLinux;AzureLinux3
 	// +optional
 	OSSKU string `json:"osSKU,omitempty"`
+
+	// NodeImageVersion pins the node image, such as AKSUbuntu-2204gen2containerd-202609.07.0. It needs
+	// machines mode. Sizes that cannot start from it are left out. By default nodes follow the latest image.
+	// +kubebuilder:validation:MaxLength=128
+	// +kubebuilder:validation:XValidation:rule="self.matches('^AKS[A-Za-z]+-[A-Za-z0-9]+-[0-9]+[.][0-9]+[.][0-9]+$')",message="must be an image's full name, such as AKSUbuntu-2204gen2containerd-202609.07.0"
+	// +optional
+	NodeImageVersion string `json:"nodeImageVersion,omitempty"`
 
 	// OSDisk holds the system, images and pods' ephemeral storage.
 	// +optional
@@ -73,14 +80,14 @@ type AzureNodeClassSpec struct {
 	// +optional
 	Kubelet *Kubelet `json:"kubelet,omitempty"`
 
-	// Tags are put on each agent pool. Azure allows 50, and Joiner and AKS need room for theirs.
+	// Tags are put on each machine. Azure allows 50, and Joiner and AKS need room for theirs.
 	// +kubebuilder:validation:MaxProperties=30
 	// +kubebuilder:validation:XValidation:rule=`self.all(k, k.size() >= 1 && k.size() <= 512 && !k.matches('[<>%&\\\\?/[:cntrl:]]'))`,message=`keys must have 1 to 512 characters, and none of < > % & \ ? /`
 	// +kubebuilder:validation:XValidation:rule="self.all(k, !k.matches('(?i)^joiner[.]dev_'))",message="keys must not start with joiner.dev_, which marks Joiner's own tags"
 	// +optional
 	Tags map[string]TagValue `json:"tags,omitempty"`
 
-	// UpgradeSettings apply when AKS itself upgrades or reimages a pool.
+	// UpgradeSettings apply when AKS itself upgrades or reimages a pool. Machines mode ignores them.
 	// +optional
 	UpgradeSettings *UpgradeSettings `json:"upgradeSettings,omitempty"`
 

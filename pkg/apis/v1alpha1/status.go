@@ -33,8 +33,10 @@ const (
 	ConditionPricesKnown = "PricesKnown"
 	// ConditionQuotaKnown is False while quota cannot be read, and every size is taken to have some.
 	ConditionQuotaKnown = "QuotaKnown"
-	// ConditionPoolsAvailable is False when the cluster is too near its limit of agent pools to grow.
+	// ConditionPoolsAvailable is False when the cluster has no agent pool, or no room in one, for another node.
 	ConditionPoolsAvailable = "PoolsAvailable"
+	// ConditionImageFollowed is False when nodes cannot be kept on the latest image, or on the pinned one.
+	ConditionImageFollowed = "ImageFollowed"
 	// ConditionLaunchesAccepted is False while the platform refuses the class's machines as misconfigured.
 	ConditionLaunchesAccepted = "LaunchesAccepted"
 	// ConditionAutoUpgradeOff is False when the platform reimages nodes on its own, outside Karpenter's budgets.

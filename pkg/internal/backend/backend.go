@@ -85,6 +85,12 @@ type Tagger interface {
 	Retag(ctx context.Context, m Machine, set map[string]string, remove []string) error
 }
 
+// Pacer is a Backend whose lists compete with its launches for a rate limit.
+type Pacer interface {
+	// ListGap is the least time that should pass between two lists, as things stand. It must not block.
+	ListGap() time.Duration
+}
+
 // NodeFinder is a Backend whose Nodes may lack the label with their claim's UID.
 type NodeFinder interface {
 	// NodeLabels selects the Nodes of a machine.

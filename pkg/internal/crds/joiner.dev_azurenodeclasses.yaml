@@ -48,7 +48,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: AzureNodeClass says how Joiner sets up the AKS agent pool behind
+        description: AzureNodeClass says how Joiner sets up the AKS machine behind
           each NodeClaim.
         properties:
           apiVersion:
@@ -291,6 +291,15 @@ spec:
                 maximum: 250
                 minimum: 10
                 type: integer
+              nodeImageVersion:
+                description: |-
+                  NodeImageVersion pins the node image, such as AKSUbuntu-2204gen2containerd-202609.07.0. It needs
+                  machines mode. Sizes that cannot start from it are left out. By default nodes follow the latest image.
+                maxLength: 128
+                type: string
+                x-kubernetes-validations:
+                - message: must be an image's full name, such as AKSUbuntu-2204gen2containerd-202609.07.0
+                  rule: self.matches('^AKS[A-Za-z]+-[A-Za-z0-9]+-[0-9]+[.][0-9]+[.][0-9]+$')
               osDisk:
                 description: OSDisk holds the system, images and pods' ephemeral storage.
                 properties:
@@ -370,8 +379,8 @@ spec:
                   description: TagValue is the value of an Azure tag.
                   maxLength: 256
                   type: string
-                description: Tags are put on each agent pool. Azure allows 50, and
-                  Joiner and AKS need room for theirs.
+                description: Tags are put on each machine. Azure allows 50, and Joiner
+                  and AKS need room for theirs.
                 maxProperties: 30
                 type: object
                 x-kubernetes-validations:
@@ -383,7 +392,7 @@ spec:
                   rule: self.all(k, !k.matches('(?i)^joiner[.]dev_'))
               upgradeSettings:
                 description: UpgradeSettings apply when AKS itself upgrades or reimages
-                  a pool.
+                  a pool. Machines mode ignores them.
                 properties:
                   drainTimeoutInMinutes:
                     description: DrainTimeoutInMinutes is how long AKS waits for a

@@ -58,6 +58,9 @@ func (inv *Inventory) beat() time.Duration {
 		interval = backoff(inv.opts.Poll, inv.failures, inv.opts.IdlePoll)
 	} else if inv.changing() {
 		interval = inv.opts.Poll
+		if pacer, ok := inv.backend.(backend.Pacer); ok {
+			interval = max(interval, min(pacer.ListGap(), inv.opts.IdlePoll))
+		}
 	}
 	return inv.polled.Add(interval).Sub(inv.heartbeat)
 }

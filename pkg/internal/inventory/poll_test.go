@@ -9,6 +9,13 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backendfake"
 )
 
+type paced struct {
+	backend.Machines
+	gap time.Duration
+}
+
+func (p paced) ListGap() time.Duration { return p.gap }
+
 func TestCadence(t *testing.T) {
 	for _, tc := range []struct {
 		name   string
@@ -18,6 +25,12 @@ func TestCadence(t *testing.T) {
 	}{
 		{"idle", func(*rig) {}, 3 * idle, 3},
 		{"launches", func(r *rig) { _, _ = r.launch("a"), r.launch("b") }, idle, 12},
+		{"launches that crowd the rate limit", func(r *rig) {
+			r.mu.Lock()
+			r.backend = paced{r.backend, 20 * time.Second}
+			r.mu.Unlock()
+			r.want(r.launch("a"), nil)
+		}, idle, 3},
 		{"a launch that has ended", func(r *rig) {
 			r.want(r.launch("a"), nil)
 			r.fake.SetState(name, backend.Running)

@@ -23,6 +23,9 @@ func Ready(node *corev1.Node) bool {
 	return node != nil && nodeutils.GetCondition(node, corev1.NodeReady).Status == corev1.ConditionTrue
 }
 
+// IsUnregistered is true of the taint that keeps pods off a Node until core has registered it.
+func IsUnregistered(t corev1.Taint) bool { return t.MatchTaint(&karpv1.UnregisteredNoExecuteTaint) }
+
 // UserPods returns the pods on a Node that have not ended, and are not there just because the Node is.
 func UserPods(ctx context.Context, c client.Client, node *corev1.Node) ([]*corev1.Pod, error) {
 	pods, err := nodeutils.GetPods(ctx, c, node.Name)

@@ -110,8 +110,8 @@ func isDenied(err error) bool {
 	return hasStatus(err, http.StatusUnauthorized, http.StatusForbidden)
 }
 
-// isPoolMissing is false for the 404 of a missing cluster or resource group, which says nothing about a pool.
-func isPoolMissing(err error) bool {
+// isMissing is false for the 404 of a missing cluster or resource group, which says nothing about a pool or machine.
+func isMissing(err error) bool {
 	e, ok := errors.AsType[*apiError](err)
 	return ok && e.status == http.StatusNotFound && len(e.codes) > 0 && e.codes[0] == "NotFound" && !e.says("managed cluster")
 }

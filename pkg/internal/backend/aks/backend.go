@@ -1,10 +1,11 @@
-// Package aks runs each of Joiner's machines as an AKS agent pool of one node.
+// Package aks runs each of Joiner's machines on AKS: as an agent pool of one node, or through the Machines API.
 package aks
 
 import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -33,6 +34,8 @@ type Backend struct {
 	prices   *feed[priceList]
 	usages   *feed[map[string]backend.Quota]
 	images   *feed[map[string]string]
+	// firstPool is the setting up of the first shared pool, ahead of any launch.
+	firstPool *feed[bool]
 
 	// located is closed once the cluster's region is known.
 	located    chan struct{}
@@ -41,11 +44,19 @@ type Backend struct {
 	ledger     *ledger
 	operations *operations
 	fleet      *fleet
+
+	own       ownPools
+	shared    []*sharedPool
+	directory *directory
+
+	poolsListed            atomic.Pointer[poolList]
+	leading, sharedWritten atomic.Pointer[time.Time]
 }
 
 var (
 	_ backend.Backend = (*Backend)(nil)
 	_ backend.Tagger  = (*Backend)(nil)
+	_ backend.Pacer   = (*Backend)(nil)
 )
 
 // New returns a back end for a valid configuration. It calls nothing until it is used.
@@ -55,12 +66,14 @@ func New(cfg Config, store backend.Store) (*Backend, error) {
 		return nil, err
 	}
 	b := &Backend{cfg: cfg, api: api, store: store, located: make(chan struct{}), operations: newOperations(), fleet: newFleet()}
+	b.own, b.shared, b.directory = ownPools{b}, newSharedPools(b), newDirectory()
 	changed := func() { b.revision.Add(1) }
 	b.ledger = newLedger(changed)
 	b.skus = newFeed("the sizes", b.fetchSKUs, changed)
 	b.prices = newFeed("the prices", b.fetchPrices, changed)
 	b.usages = newFeed("the quota", b.fetchUsages, changed)
 	b.images = newFeed("the latest node images", b.fetchImages, changed)
+	b.firstPool = newFeed("the pool for machines", func(ctx context.Context) (bool, error) { return true, b.shared[0].open(ctx) }, changed)
 	b.cluster = newFeed("the cluster", b.fetchCluster, func() {
 		changed()
 		if b.cluster.get().known {
@@ -81,6 +94,7 @@ func (b *Backend) Revision() uint64 { return b.revision.Load() }
 
 // Start implements backend.Backend.
 func (b *Backend) Start(ctx context.Context) error {
+	b.leading.Store(new(time.Now()))
 	var feeds sync.WaitGroup
 	defer feeds.Wait()
 	feeds.Go(func() { b.cluster.run(ctx, b.cfg.CatalogRefresh) })
@@ -92,6 +106,9 @@ func (b *Backend) Start(ctx context.Context) error {
 	feeds.Go(func() { b.skus.run(ctx, b.cfg.CatalogRefresh) })
 	feeds.Go(func() { b.usages.run(ctx, b.cfg.QuotaRefresh) })
 	feeds.Go(func() { b.images.run(ctx, b.cfg.CatalogRefresh) })
+	if b.cfg.Mode == ModeMachines {
+		feeds.Go(func() { b.firstPool.run(ctx, b.cfg.CatalogRefresh) })
+	}
 	feeds.Go(func() {
 		b.restorePrices(ctx)
 		if b.cfg.pricesEndpoint() != "" {

@@ -12,27 +12,52 @@ import (
 )
 
 func TestContract(t *testing.T) {
-	// Azure has two ways to run out and many to fail a read, so the suite runs twice.
-	t.Run("sold out, last page lost", func(t *testing.T) {
-		backendtest.Run(t, func(t *testing.T) backendtest.Fixture {
-			r, f := fixture(t)
-			f.Exhaust = func(size string) { r.fault("sold-out", "size="+size) }
-			f.BreakReads = func() func() {
-				r.route(listPools, func(w http.ResponseWriter, req *http.Request) {
-					if req.URL.Query().Has("$skipToken") {
-						reply(http.StatusNotFound, `{"code": "NotFound"}`)(w, req)
-						return
-					}
-					r.sim.ServeHTTP(w, req)
-				})
-				return r.unroute
-			}
-			return f
+	inBothModes(t, func(t *testing.T, mode Mode) {
+		// Azure has two ways to run out and many to fail a read, so the suite runs twice.
+		t.Run("sold out, last page lost", func(t *testing.T) {
+			backendtest.Run(t, func(t *testing.T) backendtest.Fixture {
+				r, f := fixture(t, mode)
+				f.Exhaust = func(size string) { r.fault("sold-out", "size="+size) }
+				f.BreakReads = func() func() {
+					r.route(lo.Ternary(mode == ModeMachines, listVMs, listPools), func(w http.ResponseWriter, req *http.Request) {
+						if req.URL.Query().Has("$skipToken") {
+							reply(http.StatusNotFound, `{"code": "NotFound"}`)(w, req)
+							return
+						}
+						r.edited(w, req, func(page object) {
+							page["nextLink"] = r.url + req.URL.RequestURI() + "&$skipToken=1"
+						})
+					})
+					return r.unroute
+				}
+				return f
+			})
+		})
+		t.Run("no quota, outage", func(t *testing.T) {
+			backendtest.Run(t, func(t *testing.T) backendtest.Fixture {
+				r, f := fixture(t, mode)
+				f.Exhaust = func(size string) { r.fault("quota", "size="+size, "limit=0") }
+				f.BreakReads = func() func() {
+					r.fault("outage")
+					return r.sim.Clear
+				}
+				return f
+			})
 		})
 	})
-	t.Run("no quota, outage", func(t *testing.T) {
+}
+
+// Each restart here is also a switch of mode.
+func TestContractAcrossSwitches(t *testing.T) {
+	inBothModes(t, func(t *testing.T, first Mode) {
 		backendtest.Run(t, func(t *testing.T) backendtest.Fixture {
-			r, f := fixture(t)
+			r, f := fixture(t, ModeMachines)
+			r.config.Mode = first
+			f.New = func() backend.Backend {
+				r.restart()
+				r.config.Mode = otherMode(r.config.Mode)
+				return r.Backend
+			}
 			f.Exhaust = func(size string) { r.fault("quota", "size="+size, "limit=0") }
 			f.BreakReads = func() func() {
 				r.fault("outage")
@@ -43,8 +68,8 @@ func TestContract(t *testing.T) {
 	})
 }
 
-func fixture(t *testing.T) (*rig, backendtest.Fixture) {
-	r := newColdRig(t, azuresim.Catalog{})
+func fixture(t *testing.T, mode Mode) (*rig, backendtest.Fixture) {
+	r := newRigIn(t, mode)
 	return r, backendtest.Fixture{
 		New:    func() backend.Backend { r.restart(); return r.Backend },
 		Class:  r.class,
@@ -52,6 +77,12 @@ func fixture(t *testing.T) (*rig, backendtest.Fixture) {
 		Names: func() []string {
 			return lo.Map(r.sim.Machines(), func(m azuresim.Machine, _ int) string { return m.Name })
 		},
-		AddForeign: func(name string) { r.fault("foreign", "name="+name) },
+		AddForeign: func(name string) {
+			if mode == ModeMachines {
+				r.fault("foreign", "name="+name, "pool=joiner0")
+			} else {
+				r.fault("foreign", "name="+name)
+			}
+		},
 	}
 }

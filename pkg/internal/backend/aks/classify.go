@@ -110,7 +110,7 @@ func (a attempt) capacityShortage(e *apiError) *backend.CapacityError {
 
 func (a attempt) refusal(e *apiError) *backend.ConfigError {
 	refused := func(reason, remedy string) *backend.ConfigError {
-		return &backend.ConfigError{Reason: reason, Message: fmt.Sprintf("Azure refused the agent pool; %s (%s)", remedy, e)}
+		return &backend.ConfigError{Reason: reason, Message: fmt.Sprintf("Azure refused the machine; %s (%s)", remedy, e)}
 	}
 	var out *backend.ConfigError
 	switch {

@@ -15,17 +15,24 @@ import (
 	acs "github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/containerservice/armcontainerservice/v9"
 )
 
-// apiVersion is GA. The SDK's own is a preview, and those are withdrawn after about a year.
-const apiVersion = "2026-09-01"
+const (
+	// apiVersion is GA.
+	apiVersion = "2026-09-01"
+	// previewVersion is for the shared pools alone, since a preview is withdrawn after about a year.
+	previewVersion = "2026-08-02-preview"
+)
 
 // clients are the parts of the Azure SDK in use. They share one limiter.
 type clients struct {
-	clusters *acs.ManagedClustersClient
-	pools    *acs.AgentPoolsClient
-	machines *acs.MachinesClient
-	skus     *armcompute.ResourceSKUsClient
-	usages   *armcompute.UsageClient
-	vms      *armcompute.VirtualMachineScaleSetVMsClient
+	limiter     *limiter
+	service     *acs.Client
+	clusters    *acs.ManagedClustersClient
+	pools       *acs.AgentPoolsClient
+	machines    *acs.MachinesClient
+	skus        *armcompute.ResourceSKUsClient
+	usages      *armcompute.UsageClient
+	scaleSetVMs *armcompute.VirtualMachineScaleSetVMsClient
+	vms         *armcompute.VirtualMachinesClient
 	// prices needs no credentials, and gets none.
 	prices runtime.Pipeline
 }
@@ -43,7 +50,8 @@ func newClients(cfg *Config) (*clients, error) {
 		return nil, fmt.Errorf("setting up the %s identity, %w", cfg.Identity, err)
 	}
 	base.Telemetry.ApplicationID = "joiner"
-	base.PerCallPolicies = []policy.Policy{pinVersion{}, newLimiter()}
+	limiter := newLimiter(cfg)
+	base.PerCallPolicies = []policy.Policy{pinVersion{}, limiter}
 	options := &arm.ClientOptions{ClientOptions: base, DisableRPRegistration: true}
 
 	service, serviceErr := acs.NewClientFactory(cfg.SubscriptionID, credential, options)
@@ -52,24 +60,33 @@ func newClients(cfg *Config) (*clients, error) {
 		return nil, fmt.Errorf("setting up the Azure clients, %w", err)
 	}
 	return &clients{
-		clusters: service.NewManagedClustersClient(),
-		pools:    service.NewAgentPoolsClient(),
-		machines: service.NewMachinesClient(),
-		skus:     compute.NewResourceSKUsClient(),
-		usages:   compute.NewUsageClient(),
-		vms:      compute.NewVirtualMachineScaleSetVMsClient(),
-		prices:   runtime.NewPipeline("joiner", "v1", runtime.PipelineOptions{}, &base),
+		limiter:     limiter,
+		service:     service.NewClient(),
+		clusters:    service.NewManagedClustersClient(),
+		pools:       service.NewAgentPoolsClient(),
+		machines:    service.NewMachinesClient(),
+		skus:        compute.NewResourceSKUsClient(),
+		usages:      compute.NewUsageClient(),
+		scaleSetVMs: compute.NewVirtualMachineScaleSetVMsClient(),
+		vms:         compute.NewVirtualMachinesClient(),
+		prices:      runtime.NewPipeline("joiner", "v1", runtime.PipelineOptions{}, &base),
 	}, nil
 }
 
-// pinVersion sets apiVersion on calls about the cluster. Unlike the SDK's
+// pinVersion sets the version of calls about the cluster. Unlike the SDK's
 // own option it leaves the URLs of operations alone, which are signed.
 type pinVersion struct{}
 
 func (pinVersion) Do(req *policy.Request) (*http.Response, error) {
 	u := req.Raw().URL
-	if query := u.Query(); strings.Contains(strings.ToLower(u.Path), "/managedclusters/") && query.Get("api-version") != apiVersion {
-		query.Set("api-version", apiVersion)
+	_, below, isCluster := strings.Cut(strings.ToLower(u.Path), "/managedclusters/")
+	version := apiVersion
+	// The cluster's name, "agentpools" and the pool's.
+	if parts := strings.Split(below, "/"); len(parts) > 2 && sharedName.MatchString(parts[2]) {
+		version = previewVersion
+	}
+	if query := u.Query(); isCluster && query.Get("api-version") != version {
+		query.Set("api-version", version)
 		u.RawQuery = query.Encode()
 	}
 	return req.Next()

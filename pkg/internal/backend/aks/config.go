@@ -38,6 +38,17 @@ var (
 	}
 )
 
+// Mode is how new machines are made.
+type Mode string
+
+// The modes.
+const (
+	// ModePools makes an agent pool for each machine.
+	ModePools Mode = "pools"
+	// ModeMachines uses the Machines API, which is a preview.
+	ModeMachines Mode = "machines"
+)
+
 // Config says which cluster to scale, and how to reach Azure.
 type Config struct {
 	SubscriptionID string
@@ -55,7 +66,9 @@ type Config struct {
 	PricesEndpoint string
 	CAFile         string
 
+	Mode           Mode
 	MaxPools       int
+	RateLimits     bool
 	Reboot         bool
 	CatalogRefresh time.Duration
 	QuotaRefresh   time.Duration
@@ -75,7 +88,9 @@ func (c *Config) AddFlags(fs *flag.FlagSet) {
 	fs.StringVar(&c.ARMEndpoint, "azure-arm-endpoint", "", "Replaces the cloud's Resource Manager endpoint.")
 	fs.StringVar(&c.PricesEndpoint, "azure-prices-endpoint", "", "Replaces the Retail Prices endpoint. Only the public cloud has one by default.")
 	fs.StringVar(&c.CAFile, "azure-ca-file", "", "A PEM file of certificate authorities to trust for these endpoints, beside the system's.")
-	fs.IntVar(&c.MaxPools, "azure-max-pools", poolLimit-5, "Launch nothing once the cluster has this many agent pools. AKS allows 100; the rest are left to you.")
+	fs.StringVar((*string)(&c.Mode), "azure-mode", string(ModePools), "How new nodes are made: pools, one for each, or machines, with the preview of the Machines API. A change replaces no node.")
+	fs.BoolVar(&c.RateLimits, "azure-rate-limits", true, "Stay under Azure's documented rate limits. With false, only a Retry-After holds calls back.")
+	fs.IntVar(&c.MaxPools, "azure-max-pools", poolLimit-5, "Give no node a pool once the cluster has this many agent pools. AKS allows 100; the rest are left to you.")
 	fs.BoolVar(&c.Reboot, "azure-reboot", false, "Let repair restart machines through the Compute API, which AKS does not support.")
 	fs.DurationVar(&c.CatalogRefresh, "catalog-refresh", time.Hour, "How often to read sizes, prices and the latest node images.")
 	fs.DurationVar(&c.QuotaRefresh, "quota-refresh", 2*time.Minute, "How often to read quota, besides after each change of machines.")
@@ -110,6 +125,7 @@ func (c *Config) Validate(invalid func(flag, problem string) error) error {
 		{!isHTTPS(c.ARMEndpoint), "azure-arm-endpoint", "must be an https URL"},
 		{!isHTTPS(c.PricesEndpoint), "azure-prices-endpoint", "must be an https URL"},
 		{caErr != nil, "azure-ca-file", "must name a file of PEM certificates"},
+		{c.Mode != ModePools && c.Mode != ModeMachines, "azure-mode", "must be pools or machines"},
 		{c.MaxPools < 1 || c.MaxPools > poolLimit, "azure-max-pools", fmt.Sprintf("must be from 1 to %d", poolLimit)},
 		{c.CatalogRefresh < time.Second, "catalog-refresh", "must be at least 1s"},
 		{c.QuotaRefresh < time.Second, "quota-refresh", "must be at least 1s"},

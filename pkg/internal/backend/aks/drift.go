@@ -2,14 +2,10 @@ package aks
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/samber/lo"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
@@ -17,7 +13,7 @@ import (
 // Settings implements backend.Catalog.
 func (b *Backend) Settings(class backend.NodeClass) any {
 	spec := *specOf(class)
-	spec.Tags, spec.SubnetID, spec.PodSubnetID = nil, "", ""
+	spec.Tags, spec.SubnetID, spec.PodSubnetID, spec.NodeImageVersion = nil, "", "", ""
 	if spec.GPU != nil {
 		// These speak of single sizes, and must not replace the nodes of all.
 		spec.GPU = new(*spec.GPU)
@@ -42,7 +38,7 @@ func (b *Backend) Drift(class backend.NodeClass, m backend.Machine) (backend.Dri
 		return backend.Drift{Reason: reason, Detail: fmt.Sprintf("%s: %s -> %s", field, cmp.Or(from, "unset"), to)}, nil
 	}
 	// With no subnet named, AKS picks one, and whichever it reports is right.
-	switch p := resolve(specOf(class), c.value); {
+	switch p := resolve(specOf(class), c.value, b.cfg.Mode); {
 	case p.subnet != "" && !strings.EqualFold(m.Build.Subnet, p.subnet):
 		return differs("SubnetDrifted", "subnetID", m.Build.Subnet, p.subnet)
 	case p.podSubnet != "" && !strings.EqualFold(m.Build.PodSubnet, p.podSubnet):
@@ -51,6 +47,12 @@ func (b *Backend) Drift(class backend.NodeClass, m backend.Machine) (backend.Dri
 		return differs("KubernetesVersionDrifted", "Kubernetes version", m.Build.KubernetesVersion, c.value.version)
 	case m.Build.Image == "":
 		return backend.Drift{}, nil
+	case p.NodeImageVersion != "":
+		// A node is replaced only if a new one would get the image.
+		if m.Build.Image == p.NodeImageVersion || p.mode != ModeMachines || b.fleet.ignores(p.NodeImageVersion) {
+			return backend.Drift{}, nil
+		}
+		return differs("ImageDrifted", "node image", m.Build.Image, p.NodeImageVersion)
 	}
 	images := b.images.get()
 	latest, known := images.value[imageFamily(m.Build.Image)]
@@ -64,39 +66,6 @@ func (b *Backend) Drift(class backend.NodeClass, m backend.Machine) (backend.Dri
 	default:
 		return backend.Drift{}, nil
 	}
-}
-
-// fetchImages returns the latest image of each family in use. Only an existing pool can be asked.
-func (b *Backend) fetchImages(ctx context.Context) (map[string]string, error) {
-	latest := lo.Assign(b.images.get().value)
-	for family, pool := range b.fleet.poolByImageFamily() {
-		resp, err := b.api.pools.GetUpgradeProfile(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, pool, nil)
-		if err = explain(err); isPoolMissing(err) {
-			continue
-		} else if err != nil {
-			return nil, err
-		}
-		latest[family] = lo.FromPtr(lo.FromPtr(resp.Properties).LatestNodeImageVersion)
-	}
-	return latest, nil
-}
-
-// lacksImage reports whether a machine runs an image family that fetchImages has yet to ask about.
-func (b *Backend) lacksImage(machines []backend.Machine) bool {
-	images := b.images.get()
-	return images.err == nil && slices.ContainsFunc(machines, func(m backend.Machine) bool {
-		return hasImage(m) && !lo.HasKey(images.value, imageFamily(m.Build.Image))
-	})
-}
-
-func hasImage(m backend.Machine) bool { return m.State == backend.Running && m.Build.Image != "" }
-
-// imageFamily is all of a name such as AKSUbuntu-2204gen2containerd-202601.07.0 but the version.
-func imageFamily(image string) string { return image[:strings.LastIndex(image, "-")+1] }
-
-func olderImage(image, than string) bool {
-	family := imageFamily(image)
-	return family == imageFamily(than) && older(image[len(family):], than[len(family):])
 }
 
 // older compares dotted numbers as far as both go. What it cannot read is not older.

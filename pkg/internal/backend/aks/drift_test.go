@@ -51,50 +51,60 @@ func TestDrift(t *testing.T) {
 		"restart in an outage": {change: func(r *rig) { r.fault("outage"); r.restart() }, want: "doubt"},
 		"stale cluster":        {change: func(r *rig) { r.fault("new-version"); r.refresh(); r.fault("outage") }, want: "doubt"},
 		"cluster upgrade":      {change: func(r *rig) { r.fault("new-version"); r.fault("cluster", "state=Upgrading") }, want: "doubt"},
-		"no image read":        {change: func(r *rig) { r.route(getProfile, reply(http.StatusBadGateway, "")) }, want: "doubt"},
+		"no image read":        {change: func(r *rig) { r.hideImages() }, want: "doubt"},
 		"stale image": {change: func(r *rig) {
 			r.fault("new-image")
 			r.list()
 			r.refresh()
-			r.route(getProfile, reply(http.StatusBadGateway, ""))
+			r.hideImages()
 		}, want: "doubt"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t)
-			if tc.before != nil {
-				tc.before(r)
-				r.refresh()
-			}
-			m := r.run(r.plain("a"))
-			tc.change(r)
-			equal(t, "drift", r.drift(m), tc.want)
+			inBothModes(t, func(t *testing.T, mode Mode) {
+				r := newRigIn(t, mode)
+				if tc.before != nil {
+					tc.before(r)
+					r.refresh()
+				}
+				m := r.run(r.plain("a"))
+				tc.change(r)
+				equal(t, "drift", r.drift(m), tc.want)
+			})
 		})
 	}
 }
 
 func (r *rig) announce(image string) {
 	r.edit(getProfile, func(profile object) { properties(profile)["latestNodeImageVersion"] = image })
+	r.edit(listImages, func(page object) { page["value"] = append(page["value"].([]any), object{"fullName": image}) })
 }
 
-// Replacing nodes to get an image that new pools are not given would never end.
+func (r *rig) hideImages() {
+	r.route(getProfile, reply(http.StatusBadGateway, ""))
+	r.route(listImages, reply(http.StatusBadGateway, ""))
+}
+
+// Replacing nodes to get an image that new machines are not given would never end.
 func TestWithheldImageIsNoDrift(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	m := r.run(r.plain("a"))
-	drifted := "ImageDrifted node image: " + oldImage + " -> " + newImage
-	r.announce(newImage)
-	equal(t, "once announced", r.drift(m), drifted)
-	equal(t, "the replacement", r.drift(r.run(r.plain("b"))), "")
+	inBothModes(t, func(t *testing.T, mode Mode) {
+		r := newRigIn(t, mode)
+		m := r.run(r.plain("a"))
+		drifted := "ImageDrifted node image: " + oldImage + " -> " + newImage
+		r.announce(newImage)
+		equal(t, "once announced", r.drift(m), drifted)
+		equal(t, "the replacement", r.drift(r.run(r.plain("b"))), "")
 
-	r.fault("new-image")
-	equal(t, "a pool that has the image", r.drift(r.run(r.plain("c"))), "")
-	equal(t, "once a pool has it", r.drift(m), drifted)
+		r.fault("new-image")
+		equal(t, "a machine that has the image", r.drift(r.run(r.plain("c"))), "")
+		equal(t, "once a machine has it", r.drift(m), drifted)
+	})
 }
 
 func TestSettingsLeaveOutWhatReplacesNoNode(t *testing.T) {
 	class := &v1alpha1.AzureNodeClass{Spec: spec{
-		OSSKU: "Ubuntu", SubnetID: subnets + "a", PodSubnetID: subnets + "b", Tags: map[string]v1alpha1.TagValue{"team": "ml"},
+		OSSKU: "Ubuntu", NodeImageVersion: oldImage, SubnetID: subnets + "a", PodSubnetID: subnets + "b", Tags: map[string]v1alpha1.TagValue{"team": "ml"},
 	}}
 	before := class.DeepCopy()
 	equal(t, "settings", encode(new(Backend).Settings(class)), `{"osSKU":"Ubuntu"}`)

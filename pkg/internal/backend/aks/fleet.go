@@ -12,17 +12,18 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-// fleet is what the back end remembers of its own pools between lists.
+// fleet is what the back end remembers of its own machines between lists.
 type fleet struct {
 	mu       sync.Mutex
 	machines []backend.Machine
 	listed   time.Time
-	// withheld has the images and versions that AKS announces, but gave no new pool.
+	// withheld has the images and versions that AKS announces, but gave no new machine.
 	// Replacing nodes to get one of those would never end.
 	withheld sets.Set[string]
+	ignored  map[string]bool
 }
 
-func newFleet() *fleet { return &fleet{withheld: sets.New[string]()} }
+func newFleet() *fleet { return &fleet{withheld: sets.New[string](), ignored: map[string]bool{}} }
 
 // observe takes in a list that began at the given time, and reports whether any machine came, went or changed state.
 func (f *fleet) observe(machines []backend.Machine, started time.Time) bool {
@@ -47,32 +48,31 @@ func (f *fleet) last() ([]backend.Machine, time.Time) {
 	return f.machines, f.listed
 }
 
-// sawWithin reports whether a list of at most that age showed the pool with Joiner's mark.
-func (f *fleet) sawWithin(name string, maxAge time.Duration) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return time.Since(f.listed) < maxAge && slices.ContainsFunc(f.machines, func(m backend.Machine) bool { return m.Name == name })
-}
-
-func (f *fleet) poolByImageFamily() map[string]string {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return lo.FilterSliceToMap(f.machines, func(m backend.Machine) (string, string, bool) {
-		return imageFamily(m.Build.Image), m.Name, hasImage(m)
-	})
-}
-
-// launched compares a new pool with what was the latest when it was asked for.
-func (f *fleet) launched(got backend.Build, image, version string) {
+// launched compares a new machine with what was the latest when it was asked for, and with
+// its pinned image, if any. It reports whether that changes what ignores says of the pin.
+func (f *fleet) launched(got backend.Build, image, pin, version string) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.withheld.Delete(got.Image, got.KubernetesVersion)
-	if olderImage(got.Image, image) {
-		f.withheld.Insert(image)
-	}
 	if older(got.KubernetesVersion, version) {
 		f.withheld.Insert(version)
 	}
+	if pin == "" {
+		if olderImage(got.Image, image) {
+			f.withheld.Insert(image)
+		}
+		return false
+	}
+	before := f.ignored[pin]
+	f.ignored[pin] = got.Image != "" && got.Image != pin
+	return f.ignored[pin] != before
+}
+
+// ignores reports whether AKS gave another image to the last machine that asked for this one.
+func (f *fleet) ignores(pin string) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.ignored[pin]
 }
 
 func (f *fleet) obtainable(imageOrVersion string) bool {

@@ -17,7 +17,7 @@ func withMIG(profile string) *v1alpha1.GPUSharing { return &v1alpha1.GPUSharing{
 func withSlices(n int32) *v1alpha1.GPUSharing { return &v1alpha1.GPUSharing{TimeSlices: &n} }
 
 func gpuSize(gpu v1alpha1.GPU, name string, reported int64) backend.Size {
-	return resolve(&spec{GPU: &gpu}, cluster{}).size(sku{name: name, gpu: gpuOf(name, reported)}, priceList{})
+	return resolve(&spec{GPU: &gpu}, cluster{}, ModePools).size(sku{name: name, gpu: gpuOf(name, reported)}, priceList{})
 }
 
 // The emulator works out a node's GPUs from the pool alone.

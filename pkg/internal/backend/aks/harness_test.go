@@ -87,6 +87,27 @@ func newRig(t *testing.T) *rig {
 	return r
 }
 
+// newRigIn is newRig in either mode. In machines mode the first shared pool is there.
+func newRigIn(t *testing.T, mode Mode) *rig {
+	t.Helper()
+	r := newColdRig(t, azuresim.Catalog{})
+	r.switchTo(mode)
+	if mode == ModeMachines {
+		r.addSharedPool(0)
+	}
+	return r
+}
+
+func inBothModes(t *testing.T, test func(*testing.T, Mode)) {
+	t.Helper()
+	for _, mode := range []Mode{ModePools, ModeMachines} {
+		t.Run(string(mode), func(t *testing.T) {
+			t.Parallel()
+			test(t, mode)
+		})
+	}
+}
+
 // newColdRig has a back end that has read nothing.
 func newColdRig(t *testing.T, catalog azuresim.Catalog) *rig {
 	t.Helper()
@@ -143,6 +164,20 @@ func (r *rig) restart() {
 	var err error
 	r.Backend, err = New(r.config, r.saved)
 	r.must(err)
+}
+
+func (r *rig) switchTo(mode Mode) {
+	r.Helper()
+	r.config.Mode = mode
+	r.restart()
+	r.refresh()
+}
+
+func (r *rig) addSharedPool(i int) {
+	r.Helper()
+	r.must(r.shared[i].make(r.Context()))
+	r.finish()
+	r.must(r.shared[i].open(r.Context()))
 }
 
 // tryRefresh reads every feed once.
@@ -234,9 +269,9 @@ func (r *rig) list() backend.Listing {
 
 func (r *rig) vm(m backend.Machine) azuresim.VM {
 	r.Helper()
-	vm, ok := lo.Find(r.sim.VMs(), func(vm azuresim.VM) bool { return vm.Pool == m.Name })
+	vm, ok := lo.Find(r.sim.VMs(), func(vm azuresim.VM) bool { return strings.Contains(vm.NodeName, "-"+m.Name+"-") })
 	if !ok {
-		r.Fatalf("pool %s has no VM", m.Name)
+		r.Fatalf("machine %s has no VM", m.Name)
 	}
 	return vm
 }
@@ -251,11 +286,18 @@ const (
 	getProfile       = getPool + "/upgradeProfiles/default"
 	putPool          = "PUT " + azuresim.ClusterID + "/agentPools/{pool}"
 	deletePool       = "DELETE " + azuresim.ClusterID + "/agentPools/{pool}"
+	getMachine       = listVMs + "/{machine}"
+	putMachine       = putPool + "/machines/{machine}"
+	deleteMachines   = "POST " + azuresim.ClusterID + "/agentPools/{pool}/deleteMachines"
+	listImages       = "GET " + subscriptionPath + "/providers/Microsoft.ContainerService/locations/{region}/nodeImageVersions"
 	getOperation     = "GET " + subscriptionPath + "/providers/Microsoft.ContainerService/locations/{region}/operations/{id}"
 	listUsages       = "GET " + subscriptionPath + "/providers/Microsoft.Compute/locations/{region}/usages"
 	listSKUs         = "GET " + subscriptionPath + "/providers/Microsoft.Compute/skus"
 	listPrices       = "GET " + azuresim.PricesPath
 )
+
+// put is the call that writes a machine in the rig's mode.
+func (r *rig) put() string { return lo.Ternary(r.config.Mode == ModeMachines, putMachine, putPool) }
 
 func (r *rig) route(pattern string, handler http.HandlerFunc) {
 	r.routes.Load().Handle(pattern, handler)
@@ -273,26 +315,40 @@ func reply(status int, body string) http.HandlerFunc {
 
 // edit changes the emulator's reply.
 func (r *rig) edit(pattern string, change func(body object)) {
-	r.route(pattern, func(w http.ResponseWriter, req *http.Request) {
-		answer := httptest.NewRecorder()
-		r.sim.ServeHTTP(answer, req)
-		body := decode(answer.Body.Bytes())
-		change(body)
-		maps.Copy(w.Header(), answer.Header())
-		reply(answer.Code, encode(body))(w, req)
-	})
+	r.route(pattern, func(w http.ResponseWriter, req *http.Request) { r.edited(w, req, change) })
+}
+
+func (r *rig) edited(w http.ResponseWriter, req *http.Request, change func(body object)) {
+	answer := httptest.NewRecorder()
+	r.sim.ServeHTTP(answer, req)
+	body := decode(answer.Body.Bytes())
+	change(body)
+	maps.Copy(w.Header(), answer.Header())
+	reply(answer.Code, encode(body))(w, req)
 }
 
 // sentPools returns a function that gives the properties of the last pool that was written.
-func (r *rig) sentPools() func() object {
+func (r *rig) sentPools() func() object { return r.sent(putPool) }
+
+func (r *rig) sent(pattern string) func() object {
 	var last atomic.Value
-	r.route(putPool, func(w http.ResponseWriter, req *http.Request) {
+	r.route(pattern, func(w http.ResponseWriter, req *http.Request) {
 		body, _ := io.ReadAll(req.Body)
 		last.Store(body)
 		req.Body = io.NopCloser(strings.NewReader(string(body)))
 		r.sim.ServeHTTP(w, req)
 	})
 	return func() object { return properties(decode(last.Load().([]byte))) }
+}
+
+// count returns a function that gives the number of such calls so far.
+func (r *rig) count(pattern string) func() int {
+	var n atomic.Int64
+	r.route(pattern, func(w http.ResponseWriter, req *http.Request) {
+		n.Add(1)
+		r.sim.ServeHTTP(w, req)
+	})
+	return func() int { return int(n.Load()) }
 }
 
 func properties(resource any) object { return resource.(object)["properties"].(object) }

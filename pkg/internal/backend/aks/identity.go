@@ -1,6 +1,7 @@
 package aks
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/base32"
 	"regexp"
@@ -22,7 +23,7 @@ const (
 )
 
 // MachineName implements backend.Machines. A pool's name has at most twelve letters and
-// digits. That a claim has only one possible name is what keeps it from having two pools.
+// digits. That a claim has only one possible name is what keeps it from having two machines.
 func (b *Backend) MachineName(claim backend.Owner) string {
 	sum := sha256.Sum256([]byte(claim.UID))
 	return "j" + strings.ToLower(base32.StdEncoding.EncodeToString(sum[:]))[:11]
@@ -31,12 +32,14 @@ func (b *Backend) MachineName(claim backend.Owner) string {
 // hashedName matches what MachineName returns.
 var hashedName = regexp.MustCompile(`^j[a-z2-7]{11}$`)
 
-var providerID = regexp.MustCompile(`(?i)^azure:///subscriptions/([^/]+)/resourceGroups/([^/]+)` +
-	`/providers/Microsoft\.Compute/virtualMachineScaleSets/(aks-([a-z0-9]+)-\d+-vmss)/virtualMachines/(\d+)$`)
+// providerID matches an instance of a pool's scale set, or the VM of a shared pool's machine. What
+// follows the machine's name in that of its VM has changed during the preview.
+var providerID = regexp.MustCompile(`(?i)^azure:///subscriptions/([^/]+)/resourceGroups/([^/]+)/providers/Microsoft\.Compute/` +
+	`(?:virtualMachineScaleSets/(aks-([a-z0-9]+)-\d+-vmss)/virtualMachines/(\d+)|virtualMachines/(aks-joiner\d-(j[a-z2-7]{11})-[^/]+))$`)
 
-// instance is a VM of a pool's scale set.
+// instance is a VM. With no scale set, id is its name.
 type instance struct {
-	group, scaleSet, pool, id string
+	group, scaleSet, machine, id string
 }
 
 func (b *Backend) parseProviderID(id string) (instance, bool) {
@@ -44,13 +47,13 @@ func (b *Backend) parseProviderID(id string) (instance, bool) {
 	if match == nil || !strings.EqualFold(match[1], b.cfg.SubscriptionID) {
 		return instance{}, false
 	}
-	return instance{group: match[2], scaleSet: match[3], pool: strings.ToLower(match[4]), id: match[5]}, true
+	return instance{group: match[2], scaleSet: match[3], machine: strings.ToLower(cmp.Or(match[4], match[7])), id: cmp.Or(match[5], match[6])}, true
 }
 
 // MachineOf implements backend.Machines.
 func (b *Backend) MachineOf(providerID string) (string, bool) {
 	vm, ok := b.parseProviderID(providerID)
-	return vm.pool, ok && hashedName.MatchString(vm.pool)
+	return vm.machine, ok && hashedName.MatchString(vm.machine)
 }
 
 // clusterMark is shorter than the cluster's resource ID, which may not fit in a tag.

@@ -2,6 +2,7 @@ package aks
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -17,6 +18,10 @@ import (
 
 // Inspect implements backend.Catalog.
 func (b *Backend) Inspect(class backend.NodeClass) backend.Inspection {
+	return b.inspect(specOf(class), b.cfg.Mode)
+}
+
+func (b *Backend) inspect(spec *v1alpha1.AzureNodeClassSpec, mode Mode) backend.Inspection {
 	c, skus, prices, usages := b.cluster.get(), b.skus.get(), b.prices.get(), b.usages.get()
 	if !c.known && c.err != nil {
 		return backend.Inspection{Checks: []backend.Check{
@@ -29,7 +34,7 @@ func (b *Backend) Inspect(class backend.NodeClass) backend.Inspection {
 		return backend.Inspection{}
 	}
 
-	p := resolve(specOf(class), c.value)
+	p := resolve(spec, c.value, mode)
 	in := backend.Inspection{Location: c.value.region, Quotas: b.ledger.quotas()}
 	if hasStatus(skus.err, http.StatusForbidden) {
 		in.Caveat = "as far as is known without Microsoft.Compute/skus/read"
@@ -44,7 +49,8 @@ func (b *Backend) Inspect(class backend.NodeClass) backend.Inspection {
 		sizesCheck(in.Sizes, p.strayFacts(skus.value), skus.err),
 		feedCheck(v1alpha1.ConditionPricesKnown, prices, "sizes rank by their resources"),
 		feedCheck(v1alpha1.ConditionQuotaKnown, usages, "every size is taken to have quota"),
-		poolsCheck(in.Quotas),
+		b.poolsCheck(in.Quotas, mode),
+		b.imageCheck(spec.NodeImageVersion),
 		upgradeCheck(c.value),
 		p.gpu.healthCheck(),
 	}
@@ -135,13 +141,17 @@ func feedCheck[T any](conditionType string, r reading[T], consequence string) ba
 	}
 }
 
-func poolsCheck(quotas map[string]backend.Quota) backend.Check {
-	if pools, ok := quotas[quotaPools]; ok {
-		if shortage := pools.Shortage(backend.Draw{Quota: quotaPools, Amount: 1}); shortage != nil {
-			return check(v1alpha1.ConditionPoolsAvailable, shortage.Reason, shortage.Message)
+func (b *Backend) poolsCheck(quotas map[string]backend.Quota, mode Mode) backend.Check {
+	const conditionType = v1alpha1.ConditionPoolsAvailable
+	if room, ok := quotas[mode.room().Quota]; ok {
+		if shortage := room.Shortage(mode.room()); shortage != nil {
+			return check(conditionType, shortage.Reason, shortage.Message)
 		}
 	}
-	return backend.Passed(v1alpha1.ConditionPoolsAvailable)
+	if err := b.firstPool.get().err; mode == ModeMachines && err != nil {
+		return check(conditionType, "MachinesPoolFailed", errors.Unwrap(err).Error()+"; Joiner keeps trying")
+	}
+	return backend.Passed(conditionType)
 }
 
 func upgradeCheck(c cluster) backend.Check {

@@ -27,7 +27,7 @@ const idleListAge = 2 * time.Minute
 var poolName = regexp.MustCompile(`^[a-z][a-z0-9]{0,11}$`)
 
 // KAITO is the back end for KAITO's claims. It makes the pools that gpu-provisioner
-// would, so that either can take over from the other. All else it shares with a Backend.
+// would, so that either can take over from the other, in either mode. All else it shares with a Backend.
 type KAITO struct {
 	aks *Backend
 	// launched is when a pool was last asked for.
@@ -56,9 +56,9 @@ func (k *KAITO) Revision() uint64 { return k.aks.Revision() }
 
 // Inspect implements backend.Catalog. Each size has one offering: on demand, with no zone.
 func (k *KAITO) Inspect(backend.NodeClass) backend.Inspection {
-	in := k.aks.Inspect(&v1alpha1.AzureNodeClass{Spec: v1alpha1.AzureNodeClassSpec{
+	in := k.aks.inspect(&v1alpha1.AzureNodeClassSpec{
 		Security: &v1alpha1.Security{EncryptionAtHost: new(false), FIPS: new(false), SecureBoot: new(false), VTPM: new(false)},
-	}})
+	}, ModePools)
 	for i := range in.Sizes {
 		size := &in.Sizes[i]
 		size.Offerings = slices.DeleteFunc(size.Offerings, func(o backend.Offering) bool {
@@ -91,11 +91,11 @@ func (k *KAITO) MachineName(owner backend.Owner) string { return owner.Name }
 // MachineOf implements backend.Machines.
 func (k *KAITO) MachineOf(providerID string) (string, bool) {
 	vm, ok := k.aks.parseProviderID(providerID)
-	return vm.pool, ok && isKAITOName(vm.pool)
+	return vm.machine, ok && isKAITOName(vm.machine)
 }
 
 func isKAITOName(name string) bool {
-	return poolName.MatchString(name) && !hashedName.MatchString(name)
+	return poolName.MatchString(name) && !hashedName.MatchString(name) && !sharedName.MatchString(name)
 }
 
 // NodeLabels implements backend.NodeFinder. The Nodes of gpu-provisioner's pools have no label of Joiner's.
@@ -129,7 +129,7 @@ func (k *KAITO) Launch(ctx context.Context, req backend.Request) (backend.Machin
 		return backend.Machine{}, &backend.ConfigError{Reason: "InvalidName", Message: fmt.Sprintf(
 			"the claim's name becomes that of its agent pool, so it must match %s and not look like one of Joiner's own", poolName)}
 	}
-	m, err := k.aks.launch(ctx, name, req, false, func(_ cluster, s sku) acs.AgentPool { return k.newPool(s, req) })
+	m, err := k.aks.launch(ctx, k.aks.assign(name, ModePools), req, name, false, func(_ cluster, s sku) acs.AgentPool { return k.newPool(s, req) })
 	k.launched.Store(new(time.Now()))
 	if errors.Is(err, backend.ErrForeign) {
 		return m, &backend.ConfigError{Reason: "NameTaken", Message: fmt.Sprintf("the agent pool %s is someone else's; give the claim another name", name)}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -91,8 +92,15 @@ func poolTaints(taints []corev1.Taint) []*string {
 	var out []*string
 	for _, t := range taints {
 		if !inDomain(t.Key, aksDomain) && t.Key != karpv1.UnregisteredTaintKey {
-			out = append(out, new(fmt.Sprintf("%s=%s:%s", t.Key, t.Value, t.Effect)))
+			out = append(out, spell(t))
 		}
 	}
 	return out
 }
+
+// startupTaints are those that a Node joins with and that may come off, which only the Machines API allows.
+func startupTaints(claim *karpv1.NodeClaim) []*string {
+	return append(poolTaints(lo.FromPtr(claim).Spec.StartupTaints), spell(karpv1.UnregisteredNoExecuteTaint))
+}
+
+func spell(t corev1.Taint) *string { return new(fmt.Sprintf("%s=%s:%s", t.Key, t.Value, t.Effect)) }

@@ -3,14 +3,17 @@ package aks
 import (
 	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
+	"github.com/samber/lo"
 	"golang.org/x/time/rate"
 )
 
@@ -37,18 +40,22 @@ var (
 	computeCalls   = budget{"compute", 100, 5}                              // ARM: 200, 10 a second
 	armCalls       = budget{"arm", 150, 9}                                  // ARM: at least 200, 10 a second, for each method
 	priceReads     = budget{"prices", 20, 1}                                // not documented
+
+	// machineCalls replaces otherAKSCalls in machines mode, where that bucket sets the pace of
+	// launches. The two tokens that it leaves cover calls that overtake each other on the way.
+	machineCalls = budget{"pool", 58, 1}
 )
 
 // budgetFor returns the budget of a request, and the key of the bucket that it draws on.
-func budgetFor(req *http.Request) (budget, string) {
+func (l *limiter) budgetFor(req *http.Request) (budget, string) {
 	path := strings.ToLower(req.URL.Path)
 	_, belowCluster, isCluster := strings.Cut(path, "/managedclusters/")
 	var b budget
 	switch {
-	case isCluster && req.Method == http.MethodPut:
+	case isCluster && req.Method == http.MethodPut && !sharedMachinePath.MatchString(path):
 		return poolWrites, path
-	case isCluster && strings.Contains(belowCluster, "/"):
-		b = otherAKSCalls
+	case isCluster && strings.Contains(belowCluster, "/"), strings.HasSuffix(path, "/nodeimageversions"):
+		b = l.other
 	case isCluster:
 		b = clusterReads
 	case strings.Contains(path, "/microsoft.containerservice/"):
@@ -61,8 +68,25 @@ func budgetFor(req *http.Request) (budget, string) {
 	return b, b.name
 }
 
+var (
+	sharedMachinePath = regexp.MustCompile(`(?i)/agentPools/[^/]+/machines/[^/]+$`)
+	ownPoolPath       = regexp.MustCompile(`(?i)/agentPools/j[a-z2-7]{11}$`)
+)
+
+// isBulk is true of the calls that machines mode may make by the hundred.
+func (l *limiter) isBulk(req *http.Request) bool {
+	return sharedMachinePath.MatchString(req.URL.Path) || l.other == machineCalls && req.Method == http.MethodGet && ownPoolPath.MatchString(req.URL.Path)
+}
+
 // limiter keeps calls under Azure's rate limits, and sends none while a Retry-After runs.
 type limiter struct {
+	enabled bool
+	other   budget
+	// turn lets one bulk call at a time wait for a token, so that lists and deletes need not wait behind all.
+	turn chan struct{}
+	// queued counts those that wait for their turn.
+	queued atomic.Int64
+
 	mu      sync.Mutex
 	buckets map[string]*bucket
 }
@@ -73,12 +97,18 @@ type bucket struct {
 	usedAt, closedUntil time.Time
 }
 
-func newLimiter() *limiter {
-	return &limiter{buckets: map[string]*bucket{}}
+func newLimiter(cfg *Config) *limiter {
+	return &limiter{
+		enabled: cfg.RateLimits, other: lo.Ternary(cfg.Mode == ModeMachines, machineCalls, otherAKSCalls),
+		turn: make(chan struct{}, 1), buckets: map[string]*bucket{},
+	}
 }
 
+// crowded reports whether bulk calls wait for tokens.
+func (l *limiter) crowded() bool { return l.queued.Load() > 0 }
+
 func (l *limiter) Do(req *policy.Request) (*http.Response, error) {
-	budget, key := budgetFor(req.Raw())
+	budget, key := l.budgetFor(req.Raw())
 	buckets := []*bucket{l.bucket(budget, key)}
 	if budget != priceReads {
 		// Resource Manager stands before all providers, with buckets of its own.
@@ -87,10 +117,8 @@ func (l *limiter) Do(req *policy.Request) (*http.Response, error) {
 	if err := l.open(buckets); err != nil {
 		return nil, err
 	}
-	for _, b := range buckets {
-		if err := b.tokens.Wait(req.Raw().Context()); err != nil {
-			return nil, fmt.Errorf("waiting to stay under Azure's rate limit, %w", err)
-		}
+	if err := l.wait(req.Raw(), buckets); err != nil {
+		return nil, fmt.Errorf("waiting to stay under Azure's rate limit, %w", err)
 	}
 	// Another call may have been throttled during the wait.
 	if err := l.open(buckets); err != nil {
@@ -108,6 +136,29 @@ func (l *limiter) Do(req *policy.Request) (*http.Response, error) {
 		l.close(buckets, time.Now().Add(wait))
 	}
 	return resp, nil
+}
+
+func (l *limiter) wait(req *http.Request, buckets []*bucket) error {
+	if !l.enabled {
+		return nil
+	}
+	if l.isBulk(req) {
+		l.queued.Add(1)
+		select {
+		case l.turn <- struct{}{}:
+			l.queued.Add(-1)
+			defer func() { <-l.turn }()
+		case <-req.Context().Done():
+			l.queued.Add(-1)
+			return req.Context().Err()
+		}
+	}
+	for _, b := range buckets {
+		if err := b.tokens.Wait(req.Context()); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (l *limiter) bucket(budget budget, key string) *bucket {

@@ -2,6 +2,7 @@ package aks
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"sync"
@@ -41,8 +42,12 @@ func (p inProcess) Do(req *http.Request) (*http.Response, error) {
 
 // limited returns a function that makes a call through one limiter.
 func limited(handler http.Handler) func(ctx context.Context, method, path string) error {
+	return through(newLimiter(&Config{RateLimits: true}), handler)
+}
+
+func through(l *limiter, handler http.Handler) func(ctx context.Context, method, path string) error {
 	pipeline := runtime.NewPipeline("test", "v1", runtime.PipelineOptions{}, &policy.ClientOptions{
-		Transport: inProcess{handler}, Retry: policy.RetryOptions{MaxRetries: -1}, PerCallPolicies: []policy.Policy{pinVersion{}, newLimiter()},
+		Transport: inProcess{handler}, Retry: policy.RetryOptions{MaxRetries: -1}, PerCallPolicies: []policy.Policy{pinVersion{}, l},
 	})
 	return func(ctx context.Context, method, path string) error {
 		resp, err := pipeline.Do(lo.Must(runtime.NewRequest(ctx, method, "https://127.0.0.1"+path)))
@@ -74,6 +79,27 @@ func TestLimiterStaysUnderAzuresBuckets(t *testing.T) {
 		}
 		callers.Wait()
 		equal(t, "calls", sim.Calls(), azuresim.Calls{Reads: 1800, Writes: 600})
+	})
+}
+
+func TestBurstOfMachinesFillsTheBucketAndLetsListsPass(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sim, l, started := lo.Must(azuresim.New(azuresim.Config{})), newLimiter(&Config{RateLimits: true, Mode: ModeMachines}), time.Now()
+		call := through(l, sim)
+		var callers sync.WaitGroup
+		for i := range 200 {
+			callers.Go(func() {
+				equal(t, "error", call(t.Context(), "PUT", fmt.Sprint(poolsURL, "/joiner0/machines/m", i)), nil)
+			})
+		}
+		synctest.Wait()
+		equal(t, "crowded", l.crowded(), true)
+		equal(t, "list", call(t.Context(), "GET", poolsURL+"/joiner0/machines"), nil)
+		equal(t, "wait of the list", time.Since(started), 2*time.Second)
+		callers.Wait()
+		equal(t, "time for all", time.Since(started), (201-58)*time.Second)
+		equal(t, "calls", sim.Calls(), azuresim.Calls{Reads: 1, Writes: 200})
+		equal(t, "crowded", l.crowded(), false)
 	})
 }
 
@@ -136,7 +162,9 @@ func TestOnlyClusterCallsGetThePinnedVersion(t *testing.T) {
 	call := limited(http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) { got = req.URL.RequestURI() }))
 	const signed = operationURL + "&t=1&c=a-b&s=c_d&h=e"
 	for path, want := range map[string]string{
-		poolsURL + "?api-version=2026-08-02-preview": poolsURL + "?api-version=2026-09-01",
+		poolsURL + "?api-version=2026-08-02-preview":          poolsURL + "?api-version=2026-09-01",
+		poolsURL + "/joiner0/machines?api-version=2026-09-01": poolsURL + "/joiner0/machines?api-version=2026-08-02-preview",
+		poolsURL + "/joiner5?api-version=2026-08-02-preview":  poolsURL + "/joiner5?api-version=2026-09-01",
 		signed:    signed,
 		usagesURL: usagesURL,
 	} {

@@ -56,7 +56,7 @@ var listedSeries = []struct {
 // InspectListed is Inspect by the built-in prices, for a cluster with AKS's defaults and no quota.
 // The region gives the labels and the three zones their names, and has no effect on a price.
 func InspectListed(class *v1alpha1.AzureNodeClass, region string) backend.Inspection {
-	p := resolve(&class.Spec, cluster{region: region, azureCNI: true, overlay: true})
+	p := resolve(&class.Spec, cluster{region: region, azureCNI: true, overlay: true}, ModeMachines)
 	in := backend.Inspection{Location: region, Caveat: "of those with a built-in price"}
 	for _, series := range listedSeries {
 		for _, l := range series.sizes {

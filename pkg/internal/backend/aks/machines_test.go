@@ -54,7 +54,14 @@ func TestOwnership(t *testing.T) {
 func TestMachineOf(t *testing.T) {
 	b := &Backend{cfg: Config{SubscriptionID: "abc"}}
 	const id = "azure:///subscriptions/abc/resourceGroups/mc_a_b/providers/Microsoft.Compute/virtualMachineScaleSets/aks-jxj4bnp4pahh-12345678-vmss/virtualMachines/17"
+	const vm = "azure:///subscriptions/abc/resourceGroups/mc_a_b/providers/Microsoft.Compute/virtualMachines/aks-joiner0-jxj4bnp4pahh-12345678-vm"
 	for providerID, want := range map[string]string{
+		vm:                  "jxj4bnp4pahh",
+		vm + "1":            "jxj4bnp4pahh",
+		strings.ToUpper(vm): "jxj4bnp4pahh",
+		strings.Replace(vm, "joiner0", "theirs", 1):      "",
+		strings.Replace(vm, "jxj4bnp4pahh", "theirs", 1): "",
+		vm + "/x":                             "",
 		id:                                    "jxj4bnp4pahh",
 		strings.ToUpper(id):                   "jxj4bnp4pahh",
 		strings.Replace(id, "abc", "def", 1):  "",
@@ -73,44 +80,50 @@ func TestMachineOf(t *testing.T) {
 
 func TestLaunchWhoseAnswerWasLost(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	r.route(putPool, func(w http.ResponseWriter, req *http.Request) {
-		r.sim.ServeHTTP(httptest.NewRecorder(), req)
-		w.WriteHeader(http.StatusGatewayTimeout)
+	inBothModes(t, func(t *testing.T, mode Mode) {
+		r := newRigIn(t, mode)
+		r.route(r.put(), func(w http.ResponseWriter, req *http.Request) {
+			r.sim.ServeHTTP(httptest.NewRecorder(), req)
+			w.WriteHeader(http.StatusGatewayTimeout)
+		})
+		r.wantError("Launch", errOf(r.Launch(t.Context(), r.plain("a"))), "passing")
+		r.unroute()
+
+		// While the machine cannot be read, a refusal proves nothing.
+		r.route(r.put(), reply(http.StatusBadRequest, aksError("ErrCode_InsufficientVCPUQuota", "")))
+		r.route(lo.Ternary(mode == ModeMachines, getMachine, getPool), reply(http.StatusServiceUnavailable, ""))
+		r.wantError("Launch", errOf(r.Launch(t.Context(), r.plain("a"))), "passing")
+		r.unroute()
+
+		equal(t, "size", r.launch(r.request("a", t4, zone2, spot)).Size, d4)
+		equal(t, "creates", r.sim.Calls().Creates, 1)
 	})
-	r.wantError("Launch", errOf(r.Launch(t.Context(), r.plain("a"))), "passing")
-	r.unroute()
-
-	// While the pool cannot be read, a refusal proves nothing.
-	r.route(putPool, reply(http.StatusBadRequest, aksError("ErrCode_InsufficientVCPUQuota", "")))
-	r.route(getPool, reply(http.StatusServiceUnavailable, ""))
-	r.wantError("Launch", errOf(r.Launch(t.Context(), r.plain("a"))), "passing")
-	r.unroute()
-
-	equal(t, "size", r.launch(r.request("a", t4, zone2, spot)).Size, d4)
-	equal(t, "creates", r.sim.Calls().Creates, 1)
 }
 
 func TestGetBeforeAnyOtherRead(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	m := r.run(r.plain("a"))
-	r.restart()
-	equal(t, "machine", r.get(m.Name), m)
+	inBothModes(t, func(t *testing.T, mode Mode) {
+		r := newRigIn(t, mode)
+		m := r.run(r.plain("a"))
+		r.restart()
+		equal(t, "machine", r.get(m.Name), m)
+	})
+}
+
+var doubtfulAnswers = map[string]http.HandlerFunc{
+	"no cluster":          reply(http.StatusNotFound, armError("ResourceNotFound", "")),
+	"no cluster, per AKS": reply(http.StatusNotFound, aksError("NotFound", "no such managed cluster")),
+	"no group":            reply(http.StatusNotFound, armError("ResourceGroupNotFound", "")),
+	"a proxy's 404":       reply(http.StatusNotFound, "Not Found"),
+	"no role":             reply(http.StatusForbidden, armError("AuthorizationFailed", "")),
+	"empty object":        reply(http.StatusOK, `{}`),
+	"no body":             reply(http.StatusOK, ``),
+	"cut off":             reply(http.StatusOK, `{"value": [`),
 }
 
 func TestDoubtIsNeverAbsence(t *testing.T) {
 	t.Parallel()
-	for name, answer := range map[string]http.HandlerFunc{
-		"no cluster":          reply(http.StatusNotFound, armError("ResourceNotFound", "")),
-		"no cluster, per AKS": reply(http.StatusNotFound, aksError("NotFound", "no such managed cluster")),
-		"no group":            reply(http.StatusNotFound, armError("ResourceGroupNotFound", "")),
-		"a proxy's 404":       reply(http.StatusNotFound, "Not Found"),
-		"no role":             reply(http.StatusForbidden, armError("AuthorizationFailed", "")),
-		"empty object":        reply(http.StatusOK, `{}`),
-		"no body":             reply(http.StatusOK, ``),
-		"cut off":             reply(http.StatusOK, `{"value": [`),
-	} {
+	for name, answer := range doubtfulAnswers {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r := newRig(t)
@@ -142,20 +155,23 @@ func TestListFollowsPages(t *testing.T) {
 
 func TestNothingIsDisturbedWhileTheClusterIsBusy(t *testing.T) {
 	t.Parallel()
-	for _, state := range []string{"Stopped", "Starting", "Upgrading"} {
-		r := newRig(t)
-		m := r.run(r.plain("a"))
-		id, writes := r.vm(m).ProviderID, r.sim.Calls().Writes
-		r.fault("cluster", "state="+state)
-		equal(t, "hold", r.list().Hold, "the AKS cluster is "+state)
-		r.wantError("Delete", r.Delete(t.Context(), m), "passing")
-		r.wantError("Reboot", r.Reboot(t.Context(), m, id), "passing")
-		equal(t, "writes", r.sim.Calls().Writes, writes)
-		r.route(listVMs, reply(http.StatusOK, `{"value": []}`))
-		if got, _ := r.Get(t.Context(), m.Name); got.State == backend.Lost {
-			t.Errorf("a machine is Lost while the cluster is %s", state)
+	inBothModes(t, func(t *testing.T, mode Mode) {
+		for _, state := range []string{"Stopped", "Starting", "Upgrading"} {
+			r := newRigIn(t, mode)
+			m := r.run(r.plain("a"))
+			id, writes := r.vm(m).ProviderID, r.sim.Calls().Writes
+			r.fault("cluster", "state="+state)
+			equal(t, "hold", r.list().Hold, "the AKS cluster is "+state)
+			r.wantError("Delete", r.Delete(t.Context(), m), "passing")
+			r.wantError("Reboot", r.Reboot(t.Context(), m, id), "passing")
+			equal(t, "writes", r.sim.Calls().Writes, writes)
+			r.route(listVMs, reply(http.StatusOK, `{"value": []}`))
+			r.edit(getMachine, func(m object) { properties(m)["status"] = object{"vmState": "Deleted"} })
+			if got, _ := r.Get(t.Context(), m.Name); got.State == backend.Lost {
+				t.Errorf("a machine is Lost while the cluster is %s", state)
+			}
 		}
-	}
+	})
 }
 
 func TestDelete(t *testing.T) {
@@ -182,108 +198,118 @@ func TestDelete(t *testing.T) {
 
 func TestLostMachine(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	m := r.launch(r.request("a", d4, zone2, spot))
-	equal(t, "state before the VM is listed", r.get(m.Name).State, backend.Creating)
-	r.finish()
-	r.fault("vanish", "node="+r.vm(m).NodeName)
-	equal(t, "state", r.get(m.Name).State, backend.Lost)
-	r.must(r.Delete(t.Context(), m))
-	r.finish()
-	equal(t, "pools", r.sim.Machines(), nil)
+	inBothModes(t, func(t *testing.T, mode Mode) {
+		r := newRigIn(t, mode)
+		m := r.launch(r.request("a", d4, zone2, spot))
+		equal(t, "state before the VM is listed", r.get(m.Name).State, backend.Creating)
+		r.finish()
+		r.fault("vanish", "node="+r.vm(m).NodeName)
+		equal(t, "state", r.get(m.Name).State, backend.Lost)
+		r.must(r.Delete(t.Context(), m))
+		r.finish()
+		equal(t, "machines", r.sim.Machines(), nil)
+	})
 }
 
 func TestReboot(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	equal(t, "on offer by default", r.CanReboot(), false)
-	m := r.run(r.plain("a"))
-	before := r.vm(m)
-	system := backend.Machine{Name: azuresim.SystemPool}
-	const refused = "config RebootRefused"
-	r.wantError("another pool's VM", r.Reboot(t.Context(), m, r.vm(system).ProviderID), refused)
-	r.wantError("another cluster's VM", r.Reboot(t.Context(), m, strings.Replace(before.ProviderID, "/mc_", "/other_", 1)), refused)
-	r.wantError("a foreign pool", r.Reboot(t.Context(), system, r.vm(system).ProviderID), "foreign")
-	equal(t, "writes", r.sim.Calls().Writes, 1)
+	inBothModes(t, func(t *testing.T, mode Mode) {
+		r := newRigIn(t, mode)
+		equal(t, "on offer by default", r.CanReboot(), false)
+		m := r.run(r.plain("a"))
+		before, writes := r.vm(m), r.sim.Calls().Writes
+		system := backend.Machine{Name: azuresim.SystemPool}
+		const refused = "config RebootRefused"
+		r.wantError("another pool's VM", r.Reboot(t.Context(), m, r.vm(system).ProviderID), refused)
+		r.wantError("another cluster's VM", r.Reboot(t.Context(), m, strings.Replace(before.ProviderID, "/mc_", "/other_", 1)), refused)
+		r.wantError("a foreign pool", r.Reboot(t.Context(), system, r.vm(system).ProviderID), "foreign")
+		equal(t, "writes", r.sim.Calls().Writes, writes)
 
-	r.fault("forbidden", "only=writes")
-	r.wantError("no role", r.Reboot(t.Context(), m, before.ProviderID), refused)
-	r.sim.Clear()
-	r.list()
-	r.fault("outage")
-	r.wantError("outage", r.Reboot(t.Context(), m, before.ProviderID), "passing")
-	r.sim.Clear()
+		r.fault("forbidden", "only=writes")
+		r.wantError("no role", r.Reboot(t.Context(), m, before.ProviderID), refused)
+		r.sim.Clear()
+		r.list()
+		r.fault("outage")
+		r.wantError("outage", r.Reboot(t.Context(), m, before.ProviderID), "passing")
+		r.sim.Clear()
 
-	r.must(r.Reboot(t.Context(), m, before.ProviderID))
-	r.finish()
-	if r.vm(m).BootID == before.BootID {
-		t.Error("the VM did not restart")
-	}
+		r.must(r.Reboot(t.Context(), m, before.ProviderID))
+		r.finish()
+		if r.vm(m).BootID == before.BootID {
+			t.Error("the VM did not restart")
+		}
+	})
 }
 
 func TestRetag(t *testing.T) {
 	t.Parallel()
-	for _, capacityType := range []string{onDemand, spot} {
-		r := newRig(t)
-		r.class.Spec.Tags = map[string]v1alpha1.TagValue{"Team": "ml", "old": "x", "kept": "y"}
-		m := r.run(r.request("a", t4, zone2, capacityType))
-		before := r.vm(m)
-		r.fault("tag", "name="+m.Name, "key=owner", "value=finance")
-		r.fault("new-image")
-		r.fault("new-version", "version=1.34.9")
+	inBothModes(t, func(t *testing.T, mode Mode) {
+		for _, capacityType := range []string{onDemand, spot} {
+			r := newRigIn(t, mode)
+			r.class.Spec.Tags = map[string]v1alpha1.TagValue{"Team": "ml", "old": "x", "kept": "y"}
+			m := r.run(r.request("a", t4, zone2, capacityType))
+			before := r.vm(m)
+			r.fault("tag", "name="+m.Name, "key=owner", "value=finance")
+			r.fault("new-image")
+			r.fault("new-version", "version=1.34.9")
 
-		r.must(r.Retag(t.Context(), m, map[string]string{"team": "infra", "new": ""}, []string{"OLD", "absent"}))
-		r.finish()
-		want := m
-		want.Tags = lo.Assign(lo.OmitByKeys(m.Tags, []string{"Team", "old"}), map[string]string{"team": "infra", "new": "", "kept": "y", "owner": "finance"})
-		equal(t, "machine", r.get(m.Name), want)
-		equal(t, "node", r.vm(m), before)
-	}
+			r.must(r.Retag(t.Context(), m, map[string]string{"team": "infra", "new": ""}, []string{"OLD", "absent"}))
+			r.finish()
+			want := m
+			want.Tags = lo.Assign(lo.OmitByKeys(m.Tags, []string{"Team", "old"}), map[string]string{"team": "infra", "new": "", "kept": "y", "owner": "finance"})
+			equal(t, "machine", r.get(m.Name), want)
+			equal(t, "node", r.vm(m), before)
+		}
+	})
 }
 
 func TestRetagBringsNothingBack(t *testing.T) {
 	t.Parallel()
-	for name, tc := range map[string]struct {
-		mishap func(*rig, backend.Machine)
-		want   string
-	}{
-		"evicted":  {func(r *rig, m backend.Machine) { r.fault("evict", "node="+r.vm(m).NodeName); r.finish() }, "passing"},
-		"deleting": {func(r *rig, m backend.Machine) { r.fault("remove-pool", "name="+m.Name) }, "passing"},
-		"deleted":  {func(r *rig, m backend.Machine) { r.fault("remove-pool", "name="+m.Name); r.finish() }, "not found"},
-		"deleted after the read": {func(r *rig, m backend.Machine) {
-			r.route(putPool, func(w http.ResponseWriter, req *http.Request) {
-				if err := r.sim.Inject("remove-pool", map[string]string{"name": m.Name}); err != nil {
-					r.Error(err)
-				}
+	inBothModes(t, func(t *testing.T, mode Mode) {
+		for name, tc := range map[string]struct {
+			mishap func(*rig, backend.Machine)
+			want   string
+		}{
+			"evicted":  {func(r *rig, m backend.Machine) { r.fault("evict", "node="+r.vm(m).NodeName); r.finish() }, "passing"},
+			"deleting": {func(r *rig, m backend.Machine) { r.fault("remove-pool", "name="+m.Name) }, "passing"},
+			"deleted":  {func(r *rig, m backend.Machine) { r.fault("remove-pool", "name="+m.Name); r.finish() }, "not found"},
+			"deleted after the read": {func(r *rig, m backend.Machine) {
+				r.route(r.put(), func(w http.ResponseWriter, req *http.Request) {
+					if err := r.sim.Inject("remove-pool", map[string]string{"name": m.Name}); err != nil {
+						r.Error(err)
+					}
+					r.finish()
+					r.sim.ServeHTTP(w, req)
+				})
+			}, "passing"},
+		} {
+			t.Run(name, func(t *testing.T) {
+				t.Parallel()
+				r := newRigIn(t, mode)
+				m := r.run(r.request("a", d4, zone2, spot))
+				tc.mishap(r, m)
+				r.wantError("Retag", r.Retag(t.Context(), m, map[string]string{"team": "ml"}, nil), tc.want)
 				r.finish()
-				r.sim.ServeHTTP(w, req)
+				equal(t, "VMs, the system pool's included", len(r.sim.VMs()), 1)
 			})
-		}, "passing"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			r := newRig(t)
-			m := r.run(r.request("a", d4, zone2, spot))
-			tc.mishap(r, m)
-			r.wantError("Retag", r.Retag(t.Context(), m, map[string]string{"team": "ml"}, nil), tc.want)
-			r.finish()
-			equal(t, "VMs, the system pool's included", len(r.sim.VMs()), 1)
-		})
-	}
+		}
+	})
 }
 
 func TestRetagKeepsTheMark(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	m := r.run(r.plain("a"))
-	r.wantError("remove", r.Retag(t.Context(), m, nil, []string{"Joiner.dev_cluster"}), "config TagReserved")
-	r.wantError("set", r.Retag(t.Context(), m, map[string]string{tagClaimUID: "b"}, nil), "config TagReserved")
-	equal(t, "machine", r.get(m.Name), m)
+	inBothModes(t, func(t *testing.T, mode Mode) {
+		r := newRigIn(t, mode)
+		m := r.run(r.plain("a"))
+		r.wantError("remove", r.Retag(t.Context(), m, nil, []string{"Joiner.dev_cluster"}), "config TagReserved")
+		r.wantError("set", r.Retag(t.Context(), m, map[string]string{tagClaimUID: "b"}, nil), "config TagReserved")
+		equal(t, "machine", r.get(m.Name), m)
 
-	r.fault("tag", "name="+m.Name, "key="+tagCluster, "value=another")
-	if err := r.Delete(t.Context(), m); !errors.Is(err, backend.ErrForeign) || r.sim.Calls().Deletes > 0 {
-		t.Errorf("Delete of a pool that has lost its mark = %v", err)
-	}
+		r.fault("tag", "name="+m.Name, "key="+tagCluster, "value=another")
+		if err := r.Delete(t.Context(), m); !errors.Is(err, backend.ErrForeign) || r.sim.Calls().Deletes > 0 {
+			t.Errorf("Delete of a machine that has lost its mark = %v", err)
+		}
+	})
 }
 
 func TestEvictionNotice(t *testing.T) {

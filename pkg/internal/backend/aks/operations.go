@@ -16,7 +16,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-// causeAttempts is how many looks at a failed pool may wait for its operation to be readable.
+// causeAttempts is how many looks at a failed machine may wait for its operation to be readable.
 const causeAttempts = 3
 
 // outcome asks once how an operation ended. It returns false if that could not be read.
@@ -35,61 +35,90 @@ func outcomeOf[T any](poller *runtime.Poller[T]) outcome {
 	}
 }
 
-// operations keeps the last operation on each pool. None is polled while it runs: the
-// list of pools tells when one has failed, and only then is it asked for the cause.
+// operations keeps the last operation on each machine. None is polled while it runs: the
+// list tells when one has ended, and only then is it asked how.
 type operations struct {
-	mu     sync.Mutex
-	byPool map[string]*operation
+	mu        sync.Mutex
+	byMachine map[string]*operation
 }
 
 type operation struct {
 	started time.Time
+	deletes bool
 
 	mu       sync.Mutex
 	ask      outcome
+	askedAt  time.Time
 	attempts int
+	ended    bool
 	cause    *apiError
 }
 
-func newOperations() *operations { return &operations{byPool: map[string]*operation{}} }
+func newOperations() *operations { return &operations{byMachine: map[string]*operation{}} }
 
-func (o *operations) remember(pool string, ask outcome) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.byPool[pool] = &operation{started: time.Now(), ask: ask, attempts: causeAttempts}
+func (o *operations) remember(ask outcome, machine string) { o.add(&operation{ask: ask}, machine) }
+
+func (o *operations) rememberDelete(ask outcome, machines ...string) {
+	o.add(&operation{ask: ask, deletes: true}, machines...)
 }
 
-// prune forgets the operations, begun before the given time, of pools that are gone.
-func (o *operations) prune(live sets.Set[string], before time.Time) {
+func (o *operations) add(op *operation, machines ...string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for name, op := range o.byPool {
-		if !live.Has(name) && op.started.Before(before) {
-			delete(o.byPool, name)
+	op.started, op.attempts = time.Now(), causeAttempts
+	for _, name := range machines {
+		o.byMachine[name] = op
+	}
+}
+
+func (o *operations) last(machine string) *operation {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.byMachine[machine]
+}
+
+// deleted reports whether AKS says that a delete from rememberDelete has succeeded.
+func (o *operations) deleted(ctx context.Context, machine string) bool {
+	op := o.last(machine)
+	if op == nil || !op.deletes {
+		return false
+	}
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	if !op.ended && time.Since(op.askedAt) > time.Second {
+		op.cause, op.ended = op.ask(ctx)
+		op.askedAt = time.Now()
+	}
+	return op.ended && op.cause == nil
+}
+
+// prune forgets the operations of machines that a list, begun at the given time, lacks.
+func (o *operations) prune(live sets.Set[string], listed time.Time) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for name, op := range o.byMachine {
+		if !live.Has(name) && listed.Sub(op.started) > lo.Ternary(op.deletes, remembered, listLag) {
+			delete(o.byMachine, name)
 		}
 	}
 }
 
-// cause returns why a pool failed, if that is known, and false if it is worth asking again.
-func (o *operations) cause(ctx context.Context, pool string) (*apiError, bool) {
-	o.mu.Lock()
-	op := o.byPool[pool]
-	o.mu.Unlock()
+// cause returns why a machine failed, if that is known, and false if it is worth asking again.
+func (o *operations) cause(ctx context.Context, machine string) (*apiError, bool) {
+	op := o.last(machine)
 	if op == nil {
 		return nil, true
 	}
 	op.mu.Lock()
 	defer op.mu.Unlock()
-	if op.attempts > 0 {
+	if !op.ended && op.attempts > 0 {
 		op.attempts--
-		if cause, ok := op.ask(ctx); ok {
-			op.cause, op.attempts = cause, 0
-		}
+		op.cause, op.ended = op.ask(ctx)
 	}
-	return op.cause, op.attempts == 0
+	return op.cause, op.ended || op.attempts == 0
 }
 
-// withFailure adds the cause to a failed machine. After a restart only the pool can tell it, and may not.
+// withFailure adds the cause to a failed machine. After a restart only the machine can tell it, and may not.
 func (b *Backend) withFailure(ctx context.Context, m backend.Machine, pool *acs.AgentPool) backend.Machine {
 	if m.State != backend.Failed {
 		return m
@@ -107,10 +136,10 @@ func (b *Backend) withFailure(ctx context.Context, m backend.Machine, pool *acs.
 		}
 	}
 	if cause == nil {
-		m.Failure = fmt.Errorf("agent pool %s is %s, and Azure gives no cause; see the cluster's activity log", m.Name, lo.FromPtr(pool.Properties.ProvisioningState))
+		m.Failure = fmt.Errorf("machine %s is %s, and Azure gives no cause; see the cluster's activity log", m.Name, lo.FromPtr(pool.Properties.ProvisioningState))
 		return m
 	}
-	m.Failure = classify(fmt.Errorf("agent pool %s failed, %w", m.Name, cause), attempt{
+	m.Failure = classify(fmt.Errorf("machine %s failed, %w", m.Name, cause), attempt{
 		sku: b.sku(m.Size), zone: m.Zone, capacityType: m.CapacityType,
 		reserved: lo.FromPtr(pool.Properties.CapacityReservationGroupID) != "",
 	})

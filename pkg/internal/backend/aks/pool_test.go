@@ -26,7 +26,27 @@ func TestDefaultPool(t *testing.T) {
 	}`)))
 }
 
-// Each field must be valid alone, so the emulator has to accept each pool.
+// placeInMachine says where the Machines API has each property of a pool. It is empty for one that is not among its properties.
+var placeInMachine = map[string]string{
+	"osSKU": "operatingSystem.osSKU", "osDiskType": "operatingSystem.osDiskType", "osDiskSizeGB": "operatingSystem.osDiskSizeGB",
+	"enableFIPS": "operatingSystem.enableFIPS", "enableEncryptionAtHost": "security.enableEncryptionAtHost",
+	"maxPods": "kubernetes.maxPods", "kubeletConfig": "kubernetes.kubeletConfig", "gpuProfile": "hardware.gpuProfile",
+	"vnetSubnetID": "network.vnetSubnetID", "podSubnetID": "network.podSubnetID",
+	"scaleSetPriority": "priority", "scaleSetEvictionPolicy": "evictionPolicy", "spotMaxPrice": "billing.spotMaxPrice",
+	"capacityReservationGroupID": "capacityReservation.capacityReservationGroup.id",
+	// The image's name shows Trusted Launch.
+	"securityProfile": "", "availabilityZones": "", "upgradeSettings": "",
+}
+
+func lookUp(value any, path string) any {
+	for key := range strings.SplitSeq(path, ".") {
+		parent, _ := value.(object)
+		value = parent[key]
+	}
+	return value
+}
+
+// Each field must be valid alone, so the emulator has to accept each pool, and the same as a machine.
 func TestPoolOfEachField(t *testing.T) {
 	t.Parallel()
 	type (
@@ -99,8 +119,23 @@ func TestPoolOfEachField(t *testing.T) {
 			}
 			equal(t, "unusable", req.Size.Unusable, "")
 			equal(t, "zones", []string{m.Zone, r.vm(m).Labels[corev1.LabelTopologyZone]}, []string{req.Offering.Zone, req.Offering.Zone})
+			pool := sent()
 			// An update sends every field back, and must change none.
 			r.must(r.Retag(t.Context(), m, map[string]string{"team": "ml"}, nil))
+
+			r.switchTo(ModeMachines)
+			r.addSharedPool(0)
+			sent = r.sent(putMachine)
+			twin := r.run(r.request("b", req.Size.Name, req.Offering.Zone, req.Offering.CapacityType))
+			for key := range decode([]byte("{" + tc.want + "}")) {
+				if place, ok := placeInMachine[key]; !ok {
+					t.Errorf("placeInMachine lacks %s", key)
+				} else if place != "" {
+					equal(t, place, lookUp(sent(), place), pool[key])
+				}
+			}
+			equal(t, "machine", []string{twin.Size, twin.Zone, twin.CapacityType, twin.Build.Image}, []string{m.Size, m.Zone, m.CapacityType, m.Build.Image})
+			r.must(r.Retag(t.Context(), twin, map[string]string{"team": "ml"}, nil))
 		})
 	}
 }

@@ -23,6 +23,7 @@ const (
 type profile struct {
 	*v1alpha1.AzureNodeClassSpec
 	cluster cluster
+	mode    Mode
 
 	subnet, podSubnet string
 	maxPods           int32
@@ -30,11 +31,12 @@ type profile struct {
 	gpu               gpuSetup
 }
 
-func resolve(spec *v1alpha1.AzureNodeClassSpec, c cluster) profile {
+func resolve(spec *v1alpha1.AzureNodeClassSpec, c cluster, mode Mode) profile {
 	wanted := lo.FromPtr(spec.Security)
 	p := profile{
 		AzureNodeClassSpec: spec,
 		cluster:            c,
+		mode:               mode,
 		subnet:             cmp.Or(string(spec.SubnetID), c.subnet),
 		podSubnet:          cmp.Or(string(spec.PodSubnetID), c.podSubnet),
 		gpu:                gpuSetup{lo.FromPtr(spec.GPU)},
@@ -91,12 +93,12 @@ func (p profile) unusable(s sku) string {
 		return "cannot do security.encryptionAtHost"
 	case (p.security.secureBoot || p.security.vTPM) && (!s.trustedLaunch || arm):
 		return "cannot do security.secureBoot or security.vTPM"
-	case p.security.fips && arm && !strings.HasPrefix(p.OSSKU, "AzureLinux"):
+	case p.security.fips && arm && !strings.HasPrefix(p.osSKU(), "AzureLinux"):
 		return "can do security.fips only with Azure Linux"
 	case p.diskType() == diskEphemeral && min(s.ephemeralGiB, maxEphemeralGiB) < p.diskGiB(s):
 		return fmt.Sprintf("has no room for an ephemeral osDisk of %d GiB", p.diskGiB(s))
 	default:
-		return p.gpu.unusable(p.card(s))
+		return cmp.Or(p.pinProblem(s), p.gpu.unusable(p.card(s)))
 	}
 }
 

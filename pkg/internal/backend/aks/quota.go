@@ -21,8 +21,9 @@ import (
 const (
 	quotaRegion = "cores"
 	quotaSpot   = "lowprioritycores"
-	// quotaPools is no quota to Azure, but runs out like one.
+	// These are no quotas to Azure, but run out like them.
 	quotaPools = "agentpools"
+	quotaNodes = "nodes"
 
 	quotaRemedy = "request more under Quotas in the Azure portal, or allow other sizes"
 )
@@ -30,18 +31,28 @@ const (
 // quotaKey evens out the case and spaces in which the two APIs spell one family.
 func quotaKey(name string) string { return strings.ToLower(strings.ReplaceAll(name, " ", "")) }
 
-func drawsOf(s sku, capacityType string) []backend.Draw {
-	pool := backend.Draw{Quota: quotaPools, Amount: 1}
+// room is what a machine takes of the cluster.
+func (m Mode) room() backend.Draw {
+	return backend.Draw{Quota: lo.Ternary(m == ModeMachines, quotaNodes, quotaPools), Amount: 1}
+}
+
+func drawsOf(s sku, capacityType string, mode Mode) []backend.Draw {
 	if capacityType == karpv1.CapacityTypeSpot {
-		return []backend.Draw{pool, {Quota: quotaSpot, Amount: s.billedCPUs}}
+		return []backend.Draw{mode.room(), {Quota: quotaSpot, Amount: s.billedCPUs}}
 	}
-	return []backend.Draw{pool, {Quota: s.quota, Amount: s.billedCPUs}, {Quota: quotaRegion, Amount: s.billedCPUs}}
+	return []backend.Draw{mode.room(), {Quota: s.quota, Amount: s.billedCPUs}, {Quota: quotaRegion, Amount: s.billedCPUs}}
+}
+
+func nodeQuota(used int) map[string]backend.Quota {
+	return map[string]backend.Quota{quotaNodes: {
+		Used: int64(used), Limit: nodeLimit, Name: "nodes", Reason: "NodeLimitReached", Remedy: "AKS allows a cluster no more, so use larger nodes",
+	}}
 }
 
 func (b *Backend) poolQuota(used int) map[string]backend.Quota {
 	return map[string]backend.Quota{quotaPools: {
 		Used: int64(used), Limit: int64(b.cfg.MaxPools), Name: "agent pools", Reason: "PoolLimitReached",
-		Remedy: fmt.Sprintf("AKS allows a cluster %d and each node takes one, so use larger nodes, remove pools or raise --azure-max-pools", poolLimit),
+		Remedy: fmt.Sprintf("AKS allows a cluster %d and each node takes one, so use larger nodes, remove pools, raise --azure-max-pools or set --azure-mode=machines", poolLimit),
 	}}
 }
 

@@ -69,3 +69,6 @@ func stateOf(provisioningState string) backend.State {
 		return backend.Updating
 	}
 }
+
+// incomplete is true of a reply that says too little to tell whose the pool is.
+func incomplete(pool *acs.AgentPool) bool { return pool.Name == nil || pool.Properties == nil }

@@ -21,8 +21,8 @@ type response struct {
 	Body    object
 }
 
-// responses returns a recording's answers, with its links turned to the rig. Its pools get
-// Joiner's mark, for a claim that has the pool's old name as its UID.
+// responses returns a recording's answers, with its links turned to the rig. Its pools and machines get
+// Joiner's mark, for a claim that has the old name as its UID.
 func (r *rig) responses(file string) []response {
 	r.Helper()
 	var recorded struct{ Exchanges []struct{ Response response } }
@@ -30,7 +30,7 @@ func (r *rig) responses(file string) []response {
 	r.must(json.Unmarshal([]byte(text), &recorded))
 	mark := func(resource any) {
 		pool := resource.(object)
-		if id, _ := pool["id"].(string); strings.EqualFold(path.Base(path.Dir(id)), "agentPools") {
+		if id, _ := pool["id"].(string); strings.EqualFold(path.Base(path.Dir(id)), "agentPools") || path.Base(id) == "machinetest" {
 			claim := pool["name"].(string)
 			pool["name"] = r.MachineName(backend.Owner{UID: types.UID(claim)})
 			properties(pool)["tags"] = object{tagCluster: r.clusterMark(), tagClaimUID: claim}
@@ -103,6 +103,27 @@ func TestRecordedPools(t *testing.T) {
 	}
 }
 
+func TestRecordedMachine(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.switchTo(ModeMachines)
+	recorded := r.responses("machines-api-create")
+	name := r.MachineName(backend.Owner{UID: "machinetest"})
+	r.route(listPools+"/joiner0", play(r.responses("errors")[2], recorded[2]))
+	r.route(putPool, play(recorded[0]))
+	r.route(putMachine, play(recorded[4]))
+	r.route(getMachine, play(recorded[7], recorded[3]))
+	r.route(listVMs, play(recorded[8]))
+	link, _, _ := strings.Cut(strings.TrimPrefix(recorded[8].Body["nextLink"].(string), r.url), "?")
+	r.route("GET "+link, play(recorded[9]))
+
+	const rest = " Standard_D4s_v4 0 on-demand 1.32.6 AKSUbuntu-2204gen2containerd-202508.20.0"
+	equal(t, "launched", summary(r.launch(r.plain("machinetest"))), "machinetest Creating"+rest)
+	equal(t, "listed", lo.Map(r.list().Machines, func(m backend.Machine, _ int) string { return summary(m) }), []string{"machinetest Running" + rest})
+	equal(t, "read", summary(r.get(name)), "machinetest Running"+rest)
+	r.wantError("Get", errOf(r.Get(t.Context(), name)), "not found")
+}
+
 func TestRecordedLists(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
@@ -161,7 +182,7 @@ func TestRecordedPolls(t *testing.T) {
 	})
 	equal(t, "state at a progress text", r.get(name).State, backend.Updating)
 	equal(t, "state at a 502", r.get(name).State, backend.Updating)
-	equal(t, "failure", fmt.Sprint(r.get(name).Failure), "agent pool "+name+" failed, Canceled: Operation is being canceled by user")
+	equal(t, "failure", fmt.Sprint(r.get(name).Failure), "machine "+name+" failed, Canceled: Operation is being canceled by user")
 }
 
 func TestRecordedErrors(t *testing.T) {

@@ -98,10 +98,10 @@ func (p profile) offerings(s sku, prices priceList) []backend.Offering {
 	}
 	offerings := make([]backend.Offering, 0, len(kinds)*(len(s.zones)+1))
 	for _, o := range kinds {
-		o.Draws = drawsOf(s, o.CapacityType)
+		o.Draws = drawsOf(s, o.CapacityType, p.mode)
 		if o.CapacityType == karpv1.CapacityTypeOnDemand && p.CapacityReservationGroupID != "" {
 			// A reservation took its quota when it was made, and usage already counts it.
-			o.Draws = []backend.Draw{{Quota: quotaPools, Amount: 1}}
+			o.Draws = []backend.Draw{p.mode.room()}
 		}
 		for _, zone := range s.zones {
 			o.Zone = zoneLabel(p.cluster.region, zone)

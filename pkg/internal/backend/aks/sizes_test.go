@@ -27,7 +27,7 @@ func TestReservations(t *testing.T) {
 		{32, 128, 250, "420m", "5050Mi"},
 		{64, 256, 10, "740m", "250Mi"},
 	} {
-		size := resolve(&spec{MaxPods: &tc.maxPods}, cluster{}).size(sku{cpus: tc.cpus, memoryMiB: tc.memoryGiB << 10}, priceList{})
+		size := resolve(&spec{MaxPods: &tc.maxPods}, cluster{}, ModePools).size(sku{cpus: tc.cpus, memoryMiB: tc.memoryGiB << 10}, priceList{})
 		got := []string{size.Reserved.Cpu().String(), size.Reserved.Memory().String(), size.Eviction.Memory().String()}
 		equal(t, fmt.Sprint(tc), got, []string{tc.cpu, tc.memory, "100Mi"})
 	}
@@ -115,7 +115,7 @@ func TestSizesThatCannotDoTheClassAreLeftOut(t *testing.T) {
 		"ephemeral":             {spec: ephemeral(nil), usable: [3]bool{true}},
 		"over Azure's limit":    {spec: ephemeral(new(int32(2041)))},
 	} {
-		p := resolve(&tc.spec, cluster{security: tc.system})
+		p := resolve(&tc.spec, cluster{security: tc.system}, ModePools)
 		equal(t, name, [3]bool{p.unusable(able) == "", p.unusable(plain) == "", p.unusable(arm) == ""}, tc.usable)
 	}
 }
@@ -138,7 +138,7 @@ func TestNetworks(t *testing.T) {
 		"pods elsewhere":             {spec{PodSubnetID: elsewhere}, flat, 110, true},
 		"nodes elsewhere":            {spec{SubnetID: elsewhere}, flat, 30, true},
 	} {
-		p := resolve(&tc.spec, tc.cluster)
+		p := resolve(&tc.spec, tc.cluster, ModePools)
 		equal(t, name+": maxPods", p.maxPods, tc.maxPods)
 		equal(t, name+": problem", p.networkProblem() != "", tc.problem)
 	}

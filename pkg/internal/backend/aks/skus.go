@@ -36,7 +36,7 @@ type sku struct {
 	dataDisks    int
 	ephemeralGiB int32
 
-	spot, encryptionAtHost, trustedLaunch bool
+	spot, encryptionAtHost, trustedLaunch, gen1Only bool
 	// unusable, if set, says why no NodeClass can use the size.
 	unusable string
 }
@@ -88,6 +88,7 @@ func parseSKU(r *armcompute.ResourceSKU, region string) (sku, bool) {
 		ephemeralGiB:     c.ephemeralGiB(),
 		spot:             c.is("LowPriorityCapable"),
 		encryptionAtHost: c.is("EncryptionAtHostSupported"),
+		gen1Only:         c["HyperVGenerations"] == "V1",
 		trustedLaunch:    strings.Contains(c["HyperVGenerations"], "V2") && !c.is("TrustedLaunchDisabled"),
 	}
 	for _, info := range lo.Compact(r.LocationInfo) {

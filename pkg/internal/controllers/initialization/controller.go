@@ -78,8 +78,9 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	if len(lacks) == 0 {
-		if err := loop.Patch(ctx, c.Client, node, func() { node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, isGate) }); err != nil {
+	// A node that AKS reimages gets its start-up taints back, and core removes its own only once.
+	if stale := func(t corev1.Taint) bool { return nodes.IsUnregistered(t) || isGate(t) && len(lacks) == 0 }; slices.ContainsFunc(node.Spec.Taints, stale) {
+		if err := loop.Patch(ctx, c.Client, node, func() { node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, stale) }); err != nil {
 			return reconcile.Result{}, err
 		}
 	}

@@ -29,7 +29,9 @@ func bind(ctx context.Context, c client.Client, claim *karpv1.NodeClaim, joined 
 	node := joined[0]
 	// Without this, core logs an error about the missing "unregistered" taint, which a platform may not allow.
 	if err := loop.Patch(ctx, c, node, func() {
-		node.Labels = lo.Assign(map[string]string{karpv1.NodeRegisteredLabelKey: "false"}, node.Labels)
+		if !slices.ContainsFunc(node.Spec.Taints, nodes.IsUnregistered) {
+			node.Labels = lo.Assign(map[string]string{karpv1.NodeRegisteredLabelKey: "false"}, node.Labels)
+		}
 	}); err != nil {
 		return err
 	}

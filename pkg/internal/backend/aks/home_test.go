@@ -1,0 +1,94 @@
+package aks
+
+import (
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/samber/lo"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+func otherMode(mode Mode) Mode { return lo.Ternary(mode == ModePools, ModeMachines, ModePools) }
+
+// switched returns a rig that has just left the given mode, and a machine made in it.
+func switched(t *testing.T, from Mode) (*rig, backend.Machine) {
+	t.Helper()
+	r := newRigIn(t, ModeMachines)
+	r.switchTo(from)
+	m := r.run(r.plain("old"))
+	r.switchTo(otherMode(from))
+	return r, m
+}
+
+func TestSwitchKeepsMachinesInService(t *testing.T) {
+	t.Parallel()
+	inBothModes(t, func(t *testing.T, from Mode) {
+		r, old := switched(t, from)
+		vm := r.vm(old)
+		equal(t, "read before any list", r.get(old.Name), old)
+		equal(t, "drift", r.drift(old), "")
+
+		made := r.run(r.plain("new"))
+		equal(t, "the new machine shares a pool", r.poolsOf(made)[0] == "joiner0", from == ModePools)
+		equal(t, "listed", len(r.list().Machines), 2)
+
+		r.must(r.Retag(t.Context(), old, map[string]string{"team": "ml"}, nil))
+		r.finish()
+		equal(t, "tag", r.get(old.Name).Tags["team"], "ml")
+		equal(t, "VM", r.vm(old), vm)
+
+		r.fault("new-image")
+		equal(t, "drift", r.drift(old), "ImageDrifted node image: "+oldImage+" -> "+newImage)
+		r.must(r.Reboot(t.Context(), old, vm.ProviderID))
+		r.finish()
+		r.must(r.Delete(t.Context(), old))
+		r.finish()
+		equal(t, "machines", r.list().Machines, []backend.Machine{made})
+	})
+}
+
+func TestSwitchGivesNoClaimASecondMachine(t *testing.T) {
+	t.Parallel()
+	inBothModes(t, func(t *testing.T, from Mode) {
+		r, old := switched(t, from)
+		for _, pattern := range []string{listPools + "/" + old.Name, getMachine} {
+			r.route(pattern, reply(http.StatusBadGateway, ""))
+		}
+		r.wantError("Launch while the old home cannot be read", errOf(r.Launch(t.Context(), r.plain("old"))), "passing")
+		r.unroute()
+		equal(t, "machine", r.launch(r.plain("old")), old)
+		equal(t, "creates", r.sim.Calls().Creates, 1)
+	})
+}
+
+func TestNewClaimCostsOneCall(t *testing.T) {
+	t.Parallel()
+	inBothModes(t, func(t *testing.T, mode Mode) {
+		r := newRigIn(t, mode)
+		r.leading.Store(new(time.Now().Add(-time.Second)))
+		req := r.plain("a")
+		req.Claim = &karpv1.NodeClaim{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.Now()}}
+		before := r.sim.Calls()
+		r.launch(req)
+		equal(t, "reads and writes", []int{r.sim.Calls().Reads - before.Reads, r.sim.Calls().Writes - before.Writes}, []int{0, 1})
+	})
+}
+
+// Only a create that was still on the wire when the next leader looked can lead to this.
+func TestTwinsGoTogether(t *testing.T) {
+	t.Parallel()
+	r, old := switched(t, ModePools)
+	r.route(listPools+"/"+old.Name, reply(http.StatusNotFound, aksError("NotFound", "Could not find the agentpool")))
+	r.run(r.plain("old"))
+	r.unroute()
+	equal(t, "pools", len(r.poolsOf(old)), 2)
+
+	equal(t, "listed", len(r.list().Machines), 1)
+	r.must(r.Delete(t.Context(), old))
+	r.finish()
+	equal(t, "machines", r.sim.Machines(), nil)
+}

@@ -1,0 +1,109 @@
+package aks
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	acs "github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/containerservice/armcontainerservice/v9"
+	"github.com/samber/lo"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+// fetchImages returns the latest image of each family in use. It is empty where AKS names none.
+func (b *Backend) fetchImages(ctx context.Context) (map[string]string, error) {
+	latest := lo.Assign(b.images.get().value)
+	machines, _ := b.fleet.last()
+	var unasked []string
+	for family, members := range lo.GroupBy(lo.Filter(machines, func(m backend.Machine, _ int) bool { return hasImage(m) }),
+		func(m backend.Machine) string { return imageFamily(m.Build.Image) }) {
+		// The GA API can ask only an existing pool.
+		pool, ok := lo.Find(members, func(m backend.Machine) bool { return slices.Contains(b.directory.homes(m.Name), home(b.own)) })
+		if !ok {
+			unasked = append(unasked, family)
+			continue
+		}
+		resp, err := b.api.pools.GetUpgradeProfile(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, pool.Name, nil)
+		if err = explain(err); isMissing(err) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		latest[family] = lo.FromPtr(lo.FromPtr(resp.Properties).LatestNodeImageVersion)
+	}
+	if len(unasked) == 0 {
+		return latest, nil
+	}
+
+	published, err := collect(ctx, b.api.service.NewListNodeImageVersionsPager(b.region(), nil),
+		func(p acs.ClientListNodeImageVersionsResponse) []*acs.NodeImageVersion { return p.Value })
+	if err != nil {
+		return nil, err
+	}
+	for _, family := range unasked {
+		latest[family] = lo.MaxBy(lo.FilterMap(published, func(v *acs.NodeImageVersion, _ int) (string, bool) {
+			return lo.FromPtr(v.FullName), imageFamily(lo.FromPtr(v.FullName)) == family
+		}), func(image, newest string) bool { return olderImage(newest, image) })
+	}
+	return latest, nil
+}
+
+// lacksImage reports whether a machine runs an image family that fetchImages has yet to ask about.
+func (b *Backend) lacksImage(machines []backend.Machine) bool {
+	images := b.images.get()
+	return images.err == nil && slices.ContainsFunc(machines, func(m backend.Machine) bool {
+		return hasImage(m) && !lo.HasKey(images.value, imageFamily(m.Build.Image))
+	})
+}
+
+func (b *Backend) imageCheck(pin string) backend.Check {
+	const conditionType = v1alpha1.ConditionImageFollowed
+	switch err := b.images.get().err; {
+	case pin != "" && b.fleet.ignores(pin):
+		return check(conditionType, "PinIgnored", fmt.Sprintf("AKS gave a new machine another image than %s, so no node is replaced to get it; pin an image that the region offers", pin))
+	case pin == "" && isDenied(err):
+		return check(conditionType, "AccessDenied", err.Error()+"; meanwhile no node is replaced for a newer image")
+	default:
+		return backend.Passed(conditionType)
+	}
+}
+
+// pinProblem says why a size cannot start from the pinned image, if so.
+func (p profile) pinProblem(s sku) string {
+	switch pin := p.NodeImageVersion; {
+	case pin == "":
+		return ""
+	case p.mode != ModeMachines:
+		return "can have a nodeImageVersion only with --azure-mode=machines"
+	case strings.Contains(pin, "arm64") != (s.arch == karpv1.ArchitectureArm64):
+		return "has another architecture than nodeImageVersion"
+	case strings.Contains(pin, "gen2") == s.gen1Only:
+		return "is of another VM generation than nodeImageVersion"
+	default:
+		return ""
+	}
+}
+
+// osSKU is the class's, or else that of its pinned image.
+func (p profile) osSKU() string {
+	for prefix, osSKU := range map[string]string{"AKSUbuntu-2204": "Ubuntu2204", "AKSUbuntu-2404": "Ubuntu2404", "AKSAzureLinux-V3": "AzureLinux3"} {
+		if p.OSSKU == "" && strings.HasPrefix(p.NodeImageVersion, prefix) {
+			return osSKU
+		}
+	}
+	return p.OSSKU
+}
+
+func hasImage(m backend.Machine) bool { return m.State == backend.Running && m.Build.Image != "" }
+
+// imageFamily is all of a name such as AKSUbuntu-2204gen2containerd-202601.07.0 but the version.
+func imageFamily(image string) string { return image[:strings.LastIndex(image, "-")+1] }
+
+func olderImage(image, than string) bool {
+	family := imageFamily(image)
+	return family == imageFamily(than) && older(image[len(family):], than[len(family):])
+}

@@ -1,0 +1,156 @@
+package aks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	acs "github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/containerservice/armcontainerservice/v9"
+	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+const (
+	// poolListAge is how old the list of pools may get while shared pools change, and Joiner has no other.
+	poolListAge = 2 * time.Minute
+	// crowdedListGap is the time between lists while launches wait for the tokens that a list would take.
+	crowdedListGap = 30 * time.Second
+)
+
+// poolList is one look at the cluster's agent pools.
+type poolList struct {
+	started time.Time
+	// machines are Joiner's own pools, and KAITO's.
+	machines []backend.Machine
+	// nodes counts those of all pools but the shared ones.
+	nodes  int
+	shared sets.Set[string]
+}
+
+// List implements backend.Machines.
+func (b *Backend) List(ctx context.Context) (backend.Listing, error) {
+	return b.list(ctx, func(m backend.Machine) bool { return hashedName.MatchString(m.Name) })
+}
+
+// ListGap implements backend.Pacer. Lists of shared pools get at most a third of the bucket that they share with launches.
+func (b *Backend) ListGap() time.Duration {
+	switch {
+	case !b.cfg.RateLimits:
+		return 0
+	case b.api.limiter.crowded():
+		return crowdedListGap
+	default:
+		return 2 * time.Second * time.Duration(lo.SumBy(b.shared, func(p *sharedPool) int64 { return p.pages.Load() }))
+	}
+}
+
+// list takes note of all of Joiner's machines, KAITO's too, and returns those that are wanted.
+func (b *Backend) list(ctx context.Context, wanted func(backend.Machine) bool) (backend.Listing, error) {
+	c, err := b.cluster.refresh(ctx)
+	if err != nil {
+		return backend.Listing{}, err
+	}
+	started := time.Now()
+	pools := b.poolsListed.Load()
+	if pools == nil || time.Since(pools.started) > poolListAge || time.Since(lo.FromPtr(b.sharedWritten.Load())) > poolListAge || b.directory.inUse(b.own) {
+		if pools, err = b.listPools(ctx); err != nil {
+			return backend.Listing{}, err
+		}
+	}
+	shared, nodes, err := b.listShared(ctx, pools)
+	if err != nil {
+		return backend.Listing{}, err
+	}
+	machines := slices.Concat(pools.machines, shared)
+	if twins := lo.FindDuplicates(namesOf(machines)); len(twins) > 0 {
+		log.FromContext(ctx).Error(nil, "found machines in two agent pools; both go with their nodeclaim", "machines", twins)
+		machines = lo.UniqBy(machines, func(m backend.Machine) string { return m.Name })
+	}
+
+	if b.cfg.Mode == ModeMachines {
+		b.ledger.observe(nodeQuota(pools.nodes+nodes), started)
+	}
+	live := sets.New(namesOf(machines)...)
+	b.ledger.prune(live, started.Add(-listLag))
+	b.operations.prune(live, started)
+	if b.fleet.observe(machines, started) {
+		b.usages.kick()
+	}
+	if b.lacksImage(machines) {
+		b.images.kick()
+	}
+	return backend.Listing{Hold: c.hold, Machines: lo.Filter(machines, func(m backend.Machine, _ int) bool { return wanted(m) })}, nil
+}
+
+func (b *Backend) listPools(ctx context.Context) (*poolList, error) {
+	// A zone's name has the region in it.
+	if _, err := b.knownCluster(ctx); err != nil {
+		return nil, err
+	}
+	list := &poolList{started: time.Now(), shared: sets.New[string]()}
+	pools, err := collect(ctx, b.api.pools.NewListPager(b.cfg.ResourceGroup, b.cfg.ClusterName, nil),
+		func(p acs.AgentPoolsClientListResponse) []*acs.AgentPool { return p.Value })
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("listing agent pools, %w", err)
+	case len(pools) == 0:
+		return nil, errors.New("listing agent pools, the reply lacks even the system pool")
+	case slices.ContainsFunc(pools, incomplete):
+		return nil, errors.New("listing agent pools, one lacks its name or properties")
+	}
+	for _, pool := range pools {
+		if p, ok := lo.Find(b.shared, func(p *sharedPool) bool { return p.name == *pool.Name }); ok && isShared(pool) {
+			p.found()
+			list.shared.Insert(p.name)
+		} else {
+			list.nodes += int(lo.FromPtr(pool.Properties.Count))
+		}
+	}
+	list.machines = b.machinesOf(ctx, pools)
+	b.directory.observe(b.own, namesOf(list.machines), len(pools), list.started)
+	b.ledger.observe(b.poolQuota(len(pools)), list.started)
+	b.poolsListed.Store(list)
+	return list, nil
+}
+
+// listShared returns Joiner's machines in the shared pools, and the number of all that are there.
+func (b *Backend) listShared(ctx context.Context, pools *poolList) (machines []backend.Machine, total int, _ error) {
+	for _, p := range b.shared {
+		if !p.exists.Load() {
+			b.directory.observe(p, nil, 0, pools.started)
+			continue
+		}
+		found, n, err := p.list(ctx)
+		if isMissing(err) {
+			// A pool is gone once two calls agree on it.
+			if pools, err = b.listPools(ctx); err == nil && pools.shared.Has(p.name) {
+				err = fmt.Errorf("agent pool %s is listed, and its machines are not", p.name)
+			} else if err == nil {
+				p.gone()
+				b.directory.observe(p, nil, 0, pools.started)
+			}
+		}
+		if err != nil {
+			return nil, 0, err
+		}
+		machines, total = append(machines, found...), total+n
+	}
+	return machines, total, nil
+}
+
+// machinesOf reads the pools that are Joiner's.
+func (b *Backend) machinesOf(ctx context.Context, pools []*acs.AgentPool) []backend.Machine {
+	return lo.FilterMap(pools, func(pool *acs.AgentPool, _ int) (backend.Machine, bool) {
+		m, ours := b.machineOf(pool)
+		return b.withFailure(ctx, m, pool), ours
+	})
+}
+
+func namesOf(machines []backend.Machine) []string {
+	return lo.Map(machines, func(m backend.Machine, _ int) string { return m.Name })
+}

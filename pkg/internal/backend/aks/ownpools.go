@@ -1,0 +1,141 @@
+package aks
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
+	acs "github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/containerservice/armcontainerservice/v9"
+	"github.com/samber/lo"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+// ownPools is the home of machines that are each an agent pool of one node.
+type ownPools struct{ b *Backend }
+
+func (o ownPools) create(ctx context.Context, name string, body acs.AgentPool, _ backend.Request) (*acs.AgentPool, error) {
+	b := o.b
+	var resp *http.Response
+	poller, err := b.api.pools.BeginCreateOrUpdate(policy.WithCaptureResponse(ctx, &resp), b.cfg.ResourceGroup, b.cfg.ClusterName, name,
+		body, &acs.AgentPoolsClientBeginCreateOrUpdateOptions{IfNoneMatch: new("*")})
+	if err != nil {
+		return nil, fmt.Errorf("creating agent pool %s, %w", name, explain(err))
+	}
+	b.operations.remember(outcomeOf(poller), name)
+	var pool acs.AgentPool
+	if err := runtime.UnmarshalAsJSON(resp, &pool); err != nil {
+		return nil, fmt.Errorf("reading new agent pool %s, %w", name, err)
+	}
+	return &pool, nil
+}
+
+func (o ownPools) read(ctx context.Context, name string) (backend.Machine, error) {
+	m, _, err := o.fetch(ctx, name)
+	return m, err
+}
+
+func (o ownPools) fetch(ctx context.Context, name string) (backend.Machine, *acs.AgentPool, error) {
+	b := o.b
+	// A zone's name has the region in it.
+	if _, err := b.knownCluster(ctx); err != nil {
+		return backend.Machine{}, nil, err
+	}
+	resp, err := b.api.pools.Get(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, name, nil)
+	if err = explain(err); isMissing(err) {
+		return backend.Machine{}, nil, backend.ErrNotFound
+	} else if err != nil {
+		return backend.Machine{}, nil, fmt.Errorf("reading agent pool %s, %w", name, err)
+	}
+	if incomplete(&resp.AgentPool) {
+		return backend.Machine{}, nil, fmt.Errorf("reading agent pool %s, the reply lacks its name or properties", name)
+	}
+	m, ours := b.machineOf(&resp.AgentPool)
+	if !ours {
+		return backend.Machine{}, nil, fmt.Errorf("%w: restore the joiner.dev_ tags of agent pool %s, or delete it yourself", backend.ErrForeign, name)
+	}
+	return b.withFailure(ctx, m, &resp.AgentPool), &resp.AgentPool, nil
+}
+
+func (o ownPools) get(ctx context.Context, name string) (backend.Machine, error) {
+	m, pool, err := o.fetch(ctx, name)
+	if err != nil || m.State != backend.Running || lo.FromPtr(lo.FromPtr(pool.Properties.PowerState).Code) == acs.CodeStopped {
+		return m, err
+	}
+	// An evicted spot VM leaves its pool behind, looking healthy.
+	hasVM, err := o.hasVM(ctx, name)
+	if err != nil {
+		return backend.Machine{}, err
+	}
+	if !hasVM {
+		m.State = backend.Lost
+	}
+	return m, nil
+}
+
+func (o ownPools) hasVM(ctx context.Context, pool string) (bool, error) {
+	b := o.b
+	vms, err := collect(ctx, b.api.machines.NewListPager(b.cfg.ResourceGroup, b.cfg.ClusterName, pool, nil),
+		func(p acs.MachinesClientListResponse) []*acs.Machine { return p.Value })
+	if err != nil {
+		return false, fmt.Errorf("listing the VMs of agent pool %s, %w", pool, err)
+	}
+	return len(vms) > 0, nil
+}
+
+func (o ownPools) remove(ctx context.Context, name string) error {
+	b := o.b
+	if err := b.checkMark(ctx, o, name); err != nil {
+		return err
+	}
+	// Core has drained the node, as far as it will. A budget must not keep the machine running.
+	poller, err := b.api.pools.BeginDelete(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, name,
+		&acs.AgentPoolsClientBeginDeleteOptions{IgnorePodDisruptionBudget: new(true)})
+	switch err = explain(err); {
+	case isMissing(err):
+		return backend.ErrNotFound
+	case err != nil:
+		return fmt.Errorf("deleting agent pool %s, %w", name, err)
+	case poller.Done():
+		// The answer for an absent pool is 204, which also ends a delete at once.
+		return backend.ErrNotFound
+	}
+	b.operations.remember(outcomeOf(poller), name)
+	return nil
+}
+
+// retag reads the pool just before, since the GA API can only replace all of it.
+func (o ownPools) retag(ctx context.Context, name string, edit func(map[string]*string)) error {
+	b := o.b
+	live, pool, err := o.fetch(ctx, name)
+	if err != nil {
+		return err
+	}
+	if live.State.Changing() {
+		return fmt.Errorf("agent pool %s is %s", name, live.State)
+	}
+	// Any write makes AKS bring the pool up to its count, which would boot a VM that no claim waits for.
+	if hasVM, err := o.hasVM(ctx, name); err != nil {
+		return err
+	} else if !hasVM {
+		return fmt.Errorf("agent pool %s has no VM", name)
+	}
+	p := pool.Properties
+	edit(p.Tags)
+	// Writing the image would mean a rollback, and a version without its patch could mean an upgrade.
+	p.NodeImageVersion = nil
+	p.OrchestratorVersion = lo.CoalesceOrEmpty(p.CurrentOrchestratorVersion, p.OrchestratorVersion)
+	// Where AKS gives no ETag, "*" at least keeps the call from making a deleted pool again.
+	match := lo.CoalesceOrEmpty(p.ETag, new("*"))
+	p.ProvisioningState, p.CurrentOrchestratorVersion, p.ETag, p.Status = nil, nil, nil, nil
+
+	poller, err := b.api.pools.BeginCreateOrUpdate(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, name, acs.AgentPool{Properties: p},
+		&acs.AgentPoolsClientBeginCreateOrUpdateOptions{IfMatch: match})
+	if err != nil {
+		return fmt.Errorf("updating agent pool %s, %w", name, explain(err))
+	}
+	b.operations.remember(outcomeOf(poller), name)
+	return nil
+}

@@ -1,0 +1,181 @@
+package aks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
+	acs "github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/containerservice/armcontainerservice/v9"
+	"github.com/samber/lo"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+func (p *sharedPool) create(ctx context.Context, name string, body acs.AgentPool, req backend.Request) (*acs.AgentPool, error) {
+	if err := p.open(ctx); err != nil {
+		return nil, err
+	}
+	b := p.b
+	b.sharedWritten.Store(new(time.Now()))
+	var resp *http.Response
+	// The operation is not kept, since a failed machine tells its own cause.
+	_, err := b.api.machines.BeginCreateOrUpdate(policy.WithCaptureResponse(ctx, &resp), b.cfg.ResourceGroup, b.cfg.ClusterName, p.name, name,
+		asMachine(body, startupTaints(req.Claim)), &acs.MachinesClientBeginCreateOrUpdateOptions{IfNoneMatch: new("*")})
+	if err = explain(err); err != nil {
+		if isMissing(err) {
+			p.ready.Store(false)
+		}
+		return nil, fmt.Errorf("creating machine %s, %w", name, err)
+	}
+	var created acs.Machine
+	if err := runtime.UnmarshalAsJSON(resp, &created); err != nil {
+		return nil, fmt.Errorf("reading new machine %s, %w", name, err)
+	}
+	return asPool(&created), nil
+}
+
+func (p *sharedPool) read(ctx context.Context, name string) (backend.Machine, error) {
+	m, _, err := p.fetch(ctx, name)
+	return m, err
+}
+
+func (p *sharedPool) fetch(ctx context.Context, name string) (backend.Machine, *acs.Machine, error) {
+	if p.taken.Load() {
+		return backend.Machine{}, nil, backend.ErrNotFound
+	}
+	b := p.b
+	// A zone's name has the region in it.
+	if _, err := b.knownCluster(ctx); err != nil {
+		return backend.Machine{}, nil, err
+	}
+	resp, err := b.api.machines.Get(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, p.name, name, nil)
+	if err = explain(err); isMissing(err) {
+		return backend.Machine{}, nil, backend.ErrNotFound
+	} else if err != nil {
+		return backend.Machine{}, nil, fmt.Errorf("reading machine %s, %w", name, err)
+	}
+	pool := asPool(&resp.Machine)
+	if incomplete(pool) {
+		return backend.Machine{}, nil, fmt.Errorf("reading machine %s, the reply lacks its name or properties", name)
+	}
+	m, ours := b.machineOf(pool)
+	if !ours {
+		return backend.Machine{}, nil, fmt.Errorf("%w: restore the joiner.dev_ tags of machine %s in agent pool %s, or delete it yourself", backend.ErrForeign, name, p.name)
+	}
+	return b.withFailure(ctx, m, pool), &resp.Machine, nil
+}
+
+func (p *sharedPool) get(ctx context.Context, name string) (backend.Machine, error) {
+	// One operation speaks for a whole batch, where a read of each machine would hold up launches for minutes.
+	if !p.b.directory.listedWithin(name, p, remembered) && p.b.operations.deleted(ctx, name) {
+		return backend.Machine{}, backend.ErrNotFound
+	}
+	m, machine, err := p.fetch(ctx, name)
+	if err == nil && m.State == backend.Running && lacksVM(machine) {
+		m.State = backend.Lost
+	}
+	return m, err
+}
+
+func lacksVM(m *acs.Machine) bool {
+	return lo.FromPtr(lo.FromPtr(m.Properties.Status).VMState) == acs.VMStateDeleted
+}
+
+// list returns Joiner's machines in the pool, and the number of all.
+func (p *sharedPool) list(ctx context.Context) ([]backend.Machine, int, error) {
+	b, started := p.b, time.Now()
+	var pages int64
+	all, err := collect(ctx, b.api.machines.NewListPager(b.cfg.ResourceGroup, b.cfg.ClusterName, p.name, nil), func(page acs.MachinesClientListResponse) []*acs.AgentPool {
+		if pages++; page.Value == nil {
+			return nil
+		}
+		return lo.Map(lo.Compact(page.Value), func(m *acs.Machine, _ int) *acs.AgentPool { return asPool(m) })
+	})
+	if err != nil {
+		return nil, 0, fmt.Errorf("listing the machines of agent pool %s, %w", p.name, err)
+	}
+	if slices.ContainsFunc(all, incomplete) {
+		return nil, 0, fmt.Errorf("listing the machines of agent pool %s, one lacks its name or properties", p.name)
+	}
+	p.pages.Store(pages)
+	machines := b.machinesOf(ctx, lo.Filter(all, func(m *acs.AgentPool, _ int) bool { return hashedName.MatchString(*m.Name) }))
+	b.directory.observe(p, namesOf(machines), len(all), started)
+	return machines, len(all), nil
+}
+
+func (p *sharedPool) remove(ctx context.Context, name string) error { return p.deletes.do(ctx, name) }
+
+// removeAll deletes with one call those of the machines that have Joiner's mark.
+func (p *sharedPool) removeAll(ctx context.Context, names []string) map[string]error {
+	b := p.b
+	if unvouched := lo.CountBy(names, func(name string) bool { return !b.directory.listedWithin(name, p, fresh) }); unvouched > max(int(p.pages.Load()), 1) {
+		if _, _, err := p.list(ctx); err != nil && !isMissing(err) {
+			return allFail(names, err)
+		}
+	}
+	// First, since the list ages while the others are read.
+	marked, unlisted := lo.FilterReject(names, func(name string, _ int) bool { return b.directory.listedWithin(name, p, fresh) })
+	errs := map[string]error{}
+	for _, name := range unlisted {
+		if _, errs[name] = p.read(ctx, name); errs[name] == nil {
+			marked = append(marked, name)
+		}
+	}
+	if len(marked) == 0 {
+		return errs
+	}
+
+	b.sharedWritten.Store(new(time.Now()))
+	poller, err := b.api.pools.BeginDeleteMachines(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, p.name,
+		acs.AgentPoolDeleteMachinesParameter{MachineNames: lo.ToSlicePtr(marked)}, nil)
+	if err = explain(err); err == nil {
+		b.operations.rememberDelete(outcomeOf(poller), marked...)
+		return errs
+	}
+	for _, name := range marked {
+		errs[name] = fmt.Errorf("deleting machine %s, %w", name, err)
+		// One machine that has just gone may be why all were refused.
+		if isMissing(err) || hasStatus(err, http.StatusBadRequest) {
+			if _, err := p.read(ctx, name); errors.Is(err, backend.ErrNotFound) {
+				errs[name] = err
+			}
+		}
+	}
+	return errs
+}
+
+func allFail(names []string, err error) map[string]error {
+	return lo.SliceToMap(names, func(name string) (string, error) { return name, err })
+}
+
+// retag reads the machine just before, since the API can only replace all of it.
+func (p *sharedPool) retag(ctx context.Context, name string, edit func(map[string]*string)) error {
+	b := p.b
+	live, machine, err := p.fetch(ctx, name)
+	switch {
+	case err != nil:
+		return err
+	case live.State.Changing():
+		return fmt.Errorf("machine %s is %s", name, live.State)
+	case lacksVM(machine):
+		return fmt.Errorf("machine %s has no VM", name)
+	}
+	m := machine.Properties
+	edit(m.Tags)
+	// Where AKS gives no ETag, "*" at least keeps the call from making a deleted machine again.
+	match := lo.CoalesceOrEmpty(m.ETag, new("*"))
+	m.ProvisioningState, m.ETag, m.Status, m.ResourceID = nil, nil, nil, nil
+
+	poller, err := b.api.machines.BeginCreateOrUpdate(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, p.name, name,
+		acs.Machine{Zones: machine.Zones, Properties: m}, &acs.MachinesClientBeginCreateOrUpdateOptions{IfMatch: match})
+	if err != nil {
+		return fmt.Errorf("updating machine %s, %w", name, explain(err))
+	}
+	b.operations.remember(outcomeOf(poller), name)
+	return nil
+}

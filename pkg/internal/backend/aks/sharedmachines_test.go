@@ -1,0 +1,193 @@
+package aks
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/azuresim"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+func (r *rig) runMany(n int) []backend.Machine {
+	r.Helper()
+	// A leader that has listed for a while need not look for an earlier one's machines.
+	r.leading.Store(new(time.Now().Add(-time.Hour)))
+	r.list()
+	machines := lo.Times(n, func(i int) backend.Machine { return r.launch(r.plain(fmt.Sprint("claim", i))) })
+	r.finish()
+	return machines
+}
+
+// poolsOf returns the pools that hold a machine of that name.
+func (r *rig) poolsOf(m backend.Machine) []string {
+	return lo.FilterMap(r.sim.Machines(), func(other azuresim.Machine, _ int) (string, bool) { return other.Pool, other.Name == m.Name })
+}
+
+func TestStartupTaintsAreTheRemovableOnes(t *testing.T) {
+	t.Parallel()
+	r := newRigIn(t, ModeMachines)
+	lasting, startup := corev1.Taint{Key: "team", Value: "ml", Effect: "NoSchedule"}, corev1.Taint{Key: "example.com/warming", Effect: "NoExecute"}
+	req := r.plain("a")
+	req.Taints, req.Claim = []corev1.Taint{lasting}, &karpv1.NodeClaim{Spec: karpv1.NodeClaimSpec{StartupTaints: []corev1.Taint{startup}}}
+	vm := r.vm(r.run(req))
+	equal(t, "taints that AKS keeps", vm.Taints, []corev1.Taint{lasting})
+	equal(t, "removable taints", vm.InitializationTaints, []corev1.Taint{startup, karpv1.UnregisteredNoExecuteTaint})
+}
+
+func TestDoubtAboutASharedPoolIsNeverAbsence(t *testing.T) {
+	t.Parallel()
+	for name, answer := range doubtfulAnswers {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRigIn(t, ModeMachines)
+			m := r.run(r.plain("a"))
+			for _, pattern := range []string{getMachine, listVMs, deleteMachines} {
+				r.route(pattern, answer)
+			}
+			for range 2 {
+				r.wantError("Get", errOf(r.Get(t.Context(), m.Name)), "passing")
+				r.wantError("List", errOf(r.List(t.Context())), "passing")
+				r.wantError("Delete", r.Delete(t.Context(), m), "passing")
+				r.restart()
+			}
+		})
+	}
+}
+
+func TestSharedPoolIsGoneOnlyIfTwoCallsAgree(t *testing.T) {
+	t.Parallel()
+	r := newRigIn(t, ModeMachines)
+	m := r.run(r.plain("a"))
+
+	r.route(listVMs, reply(http.StatusNotFound, aksError("NotFound", "Could not find the agentpool")))
+	r.wantError("List while only the machines are missing", errOf(r.List(t.Context())), "passing")
+	r.unroute()
+
+	r.edit(listPools, func(page object) {
+		page["value"] = lo.Filter(page["value"].([]any), func(p any, _ int) bool { return p.(object)["name"] != "joiner0" })
+	})
+	r.poolsListed.Store(nil)
+	equal(t, "machines while only the pool is missing", r.list().Machines, []backend.Machine{m})
+	r.unroute()
+
+	r.fault("remove-pool", "name=joiner0")
+	r.finish()
+	equal(t, "machines of a deleted pool", r.list().Machines, nil)
+	r.wantError("Get", errOf(r.Get(t.Context(), m.Name)), "not found")
+
+	// The pool takes a moment to be made again.
+	r.route(getPool, func(w http.ResponseWriter, req *http.Request) { r.finish(); r.sim.ServeHTTP(w, req) })
+	equal(t, "pools of the next machine", r.poolsOf(r.run(r.plain("b"))), []string{"joiner0"})
+}
+
+func TestSharedPoolWhoseNameIsTaken(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.fault("foreign", "name=joiner0")
+	r.switchTo(ModeMachines)
+	r.wantError("Launch", errOf(r.Launch(t.Context(), r.plain("a"))), "config NameTaken")
+	equal(t, "machines", r.list().Machines, nil)
+	r.wantError("Delete", r.Delete(t.Context(), backend.Machine{Name: r.MachineName(backend.Owner{UID: "a"})}), "not found")
+	equal(t, "writes", r.sim.Calls().Writes, 0)
+
+	_, _ = r.firstPool.refresh(t.Context())
+	r.wantCheck("PoolsAvailable", "False MachinesPoolFailed")
+}
+
+func TestFullSharedPoolOverflowsIntoTheNext(t *testing.T) {
+	t.Parallel()
+	r := newRigIn(t, ModeMachines)
+	r.fault("foreign", "name=theirs", "pool=joiner0", fmt.Sprint("count=", sharedPoolSize-1))
+	r.fault("quota", "total=cores", "limit=100000")
+	r.refresh()
+	r.list()
+	r.route(getPool, func(w http.ResponseWriter, req *http.Request) { r.finish(); r.sim.ServeHTTP(w, req) })
+	a, b := r.run(r.request("a", t4, zone2, onDemand)), r.run(r.request("b", t4, zone2, onDemand))
+	equal(t, "pools", [][]string{r.poolsOf(a), r.poolsOf(b)}, [][]string{{"joiner0"}, {"joiner1"}})
+
+	r.restart()
+	equal(t, "machines", r.list().Machines, []backend.Machine{a, b})
+}
+
+func TestDeletesShareACallAndSpareWhatLostItsMark(t *testing.T) {
+	t.Parallel()
+	r := newRigIn(t, ModeMachines)
+	machines := r.runMany(20)
+	r.fault("tag", "name="+machines[0].Name, "key="+tagCluster, "value=another")
+	deletes, reads := r.count(deleteMachines), r.count(getMachine)
+
+	errs := r.shared[0].removeAll(t.Context(), namesOf(machines))
+	r.wantError("the machine without its mark", errs[machines[0].Name], "foreign")
+	equal(t, "errors", len(errs), 1)
+	equal(t, "machines being deleted", r.sim.Calls().Deletes, 19)
+	equal(t, "state meanwhile", r.list().Machines[0].State, backend.Deleting)
+
+	r.finish()
+	r.list()
+	for _, m := range machines[1:] {
+		r.wantError("Get", errOf(r.Get(t.Context(), m.Name)), "not found")
+	}
+	equal(t, "deletes and reads of single machines", []int{deletes(), reads()}, []int{1, 1})
+	equal(t, "machines left", len(r.sim.Machines()), 1)
+}
+
+func TestConcurrentDeletesEachGetTheirOwnAnswer(t *testing.T) {
+	t.Parallel()
+	r := newRigIn(t, ModeMachines)
+	machines := r.runMany(6)
+	r.list()
+	r.fault("remove-pool", "name="+machines[0].Name)
+	r.finish()
+	r.restart()
+	errs := make([]error, len(machines))
+	var deletes sync.WaitGroup
+	for i, m := range machines {
+		deletes.Go(func() { errs[i] = r.Delete(t.Context(), m) })
+	}
+	deletes.Wait()
+	r.wantError("the machine that had gone", errs[0], "not found")
+	r.must(errors.Join(errs[1:]...))
+	r.finish()
+	equal(t, "machines", r.sim.Machines(), nil)
+}
+
+func TestFailedDeleteOfASharedMachineIsNoAbsence(t *testing.T) {
+	t.Parallel()
+	r := newRigIn(t, ModeMachines)
+	m := r.run(r.plain("a"))
+	r.fault("delete-fails")
+	r.must(r.Delete(t.Context(), m))
+	r.finish()
+	// Not even if a list lacks the machine.
+	r.route(listVMs, reply(http.StatusOK, `{"value": []}`))
+	r.list()
+	if m = r.get(m.Name); m.State != backend.Failed || !strings.Contains(m.Failure.Error(), "InternalOperationError") {
+		t.Errorf("after a failed delete: %s, %v", m.State, m.Failure)
+	}
+
+	r.sim.Clear()
+	r.must(r.Delete(t.Context(), m))
+	r.finish()
+	equal(t, "machines", r.sim.Machines(), nil)
+}
+
+func TestIdleListCostsTheSameForAnyFleet(t *testing.T) {
+	t.Parallel()
+	r := newRigIn(t, ModeMachines)
+	r.runMany(20)
+	r.restart()
+	r.list()
+	before := r.sim.Calls()
+	equal(t, "machines", len(r.list().Machines), 20)
+	after := r.sim.Calls()
+	equal(t, "reads, less further pages: the cluster, the pools and the machines", after.Reads-after.FurtherPages-before.Reads+before.FurtherPages, 3)
+}

@@ -1,0 +1,122 @@
+package aks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"regexp"
+	"sync/atomic"
+	"time"
+
+	acs "github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/containerservice/armcontainerservice/v9"
+	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+const (
+	// sharedPoolSize is AKS's limit for any pool, and nodeLimit that for a cluster.
+	sharedPoolSize = 1000
+	nodeLimit      = 5000
+)
+
+// sharedName matches the names of the shared pools.
+var sharedName = regexp.MustCompile(`^joiner[0-4]$`)
+
+// sharedPool is an agent pool of mode Machines: the home of machines that the Machines API makes.
+// It has no settings and costs nothing. Joiner makes it if it is missing, and never changes or deletes it.
+type sharedPool struct {
+	b    *Backend
+	name string
+
+	// exists is set by any sign of the pool, and cleared only when AKS says that it is gone.
+	exists atomic.Bool
+	// taken means that a pool of another mode has the name, and so holds none of these machines.
+	taken atomic.Bool
+	// ready means that the pool takes machines. opening admits one attempt at that.
+	ready   atomic.Bool
+	opening chan struct{}
+	// pages is what its last list cost.
+	pages   atomic.Int64
+	deletes *batcher
+}
+
+func newSharedPools(b *Backend) []*sharedPool {
+	return lo.Times(nodeLimit/sharedPoolSize, func(i int) *sharedPool {
+		p := &sharedPool{b: b, name: fmt.Sprintf("joiner%d", i), opening: make(chan struct{}, 1)}
+		p.deletes = newBatcher(p.removeAll)
+		return p
+	})
+}
+
+func isShared(pool *acs.AgentPool) bool {
+	return lo.FromPtr(pool.Properties.Mode) == acs.AgentPoolModeMachines
+}
+
+// open returns once the pool takes machines.
+func (p *sharedPool) open(ctx context.Context) error {
+	if p.ready.Load() {
+		return nil
+	}
+	select {
+	case p.opening <- struct{}{}:
+		defer func() { <-p.opening }()
+	case <-ctx.Done():
+		return fmt.Errorf("waiting for agent pool %s, %w", p.name, ctx.Err())
+	}
+	if err := wait.PollUntilContextCancel(ctx, time.Second, true, p.advance); err != nil {
+		return fmt.Errorf("setting up agent pool %s for machines, %w", p.name, err)
+	}
+	return nil
+}
+
+// advance creates the pool if it is missing, and reports whether it is ready.
+func (p *sharedPool) advance(ctx context.Context) (bool, error) {
+	if p.ready.Load() {
+		return true, nil
+	}
+	b := p.b
+	resp, err := b.api.pools.Get(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, p.name, nil)
+	switch err = explain(err); {
+	case isMissing(err):
+		return false, p.make(ctx)
+	case err != nil:
+		return false, err
+	case incomplete(&resp.AgentPool):
+		return false, errors.New("the reply lacks its name or properties")
+	case !isShared(&resp.AgentPool):
+		p.taken.Store(true)
+		return false, &backend.ConfigError{Reason: "NameTaken", Message: fmt.Sprintf(
+			"machines mode needs the name %s for its agent pool, and a pool of another mode has it; remove that pool", p.name)}
+	}
+	p.found()
+	state := stateOf(lo.FromPtr(resp.Properties.ProvisioningState))
+	p.ready.Store(state != backend.Creating && state != backend.Deleting)
+	return p.ready.Load(), nil
+}
+
+func (p *sharedPool) make(ctx context.Context) error {
+	b := p.b
+	_, err := b.api.pools.BeginCreateOrUpdate(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, p.name,
+		acs.AgentPool{Properties: &acs.ManagedClusterAgentPoolProfileProperties{Mode: new(acs.AgentPoolModeMachines)}},
+		&acs.AgentPoolsClientBeginCreateOrUpdateOptions{IfNoneMatch: new("*")})
+	if err = explain(err); err != nil && !hasStatus(err, http.StatusPreconditionFailed) {
+		return err
+	}
+	log.FromContext(ctx).Info("creating the agent pool for machines", "pool", p.name)
+	return nil
+}
+
+func (p *sharedPool) found() {
+	p.exists.Store(true)
+	p.taken.Store(false)
+}
+
+// gone takes note that AKS knows no such pool.
+func (p *sharedPool) gone() {
+	p.exists.Store(false)
+	p.ready.Store(false)
+}
