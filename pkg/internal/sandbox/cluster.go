@@ -78,7 +78,7 @@ func (c *cluster) startControlPlane(ctx context.Context) error {
 		return err
 	}
 	dir := c.opts.Dir
-	config := controlplane.Config{Dir: dir, Binaries: c.binaries, CRDs: definitions, OnExit: c.onExit}
+	config := controlplane.Config{Dir: dir, Binaries: c.binaries, CRDs: definitions, SchedulerConfig: c.opts.SchedulerConfig, OnExit: c.onExit}
 	if err := c.platform.prepare(ctx, &config); err != nil {
 		return err
 	}

@@ -43,6 +43,8 @@ type Options struct {
 	NodeImage string
 	// NoKVM runs them under software emulation, without a trial of KVM.
 	NoKVM bool
+	// SchedulerConfig names a file with a KubeSchedulerConfiguration.
+	SchedulerConfig string
 	// Fast shortens the controller's timers.
 	Fast bool
 	// ControllerBinary defaults to the joiner beside this program, or else on the PATH.

@@ -37,6 +37,7 @@ func upCommand() *cobra.Command {
 	flags.StringVar(&opts.Prices, "prices", "", "a `file` of prices to replace the built-in ones: a Retail Prices response or CSV")
 	flags.StringVar(&opts.NodeResourceGroup, "node-resource-group", "", "the `name` of the group that holds the VMs (default MC_<group>_<cluster>_<region>)")
 	flags.BoolVar(&opts.NoRateLimits, "no-rate-limits", false, "turn off the emulator's rate limits, and the controller's own")
+	flags.StringVar(&opts.SchedulerConfig, "scheduler-config", "", "a `file` with a KubeSchedulerConfiguration for kube-scheduler")
 	flags.BoolVar(&opts.Fast, "fast", false, "shorten Joiner's own timers to 20s or less")
 	flags.StringArrayVar(&opts.ControllerArgs, "controller-arg", nil, "an `argument` for the controller, after the sandbox's own; repeatable")
 	addSharedFlags(cmd, &opts)

@@ -4,6 +4,7 @@ package controlplane
 import (
 	"context"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -25,6 +26,8 @@ const (
 	ServiceAddress = "10.0.0.1"
 	serviceRange   = "10.0.0.0/16"
 )
+
+const componentQPS = 200
 
 // controllers are the loops that workloads and nodes depend on. The rest would only burn CPU.
 var controllers = []string{
@@ -57,6 +60,8 @@ type Config struct {
 	// Binaries is the folder of Kubernetes' binaries.
 	Binaries string
 	CRDs     []*apiextensionsv1.CustomResourceDefinition
+	// SchedulerConfig, if set, names a file with a KubeSchedulerConfiguration.
+	SchedulerConfig string
 	// Kubeadm, if set, lets real nodes join.
 	Kubeadm *Kubeadm
 	// OnExit is told why a part ended, also when Stop ended it.
@@ -132,7 +137,7 @@ func Start(ctx context.Context, config Config) (_ *ControlPlane, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := c.startComponent(kubebin.Scheduler, scheduler); err != nil {
+	if err := c.startScheduler(); err != nil {
 		return nil, err
 	}
 	go c.watchAPIServer(c.apiServer)
@@ -176,7 +181,7 @@ func (c *ControlPlane) connect() (err error) {
 
 // startComponent runs a client of the API server that serves nothing itself.
 func (c *ControlPlane) startComponent(binary string, user User, args ...string) (*process.Process, error) {
-	kubeconfig := c.config.Dir.Run(binary + ".kubeconfig")
+	kubeconfig := c.kubeconfigOf(binary)
 	if err := c.WriteKubeconfig(kubeconfig, user); err != nil {
 		return nil, err
 	}
@@ -184,13 +189,17 @@ func (c *ControlPlane) startComponent(binary string, user User, args ...string) 
 		"--kubeconfig="+kubeconfig,
 		"--leader-elect=false",
 		"--secure-port=0",
-		"--kube-api-qps=200",
-		"--kube-api-burst=400")...)
+		fmt.Sprint("--kube-api-qps=", componentQPS),
+		fmt.Sprint("--kube-api-burst=", 2*componentQPS))...)
 	if err != nil {
 		return nil, err
 	}
 	c.children = append(c.children, child)
 	return child, nil
+}
+
+func (c *ControlPlane) kubeconfigOf(binary string) string {
+	return c.config.Dir.Run(binary + ".kubeconfig")
 }
 
 func (c *ControlPlane) start(binary string, args ...string) (*process.Process, error) {

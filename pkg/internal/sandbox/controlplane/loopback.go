@@ -41,6 +41,7 @@ func (loopback) startAPIServer(ctx context.Context, c *ControlPlane) error {
 			"--endpoint-reconciler-type=none", // Endpoints may not hold a loopback address
 			"--tls-cert-file="+c.config.Dir.Run(certFile),
 			"--tls-private-key-file="+c.config.Dir.Run(keyFile),
+			"--enable-admission-plugins=PodTolerationRestriction", // as on AKS
 			"--authorization-mode=RBAC")
 	})
 }
