@@ -91,6 +91,10 @@ logLevel: info
 # listed keeps the controller's default. The chart grants the rights a gate needs.
 featureGates: {}
 
+# Repeat here the default spread constraints of your kube-scheduler, if it has any:
+# {podTopologySpread: {defaultConstraints: [{maxSkew: 1, topologyKey: ..., whenUnsatisfiable: ...}]}}
+schedulerConfig: {}
+
 # Both are passed on as written: $(NAME) is not expanded.
 extraArgs: []
 extraEnv: []

@@ -31,7 +31,7 @@ const (
 // coreFlags are those of core's that Joiner offers as they are.
 var coreFlags = []string{
 	"batch-idle-duration", "batch-max-duration", "cpu-requests", "disable-cluster-state-observability", "disable-leader-election",
-	"kube-client-burst", "kube-client-qps", "log-level", "memory-limit", "min-values-policy", "preference-policy",
+	"kube-client-burst", "kube-client-qps", "log-level", "memory-limit", "min-values-policy", "preference-policy", "scheduler-config",
 }
 
 type options struct {
@@ -79,6 +79,7 @@ func (o *options) flagSet() *flag.FlagSet {
 	fs.Var(&o.repair.Overrides, "repair-tolerations", "The toleration of single conditions, such as XIDErrors=10m,IBLinkFlapping=off.")
 	fs.DurationVar(&o.repair.DrainTimeout, "repair-drain-timeout", 10*time.Minute, "How long the drain of a broken node may take.")
 	fs.DurationVar(&o.repair.QuotaWait, "repair-quota-wait", 10*time.Minute, "How long a broken node waits for quota for its replacement before it is deleted first, or 0 for ever.")
+	fs.DurationVar(&o.repair.RelapseWindow, "repair-relapse-window", 24*time.Hour, "How long after a reboot any fault means replacement. With 0, Karpenter allows two reboots a day.")
 	o.fleet.addFlags(fs)
 	o.backends.addFlags(fs)
 	return fs
@@ -128,7 +129,7 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 	}
 	// Core reads the environment for the flags that Joiner does not offer, too.
 	return o, o.core.Parse(core, "--feature-gates="+defaultGates+","+o.backends.gates()+o.featureGates,
-		"--ignore-dra-requests=true", "--legacy-node-repair=false", "--scheduler-config=", "--log-output-paths=stdout", "--log-error-output-paths=stderr")
+		"--ignore-dra-requests=true", "--legacy-node-repair=false", "--log-output-paths=stdout", "--log-error-output-paths=stderr")
 }
 
 func envName(flagName string) string { return strings.ToUpper(strings.ReplaceAll(flagName, "-", "_")) }
@@ -190,6 +191,9 @@ func (o *options) validate(fs *flag.FlagSet, invalid func(name, problem string) 
 	require(o.core.KubeClientQPS > 0, "kube-client-qps", "must be above zero")
 	require(o.core.KubeClientBurst > 0, "kube-client-burst", "must be above zero")
 	require(slices.Contains([]string{"", "debug", "info", "error"}, o.core.LogLevel), "log-level", "must be debug, info or error")
+
+	_, schedulerErr := coreoptions.ParseSchedulerConfiguration(fs.Lookup("scheduler-config").Value.String())
+	require(schedulerErr == nil, "scheduler-config", fmt.Sprintf("must be a document that Karpenter accepts (%s)", strings.Join(strings.Fields(fmt.Sprint(schedulerErr)), " ")))
 
 	// Create picks by list price, and would not honour an overlay.
 	gates := lo.Without(lo.Map(coreoptions.KarpenterFeatureGates, func(g coreoptions.FeatureGate, _ int) string { return g.Name }), "NodeOverlay")

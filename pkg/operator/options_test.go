@@ -66,6 +66,7 @@ func TestAMalformedSettingIsNamed(t *testing.T) {
 		"log-level=loud", "preference-policy=Sometimes", "min-values-policy=Loose",
 		"feature-gates=Nonesuch=true", "feature-gates=NodeRepair", "feature-gates=NodeOverlay=true",
 		"backends=aws", "libvirt-timeout=0s",
+		"scheduler-config=other", "scheduler-config=a: 1\na: 2", "scheduler-config=podTopologySpread: {defaultConstraints: [{maxSkew: 0}]}",
 	} {
 		name, value, _ := strings.Cut(setting, "=")
 		t.Run(setting, func(t *testing.T) {
@@ -96,12 +97,24 @@ func TestAFlagBeatsItsVariable(t *testing.T) {
 	}
 }
 
+func TestDefaultSpreadReachesCoreAndAsksForItsRights(t *testing.T) {
+	validEnvironment(t)
+	t.Setenv("SCHEDULER_CONFIG", "podTopologySpread: {defaultConstraints: [{maxSkew: 2, topologyKey: rack, whenUnsatisfiable: DoNotSchedule}]}")
+	o, err := parseOptions(nil, io.Discard)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if config := o.core.SchedulerConfig; config == nil || config.PodTopologySpread.DefaultConstraints[0].TopologyKey != "rack" || !o.features().SchedulerConfig {
+		t.Errorf("core has %+v, and the features are %+v", config, o.features())
+	}
+}
+
 func TestGatesAreLaidOverTheDefaults(t *testing.T) {
 	for env, want := range map[string]struct{ repair, spotToSpot bool }{
 		"":                               {true, false},
 		"FEATURE_GATES=NodeRepair=false": {false, false},
-		"FEATURE_GATES=SpotToSpotConsolidation=true,NodeOverlay=false,":            {true, true},
-		"LEGACY_NODE_REPAIR=true IGNORE_DRA_REQUESTS=false SCHEDULER_CONFIG=other": {true, false},
+		"FEATURE_GATES=SpotToSpotConsolidation=true,NodeOverlay=false,": {true, true},
+		"LEGACY_NODE_REPAIR=true IGNORE_DRA_REQUESTS=false":             {true, false},
 	} {
 		t.Run(env, func(t *testing.T) {
 			validEnvironment(t)

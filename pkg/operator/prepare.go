@@ -20,6 +20,7 @@ func (o *options) features() preflight.Features {
 		Libvirt:         o.backends.has(backendLibvirt),
 		CapacityBuffers: o.core.FeatureGates.CapacityBuffer,
 		PodDeletionCost: o.core.FeatureGates.PodDeletionCostManagement,
+		SchedulerConfig: o.core.SchedulerConfig != nil,
 		LeaderElection:  !o.core.DisableLeaderElection,
 		ManageCRDs:      o.manageCRDs,
 	}

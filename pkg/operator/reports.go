@@ -25,7 +25,7 @@ func addReports(mgr manager.Manager, o *options, platforms platform.Set) error {
 			BatchIdleDuration: o.core.BatchIdleDuration, BatchMaxDuration: o.core.BatchMaxDuration,
 			PreferencePolicy: o.core.PreferencePolicy, MinValuesPolicy: o.core.MinValuesPolicy,
 			IgnoreDRARequests: o.core.IgnoreDRARequests, FeatureGates: o.core.FeatureGates,
-			LeaderElection: !o.core.DisableLeaderElection,
+			SchedulerConfig: o.core.SchedulerConfig != nil, LeaderElection: !o.core.DisableLeaderElection,
 		},
 	})
 }

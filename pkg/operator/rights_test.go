@@ -81,6 +81,9 @@ func TestTheChartGrantsWhatTheControllerAsksForAndNoMore(t *testing.T) {
 		"featureGates.CapacityBuffer=true,featureGates.PodDeletionCostManagement=true": {
 			func(f *preflight.Features) { aks(f); f.CapacityBuffers, f.PodDeletionCost = true, true }, "",
 		},
+		"schedulerConfig.podTopologySpread.defaultConstraints[0].maxSkew=1": {
+			func(f *preflight.Features) { aks(f); f.SchedulerConfig = true }, "",
+		},
 		"libvirt.enabled=true,libvirt.secretNames={host}": {
 			func(f *preflight.Features) { aks(f); f.Libvirt, f.HostSecrets = true, []string{"host"} }, tokens + "; get secrets host in joiner",
 		},

@@ -84,6 +84,10 @@ func TestSettingsReachTheEnvironment(t *testing.T) {
 			`featureGates: {NodeRepair: false, CapacityBuffer: true}`,
 			map[string]string{"FEATURE_GATES": "CapacityBuffer=true,NodeRepair=false"},
 		},
+		"the scheduler's defaults": {
+			`schedulerConfig: {podTopologySpread: {defaultConstraints: [{maxSkew: 1, topologyKey: rack}]}}`,
+			map[string]string{"SCHEDULER_CONFIG": `{"podTopologySpread":{"defaultConstraints":[{"maxSkew":1,"topologyKey":"rack"}]}}`},
+		},
 		"extra variables": {
 			`extraEnv: [{name: NO_PROXY, value: ""}, {name: HTTPS_PROXY, valueFrom: {secretKeyRef: {name: proxy, key: url}}}]`,
 			map[string]string{"NO_PROXY": "", "HTTPS_PROXY": "<proxy/url>"},

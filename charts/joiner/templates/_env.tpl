@@ -51,6 +51,10 @@
 - name: FEATURE_GATES
   value: {{ include "joiner.literal" (join "," $gates) }}
 {{- end }}
+{{- with .Values.schedulerConfig }}
+- name: SCHEDULER_CONFIG
+  value: {{ include "joiner.literal" (toJson .) }}
+{{- end }}
 {{- if include "joiner.inScaledCluster" . }}
 - name: SYSTEM_NAMESPACE
   valueFrom:

@@ -97,6 +97,15 @@ rules:
     resources: [deployments, replicasets, statefulsets]
     verbs: [get, list, watch]
   {{- end }}
+  {{- if .Values.schedulerConfig }}
+  # A default spread constraint takes its selector from the pod's Services and owner.
+  - apiGroups: [""]
+    resources: [services, replicationcontrollers]
+    verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [replicasets, statefulsets]
+    verbs: [get, list, watch]
+  {{- end }}
   {{- if $gates.PodDeletionCostManagement }}
   - apiGroups: [""]
     resources: [pods]

@@ -127,7 +127,7 @@ func (c Cluster) reviewAccount(ctx context.Context, classes []backend.NodeClass)
 		Namespace: c.Namespace, LeaderElection: true, ManageCRDs: lists("MANAGE_CRDS", "true"),
 		AKS: lists("BACKENDS", "aks"), KAITO: lists("BACKENDS", "aks"), Libvirt: lists("BACKENDS", "libvirt"),
 		CapacityBuffers: lists("FEATURE_GATES", "CapacityBuffer=true"), PodDeletionCost: lists("FEATURE_GATES", "PodDeletionCostManagement=true"),
-		HostSecrets: preflight.HostSecrets(classes),
+		SchedulerConfig: env["SCHEDULER_CONFIG"] != "", HostSecrets: preflight.HostSecrets(classes),
 	}
 	missing, err := preflight.MissingFor(ctx, c.Client, client.ObjectKey{Namespace: c.Namespace, Name: pod.ServiceAccountName}, features.Rights())
 	return missing, err == nil

@@ -23,6 +23,7 @@ type Features struct {
 
 	AKS, KAITO, Libvirt              bool
 	CapacityBuffers, PodDeletionCost bool
+	SchedulerConfig                  bool
 	LeaderElection, ManageCRDs       bool
 	// HostSecrets are the Secrets that LibvirtNodeClasses name.
 	HostSecrets []string
@@ -112,6 +113,9 @@ func (f Features) Rights() []Right {
 		everywhere(read, crds.CapacityBuffers, "podtemplates", "deployments.apps", "replicasets.apps", "statefulsets.apps")
 		everywhere("patch", crds.CapacityBuffers+"/status")
 	}
+	if f.SchedulerConfig {
+		everywhere(read, "services", "replicationcontrollers", "replicasets.apps", "statefulsets.apps")
+	}
 	if f.PodDeletionCost {
 		everywhere("patch", "pods")
 	}
@@ -120,7 +124,7 @@ func (f Features) Rights() []Right {
 			scoped("get create patch", "customresourcedefinitions.apiextensions.k8s.io", "", name)
 		}
 	}
-	return rights
+	return lo.Uniq(rights)
 }
 
 // Describe puts rights in one line, such as "list, watch nodes; create secrets in kube-system".

@@ -45,6 +45,8 @@ type Settings struct {
 	MinValuesPolicy                     coreoptions.MinValuesPolicy
 	IgnoreDRARequests                   bool
 	FeatureGates                        coreoptions.FeatureGates
+	// SchedulerConfig means that Karpenter was told of the scheduler's default spread constraints.
+	SchedulerConfig bool `json:",omitempty"`
 
 	// LeaderElection is false for a controller that holds no Lease.
 	LeaderElection bool

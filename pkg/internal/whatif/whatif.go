@@ -93,6 +93,9 @@ func Plan(ctx context.Context, q Question) (*Answer, error) {
 		settings.FeatureGates.CapacityBuffer = false
 		w.note("the room that CapacityBuffers keep counts as free, and the machines that would restore it are left out")
 	}
+	if w.catalog.Settings.SchedulerConfig {
+		w.note("the scheduler's default spread constraints are left out, and may take more machines")
+	}
 	ctx = options.ToContext(log.IntoContext(ctx, logr.Discard()), settings)
 	if err := w.start(ctx); err != nil {
 		return nil, err

@@ -218,6 +218,8 @@ func TestWithACluster(t *testing.T) {
 		}), deployment("a", 1, oneCPU, ""), outcome{"1 c8", [4]int{0, 0, 1, 0}, ""}},
 		"an upgrade": {full().with(func(_ *Cluster, p *snapshot.Platform) { p.Hold = "it is Upgrading" }),
 			deployment("a", 1, oneCPU, ""), outcome{"1 c2", [4]int{0, 0, 1, 0}, "because it is Upgrading"}},
+		"default spread": {full().with(func(c *Cluster, _ *snapshot.Platform) { c.Snapshot.Settings.SchedulerConfig = true }),
+			deployment("a", 1, oneCPU, ""), outcome{"1 c2", [4]int{0, 0, 1, 0}, "default spread constraints are left out"}},
 		"no pool": {live().with(func(c *Cluster, _ *snapshot.Platform) { c.Objects = slices.Delete(c.Objects, 1, 2) }),
 			deployment("a", 5, oneCPU, ""), outcome{"", [4]int{0, 4, 0, 1}, "there is no NodePool"}},
 		"class not ready": {full(broken), deployment("a", 1, oneCPU, ""), outcome{"", [4]int{0, 0, 0, 1}, "not ready: the subnet is wrong"}},

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
@@ -25,12 +24,8 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/nodes"
 )
 
-const (
-	// relapseWindow is how long after a reboot any new fault means replacement.
-	relapseWindow = 24 * time.Hour
-	// maxHistories is twice the nodes of the largest cluster. Those of deleted claims age out.
-	maxHistories = 10_000
-)
+// maxHistories is twice the nodes of the largest cluster. Those of deleted claims age out.
+const maxHistories = 10_000
 
 // Controller judges the health of registered nodes.
 type Controller struct {
@@ -93,7 +88,7 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 		}
 		return c.Again(), nil
 	}
-	if !c.canReboot || kaito.Is(claim) || rebooted != nil && now.Sub(rebooted.LastTransitionTime.Time) < relapseWindow {
+	if !c.canReboot || kaito.Is(claim) || rebooted != nil && now.Sub(rebooted.LastTransitionTime.Time) < c.opts.RelapseWindow {
 		v.remedy = replace
 	}
 	return c.Again(), c.act(ctx, claim, node, v, h.silent(c.opts))

@@ -68,3 +68,23 @@ func TestVerdicts(t *testing.T) {
 		})
 	}
 }
+
+func TestAFaultAfterARebootGetsAnotherOnlyBeyondTheWindow(t *testing.T) {
+	for window, want := range map[time.Duration]string{0: "RebootForGPUMissing", time.Hour: "RebootForGPUMissing", 24 * time.Hour: "Replace"} {
+		claim, node := backendfake.Claim("a"), backendfake.Node("a", corev1.ConditionTrue)
+		node.Status.Conditions = append(node.Status.Conditions, corev1.NodeCondition{Type: "GPUMissing", Status: corev1.ConditionTrue, LastTransitionTime: claim.CreationTimestamp})
+		w := testenv.New(t, node)
+		claim.Status.ProviderID = node.Spec.ProviderID
+		conditions := claim.StatusConditions(status.WithClock(w.Time))
+		conditions.SetTrue(karpv1.ConditionTypeRegistered)
+		conditions.SetFalse(karpv1.ConditionTypeRebooting, karpv1.RebootReasonSucceeded, "")
+		w.Pass(2 * time.Hour)
+
+		_, err := New(w.Env, Options{GPUProblem: 2 * time.Minute, RelapseWindow: window}, true).Reconcile(t.Context(), claim)
+		w.Must(err)
+		w.Exists(node)
+		if got := nodeutils.GetCondition(node, v1alpha1.NodeConditionNeedsRepair).Reason; got != want {
+			t.Errorf("with a window of %s the verdict is %q, want %q", window, got, want)
+		}
+	}
+}

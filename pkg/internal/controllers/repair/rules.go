@@ -106,6 +106,8 @@ type Options struct {
 	DrainTimeout time.Duration
 	// QuotaWait is how long a broken node waits for quota for its replacement, before it is deleted first.
 	QuotaWait time.Duration
+	// RelapseWindow is how long after a reboot any new fault means replacement.
+	RelapseWindow time.Duration
 }
 
 // toleration returns false for a condition whose repair is turned off.
