@@ -66,8 +66,8 @@ func (o *options) flagSet() *flag.FlagSet {
 	fs.DurationVar(&o.polling.Poll, "poll-interval", 5*time.Second, "How often to list machines while any is changing.")
 	fs.DurationVar(&o.polling.IdlePoll, "idle-poll-interval", time.Minute, "How often to list machines while none is changing, and to review the controller's own rights.")
 	fs.DurationVar(&o.polling.MaxBackoff, "max-backoff", 5*time.Minute, "The longest wait before a failed or refused call is made again.")
-	fs.DurationVar(&o.gcInterval, "gc-interval", 30*time.Second, "How often to look for machines without a claim, and Nodes without a machine.")
-	fs.DurationVar(&o.gcGrace, "gc-grace", 2*time.Minute, "How long a machine without a claim, or a Node without a machine, is left alone.")
+	fs.DurationVar(&o.gcInterval, "gc-interval", 30*time.Second, "How often to look for machines without a claim, Nodes without a machine, and claims that have lost their Node.")
+	fs.DurationVar(&o.gcGrace, "gc-grace", 2*time.Minute, "How long a machine without a claim, a Node without a machine, or a claim that has lost its Node is left alone.")
 	fs.DurationVar(&o.blocking.CapacityBlock, "capacity-block", 0, "How long to avoid an offering after a shortage or an eviction. With 0, it depends on the cause.")
 
 	fs.DurationVar(&o.initializationTimeout, "initialization-timeout", 10*time.Minute, "How long a running machine has to join, and then to offer all that was promised.")

@@ -1,5 +1,5 @@
-// Package garbagecollection removes machines that have no claim, and Nodes that have no machine.
-// Core collects only claims.
+// Package garbagecollection removes machines that have no claim, Nodes that have no machine, and claims that have lost their Node.
+// Core collects only claims that have no machine.
 package garbagecollection
 
 import (
@@ -37,7 +37,7 @@ type Controller struct {
 	loop.Env
 	Interval, Grace time.Duration
 
-	// suspects holds since when each machine and Node has been garbage without a break.
+	// suspects holds since when each machine, Node and claim has been garbage without a break.
 	suspects map[string]time.Time
 	seen     map[string]bool
 }
@@ -55,7 +55,7 @@ func (c *Controller) Collect(ctx context.Context) error {
 	if c.Inventory.Settled(ctx) != nil {
 		return nil
 	}
-	return errors.Join(c.collectMachines(ctx), c.collectNodes(ctx))
+	return errors.Join(c.collectMachines(ctx), c.collectNodes(ctx), c.collectClaims(ctx))
 }
 
 // overdue notes that something is garbage now, and reports whether it has been for long enough.
