@@ -1,0 +1,62 @@
+package conformance
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+)
+
+// adjustments give the specs that match what they take for granted of a NodePool. docs/conformance.md has each.
+var adjustments = []struct {
+	specs *regexp.Regexp
+	apply func(*karpv1.NodePool)
+}{
+	// These count on machines with two CPUs, and ask for them only if the provider is kwok.
+	{regexp.MustCompile("^Regression CapacityBuffer "), require(v1alpha1.LabelInstanceCPU, "2")},
+	// These spread over four zones. The fourth is AKS's label for a node that has none.
+	{regexp.MustCompile("DefaultTopologySpreadConstraints"), require(corev1.LabelTopologyZone, "eastus-1", "eastus-2", "eastus-3", "0")},
+	// This wants its pods on one machine, though two cost less.
+	{regexp.MustCompile("should pack pods"), func(pool *karpv1.NodePool) {
+		pool.Annotations = map[string]string{v1alpha1.AnnotationSplit: "false"}
+	}},
+	// These ask for spot. Without the taint Joiner launches none, and the second would pass for that reason.
+	{regexp.MustCompile("NodePool Drift NodeRequirements|runaway scale-up when consolidation"), func(pool *karpv1.NodePool) {
+		pool.Spec.Template.Spec.Taints = []corev1.Taint{{Key: "kubernetes.azure.com/scalesetpriority", Value: "spot", Effect: corev1.TaintEffectNoSchedule}}
+	}},
+	// These expect repair to override a pod's do-not-disrupt, which Joiner does only on request.
+	{regexp.MustCompile("drain-blocked|can't be evicted"), func(pool *karpv1.NodePool) {
+		pool.Spec.Template.Annotations = map[string]string{v1alpha1.AnnotationEvictOnFault: "true"}
+	}},
+}
+
+func require(label string, values ...string) func(*karpv1.NodePool) {
+	return func(pool *karpv1.NodePool) {
+		spec := &pool.Spec.Template.Spec
+		spec.Requirements = append(spec.Requirements, karpv1.NodeSelectorRequirementWithMinValues{Key: label, Operator: corev1.NodeSelectorOpIn, Values: values})
+	}
+}
+
+// nodePoolFor returns the path of the NodePool for a spec.
+func nodePoolFor(t *testing.T, spec string) string {
+	data, err := os.ReadFile("testdata/nodepool.yaml")
+	must(t, err)
+	var pool karpv1.NodePool
+	must(t, yaml.UnmarshalStrict(data, &pool))
+	for _, adjustment := range adjustments {
+		if adjustment.specs.MatchString(spec) {
+			adjustment.apply(&pool)
+		}
+	}
+	data, err = yaml.Marshal(&pool)
+	must(t, err)
+	path := filepath.Join(t.TempDir(), "nodepool.yaml")
+	must(t, os.WriteFile(path, data, 0o600))
+	return path
+}

@@ -1,0 +1,3 @@
+# These bring the rights for the settings that specs use.
+featureGates: {CapacityBuffer: true}
+schedulerConfig: {podTopologySpread: {}}
