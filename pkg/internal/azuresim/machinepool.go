@@ -32,7 +32,8 @@ func (s *Sim) putMachinesPool(p *pool, name string, want poolProperties) *reply 
 		p.spec.Tags = want.Tags
 	}
 	s.begin(p, state)
-	s.step(p, s.bootDelay/10, func() { s.end(p, nil) })
+	// Nothing boots, and AKS was recorded to take under a second.
+	s.step(p, min(s.bootDelay/10, settleTime), func() { s.end(p, nil) })
 	return nil
 }
 

@@ -92,7 +92,7 @@ func TestMachinesPool(t *testing.T) {
 
 	equal(t, "create", e.send("PUT", path+preview, `{"properties":{"mode":"Machines","tags":{"k":"v"}}}`).status, 201)
 	equal(t, "a machine while its pool is made", e.send("PUT", machinesPath+"/a"+preview, machineOf(d2)).status, 409)
-	e.clock.Step(bootDelay / 10)
+	e.clock.Step(time.Second)
 	listed := must(e.pools.NewListPager(rg, mc, nil).NextPage(t.Context())).Value[0].Properties
 	equal(t, "in the GA list", fmt.Sprint(*listed.Mode, " ", *listed.ProvisioningState, " ", *listed.Tags["k"]), "Machines Succeeded v")
 	equal(t, "image", *must(e.pools.GetUpgradeProfile(t.Context(), rg, mc, machinesPool, nil)).Properties.LatestNodeImageVersion, firstImage)
