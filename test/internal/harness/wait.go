@@ -9,17 +9,17 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-const (
-	pollInterval        = 500 * time.Millisecond
-	registrationTimeout = time.Minute
-)
+const registrationTimeout = time.Minute
+
+// pause comes between two checks. They are a large part of a test's CPU time, so a long wait has fewer.
+func pause(began time.Time) {
+	time.Sleep(min(250*time.Millisecond+time.Since(began)/10, 1500*time.Millisecond))
+}
 
 // Eventually fails the test unless check passes within the timeout.
 func (s *Sandbox) Eventually(what string, timeout time.Duration, check func() error) {
 	s.t.Helper()
-	tick := time.NewTicker(pollInterval)
-	defer tick.Stop()
-	for began := time.Now(); ; <-tick.C {
+	for began := time.Now(); ; pause(began) {
 		err := check()
 		if err == nil {
 			s.t.Logf("%s: after %s", what, time.Since(began).Round(100*time.Millisecond))
@@ -34,9 +34,7 @@ func (s *Sandbox) Eventually(what string, timeout time.Duration, check func() er
 // Consistently fails the test unless check passes throughout the duration.
 func (s *Sandbox) Consistently(what string, duration time.Duration, check func() error) {
 	s.t.Helper()
-	tick := time.NewTicker(pollInterval)
-	defer tick.Stop()
-	for began := time.Now(); ; <-tick.C {
+	for began := time.Now(); ; pause(began) {
 		if err := check(); err != nil {
 			s.t.Fatalf("%s: broken after %s: %v", what, time.Since(began).Round(100*time.Millisecond), err)
 		}
@@ -78,7 +76,10 @@ func (s *Sandbox) Settled(n int, foreign ...string) func() error {
 	return func() error {
 		claims := s.Claims()
 		machines := slices.DeleteFunc(s.Machines(), func(m Machine) bool { return slices.Contains(foreign, m.Name) })
-		nodes := slices.DeleteFunc(s.Nodes(), func(node corev1.Node) bool { return slices.Contains(foreign, node.Labels["agentpool"]) })
+		nodes := slices.DeleteFunc(s.Nodes(), func(node corev1.Node) bool {
+			// In either mode, AKS puts a machine's name into that of its Node.
+			return slices.ContainsFunc(foreign, func(name string) bool { return strings.Contains(node.Name, "-"+name+"-") })
+		})
 		if len(claims) != n || len(machines) != n || len(nodes) != n {
 			return fmt.Errorf("there are %d claims, %d machines and %d nodes, want %d of each", len(claims), len(machines), len(nodes), n)
 		}
