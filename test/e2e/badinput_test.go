@@ -51,11 +51,11 @@ func TestImpossiblePoolsSayWhyAndHoldUpNoOther(t *testing.T) {
 	c.check(c.condition(class, "Ready", "False", "SubnetUnsuitable: podSubnetID needs Azure CNI without an overlay"))
 	c.landsOn("any", karpv1.NodePoolLabelKey, "meadow")
 	c.Eventually("one machine", soon, c.Settled(1))
-	c.Consistently("nothing else is tried", 15*time.Second, all(c.untouched(), func() error { return h.Expect(c.Calls().Writes == 1, "%+v", c.Calls()) }))
+	c.Consistently("nothing else is tried", 15*time.Second, all(c.untouched(), c.writes(1)))
 }
 
 func TestRefusedClassHoldsUpNoOtherPool(t *testing.T) {
-	c := start(t, h.ControllerArgs("--max-backoff=10m"))
+	c := start(t, onMachines(), h.ControllerArgs("--max-backoff=10m"))
 	c.Fault("policy", "tag=thorny")
 	c.Fault("slow-boot", "size="+t4, "delay=1h")
 	thorn := h.NodeClass("thorn", func(s *v1alpha1.AzureNodeClassSpec) { s.Tags = map[string]v1alpha1.TagValue{"thorny": "yes"} })
@@ -63,9 +63,7 @@ func TestRefusedClassHoldsUpNoOtherPool(t *testing.T) {
 	c.Eventually("the class shows the refusal", soon, c.condition(thorn, v1alpha1.ConditionLaunchesAccepted, "False", "RequestDisallowedByPolicy"))
 	c.Create(h.Pod("meadow", h.InPool("meadow"), h.OwnNode()))
 	c.landsOn("meadow")
-	if writes := c.Calls().Writes; writes != 2 {
-		t.Errorf("%d writes, want one refused and one accepted", writes)
-	}
+	c.check(c.writes(2)) // One was refused.
 
 	// The edit lifts the block. Core's launch limit applies only while Launched is not True.
 	c.Update(thorn, func() { thorn.Spec.Tags = nil })
@@ -83,7 +81,7 @@ func TestRefusedClassHoldsUpNoOtherPool(t *testing.T) {
 }
 
 func TestSecurityDefaultsToTheSystemPools(t *testing.T) {
-	c := start(t)
+	c := start(t, onMachines())
 	c.Fault("system-pool", "encryptionAtHost=true", "secureBoot=true")
 	c.Fault("policy", "require=encryptionAtHost")
 	c.RestartController()

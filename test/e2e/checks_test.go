@@ -33,6 +33,8 @@ const (
 	a100      = "Standard_NC24ads_A100_v4"
 	h100      = "Standard_ND96isr_H100_v5"
 	spotTaint = "kubernetes.azure.com/scalesetpriority"
+	// sharedPool is where machines mode puts its first machines.
+	sharedPool = "joiner0"
 )
 
 // cluster adds the checks that these tests share to a sandbox.
@@ -47,6 +49,9 @@ func start(t *testing.T, options ...h.Option) cluster {
 	t.Parallel()
 	return cluster{h.Start(t, options...), t}
 }
+
+// onMachines gives a test to machines mode, so that one run covers both modes. JOINER_MODE overrides it.
+func onMachines() h.Option { return h.DefaultMode(h.Machines) }
 
 // run creates the default class and the objects, and waits for n machines with all pods running.
 func (c cluster) run(n int, objects ...client.Object) {
@@ -158,8 +163,18 @@ func (c cluster) machines(n int) func() error {
 	return func() error { got := len(c.Machines()); return h.Expect(got == n, "%d machines, want %d", got, n) }
 }
 
+func (c cluster) nodes(n int) func() error {
+	return func() error { got := len(c.Nodes()); return h.Expect(got == n, "%d nodes, want %d", got, n) }
+}
+
 func (c cluster) creates(n int) func() error {
 	return func() error { got := c.Calls().Creates; return h.Expect(got == n, "%d creates, want %d", got, n) }
+}
+
+// writes checks the count of all writes to Azure, refused ones too, but the one that makes the shared pool.
+func (c cluster) writes(n int) func() error {
+	want := n + lo.Ternary(c.Mode == h.Machines, 1, 0)
+	return func() error { got := c.Calls(); return h.Expect(got.Writes == want, "%+v, want %d writes", got, want) }
 }
 
 func (c cluster) deletes(n int) func() error {
@@ -214,6 +229,9 @@ func budget(nodes string) h.PoolOption {
 func keepEmpty() h.PoolOption { return h.Consolidate(karpv1.ConsolidationPolicyWhenEmpty, "Never") }
 
 func doNotDisrupt() h.PodOption { return h.Annotate(karpv1.DoNotDisruptAnnotationKey, "true") }
+
+// beforeRegistration lets a pod do in machines mode what any can in pools mode: land on a Node that core has yet to see.
+func beforeRegistration() h.PodOption { return h.Tolerate(karpv1.UnregisteredTaintKey) }
 
 func (c cluster) disruptionBudget(app string, minAvailable int) {
 	c.Kubectl("create", "poddisruptionbudget", app, "--selector=app="+app, fmt.Sprintf("--min-available=%d", minAvailable))

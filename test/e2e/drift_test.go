@@ -71,7 +71,7 @@ func TestEachKindOfDriftHasItsReason(t *testing.T) {
 }
 
 func TestNewImageRollsWithinBudgets(t *testing.T) {
-	c := start(t)
+	c := start(t, onMachines())
 	c.disruptionBudget("web", 2)
 	c.run(3, h.NodePool("general", budget("1")), h.Deployment("web", 3, h.OwnNode()))
 	replaced := c.replaced(3)
@@ -152,8 +152,9 @@ func TestTagsChangeInPlace(t *testing.T) {
 			return h.Expect(fmt.Sprint(tags) == "map[add:1 audit:theirs change:2 keep:1]", "tags %v", tags)
 		})))
 	c.RestartController()
-	c.Consistently("one write does it", 15*time.Second, all(safe, func() error {
-		return h.Expect(c.Calls().Writes == 2 && len(c.Events("TagsUpdated")) == 1, "%+v, %d events", c.Calls(), len(c.Events("TagsUpdated")))
+	c.Consistently("one write does it", 15*time.Second, all(safe, c.writes(2), func() error {
+		events := len(c.Events("TagsUpdated"))
+		return h.Expect(events == 1, "%d events", events)
 	}))
 }
 
@@ -181,7 +182,7 @@ func TestTrainingSampleOutlastsConsolidationExpiryAndDrift(t *testing.T) {
 }
 
 func TestStaticPoolWaitsForItsSize(t *testing.T) {
-	c := start(t)
+	c := start(t, onMachines())
 	c.Fault("sold-out", "size="+t4)
 	heron := h.NodePool("heron", h.Sizes(t4), h.Replicas(2), h.Taint("heron", "only"))
 	c.Create(h.NodeClass("default"), heron, h.NodePool("general"))

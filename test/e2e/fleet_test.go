@@ -87,7 +87,7 @@ func eagerToConsolidate() h.PoolOption {
 }
 
 func TestFleetIsSplitAndStays(t *testing.T) {
-	c := start(t)
+	c := start(t, onMachines())
 	c.openPools(h.NodePool("serve", eagerToConsolidate()), h.NodePool("train", eagerToConsolidate()))
 	c.submit("serve", oneGPU.times(8)...)
 	c.submit("train", eightGPUs)

@@ -79,7 +79,7 @@ func claimTemplate(name, deviceClass string, count int64, match ...resourcev1.Fu
 }
 
 func TestSharedGPUsFromZeroNodes(t *testing.T) {
-	c := start(t)
+	c := start(t, onMachines())
 	c.installDevicePlugin()
 	c.applyGPUSamples("gpu-mig", "gpu-time-slices")
 	mig := h.NodeClass("gpu-mig")

@@ -50,9 +50,9 @@ func TestIncidentHoldDeletesAndRebootsNothing(t *testing.T) {
 
 func TestClusterOperationLosesNoClaim(t *testing.T) {
 	t.Parallel()
-	for _, state := range []string{"Stopped", "Upgrading"} {
+	for state, mode := range map[string]string{"Stopped": h.Machines, "Upgrading": h.Pools} {
 		t.Run(strings.ToLower(state), func(t *testing.T) {
-			c := start(t)
+			c := start(t, h.DefaultMode(mode))
 			c.run(2, h.NodePool("one"), h.NodePool("two"), h.Deployment("one", 1, h.InPool("one")), h.Deployment("two", 1, h.InPool("two")))
 			class, uids := h.NodeClass("default"), c.claimUIDs()
 			kept := all(c.deletes(0), func() error {

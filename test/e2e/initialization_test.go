@@ -34,7 +34,7 @@ func TestNodeThatDoesNotComeUpIsReplaced(t *testing.T) {
 }
 
 func TestRepeatedFailuresBackOff(t *testing.T) {
-	c := start(t, h.ControllerArgs("--initialization-timeout=3s", "--failure-backoff=8s", "--max-failure-backoff=10m"))
+	c := start(t, onMachines(), h.ControllerArgs("--initialization-timeout=3s", "--failure-backoff=8s", "--max-failure-backoff=10m"))
 	c.Fault("new-image", "broken=true")
 	c.Create(h.NodeClass("default"), h.NodePool("any"), h.Pod("quill", h.GPUs(1)))
 	var launches []time.Time

@@ -3,13 +3,14 @@ package e2e
 import (
 	"testing"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 
 	h "github.com/joiner-dev/joiner/test/internal/harness"
 )
 
 func TestEvictionNoticeStopsEveryPodAndReplacesTheNode(t *testing.T) {
-	c := start(t, h.ControllerArgs("--capacity-block=10m"))
+	c := start(t, onMachines(), h.ControllerArgs("--capacity-block=10m"))
 	c.disruptionBudget("train", 1)
 	// Core alone would leave a pod with a short grace period running until just before the end.
 	quick := func(pod *corev1.Pod) { pod.Spec.TerminationGracePeriodSeconds = new(int64(2)) }
@@ -31,7 +32,7 @@ func TestVanishedMachineIsCleanedUp(t *testing.T) {
 	for name, keepNodes := range map[string]bool{"the cloud controller removes the node": false, "the node stays": true} {
 		t.Run(name, func(t *testing.T) {
 			// Repair is kept out of it.
-			c := start(t, h.ControllerArgs("--repair-not-ready-toleration=1h"))
+			c := start(t, h.DefaultMode(lo.Ternary(keepNodes, h.Machines, h.Pools)), h.ControllerArgs("--repair-not-ready-toleration=1h"))
 			if keepNodes {
 				c.Fault("keep-nodes")
 			}
@@ -40,7 +41,7 @@ func TestVanishedMachineIsCleanedUp(t *testing.T) {
 			claims, replaced := c.Claims(), c.replaced(2)
 			c.Fault("vanish", "node="+claims[0].Status.NodeName)
 			c.Fault("remove-pool", "name="+c.machineOf(&claims[1]).Name)
-			c.Eventually("the empty pool goes, and the pods get new machines", eventually, all(replaced, c.readyPods("web", 2)))
+			c.Eventually("what is left of them goes, and the pods get new machines", eventually, all(replaced, c.readyPods("web", 2)))
 		})
 	}
 }

@@ -103,7 +103,7 @@ func TestKAITOClaimsRunWithGPUProvisionersRoleAndVariables(t *testing.T) {
 }
 
 func TestKAITOClaimThatCannotLaunchSaysWhy(t *testing.T) {
-	c := start(t, h.ControllerArgs("--capacity-block=10m"))
+	c := start(t, onMachines(), h.ControllerArgs("--capacity-block=10m"))
 	c.Fault("quota", "size="+a100, "limit=0")
 	c.Fault("sold-out", "size="+t4)
 	c.Fault("foreign", "name=wstaken")
@@ -178,7 +178,7 @@ func TestGPUProvisionersPoolsAreAdoptedAndRepaired(t *testing.T) {
 	for _, name := range []string{"wsready", "wshalfway", "wsunclaimed"} {
 		c.Fault("gpu-provisioner", "name="+name, "size="+a100, "workspace=chat-"+name)
 	}
-	c.Eventually("the nodes are there", soon, func() error { return h.Expect(len(c.Nodes()) == 3, "%d nodes", len(c.Nodes())) })
+	c.Eventually("the nodes are there", soon, c.nodes(3))
 	// One claim is as gpu-provisioner leaves it when done. It was stopped before it had recorded the other's launch.
 	ready, halfway := kaitoClaim("wsready", a100), kaitoClaim("wshalfway", a100)
 	ready.Finalizers, halfway.Finalizers = []string{karpv1.TerminationFinalizer}, []string{karpv1.TerminationFinalizer}
@@ -204,7 +204,7 @@ func TestGPUProvisionersPoolsAreAdoptedAndRepaired(t *testing.T) {
 	safe := all(c.untouched(), c.podsStay("chat"), c.machines(3))
 	c.StartController()
 	c.Eventually("both claims are ready", soon, c.while(safe, all(c.condition(ready, "Ready", "True", ""), c.condition(halfway, "Ready", "True", ""))))
-	c.Consistently("nothing is replaced, or even written", aWhile, all(safe, func() error { return h.Expect(c.Calls().Writes == 0, "%+v", c.Calls()) }))
+	c.Consistently("nothing is replaced, or even written", aWhile, all(safe, c.writes(0)))
 	c.Eventually("the pool without a claim is reported", soon, c.EventSays("OrphanedMachine", "wsunclaimed"))
 
 	c.setCondition(node.Name, "GPUMissing", "True")
@@ -213,7 +213,7 @@ func TestGPUProvisionersPoolsAreAdoptedAndRepaired(t *testing.T) {
 }
 
 func TestKAITOsStaticNodePoolMode(t *testing.T) {
-	c := start(t)
+	c := start(t, onMachines())
 	class := h.NodeClass("default")
 	c.Create(class)
 	c.Eventually("the class is ready before KAITO gives up", 2*time.Minute, c.condition(class, "Ready", "True", ""))

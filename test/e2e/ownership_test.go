@@ -19,6 +19,17 @@ import (
 // foreign has the shape of one of Joiner's names, which is no proof of anything.
 const foreign = "jaaaaaaaaaaa"
 
+// addForeign puts someone else's machine where Joiner's own go.
+func (c cluster) addForeign() {
+	c.t.Helper()
+	if c.Mode == h.Pools {
+		c.Fault("foreign", "name="+foreign)
+		return
+	}
+	c.Eventually("the shared pool is asked for", soon, c.writes(0))
+	c.Fault("foreign", "name="+foreign, "pool="+sharedPool)
+}
+
 func (c cluster) someClaim(check func(*karpv1.NodeClaim) bool) func() error {
 	return func() error {
 		return h.Expect(lo.SomeBy(c.Claims(), func(claim karpv1.NodeClaim) bool { return check(&claim) }), "no claim is at that step")
@@ -27,7 +38,7 @@ func (c cluster) someClaim(check func(*karpv1.NodeClaim) bool) func() error {
 
 func TestKillAtEachStepOfALife(t *testing.T) {
 	c := start(t, h.BootDelay(20*time.Second))
-	c.Fault("foreign", "name="+foreign)
+	c.addForeign()
 	before := c.Machines()
 	never2 := all(c.atMostMachines(2), func() error { return h.Expect(c.Calls().Creates <= 1, "%+v", c.Calls()) })
 	killWhen := func(step string, reached func() error) {
@@ -38,7 +49,7 @@ func TestKillAtEachStepOfALife(t *testing.T) {
 
 	// The held reply keeps the controller between Azure's acceptance and its own record of it.
 	c.Fault("slow-put", "delay=1h")
-	pod := h.Pod("web")
+	pod := h.Pod("web", beforeRegistration())
 	c.Create(h.NodeClass("default"), h.NodePool("general", keepEmpty()), pod)
 	killWhen("Azure has accepted", c.machines(2))
 	c.ClearFaults()
@@ -59,13 +70,13 @@ func TestKillAtEachStepOfALife(t *testing.T) {
 	c.StartController()
 	c.Eventually("all is gone", soon, c.while(never2, all(c.Settled(0, foreign), c.deletes(1))))
 	if diff := cmp.Diff(before, c.Machines()); diff != "" {
-		t.Errorf("the foreign pool changed:\n%s", diff)
+		t.Errorf("the foreign machine changed:\n%s", diff)
 	}
 }
 
 func TestKillsAllThroughABurst(t *testing.T) {
-	c := start(t)
-	c.Fault("foreign", "name="+foreign)
+	c := start(t, onMachines())
+	c.addForeign()
 	c.Fault("sold-out", "size="+d2, "zone=1")
 	web := h.Deployment("web", 0, h.OwnNode())
 	c.Create(h.NodeClass("default"), h.NodePool("general", h.Sizes(d2)), web)
@@ -93,7 +104,7 @@ func TestKillsAllThroughABurst(t *testing.T) {
 }
 
 func TestMachineOfAClaimDeletedDuringACrashIsCollected(t *testing.T) {
-	c := start(t, h.BootDelay(10*time.Second))
+	c := start(t, onMachines(), h.BootDelay(10*time.Second))
 	c.Fault("slow-put", "delay=1h")
 	c.Fault("keep-nodes")
 	pods := h.Deployment("web", 2, h.OwnNode())
@@ -104,7 +115,7 @@ func TestMachineOfAClaimDeletedDuringACrashIsCollected(t *testing.T) {
 	claims := c.Claims()
 	c.Delete(&claims[0])
 	c.forceDelete(claims[1])
-	c.Eventually("the nodes join", soon, func() error { return h.Expect(len(c.Nodes()) == 2, "%d nodes", len(c.Nodes())) })
+	c.Eventually("the nodes join", soon, c.nodes(2))
 	c.StartController()
 	c.Eventually("machines, claims and nodes are gone", soon, all(c.Settled(0), c.creates(2)))
 }
@@ -134,7 +145,7 @@ func TestOrphanWithPodsIsReportedAndGoesAfterThem(t *testing.T) {
 // Core drains only registered nodes, and would take this one from under its pod.
 func TestClaimDeletedBeforeRegistrationIsDrained(t *testing.T) {
 	c := start(t, h.BootDelay(10*time.Second))
-	pod := h.Pod("train", doNotDisrupt())
+	pod := h.Pod("train", doNotDisrupt(), beforeRegistration())
 	c.Create(h.NodeClass("default"), h.NodePool("general"), pod)
 	c.Eventually("the claim is launched", soon, all(c.machines(1), c.someClaim(func(claim *karpv1.NodeClaim) bool { return claim.Status.ProviderID != "" })))
 	c.KillController()
@@ -167,9 +178,9 @@ func TestClaimOutlivesItsMachine(t *testing.T) {
 
 func TestUnreadablePlatformDeletesNothing(t *testing.T) {
 	t.Parallel()
-	for name, fault := range map[string][]string{"throttled": {"throttle", "only=reads", "retryAfter=10s"}, "down": {"outage"}} {
-		t.Run(name, func(t *testing.T) {
-			c := start(t)
+	for mode, fault := range map[string][]string{h.Machines: {"throttle", "only=reads", "retryAfter=10s"}, h.Pools: {"outage"}} {
+		t.Run(fault[0], func(t *testing.T) {
+			c := start(t, h.DefaultMode(mode))
 			c.run(10, h.NodePool("general"), h.Deployment("web", 10, h.OwnNode()))
 			class, untouched := h.NodeClass("default"), c.untouched()
 			c.Fault(fault[0], fault[1:]...)

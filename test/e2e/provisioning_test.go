@@ -46,12 +46,12 @@ func TestSamplesRunPodsOnTheCheapestMachines(t *testing.T) {
 	if price := claim.Annotations[v1alpha1.AnnotationHourlyPrice]; price != "3.673" {
 		t.Errorf("the A100's price is %q, want 3.673", price)
 	}
-	c.Eventually("four machines", soon, all(c.Settled(4), c.creates(4), c.noneDrifted))
+	c.Eventually("four machines", soon, all(c.Settled(4), c.creates(4), c.writes(4), c.noneDrifted))
 
 	// The harness asks the supervisor directly, so this is what checks the commands' own JSON.
 	for subcommand, fields := range map[string][]string{
 		"machines": {`"name"`, `"nodeClaim"`, `"size": "` + a100, `"zone": "eastus-`, `"capacityType": "spot"`, `"state"`, `"image": "AKSUbuntu`, `"tags"`},
-		"calls":    {`"reads"`, `"writes": 4`, `"creates": 4`, `"deletes": 0`, `"throttled": 0`},
+		"calls":    {`"reads"`, fmt.Sprintf(`"writes": %d,`, c.Calls().Writes), `"creates": 4`, `"deletes": 0`, `"throttled": 0`},
 	} {
 		out := c.CLI(subcommand)
 		if lacking := lo.Reject(fields, func(field string, _ int) bool { return strings.Contains(out, field) }); len(lacking) > 0 {
@@ -105,7 +105,7 @@ func TestLaunchFallsBackByZoneSizeAndCapacityType(t *testing.T) {
 	c.landsOn("size", size, "Standard_E2s_v5")
 	c.landsOn("type", size, d4, capacityType, "on-demand")
 	c.landsOn("anywhere", size, a100, zone, "0")
-	c.Eventually("the failed pools are gone", soon, all(c.Settled(4), c.EventSays("SoldOut", d2)))
+	c.Eventually("the failed machines are gone", soon, all(c.Settled(4), c.EventSays("SoldOut", d2)))
 	if creates := c.Calls().Creates; creates > 3+2+2+4 {
 		t.Errorf("%d creates: a sold-out offering was tried twice", creates)
 	}
@@ -123,22 +123,25 @@ func TestSizeWithoutQuotaIsNotTried(t *testing.T) {
 		c.condition(pool, v1alpha1.NodePoolConditionLaunchable, "False", "0 of 0"),
 		c.EventSays("QuotaExceeded", "No new machine can be launched for this pod"),
 	))
-	if writes := c.Calls().Writes; writes != 1 {
-		t.Errorf("%d writes, want only the one that had quota", writes)
-	}
+	c.check(c.writes(1))
 
 	c.Fault("quota", "size="+t4, "limit=4")
 	c.Eventually("new quota is used", soon, all(c.PodsRunning("first", "second"), c.Settled(2)))
 }
 
-func TestPoolLimitStopsLaunches(t *testing.T) {
-	c := start(t)
+func TestPoolLimitStopsLaunchesUntilMachinesMode(t *testing.T) {
+	c := start(t, h.Mode(h.Pools)) // Only this mode has the limit.
 	c.Fault("foreign", "name=other", "count=93")
+	others := lo.Map(c.Machines(), func(m h.Machine, _ int) string { return m.Name })
 	c.RestartController()
 	class := h.NodeClass("default")
-	c.Create(class, h.NodePool("general"), h.Deployment("web", 3, h.OwnNode()))
+	c.Create(class, h.NodePool("general"), h.Deployment("web", 7, h.OwnNode()))
 	c.Eventually("the class says so", soon, all(c.creates(1), c.condition(class, v1alpha1.ConditionPoolsAvailable, "False", "95 of 95 agent pools")))
-	c.Consistently("nothing more is tried", 15*time.Second, func() error { return h.Expect(c.Calls().Writes == 1, "%+v", c.Calls()) })
+	c.Consistently("nothing more is tried", 15*time.Second, c.writes(1))
+
+	// These nodes would have made 101 pools.
+	c.switchTo(h.Machines)
+	c.Eventually("the remedy works", eventually, all(c.Settled(7, others...), c.PodsRunning("web"), c.condition(class, v1alpha1.ConditionPoolsAvailable, "True", "")))
 }
 
 func TestGPUCountsAreCorrected(t *testing.T) {
@@ -208,7 +211,7 @@ spec: {volumeName: %[1]s, storageClassName: "", accessModes: [ReadWriteOnce], re
 }
 
 func TestSpreadUsesOnlyRealZones(t *testing.T) {
-	c := start(t)
+	c := start(t, onMachines())
 	c.run(3, h.NodePool("general"), h.Deployment("web", 6, h.CPU("100m"), func(pod *corev1.Pod) {
 		pod.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{
 			MaxSkew: 1, MinDomains: new(int32(3)), TopologyKey: zone, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: &metav1.LabelSelector{MatchLabels: pod.Labels},
@@ -277,7 +280,7 @@ func TestAnythingThatKubernetesAllowsWorks(t *testing.T) {
 	if got := c.machineOf(claim).Tags["cost center"]; got != `a "b" <c> $(d)` {
 		t.Errorf("the tag became %q", got)
 	}
-	// AKS would refuse this, had the start-up taint been put in the pool.
+	// AKS would refuse this, had the start-up taint been put among those that it owns.
 	c.Kubectl("taint", "node", claim.Status.NodeName, "example.com/starting-")
 	c.Eventually("the node initializes", soon, all(c.Settled(1), c.creates(1)))
 }

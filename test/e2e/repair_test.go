@@ -68,7 +68,7 @@ func TestHarmlessFindingsAndBudgetsCostNoNode(t *testing.T) {
 }
 
 func TestRebootComesFirst(t *testing.T) {
-	c := start(t, h.ControllerArgs("--azure-reboot"))
+	c := start(t, onMachines(), h.ControllerArgs("--azure-reboot"))
 	c.run(1, h.NodePool("gpu", h.Sizes(t4)), h.Deployment("infer", 1, h.GPUs(1)))
 	claim, node := &c.Claims()[0], &c.Nodes()[0]
 	c.setCondition(node.Name, "XIDErrors", "True", "reason=XID119")
@@ -101,7 +101,7 @@ func TestRefusedRebootReplacesTheNode(t *testing.T) {
 }
 
 func TestFlappingFaultIsRepairedAndAShortOneIsNot(t *testing.T) {
-	c := start(t, h.ControllerArgs("--repair-gpu-toleration=20s"))
+	c := start(t, onMachines(), h.ControllerArgs("--repair-gpu-toleration=20s"))
 	c.run(5, h.NodePool("gpu", h.Sizes(t4)), h.Deployment("infer", 5, h.GPUs(1)))
 	claims := c.Claims()
 	flapping, brief, others := &claims[0], claims[1].Status.NodeName, c.claimUIDs().Delete(claims[0].UID)

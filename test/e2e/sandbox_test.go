@@ -25,7 +25,7 @@ func TestSandboxRefusesBadInput(t *testing.T) {
 	t.Parallel()
 	for _, tc := range []struct{ args, want string }{
 		{"up --backend gke", `--backend "gke" is not supported`},
-		{"up --mode machines", `--mode "machines" is not supported`},
+		{"up --mode swarm", `--mode "swarm" is not supported`},
 		{"up --boot-delay=-1s", "--boot-delay -1s is negative"},
 		{"up --boot-delay soon", "--boot-delay"},
 		{"up --skus absent.json", "absent.json"},
@@ -264,7 +264,7 @@ func startDemo(t *testing.T) demoRun {
 		t.Skip("the demo is too slow for -short")
 	}
 	demo := demoRun{
-		Cmd:  exec.CommandContext(t.Context(), harness.Binary(t, "joiner-sandbox"), "demo"),
+		Cmd:  exec.CommandContext(t.Context(), harness.Binary(t, "joiner-sandbox"), "demo", "--mode="+harness.ModeOr(harness.Pools)),
 		temp: t.TempDir(),
 		log:  filepath.Join(t.TempDir(), "output"),
 	}

@@ -48,6 +48,7 @@ func azureRules(t *testing.T, c *h.Sandbox) {
 	for _, tc := range []struct{ good, bad, says string }{
 		{"", "gpus: 1", "spec.gpus"},
 		{"osSKU: AzureLinux", "osSKU: Windows2022", `spec.osSKU: Unsupported value: "Windows2022": supported values: "Ubuntu"`},
+		{"nodeImageVersion: " + firstImage, "nodeImageVersion: 202609.07.0", "an image's full name"},
 		{"osDisk: {type: Ephemeral}", "osDisk: {type: SSD}", `"Managed", "Ephemeral"`},
 		{"osDisk: {sizeGB: 30}", "osDisk: {sizeGB: 29}", "greater than or equal to 30"},
 		{"maxPods: 250", "maxPods: 251", "spec.maxPods"},

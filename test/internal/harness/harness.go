@@ -86,7 +86,10 @@ const (
 func Mode(mode string) Option { return func(c *config) { c.mode = mode } }
 
 // DefaultMode sets the AKS mode for runs that leave JOINER_MODE empty.
-func DefaultMode(mode string) Option { return Mode(cmp.Or(os.Getenv("JOINER_MODE"), mode)) }
+func DefaultMode(mode string) Option { return Mode(ModeOr(mode)) }
+
+// ModeOr returns the AKS mode that JOINER_MODE forces, or else the given one.
+func ModeOr(mode string) string { return cmp.Or(os.Getenv("JOINER_MODE"), mode) }
 
 // RealTimers leaves out --fast.
 func RealTimers() Option { return func(c *config) { c.slow = true } }
