@@ -89,6 +89,8 @@ type Tagger interface {
 type Pacer interface {
 	// ListGap is the least time that should pass between two lists, as things stand. It must not block.
 	ListGap() time.Duration
+	// MaxLaunches is how many launches may be under way, so that none waits long for its turn. Zero means any number.
+	MaxLaunches() int
 }
 
 // NodeFinder is a Backend whose Nodes may lack the label with their claim's UID.

@@ -78,7 +78,11 @@ func (inv *Inventory) SettledFor(ctx context.Context) time.Duration {
 
 // SettledNow is Settled after a fresh poll. It is for the moment before a node is given up.
 func (inv *Inventory) SettledNow(ctx context.Context) error {
-	if err := inv.poll(ctx, inv.opts.Poll); err != nil {
+	inv.mu.Lock()
+	// Lists that are slow for want of tokens must leave most of them to launches and deletes.
+	maxAge := max(inv.opts.Poll, 2*inv.took)
+	inv.mu.Unlock()
+	if err := inv.poll(ctx, maxAge); err != nil {
 		return err
 	}
 	return inv.Settled(ctx)

@@ -48,6 +48,8 @@ type Inventory struct {
 	// polled is when the last poll ended, and listed when the last good one did.
 	polled, listed time.Time
 	listErr        error
+	// took is how long the last poll lasted, if it was a good one.
+	took time.Duration
 	// settled is since when there has been neither a failed poll nor a hold.
 	settled time.Time
 	// removed is when a machine last went.
@@ -62,6 +64,8 @@ type entry struct {
 	machine *backend.Machine
 	// since is when the machine was first seen in its state.
 	since time.Time
+	// launched is when this controller had the machine accepted, if it did.
+	launched time.Time
 	// touched is the last direct call. A list that began before it is older news.
 	touched time.Time
 	// confirmed is the start of the last Get that the platform answered.
@@ -145,6 +149,14 @@ func (inv *Inventory) TimeInState(name string) time.Duration {
 		return inv.clock.Since(e.since)
 	}
 	return 0
+}
+
+// LaunchedWithin reports whether the machine is known to be younger than age.
+func (inv *Inventory) LaunchedWithin(name string, age time.Duration) bool {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	e := inv.entries[name]
+	return e != nil && inv.clock.Since(e.launched) < age
 }
 
 // Confirm asks the platform about one machine, unless it has answered within maxAge.

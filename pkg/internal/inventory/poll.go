@@ -42,7 +42,7 @@ func (inv *Inventory) Alive(*http.Request) error {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
 	// A replica that does not lead has never started the loop.
-	if quiet := inv.clock.Since(inv.heartbeat); !inv.heartbeat.IsZero() && quiet > inv.opts.IdlePoll+3*callTimeout {
+	if quiet := inv.clock.Since(inv.heartbeat); !inv.heartbeat.IsZero() && quiet > max(inv.opts.IdlePoll, inv.listGap())+3*inv.listTimeout() {
 		return fmt.Errorf("the poll loop has not come round for %s", quiet.Round(time.Second))
 	}
 	return nil
@@ -53,17 +53,24 @@ func (inv *Inventory) beat() time.Duration {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
 	inv.heartbeat = inv.clock.Now()
-	interval := inv.opts.IdlePoll
+	interval := max(inv.opts.IdlePoll, inv.listGap())
 	if inv.listErr != nil {
 		interval = backoff(inv.opts.Poll, inv.failures, inv.opts.IdlePoll)
 	} else if inv.changing() {
-		interval = inv.opts.Poll
-		if pacer, ok := inv.backend.(backend.Pacer); ok {
-			interval = max(interval, min(pacer.ListGap(), inv.opts.IdlePoll))
-		}
+		interval = max(inv.opts.Poll, inv.listGap())
 	}
 	return inv.polled.Add(interval).Sub(inv.heartbeat)
 }
+
+func (inv *Inventory) listGap() time.Duration {
+	if pacer, ok := inv.backend.(backend.Pacer); ok {
+		return pacer.ListGap()
+	}
+	return 0
+}
+
+// listTimeout grows with the gap, since both come from pages that wait for a rate limit.
+func (inv *Inventory) listTimeout() time.Duration { return callTimeout + 2*inv.listGap() }
 
 func (inv *Inventory) changing() bool {
 	for _, e := range inv.entries {
@@ -89,13 +96,13 @@ func (inv *Inventory) poll(ctx context.Context, maxAge time.Duration) error {
 	}
 	inv.mu.Lock()
 	started := inv.now()
-	fresh := started.Sub(inv.polled) < maxAge
+	fresh, timeout := started.Sub(inv.polled) < maxAge, inv.listTimeout()
 	inv.mu.Unlock()
 	if fresh {
 		return nil
 	}
 
-	callCtx, cancel := context.WithTimeout(ctx, callTimeout)
+	callCtx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	listing, err := inv.backend.List(callCtx)
 	if ctx.Err() != nil {
@@ -104,7 +111,7 @@ func (inv *Inventory) poll(ctx context.Context, maxAge time.Duration) error {
 
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
-	inv.polled, inv.listErr = inv.clock.Now(), err
+	inv.polled, inv.listErr, inv.took = inv.clock.Now(), err, 0
 	if err != nil || listing.Hold != "" {
 		inv.settled = time.Time{}
 	}
@@ -113,7 +120,7 @@ func (inv *Inventory) poll(ctx context.Context, maxAge time.Duration) error {
 		log.FromContext(ctx).Error(err, "failed listing machines, keeping the last list")
 		return nil
 	}
-	inv.listed, inv.failures, inv.hold = inv.polled, 0, listing.Hold
+	inv.listed, inv.failures, inv.hold, inv.took = inv.polled, 0, listing.Hold, inv.polled.Sub(started)
 	inv.merge(listing.Machines, started)
 	return nil
 }

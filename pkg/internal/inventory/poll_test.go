@@ -15,6 +15,38 @@ type paced struct {
 }
 
 func (p paced) ListGap() time.Duration { return p.gap }
+func (paced) MaxLaunches() int         { return 0 }
+
+// slow takes its time over a list.
+type slow struct {
+	paced
+	pass func(time.Duration)
+	// patience is how long the last list was given.
+	patience *time.Duration
+}
+
+func (s slow) List(ctx context.Context) (backend.Listing, error) {
+	deadline, _ := ctx.Deadline()
+	*s.patience = time.Until(deadline)
+	s.pass(100 * time.Second)
+	return s.paced.List(ctx)
+}
+
+func TestTheListOfALargeFleetIsGivenTimeAndNotRepeatedAtOnce(t *testing.T) {
+	run(t, func(r *rig) {
+		var patience time.Duration
+		r.backend = slow{paced{r.backend, 110 * time.Second}, r.pass, &patience}
+		before := r.fake.Calls(backendfake.List)
+		for range 3 {
+			r.pass(90 * time.Second)
+			r.want(r.SettledNow(r.t.Context()), nil)
+		}
+		r.wantCalls(backendfake.List, before+1)
+		if patience != 280*time.Second {
+			r.t.Errorf("the list was given %s", patience)
+		}
+	})
+}
 
 func TestCadence(t *testing.T) {
 	for _, tc := range []struct {

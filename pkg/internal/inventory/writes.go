@@ -54,7 +54,7 @@ func (inv *Inventory) Launch(ctx context.Context, req backend.Request) (backend.
 	_, refused := errors.AsType[*backend.ConfigError](err)
 	switch {
 	case err == nil:
-		e.lagUntil = e.touched.Add(inv.lag())
+		e.launched, e.lagUntil = e.touched, e.touched.Add(inv.lag())
 		inv.set(e, m)
 	case !short && !refused:
 		e.mayAppear = e.touched.Add(inv.lag())

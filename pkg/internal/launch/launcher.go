@@ -37,12 +37,17 @@ const (
 // ErrUnderWay means that the platform has not answered yet. The launch goes on.
 var ErrUnderWay = errors.New("the platform has not answered yet")
 
+// ErrQueued means that the launch has not begun, because too many others are under way.
+var ErrQueued = errors.New("other launches are using up the platform's rate limit")
+
 // Launcher launches the machines of one back end.
 type Launcher struct {
 	backend   backend.Backend
 	inventory *inventory.Inventory
 	types     *instancetype.Provider
 	clock     clock.Clock
+	// slots has an element for each launch under way. It is nil if they have no limit.
+	slots chan struct{}
 
 	mu       sync.Mutex
 	attempts map[types.UID]*attempt
@@ -60,7 +65,11 @@ type attempt struct {
 
 // New returns a launcher.
 func New(b backend.Backend, inv *inventory.Inventory, instanceTypes *instancetype.Provider, clk clock.Clock) *Launcher {
-	return &Launcher{backend: b, inventory: inv, types: instanceTypes, clock: clk, attempts: map[types.UID]*attempt{}}
+	l := &Launcher{backend: b, inventory: inv, types: instanceTypes, clock: clk, attempts: map[types.UID]*attempt{}}
+	if pacer, ok := b.(backend.Pacer); ok && pacer.MaxLaunches() > 0 {
+		l.slots = make(chan struct{}, pacer.MaxLaunches())
+	}
+	return l
 }
 
 // Launch returns the claim's machine, and starts the cheapest that suits if there is none.
@@ -72,7 +81,7 @@ func (l *Launcher) Launch(ctx context.Context, class backend.NodeClass, claim *k
 		return m, nil
 	}
 	a := l.start(ctx, class, claim)
-	// An attempt is waited for once. Hundreds may queue for the rate limit, and must not tie up their callers.
+	// An attempt is waited for once. Many may be slow together, and must not tie up their callers.
 	if patience := Deadline - l.clock.Since(a.began); patience > 0 {
 		timer := l.clock.NewTimer(patience)
 		defer timer.Stop()
@@ -125,6 +134,13 @@ func (l *Launcher) run(ctx context.Context, class backend.NodeClass, claim *karp
 	if err := l.ready(class); err != nil {
 		return err
 	}
+	// Nothing waits for a slot, since by then the claim could be gone or its offering closed.
+	admitted, leave := l.admit()
+	defer leave()
+	// Only Create needs to hear of an offering meanwhile.
+	if !admitted && claim.Status.ProviderID != "" {
+		return ErrQueued
+	}
 	consumer := instancetype.ForNodeClaim(claim)
 	for tries := 0; ; tries++ {
 		// Its own machine may be what has used up the claim's quota.
@@ -138,6 +154,9 @@ func (l *Launcher) run(ctx context.Context, class backend.NodeClass, claim *karp
 		}
 		req := l.request(class, claim, choice)
 		report(backend.Machine{Size: choice.Size.Name, Zone: choice.Offering.Zone, CapacityType: choice.Offering.CapacityType, Build: backend.Build{ClassHash: req.ClassHash}})
+		if !admitted {
+			return ErrQueued
+		}
 		// The claim takes on the labels of what was reported, so that must be an offering that is still open.
 		if tries == maxTries {
 			return fmt.Errorf("%d offerings in a row were refused", maxTries)
@@ -158,6 +177,15 @@ func (l *Launcher) run(ctx context.Context, class backend.NodeClass, claim *karp
 		}
 		CountFailure(l.backend, cause.Reason)
 		log.FromContext(ctx).Info("skipped offering", "instance-type", choice.Size.Name, "zone", choice.Offering.Zone, "cause", cause.Message)
+	}
+}
+
+func (l *Launcher) admit() (admitted bool, leave func()) {
+	select {
+	case l.slots <- struct{}{}:
+		return true, func() { <-l.slots }
+	default:
+		return l.slots == nil, func() {}
 	}
 }
 

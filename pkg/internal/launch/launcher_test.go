@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/samber/lo"
@@ -141,6 +142,32 @@ func TestASlowLaunchIsWaitedForOnceAndItsFailureIsKept(t *testing.T) {
 		synctest.Wait()
 		if _, err := w.Launcher.Launch(t.Context(), class, claim); !errors.Is(err, backendfake.ErrOutage) || w.Fake.Calls(backendfake.Launch) != 1 {
 			t.Errorf("got %v after %d launches, want the failure of the first", err, w.Fake.Calls(backendfake.Launch))
+		}
+	})
+}
+
+type oneAtATime struct{ backend.Backend }
+
+func (oneAtATime) ListGap() time.Duration { return 0 }
+func (oneAtATime) MaxLaunches() int       { return 1 }
+
+func TestLaunchesBeyondThePlatformsLimitDoNotBegin(t *testing.T) {
+	w, class, second := listed(t), backendfake.Class(), backendfake.Claim("b")
+	synctest.Test(t, func(t *testing.T) {
+		launcher := launch.New(oneAtATime{w.Fake}, w.Inventory, w.Types, w.Time)
+		release := w.Fake.Hang(backendfake.Launch)
+		go func() { _, _ = launcher.Launch(t.Context(), class, backendfake.Claim("a")) }()
+		synctest.Wait()
+		for _, tc := range []struct{ providerID, size string }{{"", "small"}, {"joiner://fake/b", ""}} {
+			second.Status.ProviderID = tc.providerID
+			if m, err := launcher.Launch(t.Context(), class, second); !errors.Is(err, launch.ErrQueued) || m.Size != tc.size {
+				t.Errorf("with the provider ID %q: got the size %q and %v", tc.providerID, m.Size, err)
+			}
+		}
+		release()
+		synctest.Wait()
+		if m, err := launcher.Launch(t.Context(), class, second); err != nil || m.Name == "" || w.Fake.Calls(backendfake.Launch) != 2 {
+			t.Errorf("got %q and %v after %d launches", m.Name, err, w.Fake.Calls(backendfake.Launch))
 		}
 	})
 }

@@ -9,8 +9,9 @@ import (
 
 const (
 	// batchGap is the least time between two batches, which keeps them within the rate limit's refill.
-	batchGap     = time.Second
-	batchTimeout = time.Minute
+	batchGap = time.Second
+	// batchTimeout allows for a list whose pages each wait for a token.
+	batchTimeout = 2 * time.Minute
 )
 
 // batcher makes one call for many names. The first goes at once, and those that come meanwhile go together.

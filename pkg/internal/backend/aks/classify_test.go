@@ -152,6 +152,7 @@ func TestCauseOfAFailedPool(t *testing.T) {
 	t.Run("may be in the pool", func(t *testing.T) {
 		r, name := failed(t)
 		r.restart()
+		r.list()
 		recordCause(r, object{"code": "Wrapper", "details": []any{object{"code": "AllocationFailed"}}})
 		r.wantError("failure", r.get(name).Failure, "capacity SoldOut")
 	})

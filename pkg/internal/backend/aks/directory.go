@@ -26,6 +26,8 @@ type sighting struct {
 	at   time.Time
 	// listed means that the home's latest list had the machine, with its mark.
 	listed bool
+	// awaited means that the machine was asked for, and no list has had it yet.
+	awaited bool
 }
 
 func newDirectory() *directory {
@@ -58,7 +60,8 @@ func (d *directory) assign(name string, pools []*sharedPool) home {
 	// With all of them full, AKS has the last word.
 	pool := lo.FindOrElse(pools, pools[len(pools)-1], func(p *sharedPool) bool { return d.load[p] < sharedPoolSize })
 	d.load[pool]++
-	d.sighting(name, pool).at = time.Now()
+	s := d.sighting(name, pool)
+	s.at, s.awaited = time.Now(), true
 	return pool
 }
 
@@ -66,7 +69,7 @@ func (d *directory) assign(name string, pools []*sharedPool) home {
 func (d *directory) observe(h home, names []string, total int, started time.Time) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	// Two back ends list, and the slower must not undo the quicker.
+	// Lists may overlap, and the slower must not undo the quicker.
 	if started.Before(d.listed[h]) {
 		return
 	}
@@ -84,9 +87,10 @@ func (d *directory) observe(h home, names []string, total int, started time.Time
 		s := sightings[i]
 		switch s.listed = lo.HasKey(listed, name); {
 		case s.listed:
-		case started.Sub(s.at) < listLag:
-			d.load[h]++
+			s.awaited = false
 		case started.Sub(s.at) < remembered:
+			// A retry of its launch comes back to this home, and must find room.
+			d.load[h] += lo.Ternary(s.awaited, 1, 0)
 		case len(sightings) == 1:
 			delete(d.entries, name)
 		default:

@@ -16,9 +16,10 @@ func TestSharedPoolsFillInTurn(t *testing.T) {
 		d.observe(pools[0], nil, sharedPoolSize-2, time.Now())
 		equal(t, "with room for two", []string{assign("a"), assign("b"), assign("c"), assign("a")}, []string{"joiner0", "joiner0", "joiner1", "joiner0"})
 
+		time.Sleep(remembered - time.Second)
 		d.observe(pools[0], []string{"a"}, sharedPoolSize-1, time.Now())
 		equal(t, "while the list lacks one", assign("d"), "joiner1")
-		time.Sleep(listLag)
+		time.Sleep(time.Second)
 		d.observe(pools[0], []string{"a"}, sharedPoolSize-1, time.Now())
 		equal(t, "once that one never came", assign("e"), "joiner0")
 		equal(t, "a retry", assign("c"), "joiner1")

@@ -23,10 +23,12 @@ type feed[T any] struct {
 	fetch   func(context.Context) (T, error)
 	changed func()
 	kicks   chan struct{}
+	// turn admits one caller of within, so that hundreds share one read.
+	turn chan struct{}
 
-	mu      sync.RWMutex
-	reading reading[T]
-	readAt  time.Time
+	mu              sync.RWMutex
+	reading         reading[T]
+	readAt, triedAt time.Time
 }
 
 type reading[T any] struct {
@@ -40,7 +42,7 @@ type reading[T any] struct {
 func (r reading[T]) tried() bool { return r.known || r.err != nil }
 
 func newFeed[T any](name string, fetch func(context.Context) (T, error), changed func()) *feed[T] {
-	return &feed[T]{name: name, fetch: fetch, changed: changed, kicks: make(chan struct{}, 1)}
+	return &feed[T]{name: name, fetch: fetch, changed: changed, kicks: make(chan struct{}, 1), turn: make(chan struct{}, 1)}
 }
 
 func (f *feed[T]) get() reading[T] {
@@ -51,11 +53,18 @@ func (f *feed[T]) get() reading[T] {
 
 // within returns a value that is at most maxAge old, reading it if need be.
 func (f *feed[T]) within(ctx context.Context, maxAge time.Duration) (T, error) {
+	asked := time.Now()
+	select {
+	case f.turn <- struct{}{}:
+		defer func() { <-f.turn }()
+	case <-ctx.Done():
+		return *new(T), fmt.Errorf("reading %s, %w", f.name, ctx.Err())
+	}
 	f.mu.RLock()
-	r, age := f.reading, time.Since(f.readAt)
+	r, readAt, triedAt := f.reading, f.readAt, f.triedAt
 	f.mu.RUnlock()
-	if r.known && r.err == nil && age < maxAge {
-		return r.value, nil
+	if r.known && r.err == nil && time.Since(readAt) < maxAge || r.err != nil && triedAt.After(asked) {
+		return r.value, r.err
 	}
 	return f.refresh(ctx)
 }
@@ -74,7 +83,7 @@ func (f *feed[T]) refresh(ctx context.Context) (T, error) {
 func (f *feed[T]) record(value T, err error) {
 	f.mu.Lock()
 	before := f.reading
-	f.reading.err = err
+	f.reading.err, f.triedAt = err, time.Now()
 	if err == nil {
 		f.reading.value, f.reading.known, f.readAt = value, true, time.Now()
 	}

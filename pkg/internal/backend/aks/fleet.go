@@ -27,18 +27,18 @@ func newFleet() *fleet { return &fleet{withheld: sets.New[string](), ignored: ma
 
 // observe takes in a list that began at the given time, and reports whether any machine came, went or changed state.
 func (f *fleet) observe(machines []backend.Machine, started time.Time) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	changed := !sameStates(f.machines, machines)
+	f.machines, f.listed = slices.Clone(machines), started
+	return changed
+}
+
+func sameStates(a, b []backend.Machine) bool {
 	states := func(machines []backend.Machine) map[string]backend.State {
 		return lo.SliceToMap(machines, func(m backend.Machine) (string, backend.State) { return m.Name, m.State })
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	// Two back ends list, and the slower must not undo the quicker.
-	if started.Before(f.listed) {
-		return false
-	}
-	changed := !maps.Equal(states(f.machines), states(machines))
-	f.machines, f.listed = slices.Clone(machines), started
-	return changed
+	return maps.Equal(states(a), states(b))
 }
 
 // last returns the latest list, and when it began.

@@ -39,7 +39,7 @@ func (b *Backend) homesOf(ctx context.Context, name string) ([]home, error) {
 			return nil, err
 		}
 	}
-	return append([]home{b.own}, lo.FilterMap(b.shared, func(p *sharedPool, _ int) (home, bool) { return p, p.exists.Load() })...), nil
+	return append([]home{b.own}, lo.FilterMap(b.shared, func(p *sharedPool, _ int) (home, bool) { return p, p.exists() })...), nil
 }
 
 // intended returns the home that assign will, or nil if that is still open.

@@ -176,17 +176,32 @@ func (k *KAITO) Get(ctx context.Context, name string) (backend.Machine, error) {
 	return m, err
 }
 
-// List implements backend.Machines. The main back end's list serves if it is fresh, or if KAITO is not in use.
+// List implements backend.Machines. The main back end's list of pools serves if it is fresh, or if KAITO is not in use.
 func (k *KAITO) List(ctx context.Context) (backend.Listing, error) {
-	ours := func(m backend.Machine) bool { return isKAITOName(m.Name) }
-	all, listed := k.aks.fleet.last()
-	known := lo.Filter(all, func(m backend.Machine, _ int) bool { return ours(m) })
-	age, sinceLaunch := time.Since(listed), listed.Sub(lo.FromPtr(k.launched.Load()))
+	last := lo.FromPtr(k.aks.poolsListed.Load())
+	known := kaitoMachines(last.machines)
+	age, sinceLaunch := time.Since(last.started), last.started.Sub(lo.FromPtr(k.launched.Load()))
 	unused := len(known) == 0 && age < idleListAge && sinceLaunch > listLag
 	if c := k.aks.cluster.get(); c.known && c.err == nil && (unused || age < fresh && sinceLaunch > 0) {
 		return backend.Listing{Machines: known, Hold: c.value.hold}, nil
 	}
-	return k.aks.list(ctx, ours)
+	c, err := k.aks.cluster.refresh(ctx)
+	if err != nil {
+		return backend.Listing{}, err
+	}
+	pools, err := k.aks.listPools(ctx)
+	if err != nil {
+		return backend.Listing{}, err
+	}
+	machines := kaitoMachines(pools.machines)
+	if !sameStates(known, machines) {
+		k.aks.usages.kick()
+	}
+	return backend.Listing{Machines: machines, Hold: c.hold}, nil
+}
+
+func kaitoMachines(all []backend.Machine) []backend.Machine {
+	return lo.Filter(all, func(m backend.Machine, _ int) bool { return isKAITOName(m.Name) })
 }
 
 // Delete implements backend.Machines.

@@ -82,8 +82,9 @@ func (l *limiter) isBulk(req *http.Request) bool {
 type limiter struct {
 	enabled bool
 	other   budget
-	// turn lets one bulk call at a time wait for a token, so that lists and deletes need not wait behind all.
-	turn chan struct{}
+	// One bulk read and one bulk write at a time wait for a token. So neither kind waits behind
+	// all of the other, and lists and deletes behind neither.
+	readTurn, writeTurn chan struct{}
 	// queued counts those that wait for their turn.
 	queued atomic.Int64
 
@@ -100,7 +101,7 @@ type bucket struct {
 func newLimiter(cfg *Config) *limiter {
 	return &limiter{
 		enabled: cfg.RateLimits, other: lo.Ternary(cfg.Mode == ModeMachines, machineCalls, otherAKSCalls),
-		turn: make(chan struct{}, 1), buckets: map[string]*bucket{},
+		readTurn: make(chan struct{}, 1), writeTurn: make(chan struct{}, 1), buckets: map[string]*bucket{},
 	}
 }
 
@@ -143,11 +144,12 @@ func (l *limiter) wait(req *http.Request, buckets []*bucket) error {
 		return nil
 	}
 	if l.isBulk(req) {
+		turn := lo.Ternary(req.Method == http.MethodGet, l.readTurn, l.writeTurn)
 		l.queued.Add(1)
 		select {
-		case l.turn <- struct{}{}:
+		case turn <- struct{}{}:
 			l.queued.Add(-1)
-			defer func() { <-l.turn }()
+			defer func() { <-turn }()
 		case <-req.Context().Done():
 			l.queued.Add(-1)
 			return req.Context().Err()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"time"
 
@@ -20,6 +21,8 @@ const (
 	poolListAge = 2 * time.Minute
 	// crowdedListGap is the time between lists while launches wait for the tokens that a list would take.
 	crowdedListGap = 30 * time.Second
+	// maxLaunches keeps a launch's wait for its token well within its timeout.
+	maxLaunches = 20
 )
 
 // poolList is one look at the cluster's agent pools.
@@ -28,29 +31,28 @@ type poolList struct {
 	// machines are Joiner's own pools, and KAITO's.
 	machines []backend.Machine
 	// nodes counts those of all pools but the shared ones.
-	nodes  int
-	shared sets.Set[string]
-}
-
-// List implements backend.Machines.
-func (b *Backend) List(ctx context.Context) (backend.Listing, error) {
-	return b.list(ctx, func(m backend.Machine) bool { return hashedName.MatchString(m.Name) })
+	nodes int
 }
 
 // ListGap implements backend.Pacer. Lists of shared pools get at most a third of the bucket that they share with launches.
 func (b *Backend) ListGap() time.Duration {
-	switch {
-	case !b.cfg.RateLimits:
+	if !b.cfg.RateLimits {
 		return 0
-	case b.api.limiter.crowded():
-		return crowdedListGap
-	default:
-		return 2 * time.Second * time.Duration(lo.SumBy(b.shared, func(p *sharedPool) int64 { return p.pages.Load() }))
 	}
+	gap := 2 * time.Second * time.Duration(lo.SumBy(b.shared, func(p *sharedPool) int64 { return p.pages.Load() }))
+	if b.api.limiter.crowded() {
+		return max(gap, crowdedListGap)
+	}
+	return gap
 }
 
-// list takes note of all of Joiner's machines, KAITO's too, and returns those that are wanted.
-func (b *Backend) list(ctx context.Context, wanted func(backend.Machine) bool) (backend.Listing, error) {
+// MaxLaunches implements backend.Pacer. A pool of its own has a bucket of its own.
+func (b *Backend) MaxLaunches() int {
+	return lo.Ternary(b.cfg.RateLimits && b.cfg.Mode == ModeMachines, maxLaunches, 0)
+}
+
+// List implements backend.Machines. It takes note of KAITO's machines too, and leaves them out.
+func (b *Backend) List(ctx context.Context) (backend.Listing, error) {
 	c, err := b.cluster.refresh(ctx)
 	if err != nil {
 		return backend.Listing{}, err
@@ -62,7 +64,7 @@ func (b *Backend) list(ctx context.Context, wanted func(backend.Machine) bool) (
 			return backend.Listing{}, err
 		}
 	}
-	shared, nodes, err := b.listShared(ctx, pools)
+	shared, nodes, err := b.listShared(ctx)
 	if err != nil {
 		return backend.Listing{}, err
 	}
@@ -84,7 +86,7 @@ func (b *Backend) list(ctx context.Context, wanted func(backend.Machine) bool) (
 	if b.lacksImage(machines) {
 		b.images.kick()
 	}
-	return backend.Listing{Hold: c.hold, Machines: lo.Filter(machines, func(m backend.Machine, _ int) bool { return wanted(m) })}, nil
+	return backend.Listing{Hold: c.hold, Machines: lo.Filter(machines, func(m backend.Machine, _ int) bool { return hashedName.MatchString(m.Name) })}, nil
 }
 
 func (b *Backend) listPools(ctx context.Context) (*poolList, error) {
@@ -92,7 +94,7 @@ func (b *Backend) listPools(ctx context.Context) (*poolList, error) {
 	if _, err := b.knownCluster(ctx); err != nil {
 		return nil, err
 	}
-	list := &poolList{started: time.Now(), shared: sets.New[string]()}
+	list := &poolList{started: time.Now()}
 	pools, err := collect(ctx, b.api.pools.NewListPager(b.cfg.ResourceGroup, b.cfg.ClusterName, nil),
 		func(p acs.AgentPoolsClientListResponse) []*acs.AgentPool { return p.Value })
 	switch {
@@ -105,35 +107,57 @@ func (b *Backend) listPools(ctx context.Context) (*poolList, error) {
 	}
 	for _, pool := range pools {
 		if p, ok := lo.Find(b.shared, func(p *sharedPool) bool { return p.name == *pool.Name }); ok && isShared(pool) {
-			p.found()
-			list.shared.Insert(p.name)
+			if !p.exists() {
+				p.set(poolSeen)
+			}
 		} else {
 			list.nodes += int(lo.FromPtr(pool.Properties.Count))
 		}
 	}
+	if err := b.findUnlisted(ctx); err != nil {
+		return nil, err
+	}
 	list.machines = b.machinesOf(ctx, pools)
 	b.directory.observe(b.own, namesOf(list.machines), len(pools), list.started)
 	b.ledger.observe(b.poolQuota(len(pools)), list.started)
-	b.poolsListed.Store(list)
+	// Two back ends list, and the slower must not undo the quicker.
+	if last := b.poolsListed.Load(); last == nil || last.started.Before(list.started) {
+		b.poolsListed.CompareAndSwap(last, list)
+	}
 	return list, nil
 }
 
-// listShared returns Joiner's machines in the shared pools, and the number of all that are there.
-func (b *Backend) listShared(ctx context.Context, pools *poolList) (machines []backend.Machine, total int, _ error) {
+// findUnlisted asks once for the shared pools that a list lacks, up to the first that is missing. They are
+// a preview, which the GA list may leave out, and all of their machines would then pass for gone.
+func (b *Backend) findUnlisted(ctx context.Context) error {
 	for _, p := range b.shared {
-		if !p.exists.Load() {
-			b.directory.observe(p, nil, 0, pools.started)
+		if p.is(poolUnknown) {
+			// Pools mode must go on working once the preview is withdrawn, or where it is not allowed.
+			if err := p.look(ctx); hasStatus(err, http.StatusBadRequest) {
+				p.state.CompareAndSwap(int32(poolUnknown), int32(poolMissing))
+			} else if err != nil {
+				return fmt.Errorf("reading agent pool %s, %w", p.name, err)
+			}
+		}
+		if !p.exists() {
+			break
+		}
+	}
+	return nil
+}
+
+// listShared returns Joiner's machines in the shared pools, and the number of all that are there.
+func (b *Backend) listShared(ctx context.Context) (machines []backend.Machine, total int, _ error) {
+	for _, p := range b.shared {
+		if started := time.Now(); !p.exists() {
+			b.directory.observe(p, nil, 0, started)
 			continue
 		}
 		found, n, err := p.list(ctx)
-		if isMissing(err) {
-			// A pool is gone once two calls agree on it.
-			if pools, err = b.listPools(ctx); err == nil && pools.shared.Has(p.name) {
-				err = fmt.Errorf("agent pool %s is listed, and its machines are not", p.name)
-			} else if err == nil {
-				p.gone()
-				b.directory.observe(p, nil, 0, pools.started)
-			}
+		// A pool is gone once two calls agree on it.
+		if isMissing(err) && p.look(ctx) == nil && !p.exists() {
+			p.pages.Store(0)
+			continue
 		}
 		if err != nil {
 			return nil, 0, err

@@ -156,6 +156,7 @@ func TestRecordedUpdateAndDelete(t *testing.T) {
 	r := newRig(t)
 	recorded := r.responses("pool-lifecycle-ga")
 	m := backend.Machine{Name: r.MachineName(backend.Owner{UID: "ap2"})}
+	r.list()
 	r.route(getPool, play(recorded[4], recorded[8], recorded[0]))
 	r.route(listVMs, play(r.responses("pool-create-and-machines")[6]))
 	r.route(putPool, play(recorded[5]))

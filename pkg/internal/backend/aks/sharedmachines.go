@@ -2,7 +2,6 @@ package aks
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -28,7 +27,7 @@ func (p *sharedPool) create(ctx context.Context, name string, body acs.AgentPool
 		asMachine(body, startupTaints(req.Claim)), &acs.MachinesClientBeginCreateOrUpdateOptions{IfNoneMatch: new("*")})
 	if err = explain(err); err != nil {
 		if isMissing(err) {
-			p.ready.Store(false)
+			p.set(poolSeen)
 		}
 		return nil, fmt.Errorf("creating machine %s, %w", name, err)
 	}
@@ -45,7 +44,7 @@ func (p *sharedPool) read(ctx context.Context, name string) (backend.Machine, er
 }
 
 func (p *sharedPool) fetch(ctx context.Context, name string) (backend.Machine, *acs.Machine, error) {
-	if p.taken.Load() {
+	if p.is(poolTaken) {
 		return backend.Machine{}, nil, backend.ErrNotFound
 	}
 	b := p.b
@@ -97,6 +96,8 @@ func (p *sharedPool) list(ctx context.Context) ([]backend.Machine, int, error) {
 		return lo.Map(lo.Compact(page.Value), func(m *acs.Machine, _ int) *acs.AgentPool { return asPool(m) })
 	})
 	if err != nil {
+		// A list that ran out of time gets more for its next try.
+		p.pages.Store(max(pages, p.pages.Load()))
 		return nil, 0, fmt.Errorf("listing the machines of agent pool %s, %w", p.name, err)
 	}
 	if slices.ContainsFunc(all, incomplete) {
@@ -106,51 +107,6 @@ func (p *sharedPool) list(ctx context.Context) ([]backend.Machine, int, error) {
 	machines := b.machinesOf(ctx, lo.Filter(all, func(m *acs.AgentPool, _ int) bool { return hashedName.MatchString(*m.Name) }))
 	b.directory.observe(p, namesOf(machines), len(all), started)
 	return machines, len(all), nil
-}
-
-func (p *sharedPool) remove(ctx context.Context, name string) error { return p.deletes.do(ctx, name) }
-
-// removeAll deletes with one call those of the machines that have Joiner's mark.
-func (p *sharedPool) removeAll(ctx context.Context, names []string) map[string]error {
-	b := p.b
-	if unvouched := lo.CountBy(names, func(name string) bool { return !b.directory.listedWithin(name, p, fresh) }); unvouched > max(int(p.pages.Load()), 1) {
-		if _, _, err := p.list(ctx); err != nil && !isMissing(err) {
-			return allFail(names, err)
-		}
-	}
-	// First, since the list ages while the others are read.
-	marked, unlisted := lo.FilterReject(names, func(name string, _ int) bool { return b.directory.listedWithin(name, p, fresh) })
-	errs := map[string]error{}
-	for _, name := range unlisted {
-		if _, errs[name] = p.read(ctx, name); errs[name] == nil {
-			marked = append(marked, name)
-		}
-	}
-	if len(marked) == 0 {
-		return errs
-	}
-
-	b.sharedWritten.Store(new(time.Now()))
-	poller, err := b.api.pools.BeginDeleteMachines(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, p.name,
-		acs.AgentPoolDeleteMachinesParameter{MachineNames: lo.ToSlicePtr(marked)}, nil)
-	if err = explain(err); err == nil {
-		b.operations.rememberDelete(outcomeOf(poller), marked...)
-		return errs
-	}
-	for _, name := range marked {
-		errs[name] = fmt.Errorf("deleting machine %s, %w", name, err)
-		// One machine that has just gone may be why all were refused.
-		if isMissing(err) || hasStatus(err, http.StatusBadRequest) {
-			if _, err := p.read(ctx, name); errors.Is(err, backend.ErrNotFound) {
-				errs[name] = err
-			}
-		}
-	}
-	return errs
-}
-
-func allFail(names []string, err error) map[string]error {
-	return lo.SliceToMap(names, func(name string) (string, error) { return name, err })
 }
 
 // retag reads the machine just before, since the API can only replace all of it.

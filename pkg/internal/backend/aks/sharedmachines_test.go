@@ -11,6 +11,7 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/internal/azuresim"
@@ -75,8 +76,11 @@ func TestSharedPoolIsGoneOnlyIfTwoCallsAgree(t *testing.T) {
 	r.edit(listPools, func(page object) {
 		page["value"] = lo.Filter(page["value"].([]any), func(p any, _ int) bool { return p.(object)["name"] != "joiner0" })
 	})
-	r.poolsListed.Store(nil)
-	equal(t, "machines while only the pool is missing", r.list().Machines, []backend.Machine{m})
+	for _, mode := range []Mode{ModePools, ModeMachines} {
+		r.switchTo(mode)
+		equal(t, "machine while the list lacks its pool", r.get(m.Name), m)
+		equal(t, "machines while the list lacks their pool", r.list().Machines, []backend.Machine{m})
+	}
 	r.unroute()
 
 	r.fault("remove-pool", "name=joiner0")
@@ -87,6 +91,37 @@ func TestSharedPoolIsGoneOnlyIfTwoCallsAgree(t *testing.T) {
 	// The pool takes a moment to be made again.
 	r.route(getPool, func(w http.ResponseWriter, req *http.Request) { r.finish(); r.sim.ServeHTTP(w, req) })
 	equal(t, "pools of the next machine", r.poolsOf(r.run(r.plain("b"))), []string{"joiner0"})
+}
+
+func TestPoolsModeOutlivesThePreview(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.route(listPools+"/joiner0", reply(http.StatusBadRequest, armError("InvalidApiVersionParameter", "")))
+	m := r.run(r.plain("a"))
+	equal(t, "machines", r.list().Machines, []backend.Machine{m})
+}
+
+func TestKAITOListsNoSharedPool(t *testing.T) {
+	t.Parallel()
+	r := newRigIn(t, ModeMachines)
+	r.run(r.plain("a"))
+	r.fault("gpu-provisioner", "name=wsold", "size="+d4, "workspace=chat")
+	r.restart()
+	lists := r.count(listVMs)
+	equal(t, "KAITO's", names(lo.Must(r.KAITO().List(t.Context()))), []string{"wsold/"})
+	equal(t, "lists of machines", lists(), 0)
+}
+
+func TestMachinesThatHaveGoneHoldUpNoDelete(t *testing.T) {
+	t.Parallel()
+	r := newRigIn(t, ModeMachines)
+	m := r.run(r.plain("a"))
+	gone := lo.Times(100, func(i int) string { return r.MachineName(backend.Owner{UID: types.UID(fmt.Sprint(i))}) })
+	reads := r.count(getMachine)
+	errs := r.shared[0].removeAll(t.Context(), append(gone, m.Name))
+	r.must(errs[m.Name])
+	equal(t, "answers", lo.CountValuesBy(gone, func(name string) string { return kind(errs[name]) }), map[string]int{"not found": maxReads, "passing": 100 - maxReads})
+	equal(t, "reads and deletes", []int{reads(), r.sim.Calls().Deletes}, []int{maxReads, 1})
 }
 
 func TestSharedPoolWhoseNameIsTaken(t *testing.T) {

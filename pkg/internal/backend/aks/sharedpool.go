@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"regexp"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -32,21 +33,37 @@ type sharedPool struct {
 	b    *Backend
 	name string
 
-	// exists is set by any sign of the pool, and cleared only when AKS says that it is gone.
-	exists atomic.Bool
-	// taken means that a pool of another mode has the name, and so holds none of these machines.
-	taken atomic.Bool
-	// ready means that the pool takes machines. opening admits one attempt at that.
-	ready   atomic.Bool
-	opening chan struct{}
+	// state is a poolState.
+	state atomic.Int32
+	// opening admits one attempt to make the pool ready, and looking one read of it.
+	opening, looking chan struct{}
 	// pages is what its last list cost.
 	pages   atomic.Int64
 	deletes *batcher
 }
 
+type poolState int32
+
+const (
+	// poolUnknown is the state of a pool that was neither listed nor read.
+	poolUnknown poolState = iota
+	poolMissing
+	// poolTaken means that a pool of another mode has the name, and so holds none of these machines.
+	poolTaken
+	// poolSeen means that it exists, and poolReady that it also takes machines.
+	poolSeen
+	poolReady
+)
+
+func (p *sharedPool) is(states ...poolState) bool {
+	return slices.Contains(states, poolState(p.state.Load()))
+}
+func (p *sharedPool) set(state poolState) { p.state.Store(int32(state)) }
+func (p *sharedPool) exists() bool        { return p.is(poolSeen, poolReady) }
+
 func newSharedPools(b *Backend) []*sharedPool {
 	return lo.Times(nodeLimit/sharedPoolSize, func(i int) *sharedPool {
-		p := &sharedPool{b: b, name: fmt.Sprintf("joiner%d", i), opening: make(chan struct{}, 1)}
+		p := &sharedPool{b: b, name: fmt.Sprintf("joiner%d", i), opening: make(chan struct{}, 1), looking: make(chan struct{}, 1)}
 		p.deletes = newBatcher(p.removeAll)
 		return p
 	})
@@ -58,7 +75,7 @@ func isShared(pool *acs.AgentPool) bool {
 
 // open returns once the pool takes machines.
 func (p *sharedPool) open(ctx context.Context) error {
-	if p.ready.Load() {
+	if p.is(poolReady) {
 		return nil
 	}
 	select {
@@ -75,27 +92,47 @@ func (p *sharedPool) open(ctx context.Context) error {
 
 // advance creates the pool if it is missing, and reports whether it is ready.
 func (p *sharedPool) advance(ctx context.Context) (bool, error) {
-	if p.ready.Load() {
+	if p.is(poolReady) {
 		return true, nil
 	}
+	switch err := p.look(ctx); {
+	case err != nil:
+		return false, err
+	case p.is(poolTaken):
+		return false, &backend.ConfigError{Reason: "NameTaken", Message: fmt.Sprintf(
+			"machines mode needs the name %s for its agent pool, and a pool of another mode has it; remove that pool", p.name)}
+	case p.is(poolMissing):
+		return false, p.make(ctx)
+	default:
+		return p.is(poolReady), nil
+	}
+}
+
+// look reads the pool, and takes note of what AKS says.
+func (p *sharedPool) look(ctx context.Context) error {
 	b := p.b
+	// A slow "missing" must not undo what a later read has found.
+	select {
+	case p.looking <- struct{}{}:
+		defer func() { <-p.looking }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 	resp, err := b.api.pools.Get(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, p.name, nil)
 	switch err = explain(err); {
 	case isMissing(err):
-		return false, p.make(ctx)
+		p.set(poolMissing)
 	case err != nil:
-		return false, err
+		return err
 	case incomplete(&resp.AgentPool):
-		return false, errors.New("the reply lacks its name or properties")
+		return errors.New("the reply lacks its name or properties")
 	case !isShared(&resp.AgentPool):
-		p.taken.Store(true)
-		return false, &backend.ConfigError{Reason: "NameTaken", Message: fmt.Sprintf(
-			"machines mode needs the name %s for its agent pool, and a pool of another mode has it; remove that pool", p.name)}
+		p.set(poolTaken)
+	default:
+		state := stateOf(lo.FromPtr(resp.Properties.ProvisioningState))
+		p.set(lo.Ternary(state == backend.Creating || state == backend.Deleting, poolSeen, poolReady))
 	}
-	p.found()
-	state := stateOf(lo.FromPtr(resp.Properties.ProvisioningState))
-	p.ready.Store(state != backend.Creating && state != backend.Deleting)
-	return p.ready.Load(), nil
+	return nil
 }
 
 func (p *sharedPool) make(ctx context.Context) error {
@@ -108,15 +145,4 @@ func (p *sharedPool) make(ctx context.Context) error {
 	}
 	log.FromContext(ctx).Info("creating the agent pool for machines", "pool", p.name)
 	return nil
-}
-
-func (p *sharedPool) found() {
-	p.exists.Store(true)
-	p.taken.Store(false)
-}
-
-// gone takes note that AKS knows no such pool.
-func (p *sharedPool) gone() {
-	p.exists.Store(false)
-	p.ready.Store(false)
 }

@@ -19,6 +19,9 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/launch"
 )
 
+// noticeable is the wait that is worth an event.
+const noticeable = 30 * time.Second
+
 // Controller looks after claims that have a provisional ID.
 type Controller struct {
 	loop.Env
@@ -76,6 +79,11 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 		}
 	}
 	switch {
+	case errors.Is(err, launch.ErrQueued):
+		if c.Clock.Since(claim.CreationTimestamp.Time) > noticeable {
+			c.Recorder.Publish(event.Normal(claim, "LaunchQueued", "No machine yet: "+err.Error()))
+		}
+		return reconcile.Result{RequeueAfter: time.Second}, nil
 	case errors.Is(err, launch.ErrUnderWay):
 		return reconcile.Result{RequeueAfter: time.Second}, nil
 	case err != nil:

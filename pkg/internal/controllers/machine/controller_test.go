@@ -70,6 +70,20 @@ func TestClaimThatCoreGaveUpCountsAsAFailure(t *testing.T) {
 	}
 }
 
+func TestMachineThatWasLaunchedLateIsNotBlamed(t *testing.T) {
+	w, claim := launched(t, backendfake.Pool("pool"), backend.Creating, func(claim *karpv1.NodeClaim) {
+		claim.UID, claim.DeletionTimestamp = "late", &metav1.Time{Time: backendfake.Epoch.Add(15 * time.Minute)}
+	})
+	w.Pass(14 * time.Minute)
+	_, err := w.Launcher.Launch(t.Context(), backendfake.Class(), claim)
+	w.Must(err)
+	w.Pass(time.Minute)
+	reconcileOnce(t, w, claim)
+	if class := backendfake.Class(); !w.Exists(class) || class.Status.FailedNodes != nil || len(w.Events) > 0 {
+		t.Errorf("the failures are %+v, and the events %v", class.Status.FailedNodes, w.Events)
+	}
+}
+
 func TestSlowMachineIsWaitedForUpToAnHour(t *testing.T) {
 	static := backendfake.Pool("static")
 	static.Spec.Replicas = new(int64(1))

@@ -47,6 +47,10 @@ func (c *Controller) noteTimeout(ctx context.Context, claim *karpv1.NodeClaim) e
 	if !exists || cameUp || waited < launch.CoresPatience || launch.Failure(claim) != nil {
 		return nil //nolint:nilerr // The failure is on record already.
 	}
+	// The claim's time went on an outage or a queue, and not on this machine.
+	if c.Inventory.LaunchedWithin(m.Name, launch.CoresPatience) {
+		return nil
+	}
 	class, err := c.Class(ctx, c.Client, claim.Spec.NodeClassRef)
 	if err != nil {
 		return client.IgnoreNotFound(err)
