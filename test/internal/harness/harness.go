@@ -47,6 +47,8 @@ type Sandbox struct {
 	binary string
 
 	excusedLog, excusedExits int
+	// excusedLines are pairs for a strings.Replacer.
+	excusedLines []string
 }
 
 type config struct {

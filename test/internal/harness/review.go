@@ -21,10 +21,24 @@ func (s *Sandbox) Excuse() {
 	s.excusedLog, s.excusedExits = len(s.ControllerLog()), s.Status().Controller.Crashes
 }
 
+// ExcuseExits accepts that many exits, and nothing in the log.
+func (s *Sandbox) ExcuseExits(n int) { s.excusedExits = n }
+
+// ExcuseRefusals accepts those from an offset in the log until now. An API server that is
+// starting refuses everyone until it has read the roles.
+func (s *Sandbox) ExcuseRefusals(from int) {
+	s.t.Helper()
+	for _, line := range troubleLine.FindAllString(s.ControllerLog()[from:], -1) {
+		if strings.Contains(line, "is forbidden: User ") {
+			s.excusedLines = append(s.excusedLines, line, "")
+		}
+	}
+}
+
 // review runs when the test ends, before the sandbox goes down.
 func (s *Sandbox) review() {
 	log := s.ControllerLog()
-	for _, line := range Trouble(log[s.excusedLog:]) {
+	for _, line := range Trouble(strings.NewReplacer(s.excusedLines...).Replace(log[s.excusedLog:])) {
 		s.t.Errorf("in controller.log: %s", line)
 	}
 	// A test may have taken the sandbox down itself.

@@ -1,0 +1,9 @@
+chaos_test = go test ./test/chaos -v -count=1 -timeout 0 -parallel $(or $(JOBS),3)
+
+.PHONY: chaos
+chaos: build ## Put Joiner through a random storm; SEED=7 or 1-20, MODE=pools|machines|switching, LENGTH=5m, JOBS=3
+	$(chaos_test) -run '^TestChaos$$' -seeds "$(or $(SEED),$$RANDOM)" -mode '$(MODE)' $(if $(LENGTH),-length '$(LENGTH)')
+
+.PHONY: chaos-leak
+chaos-leak: build ## Build controllers with leaks and a wrong delete, and pass only if the chaos checker catches each
+	$(chaos_test) -run '^TestSabotageIsCaught$$/$(RUN)' -sabotage

@@ -1,0 +1,124 @@
+package chaos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	h "github.com/joiner-dev/joiner/test/internal/harness"
+)
+
+const (
+	// fieldManager is the name that the API server takes from the controller's user agent.
+	fieldManager = "joiner"
+	readTimeout  = 10 * time.Second
+)
+
+// look reads the platform and the cluster. The platform is watched even while the API server is down.
+func (r *run) look() Snapshot {
+	var s Snapshot
+	for _, m := range r.sb.Machines() {
+		s.Machines = append(s.Machines, Machine{Name: m.Name, Pool: m.Pool, Claim: m.NodeClaim, State: m.State, Tags: m.Tags})
+	}
+	var claims karpv1.NodeClaimList
+	var nodes corev1.NodeList
+	if r.list(&claims) != nil || r.list(&nodes) != nil {
+		s.Claims, s.Nodes = r.seen.Claims, r.seen.Nodes
+		return s
+	}
+	for i := range claims.Items {
+		s.Claims = append(s.Claims, claimOf(&claims.Items[i]))
+	}
+	for i := range nodes.Items {
+		s.Nodes = append(s.Nodes, nodeOf(&nodes.Items[i]))
+	}
+	return s
+}
+
+func (r *run) list(list client.ObjectList, options ...client.ListOption) error {
+	ctx, cancel := context.WithTimeout(r.t.Context(), readTimeout)
+	defer cancel()
+	return r.sb.Client.List(ctx, list, options...)
+}
+
+// others lists what else must go at the end.
+func (r *run) others() (names []string, _ error) {
+	for kind, of := range map[string]struct {
+		list   client.ObjectList
+		fields client.MatchingFields
+	}{
+		"NodePool":  {list: &karpv1.NodePoolList{}},
+		"NodeClass": {list: &v1alpha1.AzureNodeClassList{}},
+		"pod":       {list: &corev1.PodList{}},
+		"token":     {&corev1.SecretList{}, client.MatchingFields{"type": string(corev1.SecretTypeBootstrapToken)}},
+	} {
+		if err := errors.Join(r.list(of.list, of.fields), meta.EachListItem(of.list, func(item runtime.Object) error {
+			object := item.(client.Object)
+			names = append(names, fmt.Sprintf("%s %s with the finalizers %v", kind, object.GetName(), object.GetFinalizers()))
+			return nil
+		})); err != nil {
+			return nil, err
+		}
+	}
+	return names, nil
+}
+
+func claimOf(claim *karpv1.NodeClaim) Claim {
+	c := Claim{
+		Name:        claim.Name,
+		Pool:        claim.Labels[karpv1.NodePoolLabelKey],
+		Node:        claim.Status.NodeName,
+		Spot:        claim.Labels[karpv1.CapacityTypeLabelKey] == karpv1.CapacityTypeSpot,
+		Initialized: claim.StatusConditions().IsTrue(karpv1.ConditionTypeInitialized),
+		Deleting:    claim.DeletionTimestamp != nil,
+	}
+	if drifted := claim.StatusConditions().Get(karpv1.ConditionTypeDrifted); drifted.IsTrue() {
+		c.Drift = drifted.Reason
+	}
+	return c
+}
+
+func nodeOf(node *corev1.Node) Node {
+	return Node{
+		Name:     node.Name,
+		Ready:    nodeutils.GetCondition(node, corev1.NodeReady).Status == corev1.ConditionTrue,
+		Deleting: node.DeletionTimestamp != nil,
+		Written:  slices.ContainsFunc(node.ManagedFields, func(f metav1.ManagedFieldsEntry) bool { return f.Manager == fieldManager }),
+	}
+}
+
+// level measures the leader.
+func (r *run) level() (Level, error) {
+	url := r.sb.Status().Controller.PprofURL
+	goroutines, goroutinesErr := fetch(url + "/goroutine?debug=1")
+	// What a sync.Pool holds survives one collection.
+	_, firstErr := fetch(url + "/heap?gc=1")
+	heap, heapErr := fetch(url + "/heap?gc=1&debug=1")
+	if err := errors.Join(goroutinesErr, firstErr, heapErr); err != nil {
+		return Level{}, err
+	}
+	return ParseLevel(goroutines, heap)
+}
+
+func fetch(url string) (string, error) {
+	resp, err := (&http.Client{Timeout: time.Minute}).Get(url)
+	if err != nil {
+		return "", err
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	return string(body), errors.Join(err, h.Expect(resp.StatusCode == http.StatusOK, "%s answers %s", url, resp.Status))
+}

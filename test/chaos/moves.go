@@ -1,0 +1,136 @@
+package chaos
+
+import "fmt"
+
+// The sizes of the storm's NodePools. The anchors are small, so every fault of that size is one of theirs.
+const (
+	small, large       = "Standard_D2s_v5", "Standard_D4s_v5"
+	smallGPU, largeGPU = "Standard_NC4as_T4_v3", "Standard_NC8as_T4_v3"
+)
+
+const patchClass = "kubectl patch azurenodeclass default --type=merge --patch="
+
+func (d *dice) size() string    { return "size=" + d.oneOf(small, small, large, smallGPU) }
+func (d *dice) gpuSize() string { return "size=" + d.oneOf(smallGPU, smallGPU, largeGPU) }
+
+func fault(kind string, settings ...string) move {
+	command := "fault " + kind
+	for _, setting := range settings {
+		if setting != "" {
+			command += " " + setting
+		}
+	}
+	return just(command)
+}
+
+func drifting(reason string, m move) move {
+	m.drift = reason
+	return m
+}
+
+// blackouts keep Joiner from reading the platform. Every round has one.
+var blackouts = []func(*dice) move{
+	func(*dice) move { return fault("outage") },
+	func(*dice) move { return fault("forbidden") },
+	func(d *dice) move {
+		return fault("throttle", d.oneOf("", "only=reads"), d.oneOf("retryAfter=1s", "retryAfter=5s"))
+	},
+}
+
+// faults are all the others of the sandbox.
+var faults = []func(*dice) move{
+	func(d *dice) move {
+		return fault("quota", d.oneOf(d.size(), "total=cores", "total=lowPriorityCores"), d.oneOf("limit=0", "limit=8", "limit=24"))
+	},
+	func(d *dice) move {
+		return fault("sold-out", d.size(), d.oneOf("", "zone=1", "capacityType=spot", "capacityType=on-demand"))
+	},
+	func(d *dice) move { return fault("no-gpu", d.gpuSize(), d.oneOf("", "count=1")) },
+	func(d *dice) move { return fault("no-join", d.size(), d.oneOf("", "count=1")) },
+	func(d *dice) move { return fault("slow-boot", d.size(), d.oneOf("delay=10s", "delay=30s")) },
+	func(d *dice) move { return fault("memory", d.size(), "lessMiB=1024") },
+	func(d *dice) move { return fault("evict", "node="+spotNode, d.oneOf("notice=1s", "notice=10s")) },
+	func(*dice) move { return fault("vanish", "node="+anyNode) },
+	func(*dice) move { return fault("condition", "node="+anyNode, "type=Ready status=False") },
+	func(d *dice) move {
+		return fault("condition", "node="+anyNode, d.oneOf("type=KernelDeadlock", "type=ReadonlyFilesystem", "type=XIDErrors"), "status=True", d.oneOf("", "sticky=true"))
+	},
+	func(*dice) move { return fault("outage", "only=prices") },
+	func(d *dice) move { return fault("forbidden", d.oneOf("only=writes", "only=compute")) },
+	func(d *dice) move { return fault("policy", d.oneOf("tag=team", "require=encryptionAtHost")) },
+	func(d *dice) move { return fault("slow-put", d.oneOf("delay=5s", "delay=1h")) },
+	func(*dice) move { return fault("delete-fails") },
+	func(*dice) move { return fault("restart-fails") },
+	func(d *dice) move { return fault("drop-size", d.size()) },
+	func(d *dice) move { return fault("no-price", d.size()) },
+	func(d *dice) move { return fault("gpu-count", d.gpuSize(), d.oneOf("count=0", "count=2")) },
+	func(d *dice) move {
+		if d.IntN(2) == 0 {
+			return drifting("ImageDrifted", fault("new-image"))
+		}
+		return drifting("ImageDrifted", move{commands: []string{"fault new-image broken=true"}, undo: "fault new-image"})
+	},
+	func(*dice) move { return drifting("KubernetesVersionDrifted", fault("new-version")) },
+	func(*dice) move { return fault("kubelet-ahead") },
+	func(d *dice) move { return fault("cluster", d.oneOf("state=Stopped", "state=Starting")) },
+	func(*dice) move { return fault("cluster", "state=Upgrading") },
+	func(d *dice) move { return fault("system-pool", d.oneOf("encryptionAtHost=true", "fips=true")) },
+	// These two have names of the shapes of Joiner's and KAITO's.
+	func(d *dice) move { return fault("foreign", "name="+d.foreign("jj")) },
+	func(d *dice) move {
+		return fault("gpu-provisioner", "name="+d.foreign("ws"), "size="+smallGPU, "workspace=llm")
+	},
+	func(*dice) move { return fault("tag", "name="+anyMachine, "key=audited value=yes") },
+	func(*dice) move { return fault("remove-pool", "name="+anyMachine) },
+	func(*dice) move { return fault("keep-nodes") },
+}
+
+// scalings has a card for each workload, and one for the static pool.
+func scalings() []func(*dice) move {
+	scale := func(what string, most int) func(*dice) move {
+		return func(d *dice) move { return just(fmt.Sprintf("kubectl scale %s --replicas=%d", what, d.IntN(most+1))) }
+	}
+	cards := []func(*dice) move{scale("nodepool "+staticPool, 3)}
+	for _, w := range workloads {
+		cards = append(cards, scale("deployment "+w.name, w.most))
+	}
+	return cards
+}
+
+// edits are what else a user does to a cluster.
+var edits = []func(*dice) move{
+	func(*dice) move { return just("kubectl delete --wait=false nodeclaim " + anyClaim) },
+	func(*dice) move { return just("kubectl delete --wait=false nodeclaim " + youngClaim) },
+	func(*dice) move { return just("kubectl delete --wait=false node " + anyNode) },
+	func(*dice) move {
+		return just("kubectl delete --wait=false nodeclaim "+anyClaim,
+			"kubectl patch nodeclaim "+deletedClaim+` --type=merge --patch={"metadata":{"finalizers":null}}`)
+	},
+	func(d *dice) move {
+		return just(fmt.Sprintf(patchClass+`{"spec":{"tags":{"team":"t%d"}}}`, d.IntN(100)))
+	},
+	func(d *dice) move {
+		return drifting("NodeClassDrifted", just(fmt.Sprintf(patchClass+`{"spec":{"maxPods":%d}}`, 30+d.IntN(20))))
+	},
+	func(*dice) move {
+		const annotate = "kubectl annotate --overwrite namespace joiner-sandbox joiner.dev/hold"
+		return move{commands: []string{annotate + "=chaos"}, later: annotate + "-"}
+	},
+}
+
+// The commands that the driver treats apart.
+const (
+	kill, stop     = "controller kill", "controller stop"
+	start, standby = "controller start", "controller standby"
+	restartAPI     = "apiserver restart"
+)
+
+// crashes befall the controller and the API server.
+var crashes = []func(*dice) move{
+	func(*dice) move { return move{commands: []string{kill}, later: start} },
+	func(*dice) move { return just(standby, stop) },
+	func(*dice) move { return just(standby, kill) },
+	// The leader outlives the first downtime, and loses its Lease in the second.
+	func(*dice) move { return just(restartAPI) },
+	func(d *dice) move { return just(d.oneOf("", standby), restartAPI+" --downtime=12s") },
+}

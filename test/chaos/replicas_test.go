@@ -1,0 +1,54 @@
+package chaos
+
+import (
+	"fmt"
+	"strings"
+
+	h "github.com/joiner-dev/joiner/test/internal/harness"
+)
+
+// leaseLost is the last line of a leader that could not renew its Lease.
+const leaseLost = "joiner: leader election lost"
+
+// prepare fits a command to the replicas that run, and returns nothing if it is not needed.
+func (r *run) prepare(command string) string {
+	if !strings.HasPrefix(command, "controller ") {
+		return command
+	}
+	status := r.sb.Status().Controller
+	r.down = command == kill && status.Standby == nil
+	switch {
+	case command == standby && status.Standby != nil:
+		return ""
+	case r.mode == switching && (command == standby || command == start && !status.Running):
+		return command + " --controller-arg=--azure-mode=" + r.nextMode()
+	}
+	return command
+}
+
+// nextMode is the mode of the next replica to start.
+func (r *run) nextMode() string {
+	if r.mode != switching {
+		return r.mode
+	}
+	r.starts++
+	return []string{machines, pools}[(r.seed+uint64(r.starts))%2]
+}
+
+// revive restarts a controller that has exited, as a kubelet would. The one good reason
+// for an exit is a Lease that was lost while the API server was away.
+func (r *run) revive() error {
+	status := r.sb.Status().Controller
+	if status.Crashes > r.exits {
+		r.note("the controller has exited")
+		log := r.sb.ControllerLog()
+		if r.exits = status.Crashes; r.exits > min(r.outages, strings.Count(log, leaseLost)) {
+			return fmt.Errorf("the controller has exited %d times, in %d restarts of the API server: %v", r.exits, r.outages, h.Trouble(log))
+		}
+		r.sb.ExcuseExits(r.exits)
+	}
+	if status.Running || r.down {
+		return nil
+	}
+	return r.do(start)
+}

@@ -1,0 +1,178 @@
+package chaos
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	h "github.com/joiner-dev/joiner/test/internal/harness"
+)
+
+// lookInterval is well below the two seconds that the shortest change of a machine lasts.
+const lookInterval = 500 * time.Millisecond
+
+// run is one seed on one sandbox. Whatever it waits for, it keeps checking the rules.
+type run struct {
+	plan
+	t  *testing.T
+	sb *h.Sandbox
+
+	checker Checker
+	seen    Snapshot
+
+	history *os.File
+	summary []string
+	tally   Tally
+
+	// down is set while the schedule wants no controller.
+	down bool
+	// starts counts the replicas started, exits those that ended by themselves, and outages the API server's restarts.
+	starts, exits, outages int
+}
+
+// begin starts the sandbox. A failed run keeps its directory, and prints its history and how to repeat it.
+func begin(t *testing.T, p plan, options ...h.Option) *run {
+	dir, err := os.MkdirTemp("", fmt.Sprintf("joiner-chaos-%d-", p.seed))
+	if err != nil {
+		t.Fatal(err)
+	}
+	r := &run{plan: p, t: t, tally: Tally{}}
+	if r.history, err = os.Create(filepath.Join(dir, "history")); err != nil {
+		t.Fatal(err)
+	}
+	t.Logf("%s writes its history to %s", p, r.history.Name())
+	t.Cleanup(func() {
+		_ = r.history.Close()
+		if !t.Failed() {
+			t.Logf("%s\n%s", strings.Join(r.summary, "; "), r.tally)
+			_ = os.RemoveAll(dir)
+			return
+		}
+		history, _ := os.ReadFile(r.history.Name())
+		t.Logf("the history:\n%s\nSeed %d failed in mode %s. The logs and the history are in %s. To repeat it:\n  %s", history, p.seed, p.mode, dir, p)
+	})
+	r.sb = h.Start(t, append(options, h.InDir(dir), h.Mode(r.nextMode()), h.ControllerArgs("--azure-reboot"))...)
+	return r
+}
+
+// note adds a line to the history. Its time is in UTC, as in the controller's log.
+func (r *run) note(format string, args ...any) {
+	fmt.Fprintln(r.history, time.Now().UTC().Format("15:04:05.0"), fmt.Sprintf(format, args...))
+}
+
+func (r *run) report(format string, args ...any) {
+	r.summary = append(r.summary, fmt.Sprintf(format, args...))
+}
+
+// check takes a new snapshot, and holds it to the rules.
+func (r *run) check() error {
+	now := r.look()
+	for _, change := range Changes(r.seen, now) {
+		r.note("    %s", change)
+	}
+	r.tally.Observe(r.seen, now)
+	r.seen = now
+	return r.checker.Check(now)
+}
+
+// watch checks the rules until done has something to give.
+func watch[T any](r *run, done <-chan T) (result T, _ error) {
+	for tick := time.Tick(lookInterval); ; {
+		select {
+		case result = <-done:
+			return result, r.check()
+		case <-tick:
+			if err := r.check(); err != nil {
+				return result, err
+			}
+		}
+	}
+}
+
+// watchFor lets time pass.
+func (r *run) watchFor(d time.Duration) error {
+	if _, err := watch(r, time.After(d)); err != nil {
+		return err
+	}
+	return r.revive()
+}
+
+// await returns once check passes on a fresh snapshot.
+func (r *run) await(what string, check func() error) error {
+	for deadline := time.Now().Add(r.patience); ; {
+		if err := r.watchFor(lookInterval); err != nil {
+			return err
+		}
+		switch err := check(); {
+		case err == nil:
+			r.note("%s", what)
+			return nil
+		case time.Now().After(deadline):
+			return fmt.Errorf("%s: not within %s: %w", what, r.patience, err)
+		}
+	}
+}
+
+// take plays a step of the storm.
+func (r *run) take(step Step) error {
+	r.checker.AllowDrift(step.Drift)
+	command, target, ok := Aim(step, r.seen)
+	if !ok {
+		r.note("no target for: %s", command)
+		r.tally.Add("steps without a target", 1)
+		return nil
+	}
+	err := r.do(command)
+	// The target may have gone since the snapshot, and both programs then quote its name.
+	if failure, ok := errors.AsType[commandError](err); ok && target != "" && strings.Contains(failure.Error(), `"`+target+`"`) {
+		r.note("too late: %s is gone", target)
+		r.tally.Add("steps without a target", 1)
+		return nil
+	}
+	r.tally.Play(step)
+	return err
+}
+
+// commandError is the failure of a command, as opposed to a violation that was seen while it ran.
+type commandError struct{ error }
+
+// do runs commands in turn.
+func (r *run) do(commands ...string) error {
+	for _, command := range commands {
+		if command = r.prepare(command); command == "" {
+			continue
+		}
+		r.note("$ %s", command)
+		if err := r.watchCommand(command); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *run) watchCommand(command string) error {
+	if strings.HasPrefix(command, restartAPI) {
+		r.outages++
+		defer r.sb.ExcuseRefusals(len(r.sb.ControllerLog()))
+	}
+	done := make(chan error, 1)
+	go func() { done <- r.execute(strings.Fields(command)) }()
+	failure, err := watch(r, done)
+	if err == nil && failure != nil {
+		return commandError{failure}
+	}
+	return err
+}
+
+func (r *run) execute(words []string) (err error) {
+	if words[0] == "kubectl" {
+		_, err = r.sb.TryKubectl(words[1:]...)
+	} else {
+		_, err = r.sb.TryCLI(words...)
+	}
+	return err
+}

@@ -1,0 +1,145 @@
+package chaos
+
+import (
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	h "github.com/joiner-dev/joiner/test/internal/harness"
+)
+
+var sabotage = flag.Bool("sabotage", false, "run the checker on controllers with bugs")
+
+// bug is code that runs first in a function of a file under pkg/internal.
+type bug struct{ file, function, code string }
+
+// sabotages each break one rule. They exist only in a build overlay.
+var sabotages = []struct {
+	name string
+	want error
+	// rounds is how much of a storm it takes to show.
+	rounds int
+	bugs   []bug
+}{
+	{"leaked-machine", ErrLeftover, 0, []bug{
+		{"cloudprovider/cloudprovider.go", "Delete", `if claim.Labels[karpv1.NodePoolLabelKey] == "gpu" { return core.NewNodeClaimNotFoundError(backend.ErrNotFound) }`},
+		{"controllers/garbagecollection/controller.go", "collectMachine", `return nil`},
+	}},
+	{"leaked-finalizer", ErrLeftover, 0, []bug{{"controllers/nodeclass/finalize.go", "finalize", `return reconcile.Result{}, nil`}}},
+	{"leaked-goroutines", ErrGoroutines, 0, []bug{{"backend/aks/machines.go", "Launch", `go func() { select {} }()`}}},
+	{"leaked-memory", ErrMemory, 0, []bug{{"backend/aks/machines.go", "Launch", `hoard(256 << 10)`}}},
+	{"second-machine", ErrTwoMachines, 0, []bug{
+		{"inventory/writes.go", "Launch", `twin := req; twin.Owner.UID += "2"; _, _ = inv.backend.Launch(ctx, twin)`},
+	}},
+	{"any-cluster-is-ours", ErrForeign, 1, []bug{
+		{"backend/aks/identity.go", "mark", `uid := tag(tags, tagClaimUID); return backend.Owner{UID: types.UID(uid), Name: tag(tags, tagClaimName)}, uid != ""`},
+	}},
+	{"failed-read-is-absence", ErrNodeLost, 2, []bug{
+		{"backend/aks/list.go", "List", `listing, _ := b.list(ctx, func(m backend.Machine) bool { return hashedName.MatchString(m.Name) }); return listing, nil`},
+		{"backend/aks/machines.go", "Get", `if _, err := b.cluster.refresh(ctx); err != nil { return backend.Machine{}, backend.ErrNotFound }`},
+	}},
+}
+
+// accomplice joins each sabotaged package. The program's name picks the sabotage, so that one build serves all.
+const accomplice = `package %s
+import ("os"; "path/filepath"; "sync")
+var hoarded sync.Map
+func hoard(bytes int) { hoarded.Store(new(make([]byte, bytes)), nil) }
+func sabotaged(name string) bool { return filepath.Base(os.Args[0]) == name }
+`
+
+func TestSabotageIsCaught(t *testing.T) {
+	if !*sabotage {
+		t.Skip(`this takes minutes: run "make chaos-leak"`)
+	}
+	dir := t.TempDir()
+	build := exec.CommandContext(t.Context(), "go", "build", "-overlay", writeOverlay(t), "-o", dir, "./cmd/joiner")
+	build.Dir = h.Root(t)
+	if out, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("building the sabotaged controller: %v\n%s", err, out)
+	}
+	for i, s := range sabotages {
+		t.Run(s.name, func(t *testing.T) {
+			t.Parallel()
+			binary := filepath.Join(dir, s.name)
+			if err := os.Link(filepath.Join(dir, "joiner"), binary); err != nil {
+				t.Fatal(err)
+			}
+			p := plan{seed: 1, mode: []string{machines, pools}[i%2], rounds: s.rounds, patience: 90 * time.Second}
+			err := begin(t, p, h.UpFlags("--controller-binary="+binary)).play()
+			if !errors.Is(err, s.want) {
+				t.Fatalf("got %v, want that %v", err, s.want)
+			}
+			t.Logf("caught %v", err)
+		})
+	}
+}
+
+// A function that is moved or renamed shows here, long before anyone builds the overlay.
+func TestSabotagesFindTheirFunctions(t *testing.T) { writeOverlay(t) }
+
+// writeOverlay returns a file for "go build -overlay".
+func writeOverlay(t *testing.T) string {
+	sources := map[string]string{}
+	for _, s := range sabotages {
+		for _, b := range s.bugs {
+			path := filepath.Join(h.Root(t), "pkg", "internal", b.file)
+			if sources[path] == "" {
+				source, err := os.ReadFile(path)
+				if err != nil {
+					t.Fatal(err)
+				}
+				sources[path] = string(source)
+			}
+			source, pkg, err := insert(sources[path], b.function, fmt.Sprintf("if sabotaged(%q) { %s };", s.name, b.code))
+			if err != nil {
+				t.Fatalf("%s, in %s: %v", s.name, b.file, err)
+			}
+			sources[path], sources[filepath.Join(filepath.Dir(path), "accomplice.go")] = source, fmt.Sprintf(accomplice, pkg)
+		}
+	}
+
+	write := func(data []byte) string {
+		path := filepath.Join(t.TempDir(), "overlay")
+		if err := os.WriteFile(path, data, 0o600); err != nil {
+			t.Fatal(err)
+		}
+		return path
+	}
+	overlay := struct{ Replace map[string]string }{map[string]string{}}
+	for path, source := range sources {
+		overlay.Replace[path] = write([]byte(source))
+	}
+	data, err := json.Marshal(overlay)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return write(data)
+}
+
+// insert puts code at the start of a function, and also returns the file's package.
+func insert(source, function, code string) (changed, pkg string, _ error) {
+	file, err := parser.ParseFile(token.NewFileSet(), "", source, parser.SkipObjectResolution)
+	if err != nil {
+		return "", "", err
+	}
+	i := slices.IndexFunc(file.Decls, func(d ast.Decl) bool {
+		f, ok := d.(*ast.FuncDecl)
+		return ok && f.Name.Name == function
+	})
+	if i < 0 {
+		return "", "", fmt.Errorf("there is no function %s", function)
+	}
+	at := file.Decls[i].(*ast.FuncDecl).Body.Lbrace + 1 - file.FileStart
+	return source[:at] + code + source[at:], file.Name.Name, nil
+}

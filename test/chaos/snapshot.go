@@ -1,0 +1,102 @@
+package chaos
+
+import (
+	"slices"
+	"strings"
+)
+
+// A machine's states after an accepted delete, and after a create or delete that went wrong.
+const deleting, failed = "Deleting", "Failed"
+
+// Snapshot is what an outsider sees at one moment.
+type Snapshot struct {
+	Machines []Machine
+	// Claims and Nodes are as last read, which is some time ago while the API server is down.
+	Claims []Claim
+	Nodes  []Node
+	// Others names the NodePools, NodeClasses, pods and bootstrap tokens, once none should be left.
+	Others []string
+}
+
+// Machine is a pool or a machine on the platform.
+type Machine struct {
+	Name, Pool, Claim, State string
+	Tags                     map[string]string
+}
+
+func (m Machine) foreign() bool { return foreign(m.Name) }
+
+// id tells apart machines of one name in two pools.
+func (m Machine) id() string {
+	if m.Pool == "" || m.Pool == m.Name {
+		return m.Name
+	}
+	return m.Pool + "/" + m.Name
+}
+
+func foreign(name string) bool {
+	return strings.Contains(name, foreignMark) || strings.Contains(name, neighbours[0].name) || strings.Contains(name, neighbours[1].name)
+}
+
+// Claim is a NodeClaim.
+type Claim struct {
+	Name, Pool, Node string
+	// Drift is the reason of a claim that is marked as drifted.
+	Drift                       string
+	Spot, Initialized, Deleting bool
+}
+
+func (c Claim) anchor() bool { return c.Pool == anchorPool || c.Pool == silentPool }
+
+// Node is a Node.
+type Node struct {
+	Name            string
+	Ready, Deleting bool
+	// Written means that Joiner manages one of its fields.
+	Written bool
+}
+
+func (n Node) foreign() bool { return foreign(n.Name) || strings.HasPrefix(n.Name, "aks-system-") }
+
+func (s Snapshot) ready(node string) bool {
+	return slices.ContainsFunc(s.Nodes, func(n Node) bool { return n.Name == node && n.Ready })
+}
+
+// states describes every object in a few words, by its kind and name.
+func (s Snapshot) states() map[string]string {
+	when := func(holds bool, word string) string {
+		if holds {
+			return " " + word
+		}
+		return ""
+	}
+	states := map[string]string{}
+	for _, m := range s.Machines {
+		states["machine "+m.id()] = when(m.Claim != "", "of "+m.Claim) + " " + m.State
+	}
+	for _, c := range s.Claims {
+		states["claim "+c.Name] = when(c.Node == "", "made") + when(c.Node != "", "on "+c.Node) +
+			when(c.Initialized, "initialized") + when(c.Drift != "", c.Drift) + when(c.Deleting, "deleting")
+	}
+	for _, n := range s.Nodes {
+		states["node "+n.Name] = when(!n.Ready, "not") + " Ready" + when(n.Deleting, "deleting")
+	}
+	return states
+}
+
+// Changes says what happened between two snapshots, a line for each object.
+func Changes(before, after Snapshot) []string {
+	was, is := before.states(), after.states()
+	var lines []string
+	for object, state := range is {
+		if was[object] != state {
+			lines = append(lines, object+":"+state)
+		}
+		delete(was, object)
+	}
+	for object := range was {
+		lines = append(lines, object+": gone")
+	}
+	slices.Sort(lines)
+	return lines
+}

@@ -1,0 +1,229 @@
+package chaos
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	h "github.com/joiner-dev/joiner/test/internal/harness"
+)
+
+const (
+	// burstPool and its Deployment make the churn that shows a leak in the controller's process.
+	burstPool = "burst"
+	burstSize = 20
+
+	spotTaint = "kubernetes.azure.com/scalesetpriority"
+)
+
+// play goes through a run's phases, and returns the first violation.
+func (r *run) play() error {
+	for _, phase := range []struct {
+		name string
+		play func() error
+	}{{"set-up", r.setUp}, {"storm", r.storm}, {"recovery", r.recover}, {"scale-down", r.scaleDown}, {"churn", r.churn}, {"removal", r.remove}} {
+		began := time.Now()
+		r.note("== %s", phase.name)
+		if err := phase.play(); err != nil {
+			r.note("== %v", err)
+			return fmt.Errorf("in the %s: %w", phase.name, err)
+		}
+		r.report("%s %.0f s", phase.name, time.Since(began).Seconds())
+	}
+	calls := r.sb.Calls()
+	r.tally.Add("machines made", calls.Creates)
+	r.tally.Add("reboots", calls.Restarts)
+	r.tally.Add("Leases lost", r.exits)
+	return nil
+}
+
+func (r *run) setUp() error {
+	// The anchors have no veto that would hide a wrong delete, and are exempt from true drift alone.
+	anchored := func(pool *karpv1.NodePool) {
+		h.Sizes(small)(pool)
+		h.Consolidate(karpv1.ConsolidationPolicyWhenEmpty, "Never")(pool)
+		pool.Spec.Disruption.Budgets = append(pool.Spec.Disruption.Budgets,
+			karpv1.Budget{Nodes: "0", Reasons: []karpv1.DisruptionReason{karpv1.DisruptionReasonDrifted}})
+	}
+	unrepaired := func(pool *karpv1.NodePool) {
+		pool.Spec.Template.Annotations = map[string]string{karpv1.DoNotRepairAnnotationKey: "true"}
+	}
+	r.sb.Create(
+		h.NodeClass("default"),
+		h.NodePool(anchorPool, anchored),
+		h.NodePool(silentPool, anchored, unrepaired, h.Replicas(1)),
+		h.NodePool(staticPool, h.Sizes(small, large), h.Replicas(1)),
+		h.NodePool("cpu", h.Sizes(small, large), h.Consolidate(karpv1.ConsolidationPolicyWhenEmptyOrUnderutilized, "0s")),
+		h.NodePool("spot", h.Sizes(small, large), h.Require(karpv1.CapacityTypeLabelKey, corev1.NodeSelectorOpIn, karpv1.CapacityTypeSpot), h.Taint(spotTaint, "spot")),
+		h.NodePool("gpu", h.Sizes(smallGPU, largeGPU)),
+		h.NodePool(burstPool, h.Sizes(small)),
+		h.Deployment(anchorPool, 1, h.InPool(anchorPool)),
+		h.Deployment("web", 1, h.InPool("cpu"), h.OwnNode()),
+		h.Deployment("packed", 2, h.InPool("cpu"), h.CPU("700m")),
+		h.Deployment("spot", 1, h.InPool("spot"), h.OwnNode(), h.Tolerate(spotTaint)),
+		h.Deployment("gpu", 1, h.InPool("gpu"), h.GPUs(1)),
+		h.Deployment("training", 1, h.InPool("gpu"), h.GPUs(1), h.Annotate(karpv1.DoNotDisruptAnnotationKey, "true")),
+		h.Deployment(burstPool, 0, h.InPool(burstPool), h.OwnNode()))
+
+	if err := r.await("every claim is initialized, and every pod runs", func() error {
+		return errors.Join(r.serving(), h.Expect(!slices.ContainsFunc(r.seen.Claims, func(c Claim) bool { return !c.Initialized }), "a claim is not initialized"))
+	}); err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(r.seen.Nodes, func(n Node) bool { return n.Written }) {
+		return fmt.Errorf("no Node has a field of the manager %q, so a write to a foreign one would not show", fieldManager)
+	}
+	r.checker.Anchor(r.seen.Claims)
+	r.addNeighbour(0)
+	if r.sb.Mode == h.Machines {
+		r.addNeighbour(1, "pool=joiner0")
+	}
+	return nil
+}
+
+func (r *run) addNeighbour(i int, settings ...string) {
+	name := "name=" + neighbours[i].name
+	r.sb.Fault("foreign", append(settings, name)...)
+	for key, value := range map[string]string{"cluster": "another", "nodeclaim": fmt.Sprint("theirs-", i), "nodeclaim-uid": neighbours[i].claimUID} {
+		r.sb.Fault("tag", name, "key=joiner.dev_"+key, "value="+value)
+	}
+}
+
+func (r *run) storm() error {
+	origin := time.Now()
+	for _, step := range Schedule(r.seed, r.rounds) {
+		if err := r.watchFor(time.Until(origin.Add(step.At))); err != nil {
+			return err
+		}
+		began := time.Now()
+		if err := r.take(step); err != nil {
+			return err
+		}
+		// A program's start takes seconds, which would leave the rest of its round no time.
+		if kind := step.kind(); kind == start || kind == standby || kind == restartAPI {
+			origin = origin.Add(time.Since(began))
+		}
+	}
+	return nil
+}
+
+func (r *run) recover() error {
+	if err := r.do(start); err != nil {
+		return err
+	}
+	return r.await("every pod runs", r.serving)
+}
+
+// scaleDown leaves it to Joiner to remove the nodes. Meanwhile a first burst fills the leader's caches and pools.
+func (r *run) scaleDown() error {
+	names := make([]string, len(workloads))
+	for i, w := range workloads {
+		names[i] = w.name
+	}
+	if err := r.do("kubectl scale --replicas=0 deployment "+strings.Join(names, " "), "kubectl scale --replicas=0 nodepool "+staticPool); err != nil {
+		return err
+	}
+	// The anchor's pod gets another node while an upgrade drains its own, and that pool gives up no node by itself.
+	for _, claim := range r.seen.Claims {
+		if claim.Pool == anchorPool && !r.checker.IsAnchor(claim.Name) {
+			if err := r.do("kubectl delete --wait=false --ignore-not-found nodeclaim " + claim.Name); err != nil {
+				return err
+			}
+		}
+	}
+	return r.burst()
+}
+
+// churn compares the leader with itself, before and after a second burst.
+func (r *run) churn() error {
+	leader, created := r.sb.Status().Controller.PID, r.sb.Calls().Creates
+	before, err := r.level()
+	if err != nil {
+		return err
+	}
+	if err := r.burst(); err != nil {
+		return err
+	}
+	created = r.sb.Calls().Creates - created
+	var after Level
+	err = r.await("the controller is back at its level", func() (err error) {
+		if after, err = r.level(); err != nil {
+			return err
+		}
+		return after.ReturnedTo(before, created)
+	})
+	if now := r.sb.Status().Controller.PID; now != leader {
+		return fmt.Errorf("the leader was process %d and is %d, though nothing has happened to it", leader, now)
+	}
+	r.report("%s before %d machines, and %s after", before, created, after)
+	return err
+}
+
+// burst takes many machines through their lives, some by way of a failed launch.
+func (r *run) burst() error {
+	const scale = "kubectl scale deployment " + burstPool + " --replicas="
+	if err := r.do("fault sold-out size="+small+" zone=1", fmt.Sprint(scale, burstSize)); err != nil {
+		return err
+	}
+	if err := r.await("the burst runs", r.serving); err != nil {
+		return err
+	}
+	if err := r.do("fault clear", scale+"0", "kubectl delete --wait=false nodeclaims --selector="+karpv1.NodePoolLabelKey+"="+burstPool); err != nil {
+		return err
+	}
+	return r.await("only the anchors are left", func() error { return r.checker.Leftovers(r.seen) })
+}
+
+// remove deletes all that the set-up made. A finalizer that is never lifted keeps its object here.
+func (r *run) remove() error {
+	r.checker.Anchor(nil)
+	if err := r.do("kubectl delete --wait=false --all deployments,nodepools,azurenodeclasses"); err != nil {
+		return err
+	}
+	return r.await("nothing is left", func() (err error) {
+		s := r.seen
+		if s.Others, err = r.others(); err != nil {
+			return err
+		}
+		return r.checker.Leftovers(s)
+	})
+}
+
+// serving checks that each Deployment has its pods, and each static pool its nodes. Only Ready Nodes count.
+func (r *run) serving() error {
+	var (
+		deployments appsv1.DeploymentList
+		nodePools   karpv1.NodePoolList
+		pods        corev1.PodList
+	)
+	if err := errors.Join(r.list(&deployments), r.list(&nodePools), r.list(&pods)); err != nil {
+		return err
+	}
+	nodesOf, podsOf := map[string]int64{}, map[string]int32{}
+	for _, claim := range r.seen.Claims {
+		if claim.Initialized && !claim.Deleting && r.seen.ready(claim.Node) {
+			nodesOf[claim.Pool]++
+		}
+	}
+	for _, pod := range pods.Items {
+		if r.seen.ready(pod.Spec.NodeName) && pod.Status.Phase == corev1.PodRunning && pod.DeletionTimestamp == nil {
+			podsOf[pod.Labels["app"]]++
+		}
+	}
+	var errs []error
+	for _, d := range deployments.Items {
+		errs = append(errs, h.Expect(podsOf[d.Name] >= *d.Spec.Replicas, "Deployment %s has %d of %d pods", d.Name, podsOf[d.Name], *d.Spec.Replicas))
+	}
+	for _, pool := range nodePools.Items {
+		if want := pool.Spec.Replicas; want != nil {
+			errs = append(errs, h.Expect(nodesOf[pool.Name] >= *want, "NodePool %s has %d of %d nodes", pool.Name, nodesOf[pool.Name], *want))
+		}
+	}
+	return errors.Join(errs...)
+}

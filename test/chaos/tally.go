@@ -1,0 +1,49 @@
+package chaos
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// Tally counts what a run has done and seen, since a storm that reaches nothing passes too.
+type Tally map[string]int
+
+// Add counts something n times.
+func (t Tally) Add(what string, n int) { t[what] += n }
+
+// Play counts a step that was carried out.
+func (t Tally) Play(step Step) {
+	t["steps"]++
+	t[step.kind()]++
+}
+
+// kind is the command less its settings, such as "fault quota".
+func (s Step) kind() string { return strings.Join(strings.Fields(s.Command)[:2], " ") }
+
+// Observe counts what has come about between two snapshots.
+func (t Tally) Observe(before, after Snapshot) {
+	for _, c := range after.Claims {
+		i := slices.IndexFunc(before.Claims, func(was Claim) bool { return was.Name == c.Name })
+		if i < 0 {
+			t["claims"]++
+		}
+		if c.Drift != "" && (i < 0 || before.Claims[i].Drift == "") {
+			t["claims drifted"]++
+		}
+	}
+	for _, m := range after.Machines {
+		if m.State == failed && !slices.ContainsFunc(before.Machines, func(was Machine) bool { return was.id() == m.id() && was.State == failed }) {
+			t["machines failed"]++
+		}
+	}
+}
+
+func (t Tally) String() string {
+	var counts []string
+	for _, what := range slices.Sorted(maps.Keys(t)) {
+		counts = append(counts, fmt.Sprintf("%s: %d", what, t[what]))
+	}
+	return strings.Join(counts, ", ")
+}
