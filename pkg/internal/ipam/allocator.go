@@ -7,9 +7,11 @@ import (
 	"maps"
 	"math/big"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
+	"github.com/samber/lo"
 	"k8s.io/utils/clock"
 )
 
@@ -36,6 +38,10 @@ type Allocator struct {
 	mu      sync.Mutex
 	sources map[string]map[netip.Addr]string
 	leases  map[netip.Addr]lease
+	// holdings has an entry for each address of each source, and for each lease.
+	holdings holdings
+	// due is a time before which no lease and no rest ends.
+	due time.Time
 	// freed is when a source or a lease last let go of an address.
 	freed map[netip.Addr]time.Time
 }
@@ -43,10 +49,11 @@ type Allocator struct {
 // NewAllocator returns an Allocator that knows of no address.
 func NewAllocator(c clock.PassiveClock) *Allocator {
 	return &Allocator{
-		clock:   c,
-		sources: map[string]map[netip.Addr]string{},
-		leases:  map[netip.Addr]lease{},
-		freed:   map[netip.Addr]time.Time{},
+		clock:    c,
+		sources:  map[string]map[netip.Addr]string{},
+		leases:   map[netip.Addr]lease{},
+		holdings: newHoldings(),
+		freed:    map[netip.Addr]time.Time{},
 	}
 }
 
@@ -62,10 +69,14 @@ func (a *Allocator) Observe(source string, held map[netip.Addr]string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.expire()
-	for addr := range a.sources[source] {
+	for addr, owner := range a.sources[source] {
+		a.holdings.remove(addr, owner)
 		if _, kept := plain[addr]; !kept {
 			a.freed[addr] = a.clock.Now()
 		}
+	}
+	for addr, owner := range plain {
+		a.holdings.add(addr, owner)
 	}
 	if a.sources[source] = plain; len(plain) == 0 {
 		delete(a.sources, source)
@@ -91,6 +102,9 @@ func (a *Allocator) Allocate(n Network, owner string) (netip.Addr, error) {
 	if !addr.IsValid() {
 		return addr, fmt.Errorf("%w from %s to %s", ErrFull, n.first, n.last)
 	}
+	if _, renewed := a.leases[addr]; !renewed {
+		a.holdings.add(addr, owner)
+	}
 	a.leases[addr] = lease{owner, a.clock.Now().Add(leaseTime)}
 	return addr, nil
 }
@@ -100,10 +114,9 @@ func (a *Allocator) Release(owner string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.expire()
-	for addr, l := range a.leases {
-		if l.owner == owner {
-			delete(a.leases, addr)
-			a.freed[addr] = a.clock.Now()
+	for _, addr := range slices.Clone(a.holdings.addresses[owner]) {
+		if a.leases[addr].owner == owner {
+			a.endLease(addr)
 		}
 	}
 }
@@ -113,83 +126,62 @@ func (a *Allocator) Count(n Network) (used, size int64) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.expire()
-	return int64(len(a.used(n))), n.size()
+	for addr := range a.holdings.owners {
+		if n.offers(addr) {
+			used++
+		}
+	}
+	return used, n.size()
+}
+
+func (a *Allocator) endLease(addr netip.Addr) {
+	a.holdings.remove(addr, a.leases[addr].owner)
+	delete(a.leases, addr)
+	a.freed[addr] = a.clock.Now()
 }
 
 func (a *Allocator) expire() {
 	now := a.clock.Now()
+	if now.Before(a.due) {
+		return
+	}
+	// Whatever begins from now on lasts at least so long.
+	a.due = now.Add(leaseTime)
+	ended := func(end time.Time) bool {
+		if now.Before(end) {
+			a.due = lo.Earliest(a.due, end)
+		}
+		return !now.Before(end)
+	}
 	for addr, l := range a.leases {
-		if !now.Before(l.until) {
-			delete(a.leases, addr)
-			a.freed[addr] = now
+		if ended(l.until) {
+			a.endLease(addr)
 		}
 	}
-	maps.DeleteFunc(a.freed, func(_ netip.Addr, at time.Time) bool { return now.Sub(at) >= restTime })
+	maps.DeleteFunc(a.freed, func(_ netip.Addr, at time.Time) bool { return ended(at.Add(restTime)) })
 }
 
 // owned looks in the whole subnet: a machine keeps its address when the range moves.
 // It does not keep one that another has taken since.
 func (a *Allocator) owned(n Network, owner string) netip.Addr {
-	var lowest netip.Addr
-	consider := func(addr netip.Addr) {
-		if n.isHost(addr) && !n.reserved[addr] && !a.contested(addr, owner) && (!lowest.IsValid() || addr.Less(lowest)) {
-			lowest = addr
-		}
-	}
-	for addr, l := range a.leases {
-		if l.owner == owner {
-			consider(addr)
-		}
-	}
-	if lowest.IsValid() {
-		return lowest
-	}
-	for _, held := range a.sources {
-		for addr, holder := range held {
-			if holder == owner {
-				consider(addr)
-			}
-		}
-	}
-	return lowest
-}
-
-// contested reports whether anyone but the owner has the address.
-func (a *Allocator) contested(addr netip.Addr, owner string) bool {
-	for _, held := range a.sources {
-		if holder, ok := held[addr]; ok && holder != owner {
-			return true
-		}
-	}
-	l, leased := a.leases[addr]
-	return leased && l.owner != owner
-}
-
-func (a *Allocator) used(n Network) map[netip.Addr]bool {
-	used := map[netip.Addr]bool{}
-	for addr := range a.leases {
-		used[addr] = true
-	}
-	for _, held := range a.sources {
-		for addr := range held {
-			used[addr] = true
-		}
-	}
-	maps.DeleteFunc(used, func(addr netip.Addr, _ bool) bool { return !n.offers(addr) })
-	return used
+	usable := lo.Filter(a.holdings.addresses[owner], func(addr netip.Addr, _ int) bool {
+		return n.isHost(addr) && !n.reserved[addr] && !a.holdings.contested(addr, owner)
+	})
+	leased := lo.Filter(usable, func(addr netip.Addr, _ int) bool { return lo.HasKey(a.leases, addr) })
+	return lo.MinBy(lo.CoalesceSliceOrEmpty(leased, usable), netip.Addr.Less)
 }
 
 // pick returns a free address that has rested, or else the one that has been free for longest. The search
 // starts at a hash of the owner, so that a restart, which forgets what was freed, favours no address.
 func (a *Allocator) pick(n Network, owner string) netip.Addr {
-	span, used := n.span(), a.used(n)
+	span := n.span()
 	if span == 0 {
 		return netip.Addr{}
 	}
 	var oldest netip.Addr
 	addr := add(n.first, big.NewInt(int64(crc32.ChecksumIEEE([]byte(owner)))%span))
 	for range span {
-		if !n.reserved[addr] && !used[addr] {
+		if !n.reserved[addr] && len(a.holdings.owners[addr]) == 0 {
 			at, resting := a.freed[addr]
 			if !resting {
 				return addr
