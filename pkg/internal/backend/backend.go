@@ -35,7 +35,8 @@ type Backend interface {
 type Catalog interface {
 	// Revision changes whenever Inspect may give another answer for an unchanged class.
 	Revision() uint64
-	// Inspect says whether the class is usable, and what can be launched with it.
+	// Inspect says whether the class is usable, and what can be launched with it. Callers keep what
+	// they have made of the sizes for as long as they get the same slice, so it must not be changed.
 	Inspect(class NodeClass) Inspection
 	// Settings returns the part of the class's spec that a running machine cannot take on,
 	// less whatever Drift reports. It is hashed in its JSON form.

@@ -4,6 +4,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/samber/lo"
+
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
@@ -21,14 +23,13 @@ func (b *Backend) EditCatalog(change func(*backend.Inspection)) {
 	b.revision++
 }
 
-// SetQuota limits the vCPUs of a family.
+// SetQuota limits the vCPUs of a family. The sizes stay the same slice.
 func (b *Backend) SetQuota(family string, used, limit int64) {
-	b.EditCatalog(func(in *backend.Inspection) {
-		if in.Quotas == nil {
-			in.Quotas = map[string]backend.Quota{}
-		}
-		in.Quotas[family] = backend.Quota{Used: used, Limit: limit, Name: family + " vCPUs", Reason: backend.ReasonQuotaExceeded, Remedy: "ask for more"}
+	defer b.lock()()
+	b.inspection.Quotas = lo.Assign(b.inspection.Quotas, map[string]backend.Quota{
+		family: {Used: used, Limit: limit, Name: family + " vCPUs", Reason: backend.ReasonQuotaExceeded, Remedy: "ask for more"},
 	})
+	b.revision++
 }
 
 // Fail makes the calls answer err and do nothing. Nil ends that.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -79,27 +80,8 @@ func (t *table) choose(g *gate) (Choice, error) {
 	if g.refused != nil {
 		return Choice{}, g.refused
 	}
-	c := g.consumer
-	matching := t.matching(c.Requirements)
-	if len(matching) == 0 {
-		return Choice{}, t.explainMismatch(c.Requirements)
-	}
-	fitting := lo.Filter(matching, func(m candidate, _ int) bool { return resources.Fits(c.Requests, m.allocatable) })
-	if len(fitting) == 0 {
-		return Choice{}, explainMisfit(matching, c.Requests)
-	}
-
-	tiebreak := func(m candidate) uint32 {
-		return crc32.ChecksumIEEE([]byte(m.offering.Zone + c.seed + m.offering.Zone))
-	}
-	slices.SortFunc(fitting, func(a, b candidate) int {
-		if order := cmp.Or(cmp.Compare(a.offering.rank, b.offering.rank), cmp.Compare(a.Name, b.Name)); order != 0 {
-			return order
-		}
-		return cmp.Compare(tiebreak(a), tiebreak(b))
-	})
 	var cause *Unavailable
-	for _, m := range fitting {
+	for m := range t.suiting(g.consumer) {
 		closed := g.closed(m.row, m.offering)
 		if closed == nil {
 			return m.choice(m.offering), nil
@@ -109,7 +91,36 @@ func (t *table) choose(g *gate) (Choice, error) {
 			cause = closed
 		}
 	}
-	return Choice{}, cause
+	if cause != nil {
+		return Choice{}, cause
+	}
+	if matching := t.matching(g.consumer.Requirements); len(matching) > 0 {
+		return Choice{}, explainMisfit(matching, g.consumer.Requests)
+	}
+	return Choice{}, t.explainMismatch(g.consumer.Requirements)
+}
+
+// suiting yields the offerings that meet the consumer's requirements and hold its requests, cheapest first.
+func (t *table) suiting(c Consumer) iter.Seq[candidate] {
+	tiebreak := func(m candidate) uint32 {
+		return crc32.ChecksumIEEE([]byte(m.offering.Zone + c.seed + m.offering.Zone))
+	}
+	// Intersects would tell this too, but builds an error for each size that fails.
+	names := c.Requirements.Get(corev1.LabelInstanceTypeStable)
+	return func(yield func(candidate) bool) {
+		for _, tier := range t.tiers {
+			if r := tier[0].row; !names.Has(r.Name) || !resources.Fits(c.Requests, r.allocatable) || r.requirements.Intersects(c.Requirements) != nil {
+				continue
+			}
+			tier = lo.Filter(tier, func(m candidate, _ int) bool { return m.offering.requirements.Intersects(c.Requirements) == nil })
+			slices.SortFunc(tier, func(a, b candidate) int { return cmp.Compare(tiebreak(a), tiebreak(b)) })
+			for _, m := range tier {
+				if !yield(m) {
+					return
+				}
+			}
+		}
+	}
 }
 
 func (t *table) matching(requirements scheduling.Requirements) []candidate {

@@ -159,8 +159,11 @@ func (p *Provider) state(class backend.NodeClass) *classState {
 func (p *Provider) table(class backend.NodeClass) *table {
 	// The revision is read first, so that a change during Inspect is not missed.
 	s, revision := p.state(class), p.catalog.Revision()
-	if s.table == nil || s.table.revision != revision {
-		s.table = newTable(p.catalog.Inspect(class), revision, s.observed)
+	if s.table != nil && s.table.revision == revision {
+		return s.table
+	}
+	if in := p.catalog.Inspect(class); s.table == nil || !s.table.update(in, revision) {
+		s.table = newTable(in, revision, s.observed)
 	}
 	return s.table
 }

@@ -1,7 +1,9 @@
 package instancetype
 
 import (
+	"cmp"
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -9,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
@@ -28,12 +31,17 @@ func init() {
 	cloudprovider.ReservedCapacityLabels.Insert(v1alpha1.LabelReservation)
 }
 
-// table is one inspection of a class, in core's terms. Only views changes once it is built.
+// table is one inspection of a class, in core's terms. Its sizes never change.
 type table struct {
 	backend.Inspection
 	revision uint64
 	rows     []*row
 	byName   map[string]*row
+	// tiers hold the offerings of one size at one price, cheapest first.
+	tiers [][]candidate
+	// draws are the different draws of all offerings, and reserved means that any of them is a reservation.
+	draws    sets.Set[backend.Draw]
+	reserved bool
 	views    map[string]view
 }
 
@@ -70,7 +78,7 @@ type offering struct {
 }
 
 func newTable(in backend.Inspection, revision uint64, observed map[string]observation) *table {
-	t := &table{Inspection: in, revision: revision, byName: map[string]*row{}, views: map[string]view{}}
+	t := &table{Inspection: in, revision: revision, byName: map[string]*row{}, draws: sets.New[backend.Draw](), views: map[string]view{}}
 	// Thousands of offerings have only a handful of different requirements.
 	shared := map[[3]string]offering{}
 	for i := range in.Sizes {
@@ -82,11 +90,44 @@ func newTable(in backend.Inspection, revision uint64, observed map[string]observ
 				shared[key] = offering{Offering: o, requirements: requirementsOf(offeringLabels(o))}
 			}
 			r.offerings = append(r.offerings, offering{o, shared[key].requirements, rank(r.Size, o)})
+			t.draws.Insert(o.Draws...)
+			t.reserved = t.reserved || o.Reservation != ""
 		}
+		t.tiers = append(t.tiers, lo.PartitionBy(r.candidates(), func(c candidate) float64 { return c.offering.rank })...)
 		t.rows = append(t.rows, r)
 		t.byName[strings.ToLower(r.Name)] = r
 	}
+	slices.SortStableFunc(t.tiers, func(a, b []candidate) int {
+		return cmp.Or(cmp.Compare(a[0].offering.rank, b[0].offering.rank), cmp.Compare(a[0].Name, b[0].Name))
+	})
 	return t
+}
+
+// update takes in an inspection whose sizes are the table's own slice, and reports whether they are.
+// Each launch changes the quotas, and seldom which offerings they close.
+func (t *table) update(in backend.Inspection, revision uint64) bool {
+	if len(in.Sizes) == 0 || len(in.Sizes) != len(t.Sizes) || &in.Sizes[0] != &t.Sizes[0] {
+		return false
+	}
+	// A view holds the number of a reservation's free slots.
+	stale := t.reserved
+	for d := range t.draws {
+		stale = stale || hasRoom(t.Quotas, d) != hasRoom(in.Quotas, d)
+	}
+	if stale {
+		clear(t.views)
+	}
+	t.Inspection, t.revision = in, revision
+	return true
+}
+
+func hasRoom(quotas map[string]backend.Quota, d backend.Draw) bool {
+	quota, limited := quotas[d.Quota]
+	return !limited || quota.Shortage(d) == nil
+}
+
+func (r *row) candidates() []candidate {
+	return lo.Times(len(r.offerings), func(i int) candidate { return candidate{r, &r.offerings[i]} })
 }
 
 func newRow(s *backend.Size, observed map[string]observation) *row {

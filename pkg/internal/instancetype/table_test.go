@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
@@ -173,27 +174,21 @@ func TestReturnedTypesNeverChange(t *testing.T) {
 	}
 }
 
-func BenchmarkInstanceTypes(b *testing.B) {
-	var sizes []backend.Size
-	for i := range int64(1370) {
-		sizes = append(sizes, anywhere(backendfake.Size(fmt.Sprint("size-", i), 1+i%96, float64(1+i)/100)))
-	}
-	r, p := newRig(b, sizes...), spotPool()
-	for _, bench := range []struct {
-		name   string
-		change func()
-	}{
-		{"cached", func() {}},
-		{"rebuilt for the pool", func() { p.Generation++ }},
-		{"rebuilt from the catalogue", func() { r.fake.SetQuota("D", 0, 64) }},
-	} {
-		b.Run(bench.name, func(b *testing.B) {
-			b.ReportAllocs()
-			r.types(p)
-			for b.Loop() {
-				bench.change()
-				r.types(p)
-			}
-		})
+func TestQuotaRebuildsTypesOnlyWhenItOpensOrClosesAnOffering(t *testing.T) {
+	r := newRig(t, small(), large())
+	r.fake.SetQuota("D", 0, 16)
+	for _, step := range []struct {
+		used    int64
+		rebuilt bool
+	}{{2, false}, {8, false}, {10, true}, {12, false}, {16, true}, {0, true}} {
+		before := lo.Must(r.InstanceTypes(r.class, pool(), nil))
+		r.fake.SetQuota("D", step.used, 16)
+		after := lo.Must(r.InstanceTypes(r.class, pool(), nil))
+		if rebuilt := before[0] != after[0]; rebuilt != step.rebuilt {
+			t.Errorf("with %d in use, rebuilt is %t", step.used, rebuilt)
+		}
+		if used := r.Inspect(r.class).Quotas["D"].Used; used != step.used {
+			t.Errorf("the inspection has %d in use, want %d", used, step.used)
+		}
 	}
 }

@@ -41,6 +41,7 @@ type Backend struct {
 	located    chan struct{}
 	locateOnce sync.Once
 
+	sizes      sizeCache
 	ledger     *ledger
 	operations *operations
 	fleet      *fleet
@@ -68,14 +69,18 @@ func New(cfg Config, store backend.Store) (*Backend, error) {
 	b := &Backend{cfg: cfg, api: api, store: store, located: make(chan struct{}), operations: newOperations(), fleet: newFleet()}
 	b.own, b.shared, b.directory = ownPools{b}, newSharedPools(b), newDirectory()
 	changed := func() { b.revision.Add(1) }
+	sizesChanged := func() {
+		b.sizes.edition.Add(1)
+		changed()
+	}
 	b.ledger = newLedger(changed)
-	b.skus = newFeed("the sizes", b.fetchSKUs, changed)
-	b.prices = newFeed("the prices", b.fetchPrices, changed)
+	b.skus = newFeed("the sizes", b.fetchSKUs, sizesChanged)
+	b.prices = newFeed("the prices", b.fetchPrices, sizesChanged)
 	b.usages = newFeed("the quota", b.fetchUsages, changed)
 	b.images = newFeed("the latest node images", b.fetchImages, changed)
 	b.firstPool = newFeed("the pool for machines", func(ctx context.Context) (bool, error) { return true, b.shared[0].open(ctx) }, changed)
 	b.cluster = newFeed("the cluster", b.fetchCluster, func() {
-		changed()
+		sizesChanged()
 		if b.cluster.get().known {
 			b.locateOnce.Do(func() { close(b.located) })
 		}

@@ -22,6 +22,8 @@ func (b *Backend) Inspect(class backend.NodeClass) backend.Inspection {
 }
 
 func (b *Backend) inspect(spec *v1alpha1.AzureNodeClassSpec, mode Mode) backend.Inspection {
+	// It is read first, so that a change meanwhile is not missed.
+	edition := b.sizes.edition.Load()
 	c, skus, prices, usages := b.cluster.get(), b.skus.get(), b.prices.get(), b.usages.get()
 	if !c.known && c.err != nil {
 		return backend.Inspection{Checks: []backend.Check{
@@ -39,9 +41,9 @@ func (b *Backend) inspect(spec *v1alpha1.AzureNodeClassSpec, mode Mode) backend.
 	if hasStatus(skus.err, http.StatusForbidden) {
 		in.Caveat = "as far as is known without Microsoft.Compute/skus/read"
 	}
-	for _, name := range slices.Sorted(maps.Keys(skus.value)) {
-		in.Sizes = append(in.Sizes, p.size(skus.value[name], prices.value))
-	}
+	in.Sizes = b.sizes.get(edition, spec, mode, func() []backend.Size {
+		return lo.Map(slices.Sorted(maps.Keys(skus.value)), func(name string, _ int) backend.Size { return p.size(skus.value[name], prices.value) })
+	})
 	in.Checks = []backend.Check{
 		credentialsCheck(c),
 		b.clusterCheck(c),

@@ -59,9 +59,10 @@ func (k *KAITO) Inspect(backend.NodeClass) backend.Inspection {
 	in := k.aks.inspect(&v1alpha1.AzureNodeClassSpec{
 		Security: &v1alpha1.Security{EncryptionAtHost: new(false), FIPS: new(false), SecureBoot: new(false), VTPM: new(false)},
 	}, ModePools)
+	in.Sizes = slices.Clone(in.Sizes)
 	for i := range in.Sizes {
 		size := &in.Sizes[i]
-		size.Offerings = slices.DeleteFunc(size.Offerings, func(o backend.Offering) bool {
+		size.Offerings = lo.Reject(size.Offerings, func(o backend.Offering, _ int) bool {
 			return !o.Anywhere || o.CapacityType != karpv1.CapacityTypeOnDemand
 		})
 		// KAITO brings its own device plug-in, so the chart's must keep off.
