@@ -115,7 +115,7 @@ func whyUnusable(class backend.NodeClass, readErr error) error {
 
 // hasNoMachine is false in doubt. Core calls Create again after a restart, when the first call may have launched one.
 func (c *CloudProvider) hasNoMachine(ctx context.Context, p *platform.Platform, claim *karpv1.NodeClaim) bool {
-	_, listErr := p.Inventory.Machines()
+	listErr := p.Inventory.Listed()
 	_, known := p.Inventory.Lookup(p.MachineName(claim))
 	joined, nodesErr := p.Nodes(ctx, c.client, backend.OwnerOf(claim))
 	return listErr == nil && !known && nodesErr == nil && len(joined) == 0
@@ -239,7 +239,7 @@ func (c *CloudProvider) GetInstanceTypes(ctx context.Context, pool *karpv1.NodeP
 		return nil, nil
 	}
 	class, classErr := p.Class(ctx, c.client, pool.Spec.Template.Spec.NodeClassRef)
-	running, listErr := p.Inventory.Machines()
+	running, listErr := p.Inventory.Offerings()
 	if err := cmp.Or(classErr, listErr); err != nil {
 		// Not wrapped: a timeout in the chain would make core give up on all pools.
 		return nil, errors.New(err.Error())

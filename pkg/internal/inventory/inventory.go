@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 
@@ -39,10 +40,12 @@ type Inventory struct {
 	// polling admits one poll at a time. Unlike a mutex, it can be waited for under a context.
 	polling chan struct{}
 
-	mu       sync.Mutex
-	entries  map[string]*entry
-	watchers []func(backend.Machine)
-	hold     string
+	mu      sync.Mutex
+	entries map[string]*entry
+	// offerings counts the entries' machines.
+	offerings map[offering]int
+	watchers  []func(backend.Machine)
+	hold      string
 	// began is when the platform was first called. A launch by the previous leader may take effect after it.
 	began time.Time
 	// polled is when the last poll ended, and listed when the last good one did.
@@ -57,6 +60,8 @@ type Inventory struct {
 	failures  int
 	heartbeat time.Time
 }
+
+type offering struct{ size, zone, capacityType string }
 
 // entry is all that is known about one machine name.
 type entry struct {
@@ -96,7 +101,7 @@ func New(b backend.Machines, clk clock.Clock, opts Options) *Inventory {
 	return &Inventory{
 		backend: b, clock: clk, opts: opts,
 		wake: make(chan struct{}, 1), polling: make(chan struct{}, 1),
-		entries: map[string]*entry{}, listErr: ErrNotListed,
+		entries: map[string]*entry{}, offerings: map[offering]int{}, listErr: ErrNotListed,
 	}
 }
 
@@ -129,6 +134,29 @@ func (inv *Inventory) Machines() ([]backend.Machine, error) {
 		}
 	}
 	return machines, nil
+}
+
+// Listed returns the error that Machines would.
+func (inv *Inventory) Listed() error {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	if inv.listed.IsZero() {
+		return inv.listErr
+	}
+	return nil
+}
+
+// Offerings is Machines with one entry, which has nothing else set, for each size, zone and capacity type.
+// Core needs them at every turn, and they are few however large the fleet is.
+func (inv *Inventory) Offerings() ([]backend.Machine, error) {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	if inv.listed.IsZero() {
+		return nil, inv.listErr
+	}
+	return lo.MapToSlice(inv.offerings, func(o offering, _ int) backend.Machine {
+		return backend.Machine{Size: o.size, Zone: o.zone, CapacityType: o.capacityType}
+	}), nil
 }
 
 // Lookup returns a machine as last known.
@@ -238,6 +266,8 @@ func (inv *Inventory) set(e *entry, m backend.Machine) {
 		e.since = inv.clock.Now()
 	}
 	changed := e.machine == nil || !reflect.DeepEqual(*e.machine, m)
+	inv.count(e.machine, -1)
+	inv.count(&m, 1)
 	e.machine, e.seen, e.gone, e.mayAppear = &m, true, false, time.Time{}
 	if changed {
 		inv.notify(m)
@@ -249,10 +279,21 @@ func (inv *Inventory) clear(e *entry) {
 		return
 	}
 	last := *e.machine
+	inv.count(&last, -1)
 	e.machine, e.doomed, e.touched = nil, e.doomed || last.State == backend.Deleting, inv.clock.Now()
 	// An earlier Get must not pass for proof of the absence.
 	e.confirmed, inv.removed = time.Time{}, e.touched
 	inv.notify(last)
+}
+
+func (inv *Inventory) count(m *backend.Machine, delta int) {
+	if m == nil {
+		return
+	}
+	o := offering{m.Size, m.Zone, m.CapacityType}
+	if inv.offerings[o] += delta; inv.offerings[o] == 0 {
+		delete(inv.offerings, o)
+	}
 }
 
 func (inv *Inventory) notify(m backend.Machine) {

@@ -96,6 +96,9 @@ func TestEveryMachineHasOneOwner(t *testing.T) {
 					}
 				}
 			}
+			if left, _ := r.Offerings(); len(left) > 0 {
+				r.t.Fatalf("seed %d: the offerings %v are left; steps %v", seed, left, steps)
+			}
 			if machines, _ := r.Machines(); len(released) != len(claims) || len(machines) > 0 {
 				r.t.Fatalf("seed %d: released %v, left %v; steps %v", seed, released, machines, steps)
 			}

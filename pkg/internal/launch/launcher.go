@@ -191,7 +191,7 @@ func (l *Launcher) admit() (admitted bool, leave func()) {
 
 // ready returns an error while a launch would be a guess.
 func (l *Launcher) ready(class backend.NodeClass) error {
-	if _, err := l.inventory.Machines(); err != nil {
+	if err := l.inventory.Listed(); err != nil {
 		return err
 	}
 	if hold := l.inventory.PlatformHold(); hold != "" {
