@@ -27,7 +27,7 @@ type Controller struct {
 
 // Register adds the controller to a manager.
 func (c *Controller) Register(_ context.Context, m manager.Manager) error {
-	return c.ForClaims(m, "drift", c)
+	return c.ForClaims(m, "drift", loop.Interest{Claims: loop.Registered}, c)
 }
 
 // Reconcile reads only memory.
@@ -40,7 +40,12 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 	if err != nil {
 		return c.Again(), nil //nolint:nilerr // In doubt, the last finding stands.
 	}
-	before, note := claim.Annotations[v1alpha1.AnnotationDrift], found.Detail
+	before, noted := claim.Annotations[v1alpha1.AnnotationDrift]
+	drifted := found.Reason != "" || loop.Condition(claim, karpv1.ConditionTypeDrifted).IsTrue()
+	if !drifted && !noted {
+		return c.Again(), nil
+	}
+	note := found.Detail
 	if found.Reason != "" && c.StaticReplacementBlocked(ctx, c.Client, claim) {
 		note += blockedNote
 	}
@@ -55,7 +60,7 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 	if found.Reason != "" && found.Detail != strings.TrimSuffix(before, blockedNote) {
 		c.Recorder.Publish(event.Normal(claim, found.Reason, found.Detail))
 	}
-	if found.Reason == "" && !loop.Condition(claim, karpv1.ConditionTypeDrifted).IsTrue() {
+	if !drifted {
 		return c.Again(), nil
 	}
 	return c.Again(), c.explainWait(ctx, claim)

@@ -42,7 +42,7 @@ var _ cloudprovider.NodeLifecycleHook = (*Controller)(nil)
 
 // Register adds the controller to a manager.
 func (c *Controller) Register(_ context.Context, m manager.Manager) error {
-	return c.ForClaims(m, "initialization", c)
+	return c.ForClaims(m, "initialization", loop.Interest{Claims: loop.Registered, Nodes: true}, c)
 }
 
 // Name is the name of the registration hook.

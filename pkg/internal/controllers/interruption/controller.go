@@ -41,7 +41,7 @@ type Controller struct {
 
 // Register adds the controller to a manager.
 func (c *Controller) Register(_ context.Context, m manager.Manager) error {
-	return c.ForClaims(m, "interruption", c)
+	return c.ForClaims(m, "interruption", loop.Interest{Claims: loop.Registered, Nodes: true}, c)
 }
 
 // Reconcile does nothing for a Ready node without a notice.

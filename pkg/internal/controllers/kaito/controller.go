@@ -22,7 +22,7 @@ type Controller struct {
 
 // Register adds the controller to a manager.
 func (c *Controller) Register(_ context.Context, m manager.Manager) error {
-	return c.ForClaims(m, "initialization", c)
+	return c.ForClaims(m, "initialization", loop.Interest{Claims: loop.Registered, Nodes: true}, c)
 }
 
 // Reconcile acts once core has found the Node Ready and free of start-up taints, which it checks first.

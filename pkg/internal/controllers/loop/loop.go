@@ -7,24 +7,16 @@ import (
 	"time"
 
 	"github.com/awslabs/operatorpkg/singleton"
-	"github.com/samber/lo"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
-	"sigs.k8s.io/controller-runtime/pkg/source"
-	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/events"
-	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
 
-	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/platform"
 )
 
@@ -61,43 +53,6 @@ func (e Env) Every(m manager.Manager, name string, interval time.Duration, f fun
 	return e.Builder(m, name).WatchesRawSource(singleton.Source()).Complete(Quiet(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
 		return reconcile.Result{RequeueAfter: interval}, f(ctx)
 	}))
-}
-
-// ForClaims runs r for each of the platform's claims, whenever it, its Node, its class or its machine changes.
-func (e Env) ForClaims(m manager.Manager, name string, r reconcile.ObjectReconciler[*karpv1.NodeClaim]) error {
-	served := func(o client.Object) bool { return e.Serves(o.(*karpv1.NodeClaim).Spec.NodeClassRef) }
-	return e.Builder(m, name).
-		For(&karpv1.NodeClaim{}, builder.WithPredicates(predicate.NewPredicateFuncs(served))).
-		Watches(&corev1.Node{}, handler.EnqueueRequestsFromMapFunc(e.claimsOfNode)).
-		Watches(e.Backend.NewNodeClass(), nodeclaimutils.NodeClassEventHandler(e.Client)).
-		WatchesRawSource(source.Func(func(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
-			e.Inventory.Watch(func(m backend.Machine) {
-				queue.Add(reconcile.Request{NamespacedName: client.ObjectKey{Name: m.Owner.Name}})
-			})
-			return nil
-		})).
-		Complete(Typed(e.Client, func(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
-			if !served(claim) {
-				return reconcile.Result{}, nil
-			}
-			return r.Reconcile(ctx, claim)
-		}))
-}
-
-func (e Env) claimsOfNode(ctx context.Context, o client.Object) []reconcile.Request {
-	id := o.(*corev1.Node).Spec.ProviderID
-	machine, ok := e.Backend.MachineOf(id)
-	if !ok {
-		return nil
-	}
-	return lo.FlatMap([]string{id, e.ProvisionalID(machine)}, func(id string, _ int) []reconcile.Request {
-		var claims karpv1.NodeClaimList
-		// A list from the cache fails only when the manager stops.
-		_ = e.Client.List(ctx, &claims, nodeclaimutils.ForProviderID(id), client.UnsafeDisableDeepCopy)
-		return lo.Map(claims.Items, func(c karpv1.NodeClaim, _ int) reconcile.Request {
-			return reconcile.Request{NamespacedName: client.ObjectKey{Name: c.Name}}
-		})
-	})
 }
 
 // Typed makes a quiet reconciler of a function that takes the object.

@@ -2,9 +2,11 @@ package loop
 
 import (
 	"context"
+	"slices"
 
 	"github.com/awslabs/operatorpkg/status"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
@@ -28,7 +30,10 @@ func (e Env) RegisteredNode(ctx context.Context, claim *karpv1.NodeClaim) (*core
 
 // Registered reports whether core has tied the claim to its Node.
 func Registered(claim *karpv1.NodeClaim) bool {
-	return Condition(claim, karpv1.ConditionTypeRegistered).IsTrue()
+	// Every event comes through here, and Condition allocates.
+	return slices.ContainsFunc(claim.Status.Conditions, func(c status.Condition) bool {
+		return c.Type == karpv1.ConditionTypeRegistered && c.Status == metav1.ConditionTrue
+	})
 }
 
 // UnderRepair reports whether core has begun to reboot or replace the claim's node as unhealthy.

@@ -31,7 +31,8 @@ type Controller struct {
 
 // Register adds the controller to a manager.
 func (c *Controller) Register(_ context.Context, m manager.Manager) error {
-	return c.ForClaims(m, "machine", c)
+	unbound := func(claim *karpv1.NodeClaim) bool { return c.IsProvisional(claim) || !claim.DeletionTimestamp.IsZero() }
+	return c.ForClaims(m, "machine", loop.Interest{Claims: unbound, Nodes: true}, c)
 }
 
 // Reconcile is level-triggered throughout, because core's own patches take no lock and can undo any step.

@@ -44,7 +44,7 @@ func New(env loop.Env, opts Options, canReboot bool) *Controller {
 
 // Register adds the controller to a manager.
 func (c *Controller) Register(_ context.Context, m manager.Manager) error {
-	return c.ForClaims(m, "repair", c)
+	return c.ForClaims(m, "repair", loop.Interest{Claims: loop.Registered, Nodes: true}, c)
 }
 
 // Reconcile looks again only while the node has a fault, or had one lately.
@@ -128,7 +128,7 @@ func (c *Controller) act(ctx context.Context, claim *karpv1.NodeClaim, node *cor
 // dropStaleDeadline undoes the first step of a repair that never took its second.
 // The next ordinary drain would find the deadline long past, and spare no pod.
 func (c *Controller) dropStaleDeadline(ctx context.Context, claim *karpv1.NodeClaim) error {
-	if loop.UnderRepair(claim) {
+	if !lo.HasKey(claim.Annotations, karpv1.NodeClaimTerminationTimestampAnnotationKey) || loop.UnderRepair(claim) {
 		return nil
 	}
 	return loop.Patch(ctx, c.Client, claim, func() { delete(claim.Annotations, karpv1.NodeClaimTerminationTimestampAnnotationKey) })
@@ -164,6 +164,9 @@ func (c *Controller) declare(ctx context.Context, node *corev1.Node, status core
 
 // acquit withdraws the verdict. The cordon stays for as long as the Node shows a fault.
 func (c *Controller) acquit(ctx context.Context, node *corev1.Node) error {
+	if !slices.ContainsFunc(node.Status.Conditions, isVerdict) && !lo.HasKey(node.Annotations, v1alpha1.AnnotationCordoned) {
+		return nil
+	}
 	if err := loop.PatchStatus(ctx, c.Client, node, func() { node.Status.Conditions = slices.DeleteFunc(node.Status.Conditions, isVerdict) }); err != nil {
 		return err
 	}

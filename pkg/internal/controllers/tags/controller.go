@@ -28,7 +28,7 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 	if _, ok := c.Backend.(backend.Tagger); !ok {
 		return nil
 	}
-	return c.ForClaims(m, "tags", c)
+	return c.ForClaims(m, "tags", loop.Interest{Claims: loop.Registered}, c)
 }
 
 // Reconcile records new keys before it writes them, and forgets old ones only
@@ -43,8 +43,11 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 		return reconcile.Result{}, err
 	}
 	tagger := c.Backend.(backend.Tagger)
-	wanted := tagger.Tags(class)
-	ch := diff(wanted, launch.AppliedTags(claim), m.Tags)
+	wanted, applied := tagger.Tags(class), launch.AppliedTags(claim)
+	if len(wanted)+len(applied) == 0 {
+		return reconcile.Result{}, nil
+	}
+	ch := diff(wanted, applied, m.Tags)
 	if err := loop.Patch(ctx, c.Client, claim, func() { launch.SetAppliedTags(claim, slices.Concat(lo.Keys(wanted), ch.removed)) }); err != nil || ch.empty() {
 		return reconcile.Result{}, err
 	}

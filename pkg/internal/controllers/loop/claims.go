@@ -1,0 +1,81 @@
+package loop
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+// Interest says what a controller must hear of. A new node sends some twenty events, and most concern few controllers.
+type Interest struct {
+	// Claims picks claims by their own fields alone, so that one cannot begin to matter without an event. It gets the cache's copy.
+	Claims func(*karpv1.NodeClaim) bool
+	// Nodes asks for a pass when a claim's Node changes.
+	Nodes bool
+}
+
+// ForClaims runs r for the platform's claims that are of interest, whenever one, its class or its machine changes.
+func (e Env) ForClaims(m manager.Manager, name string, interest Interest, r reconcile.ObjectReconciler[*karpv1.NodeClaim]) error {
+	wanted := func(claim *karpv1.NodeClaim) bool { return e.Serves(claim.Spec.NodeClassRef) && interest.Claims(claim) }
+	b := e.Builder(m, name).
+		For(&karpv1.NodeClaim{}, builder.WithPredicates(predicate.NewPredicateFuncs(func(o client.Object) bool { return wanted(o.(*karpv1.NodeClaim)) }))).
+		Watches(e.Backend.NewNodeClass(), nodeclaimutils.NodeClassEventHandler(e.Client)).
+		WatchesRawSource(source.Func(func(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+			e.Inventory.Watch(func(m backend.Machine) { queue.Add(request(m.Owner.Name)) })
+			return nil
+		}))
+	if interest.Nodes {
+		b = b.Watches(&corev1.Node{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, o client.Object) (requests []reconcile.Request) {
+			claims := e.claimsOf(ctx, o.(*corev1.Node))
+			for i := range claims {
+				if wanted(&claims[i]) {
+					requests = append(requests, request(claims[i].Name))
+				}
+			}
+			return requests
+		}))
+	}
+	return b.Complete(Quiet(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+		var claim karpv1.NodeClaim
+		if err := e.Client.Get(ctx, req.NamespacedName, &claim, client.UnsafeDisableDeepCopy); err != nil || !wanted(&claim) {
+			return reconcile.Result{}, client.IgnoreNotFound(err)
+		}
+		return r.Reconcile(ctx, claim.DeepCopy())
+	}))
+}
+
+// claimsOf returns the cache's copies of the claims with a Node's provider ID, or else with the provisional one of its machine.
+func (e Env) claimsOf(ctx context.Context, node *corev1.Node) []karpv1.NodeClaim {
+	with := func(id string) []karpv1.NodeClaim {
+		var claims karpv1.NodeClaimList
+		// A list from the cache fails only when the manager stops.
+		_ = e.Client.List(ctx, &claims, nodeclaimutils.ForProviderID(id), client.UnsafeDisableDeepCopy)
+		return claims.Items
+	}
+	if node.Spec.ProviderID == "" {
+		return nil
+	}
+	if claims := with(node.Spec.ProviderID); len(claims) > 0 {
+		return claims
+	}
+	if machine, ok := e.Backend.MachineOf(node.Spec.ProviderID); ok {
+		return with(e.ProvisionalID(machine))
+	}
+	return nil
+}
+
+func request(name string) reconcile.Request {
+	return reconcile.Request{NamespacedName: client.ObjectKey{Name: name}}
+}
