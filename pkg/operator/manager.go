@@ -23,6 +23,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/logging"
 
 	"github.com/joiner-dev/joiner/pkg/internal/preflight"
+	"github.com/joiner-dev/joiner/pkg/internal/thrift"
 )
 
 // newLogger returns core's JSON logger, and makes it that of all libraries.
@@ -52,6 +53,10 @@ func newManager(ctx context.Context, config *rest.Config, o *options) (manager.M
 		Metrics:                       server.Options{BindAddress: o.metricsAddress},
 		HealthProbeBindAddress:        o.healthAddress,
 		PprofBindAddress:              o.pprofAddress,
+		NewClient: func(config *rest.Config, opts client.Options) (client.Client, error) {
+			c, err := client.New(config, opts)
+			return thrift.Indexed(c), err
+		},
 	})
 	if err != nil {
 		return nil, fmt.Errorf("setting up the manager, %w", err)
@@ -76,7 +81,7 @@ func (o *options) limited(config *rest.Config) *rest.Config {
 	return config
 }
 
-// addIndexes adds the field indexes that core's controllers count on.
+// addIndexes adds the field indexes that the controllers count on.
 func addIndexes(ctx context.Context, mgr manager.Manager) (err error) {
 	add := func(obj client.Object, field string, value func(client.Object) string) {
 		if err == nil {
@@ -86,6 +91,7 @@ func addIndexes(ctx context.Context, mgr manager.Manager) (err error) {
 	// Pending pods are found under the empty name.
 	add(&corev1.Pod{}, "spec.nodeName", func(o client.Object) string { return o.(*corev1.Pod).Spec.NodeName })
 	add(&corev1.Node{}, "spec.providerID", func(o client.Object) string { return o.(*corev1.Node).Spec.ProviderID })
+	add(&corev1.Node{}, thrift.ClaimUIDField, thrift.ClaimUID)
 	add(&storagev1.VolumeAttachment{}, "spec.nodeName", func(o client.Object) string { return o.(*storagev1.VolumeAttachment).Spec.NodeName })
 	add(&karpv1.NodeClaim{}, "status.providerID", func(o client.Object) string { return o.(*karpv1.NodeClaim).Status.ProviderID })
 	for field, part := range map[string]func(*karpv1.NodeClassReference) string{

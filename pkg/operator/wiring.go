@@ -39,6 +39,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/token"
 	"github.com/joiner-dev/joiner/pkg/internal/platform"
 	"github.com/joiner-dev/joiner/pkg/internal/store"
+	"github.com/joiner-dev/joiner/pkg/internal/thrift"
 )
 
 // addPlatforms sets up each back end. Only the leader runs them, because replicas share the platform's rate limits.
@@ -116,7 +117,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 	if err != nil {
 		return fmt.Errorf("checking the repair policies, %w", err)
 	}
-	guarded := o.fleet.client(hold.Guard(mgr.GetClient(), platforms))
+	guarded := o.fleet.client(hold.Guard(thrift.SkipIdlePatches(mgr.GetClient()), platforms))
 	cluster := state.NewCluster(clk, guarded, provider, state.WithRepairPolicyMatcher(matcher))
 	all = append(all, corecontrollers.NewControllers(ctx, mgr, clk, guarded, recorder, provider, provider,
 		cluster, nodeoverlay.NewInstanceTypeStore(), prediction.NewStore(), hooks...)...)
