@@ -1,0 +1,55 @@
+package bench
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	h "github.com/joiner-dev/joiner/test/internal/harness"
+)
+
+// AKS documents one bucket for all calls about machines.
+const (
+	bucketSize   = 60
+	bucketRefill = time.Second
+)
+
+// underLimits follows 100 nodes through their whole life, under AKS's rate limits.
+func underLimits(t *testing.T, r *report) {
+	const (
+		nodes = 100
+		idle  = 2 * time.Minute
+		// calm lets the polls that follow a change end, so that the fleet is idle.
+		calm = 15 * time.Second
+	)
+	// Each create takes a token, so the last cannot be sent sooner. Batching, reads and registration get no allowance.
+	allowed := (nodes - bucketSize) * bucketRefill
+
+	tr := startJoiner(t)
+	start := tr.Calls()
+	up := tr.burst(nodes)
+	fmt.Printf("limits: %d pods run after %.1f s, with %s\n", nodes, up.seconds, since(start, tr.Calls()))
+
+	time.Sleep(calm)
+	before := tr.Calls()
+	time.Sleep(idle)
+	after := tr.Calls()
+	check(t, tr.Settled(nodes)())
+	fmt.Printf("limits: idle for %s, with %s\n", idle, since(before, after))
+
+	began := time.Now()
+	tr.Delete(h.Deployment(workload, 0))
+	tr.Eventually("all is gone", timeout, tr.Settled(0))
+	end := tr.Calls()
+	fmt.Printf("limits: all is gone after %.1f s, with %s\n", time.Since(began).Seconds(), since(after, end))
+	check(t, h.Expect(end.Creates-start.Creates == nodes, "%d machines were made for %d pods", end.Creates-start.Creates, nodes))
+
+	r.atMost("100 nodes under rate limits: answers of 429", float64(end.Throttled), 0)
+	r.atMost(fmt.Sprintf("100 nodes under rate limits: all pods running, %.1f s, times the bucket's %s", up.seconds, allowed), up.seconds/allowed.Seconds(), 1.2)
+	r.atMost("platform calls for one node's whole life", float64(end.Reads+end.Writes-start.Reads-start.Writes)/nodes, 4)
+	r.atMost("platform reads a minute of an idle fleet, further pages aside", float64(after.Reads-after.FurtherPages-before.Reads+before.FurtherPages)/idle.Minutes(), 6)
+}
+
+func since(before, after h.Calls) string {
+	return fmt.Sprintf("%d reads and %d writes", after.Reads-before.Reads, after.Writes-before.Writes)
+}

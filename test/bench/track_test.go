@@ -1,0 +1,126 @@
+package bench
+
+import (
+	"context"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/clientcmd"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	h "github.com/joiner-dev/joiner/test/internal/harness"
+)
+
+const (
+	workload = "burst"
+	timeout  = 7 * time.Minute
+	// rest comes before a burst. The start-up's CPU time is spent by its end, and its platform calls are paid back.
+	rest = 3 * time.Second
+)
+
+var noLimits = h.UpFlags("--no-rate-limits")
+
+// track is a sandbox on which one controller is ready for pods.
+type track struct {
+	*h.Sandbox
+	t    *testing.T
+	kube kubernetes.Interface
+
+	// controller is a process ID.
+	controller                int
+	log, metricsURL, pprofURL string
+}
+
+// newTrack starts the sandbox that both controllers get: at default timers, and with machines that boot at once.
+func newTrack(t *testing.T, options ...h.Option) *track {
+	sb := h.Start(t, append(options, h.RealTimers(), h.BootDelay(0), h.Mode(*mode), h.UpFlags("--skus="+*skus, "--prices="+*prices))...)
+	config, err := clientcmd.BuildConfigFromFlags("", sb.Kubeconfig)
+	check(t, err)
+	config.QPS, config.ContentType = -1, runtime.ContentTypeProtobuf
+	kube, err := kubernetes.NewForConfig(config)
+	check(t, err)
+	return &track{Sandbox: sb, t: t, kube: kube}
+}
+
+func startJoiner(t *testing.T, options ...h.Option) *track {
+	tr := newTrack(t, options...)
+	controller := tr.Status().Controller
+	tr.controller, tr.log = controller.PID, filepath.Join(tr.Dir, "controller.log")
+	tr.metricsURL, tr.pprofURL = controller.MetricsURL, controller.PprofURL
+	tr.Create(h.NodeClass("default"))
+	tr.open(h.NodePool("bench"))
+	return tr
+}
+
+// open creates the pool, and waits until the controller has accepted it and is at rest.
+func (tr *track) open(pool *karpv1.NodePool) {
+	tr.Create(pool)
+	tr.Eventually("the pool is ready", time.Minute, func() error {
+		check(tr.t, tr.Get(pool))
+		return h.Expect(pool.StatusConditions().Root().IsTrue(), "its conditions are %v", pool.Status.Conditions)
+	})
+	time.Sleep(rest)
+}
+
+// burst asks for pods that need a node each, and fails unless they get just that.
+func (tr *track) burst(nodes int) run {
+	running := tr.watchPods(nodes)
+	defer tr.profile()()
+	writesBefore := tr.apiWrites()
+	controllerBefore, sandboxBefore := tr.cpu()
+	began := time.Now()
+	tr.Create(h.Deployment(workload, int32(nodes), h.OwnNode()))
+
+	var r run
+	select {
+	case at := <-running:
+		r.seconds = at.Sub(began).Seconds()
+	case <-time.After(timeout):
+		tr.t.Fatalf("after %s: %v", timeout, tr.PodsRunning(workload)())
+	}
+	// A pod can run before its node is registered, and that work is part of the cost.
+	tr.Eventually("all claims are ready", timeout, func() error {
+		claims := tr.Claims()
+		ready := lo.CountBy(claims, func(c karpv1.NodeClaim) bool { return c.StatusConditions().Root().IsTrue() })
+		return h.Expect(ready == len(claims), "%d of %d are", ready, len(claims))
+	})
+	controller, sandbox := tr.cpu()
+	r.cpuSeconds, r.sandboxSeconds, r.peakMiB = controller-controllerBefore, sandbox-sandboxBefore, tr.peakMiB()
+	r.writes = tr.apiWrites() - writesBefore
+
+	sizes := lo.CountValuesBy(tr.Nodes(), func(n corev1.Node) string { return n.Labels[corev1.LabelInstanceTypeStable] })
+	r.size = lo.FirstOrEmpty(lo.Keys(sizes))
+	if claims := len(tr.Claims()); claims != nodes || len(sizes) != 1 || sizes[r.size] != nodes {
+		tr.t.Fatalf("there are %d claims and the nodes %v, want %d of each, of one size", claims, sizes, nodes)
+	}
+	return r
+}
+
+// watchPods sends the time at which so many pods run. Polling would blur it, and take CPU from the race.
+func (tr *track) watchPods(want int) <-chan time.Time {
+	done, running := make(chan time.Time, 1), sets.New[string]()
+	ctx, stop := context.WithCancel(tr.t.Context())
+	changed := func(object any) {
+		if pod := object.(*corev1.Pod); pod.Status.Phase == corev1.PodRunning && ctx.Err() == nil && running.Insert(pod.Name).Len() == want {
+			done <- time.Now()
+			stop()
+		}
+	}
+	factory := informers.NewSharedInformerFactoryWithOptions(tr.kube, 0, informers.WithNamespace(metav1.NamespaceDefault))
+	_, err := factory.Core().V1().Pods().Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc: changed, UpdateFunc: func(_, object any) { changed(object) },
+	})
+	check(tr.t, err)
+	factory.Start(ctx.Done())
+	factory.WaitForCacheSync(ctx.Done())
+	return done
+}
