@@ -67,7 +67,10 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 			return reconcile.Result{}, err
 		}
 		// Core fences the node itself. A cordon would make it buy another machine for the evicted pods.
-		return reconcile.Result{}, loop.Patch(ctx, c.Client, node, func() { nodes.Uncordon(node) })
+		if err := loop.Patch(ctx, c.Client, node, func() { nodes.Uncordon(node) }); err != nil {
+			return reconcile.Result{}, err
+		}
+		return c.Again(), c.replaceIfStalled(ctx, claim, node)
 	case c.Inventory.Hold(ctx) != "" || c.Inventory.Doubt(c.MachineName(claim)) != nil:
 		// A stopped, upgrading or cut-off platform makes healthy nodes look broken.
 		*h = history{floor: now}
