@@ -239,16 +239,20 @@ func TestUsersOwnClaim(t *testing.T) {
 		}}
 	}
 	good, soldOut, unknown := claimFor("good", d4), claimFor("sold-out", t4), claimFor("unknown", "Standard_Nope")
-	// The claims come before their class, as they may in one kubectl apply.
+	class := h.NodeClass("default")
+	c.Create(class)
+	c.Eventually("the class is ready", soon, c.condition(class, "Ready", "True", ""))
 	c.Create(good, soldOut, unknown)
-	c.Eventually("they say what they wait for", soon, c.EventSays("LaunchDelayed", `"default" not found`))
-	c.Create(h.NodeClass("default"))
 	stays := all(
 		c.condition(good, "Ready", "True", ""),
 		c.condition(soldOut, karpv1.ConditionTypeLaunched, "False", "SoldOut"),
 		c.condition(unknown, karpv1.ConditionTypeLaunched, "False", "NoMatchingSize"),
 		c.machines(1), c.creates(2))
 	c.Eventually("one runs, and the others show their causes", soon, stays)
+	classless := claimFor("classless", d4)
+	classless.Spec.NodeClassRef.Name = "absent"
+	c.Create(classless)
+	c.Eventually("core deletes one without a class", soon, c.gone(classless))
 	c.ClearFaults()
 	c.Consistently("nobody makes them again", aWhile, stays)
 	c.check(func() error { return h.Expect(good.Labels[size] == d4, "labels %v", good.Labels) })
