@@ -3,6 +3,7 @@ package aks
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -62,7 +63,11 @@ var (
 
 // New returns a back end for a valid configuration. It calls nothing until it is used.
 func New(cfg Config, store backend.Store) (*Backend, error) {
-	api, err := newClients(&cfg)
+	transport, err := cfg.httpClient()
+	if err != nil {
+		return nil, fmt.Errorf("reading certificate authorities, %w", err)
+	}
+	api, err := newClients(&cfg, transport)
 	if err != nil {
 		return nil, err
 	}

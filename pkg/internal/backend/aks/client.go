@@ -37,11 +37,7 @@ type clients struct {
 	prices runtime.Pipeline
 }
 
-func newClients(cfg *Config) (*clients, error) {
-	transport, err := cfg.httpClient()
-	if err != nil {
-		return nil, fmt.Errorf("reading certificate authorities, %w", err)
-	}
+func newClients(cfg *Config, transport policy.Transporter) (*clients, error) {
 	// Callers retry, with a back-off that outlasts one call. Retries in here would
 	// multiply theirs, and a repeated create would collide with its first attempt.
 	base := azcore.ClientOptions{Cloud: cfg.cloud(), Transport: transport, Retry: policy.RetryOptions{MaxRetries: -1}}

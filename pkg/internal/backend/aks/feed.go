@@ -24,7 +24,7 @@ type feed[T any] struct {
 	changed func()
 	kicks   chan struct{}
 	// turn admits one caller of within, so that hundreds share one read.
-	turn chan struct{}
+	turn turn
 
 	mu              sync.RWMutex
 	reading         reading[T]
@@ -42,7 +42,7 @@ type reading[T any] struct {
 func (r reading[T]) tried() bool { return r.known || r.err != nil }
 
 func newFeed[T any](name string, fetch func(context.Context) (T, error), changed func()) *feed[T] {
-	return &feed[T]{name: name, fetch: fetch, changed: changed, kicks: make(chan struct{}, 1), turn: make(chan struct{}, 1)}
+	return &feed[T]{name: name, fetch: fetch, changed: changed, kicks: make(chan struct{}, 1), turn: newTurn()}
 }
 
 func (f *feed[T]) get() reading[T] {
@@ -54,12 +54,10 @@ func (f *feed[T]) get() reading[T] {
 // within returns a value that is at most maxAge old, reading it if need be.
 func (f *feed[T]) within(ctx context.Context, maxAge time.Duration) (T, error) {
 	asked := time.Now()
-	select {
-	case f.turn <- struct{}{}:
-		defer func() { <-f.turn }()
-	case <-ctx.Done():
-		return *new(T), fmt.Errorf("reading %s, %w", f.name, ctx.Err())
+	if err := f.turn.take(ctx); err != nil {
+		return *new(T), fmt.Errorf("reading %s, %w", f.name, err)
 	}
+	defer f.turn.end()
 	f.mu.RLock()
 	r, readAt, triedAt := f.reading, f.readAt, f.triedAt
 	f.mu.RUnlock()

@@ -84,7 +84,7 @@ type limiter struct {
 	other   budget
 	// One bulk read and one bulk write at a time wait for a token. So neither kind waits behind
 	// all of the other, and lists and deletes behind neither.
-	readTurn, writeTurn chan struct{}
+	readTurn, writeTurn turn
 	// queued counts those that wait for their turn.
 	queued atomic.Int64
 
@@ -101,7 +101,7 @@ type bucket struct {
 func newLimiter(cfg *Config) *limiter {
 	return &limiter{
 		enabled: cfg.RateLimits, other: lo.Ternary(cfg.Mode == ModeMachines, machineCalls, otherAKSCalls),
-		readTurn: make(chan struct{}, 1), writeTurn: make(chan struct{}, 1), buckets: map[string]*bucket{},
+		readTurn: newTurn(), writeTurn: newTurn(), buckets: map[string]*bucket{},
 	}
 }
 
@@ -146,14 +146,12 @@ func (l *limiter) wait(req *http.Request, buckets []*bucket) error {
 	if l.isBulk(req) {
 		turn := lo.Ternary(req.Method == http.MethodGet, l.readTurn, l.writeTurn)
 		l.queued.Add(1)
-		select {
-		case turn <- struct{}{}:
-			l.queued.Add(-1)
-			defer func() { <-turn }()
-		case <-req.Context().Done():
-			l.queued.Add(-1)
-			return req.Context().Err()
+		err := turn.take(req.Context())
+		l.queued.Add(-1)
+		if err != nil {
+			return err
 		}
+		defer turn.end()
 	}
 	for _, b := range buckets {
 		if err := b.tokens.Wait(req.Context()); err != nil {

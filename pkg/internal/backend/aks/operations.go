@@ -46,7 +46,8 @@ type operation struct {
 	started time.Time
 	deletes bool
 
-	mu       sync.Mutex
+	// turn guards the rest.
+	turn     turn
 	ask      outcome
 	askedAt  time.Time
 	attempts int
@@ -65,7 +66,7 @@ func (o *operations) rememberDelete(ask outcome, machines ...string) {
 func (o *operations) add(op *operation, machines ...string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	op.started, op.attempts = time.Now(), causeAttempts
+	op.started, op.attempts, op.turn = time.Now(), causeAttempts, newTurn()
 	for _, name := range machines {
 		o.byMachine[name] = op
 	}
@@ -80,11 +81,10 @@ func (o *operations) last(machine string) *operation {
 // deleted reports whether AKS says that a delete from rememberDelete has succeeded.
 func (o *operations) deleted(ctx context.Context, machine string) bool {
 	op := o.last(machine)
-	if op == nil || !op.deletes {
+	if op == nil || !op.deletes || op.turn.take(ctx) != nil {
 		return false
 	}
-	op.mu.Lock()
-	defer op.mu.Unlock()
+	defer op.turn.end()
 	if !op.ended && time.Since(op.askedAt) > time.Second {
 		op.cause, op.ended = op.ask(ctx)
 		op.askedAt = time.Now()
@@ -109,8 +109,10 @@ func (o *operations) cause(ctx context.Context, machine string) (*apiError, bool
 	if op == nil {
 		return nil, true
 	}
-	op.mu.Lock()
-	defer op.mu.Unlock()
+	if op.turn.take(ctx) != nil {
+		return nil, false
+	}
+	defer op.turn.end()
 	if !op.ended && op.attempts > 0 {
 		op.attempts--
 		op.cause, op.ended = op.ask(ctx)

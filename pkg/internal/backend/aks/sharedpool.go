@@ -36,7 +36,7 @@ type sharedPool struct {
 	// state is a poolState.
 	state atomic.Int32
 	// opening admits one attempt to make the pool ready, and looking one read of it.
-	opening, looking chan struct{}
+	opening, looking turn
 	// pages is what its last list cost.
 	pages   atomic.Int64
 	deletes *batcher
@@ -63,7 +63,7 @@ func (p *sharedPool) exists() bool        { return p.is(poolSeen, poolReady) }
 
 func newSharedPools(b *Backend) []*sharedPool {
 	return lo.Times(nodeLimit/sharedPoolSize, func(i int) *sharedPool {
-		p := &sharedPool{b: b, name: fmt.Sprintf("joiner%d", i), opening: make(chan struct{}, 1), looking: make(chan struct{}, 1)}
+		p := &sharedPool{b: b, name: fmt.Sprintf("joiner%d", i), opening: newTurn(), looking: newTurn()}
 		p.deletes = newBatcher(p.removeAll)
 		return p
 	})
@@ -78,12 +78,10 @@ func (p *sharedPool) open(ctx context.Context) error {
 	if p.is(poolReady) {
 		return nil
 	}
-	select {
-	case p.opening <- struct{}{}:
-		defer func() { <-p.opening }()
-	case <-ctx.Done():
-		return fmt.Errorf("waiting for agent pool %s, %w", p.name, ctx.Err())
+	if err := p.opening.take(ctx); err != nil {
+		return fmt.Errorf("waiting for agent pool %s, %w", p.name, err)
 	}
+	defer p.opening.end()
 	if err := wait.PollUntilContextCancel(ctx, time.Second, true, p.advance); err != nil {
 		return fmt.Errorf("setting up agent pool %s for machines, %w", p.name, err)
 	}
@@ -112,12 +110,10 @@ func (p *sharedPool) advance(ctx context.Context) (bool, error) {
 func (p *sharedPool) look(ctx context.Context) error {
 	b := p.b
 	// A slow "missing" must not undo what a later read has found.
-	select {
-	case p.looking <- struct{}{}:
-		defer func() { <-p.looking }()
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := p.looking.take(ctx); err != nil {
+		return err
 	}
+	defer p.looking.end()
 	resp, err := b.api.pools.Get(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, p.name, nil)
 	switch err = explain(err); {
 	case isMissing(err):
