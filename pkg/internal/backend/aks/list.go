@@ -74,10 +74,10 @@ func (b *Backend) List(ctx context.Context) (backend.Listing, error) {
 		machines = lo.UniqBy(machines, func(m backend.Machine) string { return m.Name })
 	}
 
-	if b.cfg.Mode == ModeMachines {
-		b.ledger.observe(nodeQuota(pools.nodes+nodes), started)
-	}
 	live := sets.New(namesOf(machines)...)
+	if b.cfg.Mode == ModeMachines {
+		b.ledger.observe(nodeQuota(pools.nodes+nodes), started, live)
+	}
 	b.ledger.prune(live, started.Add(-listLag))
 	b.operations.prune(live, started)
 	if b.fleet.observe(machines, started) {
@@ -119,7 +119,7 @@ func (b *Backend) listPools(ctx context.Context) (*poolList, error) {
 	}
 	list.machines = b.machinesOf(ctx, pools)
 	b.directory.observe(b.own, namesOf(list.machines), len(pools), list.started)
-	b.ledger.observe(b.poolQuota(len(pools)), list.started)
+	b.ledger.observe(b.poolQuota(len(pools)), list.started, sets.New(namesOf(list.machines)...))
 	// Two back ends list, and the slower must not undo the quicker.
 	if last := b.poolsListed.Load(); last == nil || last.started.Before(list.started) {
 		b.poolsListed.CompareAndSwap(last, list)

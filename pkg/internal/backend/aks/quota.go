@@ -75,7 +75,7 @@ func (b *Backend) fetchUsages(ctx context.Context) (map[string]backend.Quota, er
 			Remedy: quotaRemedy,
 		}
 	}
-	b.ledger.observe(quotas, started)
+	b.ledger.observe(quotas, started, nil)
 	return quotas, nil
 }
 
@@ -104,8 +104,8 @@ func newLedger(changed func()) *ledger {
 	return &ledger{changed: changed, read: map[string]backend.Quota{}, readAt: map[string]time.Time{}, holds: map[string]*hold{}}
 }
 
-// observe takes in quotas whose read began at the given time.
-func (l *ledger) observe(quotas map[string]backend.Quota, started time.Time) {
+// observe takes in quotas whose read began at the given time. It has counted the listed machines, even those accepted since.
+func (l *ledger) observe(quotas map[string]backend.Quota, started time.Time, listed sets.Set[string]) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	before := l.current()
@@ -116,7 +116,7 @@ func (l *ledger) observe(quotas map[string]backend.Quota, started time.Time) {
 		}
 	}
 	for name, h := range l.holds {
-		if !h.acceptedBefore(started) {
+		if !h.acceptedBefore(started) && (h.requests > 0 || !listed.Has(name)) {
 			continue
 		}
 		// A draw on a quota that was never read counts against nothing.

@@ -91,9 +91,19 @@ func cores(used, limit int64) map[string]backend.Quota {
 	return map[string]backend.Quota{"cores": {Used: used, Limit: limit}}
 }
 
+func TestMachineAcceptedDuringAListCountsOnce(t *testing.T) {
+	l, started := newLedger(func() {}), time.Now().Add(-time.Minute)
+	for _, name := range []string{"listed", "unlisted"} {
+		equal(t, "reserve", kind(l.reserve(name, []backend.Draw{ModeMachines.room()})), "none")
+		l.settle(name, true)
+	}
+	l.observe(nodeQuota(1), started, sets.New("listed"))
+	equal(t, "nodes", l.quotas(), nodeQuota(2))
+}
+
 func TestLedgerReleasesGoneMachinesWithoutARead(t *testing.T) {
 	l := newLedger(func() {})
-	l.observe(cores(0, 100), time.Now())
+	l.observe(cores(0, 100), time.Now(), nil)
 	for _, name := range []string{"gone", "live", "asking"} {
 		equal(t, "reserve", kind(l.reserve(name, []backend.Draw{{Quota: "cores", Amount: 4}})), "none")
 	}
@@ -113,7 +123,7 @@ func TestLedgerProperties(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			l := newLedger(func() {})
-			l.observe(cores(0, limit), time.Now())
+			l.observe(cores(0, limit), time.Now(), nil)
 			machines := map[string]int64{}
 			used := func() int64 { return lo.Sum(lo.Values(machines)) }
 			// underWay has the second halves of requests and reads.
@@ -147,7 +157,7 @@ func TestLedgerProperties(t *testing.T) {
 					deleted.Insert(name)
 				case choice == 4:
 					seen, started := used(), time.Now()
-					underWay = append(underWay, func() { l.observe(cores(seen, limit), started) })
+					underWay = append(underWay, func() { l.observe(cores(seen, limit), started, nil) })
 				case len(underWay) > 0:
 					i := random.IntN(len(underWay))
 					underWay[i]()
@@ -160,7 +170,7 @@ func TestLedgerProperties(t *testing.T) {
 			for _, end := range underWay {
 				end()
 			}
-			l.observe(cores(used(), limit), time.Now().Add(time.Second))
+			l.observe(cores(used(), limit), time.Now().Add(time.Second), nil)
 			equal(t, fmt.Sprint("at rest with seed ", seed), l.quotas(), cores(used(), limit))
 		})
 	}
