@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"time"
 
 	"github.com/awslabs/operatorpkg/serrors"
 	"github.com/go-logr/logr"
@@ -26,6 +27,10 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/thrift"
 )
 
+// shutdownTimeout leaves time to release the Lease within a pod's grace period, even if a worker never
+// ends. controller-runtime's priority queue can deadlock when it is shut down while handing out an item.
+const shutdownTimeout = 10 * time.Second
+
 // newLogger returns core's JSON logger, and makes it that of all libraries.
 func newLogger(ctx context.Context) (logr.Logger, error) {
 	z, err := logging.DefaultZapConfig(ctx, "controller").Build()
@@ -40,24 +45,7 @@ func newLogger(ctx context.Context) (logr.Logger, error) {
 
 // newManager stands in for core's NewOperator, which reads os.Args, panics on errors and listens on all interfaces.
 func newManager(ctx context.Context, config *rest.Config, o *options) (manager.Manager, error) {
-	// The Lease has a rate limit of its own, so that a busy leader does not lose it.
-	leaseConfig := rest.CopyConfig(config)
-	mgr, err := manager.New(o.limited(config), manager.Options{
-		Logger:                        logging.IgnoreDebugEvents(log.FromContext(ctx)),
-		BaseContext:                   func() context.Context { return context.WithoutCancel(ctx) },
-		LeaderElection:                !o.core.DisableLeaderElection,
-		LeaderElectionID:              preflight.LeaseName,
-		LeaderElectionNamespace:       o.namespace,
-		LeaderElectionConfig:          leaseConfig,
-		LeaderElectionReleaseOnCancel: true,
-		Metrics:                       server.Options{BindAddress: o.metricsAddress},
-		HealthProbeBindAddress:        o.healthAddress,
-		PprofBindAddress:              o.pprofAddress,
-		NewClient: func(config *rest.Config, opts client.Options) (client.Client, error) {
-			c, err := client.New(config, opts)
-			return thrift.Indexed(c), err
-		},
-	})
+	mgr, err := manager.New(o.limited(config), managerOptions(ctx, config, o))
 	if err != nil {
 		return nil, fmt.Errorf("setting up the manager, %w", err)
 	}
@@ -72,6 +60,26 @@ func newManager(ctx context.Context, config *rest.Config, o *options) (manager.M
 		}
 		return nil
 	}))
+}
+
+func managerOptions(ctx context.Context, config *rest.Config, o *options) manager.Options {
+	return manager.Options{
+		Logger:                        logging.IgnoreDebugEvents(log.FromContext(ctx)),
+		BaseContext:                   func() context.Context { return context.WithoutCancel(ctx) },
+		LeaderElection:                !o.core.DisableLeaderElection,
+		LeaderElectionID:              preflight.LeaseName,
+		LeaderElectionNamespace:       o.namespace,
+		LeaderElectionConfig:          rest.CopyConfig(config), // Its own rate limit keeps a busy leader from losing the Lease.
+		LeaderElectionReleaseOnCancel: true,
+		GracefulShutdownTimeout:       new(shutdownTimeout),
+		Metrics:                       server.Options{BindAddress: o.metricsAddress},
+		HealthProbeBindAddress:        o.healthAddress,
+		PprofBindAddress:              o.pprofAddress,
+		NewClient: func(config *rest.Config, opts client.Options) (client.Client, error) {
+			c, err := client.New(config, opts)
+			return thrift.Indexed(c), err
+		},
+	}
 }
 
 // limited returns a copy of config with the user's rate limit.
