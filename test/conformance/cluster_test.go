@@ -35,8 +35,10 @@ var controllerArgs = []string{
 	// One spec counts core's two reboots, and one sits out a drain that a pod blocks.
 	"--repair-relapse-window=0s",
 	"--repair-drain-timeout=2m",
-	// One looks at a node that never initializes, just after core's 10 minutes.
-	"--initialization-timeout=12m",
+	// Some watch core's own deadlines of 10 and 15 minutes, which Joiner's would forestall.
+	"--initialization-timeout=20m",
+	// On a busy machine, the spec of 100 nodes starves the API server for longer than a Lease lasts.
+	"--disable-leader-election",
 }
 
 // startCluster returns a sandbox with all that the suites assume of a cluster.

@@ -126,6 +126,9 @@ func (c *controller) run(ctx context.Context, a addresses, args []string, wait f
 }
 
 func (c *controller) waitLeading(ctx context.Context, r *replica) error {
+	if slices.Contains(slices.Concat(c.opts.ControllerArgs, r.args), "--disable-leader-election") {
+		return r.waitReady(ctx)
+	}
 	return r.Until(ctx, func(ctx context.Context) error {
 		_, holder, err := c.lease(ctx)
 		if err != nil {
