@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -84,6 +85,9 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 			return reconcile.Result{}, err
 		}
 	}
+	if err := c.restoreLabel(ctx, claim, node); err != nil {
+		return reconcile.Result{}, err
+	}
 	m, ok := c.Inventory.Lookup(c.MachineName(claim))
 	if !ok {
 		return reconcile.Result{}, nil
@@ -100,6 +104,16 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 		return reconcile.Result{}, c.NodeWorks(ctx, class, claim, m, initialized.LastTransitionTime.Time)
 	}
 	return c.enforceDeadline(ctx, class, claim, node, m, lacks)
+}
+
+// restoreLabel undoes a write that took core's label off an initialized Node. Core sets it once, and
+// without it never consolidates the node or replaces it for drift. During a reboot core removes it itself.
+func (c *Controller) restoreLabel(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) error {
+	if node.Labels[karpv1.NodeInitializedLabelKey] == "true" ||
+		!loop.Condition(claim, karpv1.ConditionTypeInitialized).IsTrue() || loop.Condition(claim, karpv1.ConditionTypeRebooting).IsTrue() {
+		return nil
+	}
+	return loop.Patch(ctx, c.Client, node, func() { metav1.SetMetaDataLabel(&node.ObjectMeta, karpv1.NodeInitializedLabelKey, "true") })
 }
 
 func (c *Controller) enforceDeadline(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim, node *corev1.Node, m backend.Machine, lacks []string) (reconcile.Result, error) {
