@@ -17,7 +17,7 @@ conformance-suites:
 # Not "go test", which would print a line of its own after the count.
 .PHONY: conformance
 conformance: export FOCUS := $(value FOCUS)
-conformance: build conformance-suites $(helm) ## Run Karpenter core's own suites; MODE=pools, SANDBOXES=6, FOCUS=regexp
+conformance: build conformance-suites $(helm) ## Run Karpenter core's own suites; MODE=pools, SANDBOXES=9, FOCUS=regexp
 	go test -c -o '$(suites)/' ./test/conformance
 	cd test/conformance && '$(suites)/conformance.test' -test.run '^TestConformance$$' -suites '$(suites)' -output '$(suites)/logs' -focus "$$FOCUS" \
 		$(if $(MODE),-mode '$(MODE)') $(if $(SANDBOXES),-sandboxes '$(SANDBOXES)')

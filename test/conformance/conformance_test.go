@@ -23,7 +23,7 @@ var (
 	output    = flag.String("output", "", "a `folder` for the logs, which is emptied first")
 	mode      = flag.String("mode", "machines", "how AKS machines are made")
 	focus     = flag.String("focus", "", "run only the specs that match this `regexp`")
-	sandboxes = flag.Int("sandboxes", 6, "how many specs run at once")
+	sandboxes = flag.Int("sandboxes", 9, "how many specs run at once")
 )
 
 // cleanupTimeout lets garbage collection, with its default grace, remove a machine whose claim has gone.
@@ -31,8 +31,8 @@ const cleanupTimeout = 5 * time.Minute
 
 // slow has parts of the names of the specs that take minutes, longest first. They start first, so that the sandboxes finish together.
 var slow = []string{
-	"registration timeout", "replacement node never registers", "but never initialized", "one pod per node", "Runaway Scale-Up",
-	"respect node limits", "garbage collect", "drain pods", "Expiration", "concurrent changes", "Performance", "Reboot", "Repair", "Budgets",
+	"registration timeout", "replacement node never registers", "but never initialized", "one pod per node", "Runaway Scale-Up", "respect node limits",
+	"complex drift", "drain pods", "Expiration", "concurrent changes", "garbage collect", "Performance", "Reboot", "Repair", "Budgets", "Disruption",
 }
 
 // summary is printed last, after all that the testing package has to say.
