@@ -2,6 +2,7 @@ package aks
 
 import (
 	"fmt"
+	"math"
 	"net/http"
 	"regexp"
 	"slices"
@@ -98,6 +99,13 @@ type bucket struct {
 	usedAt, closedUntil time.Time
 }
 
+// empty takes note that another client, or an earlier leader, has spent
+// Azure's tokens. Otherwise each of those counted here would earn a 429.
+func (b *bucket) empty() {
+	now := time.Now()
+	b.tokens.ReserveN(now, max(int(math.Ceil(b.tokens.TokensAt(now))), 0))
+}
+
 func newLimiter(cfg *Config) *limiter {
 	return &limiter{
 		enabled: cfg.RateLimits, other: lo.Ternary(cfg.Mode == ModeMachines, machineCalls, otherAKSCalls),
@@ -135,6 +143,10 @@ func (l *limiter) Do(req *policy.Request) (*http.Response, error) {
 			buckets = buckets[:1]
 		}
 		l.close(buckets, time.Now().Add(wait))
+		// A pool's bucket fills so slowly that the next write would wait far longer than Azure asks.
+		if resp.StatusCode == http.StatusTooManyRequests && budget != poolWrites {
+			buckets[len(buckets)-1].empty()
+		}
 	}
 	return resp, nil
 }

@@ -58,6 +58,21 @@ func through(l *limiter, handler http.Handler) func(ctx context.Context, method,
 	}
 }
 
+func TestLimiterLearnsThatOthersSpentTheTokens(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sim := lo.Must(azuresim.New(azuresim.Config{}))
+		for range 3 {
+			leader := through(newLimiter(&Config{RateLimits: true, Mode: ModeMachines}), sim)
+			for range machineCalls.burst {
+				for leader(t.Context(), "GET", poolsURL) != nil {
+					time.Sleep(100 * time.Millisecond)
+				}
+			}
+		}
+		equal(t, "429s, with two successors", sim.Calls().Throttled, 2)
+	})
+}
+
 func TestLimiterStaysUnderAzuresBuckets(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sim := lo.Must(azuresim.New(azuresim.Config{}))
