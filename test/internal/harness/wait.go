@@ -9,17 +9,17 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-const registrationTimeout = time.Minute
-
-// pause comes between two checks. They are a large part of a test's CPU time, so a long wait has fewer.
-func pause(began time.Time) {
-	time.Sleep(min(250*time.Millisecond+time.Since(began)/10, 1500*time.Millisecond))
-}
+const (
+	pollInterval        = 500 * time.Millisecond
+	registrationTimeout = time.Minute
+)
 
 // Eventually fails the test unless check passes within the timeout.
 func (s *Sandbox) Eventually(what string, timeout time.Duration, check func() error) {
 	s.t.Helper()
-	for began := time.Now(); ; pause(began) {
+	tick := time.NewTicker(pollInterval)
+	defer tick.Stop()
+	for began := time.Now(); ; <-tick.C {
 		err := check()
 		if err == nil {
 			s.t.Logf("%s: after %s", what, time.Since(began).Round(100*time.Millisecond))
@@ -34,7 +34,9 @@ func (s *Sandbox) Eventually(what string, timeout time.Duration, check func() er
 // Consistently fails the test unless check passes throughout the duration.
 func (s *Sandbox) Consistently(what string, duration time.Duration, check func() error) {
 	s.t.Helper()
-	for began := time.Now(); ; pause(began) {
+	tick := time.NewTicker(pollInterval)
+	defer tick.Stop()
+	for began := time.Now(); ; <-tick.C {
 		if err := check(); err != nil {
 			s.t.Fatalf("%s: broken after %s: %v", what, time.Since(began).Round(100*time.Millisecond), err)
 		}
