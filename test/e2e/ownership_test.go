@@ -37,7 +37,7 @@ func (c cluster) someClaim(check func(*karpv1.NodeClaim) bool) func() error {
 }
 
 func TestKillAtEachStepOfALife(t *testing.T) {
-	c := start(t, h.BootDelay(20*time.Second))
+	c := start(t, onMachines(), h.BootDelay(20*time.Second))
 	c.addForeign()
 	before := c.Machines()
 	never2 := all(c.atMostMachines(2), func() error { return h.Expect(c.Calls().Creates <= 1, "%+v", c.Calls()) })
@@ -75,7 +75,7 @@ func TestKillAtEachStepOfALife(t *testing.T) {
 }
 
 func TestKillsAllThroughABurst(t *testing.T) {
-	c := start(t, onMachines())
+	c := start(t)
 	c.addForeign()
 	c.Fault("sold-out", "size="+d2, "zone=1")
 	web := h.Deployment("web", 0, h.OwnNode())
