@@ -24,6 +24,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt"
 	"github.com/joiner-dev/joiner/pkg/internal/bootstrap"
 	"github.com/joiner-dev/joiner/pkg/internal/cloudprovider"
+	"github.com/joiner-dev/joiner/pkg/internal/controllers/buffers"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/diagnosis"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/drift"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/garbagecollection"
@@ -121,6 +122,13 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 	cluster := state.NewCluster(clk, guarded, provider, state.WithRepairPolicyMatcher(matcher))
 	all = append(all, corecontrollers.NewControllers(ctx, mgr, clk, guarded, recorder, provider, provider,
 		cluster, nodeoverlay.NewInstanceTypeStore(), prediction.NewStore(), hooks...)...)
+	if o.core.FeatureGates.CapacityBuffer {
+		recount, err := buffers.New(all)
+		if err != nil {
+			return err
+		}
+		all = append(all, recount)
+	}
 	if all, err = o.fleet.takeOver(all, guarded, recorder, provider, cluster, platforms); err != nil {
 		return err
 	}
