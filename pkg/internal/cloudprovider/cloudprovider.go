@@ -77,6 +77,8 @@ func (c *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 	class, err := p.Class(ctx, c.client, claim.Spec.NodeClassRef)
 	switch unusable := whyUnusable(class, err); {
 	case unusable != nil && maker != launch.Keeper && c.hasNoMachine(ctx, p, claim):
+		// Core only logs why it deletes the claim.
+		c.recorder.Publish(event.Warning(claim, "NodeClassNotReady", fmt.Sprintf("The claim is deleted, and no machine was made: %s", unusable)))
 		return nil, core.NewNodeClassNotReadyError(unusable)
 	case apierrors.IsNotFound(err):
 		return created, nil

@@ -122,6 +122,9 @@ func TestClaimOfAnUnusableClassIsRefused(t *testing.T) {
 				if want := tc.refused && maker != "static pool"; core.IsNodeClassNotReadyError(err) != want || !want && err != nil {
 					t.Errorf("got %v, want a refusal: %t", err, want)
 				}
+				if told := len(w.Events) == 1 && w.Events[0].Reason == "NodeClassNotReady"; told != (err != nil) {
+					t.Errorf("got %v with the events %v", err, w.Events)
+				}
 			})
 		}
 	}
