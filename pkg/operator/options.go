@@ -74,6 +74,7 @@ func (o *options) flagSet() *flag.FlagSet {
 	fs.DurationVar(&o.blocking.FailureBackoff, "failure-backoff", time.Minute, "The first pause after a node fails to come up. It doubles with each further one.")
 	fs.DurationVar(&o.blocking.MaxFailureBackoff, "max-failure-backoff", time.Hour, "The longest pause after nodes fail to come up.")
 	fs.DurationVar(&o.repair.NotReady, "repair-not-ready-toleration", 10*time.Minute, "How long a node may be not Ready.")
+	fs.DurationVar(&o.repair.RebootStart, "repair-reboot-start-timeout", 10*time.Minute, "How long a node may stay Ready in its old boot after its reboot was accepted, before it is replaced.")
 	fs.DurationVar(&o.repair.NodeProblem, "repair-node-problem-toleration", 10*time.Minute, "How long a node may have a kernel, runtime or file system problem.")
 	fs.DurationVar(&o.repair.GPUProblem, "repair-gpu-toleration", 2*time.Minute, "How long a node may have a GPU fault.")
 	fs.Var(&o.repair.Overrides, "repair-tolerations", "The toleration of single conditions, such as XIDErrors=10m,IBLinkFlapping=off.")
@@ -180,7 +181,7 @@ func (o *options) validate(fs *flag.FlagSet, invalid func(name, problem string) 
 		}
 		if getter, ok := f.Value.(flag.Getter); ok {
 			if d, ok := getter.Get().(time.Duration); ok {
-				mayBeZero := strings.HasPrefix(f.Name, "repair-") || f.Name == "capacity-block" || f.Name == "split-wait"
+				mayBeZero := strings.HasPrefix(f.Name, "repair-") && f.Name != "repair-reboot-start-timeout" || f.Name == "capacity-block" || f.Name == "split-wait"
 				require(d >= 0, f.Name, "must not be negative")
 				require(d > 0 || mayBeZero, f.Name, "must be above zero")
 			}

@@ -148,7 +148,7 @@ func TestBrokenNodeGoesFirstWhenOnlyItsQuotaBlocks(t *testing.T) {
 }
 
 func TestGPUFaultOnlyCordonsALongJob(t *testing.T) {
-	c := start(t, h.ControllerArgs("--azure-reboot", "--repair-not-ready-toleration=10m"))
+	c := start(t, h.ControllerArgs("--azure-reboot", "--repair-not-ready-toleration=10m", "--repair-reboot-start-timeout=10m"))
 	// Core would evict for a repair, given this.
 	pool := h.NodePool("gpu", h.Sizes(t4), func(p *karpv1.NodePool) {
 		p.Spec.Template.Spec.TerminationGracePeriod = &metav1.Duration{Duration: time.Second}

@@ -14,6 +14,7 @@ var fastArgs = []string{
 	"--failure-backoff=3s",
 	"--max-failure-backoff=20s",
 	"--repair-not-ready-toleration=20s",
+	"--repair-reboot-start-timeout=20s",
 	"--repair-node-problem-toleration=10s",
 	"--repair-gpu-toleration=10s",
 	"--repair-drain-timeout=20s",

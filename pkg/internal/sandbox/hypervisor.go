@@ -55,6 +55,7 @@ func (h *hypervisor) start(ctx context.Context, namespace string) ([]string, err
 		// These must outlast a real boot, whatever --fast says.
 		"--initialization-timeout=15m",
 		"--repair-not-ready-toleration=15m",
+		"--repair-reboot-start-timeout=15m",
 	}, h.cluster.plane.Client.Create(ctx, h.host.Secret(namespace))
 }
 

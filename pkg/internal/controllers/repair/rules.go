@@ -101,7 +101,9 @@ func remedyFor(c corev1.NodeCondition) remedy {
 type Options struct {
 	// NotReady, NodeProblem and GPUProblem are how long a fault of each kind is tolerated.
 	NotReady, NodeProblem, GPUProblem time.Duration
-	Overrides                         Overrides
+	// RebootStart is how long a node may stay Ready in its old boot, once the platform has accepted its reboot.
+	RebootStart time.Duration
+	Overrides   Overrides
 	// DrainTimeout bounds the drain of a broken node, whatever its pods' disruption budgets say.
 	DrainTimeout time.Duration
 	// QuotaWait is how long a broken node waits for quota for its replacement, before it is deleted first.

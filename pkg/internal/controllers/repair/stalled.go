@@ -24,7 +24,7 @@ func (c *Controller) replaceIfStalled(ctx context.Context, claim *karpv1.NodeCla
 		return nil
 	}
 	// Core withdraws Initialized when the platform accepts. After a hold or an outage, the Node needs time to catch up.
-	if min(c.Clock.Since(initialized.LastTransitionTime.Time), c.Inventory.SettledFor(ctx)) <= c.opts.NotReady {
+	if min(c.Clock.Since(initialized.LastTransitionTime.Time), c.Inventory.SettledFor(ctx)) <= c.opts.RebootStart {
 		return nil
 	}
 	if err := nodeclaimutils.TightenTerminationTimestampAnnotation(ctx, c.Client, claim, c.Clock.Now().Add(c.opts.DrainTimeout)); err != nil {
@@ -34,7 +34,7 @@ func (c *Controller) replaceIfStalled(ctx context.Context, claim *karpv1.NodeCla
 		return err
 	}
 	c.Recorder.Publish(event.Warning(claim, "RebootStalled", fmt.Sprintf(
-		"Node %s has not gone down within %s of its reboot; replacing it", node.Name, c.opts.NotReady)))
+		"Node %s has not gone down within %s of its reboot; replacing it", node.Name, c.opts.RebootStart)))
 	log.FromContext(ctx).Info("deleted nodeclaim whose reboot never began")
 	return nil
 }

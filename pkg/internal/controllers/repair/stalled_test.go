@@ -46,7 +46,7 @@ func TestARebootThatNeverBeginsEndsInReplacement(t *testing.T) {
 				w.UserHold = "of an incident"
 			}
 
-			c := New(w.Env, Options{NotReady: limit}, true)
+			c := New(w.Env, Options{RebootStart: limit}, true)
 			for _, wait := range []time.Duration{0, tc.waited} {
 				w.Pass(wait)
 				result, err := c.Reconcile(t.Context(), claim)
