@@ -92,6 +92,8 @@ type Pacer interface {
 	ListGap() time.Duration
 	// MaxLaunches is how many launches may be under way, so that none waits long for its turn. Zero means any number.
 	MaxLaunches() int
+	// ReadHold returns a Listing's Hold, without the cost of a list.
+	ReadHold(ctx context.Context) (string, error)
 }
 
 // NodeFinder is a Backend whose Nodes may lack the label with their claim's UID.

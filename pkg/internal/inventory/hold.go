@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
@@ -79,11 +81,20 @@ func (inv *Inventory) SettledFor(ctx context.Context) time.Duration {
 // SettledNow is Settled after a fresh poll. It is for the moment before a node is given up.
 func (inv *Inventory) SettledNow(ctx context.Context) error {
 	inv.mu.Lock()
-	// Lists that are slow for want of tokens must leave most of them to launches and deletes.
-	maxAge := max(inv.opts.Poll, 2*inv.took)
+	pacer, paced := inv.backend.(backend.Pacer)
+	took := inv.took
 	inv.mu.Unlock()
-	if err := inv.poll(ctx, maxAge); err != nil {
+	// Lists that are slow for want of tokens must leave most of them to launches and deletes. The hold cannot wait.
+	spare := paced && 2*took > inv.opts.Poll
+	if err := inv.poll(ctx, lo.Ternary(spare, 2*took, inv.opts.Poll)); err != nil {
 		return err
+	}
+	if spare {
+		if hold, err := pacer.ReadHold(ctx); err != nil {
+			return fmt.Errorf("the platform's state is unknown, %w", err)
+		} else if hold != "" {
+			return &HeldError{hold}
+		}
 	}
 	return inv.Settled(ctx)
 }

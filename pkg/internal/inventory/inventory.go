@@ -39,6 +39,8 @@ type Inventory struct {
 	wake    chan struct{}
 	// polling admits one poll at a time. Unlike a mutex, it can be waited for under a context.
 	polling chan struct{}
+	// reading has an element for each delete that is reading its machine. It is nil if they have no limit.
+	reading chan struct{}
 
 	mu      sync.Mutex
 	entries map[string]*entry
@@ -82,6 +84,10 @@ type entry struct {
 	// seen means that the name has had a machine.
 	seen bool
 
+	// queued means that the claim has waited for its launch, and is too new for an earlier leader to have sent one.
+	// asked means that this one has.
+	queued, asked bool
+
 	// busy means that a write is under way.
 	busy bool
 	// doomed means that a delete was asked for, so nothing may be launched under the name again.
@@ -98,11 +104,15 @@ type entry struct {
 
 // New returns an empty inventory, which Start fills.
 func New(b backend.Machines, clk clock.Clock, opts Options) *Inventory {
-	return &Inventory{
+	inv := &Inventory{
 		backend: b, clock: clk, opts: opts,
 		wake: make(chan struct{}, 1), polling: make(chan struct{}, 1),
 		entries: map[string]*entry{}, offerings: map[offering]int{}, listErr: ErrNotListed,
 	}
+	if pacer, ok := b.(backend.Pacer); ok && pacer.MaxLaunches() > 0 {
+		inv.reading = make(chan struct{}, maxReads)
+	}
+	return inv
 }
 
 // Watch has f called whenever a machine appears, changes or goes. f must not block or call back.
@@ -179,12 +189,14 @@ func (inv *Inventory) TimeInState(name string) time.Duration {
 	return 0
 }
 
-// LaunchedWithin reports whether the machine is known to be younger than age.
-func (inv *Inventory) LaunchedWithin(name string, age time.Duration) bool {
+// LaunchedAt returns when this controller had the machine accepted, or the zero time.
+func (inv *Inventory) LaunchedAt(name string) time.Time {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
-	e := inv.entries[name]
-	return e != nil && inv.clock.Since(e.launched) < age
+	if e := inv.entries[name]; e != nil {
+		return e.launched
+	}
+	return time.Time{}
 }
 
 // Confirm asks the platform about one machine, unless it has answered within maxAge.

@@ -11,11 +11,13 @@ import (
 
 type paced struct {
 	backend.Machines
-	gap time.Duration
+	gap  time.Duration
+	hold string
 }
 
-func (p paced) ListGap() time.Duration { return p.gap }
-func (paced) MaxLaunches() int         { return 0 }
+func (p paced) ListGap() time.Duration                   { return p.gap }
+func (paced) MaxLaunches() int                           { return 1 }
+func (p paced) ReadHold(context.Context) (string, error) { return p.hold, nil }
 
 // slow takes its time over a list.
 type slow struct {
@@ -35,12 +37,14 @@ func (s slow) List(ctx context.Context) (backend.Listing, error) {
 func TestTheListOfALargeFleetIsGivenTimeAndNotRepeatedAtOnce(t *testing.T) {
 	run(t, func(r *rig) {
 		var patience time.Duration
-		r.backend = slow{paced{r.backend, 110 * time.Second}, r.pass, &patience}
+		r.backend = slow{paced{Machines: r.backend, gap: 110 * time.Second}, r.pass, &patience}
 		before := r.fake.Calls(backendfake.List)
 		for range 3 {
 			r.pass(90 * time.Second)
 			r.want(r.SettledNow(r.t.Context()), nil)
 		}
+		r.backend = paced{Machines: r.fake, hold: "of an upgrade"}
+		r.wantHeld(r.SettledNow(r.t.Context()))
 		r.wantCalls(backendfake.List, before+1)
 		if patience != 280*time.Second {
 			r.t.Errorf("the list was given %s", patience)
@@ -59,7 +63,7 @@ func TestCadence(t *testing.T) {
 		{"launches", func(r *rig) { _, _ = r.launch("a"), r.launch("b") }, idle, 12},
 		{"launches that crowd the rate limit", func(r *rig) {
 			r.mu.Lock()
-			r.backend = paced{r.backend, 20 * time.Second}
+			r.backend = paced{Machines: r.backend, gap: 20 * time.Second}
 			r.mu.Unlock()
 			r.want(r.launch("a"), nil)
 		}, idle, 3},

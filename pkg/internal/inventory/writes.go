@@ -21,7 +21,27 @@ var errBusy = errors.New("another change to the machine is under way")
 // maxLag is how long the platform may take to show a write, or to act on one whose answer was lost.
 const maxLag = time.Minute
 
+// maxReads is how many deletes may read their machines at once, under a rate limit.
+const maxReads = 10
+
 func (inv *Inventory) lag() time.Duration { return min(maxLag, inv.opts.MaxBackoff) }
+
+// Queue notes that the launch of a claim, made at the given time, has to wait. If it is deleted first, no read is needed.
+func (inv *Inventory) Queue(claim backend.Owner, created time.Time) {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	inv.entry(inv.backend.MachineName(claim)).queued = !inv.began.IsZero() && created.After(inv.began)
+}
+
+// OnlyQueued reports whether the claim has waited, and no launch was ever sent for it.
+func (inv *Inventory) OnlyQueued(claim backend.Owner) bool {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	e := inv.entries[inv.backend.MachineName(claim)]
+	return e != nil && e.onlyQueued()
+}
+
+func (e *entry) onlyQueued() bool { return e.queued && !e.asked && !e.seen }
 
 // Launch starts the request's machine, or returns the one that its claim has.
 func (inv *Inventory) Launch(ctx context.Context, req backend.Request) (backend.Machine, error) {
@@ -46,6 +66,7 @@ func (inv *Inventory) Launch(ctx context.Context, req backend.Request) (backend.
 	}
 
 	var m backend.Machine
+	e.asked = true
 	err := inv.write(ctx, e, func(ctx context.Context) (err error) {
 		m, err = inv.backend.Launch(ctx, req)
 		return err
@@ -70,15 +91,19 @@ func (inv *Inventory) Delete(ctx context.Context, claim backend.Owner) error {
 	inv.mu.Lock()
 	e := inv.entry(name)
 	e.doomed, e.claim = true, claim.UID
-	busy, known := e.busy, e.machine != nil
+	e.gone = e.gone || e.onlyQueued()
+	busy, known, gone := e.busy, e.machine != nil, e.gone
 	// A list that lags must not bring about a second delete.
 	repeat := known && e.deletes > 0 && e.state() != backend.Deleting && !inv.clock.Now().Before(e.retryAt)
 	inv.mu.Unlock()
 	if busy {
 		return nil
 	}
-	if !known || repeat {
-		_, err := inv.Confirm(ctx, name, lo.Ternary(repeat, 0, inv.opts.Poll))
+	if !known && !gone || repeat {
+		err := inv.confirmInTurn(ctx, name, lo.Ternary(repeat, 0, inv.opts.Poll))
+		if errors.Is(err, errBusy) {
+			return nil
+		}
 		if err != nil && !errors.Is(err, backend.ErrNotFound) && !errors.Is(err, errUnanswered) {
 			return err
 		}
@@ -125,6 +150,20 @@ func (inv *Inventory) Delete(ctx context.Context, claim backend.Owner) error {
 		e.deleteErr, e.lagUntil = nil, e.touched.Add(inv.lag())
 		inv.set(e, m)
 	}
+	return err
+}
+
+// confirmInTurn returns errBusy while enough others read. Hundreds at once would all time out in the rate limit's queue.
+func (inv *Inventory) confirmInTurn(ctx context.Context, name string, maxAge time.Duration) error {
+	if inv.reading != nil {
+		select {
+		case inv.reading <- struct{}{}:
+			defer func() { <-inv.reading }()
+		default:
+			return errBusy
+		}
+	}
+	_, err := inv.Confirm(ctx, name, maxAge)
 	return err
 }
 

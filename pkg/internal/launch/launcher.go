@@ -135,8 +135,9 @@ func (l *Launcher) run(ctx context.Context, class backend.NodeClass, claim *karp
 		return err
 	}
 	// Nothing waits for a slot, since by then the claim could be gone or its offering closed.
-	admitted, leave := l.admit()
+	admitted, leave := l.admit(claim)
 	defer leave()
+	waited := l.inventory.OnlyQueued(backend.OwnerOf(claim))
 	// Only Create needs to hear of an offering meanwhile.
 	if !admitted && claim.Status.ProviderID != "" {
 		return ErrQueued
@@ -149,6 +150,12 @@ func (l *Launcher) run(ctx context.Context, class backend.NodeClass, claim *karp
 			return nil
 		}
 		choice, err := l.types.Choose(class, consumer)
+		if err != nil && waited {
+			// A claim that waits holds no quota, so others may have used up the offering in its labels.
+			claim.Labels = lo.OmitBy(claim.Labels, func(key, _ string) bool { return describesOffering(key) })
+			consumer = instancetype.ForNodeClaim(claim)
+			choice, err = l.types.Choose(class, consumer)
+		}
 		if err != nil {
 			return err
 		}
@@ -180,12 +187,17 @@ func (l *Launcher) run(ctx context.Context, class backend.NodeClass, claim *karp
 	}
 }
 
-func (l *Launcher) admit() (admitted bool, leave func()) {
+// admit never queues a claim without a NodePool, since its labels may be a user's wishes that its spec lacks.
+func (l *Launcher) admit(claim *karpv1.NodeClaim) (admitted bool, leave func()) {
+	if l.slots == nil || claim.Labels[karpv1.NodePoolLabelKey] == "" {
+		return true, func() {}
+	}
 	select {
 	case l.slots <- struct{}{}:
 		return true, func() { <-l.slots }
 	default:
-		return l.slots == nil, func() {}
+		l.inventory.Queue(backend.OwnerOf(claim), claim.CreationTimestamp.Time)
+		return false, func() {}
 	}
 }
 

@@ -148,26 +148,37 @@ func TestASlowLaunchIsWaitedForOnceAndItsFailureIsKept(t *testing.T) {
 
 type oneAtATime struct{ backend.Backend }
 
-func (oneAtATime) ListGap() time.Duration { return 0 }
-func (oneAtATime) MaxLaunches() int       { return 1 }
+func (oneAtATime) ListGap() time.Duration                   { return 0 }
+func (oneAtATime) MaxLaunches() int                         { return 1 }
+func (oneAtATime) ReadHold(context.Context) (string, error) { return "", nil }
 
-func TestLaunchesBeyondThePlatformsLimitDoNotBegin(t *testing.T) {
-	w, class, second := listed(t), backendfake.Class(), backendfake.Claim("b")
+func TestALaunchBeyondThePlatformsLimitWaitsAndChoosesAgain(t *testing.T) {
+	w, class, pool := listed(t), backendfake.Class(), backendfake.Pool("pool")
+	second := backendfake.ClaimOf(pool, "b")
+	second.CreationTimestamp.Time = w.Time.Now().Add(time.Second)
 	synctest.Test(t, func(t *testing.T) {
 		launcher := launch.New(oneAtATime{w.Fake}, w.Inventory, w.Types, w.Time)
 		release := w.Fake.Hang(backendfake.Launch)
-		go func() { _, _ = launcher.Launch(t.Context(), class, backendfake.Claim("a")) }()
+		go func() { _, _ = launcher.Launch(t.Context(), class, backendfake.ClaimOf(pool, "a")) }()
 		synctest.Wait()
 		for _, tc := range []struct{ providerID, size string }{{"", "small"}, {"joiner://fake/b", ""}} {
 			second.Status.ProviderID = tc.providerID
-			if m, err := launcher.Launch(t.Context(), class, second); !errors.Is(err, launch.ErrQueued) || m.Size != tc.size {
+			m, err := launcher.Launch(t.Context(), class, second)
+			if !errors.Is(err, launch.ErrQueued) || m.Size != tc.size {
 				t.Errorf("with the provider ID %q: got the size %q and %v", tc.providerID, m.Size, err)
 			}
+			launcher.Describe(class, second, m)
 		}
 		release()
 		synctest.Wait()
-		if m, err := launcher.Launch(t.Context(), class, second); err != nil || m.Name == "" || w.Fake.Calls(backendfake.Launch) != 2 {
-			t.Errorf("got %q and %v after %d launches", m.Name, err, w.Fake.Calls(backendfake.Launch))
+		if calls := w.Fake.Calls(backendfake.Launch); calls != 1 {
+			t.Errorf("%d launches, want that of the first claim", calls)
+		}
+
+		refuse(w, backend.Scope{Size: "small"})
+		m, err := launcher.Launch(t.Context(), class, second)
+		if labels := lo.LastOrEmpty(w.Fake.Requests()).Labels; err != nil || m.Size != "large" || labels[corev1.LabelInstanceTypeStable] != "large" {
+			t.Errorf("once its size has run out: got %q with the labels %v, and %v", m.Size, labels, err)
 		}
 	})
 }

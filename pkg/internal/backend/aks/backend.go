@@ -51,8 +51,8 @@ type Backend struct {
 	shared    []*sharedPool
 	directory *directory
 
-	poolsListed            atomic.Pointer[poolList]
-	leading, sharedWritten atomic.Pointer[time.Time]
+	poolsListed                            atomic.Pointer[poolList]
+	leading, sharedWritten, previewRefused atomic.Pointer[time.Time]
 }
 
 var (

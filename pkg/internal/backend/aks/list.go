@@ -21,6 +21,8 @@ const (
 	poolListAge = 2 * time.Minute
 	// crowdedListGap is the time between lists while launches wait for the tokens that a list would take.
 	crowdedListGap = 30 * time.Second
+	// previewRetry is how long a refusal to read a shared pool stands.
+	previewRetry = 5 * time.Minute
 	// maxLaunches keeps a launch's wait for its token well within its timeout.
 	maxLaunches = 20
 )
@@ -49,6 +51,12 @@ func (b *Backend) ListGap() time.Duration {
 // MaxLaunches implements backend.Pacer. A pool of its own has a bucket of its own.
 func (b *Backend) MaxLaunches() int {
 	return lo.Ternary(b.cfg.RateLimits && b.cfg.Mode == ModeMachines, maxLaunches, 0)
+}
+
+// ReadHold implements backend.Pacer.
+func (b *Backend) ReadHold(ctx context.Context) (string, error) {
+	c, err := b.cluster.within(ctx, fresh)
+	return c.hold, err
 }
 
 // List implements backend.Machines. It takes note of KAITO's machines too, and leaves them out.
@@ -131,10 +139,10 @@ func (b *Backend) listPools(ctx context.Context) (*poolList, error) {
 // a preview, which the GA list may leave out, and all of their machines would then pass for gone.
 func (b *Backend) findUnlisted(ctx context.Context) error {
 	for _, p := range b.shared {
-		if p.is(poolUnknown) {
+		if p.is(poolUnknown) && time.Since(lo.FromPtr(b.previewRefused.Load())) > previewRetry {
 			// Pools mode must go on working once the preview is withdrawn, or where it is not allowed.
-			if err := p.look(ctx); hasStatus(err, http.StatusBadRequest) {
-				p.state.CompareAndSwap(int32(poolUnknown), int32(poolMissing))
+			if err := p.look(ctx); hasStatus(err, http.StatusBadRequest, http.StatusForbidden, http.StatusNotFound) {
+				b.previewRefused.Store(new(time.Now()))
 			} else if err != nil {
 				return fmt.Errorf("reading agent pool %s, %w", p.name, err)
 			}

@@ -95,10 +95,13 @@ func TestSharedPoolIsGoneOnlyIfTwoCallsAgree(t *testing.T) {
 
 func TestPoolsModeOutlivesThePreview(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	r.route(listPools+"/joiner0", reply(http.StatusBadRequest, armError("InvalidApiVersionParameter", "")))
-	m := r.run(r.plain("a"))
-	equal(t, "machines", r.list().Machines, []backend.Machine{m})
+	for status, code := range map[int]string{400: "InvalidApiVersionParameter", 403: "RequestDisallowedByPolicy", 404: "InvalidResourceType"} {
+		r := newRig(t)
+		r.route(listPools+"/joiner0", reply(status, armError(code, "")))
+		m := r.run(r.plain("a"))
+		equal(t, "machines", r.list().Machines, []backend.Machine{m})
+		equal(t, "the pool will be asked for again", r.shared[0].is(poolUnknown), true)
+	}
 }
 
 func TestKAITOListsNoSharedPool(t *testing.T) {

@@ -77,7 +77,7 @@ func TestMachineThatWasLaunchedLateIsNotBlamed(t *testing.T) {
 	w.Pass(14 * time.Minute)
 	_, err := w.Launcher.Launch(t.Context(), backendfake.Class(), claim)
 	w.Must(err)
-	w.Pass(time.Minute)
+	w.Pass(time.Hour)
 	reconcileOnce(t, w, claim)
 	if class := backendfake.Class(); !w.Exists(class) || class.Status.FailedNodes != nil || len(w.Events) > 0 {
 		t.Errorf("the failures are %+v, and the events %v", class.Status.FailedNodes, w.Events)

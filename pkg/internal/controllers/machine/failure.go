@@ -48,7 +48,7 @@ func (c *Controller) noteTimeout(ctx context.Context, claim *karpv1.NodeClaim) e
 		return nil //nolint:nilerr // The failure is on record already.
 	}
 	// The claim's time went on an outage or a queue, and not on this machine.
-	if c.Inventory.LaunchedWithin(m.Name, launch.CoresPatience) {
+	if claim.DeletionTimestamp.Sub(c.Inventory.LaunchedAt(m.Name)) < launch.CoresPatience {
 		return nil
 	}
 	class, err := c.Class(ctx, c.Client, claim.Spec.NodeClassRef)
