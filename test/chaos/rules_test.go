@@ -46,7 +46,7 @@ func dropOrdinary(s *Snapshot) {
 	drop(&s.Nodes, ordinary)
 }
 
-// breaks fails unless err wraps the one rule, or is nil if that is.
+// breaks fails unless err wraps the same rules as want.
 func breaks(t *testing.T, err, want error) {
 	t.Helper()
 	for _, rule := range []error{ErrTwoMachines, ErrForeign, ErrNodeLost, ErrFalseDrift, ErrLeftover, ErrGoroutines, ErrMemory} {

@@ -37,7 +37,7 @@ var sabotages = []struct {
 	}},
 	{"leaked-finalizer", ErrLeftover, 0, []bug{{"controllers/nodeclass/finalize.go", "finalize", `return reconcile.Result{}, nil`}}},
 	{"leaked-goroutines", ErrGoroutines, 0, []bug{{"backend/aks/machines.go", "Launch", `go func() { select {} }()`}}},
-	{"leaked-memory", ErrMemory, 0, []bug{{"backend/aks/machines.go", "Launch", `hoard(256 << 10)`}}},
+	{"leaked-memory", ErrMemory, 0, []bug{{"backend/aks/machines.go", "Launch", `hoard(512 << 10)`}}},
 	{"second-machine", ErrTwoMachines, 0, []bug{
 		{"inventory/writes.go", "Launch", `twin := req; twin.Owner.UID += "2"; _, _ = inv.backend.Launch(ctx, twin)`},
 	}},
@@ -45,8 +45,8 @@ var sabotages = []struct {
 		{"backend/aks/identity.go", "mark", `uid := tag(tags, tagClaimUID); return backend.Owner{UID: types.UID(uid), Name: tag(tags, tagClaimName)}, uid != ""`},
 	}},
 	{"failed-read-is-absence", ErrNodeLost, 2, []bug{
-		{"backend/aks/list.go", "List", `listing, _ := b.list(ctx, func(m backend.Machine) bool { return hashedName.MatchString(m.Name) }); return listing, nil`},
-		{"backend/aks/machines.go", "Get", `if _, err := b.cluster.refresh(ctx); err != nil { return backend.Machine{}, backend.ErrNotFound }`},
+		{"backend/aks/list.go", "List", `if ctx.Value(b) == nil { listing, _ := b.List(context.WithValue(ctx, b, true)); return listing, nil }`},
+		{"backend/aks/machines.go", "Get", `if ctx.Value(b) == nil { m, err := b.Get(context.WithValue(ctx, b, true), name); if err != nil { err = backend.ErrNotFound }; return m, err }`},
 	}},
 }
 

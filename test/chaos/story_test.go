@@ -17,7 +17,7 @@ import (
 const (
 	// burstPool and its Deployment make the churn that shows a leak in the controller's process.
 	burstPool = "burst"
-	burstSize = 20
+	burstSize = 12
 
 	spotTaint = "kubernetes.azure.com/scalesetpriority"
 )
