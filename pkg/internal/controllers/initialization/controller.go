@@ -80,7 +80,10 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 		return reconcile.Result{}, err
 	}
 	// A node that AKS reimages gets its start-up taints back, and core removes its own only once.
-	if stale := func(t corev1.Taint) bool { return nodes.IsUnregistered(t) || isGate(t) && len(lacks) == 0 }; slices.ContainsFunc(node.Spec.Taints, stale) {
+	stale := func(t corev1.Taint) bool {
+		return nodes.IsUnregistered(t) && !c.justRegistered(claim) || isGate(t) && len(lacks) == 0
+	}
+	if slices.ContainsFunc(node.Spec.Taints, stale) {
 		if err := loop.Patch(ctx, c.Client, node, func() { node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, stale) }); err != nil {
 			return reconcile.Result{}, err
 		}
@@ -114,6 +117,12 @@ func (c *Controller) restoreLabel(ctx context.Context, claim *karpv1.NodeClaim, 
 		return nil
 	}
 	return loop.Patch(ctx, c.Client, node, func() { metav1.SetMetaDataLabel(&node.ObjectMeta, karpv1.NodeInitializedLabelKey, "true") })
+}
+
+// justRegistered is true while the cache may yet have to show that core has removed its taint. enforceDeadline looks again.
+func (c *Controller) justRegistered(claim *karpv1.NodeClaim) bool {
+	return !loop.Condition(claim, karpv1.ConditionTypeInitialized).IsTrue() &&
+		c.Clock.Since(loop.Condition(claim, karpv1.ConditionTypeRegistered).LastTransitionTime.Time) < c.Resync
 }
 
 func (c *Controller) enforceDeadline(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim, node *corev1.Node, m backend.Machine, lacks []string) (reconcile.Result, error) {

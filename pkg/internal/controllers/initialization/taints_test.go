@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/awslabs/operatorpkg/status"
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -28,5 +29,22 @@ func TestCoresTaintComesOffAgainAfterAReimage(t *testing.T) {
 		if diff := cmp.Diff(want, node.Spec.Taints); diff != "" {
 			t.Errorf("registered %t: %s", registered, diff)
 		}
+	}
+}
+
+func TestCoresTaintIsLeftToCoreAtFirst(t *testing.T) {
+	node, claim := backendfake.Node("a", corev1.ConditionTrue), backendfake.Claim("a")
+	node.Spec.Taints, claim.Status.ProviderID = []corev1.Taint{karpv1.UnregisteredNoExecuteTaint}, node.Spec.ProviderID
+	w := testenv.New(t, node, claim)
+	w.Fake.Put(backendfake.Running("a"))
+	w.Pass(0)
+	claim.StatusConditions(status.WithClock(w.Time)).SetTrue(karpv1.ConditionTypeRegistered)
+	for _, taints := range []int{1, 0} {
+		result, err := (&Controller{Env: w.Env, Timeout: time.Minute}).Reconcile(t.Context(), claim)
+		w.Must(err)
+		if w.Exists(node); len(node.Spec.Taints) != taints {
+			t.Fatalf("the taints are %v, want %d", node.Spec.Taints, taints)
+		}
+		w.Pass(result.RequeueAfter)
 	}
 }
