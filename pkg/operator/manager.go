@@ -37,7 +37,7 @@ func newLogger(ctx context.Context) (logr.Logger, error) {
 	if err != nil {
 		return logr.Logger{}, fmt.Errorf("setting up the log, %w", err)
 	}
-	logger := serrors.NewLogger(zapr.NewLogger(z.Named("controller")))
+	logger := serrors.NewLogger(thrift.LazyLogger(zapr.NewLogger(z.Named("controller"))))
 	log.SetLogger(logger)
 	klog.SetLogger(logger)
 	return logger, nil

@@ -2,6 +2,7 @@ package operator
 
 import (
 	"context"
+	"os"
 	"runtime/debug"
 
 	"k8s.io/client-go/rest"
@@ -10,7 +11,13 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/version"
 )
 
+// gcPercent gives some CPU time for a lower peak of memory, which is what a pod must request. Go's default is 100.
+const gcPercent = 65
+
 func run(ctx context.Context, o *options) error {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 	if o.core.MemoryLimit > 0 {
 		debug.SetMemoryLimit(o.core.MemoryLimit / 10 * 9)
 	}

@@ -1,4 +1,4 @@
-// Package thrift wraps the Kubernetes client, to spare it work that changes no answer.
+// Package thrift wraps the Kubernetes client and the logger, to spare them work that changes no outcome.
 package thrift
 
 import (
