@@ -91,7 +91,8 @@ func (b *Backend) List(ctx context.Context) (backend.Listing, error) {
 	if b.fleet.observe(machines, started) {
 		b.usages.kick()
 	}
-	if b.lacksImage(machines) {
+	// Only drift needs the image, and that can wait for launches.
+	if b.lacksImage(machines) && !b.api.limiter.crowded() {
 		b.images.kick()
 	}
 	return backend.Listing{Hold: c.hold, Machines: lo.Filter(machines, func(m backend.Machine, _ int) bool { return hashedName.MatchString(m.Name) })}, nil
