@@ -1,11 +1,13 @@
 package bench
 
 import (
+	_ "embed"
 	"encoding/json"
+	"errors"
 	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -19,8 +21,8 @@ import (
 	h "github.com/joiner-dev/joiner/test/internal/harness"
 )
 
-// floorPort can be fixed, since "make bench" has a network namespace to itself.
-const floorPort = "6060"
+//go:embed controller.sh
+var controllerScript []byte
 
 // startFloor puts the kwok provider, at its own defaults, in Joiner's place. The two share
 // core's defaults for batching, client QPS, workers and the log level.
@@ -30,39 +32,23 @@ func startFloor(t *testing.T) *track {
 	if lo.SomeBy(interfaces, func(i net.Interface) bool { return i.Flags&(net.FlagUp|net.FlagLoopback) == net.FlagUp }) {
 		t.Fatal(`the kwok provider listens on every interface, and there is more than loopback here: run "make bench"`)
 	}
-	tr := newTrack(t, noLimits)
-	catalog := filepath.Join(t.TempDir(), "instance-types.json")
+	dir := t.TempDir()
+	script, catalog := filepath.Join(dir, "controller.sh"), filepath.Join(dir, "instance-types.json")
+	check(t, errors.Join(os.WriteFile(script, controllerScript, 0o700),
+		os.Symlink(h.Binary(t, "joiner"), filepath.Join(dir, "joiner")), os.Symlink(h.Binary(t, "bench/kwok"), filepath.Join(dir, "kwok"))))
+	tr := newTrack(t, noLimits, h.UpFlags("--controller-binary="+script))
 	check(t, os.WriteFile(catalog, tr.catalog(), 0o600))
 	tr.StopController()
 	tr.playKubelets()
 	tr.Apply(string(kwokapis.KWOKNodeClassCRD))
 	tr.Kubectl("wait", "--for=condition=Established", "crd/"+kwokapis.CRDs[0].Name)
 	tr.Apply("{apiVersion: " + kwokapis.Group + "/v1alpha1, kind: KWOKNodeClass, metadata: {name: default}}")
-
-	// As an administrator it would be exempt from the API server's priority and fairness, so it gets Joiner's account.
-	account := tr.Status().Controller.Namespace
-	tr.Kubectl("create", "clusterrolebinding", "kwok", "--clusterrole=cluster-admin", "--group=system:serviceaccounts:"+account)
-	kubeconfig := filepath.Join(tr.Dir, ".joiner-sandbox", "run", "joiner.kubeconfig")
-
-	tr.log = filepath.Join(t.TempDir(), "kwok.log")
-	tr.metricsURL, tr.pprofURL = "http://127.0.0.1:"+floorPort+"/metrics", "http://127.0.0.1:"+floorPort+"/debug/pprof"
-	log, err := os.Create(tr.log)
-	check(t, err)
-	defer log.Close()
-	kwok := exec.CommandContext(t.Context(), h.Binary(t, "bench/kwok"), "--instance-types-file-path="+catalog,
-		"--leader-election-namespace=kube-system", "--metrics-port="+floorPort, "--health-probe-port=0")
-	if *profiles != "" {
-		kwok.Args = append(kwok.Args, "--enable-profiling")
-	}
-	kwok.Env, kwok.Stdout, kwok.Stderr = []string{"KUBECONFIG=" + kubeconfig}, log, log
-	check(t, kwok.Start())
-	t.Cleanup(func() {
-		_ = kwok.Wait() // The test's context has killed it.
-		if out, _ := os.ReadFile(tr.log); t.Failed() {
-			t.Logf("the end of the kwok provider's log:\n%s", out[max(0, len(out)-8000):])
-		}
-	})
-	tr.controller = kwok.Process.Pid
+	// It needs other rights than Joiner, but is no member of system:masters, whom the API server never makes wait.
+	tr.Kubectl("create", "clusterrolebinding", "kwok", "--clusterrole=cluster-admin", "--group=system:serviceaccounts:"+tr.Status().Controller.Namespace)
+	tr.StartController("--floor=" + catalog)
+	controller := tr.Status().Controller
+	tr.controller, tr.metricsURL = controller.PID, controller.MetricsURL
+	tr.pprofURL = strings.TrimSuffix(tr.metricsURL, "/metrics") + "/debug/pprof"
 
 	tr.open(h.NodePool("bench", func(pool *karpv1.NodePool) {
 		pool.Spec.Template.Spec.NodeClassRef = &karpv1.NodeClassReference{Group: kwokapis.Group, Kind: "KWOKNodeClass", Name: "default"}

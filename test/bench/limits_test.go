@@ -26,6 +26,8 @@ func underLimits(t *testing.T, r *report) {
 	allowed := (nodes - bucketSize) * bucketRefill
 
 	tr := startJoiner(t)
+	// The bound is that of a full bucket.
+	time.Sleep(time.Duration(tr.Calls().Reads+tr.Calls().Writes) * bucketRefill)
 	start := tr.Calls()
 	up := tr.burst(nodes)
 	fmt.Printf("limits: %d pods run after %.1f s, with %s\n", nodes, up.seconds, since(start, tr.Calls()))

@@ -29,11 +29,10 @@ func (tr *track) profile() (stop func()) {
 	}()
 	return func() {
 		stopped.Store(true)
-		log, logErr := os.ReadFile(tr.log)
-		memory, memoryErr := os.ReadFile(fmt.Sprintf("/proc/%d/status", tr.controller))
-		check(tr.t, errors.Join(logErr, memoryErr, <-done,
+		memory, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", tr.controller))
+		check(tr.t, errors.Join(err, <-done,
 			os.WriteFile(filepath.Join(dir, "status.txt"), memory, 0o644),
-			os.WriteFile(filepath.Join(dir, "controller.log"), log, 0o644),
+			os.WriteFile(filepath.Join(dir, "controller.log"), []byte(tr.ControllerLog()), 0o644),
 			os.WriteFile(filepath.Join(dir, "apiserver-metrics.txt"), []byte(tr.Kubectl("get", "--raw=/metrics")), 0o644),
 			os.WriteFile(filepath.Join(dir, "objects.yaml"), []byte(tr.Kubectl("get", "nodes,nodeclaims", "--output=yaml", "--show-managed-fields")), 0o644),
 			download(tr.pprofURL+"/heap", filepath.Join(dir, "heap.pprof")),

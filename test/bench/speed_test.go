@@ -30,7 +30,7 @@ const few, many = 30, 300
 // TestSpeed fails if a run breaks. A missed target is only reported, since it depends on what else the machine does.
 func TestSpeed(t *testing.T) {
 	if *scenarios == "" {
-		t.Skip(`this takes a quarter of an hour: run "make bench"`)
+		t.Skip(`this takes 20 minutes: run "make bench"`)
 	}
 	if *repeats < 0 {
 		t.Fatalf("the number of repeats, %d, is negative", *repeats)

@@ -2,7 +2,6 @@ package bench
 
 import (
 	"context"
-	"path/filepath"
 	"testing"
 	"time"
 
@@ -23,7 +22,7 @@ import (
 const (
 	workload = "burst"
 	timeout  = 7 * time.Minute
-	// rest comes before a burst. The start-up's CPU time is spent by its end, and its platform calls are paid back.
+	// rest comes before a burst. The start-up's CPU time is spent by its end.
 	rest = 3 * time.Second
 )
 
@@ -36,8 +35,8 @@ type track struct {
 	kube kubernetes.Interface
 
 	// controller is a process ID.
-	controller                int
-	log, metricsURL, pprofURL string
+	controller           int
+	metricsURL, pprofURL string
 }
 
 // newTrack starts the sandbox that both controllers get: at default timers, and with machines that boot at once.
@@ -54,8 +53,7 @@ func newTrack(t *testing.T, options ...h.Option) *track {
 func startJoiner(t *testing.T, options ...h.Option) *track {
 	tr := newTrack(t, options...)
 	controller := tr.Status().Controller
-	tr.controller, tr.log = controller.PID, filepath.Join(tr.Dir, "controller.log")
-	tr.metricsURL, tr.pprofURL = controller.MetricsURL, controller.PprofURL
+	tr.controller, tr.metricsURL, tr.pprofURL = controller.PID, controller.MetricsURL, controller.PprofURL
 	tr.Create(h.NodeClass("default"))
 	tr.open(h.NodePool("bench"))
 	return tr
@@ -80,13 +78,7 @@ func (tr *track) burst(nodes int) run {
 	began := time.Now()
 	tr.Create(h.Deployment(workload, int32(nodes), h.OwnNode()))
 
-	var r run
-	select {
-	case at := <-running:
-		r.seconds = at.Sub(began).Seconds()
-	case <-time.After(timeout):
-		tr.t.Fatalf("after %s: %v", timeout, tr.PodsRunning(workload)())
-	}
+	r := run{seconds: tr.await(running).Sub(began).Seconds()}
 	// A pod can run before its node is registered, and that work is part of the cost.
 	tr.Eventually("all claims are ready", timeout, func() error {
 		claims := tr.Claims()
@@ -103,6 +95,19 @@ func (tr *track) burst(nodes int) run {
 		tr.t.Fatalf("there are %d claims and the nodes %v, want %d of each, of one size", claims, sizes, nodes)
 	}
 	return r
+}
+
+// await gives up as soon as the controller has died, as it does if a busy machine makes it lose its Lease.
+func (tr *track) await(running <-chan time.Time) time.Time {
+	for began := time.Now(); time.Since(began) < timeout && tr.Status().Controller.Running; {
+		select {
+		case at := <-running:
+			return at
+		case <-time.After(5 * time.Second):
+		}
+	}
+	tr.t.Fatalf("not all pods run: %v", tr.PodsRunning(workload)())
+	return time.Time{}
 }
 
 // watchPods sends the time at which so many pods run. Polling would blur it, and take CPU from the race.
