@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"k8s.io/client-go/discovery"
@@ -18,7 +19,7 @@ const restartTimeout = 3 * time.Minute
 func (c *ControlPlane) startAPIServer(ctx context.Context, port uint16, args ...string) error {
 	dir := c.config.Dir
 	c.URL = fmt.Sprint("https://127.0.0.1:", port)
-	c.apiServerArgs = append(args,
+	c.apiServerArgs = append(slices.Clone(args),
 		"--etcd-servers=http://"+c.etcd.Clients[0].Addr().String(),
 		fmt.Sprint("--secure-port=", port),
 		"--token-auth-file="+dir.Run(tokensFile),
