@@ -1,6 +1,11 @@
 package chaos
 
-import "fmt"
+import (
+	"fmt"
+	"strings"
+
+	"github.com/samber/lo"
+)
 
 // The sizes of the storm's NodePools. The anchors are small, so every fault of that size is one of theirs.
 const (
@@ -14,13 +19,7 @@ func (d *dice) size() string    { return "size=" + d.oneOf(small, small, large, 
 func (d *dice) gpuSize() string { return "size=" + d.oneOf(smallGPU, smallGPU, largeGPU) }
 
 func fault(kind string, settings ...string) move {
-	command := "fault " + kind
-	for _, setting := range settings {
-		if setting != "" {
-			command += " " + setting
-		}
-	}
-	return just(command)
+	return just(strings.Join(lo.Compact(append([]string{"fault", kind}, settings...)), " "))
 }
 
 func drifting(reason string, m move) move {

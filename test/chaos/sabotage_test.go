@@ -20,7 +20,7 @@ import (
 
 var sabotage = flag.Bool("sabotage", false, "run the checker on controllers with bugs")
 
-// bug is code that runs first in a function of a file under pkg/internal.
+// A bug is code that runs first in a function of a file under pkg/internal.
 type bug struct{ file, function, code string }
 
 // sabotages each break one rule. They exist only in a build overlay.
