@@ -183,8 +183,12 @@ func TestNodeThatRecoversDuringItsRepairIsSpared(t *testing.T) {
 	c.Eventually("the replacement is ready", soon, c.while(safe, c.Settled(2)))
 	c.Consistently("the job runs on", 15*time.Second, safe)
 
-	// A restart ends core's command, as its timeout would.
-	c.RestartController()
+	c.Eventually("core drops the repair", soon, c.while(safe, func() error {
+		spared, _ := lo.Find(c.Nodes(), func(n corev1.Node) bool { return n.Name == node })
+		return h.Expect(spared.Name != "" && !spared.Spec.Unschedulable && !lo.ContainsBy(spared.Spec.Taints, func(taint corev1.Taint) bool {
+			return taint.Key == karpv1.DisruptedTaintKey
+		}), "spec %+v", spared.Spec)
+	}))
 	c.Eventually("no deadline is left for a later drain", soon, c.while(safe, func() error {
 		return h.Expect(!lo.HasKey(claim.Annotations, karpv1.NodeClaimTerminationTimestampAnnotationKey), "annotations %v", claim.Annotations)
 	}))

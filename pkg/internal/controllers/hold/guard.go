@@ -69,11 +69,15 @@ func (g guard) stillBroken(ctx context.Context, claim *karpv1.NodeClaim) error {
 	if err != nil {
 		return nodeclaimutils.IgnoreNodeNotFoundError(err)
 	}
-	verdict := nodeutils.GetCondition(node, v1alpha1.NodeConditionNeedsRepair).Status
-	if nodes.RepairVetoed(node, claim) || verdict == corev1.ConditionFalse || nodes.Ready(node) && verdict != corev1.ConditionTrue {
+	switch verdict := nodeutils.GetCondition(node, v1alpha1.NodeConditionNeedsRepair).Status; {
+	case nodes.Ready(node) && verdict != corev1.ConditionTrue:
+		// This ends the command. Core would otherwise keep both machines, and the node closed to pods, for 10 minutes.
+		return disruption.NewUnrecoverableError(errSpared)
+	case nodes.RepairVetoed(node, claim) || verdict == corev1.ConditionFalse:
 		return errSpared
+	default:
+		return nil
 	}
-	return nil
 }
 
 // Patch refuses the taint with which core begins to drain a Node that has lost its claim. Kubernetes deletes
