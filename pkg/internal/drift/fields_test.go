@@ -62,7 +62,7 @@ func TestSpellingsOfOneSpecHashAlike(t *testing.T) {
 }
 
 // The walk also covers fields that are added later. A pointer to zero is a setting too.
-func TestEachFieldChangesTheHashButTagsSubnetsAndSizeFacts(t *testing.T) {
+func TestEachFieldChangesTheHashButTagsSubnetsImageAndSizeFacts(t *testing.T) {
 	class := backendfake.Class()
 	empty := FieldsOf(azure, class).Hash()
 	var walk func(path string, v reflect.Value)
@@ -91,7 +91,7 @@ func TestEachFieldChangesTheHashButTagsSubnetsAndSizeFacts(t *testing.T) {
 		default:
 			t.Fatalf("%s is a %s, which this test cannot set", path, v.Kind())
 		}
-		if same := FieldsOf(azure, class).Hash() == empty; same != slices.Contains([]string{".Tags", ".SubnetID", ".PodSubnetID", ".GPU.AllowGRIDSizes", ".GPU.Sizes"}, path) {
+		if same := FieldsOf(azure, class).Hash() == empty; same != slices.Contains([]string{".Tags", ".SubnetID", ".PodSubnetID", ".NodeImageVersion", ".GPU.AllowGRIDSizes", ".GPU.Sizes"}, path) {
 			t.Errorf("setting %s: hash unchanged is %t", path, same)
 		}
 	}
