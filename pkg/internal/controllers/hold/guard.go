@@ -69,11 +69,14 @@ func (g guard) stillBroken(ctx context.Context, claim *karpv1.NodeClaim) error {
 	if err != nil {
 		return nodeclaimutils.IgnoreNodeNotFoundError(err)
 	}
-	switch verdict := nodeutils.GetCondition(node, v1alpha1.NodeConditionNeedsRepair).Status; {
-	case nodes.Ready(node) && verdict != corev1.ConditionTrue:
+	verdict := nodeutils.GetCondition(node, v1alpha1.NodeConditionNeedsRepair).Status
+	acquitted := nodes.Ready(node) && verdict != corev1.ConditionTrue
+	switch {
+	// A hold withdraws the verdict too, but leaves the cordon on a node that still shows a fault.
+	case acquitted && !node.Spec.Unschedulable:
 		// This ends the command. Core would otherwise keep both machines, and the node closed to pods, for 10 minutes.
 		return disruption.NewUnrecoverableError(errSpared)
-	case nodes.RepairVetoed(node, claim) || verdict == corev1.ConditionFalse:
+	case acquitted || nodes.RepairVetoed(node, claim) || verdict == corev1.ConditionFalse:
 		return errSpared
 	default:
 		return nil

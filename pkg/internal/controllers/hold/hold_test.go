@@ -11,6 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
+	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backendfake"
@@ -41,6 +43,41 @@ func TestSwitch(t *testing.T) {
 	} {
 		if got := Switch(tc.reader, "joiner")(t.Context()); !strings.HasSuffix(got, tc.want) || (got == "") != (tc.want == "") {
 			t.Errorf("%s: got %q", name, got)
+		}
+	}
+}
+
+func TestGuardEndsARepairOnlyOnceTheFaultIsGone(t *testing.T) {
+	const deleted, retried, ended = "deleted", "retried", "ended"
+	for name, tc := range map[string]struct {
+		ready, verdict corev1.ConditionStatus
+		cordoned       bool
+		want           string
+	}{
+		"it is still broken":            {"True", "True", true, deleted},
+		"it is not Ready":               {"Unknown", "", true, deleted},
+		"it has recovered":              {"True", "", false, ended},
+		"a hold withdrew the verdict":   {"True", "", true, retried},
+		"a protected pod defers repair": {"True", "False", true, retried},
+	} {
+		claim, node := backendfake.Claim("a"), backendfake.Node("a", tc.ready)
+		claim.Status.ProviderID, node.Spec.Unschedulable = node.Spec.ProviderID, tc.cordoned
+		claim.StatusConditions().SetTrue(karpv1.ConditionTypeRegistered)
+		claim.StatusConditions().SetTrueWithReason(karpv1.ConditionTypeDisruptionReason, string(karpv1.DisruptionReasonUnhealthy), "")
+		if tc.verdict != "" {
+			node.Status.Conditions = append(node.Status.Conditions, corev1.NodeCondition{Type: v1alpha1.NodeConditionNeedsRepair, Status: tc.verdict})
+		}
+		w := testenv.New(t, claim, node)
+		w.Pass(0)
+		err := Guard(w.Client, platform.Set{w.Platform}).Delete(injection.WithControllerName(t.Context(), new(disruption.Queue).Name()), claim)
+		got := retried
+		if !w.Exists(claim) {
+			got = deleted
+		} else if disruption.IsUnrecoverableError(err) {
+			got = ended
+		}
+		if got != tc.want || (err == nil) != (got == deleted) {
+			t.Errorf("%s: the outcome is %q with %v, want %q", name, got, err, tc.want)
 		}
 	}
 }
