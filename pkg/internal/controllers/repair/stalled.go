@@ -24,7 +24,8 @@ func (c *Controller) replaceIfStalled(ctx context.Context, claim *karpv1.NodeCla
 		return nil
 	}
 	// Core withdraws Initialized when the platform accepts. After a hold or an outage, the Node needs time to catch up.
-	if min(c.Clock.Since(initialized.LastTransitionTime.Time), c.Inventory.SettledFor(ctx)) <= c.opts.RebootStart {
+	waited := min(c.Clock.Since(initialized.LastTransitionTime.Time), c.Inventory.SettledFor(ctx))
+	if waited <= c.opts.RebootStart || c.Inventory.Doubt(c.MachineName(claim)) != nil {
 		return nil
 	}
 	if err := nodeclaimutils.TightenTerminationTimestampAnnotation(ctx, c.Client, claim, c.Clock.Now().Add(c.opts.DrainTimeout)); err != nil {

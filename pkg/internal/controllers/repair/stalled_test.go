@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/backendfake/testenv"
 )
@@ -18,15 +19,17 @@ func TestARebootThatNeverBeginsEndsInReplacement(t *testing.T) {
 		phase, boot          string
 		ready                corev1.ConditionStatus
 		waited               time.Duration
-		vetoed, held, wantGo bool
+		vetoed, held, silent bool
+		wantGo               bool
 	}{
-		"it runs on":       {phase: issued, boot: "old", ready: "True", waited: limit + time.Second, wantGo: true},
-		"it has time left": {phase: issued, boot: "old", ready: "True", waited: limit - time.Second},
-		"it is down":       {phase: issued, boot: "old", ready: "Unknown", waited: time.Hour},
-		"it is back":       {phase: issued, boot: "new", ready: "True", waited: time.Hour},
-		"it still drains":  {phase: karpv1.RebootReasonRequested, boot: "old", ready: "True", waited: time.Hour},
-		"repair is vetoed": {phase: issued, boot: "old", ready: "True", waited: time.Hour, vetoed: true},
-		"there is a hold":  {phase: issued, boot: "old", ready: "True", waited: time.Hour, held: true},
+		"it runs on":         {phase: issued, boot: "old", ready: "True", waited: limit + time.Second, wantGo: true},
+		"it has time left":   {phase: issued, boot: "old", ready: "True", waited: limit - time.Second},
+		"it is down":         {phase: issued, boot: "old", ready: "Unknown", waited: time.Hour},
+		"it is back":         {phase: issued, boot: "new", ready: "True", waited: time.Hour},
+		"it still drains":    {phase: karpv1.RebootReasonRequested, boot: "old", ready: "True", waited: time.Hour},
+		"repair is vetoed":   {phase: issued, boot: "old", ready: "True", waited: time.Hour, vetoed: true},
+		"there is a hold":    {phase: issued, boot: "old", ready: "True", waited: time.Hour, held: true},
+		"its host is silent": {phase: issued, boot: "old", ready: "True", waited: time.Hour, silent: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			claim, node := backendfake.Claim("a"), backendfake.Node("a", tc.ready)
@@ -44,6 +47,11 @@ func TestARebootThatNeverBeginsEndsInReplacement(t *testing.T) {
 			w.Must(w.Client.Status().Update(t.Context(), claim))
 			if tc.held {
 				w.UserHold = "of an incident"
+			}
+			if tc.silent {
+				machine := backendfake.Running("a")
+				machine.State = backend.Unknown
+				w.Fake.Put(machine)
 			}
 
 			c := New(w.Env, Options{RebootStart: limit}, true)
