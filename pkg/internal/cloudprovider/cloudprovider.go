@@ -117,7 +117,7 @@ func whyUnusable(class backend.NodeClass, readErr error) error {
 
 // hasNoMachine is false in doubt. Core calls Create again after a restart, when the first call may have launched one.
 func (c *CloudProvider) hasNoMachine(ctx context.Context, p *platform.Platform, claim *karpv1.NodeClaim) bool {
-	listErr := p.Inventory.Listed()
+	listErr := p.Inventory.Err()
 	_, known := p.Inventory.Lookup(p.MachineName(claim))
 	joined, nodesErr := p.Nodes(ctx, c.client, backend.OwnerOf(claim))
 	return listErr == nil && !known && nodesErr == nil && len(joined) == 0

@@ -96,18 +96,20 @@ func TestClaimOfAnUnusableClassIsRefused(t *testing.T) {
 	joined := func(w *testenv.World) {
 		w.Must(w.Client.Create(t.Context(), backendfake.Node("a", corev1.ConditionTrue)))
 	}
+	outage := func(w *testenv.World) { w.Fake.Fail(backendfake.ErrOutage, backendfake.List); w.Pass(time.Hour) }
 	type changes = []func(*testenv.World)
 	for name, tc := range map[string]struct {
 		changes changes
 		refused bool
 	}{
-		"missing":             {changes{missing}, true},
-		"not ready":           {changes{notReady}, true},
-		"not judged yet":      {changes{ready(metav1.ConditionUnknown, 0)}, false},
-		"edited since":        {changes{ready(metav1.ConditionFalse, 1)}, false},
-		"it has a machine":    {changes{notReady, launched}, false},
-		"it has a Node":       {changes{missing, joined}, false},
-		"machines not listed": {changes{missing, (*testenv.World).Restart}, false},
+		"missing":              {changes{missing}, true},
+		"not ready":            {changes{notReady}, true},
+		"not judged yet":       {changes{ready(metav1.ConditionUnknown, 0)}, false},
+		"edited since":         {changes{ready(metav1.ConditionFalse, 1)}, false},
+		"it has a machine":     {changes{notReady, launched}, false},
+		"it has a Node":        {changes{missing, joined}, false},
+		"machines not listed":  {changes{missing, (*testenv.World).Restart}, false},
+		"the last list failed": {changes{missing, outage}, false},
 	} {
 		for maker, claim := range map[string]*karpv1.NodeClaim{
 			"scheduler": backendfake.ClaimOf(dynamic, "a"), "static pool": backendfake.ClaimOf(static, "a"), "user": backendfake.Claim("a"),
