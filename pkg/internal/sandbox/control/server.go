@@ -29,8 +29,8 @@ type Controller interface {
 	Kill()
 }
 
-// ControlPlane is Kubernetes, as commands see it.
-type ControlPlane interface {
+// Kubernetes is the control plane, as commands see it.
+type Kubernetes interface {
 	RestartAPIServer(ctx context.Context, downtime time.Duration) error
 }
 
@@ -41,7 +41,7 @@ type Server struct {
 }
 
 // NewServer returns a Server with a new token.
-func NewServer(platform Platform, controller Controller, plane ControlPlane, status func() (Status, error)) *Server {
+func NewServer(platform Platform, controller Controller, plane Kubernetes, status func() (Status, error)) *Server {
 	s := &Server{token: rand.Text(), mux: http.NewServeMux()}
 	s.handle("GET /status", func(*http.Request) (any, error) { return status() })
 	s.handle("GET /machines", func(*http.Request) (any, error) { return platform.Machines() })
