@@ -6,4 +6,4 @@ chaos: build ## Put Joiner through a random storm; SEED=7 or 1-20, MODE=pools|ma
 
 .PHONY: chaos-leak
 chaos-leak: build ## Build controllers with leaks and a wrong delete, and pass only if the chaos checker catches each
-	$(chaos_test) -run '^TestSabotageIsCaught$$/$(RUN)' -sabotage
+	$(chaos_test) -run '^TestSabotageIsCaught$$/($(value RUN))' -sabotage

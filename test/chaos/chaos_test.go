@@ -41,15 +41,23 @@ func TestChaos(t *testing.T) {
 		}
 		t.Run(fmt.Sprint(seed, "-", p.mode), func(t *testing.T) {
 			t.Parallel()
+			var tally Tally
+			// This runs last, after the sandbox's own checks of the controller's log.
+			t.Cleanup(func() {
+				if t.Failed() {
+					return
+				}
+				mu.Lock()
+				defer mu.Unlock()
+				for what, n := range tally {
+					total.Add(what, n)
+				}
+			})
 			r := begin(t, p)
 			if err := r.play(); err != nil {
 				t.Fatal(err)
 			}
-			mu.Lock()
-			defer mu.Unlock()
-			for what, n := range r.tally {
-				total.Add(what, n)
-			}
+			tally = r.tally
 		})
 	}
 }

@@ -68,8 +68,10 @@ func TestSabotageIsCaught(t *testing.T) {
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("building the sabotaged controller: %v\n%s", err, out)
 	}
+	picked := false
 	for i, s := range sabotages {
 		t.Run(s.name, func(t *testing.T) {
+			picked = true
 			t.Parallel()
 			binary := filepath.Join(dir, s.name)
 			if err := os.Link(filepath.Join(dir, "joiner"), binary); err != nil {
@@ -82,6 +84,9 @@ func TestSabotageIsCaught(t *testing.T) {
 			}
 			t.Logf("caught %v", err)
 		})
+	}
+	if !picked {
+		t.Error("RUN matches no bug's name")
 	}
 }
 
