@@ -1,7 +1,9 @@
 package bench
 
 import (
+	"encoding/json"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -30,7 +32,10 @@ func underLimits(t *testing.T, r *report) {
 	time.Sleep(time.Duration(tr.Calls().Reads+tr.Calls().Writes) * bucketRefill)
 	start := tr.Calls()
 	up := tr.burst(nodes)
-	fmt.Printf("limits: %d pods run after %.1f s, with %s\n", nodes, up.seconds, since(start, tr.Calls()))
+	launches := tr.launchTimes()
+	check(t, h.Expect(len(launches) == nodes, "the log has %d launches", len(launches)))
+	fmt.Printf("limits: %d pods run after %.1f s, with %s; the first machine was launched after %.1f s, and the last after %.1f s\n",
+		nodes, up.seconds, since(start, tr.Calls()), launches[0].Sub(tr.began).Seconds(), launches[nodes-1].Sub(tr.began).Seconds())
 
 	time.Sleep(calm)
 	before := tr.Calls()
@@ -50,6 +55,20 @@ func underLimits(t *testing.T, r *report) {
 	r.atMost(fmt.Sprintf("100 nodes under rate limits: all pods running, %.1f s, times the bucket's %s", up.seconds, allowed), up.seconds/allowed.Seconds(), 1.2)
 	r.atMost("platform calls for one node's whole life", float64(end.Reads+end.Writes-start.Reads-start.Writes)/nodes, 4)
 	r.atMost("platform reads a minute of an idle fleet, further pages aside", float64(after.Reads-after.FurtherPages-before.Reads+before.FurtherPages)/idle.Minutes(), 6)
+}
+
+// launchTimes reads from the controller's log when AKS accepted each machine.
+func (tr *track) launchTimes() (times []time.Time) {
+	for line := range strings.Lines(tr.ControllerLog()) {
+		var entry struct {
+			Time    time.Time
+			Message string
+		}
+		if json.Unmarshal([]byte(line), &entry) == nil && entry.Message == "launched machine" {
+			times = append(times, entry.Time)
+		}
+	}
+	return times
 }
 
 func since(before, after h.Calls) string {

@@ -37,6 +37,8 @@ type track struct {
 	// controller is a process ID.
 	controller           int
 	metricsURL, pprofURL string
+	// began is the start of the burst.
+	began time.Time
 }
 
 // newTrack starts the sandbox that both controllers get: at default timers, and with machines that boot at once.
@@ -75,10 +77,10 @@ func (tr *track) burst(nodes int) run {
 	defer tr.profile()()
 	writesBefore := tr.apiWrites()
 	controllerBefore, sandboxBefore := tr.cpu()
-	began := time.Now()
+	tr.began = time.Now()
 	tr.Create(h.Deployment(workload, int32(nodes), h.OwnNode()))
 
-	r := run{seconds: tr.await(running).Sub(began).Seconds()}
+	r := run{seconds: tr.await(running).Sub(tr.began).Seconds()}
 	// A pod can run before its node is registered, and that work is part of the cost.
 	tr.Eventually("all claims are ready", timeout, func() error {
 		claims := tr.Claims()
