@@ -26,7 +26,7 @@ func (c *Controller) replaceIfStalled(ctx context.Context, claim *karpv1.NodeCla
 	// Core withdraws Initialized when the platform accepts. After a hold or an outage, the Node needs time to catch up.
 	waited := min(c.Clock.Since(initialized.LastTransitionTime.Time), c.Inventory.SettledFor(ctx))
 	if waited <= c.opts.RebootStart || c.Inventory.Doubt(c.MachineName(claim)) != nil {
-		return nil
+		return nil //nolint:nilerr // Doubt is a reason to wait, and no failure.
 	}
 	if err := nodeclaimutils.TightenTerminationTimestampAnnotation(ctx, c.Client, claim, c.Clock.Now().Add(c.opts.DrainTimeout)); err != nil {
 		return err
