@@ -7,14 +7,16 @@ import (
 
 func TestTroubleLine(t *testing.T) {
 	for line, want := range map[string]bool{
-		`{"error":"nodes is forbidden: User \"system:serviceaccount:ns:joiner\" cannot list resource"}`: true,
-		`pods "a" is forbidden: User "system:serviceaccount:ns:joiner" cannot get resource`:             true,
-		`nodes "a" is forbidden: cannot set blockOwnerDeletion if an ownerReference refers to`:          true,
-		`panic: runtime error: index out of range`:                                                      true,
-		`fatal error: concurrent map writes`:                                                            true,
-		`{"level":"ERROR","message":"Observed a panic"}`:                                                true,
-		`{"error":"RESPONSE 403: 403 Forbidden"}`:                                                       false,
-		`events "a" is forbidden: unable to create new content in namespace b`:                          false,
+		`{"error":"nodes is forbidden: User \"system:serviceaccount:ns:joiner\" cannot list resource"}`:           true,
+		`pods "a" is forbidden: User "system:serviceaccount:ns:joiner" cannot get resource`:                       true,
+		`nodes "a" is forbidden: cannot set an ownerRef on a resource you can't delete`:                           true,
+		`nodeclaims "a" is forbidden: cannot set blockOwnerDeletion in this case because cannot find RESTMapping`: false,
+		`nodes "a" is forbidden: cannot set blockOwnerDeletion if an ownerReference refers to`:                    true,
+		`panic: runtime error: index out of range`:                                                                true,
+		`fatal error: concurrent map writes`:                                                                      true,
+		`{"level":"ERROR","message":"Observed a panic"}`:                                                          true,
+		`{"error":"RESPONSE 403: 403 Forbidden"}`:                                                                 false,
+		`events "a" is forbidden: unable to create new content in namespace b`:                                    false,
 	} {
 		if got := troubleLine.MatchString("before\n" + line + "\nafter\n"); got != want {
 			t.Errorf("trouble in %s = %t, want %t", line, got, want)

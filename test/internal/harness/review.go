@@ -9,8 +9,9 @@ import (
 const logTailLines = 60
 
 // troubleLine matches a refusal by RBAC or by owner-reference admission, a panic, recovered or
-// not, and a race. Azure's own 403s, and "forbidden" for a terminating namespace, do not match.
-var troubleLine = regexp.MustCompile(`(?m)^.*is forbidden: (User \\*"system:serviceaccount:|cannot set ).*$|^(panic|fatal error): .*$|^.*Observed a panic.*$|^WARNING: DATA RACE$`)
+// not, and a race. Azure's own 403s do not match, nor does "forbidden" for a terminating namespace,
+// or from an API server that has restarted and may take 30 seconds to learn an owner's kind.
+var troubleLine = regexp.MustCompile(`(?m)^.*is forbidden: (User \\*"system:serviceaccount:|cannot set (an ownerRef|blockOwnerDeletion if) ).*$|^(panic|fatal error): .*$|^.*Observed a panic.*$|^WARNING: DATA RACE$`)
 
 // Trouble returns the first few such lines of a controller's log.
 func Trouble(log string) []string { return troubleLine.FindAllString(log, 3) }
