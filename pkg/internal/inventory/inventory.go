@@ -53,6 +53,8 @@ type Inventory struct {
 	// polled is when the last poll ended, and listed when the last good one did.
 	polled, listed time.Time
 	listErr        error
+	// stirred is since when machines have been changing, if any is.
+	stirred time.Time
 	// took is how long the last poll lasted, if it was a good one.
 	took time.Duration
 	// settled is since when there has been neither a failed poll nor a hold.

@@ -1,11 +1,13 @@
 package inventory
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
 	"time"
 
+	"github.com/samber/lo"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
@@ -52,14 +54,20 @@ func (inv *Inventory) Alive(*http.Request) error {
 func (inv *Inventory) beat() time.Duration {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
-	inv.heartbeat = inv.clock.Now()
-	interval := max(inv.opts.IdlePoll, inv.listGap())
-	if inv.listErr != nil {
-		interval = backoff(inv.opts.Poll, inv.failures, inv.opts.IdlePoll)
-	} else if inv.changing() {
-		interval = max(inv.opts.Poll, inv.listGap())
+	now := inv.clock.Now()
+	inv.heartbeat = now
+	next := inv.polled.Add(max(inv.opts.IdlePoll, inv.listGap()))
+	switch {
+	case inv.listErr != nil:
+		next = inv.polled.Add(backoff(inv.opts.Poll, inv.failures, inv.opts.IdlePoll))
+	case !inv.changing():
+		inv.stirred = time.Time{}
+	default:
+		// A list on the heels of the first write would show nothing new, and take calls from a burst.
+		inv.stirred = cmp.Or(inv.stirred, now)
+		next = lo.Earliest(next, lo.Latest(inv.polled, inv.stirred).Add(max(inv.opts.Poll, inv.listGap())))
 	}
-	return inv.polled.Add(interval).Sub(inv.heartbeat)
+	return next.Sub(now)
 }
 
 func (inv *Inventory) listGap() time.Duration {

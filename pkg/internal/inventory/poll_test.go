@@ -90,6 +90,21 @@ func TestCadence(t *testing.T) {
 	}
 }
 
+func TestTheFirstListOfAChangeWaitsOneInterval(t *testing.T) {
+	for rested, wait := range map[time.Duration]time.Duration{idle / 2: quick, idle - 2*time.Second: 2 * time.Second} {
+		run(t, func(r *rig) {
+			r.loop()
+			r.pass(rested)
+			before := r.fake.Calls(backendfake.List)
+			r.want(r.launch("a"), nil)
+			r.pass(wait - time.Second)
+			r.wantCalls(backendfake.List, before)
+			r.pass(time.Second)
+			r.wantCalls(backendfake.List, before+1)
+		})
+	}
+}
+
 func TestCallersShareAFreshPoll(t *testing.T) {
 	run(t, func(r *rig) {
 		before := r.fake.Calls(backendfake.List)
