@@ -122,6 +122,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 	cluster := state.NewCluster(clk, guarded, provider, state.WithRepairPolicyMatcher(matcher))
 	all = append(all, corecontrollers.NewControllers(ctx, mgr, clk, guarded, recorder, provider, provider,
 		cluster, nodeoverlay.NewInstanceTypeStore(), prediction.NewStore(), hooks...)...)
+	thrift.IndexGauges(all)
 	if o.core.FeatureGates.CapacityBuffer {
 		recount, err := buffers.New(all)
 		if err != nil {

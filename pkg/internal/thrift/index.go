@@ -1,4 +1,4 @@
-// Package thrift wraps the Kubernetes client and the logger, to spare them work that changes no outcome.
+// Package thrift wraps the Kubernetes client, the logger and some gauges, to spare them work that changes no outcome.
 package thrift
 
 import (
