@@ -123,6 +123,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 	all = append(all, corecontrollers.NewControllers(ctx, mgr, clk, guarded, recorder, provider, provider,
 		cluster, nodeoverlay.NewInstanceTypeStore(), prediction.NewStore(), hooks...)...)
 	thrift.IndexGauges(all)
+	thrift.HydrateOnDemand(all)
 	if o.core.FeatureGates.CapacityBuffer {
 		recount, err := buffers.New(all)
 		if err != nil {

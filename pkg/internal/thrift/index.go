@@ -1,4 +1,4 @@
-// Package thrift wraps the Kubernetes client, the logger and some gauges, to spare them work that changes no outcome.
+// Package thrift leaves out work that changes no outcome, in the Kubernetes client, the logger and some of core's controllers.
 package thrift
 
 import (

@@ -3,38 +3,24 @@ package thrift
 import (
 	"context"
 	"encoding/json"
-	"slices"
 
 	"github.com/samber/lo"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/controllers/node/hydration"
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/lifecycle"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
-
-	"github.com/joiner-dev/joiner/pkg/internal/nodes"
 )
 
-// SkipIdlePatches returns a client for core that leaves out two kinds of patch. Core reads the answer to neither.
+// SkipIdlePatches returns a client for core that leaves out a patch which changes nothing, and whose answer core does not read.
 func SkipIdlePatches(c client.Client) client.Client { return skipper{c} }
 
 type skipper struct{ client.Client }
 
 func (c skipper) Patch(ctx context.Context, obj client.Object, patch client.Patch, opts ...client.PatchOption) error {
-	caller := injection.GetControllerName(ctx)
-	switch obj := obj.(type) {
-	case *karpv1.NodeClaim:
-		if caller == new(lifecycle.Controller).Name() && patch.Type() == types.MergePatchType {
-			return c.patchUnlessStatus(ctx, obj, patch, opts)
-		}
-	case *corev1.Node:
-		// Registration is about to write the same label, and this patch would make that one conflict.
-		// Should the label still be missing when the taint goes, hydration runs again.
-		if caller == new(hydration.Controller).Name() && slices.ContainsFunc(obj.Spec.Taints, nodes.IsUnregistered) {
-			return nil
-		}
+	claim, isClaim := obj.(*karpv1.NodeClaim)
+	if isClaim && injection.GetControllerName(ctx) == new(lifecycle.Controller).Name() && patch.Type() == types.MergePatchType {
+		return c.patchUnlessStatus(ctx, claim, patch, opts)
 	}
 	return c.Client.Patch(ctx, obj, patch, opts...)
 }

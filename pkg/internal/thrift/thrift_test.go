@@ -2,7 +2,6 @@ package thrift
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"testing"
 
@@ -51,28 +50,6 @@ func TestOnlyIdlePatchesAreSkipped(t *testing.T) {
 				t.Errorf("the labels are %v, and the error is %v", stored.Labels, err)
 			}
 		})
-	}
-}
-
-func TestOnlyANodeThatAwaitsRegistrationIsNotHydrated(t *testing.T) {
-	for _, tc := range []struct {
-		controller string
-		taint      corev1.Taint
-		sent       bool
-	}{
-		{"node.hydration", karpv1.UnregisteredNoExecuteTaint, false},
-		{"node.hydration", backendfake.SpotTaint, true},
-		{"nodeclaim.lifecycle", karpv1.UnregisteredNoExecuteTaint, true},
-	} {
-		node := backendfake.Node("a", corev1.ConditionTrue)
-		node.Spec.Taints = []corev1.Taint{tc.taint}
-		c, patch := SkipIdlePatches(testenv.Client(node)), client.MergeFrom(node.DeepCopy())
-		node.Labels["new"] = "yes"
-		var stored corev1.Node
-		err := errors.Join(c.Patch(injection.WithControllerName(t.Context(), tc.controller), node, patch), c.Get(t.Context(), client.ObjectKeyFromObject(node), &stored))
-		if err != nil || lo.HasKey(stored.Labels, "new") != tc.sent {
-			t.Errorf("%s, with the taint %s: the labels are %v, and the error is %v", tc.controller, tc.taint.Key, stored.Labels, err)
-		}
 	}
 }
 
