@@ -1,14 +1,22 @@
 package operator
 
 import (
+	"bytes"
+	"os"
 	"os/exec"
+	"path"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/samber/lo"
 )
 
+const module = "github.com/joiner-dev/joiner"
+
 func TestTheControllerLinksNoStandIns(t *testing.T) {
-	const module = "github.com/joiner-dev/joiner"
 	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", module+"/cmd/joiner").CombinedOutput()
 	linked := strings.Fields(string(out))
 	if err != nil || !slices.Contains(linked, module+"/pkg/operator") {
@@ -23,5 +31,26 @@ func TestTheControllerLinksNoStandIns(t *testing.T) {
 		if i := slices.IndexFunc(linked, func(pkg string) bool { return strings.HasPrefix(pkg+"/", banned+"/") }); i >= 0 {
 			t.Errorf("cmd/joiner links %s", linked[i])
 		}
+	}
+}
+
+// The cache drops managedFields, so a version of core that begins to read them must not slip in.
+func TestNothingReadsManagedFieldsFromTheCache(t *testing.T) {
+	const format = `{{range .GoFiles}}{{$.ImportPath}} {{$.Dir}}/{{.}}{{"\n"}}{{end}}`
+	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "-f", format, module+"/cmd/joiner").Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	readers := regexp.MustCompile(`^(sigs.k8s.io/karpenter|github.com/awslabs/operatorpkg|` + module + `)`)
+	var mentions []string
+	for line := range strings.Lines(string(out)) {
+		pkg, file, _ := strings.Cut(strings.TrimSpace(line), " ")
+		if readers.MatchString(pkg) && bytes.Contains(bytes.ToLower(lo.Must(os.ReadFile(file))), []byte("managedfields")) {
+			mentions = append(mentions, path.Join(pkg, filepath.Base(file)))
+		}
+	}
+	// The first reads from the API server, and the second is what drops them.
+	if want := []string{module + "/pkg/internal/crds/keep.go", module + "/pkg/operator/manager.go"}; !slices.Equal(mentions, want) {
+		t.Errorf("managedFields are used in %v, and not just in %v", mentions, want)
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -75,6 +76,8 @@ func managerOptions(ctx context.Context, config *rest.Config, o *options) manage
 		Metrics:                       server.Options{BindAddress: o.metricsAddress},
 		HealthProbeBindAddress:        o.healthAddress,
 		PprofBindAddress:              o.pprofAddress,
+		// Neither core nor Joiner reads them, and each copy and each patch would carry them.
+		Cache: cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
 		NewClient: func(config *rest.Config, opts client.Options) (client.Client, error) {
 			c, err := client.New(config, opts)
 			return thrift.Indexed(c), err

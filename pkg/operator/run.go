@@ -12,7 +12,7 @@ import (
 )
 
 // gcPercent gives some CPU time for a lower peak of memory, which is what a pod must request. Go's default is 100.
-const gcPercent = 65
+const gcPercent = 75
 
 func run(ctx context.Context, o *options) error {
 	if os.Getenv("GOGC") == "" {
