@@ -17,8 +17,9 @@ func BenchmarkScaleAKS(b *testing.B) {
 	c := newCluster(b)
 	for _, nodes := range clusterSizes {
 		c.grow(b, nodes)
-		// The latest image is read once the first machine shows which are in use.
+		// The latest image is read once a list shows a running machine.
 		c.await(b, func() bool {
+			c.poll(b)
 			_, err := c.Drift(b.Context(), classCache{class: c.class}, c.claims[0])
 			return err == nil
 		})
