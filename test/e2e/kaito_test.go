@@ -92,6 +92,21 @@ func TestKAITOClaimsRunWithGPUProvisionersRoleAndVariables(t *testing.T) {
 			t.Errorf("%s is not a label of the pool", label)
 		}
 	}
+	// KAITO leaves out the label of the class, so core's hydration has work to do.
+	class := gpu.Spec.NodeClassRef
+	classLabel := karpv1.NodeClassLabelKey(class.GroupKind())
+	hydrated := func() error {
+		onClaim, onNode := c.ClaimOf("chat").Labels[classLabel], c.NodeOf("chat").Labels[classLabel]
+		return h.Expect(onClaim == class.Name && onNode == class.Name, "the claim has %q, and the Node %q", onClaim, onNode)
+	}
+	c.Eventually("the claim and its Node name their class", soon, hydrated)
+	c.Kubectl("label", "node", node.Name, classLabel+"-")
+	c.Eventually("the Node gets that label back", soon, hydrated)
+	for _, name := range []string{"node.hydration", "nodeclaim.hydration"} {
+		if workers, err := c.Metric("controller_runtime_max_concurrent_reconciles", "controller="+name); workers != 10 {
+			t.Errorf("%s has %v workers, and not Joiner's 10: %v", name, workers, err)
+		}
+	}
 	if strings.Contains(c.ControllerLog(), `\"kaito\" not found`) {
 		t.Error("core looks for a NodePool named kaito")
 	}
