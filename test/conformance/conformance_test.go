@@ -139,6 +139,9 @@ func (r *run) work(t *testing.T) {
 // runSpec reports whether the spec passed. One that leaves a machine, a claim or a Node behind has not.
 func (r *run) runSpec(t *testing.T, sb *harness.Sandbox, i int) bool {
 	spec, stem, began := r.specs[i], filepath.Join(*output, fmt.Sprintf("spec-%03d", i)), time.Now()
+	if strings.Contains(spec, gatedSpec) {
+		defer keepGate(t, sb.Client)()
+	}
 	result := r.suiteOf[spec].run(t, spec, stem, sb.Kubeconfig)
 	if result.State == Passed {
 		if err := awaitEmpty(t, sb); err != nil {

@@ -22,6 +22,8 @@ var adjustments = []struct {
 	{regexp.MustCompile("^Regression CapacityBuffer "), require(v1alpha1.LabelInstanceCPU, "2")},
 	// These spread over four zones. The fourth is AKS's label for a node that has none.
 	{regexp.MustCompile("DefaultTopologySpreadConstraints"), require(corev1.LabelTopologyZone, "eastus-1", "eastus-2", "eastus-3", "0")},
+	// kube-scheduler spreads only over nodes that exist, so these small pods would all go to the first that joins.
+	{regexp.MustCompile(gatedSpec), func(pool *karpv1.NodePool) { pool.Spec.Template.Spec.StartupTaints = []corev1.Taint{gate} }},
 	// This wants its pods on one machine, though two cost less.
 	{regexp.MustCompile("should pack pods"), func(pool *karpv1.NodePool) {
 		pool.Annotations = map[string]string{v1alpha1.AnnotationSplit: "false"}
