@@ -55,6 +55,12 @@ func newManager(ctx context.Context, config *rest.Config, o *options) (manager.M
 	if o.core.IgnoreDRARequests = err != nil; err != nil && !meta.IsNoMatchError(err) {
 		return nil, explainAPIError(err)
 	}
+	if !o.core.IgnoreDRARequests {
+		// A new leader lists these at once, and core panics if it is stopped while their cache still fills. So fill it before the election.
+		if _, err := mgr.GetCache().GetInformer(ctx, &resourcev1.ResourceClaim{}); err != nil {
+			return nil, explainAPIError(err)
+		}
+	}
 	return mgr, errors.Join(addIndexes(ctx, mgr), mgr.AddReadyzCheck("cache", func(req *http.Request) error {
 		if !mgr.GetCache().WaitForCacheSync(req.Context()) {
 			return errors.New("the cache has not synced")

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/karpenter/pkg/controllers/dynamicresources/deviceallocation"
 )
 
 func TestAStuckWorkerDoesNotUseUpTheGracePeriod(t *testing.T) {
@@ -33,4 +34,27 @@ func TestAStuckWorkerDoesNotUseUpTheGracePeriod(t *testing.T) {
 			t.Errorf("the manager took %s to stop", took)
 		}
 	})
+}
+
+func TestALeaderThatIsStoppedAtOnceDoesNotPanic(t *testing.T) {
+	t.Parallel()
+	c := startBareCluster(t)
+	o, err := c.prepare(t, "--manage-crds", "--metrics-bind-address=0", "--health-probe-bind-address=0")
+	must(t, err)
+	ctx, terminate := context.WithCancel(t.Context())
+	defer terminate()
+	mgr, err := newManager(ctx, c.account, o)
+	must(t, err)
+	must(t, mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
+		defer func() {
+			if cause := recover(); cause != nil {
+				t.Errorf("core panicked: %v", cause)
+			}
+		}()
+		terminate()
+		<-ctx.Done()
+		deviceallocation.NewController(mgr.GetClient()).Hydrate(ctx)
+		return nil
+	})))
+	must(t, mgr.Start(ctx))
 }
