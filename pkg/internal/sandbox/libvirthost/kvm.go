@@ -1,24 +1,54 @@
 package libvirthost
 
 import (
+	"bytes"
 	"context"
+	"errors"
+	"fmt"
 	"log/slog"
 	"os/exec"
 	"time"
 )
 
-// kvmTrial is ten times what software emulation needs for the same.
+// kvmTrial is more than software emulation needs for the same.
 const kvmTrial = 5 * time.Second
 
-// kvmWorks runs the firmware of a guest without disks, which gives up and so ends QEMU.
-// Inside another virtual machine, /dev/kvm may well open and then get no guest that far.
+// kvmWorks tries the guests' own firmware. Inside another virtual machine, /dev/kvm may open, and even run a BIOS, and yet fail on UEFI.
 func kvmWorks(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, kvmTrial)
 	defer cancel()
-	output, err := exec.CommandContext(ctx, "qemu-system-x86_64", "-accel", "kvm", "-machine", "q35", "-cpu", "host",
-		"-nodefaults", "-display", "none", "-boot", "reboot-timeout=0", "-no-reboot").CombinedOutput()
+	err := runFirmware(ctx, "-accel", "kvm", "-cpu", "host")
 	if err != nil {
-		slog.Info("KVM failed its trial, so guests run under software emulation", "error", err, "output", string(output))
+		slog.Info("KVM failed its trial, so guests run under software emulation", "error", err)
 	}
 	return err == nil
 }
+
+// runFirmware starts a guest without disks, and ends it once UEFI looks for something to boot.
+func runFirmware(ctx context.Context, args ...string) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	output := &firmwareOutput{stop: cancel}
+	qemu := exec.CommandContext(ctx, "qemu-system-x86_64",
+		append(args, "-machine", "q35", "-bios", "OVMF.fd", "-nodefaults", "-display", "none", "-serial", "stdio")...)
+	qemu.Stdout, qemu.Stderr = output, output
+	if err := qemu.Run(); !output.booting() {
+		return errors.Join(fmt.Errorf("the firmware did not finish, and QEMU printed %q", output.text), err)
+	}
+	return nil
+}
+
+type firmwareOutput struct {
+	text []byte
+	stop func()
+}
+
+func (o *firmwareOutput) Write(p []byte) (int, error) {
+	if o.text = append(o.text, p...); o.booting() {
+		o.stop()
+	}
+	return len(p), nil
+}
+
+// booting reports whether UEFI's last phase, Boot Device Selection, has spoken.
+func (o *firmwareOutput) booting() bool { return bytes.Contains(o.text, []byte("BdsDxe")) }
