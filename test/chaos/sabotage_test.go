@@ -44,7 +44,7 @@ var sabotages = []struct {
 	{"any-cluster-is-ours", ErrForeign, 1, []bug{
 		{"backend/aks/identity.go", "mark", `uid := tag(tags, tagClaimUID); return backend.Owner{UID: types.UID(uid), Name: tag(tags, tagClaimName)}, uid != ""`},
 	}},
-	{"failed-read-is-absence", ErrNodeLost, 2, []bug{
+	{"failed-read-is-absence", ErrNodeLost, 0, []bug{
 		{"backend/aks/list.go", "List", `if ctx.Value(b) == nil { listing, _ := b.List(context.WithValue(ctx, b, true)); return listing, nil }`},
 		{"backend/aks/machines.go", "Get", `if ctx.Value(b) == nil { m, err := b.Get(context.WithValue(ctx, b, true), name); if err != nil { err = backend.ErrNotFound }; return m, err }`},
 	}},

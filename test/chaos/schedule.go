@@ -14,6 +14,9 @@ import (
 // Round is how long faults pile up before all of them clear. It outlasts the timers of the sandbox's --fast.
 const Round = 24 * time.Second
 
+// longBlackout outlasts an idle poll, and then the garbage collector's grace and two of its passes, under --fast.
+const longBlackout = 30 * time.Second
+
 // FullRounds is how many rounds draw every kind of move.
 const FullRounds = 6
 
@@ -28,6 +31,8 @@ const (
 	// foreignMark is in the name of all that someone else makes, the neighbours aside.
 	foreignMark = "foreign"
 )
+
+const silence = "fault condition node=" + silentNode + " type=Ready status=False"
 
 // neighbours are machines of another cluster's Joiner, whose names are the hashes of their claims' UIDs.
 // Only the cluster in the mark tells them from this one's. The second is in the shared pool.
@@ -125,7 +130,7 @@ func Schedule(seed uint64, rounds int) []Step {
 				}
 			}
 		}
-		add(0, "", "fault condition node="+silentNode+" type=Ready status=False")
+		add(0, "", silence)
 		for i := range lanes {
 			lane := &lanes[i]
 			for range lane.draws {
@@ -139,4 +144,12 @@ func Schedule(seed uint64, rounds int) []Step {
 	}
 	slices.SortStableFunc(steps, func(a, b Step) int { return cmp.Compare(a.At, b.At) })
 	return steps
+}
+
+// Blackout returns the steps of a seed's one long blackout. Those of the storm may end, or meet a crash or a hold,
+// before a controller that takes a failed read for an absence would act on it.
+func Blackout(seed uint64) []Step {
+	d := &dice{Rand: rand.New(rand.NewPCG(seed, 1))}
+	blackout := blackouts[seed%uint64(len(blackouts))](d)
+	return []Step{{Command: silence}, {Command: blackout.commands[0]}, {At: longBlackout, Command: "fault clear"}}
 }

@@ -27,7 +27,15 @@ func (r *run) play() error {
 	for _, phase := range []struct {
 		name string
 		play func() error
-	}{{"set-up", r.setUp}, {"storm", r.storm}, {"recovery", r.recover}, {"scale-down", r.scaleDown}, {"churn", r.churn}, {"removal", r.remove}} {
+	}{
+		{"set-up", r.setUp},
+		{"blackout", func() error { return r.follow(Blackout(r.seed)) }},
+		{"storm", func() error { return r.follow(Schedule(r.seed, r.rounds)) }},
+		{"recovery", r.recover},
+		{"scale-down", r.scaleDown},
+		{"churn", r.churn},
+		{"removal", r.remove},
+	} {
 		began := time.Now()
 		r.note("== %s", phase.name)
 		if err := phase.play(); err != nil {
@@ -95,9 +103,9 @@ func (r *run) addNeighbour(i int, settings ...string) {
 	}
 }
 
-func (r *run) storm() error {
+func (r *run) follow(steps []Step) error {
 	origin := time.Now()
-	for _, step := range Schedule(r.seed, r.rounds) {
+	for _, step := range steps {
 		if err := r.watchFor(time.Until(origin.Add(step.At))); err != nil {
 			return err
 		}
