@@ -16,5 +16,5 @@ $rendered
 YAML
 }
 
-render rbac.yaml --values hack/sandbox-values.yaml
+render rbac.yaml --values hack/sandbox-values.yaml --show-only templates/rbac-policy.yaml
 render rbac-libvirt.yaml --set azure.enabled=false,libvirt.enabled=true

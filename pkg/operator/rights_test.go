@@ -26,14 +26,20 @@ func must(t *testing.T, err error) {
 }
 
 // chartAccess renders the service account, roles and bindings of the release "joiner".
-func chartAccess(t *testing.T, values string) (objects []*unstructured.Unstructured) {
+func chartAccess(t *testing.T, values string) []*unstructured.Unstructured {
+	t.Helper()
+	return chartObjects(t, "rbac.yaml", values)
+}
+
+// chartObjects renders one template of the release "joiner".
+func chartObjects(t *testing.T, template, values string) (objects []*unstructured.Unstructured) {
 	t.Helper()
 	if os.Getenv("HELM") == "" {
 		t.Skip("HELM is not set: run make test, or set it to a Helm 4 binary")
 	}
 	var stderr bytes.Buffer
 	helm := exec.CommandContext(t.Context(), os.Getenv("HELM"), "template", "joiner", "../../charts/joiner", "--namespace=joiner",
-		"--values=../../hack/sandbox-values.yaml", "--set="+values, "--show-only=templates/rbac.yaml")
+		"--values=../../hack/sandbox-values.yaml", "--set="+values, "--show-only=templates/"+template)
 	helm.Stderr = &stderr
 	out, err := helm.Output()
 	if err != nil {
@@ -92,7 +98,7 @@ func TestTheChartGrantsWhatTheControllerAsksForAndNoMore(t *testing.T) {
 		},
 	} {
 		t.Run(values, func(t *testing.T) {
-			features := preflight.Features{Namespace: "joiner", LeaderElection: true, ManageCRDs: true}
+			features := preflight.Features{Namespace: "joiner", ClusterRole: "joiner", LeaderElection: true, ManageCRDs: true}
 			tc.features(&features)
 			rights := granted(t, chartAccess(t, values))
 			if missing, extra := lo.Difference(features.Rights(), rights); len(missing)+len(extra) > 0 {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -30,11 +31,11 @@ func TestSandboxHasTheChartsRights(t *testing.T) {
 	}
 }
 
-// accessObjects groups service accounts, roles and bindings by kind, and drops the rest.
+// accessObjects groups service accounts, roles, admission policies and bindings by kind, and drops the rest.
 func accessObjects(objects []runtime.Object) map[string][]runtime.Object {
 	byKind := map[string][]runtime.Object{}
 	for _, object := range objects {
-		if gvk := object.GetObjectKind().GroupVersionKind(); gvk.Group == rbacv1.GroupName || gvk.Kind == rbacv1.ServiceAccountKind {
+		if gvk := object.GetObjectKind().GroupVersionKind(); gvk.Group == rbacv1.GroupName || gvk.Group == admissionv1.GroupName || gvk.Kind == rbacv1.ServiceAccountKind {
 			byKind[gvk.Kind] = append(byKind[gvk.Kind], object)
 		}
 	}
@@ -54,7 +55,7 @@ func TestOptionsAddOnlyTheirOwnRights(t *testing.T) {
 		`featureGates: null`:                                     nil,
 		`featureGates: {CapacityBuffer: false}`:                  nil,
 		`featureGates: {NodeRepair: true, StaticCapacity: true}`: nil,
-		`featureGates: {PodDeletionCostManagement: true}`:        {"patch pods"},
+		`featureGates: {PodDeletionCostManagement: true}`:        nil, // The AKS back end already patches pods.
 		`featureGates: {CapacityBuffer: true}`: append(read("capacitybuffers", "podtemplates", "deployments", "replicasets", "statefulsets"),
 			"patch capacitybuffers/status", "create "+buffers, "get "+buffers, "patch "+buffers),
 	} {

@@ -71,7 +71,7 @@ rules:
     resources: [namespaces, persistentvolumes, persistentvolumeclaims]
     verbs: [get, list, watch]
   - apiGroups: [storage.k8s.io]
-    resources: [storageclasses, csinodes, volumeattachments]
+    resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
     verbs: [get, list, watch]
   - apiGroups: [apps]
     resources: [daemonsets]
@@ -106,10 +106,27 @@ rules:
     resources: [replicasets, statefulsets]
     verbs: [get, list, watch]
   {{- end }}
-  {{- if $gates.PodDeletionCostManagement }}
+  {{- if or .Values.azure.enabled $gates.PodDeletionCostManagement }}
+  # The admission policy of the same name as this role limits what a patch may change.
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]
+  {{- end }}
+  {{- if .Values.azure.enabled }}
+  # The budgets that keep AKS's upgrades from evicting do-not-disrupt pods. The rights stay when
+  # the protection is turned off, because the controller then removes its labels and budgets.
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [create]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    resourceNames: [joiner-do-not-disrupt]
+    verbs: [delete]
+  # This role is the owner of those budgets, so that Kubernetes deletes them when Joiner is uninstalled.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [{{ $name | quote }}]
+    verbs: [get]
   {{- end }}
   {{- if .Values.manageCRDs }}
   # The controller creates them by server-side apply, the one way in which RBAC can limit create to a name.

@@ -77,6 +77,8 @@ func (m *Monitor) review(ctx context.Context) backend.Check {
 	features := m.Features
 	classes, listErr := Features{Libvirt: features.Libvirt}.Classes(ctx, m.Client)
 	features.HostSecrets = HostSecrets(classes)
+	// Without the name, one right goes unreviewed, and the review below reports an API server that does not answer.
+	features.ClusterRole, _ = OwnClusterRole(ctx, m.Client)
 	missing, err := Missing(ctx, m.Client, features.Rights())
 	err = cmp.Or(err, listErr)
 

@@ -9,6 +9,7 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/crds"
 	"github.com/joiner-dev/joiner/pkg/internal/store"
 )
@@ -20,6 +21,8 @@ const LeaseName = "joiner"
 type Features struct {
 	// Namespace holds the controller's own objects.
 	Namespace string
+	// ClusterRole is the name of the chart's ClusterRole, if it is known.
+	ClusterRole string
 
 	AKS, KAITO, Libvirt              bool
 	CapacityBuffers, PodDeletionCost bool
@@ -89,6 +92,7 @@ func (f Features) Rights() []Right {
 	everywhere("create patch", "events", "events.events.k8s.io")
 	everywhere(read, "namespaces", "persistentvolumes", "persistentvolumeclaims", "daemonsets.apps", "poddisruptionbudgets.policy",
 		"storageclasses.storage.k8s.io", "csinodes.storage.k8s.io", "volumeattachments.storage.k8s.io",
+		"csidrivers.storage.k8s.io", "csistoragecapacities.storage.k8s.io",
 		"deviceclasses.resource.k8s.io", "resourceclaims.resource.k8s.io", "resourceslices.resource.k8s.io")
 	own("configmaps", store.Name)
 	if f.LeaderElection {
@@ -96,6 +100,12 @@ func (f Features) Rights() []Right {
 	}
 	if f.AKS {
 		nodeClasses(crds.AzureNodeClasses)
+		everywhere("patch", "pods")
+		everywhere("create", "poddisruptionbudgets.policy")
+		scoped("delete", "poddisruptionbudgets.policy", "", v1alpha1.UpgradeBudgetName)
+		if f.ClusterRole != "" {
+			scoped("get", "clusterroles.rbac.authorization.k8s.io", "", f.ClusterRole)
+		}
 	}
 	if f.KAITO {
 		everywhere(read, crds.KaitoNodeClasses)

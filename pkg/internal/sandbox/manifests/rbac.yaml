@@ -1,5 +1,71 @@
 # Code generated from charts/joiner by make generate. DO NOT EDIT.
 ---
+# RBAC can only grant a patch of a whole pod, its image included, and the creation of any budget.
+# This policy narrows both rights to what the controller does with them. It applies to no one else.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: "joiner-sandbox"
+  labels:
+    app.kubernetes.io/name: joiner
+    app.kubernetes.io/instance: "joiner-sandbox"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
+      - {operations: [CREATE, UPDATE, DELETE], apiGroups: [policy], apiVersions: [v1], resources: [poddisruptionbudgets]}
+  matchConditions:
+    - name: is-joiner
+      expression: "request.userInfo.username == \"system:serviceaccount:joiner-sandbox:joiner-sandbox\""
+  variables:
+    - name: isPod
+      expression: request.resource.resource == 'pods'
+    - name: label
+      expression: "'joiner.dev/upgrade-protected'"
+    - name: annotations
+      expression: "[]"
+    - name: after
+      expression: dyn(object)
+    - name: before
+      expression: dyn(oldObject)
+  validations:
+    - message: Joiner may not change a pod's spec, owners or finalizers
+      expression: >-
+        !variables.isPod || (variables.after.spec == variables.before.spec &&
+        variables.after.metadata.?generateName == variables.before.metadata.?generateName &&
+        variables.after.metadata.?ownerReferences == variables.before.metadata.?ownerReferences &&
+        variables.after.metadata.?finalizers == variables.before.metadata.?finalizers)
+    - message: Joiner may change no label of a pod but its own
+      expression: >-
+        !variables.isPod || [variables.before, variables.after].all(pod, pod.metadata.?labels.orValue({}).all(key,
+        key == variables.label || variables.after.metadata.?labels[?key] == variables.before.metadata.?labels[?key]))
+    - message: Joiner may not change this annotation of a pod
+      expression: >-
+        !variables.isPod || [variables.before, variables.after].all(pod, pod.metadata.?annotations.orValue({}).all(key,
+        key in variables.annotations || variables.after.metadata.?annotations[?key] == variables.before.metadata.?annotations[?key]))
+    - message: Joiner may change no PodDisruptionBudget but its own
+      expression: >-
+        variables.isPod || [variables.before, variables.after].all(budget, budget == null ||
+        (budget.metadata.name == 'joiner-do-not-disrupt' && budget.metadata.?labels[?'app.kubernetes.io/managed-by'].orValue('') == 'joiner'))
+    - message: Joiner's PodDisruptionBudget may select only the pods that have its label
+      expression: >-
+        variables.isPod || variables.after == null ||
+        variables.after.spec.?selector.?matchLabels[?variables.label].orValue('') == 'true'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: "joiner-sandbox"
+  labels:
+    app.kubernetes.io/name: joiner
+    app.kubernetes.io/instance: "joiner-sandbox"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: "joiner-sandbox"
+  validationActions: [Deny]
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -63,7 +129,7 @@ rules:
     resources: [namespaces, persistentvolumes, persistentvolumeclaims]
     verbs: [get, list, watch]
   - apiGroups: [storage.k8s.io]
-    resources: [storageclasses, csinodes, volumeattachments]
+    resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
     verbs: [get, list, watch]
   - apiGroups: [apps]
     resources: [daemonsets]
@@ -74,6 +140,24 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [get, list, watch]
+  # The admission policy of the same name as this role limits what a patch may change.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+  # The budgets that keep AKS's upgrades from evicting do-not-disrupt pods. The rights stay when
+  # the protection is turned off, because the controller then removes its labels and budgets.
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [create]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    resourceNames: [joiner-do-not-disrupt]
+    verbs: [delete]
+  # This role is the owner of those budgets, so that Kubernetes deletes them when Joiner is uninstalled.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: ["joiner-sandbox"]
+    verbs: [get]
   # The controller creates them by server-side apply, the one way in which RBAC can limit create to a name.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
