@@ -86,6 +86,29 @@ type Tagger interface {
 	Retag(ctx context.Context, m Machine, set map[string]string, remove []string) error
 }
 
+// Marker is a Backend whose machines can lose their mark, and still be recognised.
+type Marker interface {
+	// Remark puts the mark back on an Unmarked machine. The hash of its class is left out if it is empty.
+	Remark(ctx context.Context, m Machine, owner Owner, classHash string) error
+}
+
+// Modal is a Backend with several modes of making a machine, each of which guards only against a second machine of its own.
+// Launch keeps to the mode in the claim's v1alpha1.AnnotationLaunchMode.
+type Modal interface {
+	// LaunchMode is the mode for new claims.
+	LaunchMode() string
+	// DeleteSpare starts to remove each machine of that name but the one behind the provider ID.
+	DeleteSpare(ctx context.Context, m Machine, keepProviderID string) error
+}
+
+// TaintLimiter is a Backend whose Nodes may join without some of their claim's start-up taints.
+type TaintLimiter interface {
+	// RefusesTaint reports whether the platform never puts the taint on a Node.
+	RefusesTaint(taint corev1.Taint) bool
+	// LateStartupTaints says why new Nodes join with no start-up taint at all, if they do, and what to do about it.
+	LateStartupTaints() string
+}
+
 // Pacer is a Backend whose lists compete with its launches for a rate limit.
 type Pacer interface {
 	// ListGap is the least time that should pass between two lists, as things stand. It must not block.

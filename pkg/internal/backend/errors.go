@@ -36,6 +36,8 @@ type Scope struct {
 	Size         string
 	Zone         string
 	CapacityType string
+	// Zonal matches the offerings in all real zones, and not those for which the platform picks the place.
+	Zonal bool `json:",omitempty"`
 	// Draw matches offerings that take at least this much of a quota, such as a family's or a region's.
 	Draw Draw
 }
@@ -44,6 +46,7 @@ type Scope struct {
 func (s Scope) Covers(size string, o *Offering) bool {
 	return (s.Size == "" || s.Size == size) &&
 		(s.Zone == "" || s.Zone == o.Zone) &&
+		(!s.Zonal || !o.Anywhere) &&
 		(s.CapacityType == "" || s.CapacityType == o.CapacityType) &&
 		(s.Draw.Quota == "" || slices.ContainsFunc(o.Draws, func(d Draw) bool {
 			return d.Quota == s.Draw.Quota && d.Amount >= s.Draw.Amount
@@ -59,3 +62,8 @@ type ConfigError struct {
 }
 
 func (e *ConfigError) Error() string { return e.Message }
+
+// CollisionError means that a launch failed only because another was under way, and may succeed if it is sent again.
+type CollisionError struct{ Message string }
+
+func (e *CollisionError) Error() string { return e.Message }

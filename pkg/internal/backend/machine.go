@@ -1,8 +1,14 @@
 package backend
 
 import (
+	"cmp"
+	"strings"
+
+	"github.com/samber/lo"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 )
 
 // Owner is the NodeClaim that a machine was made for.
@@ -12,8 +18,28 @@ type Owner struct {
 	Name string
 }
 
-// OwnerOf returns a claim's identity.
-func OwnerOf(claim metav1.Object) Owner { return Owner{UID: claim.GetUID(), Name: claim.GetName()} }
+// OwnerOf returns the identity under which a claim owns its machine.
+// For a restored claim, that is the identity of the claim that the machine was made for.
+func OwnerOf(claim metav1.Object) Owner {
+	if Recorded(claim, v1alpha1.AnnotationNameTaken) != "" {
+		// No machine has such a name, so nothing that happens to this claim reaches the one of its own name.
+		return Owner{UID: claim.GetUID(), Name: string(claim.GetUID())}
+	}
+	return Owner{UID: cmp.Or(types.UID(Recorded(claim, v1alpha1.AnnotationAdoptedFrom)), claim.GetUID()), Name: claim.GetName()}
+}
+
+// Record writes an annotation that holds for this very claim, and for no copy of it.
+func Record(claim metav1.Object, key, value string) {
+	claim.SetAnnotations(lo.Assign(claim.GetAnnotations(), map[string]string{key: string(claim.GetUID()) + "/" + value}))
+}
+
+// Recorded returns what Record wrote on the claim. It is empty if the annotation was copied from another.
+func Recorded(claim metav1.Object, key string) string {
+	if uid, value, _ := strings.Cut(claim.GetAnnotations()[key], "/"); uid == string(claim.GetUID()) {
+		return value
+	}
+	return ""
+}
 
 // State is where a machine is in its life.
 type State string
@@ -44,6 +70,13 @@ type Machine struct {
 	State State
 	// Failure is the cause of the state Failed, typed like Launch's errors. In another state it says what holds the machine up.
 	Failure error
+	// UpgradeFailed means that the platform gave up upgrading the machine, which runs on. Any change to it would resume the upgrade.
+	UpgradeFailed bool
+	// Unmarked means that someone has removed the machine's mark, and it was recognised by other evidence.
+	// Owner.Name and Build.ClassHash may then be empty.
+	Unmarked bool
+	// HasSpare means that a second machine has the same name and owner.
+	HasSpare bool
 
 	Size         string
 	Zone         string

@@ -125,3 +125,8 @@ func MakerOf(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim) (Mak
 	}
 	return User, nil
 }
+
+// Estimated reports whether a claim's resources are an estimate, and its labels name no offering yet.
+func Estimated(claim *karpv1.NodeClaim) bool {
+	return claim.Annotations[v1alpha1.AnnotationEstimated] == "true"
+}
