@@ -109,6 +109,7 @@ func (f Features) Rights() []Right {
 	}
 	if f.KAITO {
 		everywhere(read, crds.KaitoNodeClasses)
+		everywhere("list", "workspaces.kaito.sh", "ragengines.kaito.sh")
 	}
 	if f.Libvirt {
 		nodeClasses(crds.LibvirtNodeClasses)

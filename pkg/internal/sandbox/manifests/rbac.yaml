@@ -95,6 +95,10 @@ rules:
   - apiGroups: [kaito.sh]
     resources: [kaitonodeclasses]
     verbs: [get, list, watch]
+  # To find the machines that KAITO has left behind, and to keep a Workspace's nodes in one zone.
+  - apiGroups: [kaito.sh]
+    resources: [workspaces, ragengines]
+    verbs: [list]
   - apiGroups: [karpenter.sh]
     resources: [nodepools]
     verbs: [get, list, watch, patch]
