@@ -9,13 +9,14 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 )
 
-// clusterState is what keeps the cluster from taking writes. It is "" when nothing does.
+// clusterState is "" while the cluster runs and its last operation has succeeded.
 type clusterState string
 
 const (
 	clusterStopped   clusterState = "Stopped"
 	clusterStarting  clusterState = "Starting"
 	clusterUpgrading clusterState = "Upgrading"
+	clusterFailed    clusterState = "Failed"
 )
 
 func (c clusterState) halted() bool { return c == clusterStopped || c == clusterStarting }
@@ -37,7 +38,7 @@ func (c clusterState) provisioningState() string {
 
 func (c clusterState) checkWritable() *reply {
 	switch c {
-	case "":
+	case "", clusterFailed:
 		return nil
 	case clusterStopped:
 		return aksError(http.StatusConflict, "OperationNotAllowed", "The managed cluster is in stopped state: no operation but start is allowed.")
@@ -48,15 +49,16 @@ func (c clusterState) checkWritable() *reply {
 }
 
 type clusterProperties struct {
-	ProvisioningState        string             `json:"provisioningState"`
-	PowerState               *powerState        `json:"powerState"`
-	KubernetesVersion        string             `json:"kubernetesVersion"`
-	CurrentKubernetesVersion string             `json:"currentKubernetesVersion"`
-	NodeResourceGroup        string             `json:"nodeResourceGroup"`
-	MaxAgentPools            int                `json:"maxAgentPools"`
-	AgentPoolProfiles        []poolProfile      `json:"agentPoolProfiles"`
-	NetworkProfile           networkProfile     `json:"networkProfile"`
-	AutoUpgradeProfile       autoUpgradeProfile `json:"autoUpgradeProfile"`
+	ProvisioningState        string              `json:"provisioningState"`
+	PowerState               *powerState         `json:"powerState"`
+	KubernetesVersion        string              `json:"kubernetesVersion"`
+	CurrentKubernetesVersion string              `json:"currentKubernetesVersion"`
+	NodeResourceGroup        string              `json:"nodeResourceGroup"`
+	MaxAgentPools            int                 `json:"maxAgentPools"`
+	AgentPoolProfiles        []poolProfile       `json:"agentPoolProfiles"`
+	NetworkProfile           networkProfile      `json:"networkProfile"`
+	IdentityProfile          map[string]identity `json:"identityProfile"`
+	AutoUpgradeProfile       autoUpgradeProfile  `json:"autoUpgradeProfile"`
 }
 
 type poolProfile struct {
@@ -64,12 +66,8 @@ type poolProfile struct {
 	poolProperties
 }
 
-type networkProfile struct {
-	NetworkPlugin     string `json:"networkPlugin"`
-	NetworkPluginMode string `json:"networkPluginMode"`
-	NetworkDataplane  string `json:"networkDataplane"`
-	PodCIDR           string `json:"podCidr"`
-	ServiceCIDR       string `json:"serviceCidr"`
+type identity struct {
+	ClientID string `json:"clientId"`
 }
 
 type autoUpgradeProfile struct {
@@ -91,11 +89,9 @@ func (s *Sim) getCluster(*request) *reply {
 			NodeResourceGroup:        s.nodeGroup,
 			MaxAgentPools:            maxPools,
 			AgentPoolProfiles:        profiles,
-			NetworkProfile: networkProfile{
-				NetworkPlugin: "azure", NetworkPluginMode: "overlay", NetworkDataplane: "azure",
-				PodCIDR: "10.244.0.0/16", ServiceCIDR: "10.0.0.0/16",
-			},
-			AutoUpgradeProfile: autoUpgradeProfile{NodeOSUpgradeChannel: "NodeImage"},
+			NetworkProfile:           s.networkProfile(),
+			IdentityProfile:          map[string]identity{"kubeletidentity": {ClientID: KubeletClientID}},
+			AutoUpgradeProfile:       autoUpgradeProfile{NodeOSUpgradeChannel: "NodeImage"},
 		},
 	})
 }

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	spotKey   = aksLabelPrefix + "scalesetpriority"
+	spotKey   = LabelPrefix + "scalesetpriority"
 	spotTaint = spotKey + "=spot:NoSchedule"
 
 	defaultDiskGiB      = 128
@@ -35,9 +35,9 @@ func (s *Sim) setDefaults(spec *poolProperties, size *catalog.Size) {
 	spec.SecurityProfile = cmp.Or(spec.SecurityProfile, &securityProfile{})
 	spec.SecurityProfile.SSHAccess = cmp.Or(spec.SecurityProfile.SSHAccess, "LocalUser")
 	if spec.PodSubnetID != "" {
-		spec.MaxPods = cmp.Or(spec.MaxPods, 110)
+		spec.PodIPAllocationMode = cmp.Or(spec.PodIPAllocationMode, dynamicIndividual)
 	}
-	spec.MaxPods = cmp.Or(spec.MaxPods, 250)
+	spec.MaxPods = cmp.Or(spec.MaxPods, s.defaultMaxPods(spec))
 	if spec.spot() {
 		spec.ScaleSetEvictionPolicy = cmp.Or(spec.ScaleSetEvictionPolicy, "Delete")
 		spec.SpotMaxPrice = cmp.Or(spec.SpotMaxPrice, new(-1.0))

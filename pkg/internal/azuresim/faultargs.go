@@ -169,7 +169,7 @@ func (a *arguments) pool(key string, qualifies func(*pool) bool) *pool {
 	return named[a.oneOf(key, slices.Sorted(maps.Keys(named))...)]
 }
 
-// target returns any pool or machine but the system pool.
+// target returns any pool or machine but the last system pool.
 func (a *arguments) target() *pool {
-	return a.pool("name", func(p *pool) bool { return p != a.sim.pools[SystemPool] })
+	return a.pool("name", func(p *pool) bool { return !a.sim.isLastSystemPool(p) })
 }

@@ -27,19 +27,28 @@ func (k faultKind) synopsis() string { return strings.TrimSpace(k.name + " " + k
 
 var faultKinds = []faultKind{
 	{"quota", "[size=S] [total=cores|lowPriorityCores] limit=N", "Sets the vCPU quota of the size's family, or a regional total.", quotaFault},
-	{"sold-out", "size=S [zone=Z] [capacityType=spot|on-demand]", "Creates are accepted, then fail and leave a failed pool or machine.", soldOutFault},
+	{"sold-out", "size=S [zone=Z] [placement=zonal|regional] [capacityType=spot|on-demand] [code=C]", "Creates are accepted, then fail and leave a failed pool or machine. Zonal ones name a zone, and regional ones none.", soldOutFault},
+	{"quota-lag", "", "The list of usages leaves a machine out until its create has ended. The quota counts it all the same.", func(s *Sim, _ *arguments) func() { return turnOn(&s.faults.quotaLags) }},
+	{"vnet-race", "", "A pool's create that overlaps another's fails with SetVNetOwnershipFailed.", func(s *Sim, _ *arguments) func() { return turnOn(&s.faults.vnetRace) }},
 	{"no-gpu", "size=S [count=N]", "New nodes, or the next N, turn Ready and never advertise their GPUs.", noGPUFault},
 	{"no-join", "size=S [count=N]", "New machines, or the next N, never register.", noJoinFault},
 	{"slow-boot", "size=S delay=D", "New machines take that long to boot.", slowBootFault},
 	{"memory", "size=S lessMiB=N", "New nodes have that much less memory.", memoryFault},
-	{"evict", "node=N [notice=10s]", "A spot eviction notice, then the VM goes and its pool or machine stays.", evictFault},
+	{"resource", "size=S name=R count=N [delay=2s]", "New nodes advertise that extended resource some time after they turn Ready, as if its device plug-in ran.", resourceFault},
+	{"agent-delay", "delay=D [effect=NoSchedule|NoExecute]", "New nodes keep Cilium's taint, or lack kubenet's routes, for that long after they turn Ready.", agentDelayFault},
+	{"advisory", "node=N", "Spot rebalance advice, which sets the condition of an eviction notice. The VM runs on.", advisoryFault},
+	{"evict", "node=N [notice=10s] [started=true] [only=PreemptionScheduled|VMEventScheduled]", "A spot eviction notice with its date, or one that says it has started. Then the VM goes and its pool or machine stays.", evictFault},
+	{"pulse", "node=N type=XIDError|IBLinkFlapping [codes=48,56] [for=1m] [again=true]", "The condition is True for one check, and then False. With again, it is so once more after the next reboot.", pulseFault},
+	{"lose-gpus", "node=N [left=0] [only=allocatable] [sticky=true]", "A working node's GPU count drops until a reboot or, if sticky, beyond it.", loseGPUsFault},
 	{"vanish", "node=N", "The VM goes without notice and its pool or machine stays.", vanishFault},
 	{"condition", "node=N type=T status=True|False|Unknown [reason=R] [message=M] [sticky=true]", "Holds a node condition until a reboot or, if sticky, beyond it.", conditionFault},
-	{"throttle", "[only=reads] [retryAfter=5s]", "Every call answers 429 with Retry-After.", throttleFault},
+	{"throttle", "[only=reads|prices] [retryAfter=5s] [pages=0] [pageSize=1000]", "Every call answers 429 with Retry-After. With prices, only that API does, with its own header, after so many pages in each wait.", throttleFault},
+	{"retire-api", "version=V", "Calls with that api-version answer 400.", retireAPIFault},
 	{"outage", "[only=prices]", "Every call but those for tokens answers 503.", outageFault},
 	{"forbidden", "[only=writes|compute]", "ARM calls answer 403 AuthorizationFailed. With compute, the role covers the cluster alone.", forbiddenFault},
 	{"policy", "[tag=K] [require=encryptionAtHost]", "Azure Policy denies pools and machines with the tag, or without the setting.", policyFault},
 	{"slow-put", "delay=D", "A pool or machine is written at once, but the reply is held.", slowPutFault},
+	{"slow-accept", "delay=D [count=N]", "Creates, or the next N, take that long to reach AKS, which shows nothing meanwhile. They arrive even if their sender has died.", slowAcceptFault},
 	{"delete-fails", "", "Deletes are accepted, then fail.", func(s *Sim, _ *arguments) func() { return turnOn(&s.faults.deleteFails) }},
 	{"restart-fails", "", "Restarts are accepted, then fail, and the machine runs on.", func(s *Sim, _ *arguments) func() { return turnOn(&s.faults.restartFails) }},
 	{"drop-size", "size=S", "The size leaves the catalogue.", dropSizeFault},
@@ -48,11 +57,12 @@ var faultKinds = []faultKind{
 	{"new-image", "[broken=true]", "A newer node image is published. A broken one's nodes never advertise their GPUs.", newImageFault},
 	{"new-version", "[version=V]", "The control plane moves to V or the next minor version. Nodes keep theirs.", newVersionFault},
 	{"kubelet-ahead", "", "New nodes are one patch version ahead of the control plane.", func(s *Sim, _ *arguments) func() { return turnOn(&s.faults.kubeletAhead) }},
-	{"cluster", "state=Stopped|Starting|Upgrading", "Writes to AKS answer 409. Nodes are not Ready, or are drained and reimaged while each scale set surges.", clusterFault},
-	{"system-pool", "[encryptionAtHost=true] [fips=true] [secureBoot=true] [vTPM=true] [subnetID=ID]", "The system pool shows these settings.", systemPoolFault},
+	{"cluster", "state=Stopped|Starting|Upgrading|Failed [drainTimeout=D] [force=true]", "Writes to AKS answer 409, unless it is Failed. Nodes are not Ready, or are drained and reimaged. A drain that times out fails the upgrade.", clusterFault},
+	{"system-pool", "[name=P] [encryptionAtHost=true] [fips=true] [secureBoot=true] [vTPM=true] [subnetID=ID] [podSubnetID=ID] [podIPAllocationMode=M]", "The system pool shows these settings, or a further one of that name is added with them. A pod subnet ends the overlay.", systemPoolFault},
 	{"foreign", "name=P [count=N] [pool=POOL]", "Someone else adds a one-node pool, or N empty pools named P0, P1 and so on. With a pool in Machines mode, running machines in it.", foreignFault},
 	{"gpu-provisioner", "name=P size=S workspace=W", "Adds a running pool as gpu-provisioner leaves one.", gpuProvisionerFault},
 	{"tag", "name=POOL key=K value=V", "Someone else adds a tag to a pool, or to the machine of that name.", tagFault},
+	{"replace-tags", "name=POOL [key=K] [value=V]", "Someone else replaces all tags of a pool or machine with one or none, as az aks nodepool update --tags does.", replaceTagsFault},
 	{"remove-pool", "name=POOL", "Someone else deletes a pool, or the machine of that name.", removePoolFault},
 	{"keep-nodes", "", "Nodes stay when their machines have gone.", func(s *Sim, _ *arguments) func() { return turnOn(&s.faults.keepNodes) }},
 }
@@ -69,6 +79,12 @@ func quotaFault(s *Sim, a *arguments) func() {
 
 func soldOutFault(s *Sim, a *arguments) func() {
 	out := soldOut{size: a.size().Name, zone: a.zone(), capacityType: a.oneOf("capacityType", capacitySpot, capacityOnDemand)}
+	out.placement = a.oneOf("placement", placementZonal, placementRegional)
+	out.code = a.oneOf("code", "AllocationFailed", "OverconstrainedAllocationRequest", "SkuNotAvailable",
+		"ZonalAllocationFailed", "OverconstrainedZonalAllocationRequest")
+	if out.zone != "" && out.placement == placementRegional {
+		a.failf("a regional request names no zone")
+	}
 	return func() { s.faults.soldOut = append(s.faults.soldOut, out) }
 }
 
@@ -92,12 +108,6 @@ func memoryFault(s *Sim, a *arguments) func() {
 	return put(s.faults.lostMiB, size.Name, less)
 }
 
-func evictFault(s *Sim, a *arguments) func() {
-	p, v := a.node()
-	notice := a.duration("notice", 10*time.Second)
-	return func() { s.evict(p, v, notice) }
-}
-
 func vanishFault(_ *Sim, a *arguments) func() {
 	p, v := a.node()
 	return func() { p.lose(v) }
@@ -119,11 +129,28 @@ func conditionFault(s *Sim, a *arguments) func() {
 }
 
 func throttleFault(s *Sim, a *arguments) func() {
-	all, retryAfter := a.oneOf("only", "reads") == "", a.duration("retryAfter", 5*time.Second)
+	only, retryAfter := a.oneOf("only", "reads", "prices"), a.duration("retryAfter", 5*time.Second)
 	if retryAfter < time.Second {
 		a.want("retryAfter", "1s or more")
 	}
-	return func() { s.faults.throttleReads, s.faults.throttleWrites, s.faults.retryAfter = true, all, retryAfter }
+	if only == "prices" {
+		limit := &priceLimit{pages: a.number("pages", 0, 0), pageSize: a.number("pageSize", 1, pricesPerPage), window: retryAfter}
+		return func() { s.faults.priceLimit = limit }
+	}
+	if a.has("pages") || a.has("pageSize") {
+		a.failf("pages and pageSize need only=prices")
+	}
+	return func() {
+		s.faults.throttleReads, s.faults.throttleWrites, s.faults.retryAfter = true, only == "", retryAfter
+	}
+}
+
+func retireAPIFault(s *Sim, a *arguments) func() {
+	retired := a.values["version"]
+	if !aksAPI.serves(retired) && !computeAPI.serves(retired) {
+		a.want("version", "one that is served, such as "+PreviewAPIVersion)
+	}
+	return func() { s.faults.retiredAPIs = append(s.faults.retiredAPIs, retired) }
 }
 
 func outageFault(s *Sim, a *arguments) func() {
@@ -180,20 +207,50 @@ func newVersionFault(s *Sim, a *arguments) func() {
 }
 
 func clusterFault(s *Sim, a *arguments) func() {
-	state := a.oneOf("state", string(clusterStopped), string(clusterStarting), string(clusterUpgrading))
-	return func() { s.setClusterState(clusterState(state)) }
+	state := a.oneOf("state", string(clusterStopped), string(clusterStarting), string(clusterUpgrading), string(clusterFailed))
+	timeout, force := a.duration("drainTimeout", 0), a.flag("force")
+	switch {
+	case (a.has("drainTimeout") || force) && state != string(clusterUpgrading):
+		a.failf("drainTimeout and force need state=Upgrading")
+	case a.has("drainTimeout") && timeout == 0:
+		a.want("drainTimeout", "more than 0s")
+	}
+	return func() {
+		s.faults.drainTimeout, s.faults.forceUpgrade = timeout, force
+		s.setClusterState(clusterState(state))
+	}
 }
 
 func systemPoolFault(s *Sim, a *arguments) func() {
-	encryption, fips, subnet := a.flag("encryptionAtHost"), a.flag("fips"), a.values["subnetID"]
+	name, encryption, fips := a.name("name"), a.flag("encryptionAtHost"), a.flag("fips")
 	security := securityProfile{SSHAccess: "LocalUser", EnableSecureBoot: a.flag("secureBoot"), EnableVTPM: a.flag("vTPM")}
-	if a.has("subnetID") && !subnetID.MatchString(subnet) {
-		a.want("subnetID", "/subscriptions/S/resourceGroups/G/providers/Microsoft.Network/virtualNetworks/V/subnets/N")
+	for _, key := range []string{"subnetID", "podSubnetID"} {
+		if a.has(key) && !subnetID.MatchString(a.values[key]) {
+			a.want(key, "/subscriptions/S/resourceGroups/G/providers/Microsoft.Network/virtualNetworks/V/subnets/N")
+		}
+	}
+	subnet, podSubnet, mode := a.values["subnetID"], a.values["podSubnetID"], a.oneOf("podIPAllocationMode", dynamicIndividual, staticBlock)
+	switch {
+	case podSubnet != "":
+		mode = cmp.Or(mode, dynamicIndividual)
+	case mode != "":
+		a.failf("podIPAllocationMode needs podSubnetID")
+	}
+	change := func(p *poolProperties) {
+		p.EnableEncryptionAtHost, p.EnableFIPS, p.SecurityProfile = &encryption, &fips, &security
+		p.VnetSubnetID, p.PodSubnetID, p.PodIPAllocationMode = subnet, podSubnet, mode
+	}
+	if name == "" || name == SystemPool {
+		return func() { s.faults.systemPool = change }
+	}
+	if !poolName.MatchString(name) || s.pools[name] != nil || len(s.pools) >= maxPools {
+		a.failf("the pool name %q must be new and match %s, and the cluster must have room for it", name, poolName)
 	}
 	return func() {
-		s.faults.systemPool = func(p *poolProperties) {
-			p.EnableEncryptionAtHost, p.EnableFIPS, p.SecurityProfile, p.VnetSubnetID = &encryption, &fips, &security, subnet
-		}
+		spec, size := s.unmanagedSpec(modeSystem, 1)
+		change(&spec)
+		p := s.addPool(name, spec, size, s.controlPlane())
+		s.boot(p, s.addVM(p))
 	}
 }
 
@@ -249,6 +306,22 @@ func tagFault(_ *Sim, a *arguments) func() {
 		a.failf("Azure refuses that tag: %s", refusal.body)
 	}
 	return func() { p.spec.Tags, p.eTag = tags, newGUID() }
+}
+
+func replaceTagsFault(s *Sim, a *arguments) func() {
+	p, tags := a.target(), map[string]string{}
+	if a.has("key") || a.has("value") {
+		tags[a.values["key"]] = a.values["value"]
+	}
+	if refusal := checkTags(tags); refusal != nil {
+		a.failf("Azure refuses that tag: %s", refusal.body)
+	}
+	return func() {
+		p.spec.Tags, p.eTag = tags, newGUID()
+		if p.upgradeFailed && p.op == nil {
+			s.upgrade(p, p.version)
+		}
+	}
 }
 
 func removePoolFault(s *Sim, a *arguments) func() {

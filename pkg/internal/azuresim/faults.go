@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 )
 
 // faults is everything that Clear undoes. Unless noted, maps are keyed by a size's name.
@@ -18,6 +20,9 @@ type faults struct {
 	slowBoot      map[string]time.Duration
 	noGPU, noJoin defects
 	soldOut       []soldOut
+	extended      map[string][]extendedResource
+	agentDelay    time.Duration
+	agentTaint    corev1.Taint
 
 	throttleReads, throttleWrites bool
 	retryAfter                    time.Duration
@@ -25,13 +30,22 @@ type faults struct {
 	forbidCompute                 bool
 	forbidReads, forbidWrites     bool
 	slowPut                       time.Duration
-	deniedTags                    []string
-	requireEncryption             bool
+	// The next slowAccepts creates wait for acceptDelay, in pendingCreates.
+	slowAccepts       int
+	acceptDelay       time.Duration
+	pendingCreates    []*pendingCreate
+	priceLimit        *priceLimit
+	retiredAPIs       []string
+	deniedTags        []string
+	requireEncryption bool
 
 	cluster    clusterState
 	systemPool func(*poolProperties)
+	// drainTimeout shortens that of every pool, unless it is zero.
+	drainTimeout time.Duration
+	forceUpgrade bool
 
-	deleteFails, restartFails, kubeletAhead, keepNodes bool
+	deleteFails, restartFails, kubeletAhead, keepNodes, vnetRace, quotaLags bool
 
 	// cleared is closed by Clear, to let go of held replies.
 	cleared chan struct{}
@@ -42,6 +56,7 @@ func noFaults() faults {
 		quotas: map[string]int{}, unpriced: map[string]bool{}, dropped: map[string]bool{},
 		gpuCounts: map[string]int{}, lostMiB: map[string]int{}, slowBoot: map[string]time.Duration{},
 		noGPU: defects{}, noJoin: defects{}, cleared: make(chan struct{}),
+		extended: map[string][]extendedResource{}, agentDelay: defaultAgentDelay, agentTaint: operatorTaint(),
 	}
 }
 
@@ -49,8 +64,14 @@ func (f *faults) throttles(r *request) bool {
 	return f.throttleWrites || f.throttleReads && r.isRead()
 }
 
-// soldOut matches every zone or capacity type where it names none.
-type soldOut struct{ size, zone, capacityType string }
+// soldOut matches every zone, placement or capacity type where it names none. Without a code, one follows from those.
+type soldOut struct{ size, zone, placement, capacityType, code string }
+
+// A request is zonal if it names a zone.
+const (
+	placementZonal    = "zonal"
+	placementRegional = "regional"
+)
 
 // defects counts how many more machines of each size are made faulty.
 type defects map[string]int
@@ -95,17 +116,27 @@ func (s *Sim) Clear() {
 	for p := range s.all {
 		for _, v := range p.vms {
 			v.conditions = slices.DeleteFunc(v.conditions, func(c heldCondition) bool { return c.injected })
+			v.repeatPulse = nil
+			if v.gpuLoss != nil {
+				v.gpuLoss = nil
+				v.node = s.describe(p, v)
+			}
 		}
 	}
 	close(s.faults.cleared)
+	pending := s.faults.pendingCreates
 	s.faults = noFaults()
+	for _, create := range pending {
+		create.accept()
+	}
 }
 
 func (s *Sim) setClusterState(state clusterState) {
 	if s.faults.cluster == clusterUpgrading && state != clusterUpgrading {
+		s.faults.cluster = state
 		for p := range s.all {
 			if p.state == stateUpgrading {
-				s.completeUpgrade(p)
+				s.cutUpgradeShort(p)
 			}
 		}
 	}

@@ -25,27 +25,36 @@ func conditions(vm azuresim.VM) string {
 
 func TestInjectExplainsMistakes(t *testing.T) {
 	for line, want := range map[string]string{
-		"flood":                                 `unknown fault "flood", want one of quota, sold-out`,
-		"outage colour=red":                     `unknown key "colour" (usage: outage [only=prices])`,
-		"sold-out":                              "size is missing",
-		"sold-out size=D3":                      `size is "D3", want one of Standard_D16ds_v5`,
-		"sold-out size=D2s_v5 zone=4":           "want one of 1, 2, 3, eastus-1",
-		"sold-out size=D2s_v5 capacityType=low": "want one of spot, on-demand",
-		"quota limit=1":                         "either size or total",
-		"quota size=D2s_v5 limit=-1":            "0 or more",
-		"evict node=x":                          "want aks-system-",
-		"slow-put delay=5":                      "a duration",
-		"throttle retryAfter=0s":                "1s or more",
-		"memory size=D2s_v5 lessMiB=9000":       "at most 6144",
-		"new-version version=1.34.3":            "newer than 1.34.3",
-		"cluster state=Asleep":                  "Stopped, Starting, Upgrading",
-		"system-pool subnetID=nodes":            "/subnets/N",
-		"policy":                                "either tag or require",
-		"foreign name=system":                   "already exists",
-		"foreign name=Big":                      "does not match",
-		"foreign name=f count=100":              "room for 99",
-		"remove-pool name=system":               "there is none",
-		"tag name=x key=k value=v":              "there is none",
+		"flood":                                          `unknown fault "flood", want one of quota, sold-out`,
+		"outage colour=red":                              `unknown key "colour" (usage: outage [only=prices])`,
+		"sold-out":                                       "size is missing",
+		"sold-out size=D3":                               `size is "D3", want one of Standard_D16ds_v5`,
+		"sold-out size=D2s_v5 zone=4":                    "want one of 1, 2, 3, eastus-1",
+		"sold-out size=D2s_v5 capacityType=low":          "want one of spot, on-demand",
+		"quota limit=1":                                  "either size or total",
+		"quota size=D2s_v5 limit=-1":                     "0 or more",
+		"evict node=x":                                   "want aks-system-",
+		"slow-put delay=5":                               "a duration",
+		"throttle retryAfter=0s":                         "1s or more",
+		"memory size=D2s_v5 lessMiB=9000":                "at most 6144",
+		"new-version version=1.34.3":                     "newer than 1.34.3",
+		"cluster state=Asleep":                           "Stopped, Starting, Upgrading",
+		"system-pool subnetID=nodes":                     "/subnets/N",
+		"system-pool podIPAllocationMode=StaticBlock":    "needs podSubnetID",
+		"system-pool name=Big":                           "must be new and match",
+		"sold-out size=D2s_v5 zone=1 placement=regional": "names no zone",
+		"agent-delay delay=1s":                           "neither the Cilium data plane nor kubenet",
+		"throttle pages=1":                               "need only=prices",
+		"retire-api version=2099-01-01":                  "one that is served",
+		"cluster state=Stopped drainTimeout=1s":          "need state=Upgrading",
+		"resource size=D2s_v5 name=cpu count=1":          "an extended resource",
+		"lose-gpus node=x":                               "want aks-system-",
+		"policy":                                         "either tag or require",
+		"foreign name=system":                            "already exists",
+		"foreign name=Big":                               "does not match",
+		"foreign name=f count=100":                       "room for 99",
+		"remove-pool name=system":                        "there is none",
+		"tag name=x key=k value=v":                       "there is none",
 	} {
 		t.Run(line, func(t *testing.T) {
 			e := newEnv(t)
@@ -58,7 +67,7 @@ func TestInjectExplainsMistakes(t *testing.T) {
 }
 
 func TestFaultUsage(t *testing.T) {
-	equal(t, "has evict", strings.Contains(azuresim.FaultUsage(), "  evict node=N [notice=10s]\n"), true)
+	equal(t, "has evict", strings.Contains(azuresim.FaultUsage(), "  vanish node=N\n"), true)
 }
 
 func TestSoldOut(t *testing.T) {
@@ -132,7 +141,7 @@ func TestEviction(t *testing.T) {
 	equal(t, "conditions", conditions(e.vm("a")), "PreemptionScheduled=True VMEventScheduled=True")
 	notice := e.vm("a").Conditions[0]
 	equal(t, "reason", notice.Reason, "SpotEvictionIncoming")
-	equal(t, "has the deadline", strings.HasPrefix(notice.Message, "Preempt Scheduled: Thu, 01 Oct 2026 12:01:10 GMT"), true)
+	equal(t, "has the deadline", strings.HasPrefix(notice.Message, "Preempt Scheduled: Thu, 1 Oct 2026 12:01:10 GMT"), true)
 	e.clock.Step(time.Second)
 	equal(t, "VMs and machines", len(e.vms("a"))+len(e.machines("a")), 0)
 	equal(t, "state", *e.get("a").ProvisioningState, "Succeeded")

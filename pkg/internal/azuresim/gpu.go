@@ -1,7 +1,6 @@
 package azuresim
 
 import (
-	"crypto/sha256"
 	"fmt"
 	"regexp"
 	"strconv"
@@ -40,8 +39,8 @@ var (
 		{`_nv12ads_a10`, "NVIDIA A10-8Q", "NvidiaVWS", "Ampere", "8.6.0", 8192, nil, 0},
 		{`_(nv18|nc8)ads_a10_`, "NVIDIA A10-12Q", "NvidiaVWS", "Ampere", "8.6.0", 12288, nil, 0},
 		{`_a10_`, "NVIDIA A10-24Q", "NvidiaVWS", "Ampere", "8.6.0", 24512, nil, 0},
-		{`_nd96asr_v4`, "NVIDIA A100-SXM4-40GB", "Nvidia", "Ampere", "8.0.0", 40960, mig40, 4864},
-		{`_nd.*_a100_`, "NVIDIA A100-SXM4-80GB", "Nvidia", "Ampere", "8.0.0", 81920, mig80, 9728},
+		{`_nd\d+asr_(a100_)?v4`, "NVIDIA A100-SXM4-40GB", "Nvidia", "Ampere", "8.0.0", 40960, mig40, 4864},
+		{`_nd.*_a100_|_nd96ams_v4`, "NVIDIA A100-SXM4-80GB", "Nvidia", "Ampere", "8.0.0", 81920, mig80, 9728},
 		{`_a100_`, "NVIDIA A100 80GB PCIe", "Nvidia", "Ampere", "8.0.0", 81920, mig80, 9728},
 		{`_nd.*_h100_`, "NVIDIA H100 80GB HBM3", "Nvidia", "Hopper", "9.0.0", 81559, mig80, 9984},
 		{`_h100_`, "NVIDIA H100 NVL", "Nvidia", "Hopper", "9.0.0", 95830, mig94, 11008},
@@ -160,6 +159,5 @@ func (b board) device(name string, memoryMiB int64, own map[string]string) resou
 
 // deviceUUID stays the same across restarts, as a card's does.
 func deviceUUID(kind, node, device string) string {
-	sum := sha256.Sum256([]byte(node + "/" + device))
-	return fmt.Sprintf("%s-%x-%x-%x-%x-%x", kind, sum[:4], sum[4:6], sum[6:8], sum[8:10], sum[10:16])
+	return kind + "-" + stableGUID(node+"/"+device)
 }

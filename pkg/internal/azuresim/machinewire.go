@@ -34,9 +34,10 @@ type machineProperties struct {
 }
 
 type machineNetwork struct {
-	EnableNodePublicIP *bool  `json:"enableNodePublicIP,omitempty"`
-	VnetSubnetID       string `json:"vnetSubnetID,omitempty"`
-	PodSubnetID        string `json:"podSubnetID,omitempty"`
+	EnableNodePublicIP  *bool  `json:"enableNodePublicIP,omitempty"`
+	VnetSubnetID        string `json:"vnetSubnetID,omitempty"`
+	PodSubnetID         string `json:"podSubnetID,omitempty"`
+	PodIPAllocationMode string `json:"podIPAllocationMode,omitempty"`
 }
 
 type machineHardware struct {
@@ -105,6 +106,7 @@ func (m machineResource) spec() poolProperties {
 		EnableNodePublicIP:         p.Network.EnableNodePublicIP,
 		VnetSubnetID:               p.Network.VnetSubnetID,
 		PodSubnetID:                p.Network.PodSubnetID,
+		PodIPAllocationMode:        p.Network.PodIPAllocationMode,
 		VMSize:                     p.Hardware.VMSize,
 		GPUInstanceProfile:         p.Hardware.GPUInstanceProfile,
 		GPUProfile:                 p.Hardware.GPUProfile,
@@ -140,7 +142,10 @@ func (m machineResource) spec() poolProperties {
 // inMachineTerms is the reverse of spec, for settings that have their defaults.
 func inMachineTerms(spec poolProperties) *machineProperties {
 	p := &machineProperties{
-		Network: machineNetwork{EnableNodePublicIP: spec.EnableNodePublicIP, VnetSubnetID: spec.VnetSubnetID, PodSubnetID: spec.PodSubnetID},
+		Network: machineNetwork{
+			EnableNodePublicIP: spec.EnableNodePublicIP, VnetSubnetID: spec.VnetSubnetID,
+			PodSubnetID: spec.PodSubnetID, PodIPAllocationMode: spec.PodIPAllocationMode,
+		},
 		Hardware: machineHardware{
 			VMSize: spec.VMSize, GPUInstanceProfile: spec.GPUInstanceProfile, GPUProfile: spec.GPUProfile, UltraSSDEnabled: spec.EnableUltraSSD,
 		},

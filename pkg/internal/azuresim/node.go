@@ -1,19 +1,11 @@
 package azuresim
 
 import (
-	"maps"
-	"path"
-	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	quantity "k8s.io/apimachinery/pkg/api/resource"
-	"k8s.io/utils/ptr"
-
-	"github.com/joiner-dev/joiner/pkg/internal/azuresim/catalog"
 )
-
-const aksLabelPrefix = "kubernetes.azure.com/"
 
 // describe works out the Node that a machine registers.
 func (s *Sim) describe(p *pool, v *vm) VM {
@@ -33,86 +25,24 @@ func (s *Sim) describe(p *pool, v *vm) VM {
 	if count := gpus.advertised(); count > 0 {
 		name, amount := corev1.ResourceName(gpus.Vendor+".com/gpu"), *quantity.NewQuantity(int64(count), quantity.DecimalSI)
 		node.Capacity[name], node.Allocatable[name] = amount, amount
-	}
-	node.Devices = gpus.devices(v.name)
-	return node
-}
-
-// zoneLabel turns the API's spelling of a zone into Kubernetes'.
-func (s *Sim) zoneLabel(zone string) string {
-	if zone == "" {
-		return "0"
-	}
-	return s.Region() + "-" + zone
-}
-
-// labels adds to the pool's labels those of AKS, the kubelet, the cloud node manager and the disk driver.
-func (s *Sim) labels(p *pool, v *vm) map[string]string {
-	zone, diskZone := s.zoneLabel(v.zone), ""
-	if v.zone != "" {
-		diskZone = zone
-	}
-	labels := map[string]string{}
-	maps.Copy(labels, p.spec.NodeLabels)
-	maps.Copy(labels, map[string]string{
-		corev1.LabelHostname:                v.name,
-		corev1.LabelOSStable:                "linux",
-		corev1.LabelArchStable:              p.size.Arch,
-		corev1.LabelInstanceTypeStable:      p.spec.VMSize,
-		corev1.LabelTopologyRegion:          s.Region(),
-		corev1.LabelTopologyZone:            zone,
-		"beta.kubernetes.io/os":             "linux",
-		"beta.kubernetes.io/arch":           p.size.Arch,
-		corev1.LabelInstanceType:            p.spec.VMSize,
-		corev1.LabelFailureDomainBetaRegion: s.Region(),
-		corev1.LabelFailureDomainBetaZone:   zone,
-		"topology.disk.csi.azure.com/zone":  diskZone,
-	})
-	for key, value := range s.aksLabels(p, v) {
-		labels[aksLabelPrefix+key] = value
-		switch key {
-		case "agentpool", "storageprofile", "storagetier", "accelerator":
-			labels[key] = value // These predate the prefix.
+		if loss := v.gpuLoss; loss != nil {
+			node.Allocatable[name] = *quantity.NewQuantity(int64(min(loss.left, count)), quantity.DecimalSI)
+			if !loss.keepsCapacity {
+				node.Capacity[name] = node.Allocatable[name]
+			}
 		}
 	}
-	return labels
-}
-
-func (s *Sim) aksLabels(p *pool, v *vm) map[string]string {
-	labels := map[string]string{
-		"agentpool":          p.agentPool(),
-		"cluster":            s.nodeGroup,
-		"mode":               strings.ToLower(p.spec.Mode),
-		"role":               "agent",
-		"priority":           "regular",
-		"nodepool-type":      p.spec.Type,
-		"node-image-version": p.image(v.release),
-		"os-sku":             p.spec.OSSKU,
-		"os-sku-requested":   p.spec.OSSKU,
-		"os-sku-effective":   imageFamilies[p.spec.OSSKU].effective,
-		"sku-cpu":            strconv.Itoa(p.size.CPUs),
-		"sku-memory":         strconv.Itoa(p.size.MemoryMiB),
-		"storageprofile":     strings.ToLower(p.spec.OSDiskType),
-		"storagetier":        "Standard_LRS",
-		"network-name":       "aks-vnet",
-		"network-subnet":     "aks-subnet",
+	node.Devices = gpus.devices(v.name)
+	if v.gpuLoss != nil {
+		node.Devices = node.Devices[:min(v.gpuLoss.left, len(node.Devices))]
 	}
-	if p.spec.spot() {
-		labels["priority"] = "spot"
+	for _, r := range v.extended {
+		if !s.now.Before(v.firstBoot.Add(r.delay)) {
+			amount := *quantity.NewQuantity(int64(r.count), quantity.DecimalSI)
+			node.Capacity[r.name], node.Allocatable[r.name] = amount, amount
+		}
 	}
-	if p.size.PremiumIO && p.spec.OSDiskType == diskManaged {
-		labels["storagetier"] = "Premium_LRS"
-	}
-	if p.size.GPUs.Vendor == catalog.NVIDIA {
-		labels["accelerator"] = catalog.NVIDIA
-	}
-	if ptr.Deref(p.spec.EnableFIPS, false) {
-		labels["fips_enabled"] = "true"
-	}
-	if id := p.spec.VnetSubnetID; id != "" {
-		labels["network-name"], labels["network-subnet"] = path.Base(path.Dir(path.Dir(id))), path.Base(id)
-	}
-	return labels
+	return node
 }
 
 const (

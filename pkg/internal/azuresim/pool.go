@@ -46,9 +46,11 @@ type pool struct {
 	state, eTag string
 	// op is the running operation, if there is one.
 	op *operation
-	// failure is why the last operation failed. Only a machine shows it.
+	// failure is why the last operation failed. A pool shows only that of an upgrade.
 	failure *errorDetail
-	vms     []*vm
+	// upgradeFailed is set from a drain that timed out until the next write, which resumes the upgrade.
+	upgradeFailed bool
+	vms           []*vm
 	// newest is the VM that was added last, even if it has gone.
 	newest       *vm
 	nextInstance int
@@ -164,7 +166,7 @@ func (s *Sim) converge(p *pool) {
 	var work time.Duration
 	if missing := count - len(p.vms); missing > 0 {
 		work = s.bootTime(p)
-		if cause := s.allocationFailure(p); cause != nil {
+		if cause := cmp.Or(s.networkFailure(p), s.allocationFailure(p)); cause != nil {
 			s.step(p, min(work, failTime), func() { s.end(p, cause) })
 			return
 		}
@@ -199,6 +201,11 @@ func (s *Sim) launch(p *pool) *vm {
 	v.noGPUs = s.faults.noGPU.claim(p.size.Name)
 	v.neverJoins = s.faults.noJoin.claim(p.size.Name)
 	v.lostMiB = s.faults.lostMiB[p.size.Name]
+	v.extended, v.agentTaint = slices.Clone(s.faults.extended[p.size.Name]), s.faults.agentTaint
+	v.networkReady = s.now.Add(s.bootTime(p) + s.faults.agentDelay)
+	for _, r := range v.extended {
+		s.after(s.bootTime(p)+r.delay, func() { v.node = s.describe(p, v) })
+	}
 	s.step(p, s.bootTime(p)/2, func() { v.created = s.now })
 	s.step(p, s.bootTime(p), func() { s.boot(p, v) })
 	return v
@@ -208,10 +215,16 @@ func (s *Sim) allocationFailure(p *pool) *errorDetail {
 	for _, out := range s.faults.soldOut {
 		if out.size != p.size.Name ||
 			out.zone != "" && !slices.Contains(p.spec.AvailabilityZones, out.zone) ||
+			out.placement != "" && (out.placement == placementZonal) != (len(p.spec.AvailabilityZones) > 0) ||
 			out.capacityType != "" && out.capacityType != p.spec.capacityType() {
 			continue
 		}
 		switch {
+		case out.code == "SkuNotAvailable":
+			return detail(out.code, "The requested VM size %s is currently not available in location '%s'. Please try another size, location or zone.",
+				out.size, s.Region())
+		case out.code != "":
+			return detail(out.code, "Allocation failed. There is not enough capacity for the requested VM size %s.", out.size)
 		case out.zone == "":
 			return detail("OverconstrainedAllocationRequest", "Allocation failed. No VM of size %s meets the constraints.", out.size)
 		case out.capacityType == "":

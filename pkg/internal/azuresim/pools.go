@@ -1,6 +1,7 @@
 package azuresim
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -16,16 +17,25 @@ const (
 // replyClusterID is how AKS spells the cluster's ID in most replies.
 var replyClusterID = strings.Replace(ClusterID, "resourceGroups", "resourcegroups", 1)
 
+// settings returns a pool's spec, with what a fault has laid over the first system pool's.
+func (s *Sim) settings(p *pool) poolProperties {
+	spec := p.spec
+	if p == s.pools[SystemPool] && s.faults.systemPool != nil {
+		s.faults.systemPool(&spec)
+	}
+	return spec
+}
+
 // properties returns a pool as the GA API shows it, which is without an eTag.
 func (s *Sim) properties(p *pool) poolProperties {
-	props := p.spec
+	props := s.settings(p)
 	props.readOnly = readOnly{ProvisioningState: p.state, PowerState: s.faults.cluster.power()}
 	if p.holdsMachines() {
 		return props
 	}
 	props.CurrentOrchestratorVersion, props.NodeImageVersion = p.version.String(), p.image(p.release)
-	if p == s.pools[SystemPool] && s.faults.systemPool != nil {
-		s.faults.systemPool(&props)
+	if p.upgradeFailed && p.failure != nil {
+		props.Status, _ = json.Marshal(map[string]*errorDetail{"provisioningError": p.failure}) // Strings always encode.
 	}
 	return props
 }
@@ -116,15 +126,16 @@ func (s *Sim) getUpgradeProfile(r *request) *reply {
 	if missing != nil {
 		return missing
 	}
-	spec, size := p.spec, p.size
+	spec, size, kubernetes := p.spec, p.size, p.version
 	if p.holdsMachines() {
 		// It has no image of its own, and answers for the default one whatever its machines run.
 		spec, size = s.unmanagedSpec(modeUser, 0)
+		kubernetes = s.controlPlane()
 	}
 	return jsonReply(http.StatusOK, resource[upgradeProfile]{
 		ID: replyClusterID + "/agentPools/" + p.name + "/upgradeProfiles/default", Name: "default", Type: poolType + "/upgradeProfiles",
 		Properties: upgradeProfile{
-			KubernetesVersion: p.version.String(), OSType: spec.OSType, LatestNodeImageVersion: imageName(&spec, size, s.latestRelease()),
+			KubernetesVersion: p.version.String(), OSType: spec.OSType, LatestNodeImageVersion: imageName(&spec, size, kubernetes, s.latestRelease()),
 		},
 	})
 }

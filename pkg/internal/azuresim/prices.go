@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/joiner-dev/joiner/pkg/internal/azuresim/catalog"
 )
@@ -20,6 +21,27 @@ type pricePage struct {
 	Count              int
 }
 
+// priceLimit is the price API's own throttle, which serves a few pages in each window.
+type priceLimit struct {
+	pages, pageSize int
+	window          time.Duration
+
+	served    int
+	windowEnd time.Time
+}
+
+// take counts a request, or returns how long it has to wait.
+func (l *priceLimit) take(now time.Time) time.Duration {
+	if !now.Before(l.windowEnd) {
+		l.served, l.windowEnd = 0, now.Add(l.window)
+	}
+	if l.served == l.pages {
+		return l.windowEnd.Sub(now)
+	}
+	l.served++
+	return 0
+}
+
 // listPrices needs no credentials, and has no part in ARM's limits or in Calls.
 func (s *Sim) listPrices(r *request) *reply {
 	switch {
@@ -29,6 +51,14 @@ func (s *Sim) listPrices(r *request) *reply {
 		return unavailable()
 	case s.faults.throttles(r):
 		return armError(http.StatusTooManyRequests, "TooManyRequests", "Too many requests.").retryAfter(s.faults.retryAfter)
+	}
+	pageSize := pricesPerPage
+	if limit := s.faults.priceLimit; limit != nil {
+		if wait := limit.take(s.now); wait > 0 {
+			return armError(http.StatusTooManyRequests, "TooManyRequests", "Too many requests.").
+				with("x-ms-ratelimit-retailprices-retry-after", strconv.Itoa(int(wholeSeconds(wait).Seconds())))
+		}
+		pageSize = limit.pageSize
 	}
 	query := r.URL.Query()
 	wanted, err := catalog.ParseFilter(query.Get("$filter"))
@@ -45,7 +75,7 @@ func (s *Sim) listPrices(r *request) *reply {
 		if !wanted(row) || s.faults.unpriced[strings.ToLower(row.Size())] {
 			continue
 		}
-		if len(page.Items) == pricesPerPage {
+		if len(page.Items) == pageSize {
 			query.Set("$skip", strconv.Itoa(matched))
 			next := r.origin() + r.URL.Path + "?" + query.Encode()
 			page.NextPageLink = &next

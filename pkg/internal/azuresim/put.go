@@ -101,7 +101,7 @@ func (s *Sim) create(name string, spec poolProperties) *reply {
 		return invalid("nodeImageVersion", "nodeImageVersion rolls a pool back, and cannot be set on a new one.")
 	}
 	size, v, refusal := s.admit(name, &spec)
-	if refusal := firstRefusal(refusal, s.checkPoolLimit()); refusal != nil {
+	if refusal := firstRefusal(refusal, checkPodRoom(&spec), s.checkPoolLimit()); refusal != nil {
 		return refusal
 	}
 	s.provision(s.addPool(name, spec, size, v))
@@ -121,8 +121,11 @@ func (s *Sim) admit(name string, spec *poolProperties) (*catalog.Size, *version.
 	v, versionRefusal := s.resolveVersion(spec.OrchestratorVersion)
 	if refusal := firstRefusal(
 		s.checkPolicy(name, spec), checkSpec(spec), s.checkZones(spec, size), checkHardware(spec, size),
-		versionRefusal, s.checkRoom(size, spec.spot(), *spec.Count),
+		versionRefusal,
 	); refusal != nil {
+		return nil, nil, refusal
+	}
+	if refusal := firstRefusal(checkCombination(spec, size, v), s.checkPodSubnet(spec), s.checkRoom(size, spec.spot(), *spec.Count)); refusal != nil {
 		return nil, nil, refusal
 	}
 	if s.faults.kubeletAhead && v.EqualTo(s.controlPlane()) {
@@ -165,7 +168,7 @@ func (s *Sim) update(p *pool, want poolProperties) *reply {
 	}
 	spec := merge(p.spec, want)
 	if refusal := firstRefusal(
-		checkImmutable(s.properties(p), want), s.checkPolicy(p.name, &spec), checkSpec(&spec),
+		checkImmutable(s.properties(p), want), s.checkPolicy(p.name, &spec), checkSpec(&spec), checkPodRoom(&spec),
 		s.checkRoom(p.size, spec.spot(), *spec.Count-len(p.vms)),
 	); refusal != nil {
 		return refusal
@@ -183,10 +186,13 @@ func (s *Sim) update(p *pool, want poolProperties) *reply {
 			return invalid("orchestratorVersion", "The agent pool cannot go back from %s to %s.", p.version, target)
 		}
 	}
+	if refusal := checkCombination(&spec, p.size, target); refusal != nil {
+		return refusal
+	}
 	old := p.spec
 	p.spec = spec
 	switch {
-	case target.GreaterThan(p.version), spec.OSSKU != old.OSSKU:
+	case p.upgradeFailed, target.GreaterThan(p.version), spec.OSSKU != old.OSSKU:
 		s.upgrade(p, target)
 		return nil
 	case *spec.Count != *old.Count:
@@ -243,6 +249,7 @@ func checkImmutable(have, want poolProperties) *reply {
 		{"gpuInstanceProfile", text(have.GPUInstanceProfile, want.GPUInstanceProfile)},
 		{"vnetSubnetID", text(have.VnetSubnetID, want.VnetSubnetID)},
 		{"podSubnetID", text(have.PodSubnetID, want.PodSubnetID)},
+		{"podIPAllocationMode", text(have.PodIPAllocationMode, want.PodIPAllocationMode)},
 		{"capacityReservationGroupID", text(have.CapacityReservationGroupID, want.CapacityReservationGroupID)},
 		{"nodeImageVersion", text(have.NodeImageVersion, want.NodeImageVersion)},
 		{"enableEncryptionAtHost", flag(have.EnableEncryptionAtHost, want.EnableEncryptionAtHost)},

@@ -56,7 +56,7 @@ func (s *Sim) createMachine(parent *pool, name string, spec poolProperties) *rep
 	if refusal != nil {
 		return refusal
 	}
-	release, refusal := s.resolveImage(&spec, size)
+	release, refusal := s.resolveImage(&spec, size, v)
 	if refusal != nil {
 		return refusal
 	}
@@ -83,6 +83,10 @@ func (s *Sim) updateMachine(m *pool, want poolProperties) *reply {
 		return refusal
 	}
 	m.spec = spec
+	if m.upgradeFailed {
+		s.upgrade(m, m.version)
+		return nil
+	}
 	s.begin(m, stateUpdating)
 	if missing > 0 {
 		s.converge(m)

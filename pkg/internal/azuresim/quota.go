@@ -18,8 +18,9 @@ const (
 	ampleTotalLimit  = 100_000
 )
 
-// quota returns a limit and the vCPUs in use. Machines count from the moment they are accepted.
-func (s *Sim) quota(name string) (limit, used int) {
+// quota returns a limit, the vCPUs in use, and how many of those belong to creates that have not ended.
+// Machines count from the moment they are accepted.
+func (s *Sim) quota(name string) (limit, used, creating int) {
 	limit, lowered := s.faults.quotas[strings.ToLower(name)]
 	switch {
 	case lowered:
@@ -31,9 +32,12 @@ func (s *Sim) quota(name string) (limit, used int) {
 	for p := range s.all {
 		if len(p.vms) > 0 && slices.ContainsFunc(quotasOf(p.size, p.spec.spot()), func(q string) bool { return strings.EqualFold(q, name) }) {
 			used += len(p.vms) * p.size.QuotaCPUs
+			if p.state == stateCreating {
+				creating += len(p.vms) * p.size.QuotaCPUs
+			}
 		}
 	}
-	return limit, used
+	return limit, used, creating
 }
 
 func quotasOf(size *catalog.Size, spot bool) []string {
@@ -47,7 +51,7 @@ func quotasOf(size *catalog.Size, spot bool) []string {
 func (s *Sim) checkQuota(size *catalog.Size, spot bool, machines int) *reply {
 	wanted := machines * size.QuotaCPUs
 	for _, name := range quotasOf(size, spot) {
-		limit, used := s.quota(name)
+		limit, used, _ := s.quota(name)
 		left := max(limit-used, 0)
 		switch {
 		case wanted <= left:
@@ -91,7 +95,10 @@ func (s *Sim) listUsages(*request) *reply {
 	}
 	usages := make([]usage, len(names))
 	for i, name := range names {
-		limit, used := s.quota(name.Value)
+		limit, used, creating := s.quota(name.Value)
+		if s.faults.quotaLags {
+			used -= creating
+		}
 		usages[i] = usage{Limit: limit, Unit: "Count", CurrentValue: used, Name: name}
 	}
 	return jsonReply(http.StatusOK, list[usage]{Value: usages})

@@ -11,6 +11,8 @@ type reply struct {
 	status int
 	header http.Header
 	body   []byte
+	// pending is set in place of the rest for a request that AKS has yet to look at.
+	pending *pendingCreate
 }
 
 func empty(status int) *reply { return &reply{status: status, header: http.Header{}} }

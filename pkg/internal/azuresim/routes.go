@@ -107,13 +107,15 @@ func match(r *http.Request, pattern string) bool {
 	return true
 }
 
-func (rt *route) checkVersion(r *request) *reply {
+func (s *Sim) checkVersion(r *request, rt *route) *reply {
 	switch version := r.URL.Query().Get("api-version"); {
 	case version == "":
 		return armError(http.StatusBadRequest, "MissingApiVersionParameter", "Every request needs the query parameter api-version.")
 	case !rt.api.serves(version):
 		return armError(http.StatusBadRequest, "InvalidApiVersionParameter",
 			"The api-version '%s' is invalid. The supported versions are %v.", version, rt.api)
+	case slices.Contains(s.faults.retiredAPIs, version):
+		return armError(http.StatusBadRequest, "InvalidApiVersionParameter", "The api-version '%s' is invalid. It is no longer supported.", version)
 	}
 	return nil
 }

@@ -58,6 +58,11 @@ func (s *Sim) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	// Routing sets path values, and a handler must leave its request as it is.
 	answer, hold := s.answer(&request{Request: r.Clone(r.Context()), body: body})
+	if answer.pending != nil {
+		if answer = s.await(r.Context(), answer.pending); answer == nil {
+			return
+		}
+	}
 	hold.wait(r.Context())
 	send(w, answer)
 }
@@ -130,13 +135,16 @@ func (s *Sim) dispatch(r *request) *reply {
 	if refusal != nil {
 		return refusal
 	}
-	if refusal := firstRefusal(rt.checkVersion(r), s.authorize(r, rt), s.checkScope(r)); refusal != nil {
+	if refusal := firstRefusal(s.checkVersion(r, rt), s.authorize(r, rt), s.checkScope(r)); refusal != nil {
 		return refusal
 	}
 	if rt.limit != nil {
 		if _, wait := s.limiter.take(rt.limit, r.PathValue("pool"), s.now); wait > 0 {
 			return s.throttle(r, rt.limit, wait)
 		}
+	}
+	if s.faults.slowAccepts > 0 && s.createsMachine(r) {
+		return s.acceptLater(func() *reply { return rt.handle(s, r) })
 	}
 	return rt.handle(s, r)
 }

@@ -47,6 +47,7 @@ type Sim struct {
 	catalog   Catalog
 	sizes     map[string]*catalog.Size
 	nodeGroup string
+	network   Network
 
 	mu sync.Mutex
 	timeline
@@ -61,6 +62,8 @@ type Sim struct {
 	faults             faults
 	limiter            limiter
 	calls              Calls
+	// hasPods tells a drain whether it has to wait.
+	hasPods func(node string) bool
 }
 
 // New returns a running cluster with a one-node system pool.
@@ -79,10 +82,16 @@ func New(cfg Config) (*Sim, error) {
 		cfg.Clock = clock.RealClock{}
 	}
 	nodeGroup := cmp.Or(cfg.NodeResourceGroup, "MC_"+ResourceGroup+"_"+ClusterName+"_"+cfg.Catalog.Region)
-	if problems := validation.IsValidLabelValue(nodeGroup); len(problems) > 0 {
+	if problems := validation.IsValidLabelValue(clusterLabel(nodeGroup)); len(problems) > 0 {
 		return nil, fmt.Errorf("the node resource group %q cannot be a node label: %s", nodeGroup, problems[0])
 	}
+	network, err := cfg.Network.withDefaults()
+	if err != nil {
+		return nil, err
+	}
 	s := &Sim{
+		network:    network,
+		hasPods:    func(string) bool { return false },
 		clock:      cfg.Clock,
 		bootDelay:  cfg.BootDelay,
 		catalog:    cfg.Catalog,
@@ -146,13 +155,13 @@ func (s *Sim) VM(nodeName string) (VM, bool) {
 	return s.report(p, v), true
 }
 
-// Machines returns every scale-set pool but the system pool, and every machine, by pool and name.
+// Machines returns every scale-set pool but the cluster's system pools, and every machine, by pool and name.
 func (s *Sim) Machines() []Machine {
 	s.lock()
 	defer s.mu.Unlock()
 	machines := []Machine{}
 	for _, p := range s.sorted() {
-		if p == s.pools[SystemPool] || p.holdsMachines() {
+		if p.spec.Mode == modeSystem && !p.managed || p.holdsMachines() {
 			continue
 		}
 		tags := map[string]string{}

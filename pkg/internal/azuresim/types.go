@@ -20,6 +20,8 @@ const (
 
 	TenantID = "11111111-1111-1111-1111-111111111111"
 	ClientID = "22222222-2222-2222-2222-222222222222"
+	// KubeletClientID is the identity that the nodes use, which may not call the emulator.
+	KubeletClientID = "33333333-3333-3333-3333-333333333333"
 	// FederatedToken is what the file named by AZURE_FEDERATED_TOKEN_FILE must hold.
 	FederatedToken = "azuresim-federated-token"
 	// AccessToken is the bearer token that the token endpoint issues and ARM calls need.
@@ -47,6 +49,7 @@ type Config struct {
 	NodeResourceGroup string
 	// KubernetesVersion is the control plane's version, such as 1.34.3.
 	KubernetesVersion string
+	Network           Network
 	// NoRateLimits turns the token buckets off. The throttle fault still acts.
 	NoRateLimits bool
 }
@@ -61,6 +64,8 @@ type VM struct {
 	Labels     map[string]string
 	// Taints belong to AKS. InitializationTaints are there when the node registers, and anyone may remove them.
 	Taints, InitializationTaints []corev1.Taint
+	// RemovedTaintKey names the taints that an agent on the node removes, whoever set them.
+	RemovedTaintKey string
 	// Capacity and Allocatable include the GPUs, as if a device plug-in ran.
 	Capacity    corev1.ResourceList
 	Allocatable corev1.ResourceList
@@ -73,14 +78,16 @@ type VM struct {
 	KubeletVersion string
 	// Arch is amd64 or arm64.
 	Arch string
-	// Conditions are held on the node beside the kubelet's own, sorted by type.
+	// Conditions are held on the node beside the kubelet's own.
 	// One of type Ready gives the status and reason behind the Ready field.
 	Conditions []corev1.NodeCondition
-	// Draining is set while an upgrade cordons and drains the node.
-	Draining bool
+	// Draining is set while an upgrade cordons and drains the node, and Cordoned while it keeps it cordoned and evicts nothing.
+	Draining, Cordoned bool
+	// Reimages counts the times that the disk was replaced, which no pod survives.
+	Reimages int
 }
 
-// Machine is a scale-set pool other than the system pool, or a machine of a pool in Machines mode.
+// Machine is a scale-set pool other than the cluster's system pools, or a machine of a pool in Machines mode.
 type Machine struct {
 	Name string `json:"name"`
 	// Pool is the agent pool. For a scale-set pool it is the same as Name.

@@ -2,18 +2,34 @@ package azuresim
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/utils/ptr"
 )
 
-// drainTime is long enough for whoever polls VMs to see a node drain.
-const drainTime = 3 * time.Second
+const (
+	// drainTime is the least that a drain takes, which is long enough for whoever polls VMs to see it.
+	drainTime = 3 * time.Second
+	// drainPoll is how often a drain looks whether the pods have gone.
+	drainPoll = time.Second
 
-// upgradeCluster upgrades each user pool and machine that is at rest.
+	defaultDrainMinutes = 30
+)
+
+// WatchPods makes drains wait while hasPods reports that a node has pods to evict. Until it is called, every node is empty.
+// hasPods must not call the emulator.
+func (s *Sim) WatchPods(hasPods func(node string) bool) {
+	s.lock()
+	defer s.mu.Unlock()
+	s.hasPods = hasPods
+}
+
+// upgradeCluster upgrades each user pool and machine that is at rest, or whose last upgrade failed.
 func (s *Sim) upgradeCluster() {
 	for _, p := range s.sorted() {
-		if p.spec.Mode != modeUser || p.state != stateSucceeded || len(p.vms) == 0 {
+		if p.spec.Mode != modeUser || p.op != nil || p.state != stateSucceeded && !p.upgradeFailed || len(p.vms) == 0 {
 			continue
 		}
 		target := p.version
@@ -25,51 +41,141 @@ func (s *Sim) upgradeCluster() {
 }
 
 // upgrade adds a surge machine, drains and reimages the others, and then drains and removes the surge.
-// A machine has no surge, and keeps an image that it pins.
+// A machine keeps an image that it pins.
 func (s *Sim) upgrade(p *pool, target *version.Version) {
 	s.begin(p, stateUpgrading)
-	p.version = target
+	p.version, p.upgradeFailed = target, false
 	if p.spec.NodeImageVersion == "" {
 		p.release = s.latestRelease()
 	}
-	originals := slices.Clone(p.vms)
-	each := func(change func(*vm)) func() {
-		return func() {
-			for _, v := range originals {
-				change(v)
-			}
-		}
-	}
+	originals := slices.DeleteFunc(slices.Clone(p.vms), isSurge)
 	for _, v := range originals {
 		v.outdated = true
 	}
-
-	surged := s.bootTime(p)
-	drained := surged + drainTime
-	reimaged := drained + max(s.bootTime(p), restartTime)
-	if !p.isMachine() {
-		surge := s.launch(p)
-		surge.surge = true
-		s.step(p, reimaged, func() { surge.draining = true })
+	if p.surges() && !slices.ContainsFunc(p.vms, isSurge) {
+		s.launch(p).surge = true
 	}
-	s.step(p, surged, each(func(v *vm) { v.draining = true }))
-	s.step(p, drained, each(func(v *vm) { v.down = true }))
-	s.step(p, reimaged, each(func(v *vm) { s.reimage(p, v) }))
-	s.step(p, reimaged+drainTime, func() { s.completeUpgrade(p) })
+	s.step(p, s.bootTime(p), func() {
+		s.drainAll(p, originals, s.replaceDisk, func() {
+			surge := slices.DeleteFunc(slices.Clone(p.vms), func(v *vm) bool { return !v.surge })
+			s.drainAll(p, surge, func(p *pool, v *vm, done func()) { p.lose(v); done() }, func() { s.endUpgrade(p, nil) })
+		})
+	})
+}
+
+func isSurge(v *vm) bool { return v.surge }
+
+// surges is false for a machine, for a spot pool, and where maxSurge is zero.
+func (p *pool) surges() bool {
+	return !p.isMachine() && !p.spec.spot() && strings.Trim(p.spec.UpgradeSettings.MaxSurge, "0%") != ""
+}
+
+// drainAll drains VMs side by side, and hands each that is empty to handle. Once all are handled it calls next.
+// If a drain has timed out by then, it fails the upgrade instead.
+func (s *Sim) drainAll(p *pool, vms []*vm, handle func(p *pool, v *vm, done func()), next func()) {
+	var undrained []*vm
+	left := len(vms) + 1
+	done := func() {
+		switch left--; {
+		case left > 0:
+		case len(undrained) > 0:
+			s.failUpgrade(p, undrained)
+		default:
+			next()
+		}
+	}
+	deadline := s.now.Add(s.drainTimeout(p))
+	for _, v := range vms {
+		// AKS cordons a spot node, and evicts nothing from it.
+		v.draining, v.cordoned = !p.spec.spot(), p.spec.spot()
+		var check func()
+		check = func() {
+			switch {
+			case !s.blocksDrain(p, v):
+				handle(p, v, done)
+			case s.now.Before(deadline):
+				s.step(p, drainPoll, check)
+			default:
+				undrained = append(undrained, v)
+				done()
+			}
+		}
+		s.step(p, drainTime, check)
+	}
+	done()
+}
+
+func (s *Sim) blocksDrain(p *pool, v *vm) bool {
+	return !p.spec.spot() && !s.faults.forceUpgrade && slices.Contains(p.vms, v) && s.hasPods(v.name)
+}
+
+func (s *Sim) drainTimeout(p *pool) time.Duration {
+	timeout := time.Duration(ptr.Deref(p.spec.UpgradeSettings.DrainTimeoutInMinutes, defaultDrainMinutes)) * time.Minute
+	if s.faults.drainTimeout > 0 {
+		return min(timeout, s.faults.drainTimeout)
+	}
+	return timeout
+}
+
+// replaceDisk stops a VM, and starts it from the pool's image.
+func (s *Sim) replaceDisk(p *pool, v *vm, done func()) {
+	v.down = true
+	s.step(p, max(s.bootTime(p), restartTime), func() {
+		s.reimage(p, v)
+		done()
+	})
 }
 
 func (s *Sim) reimage(p *pool, v *vm) {
 	v.version, v.release = p.version, p.release
-	v.outdated, v.draining = false, false
+	v.outdated, v.draining, v.cordoned, v.quarantined = false, false, false, false
+	v.reimages++
 	s.boot(p, v)
 }
 
-// completeUpgrade does at once whatever is left of an upgrade.
-func (s *Sim) completeUpgrade(p *pool) {
-	p.vms = slices.DeleteFunc(p.vms, func(v *vm) bool { return v.surge })
+// failUpgrade leaves the pods of the undrained VMs running, as the pool's undrainableNodeBehavior says.
+func (s *Sim) failUpgrade(p *pool, undrained []*vm) {
+	quarantine := p.spec.UpgradeSettings.UndrainableNodeBehavior == "Cordon"
+	for _, v := range undrained {
+		v.draining, v.quarantined = false, quarantine
+		v.node = s.describe(p, v)
+	}
+	if !quarantine {
+		p.vms = slices.DeleteFunc(p.vms, func(v *vm) bool { return v.surge && !slices.Contains(undrained, v) })
+	}
+	p.upgradeFailed = true
+	s.endUpgrade(p, detail("UpgradeFailed",
+		"Drain node %s failed when evicting a pod. Eviction failed with Too many Requests error. This is often caused by a restrictive Pod Disruption Budget (PDB) policy.",
+		undrained[0].name))
+}
+
+// endUpgrade also leaves the cluster Failed, if this was the last of its upgrades to end and any has failed.
+func (s *Sim) endUpgrade(p *pool, cause *errorDetail) {
+	s.end(p, cause)
+	failed := false
+	for other := range s.all {
+		if other.state == stateUpgrading {
+			return
+		}
+		failed = failed || other.upgradeFailed
+	}
+	if failed && s.faults.cluster == clusterUpgrading {
+		s.faults.cluster = clusterFailed
+	}
+}
+
+// cutUpgradeShort does at once whatever is left of an upgrade, but leaves a running node that has pods as it is.
+func (s *Sim) cutUpgradeShort(p *pool) {
+	p.vms = slices.DeleteFunc(p.vms, isSurge)
 	for _, v := range p.vms {
-		if v.outdated {
+		switch {
+		case !v.outdated:
+		case v.down || !s.hasPods(v.name):
 			s.reimage(p, v)
+		default:
+			p.version, p.release = v.version, v.release
+			v.outdated, v.draining, v.cordoned, v.quarantined = false, false, false, false
+			v.node = s.describe(p, v)
 		}
 	}
 	s.end(p, nil)

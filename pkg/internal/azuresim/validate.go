@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/utils/ptr"
 
 	"github.com/joiner-dev/joiner/pkg/internal/azuresim/catalog"
@@ -30,6 +31,7 @@ func checkEnums(spec *poolProperties) *reply {
 		{"scaleSetPriority", &spec.ScaleSetPriority, []string{"Regular", prioritySpot}},
 		{"scaleSetEvictionPolicy", &spec.ScaleSetEvictionPolicy, []string{"Delete", "Deallocate"}},
 		{"scaleDownMode", &spec.ScaleDownMode, []string{"Delete", "Deallocate"}},
+		{"podIPAllocationMode", &spec.PodIPAllocationMode, []string{dynamicIndividual, staticBlock}},
 		{"gpuInstanceProfile", &spec.GPUInstanceProfile, slices.Sorted(maps.Keys(migUnits))},
 	}
 	if g := spec.GPUProfile; g != nil {
@@ -188,6 +190,39 @@ func checkHardware(spec *poolProperties, size *catalog.Size) *reply {
 		return invalid("gpuProfile.driver", "AKS has no driver for the AMD GPUs of %s: gpuProfile.driver must be None.", size.Name)
 	case gpu.NVIDIA.ManagementMode == "Managed" && (size.GPUs.Vendor != catalog.NVIDIA || gpu.Driver == driverNone):
 		return invalid("gpuProfile.nvidia.managementMode", "The mode Managed needs an NVIDIA size and the driver Install.")
+	}
+	return nil
+}
+
+// notOnAzureLinux matches the NVIDIA sizes that Azure Linux has no driver for: M60, GB200, GB300 and RTX PRO 6000.
+var notOnAzureLinux = regexp.MustCompile(`(?i)^Standard_NV\d+(s_v[23]|_Promo)?$|_(GB200|GB300|RTXPRO6000BSE)_`)
+
+// checkCombination refuses settings that AKS supports only apart. The real codes are unknown,
+// and no message names the size, as the one that was recorded does not.
+func checkCombination(spec *poolProperties, size *catalog.Size, kubernetes *version.Version) *reply {
+	family, system := imageFamilies[spec.OSSKU].family, effectiveOS(spec, kubernetes)
+	fips := ptr.Deref(spec.EnableFIPS, false)
+	installsDriver := size.GPUs.Vendor == catalog.NVIDIA && effectiveGPUProfile(spec.GPUProfile).Driver != driverNone
+	switch {
+	case spec.SecurityProfile.EnableSecureBoot && installsDriver && family == ubuntu:
+		return invalid("securityProfile", "Secure Boot is not supported with the GPU driver that AKS installs on Ubuntu.")
+	case fips && spec.trustedLaunch() && system != ubuntu2204:
+		return invalid("enableFIPS", "FIPS is supported with Trusted Launch on Ubuntu 22.04 only.")
+	case fips && system == ubuntu2404:
+		return invalid("enableFIPS", "FIPS is not supported with the OS SKU Ubuntu2404.")
+	case spec.OSSKU == ubuntu2404 && (kubernetes.Minor() < 32 || kubernetes.Minor() > 38):
+		return invalid("osSKU", "The OS SKU Ubuntu2404 is supported in Kubernetes 1.32 to 1.38.")
+	case family == azureLinux && (size.GPUs.Vendor == catalog.AMD || notOnAzureLinux.MatchString(size.Name)):
+		return invalid("osSKU", "The OS SKU %s does not support this GPU.", spec.OSSKU)
+	}
+	return nil
+}
+
+// checkPodRoom holds for scale sets. Whether it does for machines is not known.
+func checkPodRoom(spec *poolProperties) *reply {
+	const fewestPods = 30
+	if count := ptr.Deref(spec.Count, 1); count > 0 && spec.MaxPods > 0 && count*spec.MaxPods < fewestPods {
+		return invalid("maxPods", "maxPods times the node count is %d, and must be at least %d.", count*spec.MaxPods, fewestPods)
 	}
 	return nil
 }

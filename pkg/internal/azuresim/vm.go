@@ -3,7 +3,6 @@ package azuresim
 import (
 	"cmp"
 	"fmt"
-	"net/http"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -27,12 +26,24 @@ type vm struct {
 	// Defects, fixed when the machine is made.
 	noGPUs, neverJoins bool
 	lostMiB            int
+	// extended are the resources of other device plug-ins than the GPUs'.
+	extended []extendedResource
+	// The node has agentTaint, or lacks routes, until networkReady.
+	agentTaint   corev1.Taint
+	networkReady time.Time
+
+	// gpuLoss is set while GPUs that worked are missing.
+	gpuLoss *gpuLoss
+	// repeatPulse runs after the next boot.
+	repeatPulse func()
 
 	// created is when the API began to list it.
 	created      time.Time
+	firstBoot    time.Time
 	booted, down bool
 	// The parts of an upgrade.
-	surge, outdated, draining bool
+	surge, outdated, draining, cordoned, quarantined bool
+	reimages                                         int
 
 	bootID     string
 	conditions []heldCondition
@@ -75,7 +86,14 @@ func (s *Sim) addVM(p *pool) *vm {
 // boot brings a machine up, for the first time or again.
 func (s *Sim) boot(p *pool, v *vm) {
 	v.created, v.booted, v.down = cmp.Or(v.created, s.now), true, false
-	v.bootID = newGUID()
+	v.bootID, v.firstBoot = newGUID(), cmp.Or(v.firstBoot, s.now)
+	if v.gpuLoss != nil && !v.gpuLoss.sticky {
+		v.gpuLoss = nil
+	}
+	if v.repeatPulse != nil {
+		s.after(firstCheck, v.repeatPulse)
+		v.repeatPulse = nil
+	}
 	v.conditions = slices.DeleteFunc(v.conditions, func(c heldCondition) bool { return !c.sticky })
 	v.node = s.describe(p, v)
 }
@@ -86,6 +104,8 @@ func (s *Sim) report(p *pool, v *vm) VM {
 	running := !v.down && !halted
 	node := v.node
 	node.Ready, node.BootID, node.Draining = running, v.bootID, v.draining
+	node.Cordoned, node.Reimages = v.cordoned || v.quarantined, v.reimages
+	s.reportNetwork(v, &node)
 	for _, c := range v.conditions {
 		if c.Type == corev1.NodeReady {
 			if !running {
@@ -106,19 +126,6 @@ func (s *Sim) setCondition(v *vm, c heldCondition) {
 	others = append(others, c)
 	slices.SortFunc(others, func(a, b heldCondition) int { return strings.Compare(string(a.Type), string(b.Type)) })
 	v.conditions = others
-}
-
-// evict gives notice as Node Problem Detector does, and then takes the machine.
-func (s *Sim) evict(p *pool, v *vm, notice time.Duration) {
-	message := "Preempt Scheduled: " + s.now.Add(notice).UTC().Format(http.TimeFormat) + ". EventId: " + newGUID()
-	for kind, reason := range map[corev1.NodeConditionType]string{
-		"PreemptionScheduled": "SpotEvictionIncoming",
-		"VMEventScheduled":    "VMEventScheduled",
-	} {
-		condition := corev1.NodeCondition{Type: kind, Status: corev1.ConditionTrue, Reason: reason, Message: message}
-		s.setCondition(v, heldCondition{NodeCondition: condition, sticky: true})
-	}
-	s.after(notice, func() { p.lose(v) })
 }
 
 // lose leaves the pool's state and count as they are: only its machine list, or a machine's vmState, tells.

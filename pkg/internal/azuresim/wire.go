@@ -62,6 +62,7 @@ type poolProperties struct {
 	Tags                       map[string]string `json:"tags,omitempty"`
 	VnetSubnetID               string            `json:"vnetSubnetID,omitempty"`
 	PodSubnetID                string            `json:"podSubnetID,omitempty"`
+	PodIPAllocationMode        string            `json:"podIPAllocationMode,omitempty"`
 	CapacityReservationGroupID string            `json:"capacityReservationGroupID,omitempty"`
 	OrchestratorVersion        string            `json:"orchestratorVersion,omitempty"`
 	NodeImageVersion           string            `json:"nodeImageVersion,omitempty"`
@@ -89,7 +90,7 @@ type readOnly struct {
 	VirtualMachineNodesStatus  json.RawMessage `json:"virtualMachineNodesStatus,omitempty"`
 }
 
-// inert fields are kept from the create and echoed, but have no effect.
+// inert fields are kept from the create and echoed, and change at most a label.
 type inert struct {
 	ArtifactStreamingProfile  json.RawMessage `json:"artifactStreamingProfile,omitempty"`
 	CreationData              json.RawMessage `json:"creationData,omitempty"`
@@ -103,7 +104,6 @@ type inert struct {
 	MinCount                  *int            `json:"minCount,omitempty"`
 	NetworkProfile            json.RawMessage `json:"networkProfile,omitempty"`
 	NodePublicIPPrefixID      string          `json:"nodePublicIPPrefixID,omitempty"`
-	PodIPAllocationMode       string          `json:"podIPAllocationMode,omitempty"`
 	ProximityPlacementGroupID string          `json:"proximityPlacementGroupID,omitempty"`
 	VirtualMachinesProfile    json.RawMessage `json:"virtualMachinesProfile,omitempty"`
 	WindowsProfile            json.RawMessage `json:"windowsProfile,omitempty"`

@@ -27,6 +27,7 @@ func newAzure(c *cluster) (*azure, error) {
 	}
 	sim, err := azuresim.New(azuresim.Config{
 		Catalog: catalog, BootDelay: c.opts.BootDelay, NodeResourceGroup: c.opts.NodeResourceGroup, NoRateLimits: c.opts.NoRateLimits,
+		Network: c.opts.Network,
 	})
 	return &azure{cluster: c, sim: sim}, err
 }

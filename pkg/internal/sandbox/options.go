@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/joiner-dev/joiner/pkg/internal/azuresim"
 	"github.com/joiner-dev/joiner/pkg/internal/sandbox/libvirthost"
 	"github.com/joiner-dev/joiner/pkg/internal/sandbox/workdir"
 )
@@ -37,6 +38,7 @@ type Options struct {
 	// SKUs and Prices name files that replace the built-in catalogue.
 	SKUs, Prices      string
 	NodeResourceGroup string
+	Network           azuresim.Network
 	// NoRateLimits turns off the emulator's token buckets and the controller's.
 	NoRateLimits bool
 	// NodeImage names the disk that libvirt's guests start from.
@@ -72,6 +74,8 @@ func (o Options) validate() error {
 		return nil
 	case o.SKUs != "" || o.Prices != "" || o.NodeResourceGroup != "" || o.BootDelay != DefaultOptions().BootDelay:
 		return errors.New("--skus, --prices, --node-resource-group and --boot-delay need --backend aks")
+	case o.Network != azuresim.Network{}:
+		return errors.New("--network-plugin, --network-dataplane and --network-policy need --backend aks")
 	case o.Mode != Pools || o.NoRateLimits:
 		return errors.New("--mode machines and --no-rate-limits need --backend aks")
 	}

@@ -49,6 +49,7 @@ var builtin = []struct {
 	{"NC40ads_H100_v5", "StandardNCadsH100v5Family", 40, 320, 1, 128, 0, 6.98},
 	{"ND40rs_v2", "standardNDSv2Family", 40, 672, 8, 2900, 0, 22.032},
 	{"ND96asr_v4", "Standard NDASv4_A100 Family", 96, 900, 8, 2900, 0, 27.197},
+	{"ND96ams_A100_v4", "standard NDAMSv4_A100Family", 96, 1800, 8, 2900, 0, 32.77},
 	{"ND96isr_H100_v5", "standardNDSH100v5Family", 96, 1900, 8, 1000, 0, 98.32},
 	{"ND96isr_MI300X_v5", "standardNDISv5MI300XFamily", 96, 1850, 8, 1000, 0, 48},
 }

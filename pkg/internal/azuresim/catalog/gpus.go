@@ -35,13 +35,17 @@ var gpuCounts = byCount(map[int]string{
 	4: `NC64as_T4_v3 NC24s_v3 NC24rs_v3 NV48s_v3 NV24s_v2 NC96ads_A100_v4
 		ND128isr_NDR_GB200_v6 ND128isr_GB300_v6`,
 	8: `ND40rs_v2 ND96asr_v4 ND96amsr_A100_v4 ND96isr_H100_v5 ND96isr_H200_v5
+		ND96is_H100_v5 ND96isf_H100_v5 ND96isrf_H100_v5 ND96is_noIB_H100_v5 ND96is_flex_H100_v5
+		ND96is_H200_v5 ND96isf_H200_v5 ND96isrf_H200_v5
+		ND96ams_A100_v4 ND96amsf_A100_v4 ND96amsrf_A100_v4 ND96ams_A100_flex_v4 ND96ams_v4
+		ND112amsr_A100_v4 ND120amsr_A100_v4 ND96asr_A100_v4 ND112asr_A100_v4 ND120asr_A100_v4
 		ND96isr_MI300X_v5 ND96is_MI300X_v5`,
 })
 
 var (
 	amdSizes  = regexp.MustCompile(`_(mi300x|v710|v620)_`)
 	mi25Sizes = regexp.MustCompile(`^nv\d+as_v4$`)
-	migSizes  = regexp.MustCompile(`^n[cd]\d.*_(a100|h100|h200)_|^nd96asr_v4$`)
+	migSizes  = regexp.MustCompile(`^n[cd]\d.*_(a100|h100|h200)_|^nd96ams_v4$|^nd96asr_v4$`)
 )
 
 func byCount(sizes map[int]string) map[string]int {

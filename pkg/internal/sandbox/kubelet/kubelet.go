@@ -4,9 +4,11 @@ package kubelet
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
@@ -27,6 +29,8 @@ type Platform interface {
 	VMs() []azuresim.VM
 	VM(nodeName string) (azuresim.VM, bool)
 	KeepsNodes() bool
+	// WatchPods tells the platform how to find out whether a drain has pods left to wait for.
+	WatchPods(hasPods func(node string) bool)
 }
 
 // Start keeps Nodes, their leases and their pods in step with the platform until ctx ends.
@@ -47,6 +51,7 @@ func Start(ctx context.Context, kube kubernetes.Interface, platform Platform) er
 		return fmt.Errorf("starting pod lifecycles: %w", err)
 	}
 	factory.Start(ctx.Done())
+	platform.WatchPods(func(node string) bool { return len(workloadsOn(pods.GetIndexer(), node)) > 0 })
 
 	m := &mirror{
 		kube: kube, platform: platform, leases: leases,
@@ -62,6 +67,14 @@ func Start(ctx context.Context, kube kubernetes.Interface, platform Platform) er
 
 func indexByNode(pod any) ([]string, error) {
 	return []string{pod.(*corev1.Pod).Spec.NodeName}, nil
+}
+
+// workloadsOn returns the pods that a drain waits for: all that have not finished, but those of DaemonSets.
+func workloadsOn(pods cache.Indexer, node string) []*corev1.Pod {
+	return slices.DeleteFunc(podsOn(pods, node), func(pod *corev1.Pod) bool {
+		owner := metav1.GetControllerOf(pod)
+		return owner != nil && owner.Kind == "DaemonSet" || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+	})
 }
 
 func podsOn(pods cache.Indexer, node string) []*corev1.Pod {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"reflect"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -112,6 +113,11 @@ func (m *mirror) remember(node string) *machine {
 func (m *mirror) run(ctx context.Context, node *corev1.Node, vm azuresim.VM) error {
 	state := m.remember(vm.NodeName)
 	m.leases.TryHold(vm.NodeName)
+	if vm.Reimages > state.written.Reimages {
+		if err := m.wipe(ctx, vm.NodeName); err != nil {
+			return err
+		}
+	}
 	// Most passes find nothing new. The VM's maps are shared between passes, so this is cheap.
 	if state.checked != node || state.lost || !reflect.DeepEqual(state.written, vm) {
 		if err := m.update(ctx, node, state.written, vm); err != nil {
@@ -153,8 +159,8 @@ func (m *mirror) update(ctx context.Context, node *corev1.Node, was, vm azuresim
 // drain evicts a node's pods as an AKS upgrade does: within their disruption budgets.
 func (m *mirror) drain(ctx context.Context, node string) error {
 	var errs []error
-	for _, pod := range podsOn(m.pods, node) {
-		if owner := metav1.GetControllerOf(pod); pod.DeletionTimestamp != nil || owner != nil && owner.Kind == "DaemonSet" {
+	for _, pod := range workloadsOn(m.pods, node) {
+		if pod.DeletionTimestamp != nil {
 			continue
 		}
 		// The client would sit out a budget's Retry-After, and hold up every other node.
@@ -164,7 +170,21 @@ func (m *mirror) drain(ctx context.Context, node string) error {
 				ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
 				DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))},
 			}).Do(ctx).Error()
-		if !apierrors.IsTooManyRequests(err) && !apierrors.IsNotFound(err) {
+		// The API server refuses with a 500 to evict a pod that is under two budgets.
+		refused := apierrors.IsTooManyRequests(err) || err != nil && strings.Contains(err.Error(), "more than one PodDisruptionBudget")
+		if !refused && !apierrors.IsNotFound(err) {
+			errs = append(errs, err)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// wipe removes the pods that a reimage has ended, because no drain moved them first.
+func (m *mirror) wipe(ctx context.Context, node string) error {
+	var errs []error
+	for _, pod := range workloadsOn(m.pods, node) {
+		options := metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(pod.UID))}
+		if err := m.kube.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, options); !apierrors.IsNotFound(err) {
 			errs = append(errs, err)
 		}
 	}

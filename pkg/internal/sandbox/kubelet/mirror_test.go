@@ -30,10 +30,11 @@ type world struct {
 	mirror *mirror
 }
 
-func (w *world) VMs() []azuresim.VM      { return w.vms }
-func (w *world) KeepsNodes() bool        { return w.keep }
-func (w *world) TryHold(node string)     { w.leased[node] = true }
-func (w *world) ReleaseHold(node string) { delete(w.leased, node) }
+func (w *world) VMs() []azuresim.VM        { return w.vms }
+func (w *world) KeepsNodes() bool          { return w.keep }
+func (*world) WatchPods(func(string) bool) {}
+func (w *world) TryHold(node string)       { w.leased[node] = true }
+func (w *world) ReleaseHold(node string)   { delete(w.leased, node) }
 
 func (w *world) VM(node string) (azuresim.VM, bool) {
 	if i := slices.IndexFunc(w.vms, func(vm azuresim.VM) bool { return vm.NodeName == node }); i >= 0 {
@@ -159,6 +160,42 @@ func TestDrainingCordons(t *testing.T) {
 		if got := w.settle().Spec.Unschedulable; got != draining {
 			t.Errorf("draining: %t, cordoned: %t", draining, got)
 		}
+	}
+}
+
+func TestAgentRemovesItsTaints(t *testing.T) {
+	w := newWorld(t)
+	node := w.settle().DeepCopy()
+	node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: "agent", Effect: "NoSchedule"}, corev1.Taint{Key: "agent", Effect: "NoExecute"})
+	if _, err := w.kube.CoreV1().Nodes().Update(t.Context(), node, metav1.UpdateOptions{}); err != nil {
+		t.Fatal(err)
+	}
+	if got := w.settle().Spec.Taints; len(got) != 3 {
+		t.Errorf("before the agent runs: got %v", got)
+	}
+	w.vms[0].RemovedTaintKey = "agent"
+	if got := w.settle().Spec.Taints; !slices.Equal(got, w.vms[0].Taints) {
+		t.Errorf("once it runs: got %v", got)
+	}
+}
+
+func TestReimageEndsThePodsThatWereNotDrained(t *testing.T) {
+	w := newWorld(t)
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "train", Namespace: "default"}, Spec: corev1.PodSpec{NodeName: "node"}}
+	if err := errors.Join(w.kube.Tracker().Add(pod), w.mirror.pods.Add(pod)); err != nil {
+		t.Fatal(err)
+	}
+	lives := func() bool {
+		_, err := w.kube.CoreV1().Pods(pod.Namespace).Get(t.Context(), pod.Name, metav1.GetOptions{})
+		return err == nil
+	}
+	w.vms[0].Cordoned, w.vms[0].BootID = true, "second"
+	if !w.settle().Spec.Unschedulable || !lives() {
+		t.Error("after a cordon and a reboot, the node must be cordoned and the pod alive")
+	}
+	w.vms[0].Cordoned, w.vms[0].Reimages = false, 1
+	if w.settle().Spec.Unschedulable || lives() {
+		t.Error("after a reimage, the node must be open and the pod gone")
 	}
 }
 

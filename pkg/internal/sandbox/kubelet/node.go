@@ -42,7 +42,7 @@ func setSpec(node *corev1.Node, was, vm azuresim.VM) {
 	maps.Copy(node.Labels, vm.Labels)
 
 	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool {
-		return taintIndex(was.Taints, t) >= 0 && taintIndex(vm.Taints, t) < 0
+		return (taintIndex(was.Taints, t) >= 0 || t.Key == vm.RemovedTaintKey) && taintIndex(vm.Taints, t) < 0
 	})
 	for _, taint := range vm.Taints {
 		if i := taintIndex(node.Spec.Taints, taint); i >= 0 {
@@ -52,8 +52,8 @@ func setSpec(node *corev1.Node, was, vm azuresim.VM) {
 		}
 	}
 
-	if vm.Draining || was.Draining {
-		node.Spec.Unschedulable = vm.Draining
+	if cordoned := vm.Draining || vm.Cordoned; cordoned || was.Draining || was.Cordoned {
+		node.Spec.Unschedulable = cordoned
 	}
 }
 

@@ -123,6 +123,7 @@ func TestCheckUpdate(t *testing.T) {
 		denied bool
 	}{
 		{"add a label", func(n *corev1.Node) { n.Labels["new"] = "1" }, false},
+		{"add one of AKS's labels", func(n *corev1.Node) { n.Labels["kubernetes.azure.com/ebpf-dataplane"] = "cilium" }, true},
 		{"remove another's label", func(n *corev1.Node) { delete(n.Labels, "theirs") }, false},
 		{"remove the pool's label", func(n *corev1.Node) { delete(n.Labels, "team") }, true},
 		{"change the pool's label", func(n *corev1.Node) { n.Labels["team"] = "blue" }, true},

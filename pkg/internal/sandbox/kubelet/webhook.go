@@ -24,7 +24,7 @@ import (
 
 const webhookName = "aks-node-validating-webhook.azmk8s.io"
 
-// Webhook denies, as AKS does, an update that removes or changes a pool's label or taint.
+// Webhook denies, as AKS does, an update that removes or changes a pool's label or taint, or adds a label under AKS's prefix.
 func Webhook(platform Platform) http.Handler {
 	return &admission.Webhook{Handler: admission.HandlerFunc(func(_ context.Context, req admission.Request) admission.Response {
 		var before, after corev1.Node
@@ -45,6 +45,11 @@ func checkUpdate(vm azuresim.VM, before, after *corev1.Node) error {
 		old, had := before.Labels[key]
 		if value, has := after.Labels[key]; had && (!has || value != old) {
 			return fmt.Errorf("label %q is set by AKS or by agent pool %q, and cannot be changed or removed through the Kubernetes API", key, vm.Pool)
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(after.Labels)) {
+		if _, had := before.Labels[key]; !had && strings.HasPrefix(key, azuresim.LabelPrefix) {
+			return fmt.Errorf("label %q has a prefix that is reserved for AKS, and cannot be added through the Kubernetes API", key)
 		}
 	}
 	for _, taint := range vm.Taints {
