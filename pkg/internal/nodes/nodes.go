@@ -65,9 +65,9 @@ func Protected(ctx context.Context, c client.Client, clk clock.Clock, node *core
 	}), err
 }
 
-// RepairVetoed reports whether a Node or its claim has Karpenter's do-not-repair annotation.
+// RepairVetoed reports whether a hold covers the Node, or it or its claim has Karpenter's do-not-repair annotation.
 func RepairVetoed(node *corev1.Node, claim *karpv1.NodeClaim) bool {
-	return node.Annotations[karpv1.DoNotRepairAnnotationKey] == "true" || claim.Annotations[karpv1.DoNotRepairAnnotationKey] == "true"
+	return Held(node) || node.Annotations[karpv1.DoNotRepairAnnotationKey] == "true" || claim.Annotations[karpv1.DoNotRepairAnnotationKey] == "true"
 }
 
 // Names lists a few objects for a message.
