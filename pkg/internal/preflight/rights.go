@@ -92,7 +92,6 @@ func (f Features) Rights() []Right {
 	everywhere("create patch", "events", "events.events.k8s.io")
 	everywhere(read, "namespaces", "persistentvolumes", "persistentvolumeclaims", "daemonsets.apps", "poddisruptionbudgets.policy",
 		"storageclasses.storage.k8s.io", "csinodes.storage.k8s.io", "volumeattachments.storage.k8s.io",
-		"csidrivers.storage.k8s.io", "csistoragecapacities.storage.k8s.io",
 		"deviceclasses.resource.k8s.io", "resourceclaims.resource.k8s.io", "resourceslices.resource.k8s.io")
 	own("configmaps", store.Name)
 	if f.LeaderElection {

@@ -133,7 +133,7 @@ rules:
     resources: [namespaces, persistentvolumes, persistentvolumeclaims]
     verbs: [get, list, watch]
   - apiGroups: [storage.k8s.io]
-    resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
+    resources: [storageclasses, csinodes, volumeattachments]
     verbs: [get, list, watch]
   - apiGroups: [apps]
     resources: [daemonsets]
