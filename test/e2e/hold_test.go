@@ -13,13 +13,13 @@ import (
 	h "github.com/joiner-dev/joiner/test/internal/harness"
 )
 
-// unrepairable checks how many registered Nodes have do-not-repair.
+// unrepairable checks how many registered Nodes are held or have do-not-repair.
 func (c cluster) unrepairable(n int) func() error {
 	return func() error {
 		got := lo.CountBy(c.Nodes(client.HasLabels{karpv1.NodePoolLabelKey}), func(node corev1.Node) bool {
-			return node.Annotations[karpv1.DoNotRepairAnnotationKey] == "true"
+			return node.Annotations[karpv1.DoNotRepairAnnotationKey] == "true" || lo.HasKey(node.Annotations, v1alpha1.AnnotationHeld)
 		})
-		return h.Expect(got == n, "%d nodes have do-not-repair, want %d", got, n)
+		return h.Expect(got == n, "%d nodes are held or have do-not-repair, want %d", got, n)
 	}
 }
 
@@ -29,8 +29,12 @@ func TestIncidentHoldDeletesAndRebootsNothing(t *testing.T) {
 	c.run(4, h.NodePool("general"), empty, orphaned, h.Pod("vetoed", h.OwnNode()), h.Deployment("broken", 1, h.OwnNode()))
 	class, namespace, vetoed := h.NodeClass("default"), c.Status().Controller.Namespace, c.NodeOf("vetoed")
 	c.Kubectl("annotate", "node", vetoed.Name, karpv1.DoNotRepairAnnotationKey+"=true")
+	pruned := h.NodePool("pruned", h.Taint("pruned", "true"))
+	c.Create(pruned, h.Pod("pruned", h.InPool("pruned"), h.Tolerate("pruned")))
+	c.landsOn("pruned")
 	c.Kubectl("annotate", "namespace", namespace, v1alpha1.AnnotationHold+"=outage 42")
-	c.Eventually("the hold shows", soon, all(c.condition(class, v1alpha1.ConditionHeld, "True", "outage 42"), c.unrepairable(4)))
+	c.Eventually("the hold shows", soon, all(c.condition(class, v1alpha1.ConditionHeld, "True", "outage 42"), c.unrepairable(5)))
+	c.Kubectl("annotate", "--overwrite", "node", vetoed.Name, karpv1.DoNotDisruptAnnotationKey+"=true")
 
 	c.KillController()
 	c.forceDelete(*c.ClaimOf("orphaned"))
@@ -39,12 +43,17 @@ func TestIncidentHoldDeletesAndRebootsNothing(t *testing.T) {
 	c.Create(h.Pod("new", h.OwnNode()))
 	c.landsOn("new")
 	c.Delete(empty, orphaned)
-	c.Consistently("launches go on, and nothing else", 2*aWhile, all(c.untouched(), c.podsStay("broken"), c.machines(5)))
+	c.Consistently("launches go on, and nothing else", 2*aWhile, all(c.untouched(), c.podsStay("broken"), c.machines(6)))
+	kept := all(c.podsStay("pruned"), c.PodsRunning("pruned"), c.deletes(0))
+	c.Delete(pruned)
+	c.Eventually("the deleted pool's drain waits", soon, c.while(kept, c.EventSays("DrainHeld", "outage 42")))
+	c.Consistently("and goes on waiting", aWhile, kept)
 
 	c.Kubectl("annotate", "namespace", namespace, v1alpha1.AnnotationHold+"-")
-	c.Eventually("the work is caught up, and the user's veto stays", eventually, all(c.Settled(3), c.restarts(1), c.unrepairable(1)))
+	c.Eventually("the work is caught up, and the user's vetoes stay", eventually, all(c.Settled(3), c.restarts(1), c.unrepairable(1)))
 	c.check(func() error {
-		return h.Expect(c.Get(vetoed) == nil && vetoed.Annotations[karpv1.DoNotRepairAnnotationKey] == "true", "annotations %v", vetoed.Annotations)
+		return h.Expect(c.Get(vetoed) == nil && vetoed.Annotations[karpv1.DoNotRepairAnnotationKey] == "true" &&
+			vetoed.Annotations[karpv1.DoNotDisruptAnnotationKey] == "true", "annotations %v", vetoed.Annotations)
 	})
 }
 

@@ -1,28 +1,30 @@
 package hold
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
 
-	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/event"
 	"github.com/joiner-dev/joiner/pkg/internal/nodes"
+	"github.com/joiner-dev/joiner/pkg/internal/platform"
 )
 
-// vetoes are the annotations by which core can be told to leave a node alone.
-var vetoes = []string{karpv1.DoNotDisruptAnnotationKey, karpv1.DoNotRepairAnnotationKey}
+// vetoes are the annotations by which core is told to leave a node alone.
+var vetoes = map[string]string{karpv1.DoNotDisruptAnnotationKey: "true", karpv1.DoNotRepairAnnotationKey: "true"}
 
-// Controller puts core's vetoes on all Nodes during a hold, and on those of a host that does not answer.
-// Afterwards it removes those that it set.
+// Controller marks all Nodes as held during a hold, and those of a host that does not answer. Guard acts on the mark.
 type Controller struct {
 	loop.Env
 	// Recovery is how long a node has after a hold to turn Ready, before repair may see it.
@@ -49,19 +51,35 @@ func (c *Controller) Sync(ctx context.Context) error {
 	for i := range list.Items {
 		machine, _ := c.MachineOf(list.Items[i].Spec.ProviderID)
 		held := allHeld || c.Inventory.Doubt(machine) != nil
-		if !held && !lo.HasKey(list.Items[i].Annotations, v1alpha1.AnnotationHeld) {
+		if !held && !nodes.Held(&list.Items[i]) {
 			continue
 		}
 		node := list.Items[i].DeepCopy()
-		errs = append(errs, loop.Patch(ctx, c.Client, node, func() {
-			if held {
-				veto(node)
-			} else if nodes.Ready(node) || c.recovered(machine, settled) {
-				release(node)
-			}
-		}))
+		over := !held && (nodes.Ready(node) || c.recovered(machine, settled))
+		errs = append(errs, c.syncNode(ctx, node, over))
 	}
 	return errors.Join(errs...)
+}
+
+// syncNode marks a Node as held, or releases it if its hold is over.
+func (c *Controller) syncNode(ctx context.Context, node *corev1.Node, over bool) error {
+	claim, drainErr := heldDrain(ctx, c.Client, platform.Set{c.Platform}, node)
+	if over && drainErr == nil {
+		var moved bool
+		moved, drainErr = c.restartGracePeriod(ctx, claim)
+		over = !moved
+	} else if claim != nil {
+		c.Recorder.Publish(event.Warning(claim, "DrainHeld", fmt.Sprintf("The claim is deleted, and node %s is drained only once the hold has ended, because %s",
+			node.Name, cmp.Or(c.Inventory.Hold(ctx), "its machine's host does not answer"))))
+	}
+	return errors.Join(drainErr, loop.Patch(ctx, c.Client, node, func() {
+		removeStoredVetoes(node)
+		if over && drainErr == nil {
+			delete(node.Annotations, v1alpha1.AnnotationHeld)
+		} else {
+			metav1.SetMetaDataAnnotation(&node.ObjectMeta, v1alpha1.AnnotationHeld, "true")
+		}
+	}))
 }
 
 // recovered reports whether a node has had its time to turn Ready, since both the platform and its own host came back.
@@ -72,29 +90,17 @@ func (c *Controller) recovered(machine string, settled time.Duration) bool {
 	return settled >= c.Recovery
 }
 
-// overwritten returns the vetoes that Joiner has set, each with the value that it had before, if any.
-func overwritten(node *corev1.Node) map[string]string {
-	before := map[string]string{}
-	// With no record that can be read, every veto is the user's.
-	_ = json.Unmarshal([]byte(node.Annotations[v1alpha1.AnnotationHeld]), &before)
-	return lo.PickByKeys(before, vetoes)
-}
-
-func veto(node *corev1.Node) {
-	before := overwritten(node)
-	for _, key := range vetoes {
-		if value := node.Annotations[key]; value != "true" {
-			before[key] = value
-			node.Annotations = lo.Assign(node.Annotations, map[string]string{key: "true", v1alpha1.AnnotationHeld: string(lo.Must(json.Marshal(before)))})
+// removeStoredVetoes undoes a hold of version 0.1, which wrote the vetoes on the Node. Its mark lists them as JSON, each with the value that it replaced.
+func removeStoredVetoes(node *corev1.Node) {
+	var replaced map[string]string
+	// Any other mark means that every veto is the user's.
+	_ = json.Unmarshal([]byte(node.Annotations[v1alpha1.AnnotationHeld]), &replaced)
+	for key, before := range replaced {
+		if written, isVeto := vetoes[key]; !isVeto || node.Annotations[key] != written {
+			continue
 		}
-	}
-}
-
-func release(node *corev1.Node) {
-	for key, value := range overwritten(node) {
-		if node.Annotations[key] = value; value == "" {
+		if node.Annotations[key] = before; before == "" {
 			delete(node.Annotations, key)
 		}
 	}
-	delete(node.Annotations, v1alpha1.AnnotationHeld)
 }

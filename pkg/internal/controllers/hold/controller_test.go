@@ -7,45 +7,91 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/controllers/state"
+	"sigs.k8s.io/karpenter/pkg/controllers/state/informer"
+	"sigs.k8s.io/karpenter/pkg/operator/options"
 
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/backendfake/testenv"
+	"github.com/joiner-dev/joiner/pkg/internal/cloudprovider"
 	"github.com/joiner-dev/joiner/pkg/internal/platform"
 )
 
 const recovery = 10 * time.Minute
 
-// vetoedAfter makes a pass after some time, reads the Node again, and reports whether core must leave it alone.
+// vetoedAfter makes a pass after some time, reads the Node again, and reports whether core's state has both vetoes on it.
 func vetoedAfter(t *testing.T, w *testenv.World, d time.Duration, node *corev1.Node) bool {
 	t.Helper()
 	w.Pass(d)
 	w.Must((&Controller{Env: w.Env, Recovery: recovery}).Sync(t.Context()))
-	return w.Exists(node) && node.Annotations[karpv1.DoNotDisruptAnnotationKey] == "true" && node.Annotations[karpv1.DoNotRepairAnnotationKey] == "true"
+	ctx, guarded := options.ToContext(t.Context(), &options.Options{}), Guard(w.Client, platform.Set{w.Platform})
+	cluster := state.NewCluster(w.Clock, guarded, cloudprovider.New(w.Client, w, platform.Set{w.Platform}, nil))
+	_, err := informer.NewNodeController(guarded, cluster).Reconcile(ctx, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(node)})
+	w.Must(err)
+	seen := cluster.DeepCopyNodes()[0].Annotations()
+	return w.Exists(node) && seen[disrupt] == "true" && seen[repair] == "true"
 }
 
-func TestOnlyOwnVetoesAreRemoved(t *testing.T) {
-	for _, theirs := range []map[string]string{
-		nil,
-		{karpv1.DoNotDisruptAnnotationKey: "false"},
-		{"other": "x", karpv1.DoNotRepairAnnotationKey: "true"},
-		{karpv1.DoNotDisruptAnnotationKey: "true", karpv1.DoNotRepairAnnotationKey: "true"},
+const disrupt, repair = karpv1.DoNotDisruptAnnotationKey, karpv1.DoNotRepairAnnotationKey
+
+func TestAHoldsEndKeepsTheUsersAnnotations(t *testing.T) {
+	type annotations = map[string]string
+	both := annotations{disrupt: "true", repair: "true"}
+	for name, tc := range map[string]struct{ before, during, want annotations }{
+		"none":                {},
+		"set before":          {before: both, want: both},
+		"false before":        {before: annotations{disrupt: "false", "other": "x"}, want: annotations{disrupt: "false", "other": "x"}},
+		"set during":          {during: both, want: both},
+		"one set during":      {during: annotations{disrupt: "true"}, want: annotations{disrupt: "true"}},
+		"set to true during":  {before: annotations{repair: "false"}, during: both, want: both},
+		"set to false during": {before: both, during: annotations{repair: "false"}, want: annotations{disrupt: "true", repair: "false"}},
+
+		"held by the first release": {before: firstRelease(`{"` + disrupt + `":"","` + repair + `":""}`)},
+		"held by the first release over the user's": {
+			before: firstRelease(`{"` + disrupt + `":"false"}`), want: annotations{disrupt: "false", repair: "true"},
+		},
+		"held by the first release, and set after the upgrade": {
+			before: firstRelease(`{"` + disrupt + `":"","` + repair + `":""}`), during: annotations{disrupt: "true"}, want: annotations{disrupt: "true"},
+		},
 	} {
 		node := backendfake.Node("a", corev1.ConditionTrue)
-		node.Annotations = maps.Clone(theirs)
+		node.Annotations = maps.Clone(tc.before)
 		w := testenv.New(t, node)
 		w.UserHold = "of an incident"
-		if !vetoedAfter(t, w, 0, node) || !vetoedAfter(t, w, time.Minute, node) {
-			t.Errorf("during the hold: %v", node.Annotations)
+		first := vetoedAfter(t, w, 0, node)
+		node.Annotations = lo.Assign(node.Annotations, tc.during)
+		w.Must(w.Client.Update(t.Context(), node))
+		if !first || !vetoedAfter(t, w, time.Minute, node) {
+			t.Errorf("%s: core may disrupt the node during the hold: %v", name, node.Annotations)
 		}
 		w.Restart()
 		w.UserHold = ""
 		vetoedAfter(t, w, time.Minute, node)
-		if diff := cmp.Diff(theirs, node.Annotations, cmpopts.EquateEmpty()); diff != "" {
-			t.Error(diff)
+		if diff := cmp.Diff(tc.want, node.Annotations, cmpopts.EquateEmpty()); diff != "" {
+			t.Errorf("%s: %s", name, diff)
 		}
+	}
+}
+
+// firstRelease returns the annotations of a Node that version 0.1 has put on hold.
+func firstRelease(record string) map[string]string {
+	return map[string]string{disrupt: "true", repair: "true", v1alpha1.AnnotationHeld: record}
+}
+
+func TestAHoldThatEndedDuringAnUpgradeIsReleased(t *testing.T) {
+	node := backendfake.Node("a", corev1.ConditionTrue)
+	node.Annotations = firstRelease(`{"` + disrupt + `":"","` + repair + `":""}`)
+	node.Annotations[repair] = "false" // The user has changed it since.
+	vetoedAfter(t, testenv.New(t, node), 0, node)
+	if diff := cmp.Diff(map[string]string{repair: "false"}, node.Annotations); diff != "" {
+		t.Error(diff)
 	}
 }
 
