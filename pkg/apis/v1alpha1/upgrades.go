@@ -2,7 +2,7 @@ package v1alpha1
 
 // The names by which Joiner keeps AKS's upgrades from evicting do-not-disrupt pods.
 const (
-	// AnnotationUpgradeProtection, when "false" on a pod, its Node, its NodeClaim or its NodePool, lets AKS's upgrades evict the pod.
+	// AnnotationUpgradeProtection, when "false" on a pod, its Node or its NodePool, lets AKS's upgrades evict the pod.
 	AnnotationUpgradeProtection = Group + "/upgrade-protection"
 	// LabelUpgradeProtected is "true" on the pods that Joiner's PodDisruptionBudgets select. Only Joiner sets it.
 	LabelUpgradeProtected = Group + "/upgrade-protected"
