@@ -23,6 +23,8 @@ azure:
   maxPools: 95
   # Lets repair restart a machine. The identity then needs the restart right.
   reboot: false
+  # While the cluster has an upgrade channel, keeps AKS from evicting do-not-disrupt pods. Its upgrade fails instead.
+  upgradeProtection: true
 
 libvirt:
   # Lets the controller make bootstrap tokens, and read the hosts' credentials.
@@ -35,6 +37,10 @@ libvirt:
 
 # The controller installs and upgrades its CRDs. With false it has no rights on them, and you apply crds/.
 manageCRDs: true
+
+# Installs an admission policy that refuses to delete a NodePool with nodes, a NodeClass or their CRDs,
+# unless the object has the annotation joiner.dev/allow-delete: "true".
+keepNodes: false
 
 # For a controller outside the cluster that it scales. Install the chart in both, with the same values but for part.
 hosted:

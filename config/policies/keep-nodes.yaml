@@ -1,5 +1,5 @@
 # Refuses the deletions that would drain a fleet, unless the object has the annotation
-# joiner.dev/allow-delete: "true". docs/gitops.md explains it.
+# joiner.dev/allow-delete: "true". docs/gitops.md explains it. The chart's value keepNodes installs the same policy.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

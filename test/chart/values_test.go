@@ -79,7 +79,9 @@ func TestSettingsReachTheEnvironment(t *testing.T) {
 			`azure: {cloud: china, mode: machines, maxPools: 100, reboot: true, tenantID: ` + tenantID + `}`,
 			map[string]string{"AZURE_CLOUD": "china", "AZURE_MODE": "machines", "AZURE_MAX_POOLS": "100", "AZURE_REBOOT": "true", "AZURE_TENANT_ID": tenantID},
 		},
-		"log level": {`logLevel: debug`, map[string]string{"LOG_LEVEL": "debug"}},
+		"no upgrade protection":      {`azure: {upgradeProtection: false}`, map[string]string{"AZURE_UPGRADE_PROTECTION": "false"}},
+		"values of an older release": {values: `{keepNodes: null, azure: {upgradeProtection: null}}`},
+		"log level":                  {`logLevel: debug`, map[string]string{"LOG_LEVEL": "debug"}},
 		"only the gates that are set": {
 			`featureGates: {NodeRepair: false, CapacityBuffer: true}`,
 			map[string]string{"FEATURE_GATES": "CapacityBuffer=true,NodeRepair=false"},

@@ -29,6 +29,11 @@
   value: {{ include "joiner.literal" .maxPools }}
 - name: AZURE_REBOOT
   value: {{ include "joiner.literal" .reboot }}
+{{- /* helm upgrade --reuse-values leaves a new value unset, which must not turn the protection off. */}}
+{{- if eq (toString .upgradeProtection) "false" }}
+- name: AZURE_UPGRADE_PROTECTION
+  value: "false"
+{{- end }}
 {{- end }}
 {{- end }}
 {{- if and .Values.libvirt.enabled .Values.libvirt.clusterID }}
