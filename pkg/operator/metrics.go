@@ -2,11 +2,9 @@ package operator
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	toolscache "k8s.io/client-go/tools/cache"
-	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -15,8 +13,8 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/platform"
 )
 
-// addMetrics exports the metrics that describe the fleet.
-func addMetrics(mgr manager.Manager, o *options, platforms platform.Set) error {
+// addMetrics exports the times of launches.
+func addMetrics(mgr manager.Manager, _ *options, platforms platform.Set) error {
 	launches := observe.NewLaunches(platforms, mgr.Elected())
 	// The cache has not started, so this waits for nothing.
 	claims, err := mgr.GetCache().GetInformer(context.Background(), &karpv1.NodeClaim{})
@@ -28,8 +26,5 @@ func addMetrics(mgr manager.Manager, o *options, platforms platform.Set) error {
 	if err != nil {
 		return fmt.Errorf("watching nodeclaims, %w", err)
 	}
-	return errors.Join(metrics.Registry.Register(launches), metrics.Registry.Register(&observe.Collector{
-		Cache: mgr.GetCache(), Platforms: platforms, Clock: clock.RealClock{}, Log: mgr.GetLogger(),
-		Elected: mgr.Elected(), DRA: !o.core.IgnoreDRARequests,
-	}))
+	return metrics.Registry.Register(launches)
 }

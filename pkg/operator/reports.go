@@ -1,25 +1,39 @@
 package operator
 
 import (
+	"errors"
+
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+	"sigs.k8s.io/karpenter/pkg/events"
 
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/publish"
+	"github.com/joiner-dev/joiner/pkg/internal/controllers/unserved"
+	"github.com/joiner-dev/joiner/pkg/internal/metrics/observe"
 	"github.com/joiner-dev/joiner/pkg/internal/platform"
 	"github.com/joiner-dev/joiner/pkg/internal/snapshot"
 	"github.com/joiner-dev/joiner/pkg/internal/store"
 )
 
-// addReports publishes what the kubectl plug-in reads.
+// addReports shows the state of the fleet: to the kubectl plug-in, and as metrics.
 func addReports(mgr manager.Manager, o *options, platforms platform.Set) error {
 	api, err := corev1client.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
 	if err != nil {
 		return err
 	}
-	return mgr.Add(&publish.Controller{
+	watcher := &unserved.Controller{
+		Client: mgr.GetClient(), Platforms: platforms, Interval: o.gcInterval,
+		Recorder: events.NewRecorder(mgr.GetEventRecorderFor("joiner")), //nolint:staticcheck // Core's recorder takes only the old interface.
+	}
+	collector := &observe.Collector{
+		Cache: mgr.GetClient(), Platforms: platforms, Clock: clock.RealClock{}, Log: mgr.GetLogger(),
+		Elected: mgr.Elected(), DRA: !o.core.IgnoreDRARequests, Unserved: watcher.Found,
+	}
+	publisher := &publish.Controller{
 		Client: mgr.GetClient(), Store: store.New(api.ConfigMaps(o.namespace)), Platforms: platforms, Clock: clock.RealClock{},
-		Interval: o.polling.Poll, Recheck: o.polling.IdlePoll,
+		Interval: o.polling.Poll, Recheck: o.polling.IdlePoll, Unserved: watcher.Found,
 		Settings: snapshot.Settings{
 			SplitClaims: o.fleet.enabled, Split: o.fleet.Options,
 			BatchIdleDuration: o.core.BatchIdleDuration, BatchMaxDuration: o.core.BatchMaxDuration,
@@ -27,5 +41,6 @@ func addReports(mgr manager.Manager, o *options, platforms platform.Set) error {
 			IgnoreDRARequests: o.core.IgnoreDRARequests, FeatureGates: o.core.FeatureGates,
 			SchedulerConfig: o.core.SchedulerConfig != nil, LeaderElection: !o.core.DisableLeaderElection,
 		},
-	})
+	}
+	return errors.Join(mgr.Add(watcher), mgr.Add(publisher), metrics.Registry.Register(collector))
 }

@@ -44,8 +44,8 @@ general    gpu     4      16Gi     1 t4   on-demand   $3.000    west-1,west-2   
 	w.onHosts(1)
 	wantText(t, w.run("instance-types").stdout, `
 NODEPOOL   SIZE   CPUS   MEMORY   GPUS   CAPACITY   PRICE/H   ZONES   STATE             ROOM   QUOTA
-general    gpu    4      16Gi     1 t4   reserved   -         a       Available         1      1/2 t4 GPUs on host a
-general    gpu    4      16Gi     1 t4   reserved   -         b       HostUnreachable   -      -
+general    gpu    4      16Gi     1 t4   reserved   unknown   a       Available         1      1/2 t4 GPUs on host a
+general    gpu    4      16Gi     1 t4   reserved   unknown   b       HostUnreachable   -      -
 `)
 }
 

@@ -57,6 +57,7 @@ GPUs:  0.25 of 2 used, and 0.75 idle at $2.250 an hour
 	const machine = `"nodePool": "general", "size": "gpu", "zone": "west-1", "capacityType": "on-demand", "gpuModel": "t4", "hourlyPrice": 3, "created": "2030-01-01T00:57:00Z"`
 	wantJSON(t, w.run("status", "-o", "json"), `{
 		"controller": {"state": "Running", "namespace": "scaler", "version": "dev"},
+		"costBasis": "Machines", "orphans": [], "failedMachines": [], "unserved": [], "holds": [], "deferredRepairs": [],
 		"fleet": {`+sum+`},
 		"nodePools": [{"name": "general", "nodeClass": "AzureNodeClass/default", "state": "Ready", `+sum+`,
 			"limits": {"cpu": {"used": "8", "limit": "100"}}, "created": "2030-01-01T00:00:00Z"}],
@@ -104,12 +105,16 @@ func TestStatusShows(t *testing.T) {
 		want, absent string
 		code         int
 	}{
-		"launching": {change: func(_ *world, c *karpv1.NodeClaim, _ *corev1.Node) { c.Status = karpv1.NodeClaimStatus{} }, want: "Launching", absent: "$3"},
+		"launching": {change: func(w *world, c *karpv1.NodeClaim, _ *corev1.Node) {
+			c.Status = karpv1.NodeClaimStatus{}
+			w.Fake.Remove("m-a")
+		}, want: "Launching", absent: "$3"},
 		"initializing": {change: func(w *world, c *karpv1.NodeClaim, _ *corev1.Node) {
 			w.set(c, "Initialized", "Unknown", "X", "no GPU yet")
 		},
 			want: "Initializing 3m $3.000 west-1 on-demand node-a no GPU yet"},
-		"failed": {change: func(_ *world, c *karpv1.NodeClaim, _ *corev1.Node) {
+		"failed": {change: func(w *world, c *karpv1.NodeClaim, _ *corev1.Node) {
+			w.Fake.Remove("m-a")
 			c.Annotations[v1alpha1.AnnotationLaunchFailure] = "SoldOut: none"
 		},
 			want: "Failed", absent: "$3"},
@@ -120,7 +125,10 @@ func TestStatusShows(t *testing.T) {
 		"still billed": {change: func(w *world, c *karpv1.NodeClaim, _ *corev1.Node) {
 			c.Finalizers, c.DeletionTimestamp = []string{"x"}, new(w.ago(0))
 		}, want: "Terminating 3m $3.000"},
-		"no price": {change: func(_ *world, c *karpv1.NodeClaim, _ *corev1.Node) { c.Annotations = nil }, want: "not counting 1 without a price"},
+		"no price": {change: func(w *world, c *karpv1.NodeClaim, _ *corev1.Node) {
+			c.Annotations = nil
+			w.Fake.EditCatalog(func(in *backend.Inspection) { in.Sizes[2] = bf.GPUSize("gpu", 4, 1, 0) })
+		}, want: "not counting 1 without a price"},
 		"no right to pods": {change: func(w *world, _ *karpv1.NodeClaim, _ *corev1.Node) { w.forbidden = []string{"Pod"} },
 			want: "?/1 t4", absent: "idle"},
 		"no right to the snapshot": {change: func(w *world, _ *karpv1.NodeClaim, _ *corev1.Node) { w.forbidden = []string{"ConfigMap"} },

@@ -36,6 +36,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/cli"
 	"github.com/joiner-dev/joiner/pkg/internal/cli/plugin"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/publish"
+	"github.com/joiner-dev/joiner/pkg/internal/controllers/unserved"
 	"github.com/joiner-dev/joiner/pkg/internal/platform"
 	"github.com/joiner-dev/joiner/pkg/internal/snapshot"
 	"github.com/joiner-dev/joiner/pkg/internal/store"
@@ -52,6 +53,10 @@ type world struct {
 	objects []client.Object
 	// forbidden names the kinds that the user may not read.
 	forbidden []string
+	// unlisted means that the controller has never listed the platform.
+	unlisted bool
+	// editSnapshot, if set, changes what was published.
+	editSnapshot func(*snapshot.Snapshot)
 }
 
 func newWorld(t *testing.T) *world {
@@ -99,6 +104,9 @@ func (w *world) addClaim(name string, conditions ...string) *karpv1.NodeClaim {
 	for _, c := range conditions {
 		w.set(claim, c, "True", c, "")
 	}
+	machine := bf.Running(name)
+	machine.Size = "gpu"
+	w.Fake.Put(machine)
 	w.add(claim)
 	return claim
 }
@@ -199,10 +207,21 @@ func (w *world) cluster() client.WithWatch {
 		WithIndex(&corev1.Event{}, "involvedObject.uid", func(o client.Object) []string { return []string{string(o.(*corev1.Event).InvolvedObject.UID)} }).
 		WithIndex(&coordinationv1.Lease{}, metav1.ObjectNameField, byName).WithIndex(&corev1.ConfigMap{}, metav1.ObjectNameField, byName).
 		Build()
+	if !w.unlisted {
+		w.Pass(0)
+	}
 	s := &mapStore{}
 	s.Namespace, s.Name = w.lease.Namespace, store.Name
-	publisher := publish.Controller{Client: c, Store: s, Platforms: platform.Set{w.Platform}, Clock: w.Time, Settings: snapshot.Settings{LeaderElection: true}}
-	w.Must(errors.Join(publisher.Publish(w.t.Context()), c.Create(w.t.Context(), &s.ConfigMap)))
+	watcher := &unserved.Controller{Client: c, Recorder: w, Platforms: platform.Set{w.Platform}}
+	publisher := publish.Controller{Client: c, Store: s, Platforms: platform.Set{w.Platform}, Clock: w.Time, Unserved: watcher.Found, Settings: snapshot.Settings{LeaderElection: true}}
+	w.Must(errors.Join(watcher.Check(w.t.Context()), publisher.Publish(w.t.Context())))
+	if w.editSnapshot != nil {
+		published := lo.Must(snapshot.Decode(lo.Must(s.Load(w.t.Context(), snapshot.Key)), w.Time))
+		w.editSnapshot(published)
+		data, _, err := snapshot.Encode(*published, snapshot.Budget)
+		w.Must(errors.Join(err, s.Save(w.t.Context(), snapshot.Key, data)))
+	}
+	w.Must(c.Create(w.t.Context(), &s.ConfigMap))
 
 	deny := func(object any) error {
 		if kind := strings.TrimSuffix(reflect.TypeOf(object).Elem().Name(), "List"); lo.Contains(w.forbidden, kind) {

@@ -1,5 +1,5 @@
 // Package snapshot is what the controller publishes for the kubectl plug-in: enough to give
-// the controller's own answers about sizes, with no access to the platform.
+// the controller's own answers about sizes and machines, with no access to the platform.
 package snapshot
 
 import (
@@ -19,6 +19,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/fleet"
 	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
+	"github.com/joiner-dev/joiner/pkg/internal/usage"
 )
 
 // ErrNotServed means that none of the controller's back ends has that kind of NodeClass.
@@ -33,6 +34,8 @@ type Snapshot struct {
 	Settings  Settings
 	Labels    Labels
 	Platforms []Platform
+	// Unserved is what no platform looks after.
+	Unserved []usage.Unserved `json:",omitempty"`
 }
 
 // Settings are those of the controller's that bear on planning. None is secret.
@@ -70,8 +73,21 @@ type Platform struct {
 	// Listed means that the last list of machines worked. If not, ListError says why, unless none has ended yet.
 	Listed    bool
 	ListError string `json:",omitempty"`
+	// Fleet is nil in the snapshot of a controller that does not publish its machines.
+	Fleet *usage.Fleet `json:",omitempty"`
+	// QuotaScopes spells out each scope of Blocks that names a quota.
+	QuotaScopes []QuotaScope `json:",omitempty"`
 
 	types *instancetype.Provider
+}
+
+// QuotaScope is what a block on a quota closes.
+type QuotaScope struct {
+	Scope backend.Scope
+	// Quota is the quota's name for a user. It is empty if the quota cannot be read.
+	Quota string
+	// Sizes has the smallest first.
+	Sizes []string
 }
 
 // Restore readies the snapshot for Class. Decode and Read have done so.

@@ -1,4 +1,4 @@
-// Package usage says what each node costs, and how many of its GPUs pods have asked for.
+// Package usage says what each machine costs, and how many of its GPUs pods have asked for.
 // The metrics and kubectl joiner status both read it, so that they agree.
 package usage
 
@@ -6,6 +6,7 @@ import (
 	"math"
 	"strconv"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,6 +17,8 @@ import (
 
 // Cluster is what Measure reads. It changes none of it.
 type Cluster struct {
+	// Machines are all that is billed. A claim that has none of them costs nothing.
+	Machines   []Machine
 	NodeClaims []karpv1.NodeClaim
 	Nodes      []corev1.Node
 	Pods       []corev1.Pod
@@ -23,15 +26,14 @@ type Cluster struct {
 	ResourceClaims []resourcev1.ResourceClaim
 }
 
-// Node is one NodeClaim's cost and use.
+// Node is the cost and use of one machine, or a NodeClaim that has none.
 type Node struct {
+	// Machine is nil before the launch, and once the machine has gone.
+	Machine *Machine
+	// Claim is nil for a machine that has lost it.
 	Claim *karpv1.NodeClaim
 	// Node is nil until it has joined.
 	Node *corev1.Node
-	// Billed is false before the launch, and after one that was given up.
-	Billed bool
-	// Price is the list price at launch, in US dollars an hour. It is zero if unknown or not billed.
-	Price float64
 	// GPUs is the number of cards.
 	GPUs int64
 	// Devices is what pods can ask for: cards, MIG instances or time slices.
@@ -42,6 +44,26 @@ type Node struct {
 	Initialized bool
 }
 
+// Price is in US dollars an hour. It is zero if it is unknown, or there is no machine.
+func (n Node) Price() float64 {
+	if n.Machine == nil {
+		return 0
+	}
+	return n.Machine.Price
+}
+
+// Labels are those of the claim, or else of the Node.
+func (n Node) Labels() map[string]string {
+	switch {
+	case n.Claim != nil:
+		return n.Claim.Labels
+	case n.Node != nil:
+		return n.Node.Labels
+	default:
+		return nil
+	}
+}
+
 // UsedGPUs is UsedDevices in cards.
 func (n Node) UsedGPUs() float64 { return n.share(float64(n.GPUs), n.UsedDevices) }
 
@@ -49,7 +71,7 @@ func (n Node) UsedGPUs() float64 { return n.share(float64(n.GPUs), n.UsedDevices
 func (n Node) IdleGPUs() float64 { return n.share(float64(n.GPUs), n.idleDevices()) }
 
 // IdleCost is the idle GPUs' share of the node's whole price.
-func (n Node) IdleCost() float64 { return n.share(n.Price, n.idleDevices()) }
+func (n Node) IdleCost() float64 { return n.share(n.Price(), n.idleDevices()) }
 
 func (n Node) idleDevices() int64 {
 	if !n.Initialized {
@@ -67,7 +89,7 @@ func (n Node) share(whole float64, devices int64) float64 {
 
 // Total sums up nodes. Costs are in US dollars an hour, and GPUs in cards.
 type Total struct {
-	// Nodes counts those that are billed, and Unpriced those of them that Cost leaves out.
+	// Nodes counts the machines, and Unpriced those of them that Cost leaves out.
 	Nodes, Unpriced    int
 	Cost, IdleCost     float64
 	GPUs               int64
@@ -78,14 +100,14 @@ type Total struct {
 func Sum(nodes []Node) Total {
 	var t Total
 	for _, n := range nodes {
-		if !n.Billed {
+		if n.Machine == nil {
 			continue
 		}
 		t.Nodes++
-		if n.Price == 0 {
+		if n.Price() == 0 {
 			t.Unpriced++
 		}
-		t.Cost += n.Price
+		t.Cost += n.Price()
 		t.IdleCost += n.IdleCost()
 		t.GPUs += n.GPUs
 		t.UsedGPUs += n.UsedGPUs()
@@ -94,33 +116,41 @@ func Sum(nodes []Node) Total {
 	return t
 }
 
-// Measure returns one Node for each of the cluster's NodeClaims, in their order.
+// Measure returns one Node for each of the cluster's NodeClaims, in their order, and then one for each machine that has none.
 func Measure(c Cluster) []Node {
-	byID := map[string]*corev1.Node{}
+	byID, byName := map[string]*corev1.Node{}, map[string]*corev1.Node{}
 	for i := range c.Nodes {
-		if id := c.Nodes[i].Spec.ProviderID; id != "" {
-			byID[id] = &c.Nodes[i]
-		}
+		byID[c.Nodes[i].Spec.ProviderID], byName[c.Nodes[i].Name] = &c.Nodes[i], &c.Nodes[i]
 	}
-	held := devicesHeld(c)
-	nodes := make([]Node, len(c.NodeClaims))
+	delete(byID, "")
+	measured, place := make([]Node, len(c.NodeClaims)), map[string]int{}
 	for i := range c.NodeClaims {
 		claim := &c.NodeClaims[i]
-		n := &nodes[i]
-		n.Claim, n.Node = claim, byID[claim.Status.ProviderID]
-		n.Billed = claim.Status.ProviderID != "" && claim.Annotations[v1alpha1.AnnotationLaunchFailure] == ""
-		if !n.Billed {
-			continue
-		}
-		n.Price = price(claim)
-		n.GPUs = count(claim, v1alpha1.LabelInstanceGPUCount)
-		n.Devices = max(n.GPUs, count(claim, v1alpha1.LabelGPUDevices))
-		if n.Node != nil {
-			n.UsedDevices = min(held[n.Node.Name], n.Devices)
-			n.Initialized = initialized(claim)
+		measured[i], place[claim.Name] = Node{Claim: claim, Node: byID[claim.Status.ProviderID]}, i
+	}
+	for i := range c.Machines {
+		m := &c.Machines[i]
+		if at, claimed := place[m.NodeClaim]; claimed && !m.Orphan && measured[at].Machine == nil {
+			measured[at].Machine = m
+		} else {
+			measured = append(measured, Node{Machine: m, Node: byName[lo.FirstOrEmpty(m.Nodes)]})
 		}
 	}
-	return nodes
+
+	held := devicesHeld(c)
+	for i := range measured {
+		n := &measured[i]
+		if n.Machine == nil {
+			continue
+		}
+		n.GPUs = count(n.Labels(), v1alpha1.LabelInstanceGPUCount)
+		n.Devices = max(n.GPUs, count(n.Labels(), v1alpha1.LabelGPUDevices))
+		if n.Node != nil {
+			n.UsedDevices = min(held[n.Node.Name], n.Devices)
+			n.Initialized = n.Claim == nil || initialized(n.Claim)
+		}
+	}
+	return measured
 }
 
 // initialized avoids the claim's StatusConditions, which writes to the claim.
@@ -142,8 +172,8 @@ func price(claim *karpv1.NodeClaim) float64 {
 	return max(p, 0)
 }
 
-func count(claim *karpv1.NodeClaim, label string) int64 {
-	n, err := strconv.ParseInt(claim.Labels[label], 10, 32)
+func count(labels map[string]string, label string) int64 {
+	n, err := strconv.ParseInt(labels[label], 10, 32)
 	if err != nil {
 		return 0
 	}

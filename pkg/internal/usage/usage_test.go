@@ -19,7 +19,7 @@ func fourGPUs() Cluster {
 	claim := karpv1.NodeClaim{Status: karpv1.NodeClaimStatus{
 		ProviderID: "id", Conditions: []status.Condition{{Type: karpv1.ConditionTypeInitialized, Status: metav1.ConditionTrue}},
 	}}
-	claim.Labels = map[string]string{v1alpha1.LabelInstanceGPUCount: "4"}
+	claim.Labels = map[string]string{v1alpha1.LabelInstanceGPUCount: "4", corev1.LabelInstanceTypeStable: "gpu"}
 	claim.Annotations = map[string]string{v1alpha1.AnnotationHourlyPrice: "8"}
 	node := corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node"}, Spec: corev1.NodeSpec{ProviderID: "id"}}
 	return Cluster{NodeClaims: []karpv1.NodeClaim{claim}, Nodes: []corev1.Node{node}}
@@ -82,7 +82,7 @@ func TestSum(t *testing.T) {
 			pod.Status.ExtendedResourceClaimStatus = &corev1.PodExtendedResourceClaimStatus{}
 			c.allocate(pod, card("0"))
 		}, using(1)},
-		"no GPUs":             {func(c *Cluster) { c.NodeClaims[0].Labels = nil }, Total{Nodes: 1, Cost: 8}},
+		"no GPUs":             {func(c *Cluster) { delete(c.NodeClaims[0].Labels, v1alpha1.LabelInstanceGPUCount) }, Total{Nodes: 1, Cost: 8}},
 		"not joined":          {func(c *Cluster) { c.Nodes = nil }, Total{Nodes: 1, Cost: 8, GPUs: 4}},
 		"not initialized":     {func(c *Cluster) { c.NodeClaims[0].Status.Conditions = nil }, Total{Nodes: 1, Cost: 8, GPUs: 4}},
 		"not launched":        {func(c *Cluster) { c.NodeClaims[0].Status.ProviderID = "" }, Total{}},
@@ -94,6 +94,9 @@ func TestSum(t *testing.T) {
 	} {
 		c := fourGPUs()
 		test.change(&c)
+		if m, launched := Estimate(&c.NodeClaims[0]); launched {
+			c.Machines = append(c.Machines, m)
+		}
 		if got := Sum(Measure(c)); got != test.want {
 			t.Errorf("%s: got %+v, want %+v", name, got, test.want)
 		}

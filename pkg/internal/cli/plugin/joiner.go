@@ -78,7 +78,7 @@ func (e *Env) Joiner(ctx context.Context) (Joiner, error) {
 		j.Liveness, j.Doubt = Unknown, "cannot tell whether the controller runs, because it holds no Lease with --disable-leader-election"
 		fallthrough
 	case j.Liveness != Running:
-		j.Doubt += fmt.Sprintf("; sizes, prices, quota and blocks were published %s ago, and may be stale", output.Age(e.Clock.Since(j.Snapshot.Published)))
+		j.Doubt += fmt.Sprintf("; machines, sizes, prices, quota and blocks were published %s ago, and may be stale", output.Age(e.Clock.Since(j.Snapshot.Published)))
 	}
 	return j, nil
 }

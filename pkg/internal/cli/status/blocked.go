@@ -10,6 +10,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
+	"github.com/joiner-dev/joiner/pkg/internal/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/snapshot"
 )
 
@@ -22,10 +23,7 @@ func blocked(s *snapshot.Snapshot, pools []karpv1.NodePool, now time.Time) []Blo
 		}
 		for _, b := range p.Blocks {
 			if inForce(b, p, pools, now) {
-				list = append(list, Blocked{
-					NodePool: b.Consumer, Sizes: lo.Compact([]string{b.Scope.Size}), Zones: lo.Compact([]string{b.Scope.Zone}), CapacityType: b.Scope.CapacityType,
-					Reason: b.Cause.Reason, Message: snapshot.Untimed(b.Cause.Message), Until: b.Until.Truncate(time.Second),
-				})
+				list = append(list, describeBlock(b, p))
 			}
 		}
 	}
@@ -33,6 +31,22 @@ func blocked(s *snapshot.Snapshot, pools []karpv1.NodePool, now time.Time) []Blo
 	list = lo.UniqBy(list, func(b Blocked) string { return fmt.Sprint(b) })
 	slices.SortStableFunc(list, func(a, b Blocked) int { return a.Until.Compare(b.Until) })
 	return append(list, shortages(s, pools)...)
+}
+
+func describeBlock(b instancetype.Block, p snapshot.Platform) Blocked {
+	out := Blocked{
+		NodePool: b.Consumer, Sizes: lo.Compact([]string{b.Scope.Size}), Zones: lo.Compact([]string{b.Scope.Zone}), CapacityType: b.Scope.CapacityType,
+		GPUOnly: b.GPUOnly, QuotaName: b.Scope.Draw.Quota,
+		Reason: b.Cause.Reason, Message: snapshot.Untimed(b.Cause.Message), Until: b.Until.Truncate(time.Second),
+	}
+	if scope, ok := lo.Find(p.QuotaScopes, func(s snapshot.QuotaScope) bool { return s.Scope == b.Scope }); ok {
+		out.Sizes, out.QuotaName = scope.Sizes, cmp.Or(scope.Quota, out.QuotaName)
+	}
+	// KAITO's blocks close nothing to the NodePools.
+	if p.Backend == kaito.NodePool {
+		out.NodePool = kaito.NodePool
+	}
+	return out
 }
 
 // inForce is false for a block that has run out, or that an edit of its pool or class has lifted.

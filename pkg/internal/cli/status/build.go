@@ -27,21 +27,29 @@ type facts struct {
 	pools  []karpv1.NodePool
 	// useErr says why the use of GPUs cannot be told.
 	useErr error
+	// podsRead is false if the pods were not needed, or may not be listed.
+	podsRead bool
+	// basis says how good Machines is, and doubts say why it is no better.
+	basis  CostBasis
+	doubts []string
 	now    time.Time
 }
 
 func build(f facts) Report {
 	measured := usage.Measure(f.Cluster)
+	byPool := lo.GroupBy(measured, func(n usage.Node) string {
+		return cmp.Or(lo.FromPtr(n.Machine).NodePool, n.Labels()[karpv1.NodePoolLabelKey])
+	})
 	r := Report{
 		Controller: Controller{State: f.joiner.Liveness, Namespace: f.joiner.Namespace},
 		Fleet:      f.sum(measured),
-		Nodes:      lo.Map(measured, func(n usage.Node, _ int) Node { return f.node(n) }),
-		NodePools: lo.Map(f.pools, func(pool karpv1.NodePool, _ int) NodePool {
-			return f.pool(&pool, lo.Filter(measured, func(n usage.Node, _ int) bool { return n.Claim.Labels[karpv1.NodePoolLabelKey] == pool.Name }))
-		}),
-		Blocked:  []Blocked{},
-		Warnings: lo.Compact([]string{f.joiner.Doubt}),
+		CostBasis:  f.basis,
+		Nodes:      lo.Map(measured[:len(f.NodeClaims)], func(n usage.Node, _ int) Node { return f.node(n) }),
+		NodePools:  lo.Map(f.pools, func(pool karpv1.NodePool, _ int) NodePool { return f.pool(&pool, byPool[pool.Name]) }),
+		Blocked:    []Blocked{},
+		Warnings:   lo.Compact(append([]string{f.joiner.Doubt}, f.doubts...)),
 	}
+	f.addAttention(&r)
 	slices.SortFunc(r.Nodes, func(a, b Node) int {
 		return cmp.Or(cmp.Compare(a.NodePool, b.NodePool), a.Created.Compare(b.Created), cmp.Compare(a.NodeClaim, b.NodeClaim))
 	})
@@ -59,7 +67,13 @@ func build(f facts) Report {
 func (f facts) sum(measured []usage.Node) Sum {
 	t := usage.Sum(measured)
 	s := Sum{Nodes: t.Nodes, Unpriced: t.Unpriced, HourlyCost: output.Round(t.Cost), GPUs: GPUs{Total: t.GPUs}}
-	s.Launching = lo.CountBy(measured, func(n usage.Node) bool { state, _ := stateOf(n); return state.underWay() })
+	s.Launching = lo.CountBy(measured, func(n usage.Node) bool {
+		if n.Claim == nil {
+			return false
+		}
+		state, _ := stateOf(n)
+		return state.underWay()
+	})
 	if f.useErr == nil {
 		s.GPUs.GPUUse = &GPUUse{Used: output.Round(t.UsedGPUs), Idle: output.Round(t.IdleGPUs), IdleHourlyCost: output.Round(t.IdleCost)}
 	}
@@ -72,7 +86,7 @@ func (f facts) node(n usage.Node) Node {
 		NodeClaim: n.Claim.Name, Name: n.Claim.Status.NodeName, NodePool: labels[karpv1.NodePoolLabelKey],
 		Size: labels[corev1.LabelInstanceTypeStable], Zone: labels[corev1.LabelTopologyZone], CapacityType: labels[karpv1.CapacityTypeLabelKey],
 		GPUModel: labels[v1alpha1.LabelInstanceGPUName], GPUs: f.sum([]usage.Node{n}).GPUs,
-		HourlyPrice: n.Price, Created: n.Claim.CreationTimestamp.UTC(),
+		HourlyPrice: n.Price(), Unpriced: n.Machine != nil && n.Price() == 0, Created: n.Claim.CreationTimestamp.UTC(),
 	}
 	node.State, node.Message = stateOf(n)
 	return node
@@ -95,6 +109,9 @@ func stateOf(n usage.Node) (State, string) {
 		return Rebooting, ""
 	case !is(karpv1.ConditionTypeLaunched):
 		return Launching, detail(karpv1.ConditionTypeLaunched)
+	case !is(karpv1.ConditionTypeRegistered) && n.Machine == nil:
+		// Core calls a claim launched while it still waits its turn.
+		return Launching, ""
 	case !is(karpv1.ConditionTypeRegistered):
 		return Booting, ""
 	case !is(karpv1.ConditionTypeInitialized):

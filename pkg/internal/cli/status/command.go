@@ -28,8 +28,9 @@ func NewCommand(env *plugin.Env) *cobra.Command {
 		Use:   "status",
 		Short: "Show pools, nodes, their cost, launches under way and blocked offerings",
 		Long: `Show pools and nodes, what they and their idle GPUs cost, launches under way and blocked offerings.
+It also shows what needs attention: orphaned, failed and unserved machines, holds and deferred repairs.
 
-A GPU is idle while no pod has asked for it. Prices are list prices at launch, in US dollars an hour.
+Costs are summed from the machines that exist, at list prices in US dollars an hour. A GPU is idle while no pod has asked for it.
 It exits with 3 if the controller is not running.`,
 		Example: `  kubectl joiner status --watch
   kubectl joiner status -o json | jq .fleet.hourlyCost`,

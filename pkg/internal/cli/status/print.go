@@ -31,8 +31,9 @@ func write(env *plugin.Env, format output.Format, r Report) error {
 	launches, nodes := lo.FilterReject(r.Nodes, func(n Node, _ int) bool { return n.State.underWay() || n.State == Failed })
 	v.nodes(nodes)
 	v.launches(launches)
+	v.attention(r)
 	v.blocked(r.Blocked)
-	v.fleet(r.Fleet)
+	v.fleet(r.Fleet, r.CostBasis)
 	return v.Err()
 }
 
@@ -58,7 +59,7 @@ func (v view) pools(pools []NodePool) {
 		limits := lo.Map(slices.Sorted(maps.Keys(p.Limits)), func(name string, _ int) string {
 			return fmt.Sprintf("%s=%s/%s", name, p.Limits[name].Used, p.Limits[name].Limit)
 		})
-		t.Row(output.Plain(p.Name), output.Plainf("%d", p.Nodes), gpus(p.GPUs, ""), price(p.HourlyCost), price(lo.FromPtr(p.GPUs.GPUUse).IdleHourlyCost), state, v.age(p.Created),
+		t.Row(output.Plain(p.Name), output.Plainf("%d", p.Nodes), gpus(p.GPUs, ""), cost(p.HourlyCost, p.Unpriced > 0), price(lo.FromPtr(p.GPUs.GPUUse).IdleHourlyCost), state, v.age(p.Created),
 			output.Plain(p.NodeClass), output.Plain(strings.Join(limits, ",")), output.Plain(p.Message))
 	}
 	v.Table(&t, v.format)
@@ -70,7 +71,7 @@ func (v view) nodes(nodes []Node) {
 	}
 	t := output.Table{Columns: []string{"NODE", "NODEPOOL", "SIZE", "GPUS", "STATE", "AGE", "PRICE/H"}, WideColumns: []string{"ZONE", "CAPACITY", "NODECLAIM", "MESSAGE"}}
 	for _, n := range nodes {
-		t.Row(output.Plain(cmp.Or(n.Name, "nodeclaim/"+n.NodeClaim)), output.Plain(n.NodePool), output.Plain(n.Size), gpus(n.GPUs, n.GPUModel), paint(n.State), v.age(n.Created), price(n.HourlyPrice),
+		t.Row(output.Plain(cmp.Or(n.Name, "nodeclaim/"+n.NodeClaim)), output.Plain(n.NodePool), output.Plain(n.Size), gpus(n.GPUs, n.GPUModel), paint(n.State), v.age(n.Created), cost(n.HourlyPrice, n.Unpriced),
 			output.Plain(n.Zone), output.Plain(n.CapacityType), output.Plain(n.NodeClaim), output.Plain(n.Message))
 	}
 	v.Table(&t, v.format)
@@ -83,7 +84,7 @@ func (v view) launches(nodes []Node) {
 	}
 	t := output.Table{Columns: []string{"LAUNCH", "NODEPOOL", "SIZE", "GPUS", "STATE", "AGE", "PRICE/H"}, WideColumns: []string{"ZONE", "CAPACITY", "NODE", "MESSAGE"}}
 	for _, n := range nodes {
-		t.Row(output.Plain(n.NodeClaim), output.Plain(n.NodePool), output.Plain(n.Size), gpus(n.GPUs, n.GPUModel), paint(n.State), v.age(n.Created), price(n.HourlyPrice),
+		t.Row(output.Plain(n.NodeClaim), output.Plain(n.NodePool), output.Plain(n.Size), gpus(n.GPUs, n.GPUModel), paint(n.State), v.age(n.Created), cost(n.HourlyPrice, n.Unpriced),
 			output.Plain(n.Zone), output.Plain(n.CapacityType), output.Plain(n.Name), output.Plain(n.Message))
 	}
 	v.Table(&t, v.format)
@@ -110,7 +111,18 @@ func (v view) blocked(blocked []Blocked) {
 		if !b.Until.IsZero() {
 			detail, message = "next try in "+output.Age(b.Until.Sub(v.now)), b.Message
 		}
-		t.Row(list(b.Sizes), list(b.Zones), output.Plain(cmp.Or(b.CapacityType, "all")), output.Yellow(b.Reason), output.Plain(detail),
+		sizes := list(b.Sizes)
+		if b.QuotaName != "" {
+			detail += ", for the quota of " + b.QuotaName
+		}
+		switch {
+		case len(b.Sizes) > 0:
+		case b.QuotaName != "":
+			sizes = output.Plain("all in the quota")
+		case b.GPUOnly:
+			sizes = output.Plain("all with GPUs")
+		}
+		t.Row(sizes, list(b.Zones), output.Plain(cmp.Or(b.CapacityType, "all")), output.Yellow(b.Reason), output.Plain(detail),
 			output.Plain(cmp.Or(b.NodePool, "all")), output.Plain(message))
 	}
 	v.Table(&t, v.format)
@@ -120,11 +132,12 @@ func (v view) blocked(blocked []Blocked) {
 	v.Line()
 }
 
-func (v view) fleet(s Sum) {
+func (v view) fleet(s Sum, basis CostBasis) {
 	text := fmt.Sprintf("%d %s at %s an hour", s.Nodes, lo.Ternary(s.Nodes == 1, "machine", "machines"), output.Dollars(s.HourlyCost))
 	if s.Unpriced > 0 {
 		text += fmt.Sprintf(", not counting %d without a price", s.Unpriced)
 	}
+	text += map[CostBasis]string{FromStaleMachines: " (may be stale)", FromNodeClaims: " (estimated from NodeClaims)"}[basis]
 	v.Line(output.Bold("Fleet:"), output.Plain(text))
 	if g := s.GPUs; g.Total > 0 && g.GPUUse != nil {
 		v.Line(output.Bold("GPUs: "), output.Plainf("%s of %d used, and %s idle at %s an hour", cards(g.Used), g.Total, cards(g.Idle), output.Dollars(g.IdleHourlyCost)))
@@ -148,6 +161,18 @@ func cards(n float64) string { return strconv.FormatFloat(math.Round(n*100)/100,
 
 func price(dollars float64) output.Text {
 	return output.Plain(lo.Ternary(dollars > 0, output.Dollars(dollars), ""))
+}
+
+// cost is price for a sum that may leave out machines without one.
+func cost(dollars float64, unpriced bool) output.Text {
+	switch {
+	case !unpriced:
+		return price(dollars)
+	case dollars > 0:
+		return output.Plain(output.Dollars(dollars) + "+unknown")
+	default:
+		return output.Plain("unknown")
+	}
 }
 
 func paint(s State) output.Text {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/cli/plugin"
+	"github.com/joiner-dev/joiner/pkg/internal/usage"
 )
 
 func read(ctx context.Context, env *plugin.Env) (Report, error) {
@@ -33,6 +34,7 @@ func read(ctx context.Context, env *plugin.Env) (Report, error) {
 		}
 	}
 	f.NodeClaims, f.Nodes = claims.Items, nodes.Items
+	f.findMachines()
 	if err := f.readUse(ctx, env.Kube); apierrors.IsForbidden(err) {
 		f.useErr = err
 	} else if err != nil {
@@ -41,19 +43,20 @@ func read(ctx context.Context, env *plugin.Env) (Report, error) {
 	return build(f), nil
 }
 
-// readUse reads what holds GPUs. Pods are by far the largest list, so they
-// come from the API server's cache, and only if there is a GPU to hold.
+// readUse reads what holds GPUs and what keeps orphans. Pods are by far the largest
+// list, so they come from the API server's cache, and only if there is one of the two.
 func (f *facts) readUse(ctx context.Context, c client.Reader) error {
-	if !slices.ContainsFunc(f.NodeClaims, func(claim karpv1.NodeClaim) bool { return claim.Labels[v1alpha1.LabelInstanceGPUCount] != "" }) {
+	if !slices.ContainsFunc(f.NodeClaims, func(claim karpv1.NodeClaim) bool { return claim.Labels[v1alpha1.LabelInstanceGPUCount] != "" }) &&
+		!slices.ContainsFunc(f.Machines, func(m usage.Machine) bool { return len(m.Nodes) > 0 }) {
 		return nil
 	}
 	var pods corev1.PodList
 	if err := c.List(ctx, &pods, &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}}); err != nil {
 		return err
 	}
-	f.Pods = pods.Items
-	if !slices.ContainsFunc(f.NodeClaims, func(claim karpv1.NodeClaim) bool {
-		return claim.Labels[v1alpha1.LabelGPUPlugin] == v1alpha1.GPUPluginDRA
+	f.Pods, f.podsRead = pods.Items, true
+	if !slices.ContainsFunc(usage.Measure(usage.Cluster{Machines: f.Machines, NodeClaims: f.NodeClaims, Nodes: f.Nodes}), func(n usage.Node) bool {
+		return n.Labels()[v1alpha1.LabelGPUPlugin] == v1alpha1.GPUPluginDRA
 	}) {
 		return nil
 	}

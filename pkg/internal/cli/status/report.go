@@ -11,12 +11,76 @@ import (
 // Prices and costs are in US dollars an hour.
 type Report struct {
 	Controller Controller `json:"controller"`
-	Fleet      Sum        `json:"fleet"`
-	NodePools  []NodePool `json:"nodePools"`
+	// Fleet and each of NodePools count the machines that exist, with or without a NodeClaim.
+	Fleet     Sum        `json:"fleet"`
+	CostBasis CostBasis  `json:"costBasis"`
+	NodePools []NodePool `json:"nodePools"`
 	// Nodes has an entry for each NodeClaim, launches under way included.
-	Nodes    []Node    `json:"nodes"`
-	Blocked  []Blocked `json:"blocked"`
-	Warnings []string  `json:"warnings,omitempty"`
+	Nodes []Node `json:"nodes"`
+	// Orphans have lost their NodeClaim.
+	Orphans []Machine `json:"orphans"`
+	// FailedMachines still exist, though their launch was given up or the platform calls them failed.
+	FailedMachines []Machine `json:"failedMachines"`
+	// Unserved are the NodeClaims and machines that the controller cannot look after.
+	Unserved        []Machine        `json:"unserved"`
+	Holds           []Hold           `json:"holds"`
+	DeferredRepairs []DeferredRepair `json:"deferredRepairs"`
+	Blocked         []Blocked        `json:"blocked"`
+	Warnings        []string         `json:"warnings,omitempty"`
+}
+
+// CostBasis says what the costs were summed from. A warning explains any but FromMachines.
+type CostBasis string
+
+// The values of CostBasis, from the best to the worst.
+const (
+	// FromMachines means the machines that exist now.
+	FromMachines CostBasis = "Machines"
+	// FromStaleMachines means the machines as they were last known.
+	FromStaleMachines CostBasis = "StaleMachines"
+	// FromNodeClaims means that some machines are unknown, and were estimated from their claims.
+	FromNodeClaims CostBasis = "NodeClaims"
+)
+
+// Machine is a machine that needs attention.
+type Machine struct {
+	// Name is the platform's. It is absent where the platform cannot be asked.
+	Name      string   `json:"name,omitempty"`
+	Backend   string   `json:"backend,omitempty"`
+	NodeClaim string   `json:"nodeClaim,omitempty"`
+	Nodes     []string `json:"nodes,omitempty"`
+	NodePool  string   `json:"nodePool,omitempty"`
+	Size      string   `json:"size,omitempty"`
+	// HourlyPrice is absent if it is not known.
+	HourlyPrice float64 `json:"hourlyPrice,omitempty"`
+	// Pods keep an orphan from being deleted. Each has the form NAMESPACE/NAME.
+	Pods []string `json:"pods,omitempty"`
+	// PodsUnknown is true for a user who may not list pods.
+	PodsUnknown bool `json:"podsUnknown,omitempty"`
+	// Reason is set for what is unserved.
+	Reason  string `json:"reason,omitempty"`
+	Message string `json:"message,omitempty"`
+	Remedy  string `json:"remedy"`
+}
+
+// Hold keeps machines from being deleted or rebooted.
+type Hold struct {
+	// Source is user or platform.
+	Source  string `json:"source"`
+	Message string `json:"message"`
+	Remedy  string `json:"remedy"`
+}
+
+// DeferredRepair is a faulty node whose repair is due and cannot start.
+type DeferredRepair struct {
+	NodeClaim string    `json:"nodeClaim"`
+	Node      string    `json:"node,omitempty"`
+	NodePool  string    `json:"nodePool,omitempty"`
+	Fault     string    `json:"fault"`
+	Message   string    `json:"message"`
+	Since     time.Time `json:"since"`
+	WaitsFor  string    `json:"waitsFor"`
+	Remedy    string    `json:"remedy"`
 }
 
 // Controller is Joiner's own state.
@@ -86,8 +150,10 @@ type Node struct {
 	GPUModel     string `json:"gpuModel,omitempty"`
 	GPUs         GPUs   `json:"gpus"`
 	// HourlyPrice is absent if it is not known, or nothing is billed.
-	HourlyPrice float64   `json:"hourlyPrice,omitempty"`
-	Created     time.Time `json:"created"`
+	HourlyPrice float64 `json:"hourlyPrice,omitempty"`
+	// Unpriced means that the claim has a machine whose price is not known.
+	Unpriced bool      `json:"unpriced,omitempty"`
+	Created  time.Time `json:"created"`
 }
 
 // State is where a node is in its life.
@@ -116,8 +182,12 @@ type Blocked struct {
 	Sizes        []string `json:"sizes,omitempty"`
 	Zones        []string `json:"zones,omitempty"`
 	CapacityType string   `json:"capacityType,omitempty"`
-	Reason       string   `json:"reason"`
-	Message      string   `json:"message"`
+	// GPUOnly narrows the set to sizes with GPUs.
+	GPUOnly bool `json:"gpuOnly,omitempty"`
+	// QuotaName is set if the platform refused a launch over that quota.
+	QuotaName string `json:"quotaName,omitempty"`
+	Reason    string `json:"reason"`
+	Message   string `json:"message"`
 	// Until is absent for a cause that has no set end.
 	Until time.Time `json:"until,omitzero"`
 	// Quota has the need of the smallest of the sizes.

@@ -26,6 +26,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/platform"
 	"github.com/joiner-dev/joiner/pkg/internal/snapshot"
+	"github.com/joiner-dev/joiner/pkg/internal/usage"
 	"github.com/joiner-dev/joiner/pkg/internal/version"
 )
 
@@ -35,13 +36,15 @@ type Controller struct {
 	Store     backend.Store
 	Platforms platform.Set
 	Settings  snapshot.Settings
-	Clock     clock.Clock
+	// Unserved, if set, returns what no platform looks after.
+	Unserved func() []usage.Unserved
+	Clock    clock.Clock
 	// Interval is how often to look for a change, in memory.
 	Interval time.Duration
 	// Recheck is how often to make sure that the ConfigMap still has what was written.
 	Recheck time.Duration
 
-	last    []snapshot.Platform
+	last    snapshot.Snapshot
 	encoded []byte
 	saved   time.Time
 }
@@ -65,9 +68,14 @@ func (c *Controller) Publish(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	current := snapshot.Snapshot{Platforms: platforms}
+	if c.Unserved != nil {
+		current.Unserved = c.Unserved()
+	}
 	// This is cheap: unchanged sizes are the very same slice.
-	if c.encoded == nil || !reflect.DeepEqual(platforms, c.last) {
-		s := snapshot.Snapshot{Controller: version.Version, Published: c.Clock.Now().UTC(), Settings: c.Settings, Labels: snapshot.CoreLabels(), Platforms: platforms}
+	if c.encoded == nil || !reflect.DeepEqual(current, c.last) {
+		s := current
+		s.Controller, s.Published, s.Settings, s.Labels = version.Version, c.Clock.Now().UTC(), c.Settings, snapshot.CoreLabels()
 		encoded, omitted, err := snapshot.Encode(s, snapshot.Budget)
 		if err != nil {
 			return err
@@ -75,7 +83,7 @@ func (c *Controller) Publish(ctx context.Context) error {
 		if len(omitted) > 0 {
 			log.FromContext(ctx).Info("left nodeclasses out of the snapshot for the kubectl plug-in, for lack of room", "nodeclasses", omitted)
 		}
-		c.last, c.encoded, c.saved = platforms, encoded, time.Time{}
+		c.last, c.encoded, c.saved = current, encoded, time.Time{}
 	}
 	if c.Clock.Since(c.saved) < c.Recheck {
 		return nil
@@ -93,6 +101,10 @@ func (c *Controller) collect(ctx context.Context) ([]snapshot.Platform, error) {
 		return nil, fmt.Errorf("listing nodepools, %w", err)
 	}
 	slices.SortFunc(pools.Items, func(a, b karpv1.NodePool) int { return cmp.Compare(a.Name, b.Name) })
+	var claims karpv1.NodeClaimList
+	if err := c.Client.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, fmt.Errorf("listing nodeclaims, %w", err)
+	}
 	var platforms []snapshot.Platform
 	for _, p := range c.Platforms {
 		classes, err := c.classes(ctx, p)
@@ -113,8 +125,12 @@ func (c *Controller) collect(ctx context.Context) ([]snapshot.Platform, error) {
 			// They are the class's conditions already, and their wording changes more often than sizes do.
 			state.Classes[i].Inspection.Checks = nil
 		}
+		fleet, err := usage.ReadFleet(ctx, c.Client, p, claims.Items)
+		if err != nil {
+			return nil, err
+		}
 		listErr := p.Inventory.Err()
-		published := snapshot.Platform{Backend: p.Backend.Name(), ClassKind: p.ClassKind, State: state, Listed: listErr == nil}
+		published := snapshot.Platform{Backend: p.Backend.Name(), ClassKind: p.ClassKind, State: state, Listed: listErr == nil, Fleet: &fleet, QuotaScopes: quotaScopes(p, state)}
 		if listErr != nil && !errors.Is(listErr, inventory.ErrNotListed) {
 			published.ListError = listErr.Error()
 		}

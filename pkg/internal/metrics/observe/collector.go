@@ -15,6 +15,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/internal/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/usage"
 )
 
 // readTimeout is below Prometheus's usual 10 s. Only a cache that is still filling takes so long.
@@ -42,6 +43,8 @@ type Collector struct {
 	Elected <-chan struct{}
 	// DRA means that the cluster has ResourceClaims.
 	DRA bool
+	// Unserved, if set, returns what no platform looks after.
+	Unserved func() []usage.Unserved
 }
 
 // Describe implements prometheus.Collector.
@@ -71,11 +74,29 @@ func (c *Collector) collect(ctx context.Context, out sink) error {
 	if err := c.Cache.List(ctx, &list, client.UnsafeDisableDeepCopy); err != nil {
 		return fmt.Errorf("listing nodeclaims, %w", err)
 	}
+	var unserved []usage.Unserved
+	if c.Unserved != nil {
+		unserved = c.Unserved()
+	}
+	// A back end that is switched off has no platform, and its machines are billed all the same.
+	byBackend := lo.GroupBy(unserved, func(u usage.Unserved) string { return u.Backend })
 	var errs []error
 	for _, p := range c.Platforms {
+		name := p.Backend.Name()
 		claims := lo.Filter(list.Items, func(claim karpv1.NodeClaim, _ int) bool { return p.Serves(claim.Spec.NodeClassRef) })
-		c.collectDeletions(out, p.Backend.Name(), claims)
-		errs = append(errs, c.collectFleet(ctx, out, p.Backend.Name(), claims), c.collectPlatform(ctx, out, p, claims))
+		c.collectDeletions(out, name, claims)
+		out.set(unservedTotal, float64(len(byBackend[name])), name)
+		fleet, err := usage.ReadFleet(ctx, c.Cache, p, claims)
+		if err == nil {
+			collectAttention(out, name, fleet, claims)
+			err = c.collectFleet(ctx, out, name, append(fleet.Machines, usage.Billed(byBackend[name])...), claims)
+		}
+		errs = append(errs, err, c.collectPlatform(ctx, out, p, claims))
+		delete(byBackend, name)
+	}
+	for name, unserved := range byBackend {
+		out.set(unservedTotal, float64(len(unserved)), name)
+		errs = append(errs, c.collectFleet(ctx, out, name, usage.Billed(unserved), list.Items))
 	}
 	return errors.Join(errs...)
 }

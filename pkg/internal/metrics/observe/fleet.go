@@ -20,9 +20,9 @@ var (
 	nodeLabels = []string{"backend", "nodepool", "instance_type", "capacity_type"}
 	gpuLabels  = slices.Concat(nodeLabels, []string{"gpu"})
 
-	fleetNodes    = gauge("joiner_fleet_nodes", "NodeClaims that have been launched, until they are gone.", nodeLabels...)
-	unpricedNodes = gauge("joiner_fleet_unpriced_nodes", "Nodes without a known price, which the costs leave out.", nodeLabels...)
-	cost          = gauge("joiner_fleet_hourly_cost_dollars", "The sum of the nodes' list prices at launch, in US dollars an hour.", nodeLabels...)
+	fleetNodes    = gauge("joiner_fleet_nodes", "Machines that exist, with or without a NodeClaim.", nodeLabels...)
+	unpricedNodes = gauge("joiner_fleet_unpriced_nodes", "Machines without a known price, which the costs leave out.", nodeLabels...)
+	cost          = gauge("joiner_fleet_hourly_cost_dollars", "The sum of the list prices of the machines that exist, in US dollars an hour.", nodeLabels...)
 
 	gpus     = gauge("joiner_fleet_gpus", "GPU cards, those of nodes that are still coming up included.", gpuLabels...)
 	usedGPUs = gauge("joiner_fleet_used_gpus", "GPU cards that pods hold, busy or not. A time slice or a MIG instance is its share of a card.", gpuLabels...)
@@ -37,23 +37,22 @@ var (
 type kind struct{ pool, size, capacityType string }
 
 func kindOf(n usage.Node) kind {
-	labels := n.Claim.Labels
-	return kind{labels[karpv1.NodePoolLabelKey], labels[corev1.LabelInstanceTypeStable], labels[karpv1.CapacityTypeLabelKey]}
+	return kind{n.Machine.NodePool, n.Machine.Size, n.Machine.CapacityType}
 }
 
-func (c *Collector) collectFleet(ctx context.Context, out sink, backend string, claims []karpv1.NodeClaim) error {
-	cluster, err := c.read(ctx, claims)
+func (c *Collector) collectFleet(ctx context.Context, out sink, backend string, machines []usage.Machine, claims []karpv1.NodeClaim) error {
+	cluster, err := c.read(ctx, machines, claims)
 	if err != nil {
 		return err
 	}
-	billed := lo.Filter(usage.Measure(cluster), func(n usage.Node, _ int) bool { return n.Billed })
+	billed := lo.Filter(usage.Measure(cluster), func(n usage.Node, _ int) bool { return n.Machine != nil })
 	for k, nodes := range lo.GroupBy(billed, kindOf) {
 		labels, total := []string{backend, k.pool, k.size, k.capacityType}, usage.Sum(nodes)
 		out.set(fleetNodes, float64(total.Nodes), labels...)
 		out.set(unpricedNodes, float64(total.Unpriced), labels...)
 		out.set(cost, total.Cost, labels...)
 		// One libvirt shape may have different cards on different hosts.
-		for model, nodes := range lo.GroupBy(nodes, func(n usage.Node) string { return n.Claim.Labels[v1alpha1.LabelInstanceGPUName] }) {
+		for model, nodes := range lo.GroupBy(nodes, func(n usage.Node) string { return n.Labels()[v1alpha1.LabelInstanceGPUName] }) {
 			if labels, total := append(labels, model), usage.Sum(nodes); total.GPUs > 0 {
 				out.set(gpus, float64(total.GPUs), labels...)
 				out.set(usedGPUs, total.UsedGPUs, labels...)
@@ -65,9 +64,18 @@ func (c *Collector) collectFleet(ctx context.Context, out sink, backend string, 
 	return nil
 }
 
-// read takes the Nodes and pods of the claims with GPUs only, since a cluster's other pods may be very many.
-func (c *Collector) read(ctx context.Context, claims []karpv1.NodeClaim) (usage.Cluster, error) {
-	cluster := usage.Cluster{NodeClaims: claims}
+// read takes the Nodes and pods of the machines with GPUs only, since a cluster's other pods may be very many.
+func (c *Collector) read(ctx context.Context, machines []usage.Machine, claims []karpv1.NodeClaim) (usage.Cluster, error) {
+	cluster := usage.Cluster{Machines: machines, NodeClaims: claims}
+	for _, name := range lo.FlatMap(machines, func(m usage.Machine, _ int) []string { return m.Nodes }) {
+		var node corev1.Node
+		if err := c.Cache.Get(ctx, client.ObjectKey{Name: name}, &node); client.IgnoreNotFound(err) != nil {
+			return cluster, fmt.Errorf("reading node %s, %w", name, err)
+		}
+		if node.Labels[v1alpha1.LabelInstanceGPUCount] != "" {
+			cluster.Nodes = append(cluster.Nodes, node)
+		}
+	}
 	for i := range claims {
 		claim := &claims[i]
 		if claim.Labels[v1alpha1.LabelInstanceGPUCount] == "" || claim.Status.ProviderID == "" {
