@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"testing"
+	"time"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
@@ -17,6 +18,11 @@ func TestEvictionNoticeStopsEveryPodAndReplacesTheNode(t *testing.T) {
 	c.run(1, h.NodePool("spot", spot(), h.Sizes(d4), budget("0")),
 		h.Deployment("train", 1, h.Tolerate(spotTaint), doNotDisrupt(), quick), h.Pod("tolerates-all", h.Tolerate(""), h.Select(spotTaint, "spot"), quick))
 	before, replaced, pod := c.Machines()[0], c.replaced(1), &c.Pods("train")[0]
+
+	c.Fault("advisory", "node="+pod.Spec.NodeName)
+	safe := all(c.untouched(), c.podsStay("train"))
+	c.Eventually("advice to rebalance is passed on", soon, c.while(safe, c.EventSays("PlatformAdvisory", "SpotRebalanceRecommendation")))
+	c.Consistently("and ends nothing", 3*time.Second, safe)
 
 	// The notice is long, so that only Joiner can be what ends the pods.
 	c.Fault("evict", "node="+pod.Spec.NodeName, "notice=1h")

@@ -5,22 +5,59 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
 )
 
-var noticeTime = regexp.MustCompile(`\w{3}, \d{2} \w{3} \d{4} \d{2}:\d{2}:\d{2} (GMT|UTC)`)
+const (
+	noticeLayout = "Mon, 2 Jan 2006 15:04:05 MST"
+	// outlivedAfter is how long a kubelet must report beyond an eviction to show that it did not take place.
+	outlivedAfter = 15 * time.Minute
+)
 
-// EvictionNotice implements backend.Machines. AKS's Node Problem Detector copies scheduled events into
-// conditions. VMEventScheduled also stands for a freeze of a few seconds, so it counts only if it names a Preempt.
+var (
+	noticeTime = regexp.MustCompile(`\w{3}, +\d{1,2} \w{3} \d{4} \d{2}:\d{2}:\d{2} (GMT|UTC)`)
+	preempt    = regexp.MustCompile(`^\s*Preempt (Scheduled|Started)`)
+)
+
+// scheduledEvents returns the conditions in which AKS's Node Problem Detector shows Azure's scheduled events.
+func scheduledEvents(node *corev1.Node) []corev1.NodeCondition {
+	return lo.Filter(node.Status.Conditions, func(c corev1.NodeCondition, _ int) bool {
+		return c.Status == corev1.ConditionTrue && (c.Type == "PreemptionScheduled" || c.Type == "VMEventScheduled")
+	})
+}
+
+// EvictionNotice implements backend.Machines. Both conditions also stand for events that the machine
+// survives, such as a freeze or advice to rebalance, and only the message tells them from an eviction.
 func (b *Backend) EvictionNotice(node *corev1.Node) (time.Time, bool) {
-	for _, c := range node.Status.Conditions {
-		if c.Status != corev1.ConditionTrue {
-			continue
-		}
-		if c.Type == "PreemptionScheduled" || c.Type == "VMEventScheduled" && strings.HasPrefix(c.Message, "Preempt Scheduled") {
-			deadline, _ := time.Parse(time.RFC1123, noticeTime.FindString(c.Message))
-			return deadline, true
+	var deadlines []time.Time
+	for _, c := range scheduledEvents(node) {
+		// With no time that can be read, the deadline is zero.
+		deadline, _ := time.Parse(noticeLayout, noticeTime.FindString(c.Message))
+		if preempt.MatchString(c.Message) && !outlived(node, c, deadline) {
+			deadlines = append(deadlines, deadline)
 		}
 	}
-	return time.Time{}, false
+	return lo.Earliest(deadlines...), len(deadlines) > 0
 }
+
+// outlived reports whether a notice is left from an eviction that is long past, and that the machine has survived.
+func outlived(node *corev1.Node, notice corev1.NodeCondition, deadline time.Time) bool {
+	if deadline.IsZero() {
+		// The transition time will not do alone, since it stays when an advisory turns into a notice.
+		deadline = notice.LastHeartbeatTime.Time
+	}
+	alive := nodeutils.GetCondition(node, corev1.NodeReady).LastHeartbeatTime
+	return !deadline.IsZero() && alive.Sub(lo.Latest(deadline, notice.LastTransitionTime.Time)) > outlivedAfter
+}
+
+// Advisories implements backend.Adviser.
+func (b *Backend) Advisories(node *corev1.Node) []string {
+	return lo.Uniq(lo.Map(scheduledEvents(node), func(c corev1.NodeCondition, _ int) string {
+		return lo.CoalesceOrEmpty(strings.TrimSpace(c.Message), string(c.Type))
+	}))
+}
+
+// Advisories implements backend.Adviser.
+func (k *KAITO) Advisories(node *corev1.Node) []string { return k.aks.Advisories(node) }

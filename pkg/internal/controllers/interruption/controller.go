@@ -26,6 +26,7 @@ import (
 
 const (
 	reasonEviction = "SpotEviction"
+	reasonAdvisory = "PlatformAdvisory"
 	// usualNotice stands in for a notice that names no time, or one in the past.
 	usualNotice = 30 * time.Second
 	// evictionBlock is how long an offering is avoided after an eviction.
@@ -44,7 +45,7 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 	return c.ForClaims(m, "interruption", loop.Interest{Claims: loop.Registered, Nodes: true}, c)
 }
 
-// Reconcile does nothing for a Ready node without a notice.
+// Reconcile changes nothing for a Ready node without an eviction notice.
 func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
 	node, err := c.RegisteredNode(ctx, claim)
 	if err != nil || !loop.Registered(claim) {
@@ -55,10 +56,23 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 			return reconcile.Result{}, c.evacuate(ctx, claim, node, deadline)
 		}
 	}
+	c.relayAdvisories(claim, node)
 	if nodes.Ready(node) {
 		return reconcile.Result{}, nil
 	}
 	return c.probe(ctx, claim, node)
+}
+
+// relayAdvisories tells the user of what the platform has announced, short of an eviction.
+func (c *Controller) relayAdvisories(claim *karpv1.NodeClaim, node *corev1.Node) {
+	adviser, ok := c.Backend.(backend.Adviser)
+	if !ok || node == nil {
+		return
+	}
+	for _, advisory := range adviser.Advisories(node) {
+		message := fmt.Sprintf("Node %s keeps its pods, because the platform's announcement is no current notice of a spot eviction: %s", node.Name, advisory)
+		c.Recorder.Publish(event.Warning(node, reasonAdvisory, message), event.Warning(claim, reasonAdvisory, message))
+	}
 }
 
 // evacuate may run any number of times, and also for a claim whose drain is stuck already.
