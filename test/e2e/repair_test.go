@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -106,19 +107,39 @@ func TestFlappingFaultIsRepairedAndAShortOneIsNot(t *testing.T) {
 	claims := c.Claims()
 	flapping, brief, others := &claims[0], claims[1].Status.NodeName, c.claimUIDs().Delete(claims[0].UID)
 
-	c.setCondition(brief, "XIDErrors", "True", "reason=XID79")
-	c.Kubectl("wait", "node", brief, "--for=condition=XIDErrors")
-	c.setCondition(brief, "XIDErrors", "False")
+	c.setCondition(brief, "GPUMissing", "True")
+	c.Kubectl("wait", "node", brief, "--for=condition=GPUMissing")
+	c.setCondition(brief, "GPUMissing", "False")
 	turn := 0
 	c.Eventually("the flapping node is given up", eventually, func() error {
 		// Each turn has a new transition time, and every fourth is even healthy.
 		turn++
-		c.setCondition(flapping.Status.NodeName, "XIDErrors", lo.Ternary(turn%4 == 0, "False", "True"), fmt.Sprintf("reason=Check%d", turn%2))
+		c.setCondition(flapping.Status.NodeName, "GPUMissing", lo.Ternary(turn%4 == 0, "False", "True"), fmt.Sprintf("reason=Check%d", turn%2))
 		return h.Expect(c.Get(flapping) != nil || flapping.DeletionTimestamp != nil, "it is still there")
 	})
 	c.Eventually("the other four are untouched", soon, all(c.Settled(5), c.creates(6), func() error {
 		return h.Expect(c.claimUIDs().IsSuperset(others), "another claim was replaced")
 	}))
+}
+
+func TestBriefGPUReportsAndLostGPUsAreRepaired(t *testing.T) {
+	c := start(t, onMachines(), h.ControllerArgs("--azure-reboot"))
+	c.run(2, h.NodePool("xid", h.Sizes(t4)), h.Deployment("xid", 1, h.GPUs(1), h.InPool("xid")),
+		h.NodePool("lost", h.Sizes(t4)), h.Deployment("lost", 1, h.GPUs(1), h.InPool("lost")))
+	claims := c.Claims()
+	reported, lost := c.Pods("xid")[0].Spec.NodeName, c.Pods("lost")[0].Spec.NodeName
+	c.Fault("pulse", "node="+reported, "type=XIDError", "codes=48,56", "for=2s", "again=true")
+	c.Fault("lose-gpus", "node="+lost)
+	c.Eventually("both are rebooted", eventually, all(c.restarts(2),
+		c.condition(&claims[0], karpv1.ConditionTypeRebooting, "False", ""), c.condition(&claims[1], karpv1.ConditionTypeRebooting, "False", ""),
+		c.Settled(2), c.noPodPending))
+	c.check(c.EventSays("NeedsRepair", "48, 56"), c.EventSays("NeedsRepair", "0 of 1 nvidia.com/gpu"))
+	c.Eventually("the old XID is reported again", soon, func() error {
+		return h.Expect(lo.SomeBy(c.Claims(), func(claim karpv1.NodeClaim) bool {
+			return strings.Contains(claim.Annotations[v1alpha1.AnnotationReportedFaults], `"repeated"`)
+		}), "no claim shows it")
+	})
+	c.Consistently("that is no relapse", 15*time.Second, all(c.untouched(), c.restarts(2), c.creates(2)))
 }
 
 func TestBrokenNodeGoesFirstWhenOnlyItsQuotaBlocks(t *testing.T) {

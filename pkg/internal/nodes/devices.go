@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
@@ -21,14 +22,33 @@ import (
 // MissingDevices lists the devices that the claim promised and the Node does not offer in full.
 // The promise is read from the claim, because the class may have changed since the launch.
 func MissingDevices(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim, node *corev1.Node) ([]string, error) {
+	return missing(ctx, c, claim, node, func(name corev1.ResourceName) bool { return !karpv1.WellKnownResources.Has(name) })
+}
+
+// MissingGPUs is MissingDevices for the GPUs of a node that has worked. GPUs that
+// the node now offers under another name, as after a change of its MIG layout, are not missing.
+func MissingGPUs(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim, node *corev1.Node) ([]string, error) {
+	gpu := backend.GPU{Manufacturer: claim.Labels[v1alpha1.LabelInstanceGPUManufacturer]}.Resource()
+	isGPU := func(name corev1.ResourceName) bool {
+		return strings.HasPrefix(string(name), string(gpu)) || strings.HasPrefix(string(name), "nvidia.com/mig-")
+	}
+	for name, offered := range node.Status.Allocatable {
+		if isGPU(name) && !offered.IsZero() && !lo.HasKey(claim.Status.Allocatable, name) {
+			return nil, nil
+		}
+	}
+	return missing(ctx, c, claim, node, isGPU)
+}
+
+func missing(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim, node *corev1.Node, counts func(corev1.ResourceName) bool) ([]string, error) {
 	var lacks []string
 	for _, name := range slices.Sorted(maps.Keys(claim.Status.Allocatable)) {
 		promised, offered := claim.Status.Allocatable[name], node.Status.Allocatable[name]
-		if !karpv1.WellKnownResources.Has(name) && offered.Cmp(promised) < 0 {
+		if counts(name) && offered.Cmp(promised) < 0 {
 			lacks = append(lacks, fmt.Sprintf("%d of %d %s", offered.Value(), promised.Value(), name))
 		}
 	}
-	if !usesDRA(claim) {
+	if !UsesDRA(claim) {
 		return lacks, nil
 	}
 	driver := backend.GPU{Manufacturer: claim.Labels[v1alpha1.LabelInstanceGPUManufacturer]}.Driver()
@@ -41,7 +61,8 @@ func MissingDevices(ctx context.Context, c client.Reader, claim *karpv1.NodeClai
 	return lacks, err
 }
 
-func usesDRA(claim *karpv1.NodeClaim) bool {
+// UsesDRA reports whether the claim's GPUs are offered in ResourceSlices, and not by a device plug-in.
+func UsesDRA(claim *karpv1.NodeClaim) bool {
 	return claim.Labels[v1alpha1.LabelGPUPlugin] == v1alpha1.GPUPluginDRA
 }
 
@@ -71,7 +92,7 @@ func published(ctx context.Context, c client.Reader, node *corev1.Node, driver s
 // DeviceRemedy says where to look when a node lacks devices.
 func DeviceRemedy(claim *karpv1.NodeClaim) string {
 	switch devices := claim.Labels[v1alpha1.LabelGPUDevices]; {
-	case usesDRA(claim):
+	case UsesDRA(claim):
 		return "check that the driver and the DRA driver run on it"
 	case devices != "" && devices != claim.Labels[v1alpha1.LabelInstanceGPUCount]:
 		return "check that the driver and a device plug-in run on it, and that the plug-in has Joiner's configuration for shared GPUs"

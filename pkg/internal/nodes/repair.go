@@ -38,6 +38,8 @@ type Repair struct {
 	Message string `json:"message"`
 	// Since is when the repair became due.
 	Since time.Time `json:"since"`
+	// Outage is true if the node has not been Ready for its whole toleration, without a break. Only that overrides do-not-disrupt.
+	Outage bool `json:"outage,omitempty"`
 	// WaitsFor is empty unless the repair is deferred.
 	WaitsFor RepairWait `json:"waitsFor,omitempty"`
 	// Advice tells a person why the repair is deferred, and what to do about it.

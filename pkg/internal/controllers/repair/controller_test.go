@@ -37,18 +37,19 @@ func TestVerdicts(t *testing.T) {
 	}{
 		"a GPU fault":                       {true, false, []step{{nothing, time.Minute, "", false}, {nothing, time.Minute, "RebootForGPUMissing", true}}},
 		"a node that waits for its driver":  {false, false, []step{{nothing, time.Hour, "", false}}},
-		"a long job outlasts a short blip":  {true, true, []step{{nothing, time.Hour, "RepairDeferred", true}, {silent, 9 * time.Minute, "RepairDeferred", true}, {nothing, time.Minute, "Replace", true}}},
+		"a long job outlasts a short blip":  {true, true, []step{{nothing, time.Hour, "RepairDeferred", true}, {silent, 0, "RepairDeferred", true}, {nothing, 5 * time.Minute, "RepairDeferred", true}, {nothing, 5 * time.Minute, "Replace", true}}},
 		"a hold keeps the broken node shut": {true, false, []step{{nothing, time.Hour, "RebootForGPUMissing", true}, {hold("incident"), time.Hour, "", true}, {hold(""), time.Minute, "", true}, {nothing, time.Minute, "RebootForGPUMissing", true}}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			claim, node := backendfake.Claim("a"), backendfake.Node("a", corev1.ConditionTrue)
 			node.Status.Conditions = append(node.Status.Conditions, corev1.NodeCondition{Type: "GPUMissing", Status: corev1.ConditionTrue, LastTransitionTime: claim.CreationTimestamp})
-			w, pod := testenv.New(t, node), backendfake.Pod("train", node)
+			w, pod := testenv.New(t, claim, node), backendfake.Pod("train", node)
 			claim.Status.ProviderID = node.Spec.ProviderID
 			conditions := claim.StatusConditions(status.WithClock(w.Time))
 			if conditions.SetTrue(karpv1.ConditionTypeRegistered); tc.initialized {
 				conditions.SetTrue(karpv1.ConditionTypeInitialized)
 			}
+			w.Must(w.Client.Status().Update(t.Context(), claim))
 			if tc.longJob {
 				pod.Annotations = map[string]string{karpv1.DoNotDisruptAnnotationKey: "true"}
 			}
@@ -73,11 +74,12 @@ func TestAFaultAfterARebootGetsAnotherOnlyBeyondTheWindow(t *testing.T) {
 	for window, want := range map[time.Duration]string{0: "RebootForGPUMissing", time.Hour: "RebootForGPUMissing", 24 * time.Hour: "Replace"} {
 		claim, node := backendfake.Claim("a"), backendfake.Node("a", corev1.ConditionTrue)
 		node.Status.Conditions = append(node.Status.Conditions, corev1.NodeCondition{Type: "GPUMissing", Status: corev1.ConditionTrue, LastTransitionTime: claim.CreationTimestamp})
-		w := testenv.New(t, node)
+		w := testenv.New(t, claim, node)
 		claim.Status.ProviderID = node.Spec.ProviderID
 		conditions := claim.StatusConditions(status.WithClock(w.Time))
 		conditions.SetTrue(karpv1.ConditionTypeRegistered)
 		conditions.SetFalse(karpv1.ConditionTypeRebooting, karpv1.RebootReasonSucceeded, "")
+		w.Must(w.Client.Status().Update(t.Context(), claim))
 		w.Pass(2 * time.Hour)
 
 		_, err := New(w.Env, Options{GPUProblem: 2 * time.Minute, RelapseWindow: window}, true).Reconcile(t.Context(), claim)

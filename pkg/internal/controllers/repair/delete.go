@@ -25,6 +25,8 @@ import (
 // breakerShare is core's: with more of a pool unhealthy than this, the cause is probably not in the nodes.
 const breakerShare = 0.2
 
+const reasonBlocked = "RepairBlocked"
+
 // deleteFirst removes a broken node whose own quota is all that keeps its replacement from launching.
 // Core launches first, and would wait for ever.
 func (c *Controller) deleteFirst(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) error {
@@ -82,9 +84,8 @@ func (c *Controller) delete(ctx context.Context, claim *karpv1.NodeClaim, node *
 	if err != nil {
 		return err
 	}
-	if t.unhealthy > int(math.Ceil(breakerShare*float64(t.total))) {
-		c.Recorder.Publish(event.Warning(claim, "RepairBlocked", fmt.Sprintf(
-			"%d of %d nodes are unhealthy, which points to a cause outside them; to replace this one, delete its claim", t.unhealthy, t.total)))
+	if w, tripped := t.breaker(); tripped {
+		c.Recorder.Publish(event.Warning(claim, reasonBlocked, w.advice))
 		return nil
 	}
 	if t.disrupting >= budget(peers.Items, t.total) || c.Inventory.SettledNow(ctx) != nil {
@@ -102,7 +103,18 @@ func (c *Controller) delete(ctx context.Context, claim *karpv1.NodeClaim, node *
 	return nil
 }
 
-type tally struct{ total, unhealthy, disrupting int }
+// tally counts the registered nodes of a pool.
+type tally struct {
+	total, unhealthy int
+	// disrupting are being deleted or rebooted, and marked are others that core is about to remove.
+	disrupting, marked int
+}
+
+func (t tally) breaker() (wait, bool) {
+	return wait{nodes.WaitTooManyUnhealthy, fmt.Sprintf(
+		"%d of %d nodes are unhealthy, which points to a cause outside them; to replace this one, delete its claim", t.unhealthy, t.total,
+	)}, t.unhealthy > int(math.Ceil(breakerShare*float64(t.total)))
+}
 
 func (c *Controller) count(ctx context.Context, claims []karpv1.NodeClaim) (tally, error) {
 	var t tally
@@ -121,6 +133,8 @@ func (c *Controller) count(ctx context.Context, claims []karpv1.NodeClaim) (tall
 		}
 		if !claim.DeletionTimestamp.IsZero() || loop.Condition(claim, karpv1.ConditionTypeRebooting).IsTrue() {
 			t.disrupting++
+		} else if loop.Condition(claim, karpv1.ConditionTypeDisruptionReason).IsTrue() {
+			t.marked++
 		}
 	}
 	return t, nil

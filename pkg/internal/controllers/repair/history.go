@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/samber/lo"
@@ -14,6 +15,10 @@ import (
 // forgiveAfter is how many tolerations a condition must stay good for its past to be forgotten.
 const forgiveAfter = 3
 
+// timeToReport is how long a kubelet gets to correct a Ready condition that is older than the first look at it.
+// The controller may have started because the API server has just come back.
+const timeToReport = time.Minute
+
 // history is Joiner's own clock for one node's faults. A condition's transition time
 // will not do: a fault that flaps, or two checks that take turns, reset it for ever.
 type history struct {
@@ -22,6 +27,11 @@ type history struct {
 	floor time.Time
 	// seen is the last observation.
 	seen time.Time
+	// held is the last observation during a hold, if that is still on.
+	held time.Time
+
+	outage outage
+	gpus   gpuLoss
 }
 
 type fault struct {
@@ -48,13 +58,6 @@ func (v verdict) reason() string {
 		return fmt.Sprintf("%sFor%s", reboot, v.fault)
 	}
 	return v.remedy.String()
-}
-
-// silent reports whether the node is not Ready, and has been so for its whole toleration.
-func (h *history) silent(opts Options) bool {
-	toleration, on := opts.toleration(corev1.NodeReady)
-	f := h.faults[corev1.NodeReady]
-	return on && f != nil && f.active && f.bad >= toleration
 }
 
 // observe takes in a node's conditions, and returns the gravest fault that is due.
@@ -100,12 +103,22 @@ func (h *history) track(t corev1.NodeConditionType, c corev1.NodeCondition, now 
 		// What happened before the first look is known only from the condition.
 		began := lo.Latest(cmp.Or(c.LastTransitionTime.Time, now), h.floor, h.seen)
 		f = &fault{bad: max(now.Sub(began), 0)}
+		if t == corev1.NodeReady && h.seen.IsZero() {
+			f.bad = min(f.bad, max(toleration-timeToReport, 0))
+		}
 		h.faults[t] = f
 	}
 	if !f.active {
 		f.episodes++
 	}
 	f.active, f.lastBad, f.remedy = true, now, max(f.remedy, r)
-	f.what = fmt.Sprintf("%s is %s", t, c.Status)
+	f.what = describe(c)
 	return f
+}
+
+func describe(c corev1.NodeCondition) string {
+	if reportedBriefly(c.Type) {
+		return strings.TrimSuffix(fmt.Sprintf("%s was reported (%s)", c.Type, cmp.Or(c.Message, c.Reason)), " ()")
+	}
+	return fmt.Sprintf("%s is %s", c.Type, c.Status)
 }

@@ -1,6 +1,7 @@
 package repair
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"regexp"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
@@ -58,7 +60,12 @@ var rules = map[corev1.NodeConditionType]rule{
 	"FilesystemCorruptionProblem":      {nodeProblem, replace, corev1.ConditionFalse},
 	"kubernetes.azure.com/NodeHealthy": {nodeProblem, replace, corev1.ConditionTrue},
 
+	// A device plug-in that restarts or is upgraded takes the GPUs away for some minutes, so this has the longer toleration.
+	gpuCountDropped: {nodeProblem, reboot, corev1.ConditionFalse},
+
 	"GPUMissing":                  {gpuProblem, reboot, corev1.ConditionFalse},
+	"XIDError":                    {gpuProblem, reboot, corev1.ConditionFalse},
+	"NVLinkDown":                  {gpuProblem, reboot, corev1.ConditionFalse},
 	"XIDErrors":                   {gpuProblem, reboot, corev1.ConditionFalse},
 	"GPUXIDErrors":                {gpuProblem, reboot, corev1.ConditionFalse},
 	"NVLinkStatusInactive":        {gpuProblem, reboot, corev1.ConditionFalse},
@@ -66,9 +73,22 @@ var rules = map[corev1.NodeConditionType]rule{
 	"IBLinkFlapping":              {gpuProblem, replace, corev1.ConditionFalse},
 }
 
+// gpuCountDropped names the one fault that no condition reports: a node offers fewer GPUs than it did.
+const gpuCountDropped corev1.NodeConditionType = "GPUCountDropped"
+
+// otherSpelling pairs the names that AKS's checks and its documentation have for one condition.
+var otherSpelling = map[corev1.NodeConditionType]corev1.NodeConditionType{
+	"XIDError": "XIDErrors", "XIDErrors": "XIDError", "NVLinkDown": "NVLinkStatusInactive", "NVLinkStatusInactive": "NVLinkDown",
+}
+
+func reportsXIDs(t corev1.NodeConditionType) bool { return strings.Contains(string(t), "XIDError") }
+
+// reportedBriefly is true of conditions that tell of an event. They are soon False again, though the hardware is no better.
+func reportedBriefly(t corev1.NodeConditionType) bool { return reportsXIDs(t) || t == "IBLinkFlapping" }
+
 var (
-	// xid finds the codes in such texts as "XID48", "Xid (PCI:0000:00:1e): 79" and "XID errors: 13, 31".
-	xid    = regexp.MustCompile(`(?i)xid[ _-]?(?:errors?|codes?)?(?: ?\([^)]*\))?[ :=#_\[-]*(\d+(?:, ?\d+)*)`)
+	// xid finds the codes in such texts as "XID48", "Xid (PCI:0000:00:1e): 79" and "XID error-codes found: 48, 56".
+	xid    = regexp.MustCompile(`(?i)xid(?:[ _-]?(?:errors?|codes?|found))*(?: ?\([^)]*\))?[ :=#_\[-]*(\d+(?:, ?\d+)*)`)
 	digits = regexp.MustCompile(`\d+`)
 
 	// xidRemedies has the exceptions to a reboot: the faults of an application, errors
@@ -83,18 +103,37 @@ func remedyFor(c corev1.NodeCondition) remedy {
 	if !ok || c.Status == r.healthy || c.Status == corev1.ConditionUnknown && r.kind != notReady {
 		return none
 	}
-	found := xid.FindAllStringSubmatch(c.Reason+"\n"+c.Message, -1)
-	if !strings.HasSuffix(string(c.Type), "XIDErrors") || len(found) == 0 {
+	codes := xidCodes(c)
+	if len(codes) == 0 {
 		return r.remedy
 	}
-	worst := none
-	for _, match := range found {
+	return slices.Max(lo.Map(codes, func(code, _ int) remedy { return xidRemedy(code) }))
+}
+
+func xidRemedy(code int) remedy { return lo.ValueOr(xidRemedies, code, reboot) }
+
+// xidCodes returns the codes that an XID condition names.
+func xidCodes(c corev1.NodeCondition) []int {
+	if !reportsXIDs(c.Type) {
+		return nil
+	}
+	var codes []int
+	for _, match := range xid.FindAllStringSubmatch(c.Reason+"\n"+c.Message, -1) {
 		for _, number := range digits.FindAllString(match[1], -1) {
 			code, _ := strconv.Atoi(number)
-			worst = max(worst, lo.ValueOr(xidRemedies, code, r.remedy))
+			codes = append(codes, code)
 		}
 	}
-	return worst
+	return codes
+}
+
+// applicable leaves out what AKS's NVLink check says of a node with one GPU, where it fails for want of a link.
+func applicable(claim *karpv1.NodeClaim, node *corev1.Node) []corev1.NodeCondition {
+	cards := node.Status.Capacity["nvidia.com/gpu"]
+	count := cmp.Or(claim.Labels[v1alpha1.LabelInstanceGPUCount], node.Labels[v1alpha1.LabelInstanceGPUCount], cards.String())
+	return lo.Reject(node.Status.Conditions, func(c corev1.NodeCondition, _ int) bool {
+		return count == "1" && (c.Type == "NVLinkDown" || c.Reason == "NVLinkStatusBad")
+	})
 }
 
 // Options say how patient repair is.
@@ -114,14 +153,15 @@ type Options struct {
 
 // toleration returns false for a condition whose repair is turned off.
 func (o Options) toleration(t corev1.NodeConditionType) (time.Duration, bool) {
-	if d, ok := o.Overrides[t]; ok {
-		return d, d != off
+	for _, name := range []corev1.NodeConditionType{t, otherSpelling[t]} {
+		if d, ok := o.Overrides[name]; ok {
+			return d, d != off
+		}
 	}
 	return [...]time.Duration{o.NotReady, o.NodeProblem, o.GPUProblem}[rules[t].kind], true
 }
 
 // Policies are for core. They act at once on Joiner's verdict, which has done the waiting.
-// Core also watches Ready itself, so that its breaker sees a mass failure from the start.
 func (o Options) Policies(canReboot bool) []cloudprovider.RepairPolicy {
 	policies := []cloudprovider.RepairPolicy{{
 		ConditionType: v1alpha1.NodeConditionNeedsRepair, ConditionStatus: corev1.ConditionTrue,
@@ -132,13 +172,15 @@ func (o Options) Policies(canReboot bool) []cloudprovider.RepairPolicy {
 		p.ReasonRegex, p.Action = "^"+reboot.String(), cloudprovider.RebootNode
 		policies = append(policies, p)
 	}
-	if toleration, on := o.toleration(corev1.NodeReady); on {
-		p := policies[0]
-		p.ConditionType, p.ConditionStatus, p.ReasonRegex, p.TolerationDuration = corev1.NodeReady, corev1.ConditionFalse, ".*", toleration
-		policies = append(policies, p)
-		// A silent kubelet stops no pod, so there is no drain to wait for.
-		p.ConditionStatus, p.TerminationGracePeriod = corev1.ConditionUnknown, new(time.Duration(0))
-		policies = append(policies, p)
+	if _, on := o.toleration(corev1.NodeReady); on {
+		// With these, core's 20% limit sees a mass failure from the start. They never fall due, because
+		// core would trust a transition time from before an outage of the API server, and spare no long job.
+		const never = 100 * 365 * 24 * time.Hour
+		for _, status := range []corev1.ConditionStatus{corev1.ConditionFalse, corev1.ConditionUnknown} {
+			p := policies[0]
+			p.ConditionType, p.ConditionStatus, p.ReasonRegex, p.TolerationDuration = corev1.NodeReady, status, ".*", never
+			policies = append(policies, p)
+		}
 	}
 	return policies
 }

@@ -60,6 +60,8 @@ func TestXIDCodes(t *testing.T) {
 		{"XIDErrors", "", "xid=31 and xid=64", replace},
 		{"XIDErrors", "XIDErrorsFound", "no code is given", reboot},
 		{"XIDErrors", "XIDErrors", "2 GPUs reported Xid 13", none},
+		{"XIDError", "XIDErrorIsPresent", "XID error-codes found: 48, 56. FaultCode: NHC2001", reboot},
+		{"XIDError", "XIDErrorIsPresent", "XID error-codes found: 68, 92. FaultCode: NHC2001", none},
 		{"GPUMissing", "", "after Xid 13", reboot},
 	} {
 		if got := remedyFor(corev1.NodeCondition{Type: tc.conditionType, Status: "True", Reason: tc.reason, Message: tc.message}); got != tc.want {
@@ -106,15 +108,14 @@ func TestCoreActsOnThePolicies(t *testing.T) {
 		after     time.Duration
 		want      core.RepairAction
 	}{
-		"reboot":               {true, nil, condition(needsRepair, "True", verdict{remedy: reboot, fault: "GPUMissing"}.reason(), start), 0, core.RebootNode},
-		"reboot, not on offer": {false, nil, condition(needsRepair, "True", verdict{remedy: reboot, fault: "GPUMissing"}.reason(), start), 0, core.ReplaceNode},
-		"replace":              {true, nil, condition(needsRepair, "True", "Replace", start), 0, core.ReplaceNode},
-		"deferred":             {true, nil, condition(needsRepair, "False", "RepairDeferred", start), time.Hour, ""},
-		"a raw GPU condition":  {true, nil, condition("XIDErrors", "True", "XID13", start), time.Hour, ""},
-		"briefly not Ready":    {true, nil, condition(corev1.NodeReady, "False", "", start), 9 * time.Minute, ""},
-		"not Ready":            {true, nil, condition(corev1.NodeReady, "False", "", start), 10 * time.Minute, core.ReplaceNode},
-		"silent":               {false, nil, condition(corev1.NodeReady, "Unknown", "", start), 10 * time.Minute, core.ReplaceNode},
-		"turned off":           {false, Overrides{corev1.NodeReady: off}, condition(corev1.NodeReady, "Unknown", "", start), time.Hour, ""},
+		"reboot":                     {true, nil, condition(needsRepair, "True", verdict{remedy: reboot, fault: "GPUMissing"}.reason(), start), 0, core.RebootNode},
+		"reboot, not on offer":       {false, nil, condition(needsRepair, "True", verdict{remedy: reboot, fault: "GPUMissing"}.reason(), start), 0, core.ReplaceNode},
+		"replace":                    {true, nil, condition(needsRepair, "True", "Replace", start), 0, core.ReplaceNode},
+		"deferred":                   {true, nil, condition(needsRepair, "False", "RepairDeferred", start), time.Hour, ""},
+		"a raw GPU condition":        {true, nil, condition("XIDErrors", "True", "XID13", start), time.Hour, ""},
+		"not Ready, with no verdict": {true, nil, condition(corev1.NodeReady, "False", "", start), 24 * time.Hour, ""},
+		"silent, with no verdict":    {false, nil, condition(corev1.NodeReady, "Unknown", "", start), 24 * time.Hour, ""},
+		"turned off":                 {false, Overrides{corev1.NodeReady: off}, condition(corev1.NodeReady, "Unknown", "", start), time.Hour, ""},
 	} {
 		opts := defaults
 		opts.Overrides = tc.overrides
@@ -125,6 +126,9 @@ func TestCoreActsOnThePolicies(t *testing.T) {
 		node := &corev1.Node{Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{tc.condition}}}
 		if got := health.Resolve(matcher.Match(node), start.Add(tc.after), time.Time{}).Action; got != tc.want {
 			t.Errorf("%s: got %q, want %q", name, got, tc.want)
+		}
+		if tc.condition.Type == corev1.NodeReady && matcher.Matches(tc.condition) != (tc.overrides == nil) {
+			t.Errorf("%s: the node counts towards core's 20%% limit: %t", name, matcher.Matches(tc.condition))
 		}
 	}
 }

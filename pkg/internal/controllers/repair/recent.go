@@ -1,0 +1,38 @@
+package repair
+
+import (
+	"maps"
+	"sync"
+	"time"
+
+	"k8s.io/utils/clock"
+)
+
+// recent shares a count of many nodes among them. In a mass failure each would otherwise count all the others at every look.
+type recent[T any] struct {
+	mu     sync.Mutex
+	counts map[string]counted[T]
+}
+
+type counted[T any] struct {
+	value T
+	at    time.Time
+}
+
+func (r *recent[T]) get(key string, clk clock.Clock, maxAge time.Duration, count func() (T, error)) (T, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	maps.DeleteFunc(r.counts, func(_ string, c counted[T]) bool { return clk.Since(c.at) >= maxAge })
+	if c, ok := r.counts[key]; ok {
+		return c.value, nil
+	}
+	value, err := count()
+	if err != nil {
+		return value, err
+	}
+	if r.counts == nil {
+		r.counts = map[string]counted[T]{}
+	}
+	r.counts[key] = counted[T]{value, clk.Now()}
+	return value, nil
+}
