@@ -23,6 +23,9 @@ sandbox_image = "sandbox.invalid/pause:1"
 END
 systemctl enable sandbox-images
 
+# Like a real cluster's network plug-in, this one is missing from Debian's own folder.
+ln /usr/lib/cni/bridge /opt/cni/bin/sandbox-bridge
+
 # Under emulation each of these costs seconds, and the sandbox has no use for it.
 systemctl disable ssh.service
 systemctl mask ssh.service ssh.socket sshd-keygen.service systemd-timesyncd.service getty.target fstrim.timer modprobe@.service
