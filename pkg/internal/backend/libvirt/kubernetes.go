@@ -84,6 +84,11 @@ func (k Kubernetes) Secret(ctx context.Context, name string) (map[string][]byte,
 
 // Place implements Cluster. The UID in the patch makes it fail for a later claim of the same name.
 func (k Kubernetes) Place(ctx context.Context, claim backend.Owner, p Placement) error {
+	// A restored claim owns its machine under the UID that it had before.
+	var current karpv1.NodeClaim
+	if k.Cache.Get(ctx, client.ObjectKey{Name: claim.Name}, &current) == nil && backend.OwnerOf(&current) == claim {
+		claim.UID = current.UID
+	}
 	patch := metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{
 		UID: claim.UID, Annotations: map[string]string{v1alpha1.AnnotationPlacement: string(lo.Must(json.Marshal(p)))},
 	}}
