@@ -330,7 +330,7 @@ func TestEvictionNotice(t *testing.T) {
 		"emulated":      {r.vm(m).Conditions, deadline, true},
 		"preemption":    {one("PreemptionScheduled", "True", preempt), deadline, true},
 		"general event": {one("VMEventScheduled", "True", preempt), deadline, true},
-		"no time":       {conditions: one("PreemptionScheduled", "True", "soon"), ok: true},
+		"no time":       {conditions: one("PreemptionScheduled", "True", "Preempt Scheduled: soon"), ok: true},
 		"over":          {conditions: one("PreemptionScheduled", "False", preempt)},
 		"freeze":        {conditions: one("VMEventScheduled", "True", strings.Replace(preempt, "Preempt", "Freeze", 1))},
 		"none":          {},
