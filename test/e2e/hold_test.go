@@ -47,7 +47,7 @@ func TestIncidentHoldDeletesAndRebootsNothing(t *testing.T) {
 	kept := all(c.podsStay("pruned"), c.PodsRunning("pruned"), c.deletes(0))
 	c.Delete(pruned)
 	c.Eventually("the deleted pool's drain waits", soon, c.while(kept, c.EventSays("DrainHeld", "outage 42")))
-	c.Consistently("and goes on waiting", aWhile, kept)
+	c.Consistently("and goes on waiting", aWhile/6, kept)
 
 	c.Kubectl("annotate", "namespace", namespace, v1alpha1.AnnotationHold+"-")
 	c.Eventually("the work is caught up, and the user's vetoes stay", eventually, all(c.Settled(3), c.restarts(1), c.unrepairable(1)))

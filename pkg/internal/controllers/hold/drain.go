@@ -59,7 +59,7 @@ func deletedByCore(claim *karpv1.NodeClaim) bool {
 	lifetime, registered := claim.Spec.ExpireAfter.Duration, loop.Condition(claim, karpv1.ConditionTypeRegistered)
 	return loop.Condition(claim, karpv1.ConditionTypeDisruptionReason).IsTrue() ||
 		lifetime != nil && claim.DeletionTimestamp.Sub(claim.CreationTimestamp.Time) >= *lifetime ||
-		!registered.IsTrue() || registered.LastTransitionTime.After(claim.DeletionTimestamp.Time)
+		!registered.IsTrue() || !registered.LastTransitionTime.Before(claim.DeletionTimestamp)
 }
 
 // deletedInCascade reports whether Kubernetes has deleted a claim because its NodePool or its CRD was deleted.

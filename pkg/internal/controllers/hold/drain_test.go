@@ -117,7 +117,7 @@ func TestAHoldStopsDrains(t *testing.T) {
 		"core deleted it as drifted":     {changes{drifted}, true},
 		"core's drain had begun":         {changes: changes{drifted, draining}},
 		"it had expired":                 {changes{func(d *deletion) { d.claim.Spec.ExpireAfter = karpv1.MustParseNillableDuration("1h") }}, true},
-		"its Node joined after its time": {changes{func(d *deletion) { d.set(karpv1.ConditionTypeRegistered, 61*time.Minute) }}, true},
+		"its Node joined after its time": {changes{func(d *deletion) { d.set(karpv1.ConditionTypeRegistered, time.Hour) }}, true},
 	} {
 		for hold, set := range map[string]func(*testenv.World, string){
 			"the user's":     func(w *testenv.World, why string) { w.UserHold = why },
