@@ -36,7 +36,7 @@ func TestImpossiblePoolsSayWhyAndHoldUpNoOther(t *testing.T) {
 		"meets all of":                                   h.NodePool("both", h.Sizes(d2), h.Require(v1alpha1.LabelInstanceGPUName, corev1.NodeSelectorOpIn, "t4")),
 		"add it to the NodePool's taints":                h.NodePool("spot", h.Require(capacityType, corev1.NodeSelectorOpIn, "spot")),
 		"AKS sets the label agentpool":                   h.NodePool("label", h.Label("agentpool", "mine")),
-		"AKS sets the label kubernetes.azure.com/role":   h.NodePool("domain", h.Require("kubernetes.azure.com/role", corev1.NodeSelectorOpIn, "x")),
+		"AKS sets the label kubernetes.azure.com/ppg":    h.NodePool("domain", h.Require("kubernetes.azure.com/ppg", corev1.NodeSelectorOpIn, "x")),
 	}
 	for _, pool := range impossible {
 		c.Create(pool, h.Pod(pool.Name, h.InPool(pool.Name)))

@@ -26,12 +26,18 @@ type AzureNodeClass struct {
 	// +optional
 	Spec AzureNodeClassSpec `json:"spec,omitempty"`
 	// +optional
-	Status NodeClassStatus `json:"status,omitempty"`
+	Status AzureNodeClassStatus `json:"status,omitempty"`
 }
 
 // AzureNodeClassSpec has no required field. It has no API defaults either, so that a later
 // release cannot change a stored class and thereby replace its nodes.
+// +kubebuilder:validation:XValidation:rule="!(has(self.imageFamily) && has(self.osSKU))",message="set imageFamily or osSKU, not both"
+// +kubebuilder:validation:XValidation:rule="!(has(self.osDiskSizeGB) && has(self.osDisk) && has(self.osDisk.sizeGB))",message="set osDiskSizeGB or osDisk.sizeGB, not both"
+// +kubebuilder:validation:XValidation:rule="!(has(self.vnetSubnetID) && has(self.subnetID))",message="set vnetSubnetID or subnetID, not both"
+// +kubebuilder:validation:XValidation:rule="!(has(self.fipsMode) && has(self.security) && has(self.security.fips))",message="set fipsMode or security.fips, not both"
 type AzureNodeClassSpec struct {
+	AKSNodeClassFields `json:",inline"`
+
 	// OSSKU is the node's operating system. The default is Ubuntu.
 	// +kubebuilder:validation:Enum=Ubuntu;Ubuntu2204;Ubuntu2404;AzureLinux;AzureLinux3
 	// +optional
@@ -49,19 +55,25 @@ type AzureNodeClassSpec struct {
 	OSDisk *OSDisk `json:"osDisk,omitempty"`
 
 	// MaxPods is the most pods on one node. The default is AKS's for the cluster's network:
-	// 250 with an overlay, 110 with kubenet or a pod subnet, and 30 otherwise.
+	// 250 with an overlay, 110 with kubenet or a pod subnet, and 30 otherwise. Pools mode needs at least 30.
 	// +kubebuilder:validation:Minimum=10
 	// +kubebuilder:validation:Maximum=250
 	// +optional
 	MaxPods *int32 `json:"maxPods,omitempty"`
 
-	// SubnetID is the resource ID of the nodes' subnet. The default is the system pool's.
+	// SubnetID is the resource ID of the nodes' subnet. The default is the system pool's, as recorded in status.inherited.
 	// +optional
 	SubnetID SubnetID `json:"subnetID,omitempty"`
 
-	// PodSubnetID is the resource ID of the pods' subnet. The default is the system pool's.
+	// PodSubnetID is the resource ID of the pods' subnet. The default is the system pool's, as recorded in status.inherited.
 	// +optional
 	PodSubnetID SubnetID `json:"podSubnetID,omitempty"`
+
+	// PodIPAllocationMode is how pods get addresses from the pod subnet. One subnet cannot mix the modes,
+	// so the default is the mode of the pools that use it already, or else DynamicIndividual.
+	// +kubebuilder:validation:Enum=DynamicIndividual;StaticBlock
+	// +optional
+	PodIPAllocationMode string `json:"podIPAllocationMode,omitempty"`
 
 	// CapacityReservationGroupID is the resource ID of a reservation group for on-demand machines.
 	// +kubebuilder:validation:MaxLength=512
@@ -91,7 +103,7 @@ type AzureNodeClassSpec struct {
 	// +optional
 	UpgradeSettings *UpgradeSettings `json:"upgradeSettings,omitempty"`
 
-	// Security settings each default to the system pool's. Sizes that cannot do them are left out.
+	// Security settings each default to the system pool's, as recorded in status.inherited. Sizes that cannot do them are left out.
 	// +optional
 	Security *Security `json:"security,omitempty"`
 
@@ -184,7 +196,7 @@ type UpgradeSettings struct {
 	// +optional
 	MaxSurge string `json:"maxSurge,omitempty"`
 
-	// DrainTimeoutInMinutes is how long AKS waits for a node's pods to leave.
+	// DrainTimeoutInMinutes is how long AKS waits for a node's pods to leave. The default is 5.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=1440
 	// +optional
@@ -216,6 +228,41 @@ type Security struct {
 	VTPM *bool `json:"vTPM,omitempty"`
 }
 
+// AzureNodeClassStatus is what Joiner observed about an AzureNodeClass.
+type AzureNodeClassStatus struct {
+	NodeClassStatus `json:",inline"`
+
+	// Inherited holds the defaults that the class took from the system pool when Joiner first saw it.
+	// They are written once, so a later change to the system pools replaces no node. The spec overrides them.
+	// +optional
+	Inherited *InheritedSettings `json:"inherited,omitempty"`
+}
+
+// InheritedSettings are the settings of a system pool that an AzureNodeClass takes as its defaults.
+type InheritedSettings struct {
+	// SystemPool names the pool that they came from.
+	SystemPool string `json:"systemPool"`
+	// SubnetID is empty where AKS manages the virtual network.
+	// +optional
+	SubnetID string `json:"subnetID,omitempty"`
+	// +optional
+	PodSubnetID string `json:"podSubnetID,omitempty"`
+	// +optional
+	PodIPAllocationMode string `json:"podIPAllocationMode,omitempty"`
+	// +optional
+	EncryptionAtHost bool `json:"encryptionAtHost,omitempty"`
+	// +optional
+	FIPS bool `json:"fips,omitempty"`
+	// +optional
+	SecureBoot bool `json:"secureBoot,omitempty"`
+	// +optional
+	VTPM bool `json:"vTPM,omitempty"`
+	// OtherSubnetIDs are further node and pod subnets that the class's nodes were on at that time. Those nodes stay.
+	// +listType=set
+	// +optional
+	OtherSubnetIDs []string `json:"otherSubnetIDs,omitempty"`
+}
+
 // AzureNodeClassList is a list of AzureNodeClasses.
 //
 // +kubebuilder:object:root=true
@@ -242,5 +289,5 @@ func (in *AzureNodeClass) GetConditions() []status.Condition { return in.Status.
 // SetConditions implements status.Object.
 func (in *AzureNodeClass) SetConditions(c []status.Condition) { in.Status.Conditions = c }
 
-// NodeClassStatus returns the status, which all kinds of NodeClass share.
-func (in *AzureNodeClass) NodeClassStatus() *NodeClassStatus { return &in.Status }
+// NodeClassStatus returns the part of the status that all kinds of NodeClass share.
+func (in *AzureNodeClass) NodeClassStatus() *NodeClassStatus { return &in.Status.NodeClassStatus }

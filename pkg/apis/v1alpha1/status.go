@@ -37,6 +37,8 @@ const (
 	ConditionPoolsAvailable = "PoolsAvailable"
 	// ConditionImageFollowed is False when nodes cannot be kept on the latest image, or on the pinned one.
 	ConditionImageFollowed = "ImageFollowed"
+	// ConditionSystemPoolMatched is False when no system pool has the defaults that the class has inherited any more.
+	ConditionSystemPoolMatched = "SystemPoolMatched"
 	// ConditionLaunchesAccepted is False while the platform refuses the class's machines as misconfigured.
 	ConditionLaunchesAccepted = "LaunchesAccepted"
 	// ConditionAutoUpgradeOff is False when the platform reimages nodes on its own, outside Karpenter's budgets.

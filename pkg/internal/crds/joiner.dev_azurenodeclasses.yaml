@@ -73,6 +73,15 @@ spec:
               AzureNodeClassSpec has no required field. It has no API defaults either, so that a later
               release cannot change a stored class and thereby replace its nodes.
             properties:
+              artifactStreaming:
+                description: ArtifactStreaming is refused, because Joiner cannot apply
+                  it.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: Joiner does not support this field of AKSNodeClass; remove
+                    it
+                  rule: "false"
               capacityReservationGroupID:
                 description: CapacityReservationGroupID is the resource ID of a reservation
                   group for on-demand machines.
@@ -81,6 +90,13 @@ spec:
                 x-kubernetes-validations:
                 - message: must have the form /subscriptions/ID/resourceGroups/GROUP/providers/Microsoft.Compute/capacityReservationGroups/NAME
                   rule: self.matches('(?i)^/subscriptions/[^/]+/resourceGroups/[^/]+/providers/Microsoft[.]Compute/capacityReservationGroups/[^/]+$')
+              fipsMode:
+                description: 'FIPSMode is another way to write security.fips: FIPS
+                  for true, and Disabled for false.'
+                enum:
+                - FIPS
+                - Disabled
+                type: string
               gpu:
                 description: GPU applies to sizes that have one.
                 properties:
@@ -219,6 +235,15 @@ spec:
                     let the pods share one ResourceClaim
                   rule: '!(has(self.sharing) && has(self.sharing.timeSlices) && has(self.dra)
                     && self.dra)'
+              imageFamily:
+                description: ImageFamily is another name for osSKU.
+                enum:
+                - Ubuntu
+                - Ubuntu2204
+                - Ubuntu2404
+                - AzureLinux
+                - AzureLinux3
+                type: string
               kubelet:
                 description: Kubelet holds the kubelet settings that AKS lets a pool
                   choose.
@@ -283,10 +308,27 @@ spec:
                 - message: imageGCLowThresholdPercent must be below imageGCHighThresholdPercent
                   rule: '!has(self.imageGCLowThresholdPercent) || !has(self.imageGCHighThresholdPercent)
                     || self.imageGCLowThresholdPercent < self.imageGCHighThresholdPercent'
+              linuxOSConfig:
+                description: LinuxOSConfig is refused, because Joiner cannot apply
+                  it.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: Joiner does not support this field of AKSNodeClass; remove
+                    it
+                  rule: "false"
+              localDNS:
+                description: LocalDNS is refused, because Joiner cannot apply it.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: Joiner does not support this field of AKSNodeClass; remove
+                    it
+                  rule: "false"
               maxPods:
                 description: |-
                   MaxPods is the most pods on one node. The default is AKS's for the cluster's network:
-                  250 with an overlay, 110 with kubenet or a pod subnet, and 30 otherwise.
+                  250 with an overlay, 110 with kubenet or a pod subnet, and 30 otherwise. Pools mode needs at least 30.
                 format: int32
                 maximum: 250
                 minimum: 10
@@ -319,6 +361,12 @@ spec:
                     - Ephemeral
                     type: string
                 type: object
+              osDiskSizeGB:
+                description: OSDiskSizeGB is another name for osDisk.sizeGB.
+                format: int32
+                maximum: 2048
+                minimum: 30
+                type: integer
               osSKU:
                 description: OSSKU is the node's operating system. The default is
                   Ubuntu.
@@ -329,17 +377,26 @@ spec:
                 - AzureLinux
                 - AzureLinux3
                 type: string
+              podIPAllocationMode:
+                description: |-
+                  PodIPAllocationMode is how pods get addresses from the pod subnet. One subnet cannot mix the modes,
+                  so the default is the mode of the pools that use it already, or else DynamicIndividual.
+                enum:
+                - DynamicIndividual
+                - StaticBlock
+                type: string
               podSubnetID:
                 description: PodSubnetID is the resource ID of the pods' subnet. The
-                  default is the system pool's.
+                  default is the system pool's, as recorded in status.inherited.
                 maxLength: 512
                 type: string
                 x-kubernetes-validations:
                 - message: must have the form /subscriptions/ID/resourceGroups/GROUP/providers/Microsoft.Network/virtualNetworks/VNET/subnets/NAME
                   rule: self.matches('(?i)^/subscriptions/[^/]+/resourceGroups/[^/]+/providers/Microsoft[.]Network/virtualNetworks/[^/]+/subnets/[^/]+$')
               security:
-                description: Security settings each default to the system pool's.
-                  Sizes that cannot do them are left out.
+                description: Security settings each default to the system pool's,
+                  as recorded in status.inherited. Sizes that cannot do them are left
+                  out.
                 properties:
                   encryptionAtHost:
                     description: EncryptionAtHost encrypts temporary disks and disk
@@ -368,7 +425,7 @@ spec:
                     && self.matches('[1-9]'))
               subnetID:
                 description: SubnetID is the resource ID of the nodes' subnet. The
-                  default is the system pool's.
+                  default is the system pool's, as recorded in status.inherited.
                 maxLength: 512
                 type: string
                 x-kubernetes-validations:
@@ -396,7 +453,7 @@ spec:
                 properties:
                   drainTimeoutInMinutes:
                     description: DrainTimeoutInMinutes is how long AKS waits for a
-                      node's pods to leave.
+                      node's pods to leave. The default is 5.
                     format: int32
                     maximum: 1440
                     minimum: 1
@@ -417,9 +474,25 @@ spec:
                     minimum: 0
                     type: integer
                 type: object
+              vnetSubnetID:
+                description: VNETSubnetID is another name for subnetID.
+                maxLength: 512
+                type: string
+                x-kubernetes-validations:
+                - message: must have the form /subscriptions/ID/resourceGroups/GROUP/providers/Microsoft.Network/virtualNetworks/VNET/subnets/NAME
+                  rule: self.matches('(?i)^/subscriptions/[^/]+/resourceGroups/[^/]+/providers/Microsoft[.]Network/virtualNetworks/[^/]+/subnets/[^/]+$')
             type: object
+            x-kubernetes-validations:
+            - message: set imageFamily or osSKU, not both
+              rule: '!(has(self.imageFamily) && has(self.osSKU))'
+            - message: set osDiskSizeGB or osDisk.sizeGB, not both
+              rule: '!(has(self.osDiskSizeGB) && has(self.osDisk) && has(self.osDisk.sizeGB))'
+            - message: set vnetSubnetID or subnetID, not both
+              rule: '!(has(self.vnetSubnetID) && has(self.subnetID))'
+            - message: set fipsMode or security.fips, not both
+              rule: '!(has(self.fipsMode) && has(self.security) && has(self.security.fips))'
           status:
-            description: NodeClassStatus is what Joiner observed about a NodeClass.
+            description: AzureNodeClassStatus is what Joiner observed about an AzureNodeClass.
             properties:
               conditions:
                 description: Conditions holds the result of each check.
@@ -527,6 +600,39 @@ spec:
                 - lastCause
                 - lastNodeClaim
                 - lastTime
+                type: object
+              inherited:
+                description: |-
+                  Inherited holds the defaults that the class took from the system pool when Joiner first saw it.
+                  They are written once, so a later change to the system pools replaces no node. The spec overrides them.
+                properties:
+                  encryptionAtHost:
+                    type: boolean
+                  fips:
+                    type: boolean
+                  otherSubnetIDs:
+                    description: OtherSubnetIDs are further node and pod subnets that
+                      the class's nodes were on at that time. Those nodes stay.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: set
+                  podIPAllocationMode:
+                    type: string
+                  podSubnetID:
+                    type: string
+                  secureBoot:
+                    type: boolean
+                  subnetID:
+                    description: SubnetID is empty where AKS manages the virtual network.
+                    type: string
+                  systemPool:
+                    description: SystemPool names the pool that they came from.
+                    type: string
+                  vTPM:
+                    type: boolean
+                required:
+                - systemPool
                 type: object
               location:
                 description: Location is where the class's machines run.

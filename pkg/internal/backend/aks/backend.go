@@ -8,16 +8,26 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/akslabels"
 )
 
 // Core keeps these tables in globals, and reads them without a lock.
 func init() {
-	karpv1.WellKnownLabels.Insert(predictedLabels...)
+	karpv1.WellKnownLabels.Insert(akslabels.PredictedKeys()...).Insert(lo.Keys(akslabels.Unprefixed())...)
+	// A new node has one of these taints until its network works. Core would take it for a
+	// node that the pod cannot use, and buy another. It compares keys and effects, and not values.
+	const ciliumNotReady = "node.cilium.io/agent-not-ready"
+	scheduling.KnownEphemeralTaints = append(scheduling.KnownEphemeralTaints,
+		corev1.Taint{Key: ciliumNotReady, Effect: corev1.TaintEffectNoSchedule},
+		corev1.Taint{Key: ciliumNotReady, Effect: corev1.TaintEffectNoExecute},
+		corev1.Taint{Key: corev1.TaintNodeNetworkUnavailable, Effect: corev1.TaintEffectNoSchedule})
 	// The disk driver has its own key for the zone, and spells "none" as the empty string.
 	karpv1.NormalizedLabels["topology.disk.csi.azure.com/zone"] = corev1.LabelTopologyZone
 	karpv1.NormalizedLabelValues[corev1.LabelTopologyZone] = map[string]string{"": noZone}
@@ -42,6 +52,11 @@ type Backend struct {
 	located    chan struct{}
 	locateOnce sync.Once
 
+	// pinned holds, by class UID, the defaults that PinDefaults chose. It serves the
+	// copies of a class that were read before its status was written.
+	pinned sync.Map
+
+	pricePages pricePages
 	sizes      sizeCache
 	ledger     *ledger
 	operations *operations
@@ -131,5 +146,5 @@ func (b *Backend) Start(ctx context.Context) error {
 func (b *Backend) region() string { return b.cluster.get().value.region }
 
 func specOf(class backend.NodeClass) *v1alpha1.AzureNodeClassSpec {
-	return &class.(*v1alpha1.AzureNodeClass).Spec
+	return class.(*v1alpha1.AzureNodeClass).Spec.Canonical()
 }

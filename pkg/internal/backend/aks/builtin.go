@@ -62,7 +62,7 @@ func builtinSKUs() map[string]sku {
 			name := "Standard_" + fmt.Sprintf(format, cpus)
 			s := sku{
 				name: name, arch: karpv1.ArchitectureAmd64, cpus: cpus, billedCPUs: cpus, memoryMiB: memoryGiB * 1024, gpu: gpuOf(name, 0),
-				spot: true, encryptionAtHost: true, trustedLaunch: true,
+				spot: true, encryptionAtHost: true, trustedLaunch: true, builtin: true,
 			}
 			if strings.HasPrefix(format, "NCC") {
 				s.unusable = unusableConfidential

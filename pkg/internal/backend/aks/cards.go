@@ -41,6 +41,9 @@ type fitting struct {
 
 var (
 	chips = map[string]chip{
+		"k80":          {architecture: "Kepler", capability: "3.7.0"},
+		"p100":         {architecture: "Pascal", capability: "6.0.0"},
+		"p40":          {architecture: "Pascal", capability: "6.1.0"},
 		"m60":          {architecture: "Maxwell", capability: "5.2.0"},
 		"v100":         {architecture: "Volta", capability: "7.0.0"},
 		"t4":           {architecture: "Turing", capability: "7.5.0"},

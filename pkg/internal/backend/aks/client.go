@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
-	"strings"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/arm"
@@ -13,13 +11,6 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
 	acs "github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/containerservice/armcontainerservice/v9"
-)
-
-const (
-	// apiVersion is GA.
-	apiVersion = "2026-09-01"
-	// previewVersion is for the shared pools alone, since a preview is withdrawn after about a year.
-	previewVersion = "2026-08-02-preview"
 )
 
 // clients are the parts of the Azure SDK in use. They share one limiter.
@@ -47,7 +38,7 @@ func newClients(cfg *Config, transport policy.Transporter) (*clients, error) {
 	}
 	base.Telemetry.ApplicationID = "joiner"
 	limiter := newLimiter(cfg)
-	base.PerCallPolicies = []policy.Policy{pinVersion{}, limiter}
+	base.PerCallPolicies = []policy.Policy{newVersionPolicy(cfg.PreviewAPIVersion), limiter}
 	options := &arm.ClientOptions{ClientOptions: base, DisableRPRegistration: true}
 
 	service, serviceErr := acs.NewClientFactory(cfg.SubscriptionID, credential, options)
@@ -67,25 +58,6 @@ func newClients(cfg *Config, transport policy.Transporter) (*clients, error) {
 		vms:         compute.NewVirtualMachinesClient(),
 		prices:      runtime.NewPipeline("joiner", "v1", runtime.PipelineOptions{}, &base),
 	}, nil
-}
-
-// pinVersion sets the version of calls about the cluster. Unlike the SDK's
-// own option it leaves the URLs of operations alone, which are signed.
-type pinVersion struct{}
-
-func (pinVersion) Do(req *policy.Request) (*http.Response, error) {
-	u := req.Raw().URL
-	_, below, isCluster := strings.Cut(strings.ToLower(u.Path), "/managedclusters/")
-	version := apiVersion
-	// The cluster's name, "agentpools" and the pool's.
-	if parts := strings.Split(below, "/"); len(parts) > 2 && sharedName.MatchString(parts[2]) {
-		version = previewVersion
-	}
-	if query := u.Query(); isCluster && query.Get("api-version") != version {
-		query.Set("api-version", version)
-		u.RawQuery = query.Encode()
-	}
-	return req.Next()
 }
 
 // collect returns the items of all pages, or an error.

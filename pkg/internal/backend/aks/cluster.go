@@ -10,23 +10,33 @@ import (
 
 	acs "github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/containerservice/armcontainerservice/v9"
 	"github.com/samber/lo"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 )
 
 // cluster is what Joiner needs to know about the managed cluster.
 type cluster struct {
-	region    string
-	nodeGroup string
-	version   string
+	region       string
+	nodeGroup    string
+	subscription string
+	version      string
 	// hold, if set, says what AKS is doing that makes nodes look broken or missing.
 	hold string
 
-	overlay, kubenet, azureCNI bool
+	overlay, kubenet, azureCNI, cilium bool
+	networkPolicy                      string
+	// kubeletIdentity is a client ID. It is empty on a cluster with a service principal.
+	kubeletIdentity string
+	// podIPModes has the allocation mode of each pod subnet that a pool uses, by its lower-case ID.
+	podIPModes map[string]string
 	// upgradeChannel, if set, names the setting by which AKS reimages nodes on its own.
 	upgradeChannel string
 
-	// These are the system pool's.
-	subnet, podSubnet string
-	security          security
+	// systemPools are in the order of their names, so that the order of a reply changes nothing.
+	systemPools []v1alpha1.InheritedSettings
+	// These are the defaults of a class: those of the first system pool, unless withDefaults has set others.
+	subnet, podSubnet, podIPMode string
+	security                     security
 }
 
 type security struct {
@@ -38,7 +48,9 @@ func (b *Backend) fetchCluster(ctx context.Context) (cluster, error) {
 	if err != nil {
 		return cluster{}, explain(err)
 	}
-	return parseCluster(resp.ManagedCluster)
+	c, err := parseCluster(resp.ManagedCluster)
+	c.subscription = strings.ToLower(b.cfg.SubscriptionID)
+	return c, err
 }
 
 // knownCluster returns the last good reading of the cluster, and takes the first if there is none.
@@ -56,13 +68,17 @@ func parseCluster(mc acs.ManagedCluster) (cluster, error) {
 	}
 	network := lo.FromPtr(p.NetworkProfile)
 	c := cluster{
-		region:         strings.ToLower(strings.ReplaceAll(*mc.Location, " ", "")),
-		nodeGroup:      lo.FromPtr(p.NodeResourceGroup),
-		version:        cmp.Or(lo.FromPtr(p.CurrentKubernetesVersion), lo.FromPtr(p.KubernetesVersion)),
-		overlay:        lo.FromPtr(network.NetworkPluginMode) == acs.NetworkPluginModeOverlay,
-		kubenet:        lo.FromPtr(network.NetworkPlugin) == acs.NetworkPluginKubenet,
-		azureCNI:       lo.FromPtr(network.NetworkPlugin) == acs.NetworkPluginAzure,
-		upgradeChannel: upgradeChannel(lo.FromPtr(p.AutoUpgradeProfile)),
+		region:          strings.ToLower(strings.ReplaceAll(*mc.Location, " ", "")),
+		nodeGroup:       lo.FromPtr(p.NodeResourceGroup),
+		version:         cmp.Or(lo.FromPtr(p.CurrentKubernetesVersion), lo.FromPtr(p.KubernetesVersion)),
+		overlay:         lo.FromPtr(network.NetworkPluginMode) == acs.NetworkPluginModeOverlay,
+		kubenet:         lo.FromPtr(network.NetworkPlugin) == acs.NetworkPluginKubenet,
+		azureCNI:        lo.FromPtr(network.NetworkPlugin) == acs.NetworkPluginAzure,
+		cilium:          lo.FromPtr(network.NetworkDataplane) == acs.NetworkDataplaneCilium,
+		networkPolicy:   string(lo.FromPtr(network.NetworkPolicy)),
+		kubeletIdentity: lo.FromPtr(lo.FromPtr(p.IdentityProfile["kubeletidentity"]).ClientID),
+		podIPModes:      map[string]string{},
+		upgradeChannel:  upgradeChannel(lo.FromPtr(p.AutoUpgradeProfile)),
 	}
 	switch state := *p.ProvisioningState; {
 	case !slices.Contains([]string{"Succeeded", "Failed", "Canceled"}, state):
@@ -71,25 +87,20 @@ func parseCluster(mc acs.ManagedCluster) (cluster, error) {
 		c.hold = "the AKS cluster is Stopped"
 	}
 
-	system := lo.Filter(p.AgentPoolProfiles, func(pool *acs.ManagedClusterAgentPoolProfile, _ int) bool {
-		return pool != nil && lo.FromPtr(pool.Mode) == acs.AgentPoolModeSystem
-	})
-	if len(system) == 0 {
+	for _, pool := range lo.Compact(p.AgentPoolProfiles) {
+		if mode := podIPModeOf(pool); mode != "" {
+			c.podIPModes[strings.ToLower(*pool.PodSubnetID)] = mode
+		}
+		if lo.FromPtr(pool.Mode) == acs.AgentPoolModeSystem {
+			c.systemPools = append(c.systemPools, settingsOf(pool))
+		}
+	}
+	if len(c.systemPools) == 0 {
 		// Going on would launch pools without the security settings that they inherit.
 		return cluster{}, errors.New("the reply lacks the cluster's system pool")
 	}
-	// By name, so that the order of a reply cannot change the defaults.
-	pool := slices.MinFunc(system, func(a, b *acs.ManagedClusterAgentPoolProfile) int {
-		return cmp.Compare(lo.FromPtr(a.Name), lo.FromPtr(b.Name))
-	})
-	c.subnet, c.podSubnet = lo.FromPtr(pool.VnetSubnetID), lo.FromPtr(pool.PodSubnetID)
-	c.security = security{
-		encryptionAtHost: lo.FromPtr(pool.EnableEncryptionAtHost),
-		fips:             lo.FromPtr(pool.EnableFIPS),
-		secureBoot:       lo.FromPtr(lo.FromPtr(pool.SecurityProfile).EnableSecureBoot),
-		vTPM:             lo.FromPtr(lo.FromPtr(pool.SecurityProfile).EnableVTPM),
-	}
-	return c, nil
+	slices.SortFunc(c.systemPools, func(a, b v1alpha1.InheritedSettings) int { return cmp.Compare(a.SystemPool, b.SystemPool) })
+	return c.withDefaults(&c.systemPools[0]), nil
 }
 
 func upgradeChannel(profile acs.ManagedClusterAutoUpgradeProfile) string {

@@ -29,6 +29,7 @@ var (
 	guid        = regexp.MustCompile(`^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$`)
 	groupName   = regexp.MustCompile(`^[-\pL\pN_.()]{0,89}[-\pL\pN_()]$`)
 	clusterName = regexp.MustCompile(`^[a-zA-Z0-9]([-\w]{0,61}[a-zA-Z0-9])?$`)
+	previewName = regexp.MustCompile(`^\d{4}-\d\d-\d\d-preview$`)
 	tenantName  = regexp.MustCompile(`^[-.a-zA-Z0-9]+$`)
 
 	clouds = map[string]cloud.Configuration{
@@ -66,6 +67,9 @@ type Config struct {
 	PricesEndpoint string
 	CAFile         string
 
+	// PreviewAPIVersion is the first preview that is tried.
+	PreviewAPIVersion string
+
 	Mode           Mode
 	MaxPools       int
 	RateLimits     bool
@@ -89,6 +93,7 @@ func (c *Config) AddFlags(fs *flag.FlagSet) {
 	fs.StringVar(&c.PricesEndpoint, "azure-prices-endpoint", "", "Replaces the Retail Prices endpoint. Only the public cloud has one by default.")
 	fs.StringVar(&c.CAFile, "azure-ca-file", "", "A PEM file of certificate authorities to trust for these endpoints, beside the system's.")
 	fs.StringVar((*string)(&c.Mode), "azure-mode", string(ModePools), "How new nodes are made: pools, one for each, or machines, with the preview of the Machines API. A change replaces no node.")
+	fs.StringVar(&c.PreviewAPIVersion, "azure-preview-api-version", previewVersion, "The preview of AKS's API that machines mode uses. When Azure retires it, Joiner moves to the next one by itself.")
 	fs.BoolVar(&c.RateLimits, "azure-rate-limits", true, "Stay under Azure's documented rate limits. With false, only a Retry-After holds calls back.")
 	fs.IntVar(&c.MaxPools, "azure-max-pools", poolLimit-5, "Give no node a pool once the cluster has this many agent pools. AKS allows 100; the rest are left to you.")
 	fs.BoolVar(&c.Reboot, "azure-reboot", false, "Let repair restart machines through the Compute API, which AKS does not support.")
@@ -126,6 +131,7 @@ func (c *Config) Validate(invalid func(flag, problem string) error) error {
 		{!isHTTPS(c.PricesEndpoint), "azure-prices-endpoint", "must be an https URL"},
 		{caErr != nil, "azure-ca-file", "must name a file of PEM certificates"},
 		{c.Mode != ModePools && c.Mode != ModeMachines, "azure-mode", "must be pools or machines"},
+		{!previewName.MatchString(c.PreviewAPIVersion), "azure-preview-api-version", "must be a preview version, such as " + previewVersion},
 		{c.MaxPools < 1 || c.MaxPools > poolLimit, "azure-max-pools", fmt.Sprintf("must be from 1 to %d", poolLimit)},
 		{c.CatalogRefresh < time.Second, "catalog-refresh", "must be at least 1s"},
 		{c.QuotaRefresh < time.Second, "quota-refresh", "must be at least 1s"},

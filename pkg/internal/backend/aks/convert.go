@@ -18,7 +18,7 @@ func asMachine(pool acs.AgentPool, startupTaints []*string) acs.Machine {
 		Priority:         p.ScaleSetPriority,
 		EvictionPolicy:   p.ScaleSetEvictionPolicy,
 		Hardware:         &acs.MachineHardwareProfile{VMSize: p.VMSize, GpuProfile: p.GpuProfile, GpuInstanceProfile: p.GpuInstanceProfile},
-		Network:          &acs.MachineNetworkProperties{VnetSubnetID: p.VnetSubnetID, PodSubnetID: p.PodSubnetID},
+		Network:          &acs.MachineNetworkProperties{VnetSubnetID: p.VnetSubnetID, PodSubnetID: p.PodSubnetID, PodIPAllocationMode: p.PodIPAllocationMode},
 		OperatingSystem: &acs.MachineOSProfile{
 			OSType: p.OSType, OSSKU: p.OSSKU, OSDiskType: p.OSDiskType, OSDiskSizeGB: p.OSDiskSizeGB, EnableFIPS: p.EnableFIPS,
 		},
@@ -57,6 +57,7 @@ func asPool(machine *acs.Machine) *acs.AgentPool {
 		ScaleSetPriority:           m.Priority,
 		CapacityReservationGroupID: lo.FromPtr(lo.FromPtr(m.CapacityReservation).CapacityReservationGroup).ID,
 		NodeImageVersion:           m.NodeImageVersion,
+		NodeLabels:                 kubernetes.NodeLabels,
 		OrchestratorVersion:        kubernetes.OrchestratorVersion,
 		CurrentOrchestratorVersion: kubernetes.CurrentOrchestratorVersion,
 		VnetSubnetID:               network.VnetSubnetID,

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
@@ -14,6 +15,8 @@ import (
 func (b *Backend) Settings(class backend.NodeClass) any {
 	spec := *specOf(class)
 	spec.Tags, spec.SubnetID, spec.PodSubnetID, spec.NodeImageVersion = nil, "", "", ""
+	// A subnet has one mode, so a node that is on the right subnet has the right mode.
+	spec.PodIPAllocationMode = ""
 	if spec.GPU != nil {
 		// These speak of single sizes, and must not replace the nodes of all.
 		spec.GPU = new(*spec.GPU)
@@ -37,11 +40,22 @@ func (b *Backend) Drift(class backend.NodeClass, m backend.Machine) (backend.Dri
 	differs := func(reason, field, from, to string) (backend.Drift, error) {
 		return backend.Drift{Reason: reason, Detail: fmt.Sprintf("%s: %s -> %s", field, cmp.Or(from, "unset"), to)}, nil
 	}
-	// With no subnet named, AKS picks one, and whichever it reports is right.
-	switch p := resolve(specOf(class), c.value, b.cfg.Mode); {
-	case p.subnet != "" && !strings.EqualFold(m.Build.Subnet, p.subnet):
+	inherited := b.inherited(class)
+	moved := func(has, wanted string, named v1alpha1.SubnetID) bool {
+		// With no subnet wanted, AKS picks one, and whichever it reports is right.
+		if wanted == "" || strings.EqualFold(has, wanted) {
+			return false
+		}
+		// Until its defaults are pinned, the class has only what the system pools happen to show.
+		return named != "" || inherited != nil && countID(inherited.OtherSubnetIDs, has) == 0
+	}
+	switch p := b.profileOf(class, c.value, b.cfg.Mode); {
+	case m.UpgradeFailed:
+		// The pool may show the new image already, though its node never got it.
+		return backend.Drift{Reason: "UpgradeFailed", Detail: "AKS could not drain the node for an upgrade"}, nil
+	case moved(m.Build.Subnet, p.subnet, p.SubnetID):
 		return differs("SubnetDrifted", "subnetID", m.Build.Subnet, p.subnet)
-	case p.podSubnet != "" && !strings.EqualFold(m.Build.PodSubnet, p.podSubnet):
+	case moved(m.Build.PodSubnet, p.podSubnet, p.PodSubnetID):
 		return differs("SubnetDrifted", "podSubnetID", m.Build.PodSubnet, p.podSubnet)
 	case older(m.Build.KubernetesVersion, c.value.version) && b.fleet.obtainable(c.value.version):
 		return differs("KubernetesVersionDrifted", "Kubernetes version", m.Build.KubernetesVersion, c.value.version)

@@ -1,6 +1,7 @@
 package aks
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -89,13 +90,18 @@ func (p profile) pinProblem(s sku) string {
 }
 
 // osSKU is the class's, or else that of its pinned image.
-func (p profile) osSKU() string {
-	for prefix, osSKU := range map[string]string{"AKSUbuntu-2204": "Ubuntu2204", "AKSUbuntu-2404": "Ubuntu2404", "AKSAzureLinux-V3": "AzureLinux3"} {
-		if p.OSSKU == "" && strings.HasPrefix(p.NodeImageVersion, prefix) {
-			return osSKU
-		}
+func (p profile) osSKU() string { return cmp.Or(p.OSSKU, p.pinnedOS()) }
+
+// pinnedOS is the operating system of the pinned image, if there is one that Joiner knows.
+func (p profile) pinnedOS() string {
+	switch pin := p.NodeImageVersion; {
+	case strings.HasPrefix(pin, "AKSUbuntu-2204"):
+		return ubuntu2204
+	case strings.HasPrefix(pin, "AKSUbuntu-2404"):
+		return ubuntu2404
+	default:
+		return when(strings.HasPrefix(pin, "AKSAzureLinux-V3"), azureLinux3)
 	}
-	return p.OSSKU
 }
 
 func hasImage(m backend.Machine) bool { return m.State == backend.Running && m.Build.Image != "" }

@@ -18,10 +18,15 @@ import (
 
 // Inspect implements backend.Catalog.
 func (b *Backend) Inspect(class backend.NodeClass) backend.Inspection {
-	return b.inspect(specOf(class), b.cfg.Mode)
+	return b.inspectWith(specOf(class), b.inherited(class), b.cfg.Mode)
 }
 
+// inspect is for a spec that belongs to no AzureNodeClass, and so has the defaults that the system pool has now.
 func (b *Backend) inspect(spec *v1alpha1.AzureNodeClassSpec, mode Mode) backend.Inspection {
+	return b.inspectWith(spec, nil, mode)
+}
+
+func (b *Backend) inspectWith(spec *v1alpha1.AzureNodeClassSpec, inherited *v1alpha1.InheritedSettings, mode Mode) backend.Inspection {
 	// It is read first, so that a change meanwhile is not missed.
 	edition := b.sizes.edition.Load()
 	c, skus, prices, usages := b.cluster.get(), b.skus.get(), b.prices.get(), b.usages.get()
@@ -36,25 +41,26 @@ func (b *Backend) inspect(spec *v1alpha1.AzureNodeClassSpec, mode Mode) backend.
 		return backend.Inspection{}
 	}
 
-	p := resolve(spec, c.value, mode)
+	p := resolve(spec, c.value.withDefaults(inherited), mode)
 	in := backend.Inspection{Location: c.value.region, Quotas: b.ledger.quotas()}
 	if hasStatus(skus.err, http.StatusForbidden) {
 		in.Caveat = "as far as is known without Microsoft.Compute/skus/read"
 	}
-	in.Sizes = b.sizes.get(edition, spec, mode, func() []backend.Size {
+	in.Sizes = b.sizes.get(edition, spec, inherited, mode, func() []backend.Size {
 		return lo.Map(slices.Sorted(maps.Keys(skus.value)), func(name string, _ int) backend.Size { return p.size(skus.value[name], prices.value) })
 	})
 	in.Checks = []backend.Check{
 		credentialsCheck(c),
 		b.clusterCheck(c),
 		check(v1alpha1.ConditionNetworkReady, "SubnetUnsuitable", p.networkProblem()),
-		sizesCheck(in.Sizes, p.strayFacts(skus.value), skus.err),
+		sizesCheck(in.Sizes, p.unsupported(), p.strayFacts(skus.value), skus.err),
 		feedCheck(v1alpha1.ConditionPricesKnown, prices, "sizes rank by their resources"),
 		feedCheck(v1alpha1.ConditionQuotaKnown, usages, "every size is taken to have quota"),
 		b.poolsCheck(in.Quotas, mode),
 		b.imageCheck(spec.NodeImageVersion),
 		upgradeCheck(c.value),
 		p.gpu.healthCheck(),
+		inheritedCheck(p),
 	}
 	return in
 }
@@ -101,9 +107,11 @@ func (b *Backend) clusterCheck(c reading[cluster]) backend.Check {
 	}
 }
 
-func sizesCheck(sizes []backend.Size, strayFacts []string, err error) backend.Check {
+func sizesCheck(sizes []backend.Size, unsupported string, strayFacts []string, err error) backend.Check {
 	const conditionType = v1alpha1.ConditionSizesReady
 	switch {
+	case unsupported != "":
+		return check(conditionType, "UnsupportedSettings", unsupported)
 	case len(sizes) == 0 && isDenied(err):
 		return check(conditionType, "AccessDenied", err.Error())
 	case len(sizes) == 0:
@@ -161,6 +169,6 @@ func upgradeCheck(c cluster) backend.Check {
 		return backend.Passed(v1alpha1.ConditionAutoUpgradeOff)
 	}
 	return check(v1alpha1.ConditionAutoUpgradeOff, "AKSReimagesNodes", fmt.Sprintf(
-		"the cluster has %s, so AKS drains and reimages Joiner's nodes regardless of budgets and do-not-disrupt; "+
+		"the cluster has %s, so AKS drains and reimages Joiner's nodes regardless of the NodePools' disruption budgets; "+
 			"run az aks update with --auto-upgrade-channel none --node-os-upgrade-channel None, and Joiner replaces outdated nodes instead", c.upgradeChannel))
 }

@@ -7,44 +7,30 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/akslabels"
 )
 
 const (
-	aksDomain = "kubernetes.azure.com"
-
-	labelCluster     = aksDomain + "/cluster"
-	labelMode        = aksDomain + "/mode"
-	labelAccelerator = aksDomain + "/accelerator"
-	labelPriority    = aksDomain + "/scalesetpriority"
+	aksDomain = akslabels.Domain
 
 	// noZone is the zone label of a node that is in none.
 	noZone = "0"
 )
 
-var (
-	// predictedLabels are AKS's own labels that pods commonly select. Joiner knows their values beforehand.
-	predictedLabels = []string{labelCluster, labelMode, labelAccelerator, labelPriority}
-
-	onDemandLabels = map[string]string{labelPriority: ""}
-	spotLabels     = map[string]string{labelPriority: "spot"}
-	spotTaints     = []corev1.Taint{{Key: labelPriority, Value: "spot", Effect: corev1.TaintEffectNoSchedule}}
-)
-
-func sizeLabels(s sku, c cluster) map[string]string {
-	labels := map[string]string{corev1.LabelTopologyRegion: c.region, labelMode: "user", labelCluster: "", labelAccelerator: ""}
-	// How AKS shortens a name that is no label value is not documented.
-	if len(validation.IsValidLabelValue(c.nodeGroup)) == 0 {
-		labels[labelCluster] = c.nodeGroup
-	}
-	if s.gpu.Manufacturer == backend.NVIDIA {
-		labels[labelAccelerator] = backend.NVIDIA
-	}
-	return labels
+// unprefixedValues are all the values that AKS gives to the labels without a domain that Joiner predicts.
+var unprefixedValues = map[string][]string{
+	akslabels.Accelerator:    {backend.NVIDIA},
+	akslabels.StorageProfile: {storageManaged, storageEphemeral},
+	akslabels.StorageTier:    {tierPremium, tierStandard},
 }
+
+// ReleaseUnprefixedLabels lets the NodePools of another platform use accelerator, storageprofile and storagetier as
+// labels of their own, which core's one table of well-known labels would prevent. It must be called before core starts.
+// A pod that selects one of them on AKS then needs a NodePool that names it.
+func ReleaseUnprefixedLabels() { karpv1.WellKnownLabels.Delete(lo.Keys(akslabels.Unprefixed())...) }
 
 // zoneLabel spells one of the APIs' zones, such as "2", as Nodes do.
 func zoneLabel(region, zone string) string { return region + "-" + zone }
@@ -55,9 +41,17 @@ func apiZone(label string) string { return label[strings.LastIndex(label, "-")+1
 // CheckLabel implements backend.Catalog.
 func (b *Backend) CheckLabel(key, value string) error { return CheckLabel(key, value) }
 
-// CheckLabel returns a *backend.ConfigError for a node label that AKS keeps for itself.
+// CheckLabel returns a *backend.ConfigError for a node label that AKS keeps for itself. A label
+// that Joiner predicts is never sent: it selects the sizes on which AKS sets it.
 func CheckLabel(key, value string) error {
-	if !ownedByAKS(key) || slices.Contains(predictedLabels, key) || key == "accelerator" && value == backend.NVIDIA {
+	full, unprefixed := akslabels.Unprefixed()[key]
+	switch {
+	case !ownedByAKS(key), akslabels.KindOf(key) == akslabels.Predicted && !unprefixed:
+		return nil
+	case unprefixed && slices.Contains(unprefixedValues[full], value):
+		return nil
+	case unprefixed && value == "" && karpv1.WellKnownLabels.Has(key):
+		// Core makes up a value for a requirement that names none, unless the key is well known.
 		return nil
 	}
 	return &backend.ConfigError{
@@ -66,9 +60,7 @@ func CheckLabel(key, value string) error {
 	}
 }
 
-func ownedByAKS(key string) bool {
-	return inDomain(key, aksDomain) || slices.Contains([]string{"agentpool", "accelerator", "storageprofile", "storagetier"}, key)
-}
+func ownedByAKS(key string) bool { return akslabels.KindOf(key) != akslabels.NotAKS }
 
 func inDomain(key, domain string) bool {
 	prefix := karpv1.GetLabelDomain(key)

@@ -1,6 +1,7 @@
 package aks
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"net/http"
@@ -219,7 +220,8 @@ func retryAfter(resp *http.Response) time.Duration {
 	if resp.StatusCode != http.StatusTooManyRequests && resp.StatusCode != http.StatusServiceUnavailable {
 		return 0
 	}
-	header := resp.Header.Get("Retry-After")
+	// The Retail Prices API has a header of its own.
+	header := cmp.Or(resp.Header.Get("x-ms-ratelimit-retailprices-retry-after"), resp.Header.Get("Retry-After"))
 	if seconds, err := strconv.Atoi(header); err == nil {
 		return time.Duration(seconds) * time.Second
 	}

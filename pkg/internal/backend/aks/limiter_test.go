@@ -47,7 +47,7 @@ func limited(handler http.Handler) func(ctx context.Context, method, path string
 
 func through(l *limiter, handler http.Handler) func(ctx context.Context, method, path string) error {
 	pipeline := runtime.NewPipeline("test", "v1", runtime.PipelineOptions{}, &policy.ClientOptions{
-		Transport: inProcess{handler}, Retry: policy.RetryOptions{MaxRetries: -1}, PerCallPolicies: []policy.Policy{pinVersion{}, l},
+		Transport: inProcess{handler}, Retry: policy.RetryOptions{MaxRetries: -1}, PerCallPolicies: []policy.Policy{newVersionPolicy(previewVersion), l},
 	})
 	return func(ctx context.Context, method, path string) error {
 		resp, err := pipeline.Do(lo.Must(runtime.NewRequest(ctx, method, "https://127.0.0.1"+path)))

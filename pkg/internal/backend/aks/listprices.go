@@ -56,7 +56,7 @@ var listedSeries = []struct {
 // InspectListed is Inspect by the built-in prices, for a cluster with AKS's defaults and no quota.
 // The region gives the labels and the three zones their names, and has no effect on a price.
 func InspectListed(class *v1alpha1.AzureNodeClass, region string) backend.Inspection {
-	p := resolve(&class.Spec, cluster{region: region, azureCNI: true, overlay: true}, ModeMachines)
+	p := resolve(specOf(class), cluster{region: region, azureCNI: true, overlay: true}, ModeMachines)
 	in := backend.Inspection{Location: region, Caveat: "of those with a built-in price"}
 	for _, series := range listedSeries {
 		for _, l := range series.sizes {
@@ -67,12 +67,18 @@ func InspectListed(class *v1alpha1.AzureNodeClass, region string) backend.Inspec
 				cpus: l.cpus, billedCPUs: l.cpus, memoryMiB: l.memoryGiB * 1024, gpu: gpuOf(name, 0),
 				zones:        lo.Ternary(series.zoneless, nil, []string{"1", "2", "3"}),
 				ephemeralGiB: lo.Ternary[int32](series.localDisk, maxEphemeralGiB, 0),
-				spot:         true, encryptionAtHost: true, trustedLaunch: true,
+				spot:         true, encryptionAtHost: true, trustedLaunch: true, premiumIO: true,
 			}, priceList{
 				OnDemand: map[string]float64{key: l.price},
 				// Spot has no list price. This is its ceiling, and still wins where a pool allows both.
 				Spot: map[string]float64{key: math.Nextafter(l.price, 0)},
 			}))
+		}
+	}
+	// With no cluster to ask, a label that depends on it may have any value.
+	for key := range p.clusterLabels() {
+		for _, size := range in.Sizes {
+			delete(size.Labels, key)
 		}
 	}
 	slices.SortFunc(in.Sizes, func(a, b backend.Size) int { return cmp.Compare(a.Name, b.Name) })

@@ -22,24 +22,25 @@ func (b *Backend) newPool(p profile, s sku, req backend.Request) acs.AgentPool {
 	})
 	card := p.card(s)
 	pool := &acs.ManagedClusterAgentPoolProfileProperties{
-		Count:             new(int32(1)),
-		EnableAutoScaling: new(false),
-		Mode:              new(acs.AgentPoolModeUser),
-		Type:              new(acs.AgentPoolTypeVirtualMachineScaleSets),
-		VMSize:            &s.name,
-		OSType:            new(acs.OSTypeLinux),
-		OSSKU:             lo.EmptyableToPtr(acs.OSSKU(p.osSKU())),
-		NodeImageVersion:  lo.EmptyableToPtr(p.NodeImageVersion),
-		OSDiskType:        lo.EmptyableToPtr(acs.OSDiskType(p.diskType())),
-		OSDiskSizeGB:      new(p.diskGiB(s)),
-		MaxPods:           &p.maxPods,
-		VnetSubnetID:      lo.EmptyableToPtr(p.subnet),
-		PodSubnetID:       lo.EmptyableToPtr(p.podSubnet),
-		NodeLabels:        poolLabels(req.Labels),
-		NodeTaints:        poolTaints(req.Taints),
-		Tags:              lo.MapValues(tags, func(value, _ string) *string { return &value }),
-		KubeletConfig:     kubeletConfig(p.Kubelet),
-		GpuProfile:        p.gpu.poolProfile(card),
+		Count:               new(int32(1)),
+		EnableAutoScaling:   new(false),
+		Mode:                new(acs.AgentPoolModeUser),
+		Type:                new(acs.AgentPoolTypeVirtualMachineScaleSets),
+		VMSize:              &s.name,
+		OSType:              new(acs.OSTypeLinux),
+		OSSKU:               lo.EmptyableToPtr(acs.OSSKU(p.osSKU())),
+		NodeImageVersion:    lo.EmptyableToPtr(p.NodeImageVersion),
+		OSDiskType:          lo.EmptyableToPtr(acs.OSDiskType(p.diskType())),
+		OSDiskSizeGB:        new(p.diskGiB(s)),
+		MaxPods:             &p.maxPods,
+		VnetSubnetID:        lo.EmptyableToPtr(p.subnet),
+		PodSubnetID:         lo.EmptyableToPtr(p.podSubnet),
+		PodIPAllocationMode: lo.EmptyableToPtr(acs.PodIPAllocationMode(p.podIPMode)),
+		NodeLabels:          poolLabels(req.Labels),
+		NodeTaints:          poolTaints(req.Taints),
+		Tags:                lo.MapValues(tags, func(value, _ string) *string { return &value }),
+		KubeletConfig:       kubeletConfig(p.Kubelet),
+		GpuProfile:          p.gpu.poolProfile(card),
 
 		GpuInstanceProfile:     p.gpu.instanceProfile(card),
 		EnableEncryptionAtHost: &p.security.encryptionAtHost,
@@ -58,7 +59,7 @@ func (b *Backend) newPool(p profile, s sku, req backend.Request) acs.AgentPool {
 	} else {
 		// Spot pools can neither use a reservation nor surge.
 		pool.CapacityReservationGroupID = lo.EmptyableToPtr(p.CapacityReservationGroupID)
-		pool.UpgradeSettings = upgradeSettings(p.UpgradeSettings)
+		pool.UpgradeSettings = poolUpgradeSettings(p.UpgradeSettings)
 	}
 	return acs.AgentPool{Properties: pool}
 }
@@ -91,15 +92,4 @@ func kubeletConfig(k *v1alpha1.Kubelet) *acs.KubeletConfig {
 		config.AllowedUnsafeSysctls = lo.ToSlicePtr(k.AllowedUnsafeSysctls)
 	}
 	return config
-}
-
-func upgradeSettings(u *v1alpha1.UpgradeSettings) *acs.AgentPoolUpgradeSettings {
-	if u == nil {
-		return nil
-	}
-	return &acs.AgentPoolUpgradeSettings{
-		MaxSurge:                  lo.EmptyableToPtr(u.MaxSurge),
-		DrainTimeoutInMinutes:     u.DrainTimeoutInMinutes,
-		NodeSoakDurationInMinutes: u.NodeSoakDurationInMinutes,
-	}
 }

@@ -19,6 +19,7 @@ func TestDefaultPool(t *testing.T) {
 		"count": 1, "enableAutoScaling": false, "mode": "User", "type": "VirtualMachineScaleSets", "osType": "Linux",
 		"vmSize": "Standard_D4s_v5", "availabilityZones": ["2"], "osDiskSizeGB": 128, "maxPods": 250, "nodeLabels": {},
 		"enableEncryptionAtHost": false, "enableFIPS": false, "securityProfile": {"enableSecureBoot": false, "enableVTPM": false},
+		"upgradeSettings": {"drainTimeoutInMinutes": 5, "undrainableNodeBehavior": "Schedule"},
 		"tags": {
 			"joiner.dev_cluster": "00000000-0000-0000-0000-000000000000/joiner-sandbox/sandbox",
 			"joiner.dev_nodeclaim-uid": "a", "joiner.dev_nodeclaim": "a", "joiner.dev_nodeclass-hash": "hash"
@@ -66,7 +67,7 @@ func TestPoolOfEachField(t *testing.T) {
 		{spec: spec{OSDisk: &v1alpha1.OSDisk{Type: "Managed"}}, size: "Standard_D16s_v5", want: `"osDiskType": "Managed", "osDiskSizeGB": 512`},
 		{spec: spec{OSDisk: &v1alpha1.OSDisk{Type: "Ephemeral"}}, size: "Standard_D2ds_v5", want: `"osDiskType": "Ephemeral", "osDiskSizeGB": 75`},
 		{spec: spec{OSDisk: &v1alpha1.OSDisk{SizeGB: n(2048)}}, want: `"osDiskType": null, "osDiskSizeGB": 2048`},
-		{spec: spec{MaxPods: n(10)}, want: `"maxPods": 10`},
+		{spec: spec{MaxPods: n(30)}, want: `"maxPods": 30`},
 		{spec: spec{SubnetID: subnets + "nodes"}, want: `"vnetSubnetID": "` + subnets + `nodes"`},
 		{spec: spec{PodSubnetID: subnets + "pods"}, want: `"podSubnetID": "` + subnets + `pods", "maxPods": 110`},
 		{spec: spec{CapacityReservationGroupID: groupID}, want: `"capacityReservationGroupID": "` + groupID + `"`},
@@ -91,10 +92,10 @@ func TestPoolOfEachField(t *testing.T) {
 		{spec: spec{Kubelet: &kubelet{ContainerLogMaxFiles: n(2)}}, want: `"kubeletConfig": {"containerLogMaxFiles": 2}`},
 		{spec: spec{Kubelet: &kubelet{PodPidsLimit: n(-1)}}, want: `"kubeletConfig": {"podMaxPids": -1}`},
 
-		{spec: spec{UpgradeSettings: &upgrade{MaxSurge: "33%"}}, want: `"upgradeSettings": {"maxSurge": "33%"}`},
+		{spec: spec{UpgradeSettings: &upgrade{MaxSurge: "33%"}}, want: `"upgradeSettings": {"maxSurge": "33%", "drainTimeoutInMinutes": 5, "undrainableNodeBehavior": "Schedule"}`},
 		{spec: spec{UpgradeSettings: &upgrade{MaxSurge: "1"}}, capacityType: spot, want: `"upgradeSettings": null`},
-		{spec: spec{UpgradeSettings: &upgrade{DrainTimeoutInMinutes: n(1440)}}, want: `"upgradeSettings": {"drainTimeoutInMinutes": 1440}`},
-		{spec: spec{UpgradeSettings: &upgrade{NodeSoakDurationInMinutes: n(0)}}, want: `"upgradeSettings": {"nodeSoakDurationInMinutes": 0}`},
+		{spec: spec{UpgradeSettings: &upgrade{DrainTimeoutInMinutes: n(1440)}}, want: `"upgradeSettings": {"drainTimeoutInMinutes": 1440, "undrainableNodeBehavior": "Schedule"}`},
+		{spec: spec{UpgradeSettings: &upgrade{NodeSoakDurationInMinutes: n(0)}}, want: `"upgradeSettings": {"nodeSoakDurationInMinutes": 0, "drainTimeoutInMinutes": 5, "undrainableNodeBehavior": "Schedule"}`},
 
 		{spec: spec{Security: &security{EncryptionAtHost: new(true)}}, want: `"enableEncryptionAtHost": true, "enableFIPS": false`},
 		{spec: spec{Security: &security{FIPS: new(true)}}, want: `"enableEncryptionAtHost": false, "enableFIPS": true`},
@@ -189,15 +190,19 @@ func TestLabelsAndTaints(t *testing.T) {
 
 func TestCheckLabel(t *testing.T) {
 	for label, want := range map[string]string{
-		"team=ml":                                    "none",
-		"node-role.kubernetes.io/worker=":            "none",
-		"notkubernetes.azure.com/a=b":                "none",
-		"accelerator=nvidia":                         "none",
-		"kubernetes.azure.com/scalesetpriority=spot": "none",
-		"accelerator=tpu":                            "config LabelOwnedByAKS",
-		"agentpool=gpu":                              "config LabelOwnedByAKS",
-		"storagetier=fast":                           "config LabelOwnedByAKS",
-		"kubernetes.azure.com/agentpool=gpu":         "config LabelOwnedByAKS",
+		"team=ml":                                     "none",
+		"node-role.kubernetes.io/worker=":             "none",
+		"notkubernetes.azure.com/a=b":                 "none",
+		"accelerator=nvidia":                          "none",
+		"kubernetes.azure.com/scalesetpriority=spot":  "none",
+		"accelerator=tpu":                             "config LabelOwnedByAKS",
+		"agentpool=gpu":                               "config LabelOwnedByAKS",
+		"accelerator=":                                "none",
+		"storagetier=Premium_LRS":                     "none",
+		"kubernetes.azure.com/ebpf-dataplane=cilium":  "none",
+		"kubernetes.azure.com/nodenetwork-vnetguid=a": "config LabelOwnedByAKS",
+		"storagetier=fast":                            "config LabelOwnedByAKS",
+		"kubernetes.azure.com/agentpool=gpu":          "config LabelOwnedByAKS",
 	} {
 		key, value, _ := strings.Cut(label, "=")
 		equal(t, label, kind(new(Backend).CheckLabel(key, value)), want)

@@ -10,14 +10,19 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 )
 
-// maxPricePages is several times what the largest region needs.
-const maxPricePages = 200
+const (
+	// maxPricePages is several times what the largest region needs.
+	maxPricePages = 200
+	// maxPricePause is how long a read may get nowhere before the pages that it has are too old to go on from.
+	maxPricePause = time.Hour
+)
 
 // priceList holds US dollars an hour by lower-case size. Its JSON form is stored.
 type priceList struct {
@@ -64,38 +69,67 @@ func overlay(below, above map[string]float64) map[string]float64 {
 	return out
 }
 
+// pricePages is a read of the price list that is under way. It outlasts a failure, because
+// a throttled read that began again at the first page might never reach the last.
+type pricePages struct {
+	mu    sync.Mutex
+	rows  []priceRow
+	count int
+	// next is empty between reads.
+	next   string
+	readAt time.Time
+}
+
+type pricePage struct {
+	Items        []priceRow
+	NextPageLink string
+}
+
 func (b *Backend) fetchPriceRows(ctx context.Context) ([]priceRow, error) {
-	next := b.cfg.pricesEndpoint() + "?" + strings.ReplaceAll(url.Values{
-		"api-version": {"2023-01-01-preview"},
-		"$filter":     {"serviceName eq 'Virtual Machines' and priceType eq 'Consumption' and armRegionName eq " + odataString(b.region())},
-	}.Encode(), "+", "%20")
-	var rows []priceRow
-	for range maxPricePages {
-		// Azure's links hold the filter unescaped.
-		req, err := runtime.NewRequest(ctx, http.MethodGet, strings.ReplaceAll(next, " ", "%20"))
+	p := &b.pricePages
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.next == "" || time.Since(p.readAt) > maxPricePause {
+		p.rows, p.count = nil, 0
+		p.next = b.cfg.pricesEndpoint() + "?" + strings.ReplaceAll(url.Values{
+			"api-version": {"2023-01-01-preview"},
+			"$filter":     {"serviceName eq 'Virtual Machines' and priceType eq 'Consumption' and armRegionName eq " + odataString(b.region())},
+		}.Encode(), "+", "%20")
+	}
+	for ; p.next != "" && p.count < maxPricePages; p.count++ {
+		page, err := b.fetchPricePage(ctx, p.next)
+		if hasStatus(err, http.StatusBadRequest, http.StatusNotFound) {
+			// The link itself is refused, so it is of no use to ask for it again.
+			p.next = ""
+		}
 		if err != nil {
-			return nil, explain(err)
-		}
-		resp, err := b.api.prices.Do(req) //nolint:bodyclose // The pipeline has read and closed it.
-		if err != nil {
-			return nil, explain(err)
-		}
-		if resp.StatusCode != http.StatusOK {
-			return nil, explain(runtime.NewResponseError(resp))
-		}
-		var page struct {
-			Items        []priceRow
-			NextPageLink string
-		}
-		if err := runtime.UnmarshalAsJSON(resp, &page); err != nil {
 			return nil, err
 		}
-		rows = append(rows, page.Items...)
-		if next = page.NextPageLink; next == "" {
-			return rows, nil
-		}
+		p.rows, p.next, p.readAt = append(p.rows, page.Items...), page.NextPageLink, time.Now()
 	}
-	return nil, fmt.Errorf("the list has more than %d pages", maxPricePages)
+	rows, complete := p.rows, p.next == ""
+	if p.rows, p.next = nil, ""; !complete {
+		return nil, fmt.Errorf("the list has more than %d pages", maxPricePages)
+	}
+	return rows, nil
+}
+
+func (b *Backend) fetchPricePage(ctx context.Context, link string) (pricePage, error) {
+	var page pricePage
+	// Azure's links hold the filter unescaped.
+	req, err := runtime.NewRequest(ctx, http.MethodGet, strings.ReplaceAll(link, " ", "%20"))
+	if err != nil {
+		return page, explain(err)
+	}
+	resp, err := b.api.prices.Do(req) //nolint:bodyclose // The pipeline has read and closed it.
+	if err != nil {
+		return page, explain(err)
+	}
+	if resp.StatusCode != http.StatusOK {
+		return page, explain(runtime.NewResponseError(resp))
+	}
+	err = runtime.UnmarshalAsJSON(resp, &page)
+	return page, err
 }
 
 // linuxPrices picks the price of each Linux VM that is in effect at the given time.

@@ -25,10 +25,10 @@ type profile struct {
 	cluster cluster
 	mode    Mode
 
-	subnet, podSubnet string
-	maxPods           int32
-	security          security
-	gpu               gpuSetup
+	subnet, podSubnet, podIPMode string
+	maxPods                      int32
+	security                     security
+	gpu                          gpuSetup
 }
 
 func resolve(spec *v1alpha1.AzureNodeClassSpec, c cluster, mode Mode) profile {
@@ -47,6 +47,8 @@ func resolve(spec *v1alpha1.AzureNodeClassSpec, c cluster, mode Mode) profile {
 			vTPM:             lo.FromPtrOr(wanted.VTPM, c.security.vTPM),
 		},
 	}
+	inheritedMode := when(strings.EqualFold(p.podSubnet, c.podSubnet), c.podIPMode)
+	p.podIPMode = cmp.Or(spec.PodIPAllocationMode, p.podIPModeInUse(), inheritedMode)
 	switch {
 	case spec.MaxPods != nil:
 		p.maxPods = *spec.MaxPods
@@ -59,6 +61,9 @@ func resolve(spec *v1alpha1.AzureNodeClassSpec, c cluster, mode Mode) profile {
 	}
 	return p
 }
+
+// podIPModeInUse is the allocation mode of the pools that are on the pod subnet already, if any.
+func (p profile) podIPModeInUse() string { return p.cluster.podIPModes[strings.ToLower(p.podSubnet)] }
 
 func (p profile) diskType() string { return lo.FromPtr(p.OSDisk).Type }
 
@@ -89,16 +94,18 @@ func (p profile) unusable(s sku) string {
 	switch {
 	case s.unusable != "":
 		return s.unusable
+	case p.unsupported() != "":
+		return "cannot be launched, because " + p.unsupported()
 	case p.security.encryptionAtHost && !s.encryptionAtHost:
 		return "cannot do security.encryptionAtHost"
 	case (p.security.secureBoot || p.security.vTPM) && (!s.trustedLaunch || arm):
 		return "cannot do security.secureBoot or security.vTPM"
-	case p.security.fips && arm && !strings.HasPrefix(p.osSKU(), "AzureLinux"):
+	case p.security.fips && arm && p.distribution() != azureLinux:
 		return "can do security.fips only with Azure Linux"
 	case p.diskType() == diskEphemeral && min(s.ephemeralGiB, maxEphemeralGiB) < p.diskGiB(s):
 		return fmt.Sprintf("has no room for an ephemeral osDisk of %d GiB", p.diskGiB(s))
 	default:
-		return cmp.Or(p.pinProblem(s), p.gpu.unusable(p.card(s)))
+		return cmp.Or(p.pinProblem(s), p.unsupportedGPU(s), p.gpu.unusable(p.card(s)))
 	}
 }
 
@@ -113,6 +120,10 @@ func (p profile) networkProblem() string {
 		return "podSubnetID must be in the nodes' virtual network, " + vnetOf(p.subnet)
 	case p.SubnetID != "" && p.cluster.subnet != "" && !strings.EqualFold(vnetOf(p.subnet), vnetOf(p.cluster.subnet)):
 		return "subnetID must be in the cluster's virtual network, " + vnetOf(p.cluster.subnet)
+	case p.PodIPAllocationMode != "" && p.podSubnet == "":
+		return "podIPAllocationMode needs a pod subnet; set podSubnetID, or remove the field"
+	case p.podIPModeInUse() != "" && p.podIPModeInUse() != p.podIPMode:
+		return fmt.Sprintf("the pools on the pod subnet have podIPAllocationMode %s, and one subnet cannot mix modes; remove the field, or name another podSubnetID", p.podIPModeInUse())
 	default:
 		return ""
 	}

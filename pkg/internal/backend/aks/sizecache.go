@@ -25,9 +25,9 @@ type sizeCache struct {
 	lists  map[string][]backend.Size
 }
 
-func (c *sizeCache) get(edition uint64, spec *v1alpha1.AzureNodeClassSpec, mode Mode, build func() []backend.Size) []backend.Size {
-	// The spec came from the API server as JSON, so it can be JSON again.
-	key := string(mode) + string(lo.Must(json.Marshal(spec)))
+func (c *sizeCache) get(edition uint64, spec *v1alpha1.AzureNodeClassSpec, inherited *v1alpha1.InheritedSettings, mode Mode, build func() []backend.Size) []backend.Size {
+	// The class came from the API server as JSON, so it can be JSON again.
+	key := string(mode) + string(lo.Must(json.Marshal([]any{spec, inherited})))
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if sizes, ok := c.lists[key]; ok && c.filled == edition {

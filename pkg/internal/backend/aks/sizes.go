@@ -66,7 +66,7 @@ func (p profile) size(s sku, prices priceList) backend.Size {
 			corev1.ResourceMemory:           bytes(100 * mib),
 			corev1.ResourceEphemeralStorage: bytes(disk / mib / 10 * mib),
 		},
-		Labels:    lo.Assign(sizeLabels(s, p.cluster), p.gpu.labels(card)),
+		Labels:    lo.Assign(p.sizeLabels(s), p.gpu.labels(card)),
 		Offerings: p.offerings(s, prices),
 		Unusable:  p.unusable(s),
 	}

@@ -2,6 +2,7 @@ package aks
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/samber/lo"
@@ -10,6 +11,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/azuresim"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/akslabels"
 )
 
 // The figures are those of AKS's page on node resource reservations.
@@ -78,6 +80,10 @@ Standard_D2_v2,d,2,7168,0,amd64`), "")
 	}
 }
 
+var sometimesUnknown = []string{
+	akslabels.StorageTier, "storagetier", akslabels.CPUs, akslabels.NetworkName, akslabels.NetworkGroup,
+}
+
 func checkPrediction(t *testing.T, req backend.Request, vm azuresim.VM) {
 	t.Helper()
 	size := req.Size
@@ -91,7 +97,10 @@ func checkPrediction(t *testing.T, req backend.Request, vm azuresim.VM) {
 	gpus := vm.Allocatable[size.GPU.Resource()]
 	equal(t, size.Name+" GPUs", size.GPU.Count, gpus.Value())
 	for key, value := range lo.Assign(size.Labels, req.Offering.Labels, map[string]string{corev1.LabelArchStable: size.Arch, corev1.LabelTopologyZone: req.Offering.Zone}) {
-		equal(t, size.Name+" "+key, value, vm.Labels[key])
+		// A label that is not certain is predicted to be absent.
+		if value != "" || !slices.Contains(sometimesUnknown, key) {
+			equal(t, size.Name+" "+key, value, vm.Labels[key])
+		}
 	}
 }
 

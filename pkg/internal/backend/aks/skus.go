@@ -36,7 +36,9 @@ type sku struct {
 	dataDisks    int
 	ephemeralGiB int32
 
-	spot, encryptionAtHost, trustedLaunch, gen1Only bool
+	spot, encryptionAtHost, trustedLaunch, gen1Only, premiumIO bool
+	// builtin means that the size comes from Joiner's own table, which knows nothing of its disks.
+	builtin bool
 	// unusable, if set, says why no NodeClass can use the size.
 	unusable string
 }
@@ -88,6 +90,7 @@ func parseSKU(r *armcompute.ResourceSKU, region string) (sku, bool) {
 		ephemeralGiB:     c.ephemeralGiB(),
 		spot:             c.is("LowPriorityCapable"),
 		encryptionAtHost: c.is("EncryptionAtHostSupported"),
+		premiumIO:        c.is("PremiumIO"),
 		gen1Only:         c["HyperVGenerations"] == "V1",
 		trustedLaunch:    strings.Contains(c["HyperVGenerations"], "V2") && !c.is("TrustedLaunchDisabled"),
 	}

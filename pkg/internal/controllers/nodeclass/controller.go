@@ -63,6 +63,12 @@ func (c *Controller) Reconcile(ctx context.Context, class backend.NodeClass) (re
 		// After a restart, what the last leader found stands until there is news.
 		return reconcile.Result{RequeueAfter: time.Second / 2}, nil
 	}
+	if pinner, ok := c.Backend.(defaultsPinner); ok && !pinner.DefaultsPinned(class) {
+		if err := c.pinDefaults(ctx, pinner, class); err != nil {
+			return reconcile.Result{}, err
+		}
+		in = c.Types.Inspect(class)
+	}
 	before := class.DeepCopyObject().(backend.NodeClass)
 	if err := loop.PatchStatus(ctx, c.Client, class, func() { c.report(ctx, class, in) }); err != nil {
 		return reconcile.Result{}, err

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 )
 
@@ -78,6 +79,12 @@ var (
 	// poolName matches the agent pools that hold the nodes of NodePools, in either mode.
 	poolName = regexp.MustCompile(`^(j[a-z2-7]{11}|joiner[0-4])$`)
 )
+
+// PredictedKeys returns the keys in AKS's domain that are of the kind Predicted.
+func PredictedKeys() []string { return slices.Clone(predicted) }
+
+// Unprefixed maps the Predicted keys that have no domain to the keys in AKS's domain that have the same value.
+func Unprefixed() map[string]string { return lo.OmitByValues(unprefixed, present) }
 
 // Kind says what Joiner knows about a label of a node that it has yet to launch.
 type Kind int

@@ -1,0 +1,151 @@
+package aks
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	acs "github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/containerservice/armcontainerservice/v9"
+	"github.com/samber/lo"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+// settingsOf returns what a class can inherit from a system pool.
+func settingsOf(pool *acs.ManagedClusterAgentPoolProfile) v1alpha1.InheritedSettings {
+	return v1alpha1.InheritedSettings{
+		SystemPool:          lo.FromPtr(pool.Name),
+		SubnetID:            lo.FromPtr(pool.VnetSubnetID),
+		PodSubnetID:         lo.FromPtr(pool.PodSubnetID),
+		PodIPAllocationMode: podIPModeOf(pool),
+		EncryptionAtHost:    lo.FromPtr(pool.EnableEncryptionAtHost),
+		FIPS:                lo.FromPtr(pool.EnableFIPS),
+		SecureBoot:          lo.FromPtr(lo.FromPtr(pool.SecurityProfile).EnableSecureBoot),
+		VTPM:                lo.FromPtr(lo.FromPtr(pool.SecurityProfile).EnableVTPM),
+	}
+}
+
+// podIPModeOf is empty for a pool without a pod subnet.
+func podIPModeOf(pool *acs.ManagedClusterAgentPoolProfile) string {
+	if lo.FromPtr(pool.PodSubnetID) == "" {
+		return ""
+	}
+	return string(cmp.Or(lo.FromPtr(pool.PodIPAllocationMode), acs.PodIPAllocationModeDynamicIndividual))
+}
+
+// withDefaults returns the cluster as a class with these inherited settings sees it. Nil changes nothing.
+func (c cluster) withDefaults(s *v1alpha1.InheritedSettings) cluster {
+	if s != nil {
+		c.subnet, c.podSubnet, c.podIPMode = s.SubnetID, s.PodSubnetID, s.PodIPAllocationMode
+		c.security = security{encryptionAtHost: s.EncryptionAtHost, fips: s.FIPS, secureBoot: s.SecureBoot, vTPM: s.VTPM}
+	}
+	return c
+}
+
+// inherited returns the defaults that are pinned for a class, or nil if there are none yet.
+func (b *Backend) inherited(class backend.NodeClass) *v1alpha1.InheritedSettings {
+	if stored := class.(*v1alpha1.AzureNodeClass).Status.Inherited; stored != nil {
+		return stored
+	}
+	pinned, _ := b.pinned.Load(class.GetUID())
+	settings, _ := pinned.(*v1alpha1.InheritedSettings)
+	return settings
+}
+
+// profileOf resolves a class with the defaults that it has inherited.
+func (b *Backend) profileOf(class backend.NodeClass, c cluster, mode Mode) profile {
+	return resolve(specOf(class), c.withDefaults(b.inherited(class)), mode)
+}
+
+// DefaultsPinned reports whether the class's status holds the defaults that it has inherited.
+func (b *Backend) DefaultsPinned(class backend.NodeClass) bool {
+	return class.(*v1alpha1.AzureNodeClass).Status.Inherited != nil
+}
+
+// PinDefaults writes into the class's status the defaults that it inherits from now on, if the cluster has been read.
+// They agree with the machines that the class has already, as it does after an upgrade or a restore from a backup.
+func (b *Backend) PinDefaults(class backend.NodeClass, running []backend.Machine) {
+	c := b.cluster.get()
+	if !c.known {
+		return
+	}
+	if b.inherited(class) == nil {
+		b.pinned.Store(class.GetUID(), inherit(specOf(class), c.value, running))
+		b.revision.Add(1)
+	}
+	class.(*v1alpha1.AzureNodeClass).Status.Inherited = b.inherited(class).DeepCopy()
+}
+
+// inherit takes the system pool that shares its subnets with the most machines, and the first by name among equals.
+func inherit(spec *v1alpha1.AzureNodeClassSpec, c cluster, running []backend.Machine) *v1alpha1.InheritedSettings {
+	// A subnet that the spec names says nothing about the default. Nor does one that AKS picked in its own network.
+	var subnets, podSubnets []string
+	for _, m := range running {
+		if spec.SubnetID == "" && c.subnet != "" {
+			subnets = append(subnets, m.Build.Subnet)
+		}
+		if spec.PodSubnetID == "" {
+			podSubnets = append(podSubnets, m.Build.PodSubnet)
+		}
+	}
+	s := slices.MaxFunc(c.systemPools, func(a, b v1alpha1.InheritedSettings) int {
+		return cmp.Compare(countID(subnets, a.SubnetID)+countID(podSubnets, a.PodSubnetID), countID(subnets, b.SubnetID)+countID(podSubnets, b.PodSubnetID))
+	})
+	s.SubnetID = usedOrCommonest(s.SubnetID, subnets)
+	if used := usedOrCommonest(s.PodSubnetID, podSubnets); used != s.PodSubnetID {
+		s.PodSubnetID, s.PodIPAllocationMode = used, c.podIPModes[strings.ToLower(used)]
+	}
+	for _, id := range slices.Concat(subnets, podSubnets) {
+		if countID(append([]string{s.SubnetID, s.PodSubnetID}, s.OtherSubnetIDs...), id) == 0 && id != "" {
+			s.OtherSubnetIDs = append(s.OtherSubnetIDs, id)
+		}
+	}
+	return &s
+}
+
+// countID compares without case, as Azure does.
+func countID(ids []string, id string) int {
+	return lo.CountBy(ids, func(other string) bool { return strings.EqualFold(other, id) })
+}
+
+// usedOrCommonest returns the ID if it is among those in use, or if none is. Otherwise it returns the one that is used most.
+func usedOrCommonest(id string, used []string) string {
+	if len(used) == 0 || countID(used, id) > 0 {
+		return id
+	}
+	return slices.MaxFunc(lo.Uniq(used), func(a, b string) int { return cmp.Compare(countID(used, a), countID(used, b)) })
+}
+
+// inheritedCheck tells the user when the system pools have moved on, and the class's nodes have not.
+func inheritedCheck(p profile) backend.Check {
+	var differences []string
+	for i := range p.cluster.systemPools {
+		pool := &p.cluster.systemPools[i]
+		changes := p.changesTo(resolve(p.AzureNodeClassSpec, p.cluster.withDefaults(pool), p.mode))
+		if len(changes) == 0 {
+			return backend.Passed(v1alpha1.ConditionSystemPoolMatched)
+		}
+		differences = append(differences, fmt.Sprintf("system pool %s has %s", pool.SystemPool, strings.Join(changes, ", ")))
+	}
+	return check(v1alpha1.ConditionSystemPoolMatched, "SystemPoolChanged", strings.Join(differences, "; ")+
+		"; nodes keep the settings in status.inherited, so set these fields in the spec if they should follow, which replaces them")
+}
+
+// changesTo lists the inherited fields in which another profile differs, with that profile's values.
+func (p profile) changesTo(other profile) []string {
+	var changes []string
+	compare := func(field string, mine, theirs any) {
+		if value := fmt.Sprint(theirs); !strings.EqualFold(fmt.Sprint(mine), value) {
+			changes = append(changes, field+" "+cmp.Or(value, "unset"))
+		}
+	}
+	compare("subnetID", p.subnet, other.subnet)
+	compare("podSubnetID", p.podSubnet, other.podSubnet)
+	compare("security.encryptionAtHost", p.security.encryptionAtHost, other.security.encryptionAtHost)
+	compare("security.fips", p.security.fips, other.security.fips)
+	compare("security.secureBoot", p.security.secureBoot, other.security.secureBoot)
+	compare("security.vTPM", p.security.vTPM, other.security.vTPM)
+	return changes
+}

@@ -1,0 +1,47 @@
+package nodeclass
+
+import (
+	"errors"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backendfake"
+	"github.com/joiner-dev/joiner/pkg/internal/backendfake/testenv"
+)
+
+type recordingPinner struct {
+	pinned bool
+	owners []string
+}
+
+func (p *recordingPinner) DefaultsPinned(backend.NodeClass) bool { return p.pinned }
+
+func (p *recordingPinner) PinDefaults(_ backend.NodeClass, running []backend.Machine) {
+	p.pinned = true
+	for _, m := range running {
+		p.owners = append(p.owners, m.Owner.Name)
+	}
+}
+
+func TestDefaultsArePinnedFromTheClassesOwnMachines(t *testing.T) {
+	ofAnotherClass := backendfake.Claim("b")
+	ofAnotherClass.Spec.NodeClassRef.Name = "another"
+	w, pinner := testenv.New(t, backendfake.Claim("a"), ofAnotherClass), &recordingPinner{}
+	w.Fake.Put(backendfake.Running("a"))
+	w.Fake.Put(backendfake.Running("b"))
+	pin := func() {
+		w.Pass(time.Hour)
+		w.Must((&Controller{Env: w.Env}).pinDefaults(t.Context(), pinner, backendfake.Class()))
+	}
+
+	w.Fake.Fail(errors.New("outage"), backendfake.List)
+	if pin(); pinner.pinned {
+		t.Error("the defaults were pinned while the machines could not be listed")
+	}
+	w.Fake.Fail(nil, backendfake.List)
+	if pin(); !slices.Equal(pinner.owners, []string{"a"}) {
+		t.Errorf("pinned from the machines of %v, want a", pinner.owners)
+	}
+}
