@@ -36,7 +36,7 @@ var rivals = []struct {
 	{joiner, Fail, "a second Joiner would act on the same claims", "helm uninstall one of the two, which deletes no machine"},
 	{karpenter, Fail, "another Karpenter shares Joiner's CRDs, and starts nodes for the same pods",
 		"remove it; for AKS's node auto-provisioning, run az aks update --node-provisioning-mode Manual"},
-	{gpuProvisioner, Fail, "gpu-provisioner launches the same KAITO claims as Joiner, and deletes pools that it does not know",
+	{gpuProvisioner, Fail, "Joiner leaves KAITO's claims alone while gpu-provisioner runs, which also deletes pools with KAITO's labels that it does not know",
 		"scale it to zero, as in docs/kaito.md"},
 	{clusterAutoscaler, Warn, "the cluster autoscaler also starts a node for a pod that fits one of its pools",
 		"turn it off, or keep it to pools whose taints Joiner's workloads do not tolerate"},

@@ -15,9 +15,11 @@ import (
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/akslabels"
 	"github.com/joiner-dev/joiner/pkg/internal/kaito"
 )
 
@@ -32,15 +34,32 @@ type KAITO struct {
 	aks *Backend
 	// launched is when a pool was last asked for.
 	launched atomic.Pointer[time.Time]
+	// otherRuns reports whether gpu-provisioner serves the claims at present.
+	otherRuns func() bool
 }
 
 var (
 	_ backend.Backend    = (*KAITO)(nil)
 	_ backend.NodeFinder = (*KAITO)(nil)
+	_ backend.Yielder    = (*KAITO)(nil)
+
+	errYielded = errors.New("gpu-provisioner runs, and KAITO's pools are left to it")
+
+	// perClaimLabels follow from the system and the disk that each claim asks for, so no size can promise a value.
+	perClaimLabels = []string{
+		akslabels.OSSKU, akslabels.OSSKURequested, akslabels.OSSKUEffective,
+		akslabels.StorageProfile, akslabels.StorageTier, "storageprofile", "storagetier",
+	}
 )
 
 // KAITO returns the back end for KAITO's claims on the same cluster. It works only while b is started.
-func (b *Backend) KAITO() *KAITO { return &KAITO{aks: b} }
+func (b *Backend) KAITO() *KAITO { return &KAITO{aks: b, otherRuns: func() bool { return false }} }
+
+// YieldWhile tells the back end how to find out whether gpu-provisioner runs. It must be called before any controller starts.
+func (k *KAITO) YieldWhile(otherRuns func() bool) { k.otherRuns = otherRuns }
+
+// Yielded implements backend.Yielder.
+func (k *KAITO) Yielded() bool { return k.otherRuns() }
 
 // Name implements backend.Backend.
 func (k *KAITO) Name() string { return "kaito" }
@@ -54,7 +73,7 @@ func (k *KAITO) Start(context.Context) error { return nil }
 // Revision implements backend.Catalog.
 func (k *KAITO) Revision() uint64 { return k.aks.Revision() }
 
-// Inspect implements backend.Catalog. Each size has one offering: on demand, with no zone.
+// Inspect implements backend.Catalog. All offerings are on demand.
 func (k *KAITO) Inspect(backend.NodeClass) backend.Inspection {
 	in := k.aks.inspect(&v1alpha1.AzureNodeClassSpec{
 		Security: &v1alpha1.Security{EncryptionAtHost: new(false), FIPS: new(false), SecureBoot: new(false), VTPM: new(false)},
@@ -65,6 +84,10 @@ func (k *KAITO) Inspect(backend.NodeClass) backend.Inspection {
 		size.Offerings = lo.Reject(size.Offerings, func(o backend.Offering, _ int) bool {
 			return !o.Anywhere || o.CapacityType != karpv1.CapacityTypeOnDemand
 		})
+		size.Labels = lo.Assign(size.Labels, map[string]string{kaito.LabelMachineType: machineType(size.Name)})
+		for _, key := range perClaimLabels {
+			size.Labels[key] = ""
+		}
 		// KAITO brings its own device plug-in, so the chart's must keep off.
 		size.GPU.Plugin = ""
 		// KAITO lists such sizes, and gpu-provisioner leaves the verdict to AKS.
@@ -73,6 +96,23 @@ func (k *KAITO) Inspect(backend.NodeClass) backend.Inspection {
 		}
 	}
 	return in
+}
+
+func machineType(size string) string {
+	return lo.Ternary(strings.HasPrefix(size, "Standard_N"), "gpu", "cpu")
+}
+
+// requestedDiskGiB is zero if the claim leaves the size to AKS.
+func requestedDiskGiB(claim *karpv1.NodeClaim) int32 {
+	disk := claim.Spec.Resources.Requests[kaito.ResourceDisk]
+	return int32(min(disk.Value()>>30, 1<<20))
+}
+
+// PredictDisk returns the resources of a node with the disk that the claim asks for. Only the disk's figures mean anything.
+func (k *KAITO) PredictDisk(claim *karpv1.NodeClaim) (capacity, allocatable corev1.ResourceList) {
+	spec := &v1alpha1.AzureNodeClassSpec{OSDisk: &v1alpha1.OSDisk{SizeGB: lo.EmptyableToPtr(requestedDiskGiB(claim))}}
+	size := resolve(spec, k.aks.cluster.get().value, ModePools).size(k.aks.sku(claim.Labels[corev1.LabelInstanceTypeStable]), priceList{})
+	return size.Capacity, resources.Subtract(size.Capacity, size.Eviction)
 }
 
 // Settings implements backend.Catalog. A KaitoNodeClass has none.
@@ -125,6 +165,9 @@ func (b *Backend) kaitoOwner(name string, pool *acs.ManagedClusterAgentPoolProfi
 
 // Launch implements backend.Machines.
 func (k *KAITO) Launch(ctx context.Context, req backend.Request) (backend.Machine, error) {
+	if k.Yielded() {
+		return backend.Machine{}, errYielded
+	}
 	name := req.Owner.Name
 	if !isKAITOName(name) {
 		return backend.Machine{}, &backend.ConfigError{Reason: "InvalidName", Message: fmt.Sprintf(
@@ -138,25 +181,30 @@ func (k *KAITO) Launch(ctx context.Context, req backend.Request) (backend.Machin
 	return m, err
 }
 
-// newPool leaves to AKS all that gpu-provisioner does: zone, subnet, driver and security.
+// newPool leaves to AKS all that gpu-provisioner does: subnet, driver and security, and the zone unless the offering has one.
 func (k *KAITO) newPool(s sku, req backend.Request) acs.AgentPool {
 	claim := req.Claim
 	labels := lo.Assign(lo.OmitByKeys(req.Labels, []string{karpv1.CapacityTypeLabelKey}), map[string]string{
 		karpv1.NodePoolLabelKey:      cmp.Or(claim.Labels[karpv1.NodePoolLabelKey], kaito.NodePool),
-		kaito.LabelMachineType:       lo.Ternary(strings.HasPrefix(s.name, "Standard_N"), "gpu", "cpu"),
+		kaito.LabelMachineType:       machineType(s.name),
 		kaito.LabelCreationTimestamp: claim.CreationTimestamp.UTC().Format("2006-01-02T15-04-05Z"),
 	})
-	disk := claim.Spec.Resources.Requests[kaito.ResourceDisk]
+	var zones []*string
+	if !req.Offering.Anywhere {
+		zones = []*string{new(apiZone(req.Offering.Zone))}
+	}
 	return acs.AgentPool{Properties: &acs.ManagedClusterAgentPoolProfileProperties{
-		Count:        new(int32(1)),
-		Mode:         new(acs.AgentPoolModeUser),
-		Type:         new(acs.AgentPoolTypeVirtualMachineScaleSets),
-		VMSize:       &s.name,
-		OSType:       new(acs.OSTypeLinux),
-		OSSKU:        new(lo.Ternary(strings.EqualFold(claim.Annotations[kaito.AnnotationImageFamily], "azurelinux"), acs.OSSKUAzureLinux, acs.OSSKUUbuntu)),
-		OSDiskSizeGB: lo.EmptyableToPtr(int32(min(disk.Value()>>30, 1<<20))),
-		NodeLabels:   poolLabels(labels),
-		NodeTaints:   poolTaints(req.Taints),
+		Count:             new(int32(1)),
+		Mode:              new(acs.AgentPoolModeUser),
+		Type:              new(acs.AgentPoolTypeVirtualMachineScaleSets),
+		VMSize:            &s.name,
+		OSType:            new(acs.OSTypeLinux),
+		OSSKU:             new(lo.Ternary(strings.EqualFold(claim.Annotations[kaito.AnnotationImageFamily], "azurelinux"), acs.OSSKUAzureLinux, acs.OSSKUUbuntu)),
+		OSDiskSizeGB:      lo.EmptyableToPtr(requestedDiskGiB(claim)),
+		AvailabilityZones: zones,
+		UpgradeSettings:   poolUpgradeSettings(nil),
+		NodeLabels:        poolLabels(labels),
+		NodeTaints:        poolTaints(req.Taints),
 		Tags: map[string]*string{
 			tagCluster:   new(k.aks.clusterMark()),
 			tagClaimUID:  new(string(req.Owner.UID)),
@@ -206,7 +254,12 @@ func kaitoMachines(all []backend.Machine) []backend.Machine {
 }
 
 // Delete implements backend.Machines.
-func (k *KAITO) Delete(ctx context.Context, m backend.Machine) error { return k.aks.Delete(ctx, m) }
+func (k *KAITO) Delete(ctx context.Context, m backend.Machine) error {
+	if k.Yielded() {
+		return errYielded
+	}
+	return k.aks.Delete(ctx, m)
+}
 
 // EvictionNotice implements backend.Machines.
 func (k *KAITO) EvictionNotice(node *corev1.Node) (time.Time, bool) {

@@ -1,6 +1,7 @@
 package aks
 
 import (
+	"errors"
 	"strings"
 	"testing"
 
@@ -28,13 +29,33 @@ func TestKAITOsPoolHasOnlyWhatGPUProvisionerSends(t *testing.T) {
 	r.must(errOf(r.KAITO().Launch(t.Context(), req)))
 
 	body := sent()
+	equal(t, "it has upgrade settings", body["upgradeSettings"] != nil, true)
 	delete(body, "tags")
+	delete(body, "upgradeSettings")
 	equal(t, "pool", body, decode([]byte(`{
 		"count": 1, "mode": "User", "type": "VirtualMachineScaleSets", "vmSize": "Standard_NC24ads_A100_v4",
 		"osType": "Linux", "osSKU": "Ubuntu", "osDiskSizeGB": 120, "nodeTaints": ["sku=gpu:NoSchedule"],
 		"nodeLabels": {"kaito.sh/workspace": "chat", "karpenter.sh/nodepool": "kaito", "kaito.sh/machine-type": "gpu", "kaito.sh/creation-timestamp": "2026-10-01T12-00-00Z"}
 	}`)))
 	equal(t, "KAITO's", names(lo.Must(r.KAITO().List(t.Context()))), []string{"wsa/uid"})
+
+	capacity, allocatable := r.KAITO().PredictDisk(req.Claim)
+	equal(t, "GiB of disk", []int64{capacity.StorageEphemeral().Value() >> 30, allocatable.StorageEphemeral().Value() >> 30}, []int64{115, 103})
+}
+
+func TestKAITOsPoolsAreNotWrittenWhileGPUProvisionerRuns(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	k, req, otherRuns := r.KAITO(), r.plain("uid"), true
+	req.Owner.Name, req.Claim = "wsa", &karpv1.NodeClaim{}
+	k.YieldWhile(func() bool { return otherRuns })
+	equal(t, "Launch is refused", errors.Is(errOf(k.Launch(t.Context(), req)), errYielded), true)
+
+	otherRuns = false
+	m := lo.Must(k.Launch(t.Context(), req))
+	equal(t, "zone", m.Zone, zone2)
+	otherRuns = true
+	equal(t, "Delete is refused", errors.Is(k.Delete(t.Context(), m), errYielded), true)
 }
 
 func TestEachBackEndListsItsOwnPools(t *testing.T) {

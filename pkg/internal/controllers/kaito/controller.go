@@ -1,4 +1,4 @@
-// Package kaito initializes KAITO's claims, which unforked core never would.
+// Package kaito holds the controllers that only KAITO's claims and NodePools need.
 package kaito
 
 import (

@@ -1,0 +1,31 @@
+package libvirt
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/joiner-dev/joiner/internal/libvirtd"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+// ErrNotFound would end the claim, and leave a guest that nothing reports.
+func TestAMachineOfAnEarlierClusterIDIsForeignAndNotMissing(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, libvirtd.Options{})
+	p := r.start()
+	m := p.running("old", "a")
+	p.stop()
+
+	r.cluster.id = "another"
+	p = r.start()
+	_, getErr := p.Get(t.Context(), m.Name)
+	_, launchErr := p.Launch(t.Context(), r.request("old", "a"))
+	for call, err := range map[string]error{"Get": getErr, "Launch": launchErr, "Delete": p.Delete(t.Context(), m)} {
+		if !errors.Is(err, backend.ErrForeign) {
+			t.Errorf("%s = %v", call, err)
+		}
+	}
+	if domains := r.hosts[0].domains(); len(domains) != 1 {
+		t.Errorf("the host has %d domains", len(domains))
+	}
+}

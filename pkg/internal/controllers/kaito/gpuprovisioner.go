@@ -1,0 +1,81 @@
+package kaito
+
+import (
+	"context"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/samber/lo"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+)
+
+const (
+	gpuProvisioner = "gpu-provisioner"
+	// ProgramField is the index of pods that IndexProgram fills.
+	ProgramField = "joiner.program"
+	// stuckAfter is how long past its grace period a deleted pod still counts. It stays for longer only on a dead node.
+	stuckAfter = time.Minute
+)
+
+// IndexProgram picks out gpu-provisioner's pods: by their image, their chart's label or their Deployment's name.
+func IndexProgram(o client.Object) []string {
+	pod := o.(*corev1.Pod)
+	hasImage := slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
+		repository, _, _ := strings.Cut(c.Image, "@")
+		name, _, _ := strings.Cut(path.Base(repository), ":")
+		return name == gpuProvisioner
+	})
+	ofDeployment := pod.GenerateName == gpuProvisioner+"-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]+"-"
+	if !podutils.IsTerminal(pod) && (hasImage || ofDeployment || pod.Labels["app.kubernetes.io/name"] == gpuProvisioner) {
+		return []string{gpuProvisioner}
+	}
+	return nil
+}
+
+// GPUProvisioner tells whether gpu-provisioner runs in the cluster. It asks the cache on every
+// call, so that the answer is right from the first claim that a new leader looks at.
+type GPUProvisioner struct {
+	// Pods must have the index ProgramField.
+	Pods  client.Reader
+	Clock clock.PassiveClock
+	// Linger is how long it counts as running after its last pod, which bridges a restart.
+	Linger time.Duration
+
+	mu   sync.Mutex
+	pod  string
+	seen time.Time
+}
+
+// Running reports whether gpu-provisioner runs, or is about to.
+func (g *GPUProvisioner) Running() bool {
+	pod, _ := g.look()
+	return pod != ""
+}
+
+// look returns the name of a pod while gpu-provisioner counts as running, and when one was last seen.
+func (g *GPUProvisioner) look() (pod string, seen time.Time) {
+	var pods corev1.PodList
+	// A list from the cache fails only before the manager starts and after it stops.
+	_ = g.Pods.List(context.Background(), &pods, client.MatchingFields{ProgramField: gpuProvisioner}, client.UnsafeDisableDeepCopy)
+	var names []string
+	for i := range pods.Items {
+		if p := &pods.Items[i]; p.DeletionTimestamp.IsZero() || g.Clock.Since(p.DeletionTimestamp.Time) < stuckAfter {
+			names = append(names, p.Namespace+"/"+p.Name)
+		}
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if len(names) > 0 {
+		g.pod, g.seen = lo.Min(names), g.Clock.Now()
+	} else if g.Clock.Since(g.seen) >= g.Linger {
+		g.pod = ""
+	}
+	return g.pod, g.seen
+}
