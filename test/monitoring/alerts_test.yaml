@@ -233,3 +233,75 @@ tests:
               summary: A NodeClaim of kaito has been deleting for 2h 0m 0s.
               description: Its machine is still billed, and takes no new pods.
               remedy: Find it with kubectl joiner status, and run kubectl joiner explain on it. Do not remove its finalizer, which would leave the machine running.
+
+  - name: a failed machine that is deleted is quiet, and one that stays is not
+    interval: 1m
+    input_series:
+      - series: joiner_failed_machines{job="joiner", backend="aks"}
+        values: 1x30
+      - series: joiner_failed_machines{job="joiner", backend="kaito"}
+        values: 1x9 0x20
+    promql_expr_test:
+      - expr: ALERTS{alertname="JoinerFailedMachine", alertstate="firing"}
+        eval_time: 15m
+        exp_samples: []
+      - expr: ALERTS{alertname="JoinerFailedMachine", alertstate="firing"}
+        eval_time: 25m
+        exp_samples:
+          - labels: ALERTS{alertname="JoinerFailedMachine", alertstate="firing", severity="warning", job="joiner", backend="aks"}
+            value: 1
+
+  - name: a back end is switched off while it has machines
+    interval: 1m
+    input_series:
+      - series: joiner_unserved_machines{job="joiner", backend="aks"}
+        values: 0x20
+      - series: joiner_unserved_machines{job="joiner", backend="libvirt"}
+        values: 2x20
+    promql_expr_test:
+      - expr: ALERTS{alertname="JoinerUnservedMachine", alertstate="firing"}
+        eval_time: 5m
+        exp_samples: []
+      - expr: ALERTS{alertname="JoinerUnservedMachine", alertstate="firing"}
+        eval_time: 15m
+        exp_samples:
+          - labels: ALERTS{alertname="JoinerUnservedMachine", alertstate="firing", severity="warning", job="joiner", backend="libvirt"}
+            value: 1
+
+  - name: an upgrade is quiet, and a forgotten hold fires once for all back ends
+    interval: 1m
+    input_series:
+      - series: joiner_hold_active{job="joiner", backend="aks", source="platform"}
+        values: 1x60 0x70
+      - series: joiner_hold_active{job="joiner", backend="aks", source="user"}
+        values: 1x130
+      - series: joiner_hold_active{job="joiner", backend="kaito", source="user"}
+        values: 1x130
+    promql_expr_test:
+      - expr: ALERTS{alertname="JoinerHoldActive", alertstate="firing"}
+        eval_time: 55m
+        exp_samples: []
+      - expr: ALERTS{alertname="JoinerHoldActive", alertstate="firing"}
+        eval_time: 125m
+        exp_samples:
+          - labels: ALERTS{alertname="JoinerHoldActive", alertstate="firing", severity="warning", job="joiner", source="user"}
+            value: 1
+
+  - name: a repair that the user has vetoed is quiet, and one behind a pod is not
+    interval: 1m
+    input_series:
+      - series: joiner_deferred_repairs{job="joiner", backend="aks", waits_for="DoNotRepair"}
+        values: 1x40
+      - series: joiner_deferred_repairs{job="joiner", backend="aks", waits_for="DoNotDisrupt"}
+        values: 1x40
+      - series: joiner_deferred_repairs{job="joiner", backend="aks", waits_for="Budget"}
+        values: 1x9 0x30
+    promql_expr_test:
+      - expr: ALERTS{alertname="JoinerRepairDeferred", alertstate="firing"}
+        eval_time: 25m
+        exp_samples: []
+      - expr: ALERTS{alertname="JoinerRepairDeferred", alertstate="firing"}
+        eval_time: 35m
+        exp_samples:
+          - labels: ALERTS{alertname="JoinerRepairDeferred", alertstate="firing", severity="warning", job="joiner", backend="aks", waits_for="DoNotDisrupt"}
+            value: 1

@@ -88,8 +88,50 @@ groups:
           severity: warning
         annotations:
           summary: Machines on {{ $labels.backend }} have no NodeClaim.
-          description: They are billed, and the fleet's cost leaves them out. There are {{ $value }}.
-          remedy: Run kubectl get events -A --field-selector reason=OrphanedMachine. End the pods that it names, or delete the machine if it says that Joiner will not. With no event, look for a hold, or a failing delete in Joiner's log.
+          description: They are still billed. There are {{ $value }}.
+          remedy: Run kubectl joiner status, which shows each orphan, its price, the pods that keep it and what to do.
+
+      - alert: JoinerFailedMachine
+        expr: max by (namespace, job, backend) (joiner_failed_machines{job!=""}) > 0
+        for: 20m
+        labels:
+          severity: warning
+        annotations:
+          summary: Failed machines on {{ $labels.backend }} still exist.
+          description: They are billed, and may do no work. There are {{ $value }}.
+          remedy: Run kubectl joiner status, which shows each with its cause. End any hold, or delete the NodeClaim.
+
+      - alert: JoinerUnservedMachine
+        expr: max by (namespace, job, backend) (joiner_unserved_machines{job!=""}) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Joiner cannot look after some NodeClaims or machines of {{ $labels.backend }}.
+          description: Their back end is switched off, or they are marked as another cluster's. Nothing repairs or deletes them. There are {{ $value }}.
+          remedy: Run kubectl joiner status, which names them and the setting to put back.
+
+      # A user's hold covers every back end, hence no backend label.
+      - alert: JoinerHoldActive
+        expr: max by (namespace, job, source) (joiner_hold_active{job!=""}) == 1
+        for: 2h
+        labels:
+          severity: warning
+        annotations:
+          summary: A hold by the {{ $labels.source }} has lasted for two hours.
+          description: No machine is deleted, rebooted or repaired, so empty and broken ones are still billed.
+          remedy: Run kubectl joiner status, which says what the hold is and how to end it.
+
+      # The do-not-repair annotation is the user's own decision about that node.
+      - alert: JoinerRepairDeferred
+        expr: max by (namespace, job, backend, waits_for) (joiner_deferred_repairs{job!="", waits_for!="DoNotRepair"}) > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: Faulty nodes on {{ $labels.backend }} are not repaired, because of {{ $labels.waits_for }}.
+          description: They are billed, and their pods may be stuck. There are {{ $value }}.
+          remedy: Run kubectl joiner status, which shows each fault and what to do.
 
       - alert: JoinerNodeClaimStuckDeleting
         expr: max by (namespace, job, backend, nodepool) (joiner_nodeclaim_longest_deletion_seconds{job!=""}) > 3600

@@ -15,6 +15,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	bf "github.com/joiner-dev/joiner/pkg/internal/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/cli/status"
+	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
 	"github.com/joiner-dev/joiner/pkg/internal/nodes"
 	"github.com/joiner-dev/joiner/pkg/internal/snapshot"
 )
@@ -70,6 +71,14 @@ func TestStatusCountsTheMachinesThatExist(t *testing.T) {
 		}, 3, 3, []string{"m-a node-a general gpu $3.000 InitializationTimeout: no GPU", "once the hold ends", "an incident", "joiner.dev/hold-"}, nil},
 		"a machine that the platform calls failed": {func(w *world, _ claim, _ node) { w.Fake.SetState("m-a", backend.Failed) }, 3, 3, []string{"FAILED"}, nil},
 		"a machine that is being deleted":          {func(w *world, _ claim, _ node) { w.Fake.SetState("m-a", backend.Deleting) }, 3, 3, nil, []string{"FAILED", "ORPHAN"}},
+		"a second machine of a claim": {func(w *world, _ claim, _ node) {
+			m, _ := w.Fake.Machine("m-a")
+			m.HasSpare = true
+			w.Fake.Put(m)
+		}, 6, 6, []string{"ORPHAN", "a second machine"}, nil},
+		"a machine that the platform cannot describe": {func(w *world, _ claim, _ node) {
+			w.Fake.Put(backend.Machine{Name: "m-a", State: backend.Unknown})
+		}, 3, 3, nil, nil},
 		"a launch that is only queued": {func(w *world, _ claim, _ node) {
 			w.addClaim("queued", "Launched").Status.ProviderID = w.ProvisionalID("m-queued")
 			w.Fake.Remove("m-queued")
@@ -120,6 +129,16 @@ func TestEveryBlockNamesWhatItCloses(t *testing.T) {
 			overQuota(w, "N", 4)
 		}, "gpu all all QuotaExceeded next try in 60m, for the quota of N vCPUs"},
 		"a quota that cannot be read, and spares small sizes": {func(w *world) { overQuota(w, "D", 8) }, "large all all QuotaExceeded next try in 60m, for the quota of D"},
+		"all zones, and not the offering without one": {func(w *world) {
+			_ = w.Types.Avoid(&backend.CapacityError{Reason: backend.ReasonSoldOut, For: time.Hour, Scope: backend.Scope{Size: "gpu", Zonal: true}})
+		}, "gpu any named all SoldOut"},
+		"the sizes with GPUs, after nodes have failed": {func(w *world) {
+			for _, name := range []string{"a", "b"} {
+				m := bf.Running(name)
+				m.Size = "gpu"
+				w.Types.NodeFailed(w.class, instancetype.ForNodePool(w.pool), m, "no GPU")
+			}
+		}, "all with GPUs all all NodesFailing"},
 		// KAITO's platform has no NodeClasses either.
 		"a platform without NodeClasses": {func(w *world) {
 			w.remove(w.class)

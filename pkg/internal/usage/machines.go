@@ -39,6 +39,8 @@ type Machine struct {
 	Orphan    bool   `json:",omitempty"`
 	// Foreign means that another controller made the orphan, so that Joiner will not delete it.
 	Foreign bool `json:",omitempty"`
+	// Spare means that the orphan is a second machine of its claim. It is taken to be like the first.
+	Spare bool `json:",omitempty"`
 	// Nodes is set only for a machine without a claim.
 	Nodes []string `json:",omitempty"`
 	// Failure is set if the platform calls the machine failed, or its launch was given up.
@@ -95,8 +97,12 @@ func ReadFleet(ctx context.Context, c client.Reader, p *platform.Platform, claim
 			return Fleet{}, err
 		}
 		fleet.Machines = append(fleet.Machines, m)
+		if found.HasSpare {
+			m.Orphan, m.Spare, m.Nodes, m.Failure = true, true, nil, ""
+			fleet.Machines = append(fleet.Machines, m)
+		}
 	}
-	slices.SortFunc(fleet.Machines, func(a, b Machine) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortStableFunc(fleet.Machines, func(a, b Machine) int { return cmp.Compare(a.Name, b.Name) })
 	return fleet, nil
 }
 
@@ -111,6 +117,8 @@ func describe(ctx context.Context, c client.Reader, p *platform.Platform, found 
 	}
 	if claim != nil {
 		m.NodeClaim, m.NodePool = claim.Name, claim.Labels[karpv1.NodePoolLabelKey]
+		// The platform may be unable to say more than that the machine exists.
+		m.Size, m.CapacityType = cmp.Or(m.Size, claim.Labels[corev1.LabelInstanceTypeStable]), cmp.Or(m.CapacityType, claim.Labels[karpv1.CapacityTypeLabelKey])
 		if cause := launch.Failure(claim); cause != nil {
 			m.Failure = cause.Reason + ": " + cause.Message
 		}

@@ -76,6 +76,8 @@ func orphanRemedy(m usage.Machine, out Machine, fleet usage.Fleet) string {
 	switch {
 	case m.State == backend.Deleting:
 		return "It is being deleted, and is billed until it has gone."
+	case m.Spare:
+		return "It is a second machine of its NodeClaim, and is priced like the first. Joiner deletes it once no pod or hold keeps it."
 	case m.Foreign:
 		return "Joiner did not make it, so it stays until you delete it on the platform."
 	case m.State == backend.Unknown:

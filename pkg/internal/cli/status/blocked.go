@@ -36,7 +36,7 @@ func blocked(s *snapshot.Snapshot, pools []karpv1.NodePool, now time.Time) []Blo
 func describeBlock(b instancetype.Block, p snapshot.Platform) Blocked {
 	out := Blocked{
 		NodePool: b.Consumer, Sizes: lo.Compact([]string{b.Scope.Size}), Zones: lo.Compact([]string{b.Scope.Zone}), CapacityType: b.Scope.CapacityType,
-		GPUOnly: b.GPUOnly, QuotaName: b.Scope.Draw.Quota,
+		Zonal: b.Scope.Zonal, GPUOnly: b.GPUOnly, QuotaName: b.Scope.Draw.Quota,
 		Reason: b.Cause.Reason, Message: snapshot.Untimed(b.Cause.Message), Until: b.Until.Truncate(time.Second),
 	}
 	if scope, ok := lo.Find(p.QuotaScopes, func(s snapshot.QuotaScope) bool { return s.Scope == b.Scope }); ok {

@@ -182,6 +182,8 @@ type Blocked struct {
 	Sizes        []string `json:"sizes,omitempty"`
 	Zones        []string `json:"zones,omitempty"`
 	CapacityType string   `json:"capacityType,omitempty"`
+	// Zonal narrows the set to offerings in a zone, and leaves open those for which the platform picks the place.
+	Zonal bool `json:"zonal,omitempty"`
 	// GPUOnly narrows the set to sizes with GPUs.
 	GPUOnly bool `json:"gpuOnly,omitempty"`
 	// QuotaName is set if the platform refused a launch over that quota.

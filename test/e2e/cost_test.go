@@ -1,0 +1,31 @@
+package e2e
+
+import (
+	"testing"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	h "github.com/joiner-dev/joiner/test/internal/harness"
+)
+
+func TestEveryMachineIsShownAndPriced(t *testing.T) {
+	c := start(t)
+	workspace := kaitoClaim("wscost", d4)
+	c.run(2, h.NodePool("gpu", h.Sizes(t4)), h.Pod("job", h.GPUs(1)), workspace)
+	const t4Price, d4Price = 0.526, 0.192
+	costs := all(c.metricIs(t4Price, "joiner_fleet_hourly_cost_dollars", "backend=aks", "nodepool=gpu"), c.metricIs(d4Price, "joiner_fleet_hourly_cost_dollars", "backend=kaito"))
+	c.Eventually("both machines are priced", soon, costs)
+
+	// The job's machine loses its claim, and KAITO's loses its back end, during a hold.
+	claim, namespace := c.ClaimOf("job"), c.Status().Controller.Namespace
+	c.StopController()
+	c.forceDelete(*claim)
+	c.Kubectl("annotate", "namespace", namespace, v1alpha1.AnnotationHold+"=incident")
+	c.StartController("--kaito=false")
+	c.Eventually("both are shown, and still priced", soon, all(costs,
+		c.says("status", 0, `ORPHAN .* \w+ aks-\S+ gpu `+t4+` \$0.526 default/job .* UNSERVED .* wscost .* BackendSwitchedOff .* HOLD .*incident.* Fleet: 2 machines at \$0.718 an hour GPUs`),
+		c.metricIs(1, "joiner_unserved_machines", "backend=kaito"), c.metricIs(1, "joiner_hold_active", "source=user"),
+		c.EventSays("BackendSwitchedOff", "--kaito=true")))
+
+	c.Kubectl("annotate", "namespace", namespace, v1alpha1.AnnotationHold+"-")
+	c.Consistently("neither is deleted", aWhile, all(c.machines(2), c.PodsRunning("job"), c.deletes(0)))
+}
