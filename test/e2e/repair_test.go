@@ -126,20 +126,17 @@ func TestBriefGPUReportsAndLostGPUsAreRepaired(t *testing.T) {
 	c := start(t, onMachines(), h.ControllerArgs("--azure-reboot"))
 	c.run(2, h.NodePool("xid", h.Sizes(t4)), h.Deployment("xid", 1, h.GPUs(1), h.InPool("xid")),
 		h.NodePool("lost", h.Sizes(t4)), h.Deployment("lost", 1, h.GPUs(1), h.InPool("lost")))
-	claims := c.Claims()
-	reported, lost := c.Pods("xid")[0].Spec.NodeName, c.Pods("lost")[0].Spec.NodeName
-	c.Fault("pulse", "node="+reported, "type=XIDError", "codes=48,56", "for=2s", "again=true")
-	c.Fault("lose-gpus", "node="+lost)
-	c.Eventually("both are rebooted", eventually, all(c.restarts(2),
-		c.condition(&claims[0], karpv1.ConditionTypeRebooting, "False", ""), c.condition(&claims[1], karpv1.ConditionTypeRebooting, "False", ""),
-		c.Settled(2), c.noPodPending))
-	c.check(c.EventSays("NeedsRepair", "48, 56"), c.EventSays("NeedsRepair", "0 of 1 nvidia.com/gpu"))
-	c.Eventually("the old XID is reported again", soon, func() error {
+	reported, lost := c.NodeOf(c.Pods("xid")[0].Name), c.NodeOf(c.Pods("lost")[0].Name)
+	c.Fault("pulse", "node="+reported.Name, "type=XIDError", "codes=48,56", "for=2s", "again=true")
+	c.Fault("lose-gpus", "node="+lost.Name)
+	c.Eventually("one is rebooted, and reports its old XID again", eventually, func() error {
 		return h.Expect(lo.SomeBy(c.Claims(), func(claim karpv1.NodeClaim) bool {
 			return strings.Contains(claim.Annotations[v1alpha1.AnnotationReportedFaults], `"repeated"`)
 		}), "no claim shows it")
 	})
-	c.Consistently("that is no relapse", 15*time.Second, all(c.untouched(), c.restarts(2), c.creates(2)))
+	c.Eventually("the node without GPUs is replaced", eventually, all(c.gone(lost), c.Settled(2), c.noPodPending))
+	c.Consistently("the old XID is no relapse", 12*time.Second, all(c.cordoned(reported, false), c.restarts(1), c.creates(3)))
+	c.check(c.EventSays("NeedsRepair", "48, 56"), c.EventSays("NeedsRepair", "0 of 1 nvidia.com/gpu"))
 }
 
 func TestBrokenNodeGoesFirstWhenOnlyItsQuotaBlocks(t *testing.T) {

@@ -7,6 +7,6 @@ const (
 	// AnnotationReportedFaults holds, as JSON, the faults that a node reports only for a moment, such as a grave XID.
 	// Each counts as present until the node is repaired. Remove the annotation to dismiss them.
 	AnnotationReportedFaults = Group + "/reported-faults"
-	// AnnotationGPUsSeen marks a claim of KAITO's whose node has offered all of its GPUs, so that fewer count as a loss.
+	// AnnotationGPUsSeen is, on a claim of KAITO's, the most GPUs that its node has offered. Fewer count as a loss.
 	AnnotationGPUsSeen = Group + "/gpus-seen"
 )

@@ -2,19 +2,23 @@ package repair
 
 import (
 	"context"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
+	"k8s.io/apimachinery/pkg/api/resource"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/nodes"
 )
+
+const nvidiaGPU = "nvidia.com/gpu"
 
 // gpuLoss times a node that offers fewer GPUs than it did. Unlike other faults, short losses do not add up: each restart of the plug-in is one.
 type gpuLoss struct {
@@ -38,20 +42,17 @@ func (c *Controller) checkGPUs(ctx context.Context, claim *karpv1.NodeClaim, nod
 	if !on || gpuKind(claim) == "" || nodes.UsesDRA(claim) && loss.since.IsZero() && now.Sub(loss.counted) < c.recountInterval() {
 		return finding{}, nil
 	}
-	lacks, err := nodes.MissingGPUs(ctx, c.Client, claim, node)
+	if err := c.noteGPUs(ctx, claim, node); err != nil {
+		return finding{}, err
+	}
+	lacks, err := c.lostGPUs(ctx, claim, node)
 	if err != nil {
 		return finding{}, err
 	}
 	firstLook := loss.counted.IsZero()
-	loss.counted = now
-	if len(lacks) == 0 || !hadGPUs(claim) {
+	if loss.counted = now; len(lacks) == 0 {
 		*loss = gpuLoss{counted: now}
-		if len(lacks) > 0 || !kaito.Is(claim) {
-			return finding{}, nil
-		}
-		return finding{}, loop.Patch(ctx, c.Client, claim, func() {
-			claim.Annotations = lo.Assign(claim.Annotations, map[string]string{v1alpha1.AnnotationGPUsSeen: "true"})
-		})
+		return finding{}, nil
 	}
 
 	if repair, _ := nodes.RepairOf(claim); firstLook && repair.Fault == string(gpuCountDropped) {
@@ -83,6 +84,9 @@ func (c *Controller) checkGPUs(ctx context.Context, claim *karpv1.NodeClaim, nod
 
 // gpuKind is the same for claims whose GPUs one device plug-in or DRA driver serves. It is empty for a claim without GPUs.
 func gpuKind(claim *karpv1.NodeClaim) string {
+	if kaito.Is(claim) {
+		return backend.NVIDIA
+	}
 	manufacturer := claim.Labels[v1alpha1.LabelInstanceGPUManufacturer]
 	if manufacturer != "" && nodes.UsesDRA(claim) {
 		return manufacturer + "/" + v1alpha1.GPUPluginDRA
@@ -90,10 +94,39 @@ func gpuKind(claim *karpv1.NodeClaim) string {
 	return manufacturer
 }
 
-// hadGPUs reports whether the claim's node has offered all of its GPUs. Only KAITO's claims initialize without them.
+// noteGPUs keeps the most GPUs that a node of KAITO's has offered. Its claim initializes
+// before the GPUs appear, and promises none if gpu-provisioner launched it.
+func (c *Controller) noteGPUs(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) error {
+	offered := node.Status.Allocatable[nvidiaGPU]
+	if !kaito.Is(claim) || offered.Value() <= gpusSeen(claim) {
+		return nil
+	}
+	return loop.Patch(ctx, c.Client, claim, func() {
+		claim.Annotations = lo.Assign(claim.Annotations, map[string]string{v1alpha1.AnnotationGPUsSeen: strconv.FormatInt(offered.Value(), 10)})
+	})
+}
+
+func gpusSeen(claim *karpv1.NodeClaim) int64 {
+	// With no number that can be read, none were seen.
+	seen, _ := strconv.ParseInt(claim.Annotations[v1alpha1.AnnotationGPUsSeen], 10, 64)
+	return max(seen, 0)
+}
+
+// lostGPUs lists the GPUs that a node had and no longer offers. Outside KAITO, it had all that its claim promises when it initialized.
+func (c *Controller) lostGPUs(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) ([]string, error) {
+	if kaito.Is(claim) {
+		had := &karpv1.NodeClaim{}
+		had.Labels = map[string]string{v1alpha1.LabelInstanceGPUManufacturer: backend.NVIDIA}
+		had.Status.Allocatable = corev1.ResourceList{nvidiaGPU: *resource.NewQuantity(gpusSeen(claim), resource.DecimalSI)}
+		claim = had
+	}
+	return nodes.MissingGPUs(ctx, c.Client, claim, node)
+}
+
+// hadGPUs reports whether a claim's node has got as far as offering its GPUs.
 func hadGPUs(claim *karpv1.NodeClaim) bool {
 	if kaito.Is(claim) {
-		return lo.HasKey(claim.Annotations, v1alpha1.AnnotationGPUsSeen)
+		return gpusSeen(claim) > 0
 	}
 	_, judged := judgedSince(claim)
 	return judged
@@ -108,7 +141,7 @@ type gpuFleet struct {
 
 func (c *Controller) countGPUFleet(ctx context.Context, kind string) (gpuFleet, error) {
 	var claims karpv1.NodeClaimList
-	if err := c.Client.List(ctx, &claims, client.HasLabels{v1alpha1.LabelInstanceGPUManufacturer}); err != nil {
+	if err := c.Client.List(ctx, &claims); err != nil {
 		return gpuFleet{}, err
 	}
 	var fleet gpuFleet
@@ -124,7 +157,7 @@ func (c *Controller) countGPUFleet(ctx context.Context, kind string) (gpuFleet, 
 		if !nodes.Ready(node) {
 			continue
 		}
-		lacks, err := nodes.MissingGPUs(ctx, c.Client, claim, node)
+		lacks, err := c.lostGPUs(ctx, claim, node)
 		if err != nil {
 			return gpuFleet{}, err
 		}

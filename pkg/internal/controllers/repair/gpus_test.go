@@ -13,8 +13,6 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/nodes"
 )
 
-const rebootForCount = "RebootForGPUCountDropped"
-
 func withDRA(m *member) {
 	m.claim.Labels[v1alpha1.LabelGPUPlugin], m.claim.Labels[v1alpha1.LabelGPUDevices] = v1alpha1.GPUPluginDRA, "8"
 	m.claim.Status.Allocatable, m.node.Status.Allocatable = nil, nil
@@ -24,7 +22,7 @@ func withDRA(m *member) {
 // offer has the device plug-in or the DRA driver advertise a number of GPUs.
 func (m *member) offer(gpus int) {
 	if m.claim.Labels[v1alpha1.LabelGPUPlugin] != v1alpha1.GPUPluginDRA {
-		m.changeNode(func() { m.node.Status.Allocatable = backendfake.Resources(gpuResource, fmt.Sprint(gpus)) })
+		m.changeNode(func() { m.node.Status.Allocatable = backendfake.Resources(nvidiaGPU, fmt.Sprint(gpus)) })
 		return
 	}
 	slice := &resourcev1.ResourceSlice{Spec: resourcev1.ResourceSliceSpec{
@@ -56,14 +54,10 @@ func TestANodeThatLosesGPUsIsRepaired(t *testing.T) {
 			}
 			m.offer(left)
 			m.run(11 * time.Minute)
-			m.expect("after the toleration", rebootForCount)
+			m.expect("after the toleration", "Replace")
 			m.restart()
 			m.run(0)
-			m.expect("after a restart", rebootForCount)
-			m.reboot()
-			m.expect("just after the reboot", "")
-			m.run(11 * time.Minute)
-			m.expect("when the reboot did not help", "Replace")
+			m.expect("after a restart", "Replace")
 		}
 	})
 }
@@ -108,7 +102,7 @@ func TestAPluginThatIsGoneEverywhereCostsNoNode(t *testing.T) {
 		r.run(8 * time.Minute)
 		c.expect("while the plug-in comes back", "")
 		r.run(3 * time.Minute)
-		c.expect("when it alone has no GPUs", rebootForCount)
+		c.expect("when it alone has no GPUs", "Replace")
 	})
 }
 
@@ -121,20 +115,24 @@ func TestANewNodeWithItsGPUsShowsThatThePluginWorks(t *testing.T) {
 	a.expect("before", "")
 	r.add("new")
 	r.run(11 * time.Minute)
-	a.expect("after", rebootForCount)
+	a.expect("after", "Replace")
 }
 
 func TestGPUsThatAreOfferedUnderAnotherNameAreNotLost(t *testing.T) {
 	m := newRig(t).add("a")
 	m.changeNode(func() {
-		m.node.Status.Allocatable = backendfake.Resources(gpuResource, "0", "nvidia.com/mig-1g.10gb", "56")
+		m.node.Status.Allocatable = backendfake.Resources(nvidiaGPU, "0", "nvidia.com/mig-1g.10gb", "56")
 	})
 	m.run(15 * time.Minute)
 	m.expect("with MIG", "")
 }
 
 func TestKAITOsNodeCanLoseOnlyGPUsThatItHad(t *testing.T) {
-	m := newRig(t).add("a", ofKAITO)
+	m := newRig(t).add("a", ofKAITO, func(m *member) {
+		// gpu-provisioner leaves neither on its claims.
+		delete(m.claim.Labels, v1alpha1.LabelInstanceGPUManufacturer)
+		m.claim.Status.Allocatable = nil
+	})
 	m.offer(0)
 	if m.run(15 * time.Minute); m.givenUp() {
 		t.Fatal("it was given up while it waited for its driver")

@@ -18,8 +18,6 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/nodes"
 )
 
-const gpuResource = "nvidia.com/gpu"
-
 // rig runs the controller, with the default tolerations and with reboot on, over the nodes of one pool.
 type rig struct {
 	*testenv.World
@@ -53,7 +51,7 @@ func (r *rig) add(name string, changes ...func(*member)) *member {
 	m.claim.Labels[v1alpha1.LabelInstanceGPUCount], m.claim.Labels[v1alpha1.LabelInstanceGPUManufacturer] = "8", "nvidia"
 	m.claim.Finalizers = []string{karpv1.TerminationFinalizer}
 	m.claim.Status.ProviderID, m.node.Status.NodeInfo.BootID = m.node.Spec.ProviderID, "boot"
-	m.claim.Status.Allocatable, m.node.Status.Allocatable = backendfake.Resources(gpuResource, "8"), backendfake.Resources(gpuResource, "8")
+	m.claim.Status.Allocatable, m.node.Status.Allocatable = backendfake.Resources(nvidiaGPU, "8"), backendfake.Resources(nvidiaGPU, "8")
 	m.conditions().SetTrue(karpv1.ConditionTypeRegistered)
 	m.conditions().SetTrue(karpv1.ConditionTypeInitialized)
 	for _, change := range changes {

@@ -61,7 +61,8 @@ var rules = map[corev1.NodeConditionType]rule{
 	"kubernetes.azure.com/NodeHealthy": {nodeProblem, replace, corev1.ConditionTrue},
 
 	// A device plug-in that restarts or is upgraded takes the GPUs away for some minutes, so this has the longer toleration.
-	gpuCountDropped: {nodeProblem, reboot, corev1.ConditionFalse},
+	// A reboot would save nothing: core sees no GPUs on the node, and buys another for its pods meanwhile.
+	gpuCountDropped: {nodeProblem, replace, corev1.ConditionFalse},
 
 	"GPUMissing":                  {gpuProblem, reboot, corev1.ConditionFalse},
 	"XIDError":                    {gpuProblem, reboot, corev1.ConditionFalse},
@@ -129,7 +130,7 @@ func xidCodes(c corev1.NodeCondition) []int {
 
 // applicable leaves out what AKS's NVLink check says of a node with one GPU, where it fails for want of a link.
 func applicable(claim *karpv1.NodeClaim, node *corev1.Node) []corev1.NodeCondition {
-	cards := node.Status.Capacity["nvidia.com/gpu"]
+	cards := node.Status.Capacity[nvidiaGPU]
 	count := cmp.Or(claim.Labels[v1alpha1.LabelInstanceGPUCount], node.Labels[v1alpha1.LabelInstanceGPUCount], cards.String())
 	return lo.Reject(node.Status.Conditions, func(c corev1.NodeCondition, _ int) bool {
 		return count == "1" && (c.Type == "NVLinkDown" || c.Reason == "NVLinkStatusBad")
