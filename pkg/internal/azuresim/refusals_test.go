@@ -79,8 +79,8 @@ func TestRetiredAPIVersion(t *testing.T) {
 	e := newMachinesEnv(t)
 	e.inject("retire-api version=" + azuresim.PreviewAPIVersion)
 	refused := e.send("GET", machinesPath+preview, "")
-	equal(t, "the retired one", refused.status == 400 && strings.Contains(string(refused.body), "InvalidApiVersionParameter"), true)
-	equal(t, "another", e.send("GET", machinesPath+"?api-version=2026-07-02-preview", "").status, 200)
+	equal(t, "the retired one", refused.status == 400 && strings.Contains(string(refused.body), "2025-09-02-preview, 2027-03-02-preview'"), true)
+	equal(t, "another", e.send("GET", machinesPath+"?api-version=2027-03-02-preview", "").status, 200)
 }
 
 func TestReplaceTags(t *testing.T) {

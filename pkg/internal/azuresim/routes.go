@@ -7,7 +7,11 @@ import (
 	"time"
 )
 
-const previewSuffix = "-preview"
+const (
+	previewSuffix = "-preview"
+	// laterPreview is made up, and is served only while another version is retired.
+	laterPreview = "2027-03-02-preview"
+)
 
 // versions is a range of API versions, all of them GA or all previews.
 type versions struct{ oldest, newest string }
@@ -111,13 +115,27 @@ func (s *Sim) checkVersion(r *request, rt *route) *reply {
 	switch version := r.URL.Query().Get("api-version"); {
 	case version == "":
 		return armError(http.StatusBadRequest, "MissingApiVersionParameter", "Every request needs the query parameter api-version.")
-	case !rt.api.serves(version):
+	case slices.Contains(s.faults.retiredAPIs, version):
+		return armError(http.StatusBadRequest, "NoRegisteredProviderFound",
+			"No registered resource provider found for location '%s' and API version '%s'. The supported api-versions are '%s'. The supported locations are '%[1]s'.",
+			s.Region(), version, strings.Join(s.listedVersions(rt.api), ", "))
+	case !rt.api.serves(version) && !slices.Contains(s.listedVersions(rt.api), version):
 		return armError(http.StatusBadRequest, "InvalidApiVersionParameter",
 			"The api-version '%s' is invalid. The supported versions are %v.", version, rt.api)
-	case slices.Contains(s.faults.retiredAPIs, version):
-		return armError(http.StatusBadRequest, "InvalidApiVersionParameter", "The api-version '%s' is invalid. It is no longer supported.", version)
 	}
 	return nil
+}
+
+// listedVersions are the ends of each range that are not retired. By the time that a version retires, there is a later preview.
+func (s *Sim) listedVersions(a api) []string {
+	var listed []string
+	for _, v := range a {
+		listed = append(listed, v.oldest, v.newest)
+		if v == aksPreviews && len(s.faults.retiredAPIs) > 0 {
+			listed = append(listed, laterPreview)
+		}
+	}
+	return slices.DeleteFunc(listed, func(v string) bool { return slices.Contains(s.faults.retiredAPIs, v) })
 }
 
 // checkScope refuses paths that name anything but the one cluster and its surroundings.

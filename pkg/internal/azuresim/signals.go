@@ -122,7 +122,7 @@ func loseGPUsFault(s *Sim, a *arguments) func() {
 	}
 	gpus := newGPUNode(p, v)
 	if have := max(gpus.advertised(), len(gpus.devices(v.name))); loss.left >= have {
-		a.failf("the node has %d GPUs, and left must be fewer", have)
+		a.failf("the node %q has %d GPUs, and left must be fewer", v.name, have)
 	}
 	return func() {
 		v.gpuLoss = loss

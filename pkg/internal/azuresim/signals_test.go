@@ -60,7 +60,7 @@ func TestEvictionThatHasStarted(t *testing.T) {
 	e.inject("evict started=true only=VMEventScheduled node=" + e.vm("a").NodeName)
 	equal(t, "notice", conditions(e.vm("a"))+" "+e.vm("a").Conditions[0].Message, "VMEventScheduled=True Preempt Started.")
 	e.clock.Step(10 * time.Second)
-	equal(t, "VMs", len(e.vms("a")), 0)
+	equal(t, "VMs that are billed", *e.sim.Machines()[0].VMs, 0)
 }
 
 func TestLoseGPUs(t *testing.T) {

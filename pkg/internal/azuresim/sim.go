@@ -167,6 +167,10 @@ func (s *Sim) Machines() []Machine {
 		tags := map[string]string{}
 		maps.Copy(tags, p.spec.Tags)
 		claim, _ := lookupTag(tags, "joiner.dev_nodeclaim")
+		var vms *int
+		if len(p.vms) != 1 {
+			vms = new(len(p.vms))
+		}
 		machines = append(machines, Machine{
 			Name:         p.name,
 			Pool:         p.agentPool(),
@@ -175,6 +179,7 @@ func (s *Sim) Machines() []Machine {
 			Zone:         s.zoneLabel(p.zoneOf(0)),
 			CapacityType: p.spec.capacityType(),
 			State:        p.state,
+			VMs:          vms,
 			Image:        p.image(p.release),
 			Tags:         tags,
 		})

@@ -99,7 +99,9 @@ type Machine struct {
 	// CapacityType is spot or on-demand.
 	CapacityType string `json:"capacityType"`
 	// State is the provisioningState.
-	State string            `json:"state"`
+	State string `json:"state"`
+	// VMs counts those that are billed, unless that is one: none after a failed allocation or an eviction, and more during a surge.
+	VMs   *int              `json:"vms,omitempty"`
 	Image string            `json:"image"`
 	Tags  map[string]string `json:"tags"`
 }
