@@ -1,6 +1,7 @@
 package chaos
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
@@ -27,16 +29,15 @@ const (
 	readTimeout  = 10 * time.Second
 )
 
-// look reads the platform and the cluster. The platform is watched even while the API server is down.
+// look reads the platform and the cluster, and lets the agents and KAITO act on what it read.
+// The platform is watched even while the API server is down.
 func (r *run) look() Snapshot {
-	var s Snapshot
-	for _, m := range r.sb.Machines() {
-		s.Machines = append(s.Machines, Machine{Name: m.Name, Pool: m.Pool, Claim: m.NodeClaim, State: m.State, Tags: m.Tags})
-	}
+	s := Snapshot{Machines: r.machines(), At: time.Now()}
 	var claims karpv1.NodeClaimList
 	var nodes corev1.NodeList
-	if r.list(&claims) != nil || r.list(&nodes) != nil {
-		s.Claims, s.Nodes = r.seen.Claims, r.seen.Nodes
+	var pods corev1.PodList
+	if r.list(&claims) != nil || r.list(&nodes) != nil || r.list(&pods) != nil {
+		s.Claims, s.Nodes, s.Pods, s.At = r.seen.Claims, r.seen.Nodes, r.seen.Pods, r.seen.At
 		return s
 	}
 	for i := range claims.Items {
@@ -45,7 +46,22 @@ func (r *run) look() Snapshot {
 	for i := range nodes.Items {
 		s.Nodes = append(s.Nodes, nodeOf(&nodes.Items[i]))
 	}
+	for i := range pods.Items {
+		s.Pods = append(s.Pods, podOf(&pods.Items[i]))
+	}
+	r.playAgents(nodes.Items)
+	r.playKAITO(claims.Items, s.Pods)
 	return s
+}
+
+func (r *run) machines() (machines []Machine) {
+	for _, m := range r.sb.Machines() {
+		machine := Machine{Name: m.Name, Pool: m.Pool, State: m.State, Size: m.Size, Spot: m.CapacityType == karpv1.CapacityTypeSpot, VMs: ptr.Deref(m.VMs, 1), Tags: m.Tags}
+		machine.Claim = cmp.Or(m.NodeClaim, r.claimNames[machine.id()])
+		r.claimNames[machine.id()] = machine.Claim
+		machines = append(machines, machine)
+	}
+	return machines
 }
 
 func (r *run) list(list client.ObjectList, options ...client.ListOption) error {
@@ -98,6 +114,11 @@ func nodeOf(node *corev1.Node) Node {
 		Deleting: node.DeletionTimestamp != nil,
 		Written:  slices.ContainsFunc(node.ManagedFields, func(f metav1.ManagedFieldsEntry) bool { return f.Manager == fieldManager }),
 	}
+}
+
+func podOf(pod *corev1.Pod) Pod {
+	going := pod.DeletionTimestamp != nil
+	return Pod{Name: pod.Name, Workload: pod.Labels["app"], Node: pod.Spec.NodeName, Running: pod.Status.Phase == corev1.PodRunning && !going, Deleting: going}
 }
 
 // level measures the leader.

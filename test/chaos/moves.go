@@ -11,12 +11,21 @@ import (
 const (
 	small, large       = "Standard_D2s_v5", "Standard_D4s_v5"
 	smallGPU, largeGPU = "Standard_NC4as_T4_v3", "Standard_NC8as_T4_v3"
+	// brokenGPU is for the troublemaker gpuless alone, and kaitoGPU for KAITO.
+	brokenGPU, kaitoGPU = "Standard_NC16as_T4_v3", "Standard_NC24ads_A100_v4"
 )
 
-const patchClass = "kubectl patch azurenodeclass default --type=merge --patch="
+const (
+	patchClass      = "kubectl patch azurenodeclass default --type=merge --patch="
+	stripFinalizers = ` --type=merge --patch={"metadata":{"finalizers":null}}`
+
+	otherSubnet = "/subscriptions/s/resourceGroups/g/providers/Microsoft.Network/virtualNetworks/other/subnets/nodes"
+	// previewAPI is the version that machines mode uses.
+	previewAPI = "2026-08-02-preview"
+)
 
 func (d *dice) size() string    { return "size=" + d.oneOf(small, small, large, smallGPU) }
-func (d *dice) gpuSize() string { return "size=" + d.oneOf(smallGPU, smallGPU, largeGPU) }
+func (d *dice) gpuSize() string { return "size=" + d.oneOf(smallGPU, smallGPU, largeGPU, kaitoGPU) }
 
 func fault(kind string, settings ...string) move {
 	return just(strings.Join(lo.Compact(append([]string{"fault", kind}, settings...)), " "))
@@ -42,19 +51,38 @@ var faults = []func(*dice) move{
 		return fault("quota", d.oneOf(d.size(), "total=cores", "total=lowPriorityCores"), d.oneOf("limit=0", "limit=8", "limit=24"))
 	},
 	func(d *dice) move {
-		return fault("sold-out", d.size(), d.oneOf("", "zone=1", "capacityType=spot", "capacityType=on-demand"))
+		return fault("sold-out", d.size(), d.oneOf("", "zone=1", "capacityType=spot", "capacityType=on-demand", "placement=zonal code=AllocationFailed"))
+	},
+	func(*dice) move { return fault("quota-lag") },
+	func(*dice) move { return fault("vnet-race") },
+	func(d *dice) move { return fault("resource", d.gpuSize(), "name=rdma/ib count=1") },
+	func(d *dice) move { return fault("agent-delay", "delay=8s", d.oneOf("", "effect=NoExecute")) },
+	func(*dice) move { return fault("advisory", "node="+spotNode) },
+	func(d *dice) move {
+		return fault("pulse", "node="+gpuNode, d.oneOf("type=XIDError", "type=IBLinkFlapping"), "for=2s", d.oneOf("", "again=true"))
+	},
+	func(d *dice) move {
+		return fault("lose-gpus", "node="+gpuNode, d.oneOf("", "sticky=true", "only=allocatable"))
+	},
+	func(*dice) move { return fault("retire-api", "version="+previewAPI) },
+	func(d *dice) move { return fault("slow-accept", d.oneOf("delay=4s", "delay=15s")) },
+	func(d *dice) move {
+		return fault("replace-tags", "name="+anyMachine, d.oneOf("", "key=owner value=ops"))
 	},
 	func(d *dice) move { return fault("no-gpu", d.gpuSize(), d.oneOf("", "count=1")) },
 	func(d *dice) move { return fault("no-join", d.size(), d.oneOf("", "count=1")) },
 	func(d *dice) move { return fault("slow-boot", d.size(), d.oneOf("delay=10s", "delay=30s")) },
 	func(d *dice) move { return fault("memory", d.size(), "lessMiB=1024") },
-	func(d *dice) move { return fault("evict", "node="+spotNode, d.oneOf("notice=1s", "notice=10s")) },
+	func(d *dice) move {
+		return fault("evict", "node="+spotNode, d.oneOf("notice=1s", "notice=10s", "notice=1s started=true"))
+	},
 	func(*dice) move { return fault("vanish", "node="+anyNode) },
 	func(*dice) move { return fault("condition", "node="+anyNode, "type=Ready status=False") },
 	func(d *dice) move {
 		return fault("condition", "node="+anyNode, d.oneOf("type=KernelDeadlock", "type=ReadonlyFilesystem", "type=XIDErrors"), "status=True", d.oneOf("", "sticky=true"))
 	},
 	func(*dice) move { return fault("outage", "only=prices") },
+	func(*dice) move { return fault("throttle", "only=prices", "pages=1 pageSize=100") },
 	func(d *dice) move { return fault("forbidden", d.oneOf("only=writes", "only=compute")) },
 	func(d *dice) move { return fault("policy", d.oneOf("tag=team", "require=encryptionAtHost")) },
 	func(d *dice) move { return fault("slow-put", d.oneOf("delay=5s", "delay=1h")) },
@@ -72,8 +100,10 @@ var faults = []func(*dice) move{
 	func(*dice) move { return drifting("KubernetesVersionDrifted", fault("new-version")) },
 	func(*dice) move { return fault("kubelet-ahead") },
 	func(d *dice) move { return fault("cluster", d.oneOf("state=Stopped", "state=Starting")) },
-	func(*dice) move { return fault("cluster", "state=Upgrading") },
-	func(d *dice) move { return fault("system-pool", d.oneOf("encryptionAtHost=true", "fips=true")) },
+	func(d *dice) move { return fault("cluster", "state=Upgrading", d.oneOf("", "drainTimeout=4s")) },
+	func(d *dice) move {
+		return fault("system-pool", d.oneOf("encryptionAtHost=true", "fips=true", "name="+d.foreign("aa")+" subnetID="+otherSubnet))
+	},
 	// These two have names of the shapes of Joiner's and KAITO's.
 	func(d *dice) move { return fault("foreign", "name="+d.foreign("jj")) },
 	func(d *dice) move {
@@ -103,7 +133,7 @@ var edits = []func(*dice) move{
 	func(*dice) move { return just("kubectl delete --wait=false node " + anyNode) },
 	func(*dice) move {
 		return just("kubectl delete --wait=false nodeclaim "+anyClaim,
-			"kubectl patch nodeclaim "+deletedClaim+` --type=merge --patch={"metadata":{"finalizers":null}}`)
+			"kubectl patch nodeclaim "+deletedClaim+stripFinalizers)
 	},
 	func(d *dice) move {
 		return just(fmt.Sprintf(patchClass+`{"spec":{"tags":{"team":"t%d"}}}`, d.IntN(100)))

@@ -16,6 +16,9 @@ var (
 	ErrForeign     = errors.New("something foreign was touched")
 	ErrNodeLost    = errors.New("a healthy node was lost")
 	ErrFalseDrift  = errors.New("a node was marked as drifted for no cause")
+	ErrLimit       = errors.New("a limit was exceeded")
+	ErrFruitless   = errors.New("a pod caused too many fruitless launches")
+	ErrWrongCost   = errors.New("the cost shown is not that of the machines")
 	ErrLeftover    = errors.New("something was left behind")
 	ErrGoroutines  = errors.New("goroutines did not return to their level")
 	ErrMemory      = errors.New("memory did not return to its level")
@@ -30,6 +33,10 @@ type Checker struct {
 	foreignTags map[string]map[string]string
 	// foreignNodes has the first Node of each foreign scale set. AKS's upgrades add others, and take them away.
 	foreignNodes map[string]string
+	// deleted tells whether Azure has ever accepted a delete of each machine.
+	deleted map[string]bool
+	// launches has the machines that have come up for troublemakers, by name.
+	launches map[string]*launch
 }
 
 // Anchor names the nodes that must now survive: those of the anchor pools. Nil lets them go.
@@ -47,7 +54,8 @@ func (c *Checker) AllowDrift(reason string) { c.drifts = append(c.drifts, reason
 
 // Check returns every violation in a snapshot.
 func (c *Checker) Check(s Snapshot) error {
-	return errors.Join(oneMachineEach(s), c.foreignMachinesUntouched(s), c.foreignNodesUntouched(s), c.anchorsHold(s), c.noFalseDrift(s))
+	return errors.Join(oneMachineEach(s), c.foreignMachinesUntouched(s), c.foreignNodesUntouched(s), c.anchorsHold(s), c.noFalseDrift(s),
+		c.withinLimits(s), c.fewFruitless(s))
 }
 
 func broken(rule error, format string, args ...any) error {
@@ -82,7 +90,7 @@ func (c *Checker) foreignMachinesUntouched(s Snapshot) error {
 		case !exists:
 			return broken(ErrForeign, "machine %s is gone", name)
 		// Any write shows as another state. Upgrading is AKS's own doing.
-		case m.State != "Succeeded" && m.State != "Upgrading":
+		case m.State != succeeded && m.State != "Upgrading":
 			return broken(ErrForeign, "machine %s is %s", name, m.State)
 		case !maps.Equal(m.Tags, tags):
 			return broken(ErrForeign, "machine %s has the tags %v, and had %v", name, m.Tags, tags)

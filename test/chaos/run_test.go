@@ -23,6 +23,10 @@ type run struct {
 
 	checker Checker
 	seen    Snapshot
+	// claimNames remembers each machine's claim, for when its tags are replaced.
+	claimNames map[string]string
+	// kaitoClaims counts those that have been made.
+	kaitoClaims int
 
 	history *os.File
 	summary []string
@@ -40,7 +44,7 @@ func begin(t *testing.T, p plan, options ...h.Option) *run {
 	if err != nil {
 		t.Fatal(err)
 	}
-	r := &run{plan: p, t: t, tally: Tally{}}
+	r := &run{plan: p, t: t, tally: Tally{}, claimNames: map[string]string{}}
 	if r.history, err = os.Create(filepath.Join(dir, "history")); err != nil {
 		t.Fatal(err)
 	}
@@ -55,7 +59,7 @@ func begin(t *testing.T, p plan, options ...h.Option) *run {
 		history, _ := os.ReadFile(r.history.Name())
 		t.Logf("the history:\n%s\nSeed %d failed in mode %s. The logs and the history are in %s. To repeat it:\n  %s", history, p.seed, p.mode, dir, p)
 	})
-	r.sb = h.Start(t, append(options, h.InDir(dir), h.Mode(r.nextMode()), h.ControllerArgs("--azure-reboot"))...)
+	r.sb = h.Start(t, append(options, h.InDir(dir), h.Mode(r.nextMode()), h.UpFlags("--network-dataplane=cilium"), h.ControllerArgs("--azure-reboot"))...)
 	return r
 }
 
@@ -173,6 +177,9 @@ func (r *run) execute(words []string) (err error) {
 		_, err = r.sb.TryKubectl(words[1:]...)
 	} else {
 		_, err = r.sb.TryCLI(words...)
+	}
+	if err == nil && strings.Join(words, " ") == "fault clear" {
+		return r.execute(strings.Fields(breakGPUs))
 	}
 	return err
 }

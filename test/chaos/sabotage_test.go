@@ -48,7 +48,12 @@ var sabotages = []struct {
 		{"backend/aks/list.go", "List", `if ctx.Value(b) == nil { listing, _ := b.List(context.WithValue(ctx, b, true)); return listing, nil }`},
 		{"backend/aks/machines.go", "Get", `if ctx.Value(b) == nil { m, err := b.Get(context.WithValue(ctx, b, true), name); if err != nil { err = backend.ErrNotFound }; return m, err }`},
 	}},
+	{"free-orphans", ErrWrongCost, 0, []bug{
+		{"usage/machines.go", "ReadFleet", `if ctx.Value(p) == nil { f, err := ReadFleet(context.WithValue(ctx, p, true), c, p, claims); f.Machines = slices.DeleteFunc(f.Machines, func(m Machine) bool { return m.Orphan }); return f, err }`},
+	}},
 }
+
+const accompliceFile = "accomplice.go"
 
 // accomplice joins each sabotaged package. The program's name picks the sabotage, so that one build serves all.
 const accomplice = `package %s
@@ -90,11 +95,8 @@ func TestSabotageIsCaught(t *testing.T) {
 	}
 }
 
-// A function that is moved or renamed shows here, long before anyone builds the overlay.
-func TestSabotagesFindTheirFunctions(t *testing.T) { writeOverlay(t) }
-
-// writeOverlay returns a file for "go build -overlay".
-func writeOverlay(t *testing.T) string {
+// sabotagedSources returns the text of each file that is changed or added, by its path.
+func sabotagedSources(t *testing.T) map[string]string {
 	sources := map[string]string{}
 	for _, s := range sabotages {
 		for _, b := range s.bugs {
@@ -110,10 +112,14 @@ func writeOverlay(t *testing.T) string {
 			if err != nil {
 				t.Fatalf("%s, in %s: %v", s.name, b.file, err)
 			}
-			sources[path], sources[filepath.Join(filepath.Dir(path), "accomplice.go")] = source, fmt.Sprintf(accomplice, pkg)
+			sources[path], sources[filepath.Join(filepath.Dir(path), accompliceFile)] = source, fmt.Sprintf(accomplice, pkg)
 		}
 	}
+	return sources
+}
 
+// writeOverlay returns a file for "go build -overlay".
+func writeOverlay(t *testing.T) string {
 	write := func(data []byte) string {
 		path := filepath.Join(t.TempDir(), "overlay")
 		if err := os.WriteFile(path, data, 0o600); err != nil {
@@ -122,7 +128,7 @@ func writeOverlay(t *testing.T) string {
 		return path
 	}
 	overlay := struct{ Replace map[string]string }{map[string]string{}}
-	for path, source := range sources {
+	for path, source := range sabotagedSources(t) {
 		overlay.Replace[path] = write([]byte(source))
 	}
 	data, err := json.Marshal(overlay)

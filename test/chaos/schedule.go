@@ -28,6 +28,15 @@ const (
 	// machine, so only this one depends on how Joiner reads the platform.
 	silentPool = "silent"
 	staticPool = "static"
+	// burstPool and its Deployment make the churn that shows a leak in the controller's process.
+	burstPool = "burst"
+	burstSize = 12
+	// cappedPool has a limit on nodes and rationedPool on resources. Each has a Deployment of its name, and room for cappedNodes of its pods.
+	cappedPool, rationedPool = "capped", "rationed"
+	cappedNodes              = 2
+	// orphanPool has the machine that loses its claim after the storm.
+	orphanPool = "orphan"
+	kaitoPool  = "kaito"
 	// foreignMark is in the name of all that someone else makes, the neighbours aside.
 	foreignMark = "foreign"
 )
@@ -45,7 +54,7 @@ var neighbours = [2]struct{ name, claimUID string }{
 var workloads = []struct {
 	name string
 	most int
-}{{"web", 5}, {"packed", 9}, {"spot", 3}, {"gpu", 3}, {"training", 2}}
+}{{"web", 5}, {"packed", 9}, {"spot", 3}, {"gpu", 3}, {"training", 2}, {cappedPool, 6}, {rationedPool, 4}, {"chat", 2}}
 
 // Step is one command, for joiner-sandbox unless it begins with kubectl.
 type Step struct {
@@ -114,7 +123,7 @@ func Schedule(seed uint64, rounds int) []Step {
 		draws    int
 		from, to time.Duration
 	}{
-		{deck{cards: scalings()}, 6, 0, 18 * time.Second},
+		{deck{cards: scalings()}, 7, 0, 18 * time.Second},
 		{deck{cards: faults}, (len(faults) + FullRounds - 1) / FullRounds, 0, 12 * time.Second},
 		{deck{cards: edits}, 2, 0, 18 * time.Second},
 		{deck{cards: crashes}, 1, time.Second, 12 * time.Second},

@@ -60,6 +60,7 @@ func TestAim(t *testing.T) {
 	s.Claims = append(s.Claims,
 		Claim{Name: "silent-1", Pool: silentPool, Node: "quiet", Initialized: true},
 		Claim{Name: "spot-1", Pool: "spot", Node: "cheap", Spot: true},
+		Claim{Name: "evicted-1", Pool: evicted, Node: "tainted"},
 		Claim{Name: "gpu-1", Pool: "gpu", Deleting: true})
 	for word, want := range map[string]string{
 		anyNode: "aks-jb-1-vmss000000 cheap", spotNode: "cheap", silentNode: "quiet",

@@ -3,25 +3,34 @@ package chaos
 import (
 	"slices"
 	"strings"
+	"time"
+
+	"github.com/samber/lo"
 )
 
-// A machine's states after an accepted delete, and after a create or delete that went wrong.
-const deleting, failed = "Deleting", "Failed"
+// A machine's states at rest, after an accepted delete, and after an operation that went wrong.
+const succeeded, deleting, failed = "Succeeded", "Deleting", "Failed"
 
 // Snapshot is what an outsider sees at one moment.
 type Snapshot struct {
 	Machines []Machine
-	// Claims and Nodes are as last read, which is some time ago while the API server is down.
+	// Claims, Nodes and Pods are as last read, at the time At, which is some time ago while the API server is down.
 	Claims []Claim
 	Nodes  []Node
+	Pods   []Pod
+	At     time.Time
 	// Others names the NodePools, NodeClasses, pods and bootstrap tokens, once none should be left.
 	Others []string
 }
 
 // Machine is a pool or a machine on the platform.
 type Machine struct {
-	Name, Pool, Claim, State string
-	Tags                     map[string]string
+	Name, Pool, State, Size string
+	// Claim is the name that the machine's tags last had, even if they have been replaced since.
+	Claim string
+	Spot  bool
+	VMs   int
+	Tags  map[string]string
 }
 
 func (m Machine) foreign() bool { return foreign(m.Name) }
@@ -47,6 +56,16 @@ type Claim struct {
 }
 
 func (c Claim) anchor() bool { return c.Pool == anchorPool || c.Pool == silentPool }
+
+func (s Snapshot) claim(name string) (Claim, bool) {
+	return lo.Find(s.Claims, func(c Claim) bool { return c.Name == name })
+}
+
+// Pod is a pod, with the name of its Deployment or DaemonSet. It is not running once it is being deleted.
+type Pod struct {
+	Name, Workload, Node string
+	Running, Deleting    bool
+}
 
 // Node is a Node.
 type Node struct {
@@ -80,6 +99,11 @@ func (s Snapshot) states() map[string]string {
 	}
 	for _, n := range s.Nodes {
 		states["node "+n.Name] = when(!n.Ready, "not") + " Ready" + when(n.Deleting, "deleting")
+	}
+	for _, p := range s.Pods {
+		if isTroublemaker(p.Workload) {
+			states["pod "+p.Name] = when(p.Node == "", "pending") + when(p.Node != "", "on "+p.Node) + when(p.Running, "running")
+		}
 	}
 	return states
 }

@@ -3,21 +3,22 @@ package chaos
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	h "github.com/joiner-dev/joiner/test/internal/harness"
 )
 
 const (
-	// burstPool and its Deployment make the churn that shows a leak in the controller's process.
-	burstPool = "burst"
-	burstSize = 12
+	// misfit is a Deployment in an ordinary pool that no node can satisfy.
+	misfit = "misfit"
 
 	spotTaint = "kubernetes.azure.com/scalesetpriority"
 )
@@ -32,6 +33,7 @@ func (r *run) play() error {
 		{"blackout", func() error { return r.follow(Blackout(r.seed)) }},
 		{"storm", func() error { return r.follow(Schedule(r.seed, r.rounds)) }},
 		{"recovery", r.recover},
+		{"audit", r.audit},
 		{"scale-down", r.scaleDown},
 		{"churn", r.churn},
 		{"removal", r.remove},
@@ -62,7 +64,10 @@ func (r *run) setUp() error {
 	unrepaired := func(pool *karpv1.NodePool) {
 		pool.Spec.Template.Annotations = map[string]string{karpv1.DoNotRepairAnnotationKey: "true"}
 	}
-	r.sb.Create(
+	if err := r.do(breakGPUs); err != nil {
+		return err
+	}
+	objects := append(trouble(),
 		h.NodeClass("default"),
 		h.NodePool(anchorPool, anchored),
 		h.NodePool(silentPool, anchored, unrepaired, h.Replicas(1)),
@@ -71,16 +76,30 @@ func (r *run) setUp() error {
 		h.NodePool("spot", h.Sizes(small, large), h.Require(karpv1.CapacityTypeLabelKey, corev1.NodeSelectorOpIn, karpv1.CapacityTypeSpot), h.Taint(spotTaint, "spot")),
 		h.NodePool("gpu", h.Sizes(smallGPU, largeGPU)),
 		h.NodePool(burstPool, h.Sizes(small)),
+		h.NodePool(cappedPool, h.Sizes(small, large)),
+		h.NodePool(rationedPool, h.Sizes(smallGPU, largeGPU)),
+		h.NodePool(orphanPool, anchored, h.Consolidate(karpv1.ConsolidationPolicyWhenEmpty, "0s")),
+		h.Deployment(cappedPool, 2*cappedNodes, h.InPool(cappedPool), h.OwnNode()),
+		h.Deployment(rationedPool, 2*cappedNodes, h.InPool(rationedPool), h.GPUs(1)),
+		h.Deployment(orphanPool, 1, h.InPool(orphanPool)),
+		h.Deployment(workspace, 1, h.Select("kaito.sh/workspace", workspace), h.GPUs(1), h.Tolerate("sku")),
 		h.Deployment(anchorPool, 1, h.InPool(anchorPool)),
 		h.Deployment("web", 1, h.InPool("cpu"), h.OwnNode()),
-		h.Deployment("packed", 2, h.InPool("cpu"), h.CPU("700m")),
+		h.Deployment("packed", 2, h.InPool("cpu"), h.CPU("700m"), needsNode("agentpool", corev1.NodeSelectorOpNotIn, "system")),
 		h.Deployment("spot", 1, h.InPool("spot"), h.OwnNode(), h.Tolerate(spotTaint)),
 		h.Deployment("gpu", 1, h.InPool("gpu"), h.GPUs(1)),
 		h.Deployment("training", 1, h.InPool("gpu"), h.GPUs(1), h.Annotate(karpv1.DoNotDisruptAnnotationKey, "true")),
 		h.Deployment(burstPool, 0, h.InPool(burstPool), h.OwnNode()))
+	for _, object := range objects {
+		if pool, ok := object.(*karpv1.NodePool); ok {
+			pool.Spec.Limits = limitsOf(pool.Name)
+		}
+	}
+	r.sb.Create(objects...)
 
 	if err := r.await("every claim is initialized, and every pod runs", func() error {
-		return errors.Join(r.serving(), h.Expect(!slices.ContainsFunc(r.seen.Claims, func(c Claim) bool { return !c.Initialized }), "a claim is not initialized"))
+		starting := slices.ContainsFunc(r.seen.Claims, func(c Claim) bool { return !c.Initialized && !isTroublemaker(c.Pool) })
+		return errors.Join(r.serving(), h.Expect(!starting, "a claim is not initialized"))
 	}); err != nil {
 		return err
 	}
@@ -93,6 +112,17 @@ func (r *run) setUp() error {
 		r.addNeighbour(1, "pool=joiner0")
 	}
 	return nil
+}
+
+func limitsOf(pool string) karpv1.Limits {
+	all := karpv1.Limits{}
+	for name, amount := range limits[pool] {
+		if name == memoryGiB {
+			amount <<= 30
+		}
+		all[corev1.ResourceName(name)] = *resource.NewQuantity(amount, resource.DecimalSI)
+	}
+	return all
 }
 
 func (r *run) addNeighbour(i int, settings ...string) {
@@ -130,9 +160,9 @@ func (r *run) recover() error {
 
 // scaleDown leaves it to Joiner to remove the nodes. Meanwhile a first burst fills the leader's caches and pools.
 func (r *run) scaleDown() error {
-	names := make([]string, len(workloads))
-	for i, w := range workloads {
-		names[i] = w.name
+	names := append(slices.Sorted(maps.Keys(troublemakers)), orphanPool, misfit)
+	for _, w := range workloads {
+		names = append(names, w.name)
 	}
 	if err := r.do("kubectl scale --replicas=0 deployment "+strings.Join(names, " "), "kubectl scale --replicas=0 nodepool "+staticPool); err != nil {
 		return err
@@ -145,7 +175,10 @@ func (r *run) scaleDown() error {
 			}
 		}
 	}
-	return r.burst()
+	if err := r.burst(); err != nil {
+		return err
+	}
+	return r.awaitCost()
 }
 
 // churn compares the leader with itself, before and after a second burst.
@@ -191,7 +224,7 @@ func (r *run) burst() error {
 // remove deletes all that the set-up made. A finalizer that is never lifted keeps its object here.
 func (r *run) remove() error {
 	r.checker.Anchor(nil)
-	if err := r.do("kubectl delete --wait=false --all deployments,nodepools,azurenodeclasses"); err != nil {
+	if err := r.do("kubectl delete --wait=false --all deployments,daemonsets,nodepools,azurenodeclasses"); err != nil {
 		return err
 	}
 	return r.await("nothing is left", func() (err error) {
@@ -203,14 +236,13 @@ func (r *run) remove() error {
 	})
 }
 
-// serving checks that each Deployment has its pods, and each static pool its nodes. Only Ready Nodes count.
+// serving checks that each Deployment has the pods that can run, and each static pool its nodes. Only Ready Nodes count.
 func (r *run) serving() error {
 	var (
 		deployments appsv1.DeploymentList
 		nodePools   karpv1.NodePoolList
-		pods        corev1.PodList
 	)
-	if err := errors.Join(r.list(&deployments), r.list(&nodePools), r.list(&pods)); err != nil {
+	if err := errors.Join(r.list(&deployments), r.list(&nodePools)); err != nil {
 		return err
 	}
 	nodesOf, podsOf := map[string]int64{}, map[string]int32{}
@@ -219,14 +251,21 @@ func (r *run) serving() error {
 			nodesOf[claim.Pool]++
 		}
 	}
-	for _, pod := range pods.Items {
-		if r.seen.ready(pod.Spec.NodeName) && pod.Status.Phase == corev1.PodRunning && pod.DeletionTimestamp == nil {
-			podsOf[pod.Labels["app"]]++
+	for _, pod := range r.seen.Pods {
+		if r.seen.ready(pod.Node) && pod.Running {
+			podsOf[pod.Workload]++
 		}
 	}
 	var errs []error
 	for _, d := range deployments.Items {
-		errs = append(errs, h.Expect(podsOf[d.Name] >= *d.Spec.Replicas, "Deployment %s has %d of %d pods", d.Name, podsOf[d.Name], *d.Spec.Replicas))
+		want := *d.Spec.Replicas
+		switch {
+		case isTroublemaker(d.Name), d.Name == misfit:
+			continue
+		case d.Name == cappedPool, d.Name == rationedPool:
+			want = min(want, cappedNodes)
+		}
+		errs = append(errs, h.Expect(podsOf[d.Name] >= want, "Deployment %s has %d of %d pods", d.Name, podsOf[d.Name], want))
 	}
 	for _, pool := range nodePools.Items {
 		if want := pool.Spec.Replicas; want != nil {

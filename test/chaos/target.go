@@ -6,10 +6,11 @@ import (
 )
 
 // The targets: words in a command that stand for something that exists when its turn comes.
-// Only silentNode is ever an anchor, and none is foreign.
+// Only silentNode is ever an anchor, and none is foreign, a troublemaker's or the orphan.
 const (
 	anyNode      = "{node}"
 	spotNode     = "{spot-node}"
+	gpuNode      = "{gpu-node}"
 	silentNode   = "{silent-node}"
 	anyClaim     = "{claim}"
 	youngClaim   = "{young-claim}"
@@ -34,7 +35,7 @@ func Aim(step Step, s Snapshot) (command, target string, ok bool) {
 }
 
 func (s Snapshot) candidates() map[string][]string {
-	found := map[string][]string{anyNode: nil, spotNode: nil, silentNode: nil, anyClaim: nil, youngClaim: nil, deletedClaim: nil, anyMachine: nil}
+	found := map[string][]string{anyNode: nil, spotNode: nil, gpuNode: nil, silentNode: nil, anyClaim: nil, youngClaim: nil, deletedClaim: nil, anyMachine: nil}
 	add := func(word string, fits bool, name string) {
 		if fits && name != "" {
 			found[word] = append(found[word], name)
@@ -45,6 +46,10 @@ func (s Snapshot) candidates() map[string][]string {
 			add(silentNode, c.Pool == silentPool, c.Node)
 			continue
 		}
+		if isTroublemaker(c.Pool) || c.Pool == orphanPool {
+			continue
+		}
+		add(gpuNode, c.Initialized && slices.Contains([]string{"gpu", rationedPool, kaitoPool}, c.Pool), c.Node)
 		add(anyNode, !c.Deleting, c.Node)
 		add(spotNode, c.Spot, c.Node)
 		add(anyClaim, !c.Deleting, c.Name)

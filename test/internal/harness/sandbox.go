@@ -11,6 +11,8 @@ import (
 type Machine struct {
 	Name, Pool, NodeClaim, Size, Zone, CapacityType, State, Image string
 	Tags                                                          map[string]string
+	// VMs is nil for one.
+	VMs *int
 }
 
 // Calls is the output of "joiner-sandbox calls".

@@ -1,0 +1,55 @@
+package chaos
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+)
+
+// sizes has what the emulator's built-in catalogue says of each size that a run can buy.
+var sizes = map[string]struct {
+	cpus, memoryGiB, gpus int64
+	hourlyPrice           float64
+}{
+	small:     {2, 8, 0, 0.096},
+	large:     {4, 16, 0, 0.192},
+	smallGPU:  {4, 28, 1, 0.526},
+	largeGPU:  {8, 56, 1, 0.752},
+	brokenGPU: {16, 110, 1, 1.204},
+	kaitoGPU:  {24, 220, 1, 3.673},
+}
+
+// spotShare is the part of the list price that the emulator asks for a spot machine.
+const spotShare = 0.3
+
+// errNotQuiet means that no cost can be judged, which is no violation.
+var errNotQuiet = errors.New("the machines are changing")
+
+// CheckCost compares what each source shows with the list price of the VMs that are not foreign, with a claim or without.
+// The snapshots are from before and after the sources were read.
+func CheckCost(before, after Snapshot, shown map[string]float64) error {
+	if !slices.EqualFunc(before.Machines, after.Machines, func(a, b Machine) bool { return a.id() == b.id() && a.VMs == b.VMs }) {
+		return errNotQuiet
+	}
+	var want float64
+	for _, m := range after.Machines {
+		switch {
+		case m.foreign():
+		case m.State != succeeded && m.State != failed:
+			return fmt.Errorf("%w: %s is %s", errNotQuiet, m.id(), m.State)
+		case m.Spot:
+			want += float64(m.VMs) * sizes[m.Size].hourlyPrice * spotShare
+		default:
+			want += float64(m.VMs) * sizes[m.Size].hourlyPrice
+		}
+	}
+	var errs []error
+	for _, source := range slices.Sorted(maps.Keys(shown)) {
+		if math.Abs(shown[source]-want) > 0.001 {
+			errs = append(errs, broken(ErrWrongCost, "%s shows $%.4f an hour, and the machines cost $%.4f", source, shown[source], want))
+		}
+	}
+	return errors.Join(errs...)
+}
