@@ -31,7 +31,7 @@ type backendOptions struct {
 
 func (o *backendOptions) addFlags(fs *flag.FlagSet) {
 	fs.StringVar(&o.names, "backends", backendAKS, "The back ends to run: aks, libvirt, or both with a comma between.")
-	fs.BoolVar(&o.kaito, "kaito", true, "With aks, serve KAITO's NodeClaims in gpu-provisioner's place. Never run both.")
+	fs.BoolVar(&o.kaito, "kaito", true, "With aks, serve KAITO's NodeClaims whenever gpu-provisioner does not run in the cluster.")
 	o.azure.AddFlags(fs)
 	fs.StringVar(&o.libvirtClusterID, "libvirt-cluster-id", "", "What marks a domain as this cluster's. The default is the UID of kube-system. Joiner ignores the machines of any other.")
 	fs.DurationVar(&o.libvirt.Timeout, "libvirt-timeout", 20*time.Second, "How long a libvirt host may take to answer before it counts as unreachable.")
@@ -73,6 +73,7 @@ func (o *backendOptions) build(caches backend.Store, cluster libvirt.Cluster) ([
 		}
 	}
 	if o.has(backendLibvirt) {
+		aks.ReleaseUnprefixedLabels()
 		backends = append(backends, libvirt.New(o.libvirt, cluster))
 	}
 	return backends, nil
