@@ -2,53 +2,53 @@ package operator
 
 import (
 	"flag"
+	"time"
 
-	"github.com/awslabs/operatorpkg/controller"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/utils/clock"
-	"sigs.k8s.io/controller-runtime/pkg/client"
-	core "sigs.k8s.io/karpenter/pkg/cloudprovider"
-	"sigs.k8s.io/karpenter/pkg/controllers/state"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/karpenter/pkg/events"
 
+	"github.com/joiner-dev/joiner/pkg/internal/brake"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/provisioning"
+	"github.com/joiner-dev/joiner/pkg/internal/daemons"
 	"github.com/joiner-dev/joiner/pkg/internal/fleet"
 	"github.com/joiner-dev/joiner/pkg/internal/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/store"
 )
 
-// fleetOptions say whether and when claims are split.
+// fleetOptions say which machines are bought for pending pods, and when.
 type fleetOptions struct {
 	fleet.Options
 	enabled bool
+
+	brakeBackoff, refusalTimeout time.Duration
 }
 
 func (o *fleetOptions) addFlags(fs *flag.FlagSet) {
-	fs.BoolVar(&o.enabled, "split-claims", true, "Split a claim when smaller machines hold its pods for less. With false, Karpenter's own provisioning loop runs.")
+	fs.BoolVar(&o.enabled, "split-claims", true, "Split a claim when smaller machines hold its pods for less. With false, claims launch as Karpenter packs them.")
 	fs.Float64Var(&o.MinSavingPercent, "split-min-saving", fleet.Defaults.MinSavingPercent, "The least that a split must save, in percent of the claim's price.")
 	fs.DurationVar(&o.Wait, "split-wait", fleet.Defaults.Wait, "How long a pod may be pending while the smaller machines of a split go first. With 0, only splits that need no order are made.")
 	fs.DurationVar(&o.TimeLimit, "split-time-limit", fleet.Defaults.TimeLimit, "How long to search for splits in one round. Claims that are not reached launch as they are.")
+	fs.DurationVar(&o.brakeBackoff, "brake-backoff", time.Hour, "How long a workload gets no machine after three in a row were of no use to it, unless something relevant changes. It doubles each time, up to a day.")
+	fs.DurationVar(&o.refusalTimeout, "refusal-timeout", 2*time.Minute, "How long the scheduler may refuse a pod on a running node that seems to have room, before the pod gets a new node.")
 }
 
 func (o *fleetOptions) validate(require func(ok bool, name, problem string)) {
 	require(o.MinSavingPercent > 0 && o.MinSavingPercent < 100, "split-min-saving", "must be above 0 and below 100")
 }
 
-// client returns the client for core's controllers.
-func (o *fleetOptions) client(c client.Client) client.Client {
-	if !o.enabled {
-		return c
+// newProvisioning returns the loop that takes the place of core's provisioner.
+func newProvisioning(mgr manager.Manager, o *options, recorder events.Recorder, platforms platform.Set) (*provisioning.Controller, error) {
+	api, err := corev1client.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
+	if err != nil {
+		return nil, err
 	}
-	return provisioning.Intercept(c)
-}
-
-// takeOver puts Joiner's provisioning loop in the place of core's.
-func (o *fleetOptions) takeOver(all []controller.Controller, c client.Client, recorder events.Recorder,
-	provider core.CloudProvider, cluster *state.Cluster, platforms platform.Set,
-) ([]controller.Controller, error) {
-	if !o.enabled {
-		return all, nil
-	}
-	return provisioning.Replace(all, &fleet.Planner{
-		Options: o.Options, Client: c, Cluster: cluster, Clock: clock.RealClock{},
-		Catalog: provisioning.Catalog{CloudProvider: provider, Client: c, Platforms: platforms},
-	}, recorder)
+	c, caches, clk := mgr.GetClient(), store.New(api.ConfigMaps(o.namespace)), clock.RealClock{}
+	return &provisioning.Controller{
+		Client: c, Recorder: recorder, Platforms: platforms,
+		Brake:   brake.New(c, caches, recorder, clk, platforms, brake.Options{Backoff: o.fleet.brakeBackoff, Pause: o.blocking.FailureBackoff}),
+		Daemons: daemons.NewLearner(c, caches, clk, platforms),
+		Split:   o.fleet.enabled, RefusalTimeout: o.fleet.refusalTimeout, Resync: o.polling.Poll,
+	}, nil
 }

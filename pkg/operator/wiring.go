@@ -35,9 +35,11 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/machine"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/nodeclass"
+	"github.com/joiner-dev/joiner/pkg/internal/controllers/provisioning"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/repair"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/tags"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/token"
+	"github.com/joiner-dev/joiner/pkg/internal/fleet"
 	"github.com/joiner-dev/joiner/pkg/internal/platform"
 	"github.com/joiner-dev/joiner/pkg/internal/store"
 	"github.com/joiner-dev/joiner/pkg/internal/thrift"
@@ -61,6 +63,7 @@ func addPlatforms(ctx context.Context, mgr manager.Manager, o *options) (platfor
 	var platforms platform.Set
 	for _, b := range backends {
 		p := platform.New(b, clock.RealClock{}, o.polling, o.blocking)
+		p.EnforceLimits(ctx, mgr.GetClient())
 		if _, err := mgr.GetRESTMapper().RESTMapping(p.ClassKind); err != nil {
 			return nil, explainAPIError(err)
 		}
@@ -105,6 +108,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 			hooks = append(hooks, corecontrollers.WithRegistrationHook(initializer))
 			all = append(all, initializer, &nodeclass.Controller{Env: env, Checks: o.checks}, &diagnosis.Controller{Env: env}, &drift.Controller{Env: env}, &tags.Controller{Env: env})
 		}
+		all = append(all, o.upgrades.controllers(env, platforms)...)
 		if _, isLibvirt := p.Backend.(*libvirt.Backend); isLibvirt {
 			all = append(all, &token.Controller{Env: env, Tokens: tokens(mgr)})
 		}
@@ -118,10 +122,15 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 	if err != nil {
 		return fmt.Errorf("checking the repair policies, %w", err)
 	}
-	guarded := o.fleet.client(hold.Guard(thrift.SkipIdlePatches(mgr.GetClient()), platforms))
+	provisioner, err := newProvisioning(mgr, o, recorder, platforms)
+	if err != nil {
+		return err
+	}
+	guarded := provisioner.CoreClient(repair.Guard(hold.Guard(thrift.SkipIdlePatches(mgr.GetClient()), platforms), clk))
 	cluster := state.NewCluster(clk, guarded, provider, state.WithRepairPolicyMatcher(matcher))
 	all = append(all, corecontrollers.NewControllers(ctx, mgr, clk, guarded, recorder, provider, provider,
 		cluster, nodeoverlay.NewInstanceTypeStore(), prediction.NewStore(), hooks...)...)
+	all = append(all, &diagnosis.Pods{Client: mgr.GetClient(), Recorder: recorder, Platforms: platforms, Cluster: cluster, Interval: o.polling.Poll})
 	thrift.IndexGauges(all)
 	thrift.HydrateOnDemand(all)
 	if o.core.FeatureGates.CapacityBuffer {
@@ -131,7 +140,10 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 		}
 		all = append(all, recount)
 	}
-	if all, err = o.fleet.takeOver(all, guarded, recorder, provider, cluster, platforms); err != nil {
+	if all, err = provisioner.Replace(all, &fleet.Planner{
+		Options: o.fleet.Options, Client: guarded, Cluster: cluster, Clock: clk,
+		Catalog: provisioning.Catalog{CloudProvider: provider, Client: guarded, Platforms: platforms},
+	}); err != nil {
 		return err
 	}
 

@@ -33,21 +33,15 @@ func TestNodeThatDoesNotComeUpIsReplaced(t *testing.T) {
 	}
 }
 
-func TestRepeatedFailuresBackOff(t *testing.T) {
-	c := start(t, onMachines(), h.ControllerArgs("--initialization-timeout=3s", "--failure-backoff=8s", "--max-failure-backoff=10m"))
+func TestGPUsThatNeverAppearCostTwoMachines(t *testing.T) {
+	c := start(t, onMachines(), h.ControllerArgs("--initialization-timeout=3s", "--failure-backoff=1s", "--max-failure-backoff=2s"))
 	c.Fault("new-image", "broken=true")
 	c.Create(h.NodeClass("default"), h.NodePool("any"), h.Pod("quill", h.GPUs(1)))
-	var launches []time.Time
-	for n := 1; n <= 4; n++ {
-		c.Eventually("another launch", eventually, c.while(c.atMostMachines(2), c.creates(n)))
-		launches = append(launches, time.Now())
-	}
-	// These are lower bounds, which a slow machine cannot break.
-	for i, pause := range []time.Duration{0, 16 * time.Second, 32 * time.Second} {
-		if gap := launches[i+1].Sub(launches[i]); gap < pause {
-			t.Errorf("launch %d came after %s, want a pause of %s", i+2, gap, pause)
-		}
-	}
+	c.Eventually("the pod hears why", eventually, c.while(c.atMostCreates(2), all(c.EventSays("LaunchesStopped", "0 of 1 nvidia.com/gpu"), c.Settled(0))))
+	c.RestartController()
+	c.Consistently("a restart buys no third", 20*time.Second, c.creates(2))
+	c.Fault("new-image")
+	c.Eventually("a new image is tried at once", eventually, all(c.PodsRunning("quill"), c.creates(3)))
 }
 
 func TestPredictionsLearnFromRealNodes(t *testing.T) {

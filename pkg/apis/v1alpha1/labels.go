@@ -56,7 +56,7 @@ const (
 
 // What Joiner writes on a Node.
 const (
-	// AnnotationHeld holds, as JSON, the annotations of Karpenter's that Joiner set for a hold, with their values before it.
+	// AnnotationHeld is on a Node during a hold, and afterwards until the Node is Ready or has had time to become so.
 	AnnotationHeld = Group + "/held"
 	// AnnotationCordoned marks a cordon as Joiner's own, and says why.
 	AnnotationCordoned = Group + "/cordoned"

@@ -405,8 +405,8 @@ func TestExplainNodeAndClaim(t *testing.T) {
 		}, answer{"Waiting[ConsolidateAfter]", "in 4m30s"}},
 		"do-not-disrupt on the node": {func(m machine) { m.node.Annotations[veto] = "true" },
 			answer{"NeedsAction[DoNotDisrupt]", "kubectl annotate node node-a karpenter.sh/do-not-disrupt-"}},
-		"a hold's own veto": {func(m machine) {
-			m.node.Annotations[veto], m.node.Annotations[v1alpha1.AnnotationHeld] = "true", `{"`+veto+`":""}`
+		"a node under a hold": {func(m machine) {
+			m.node.Annotations[v1alpha1.AnnotationHeld] = "true"
 			m.set(m.class, "Held", "True", "Held", "the AKS cluster is Upgrading")
 		}, answer{"Waiting[PlatformBusy]", "Upgrading"}},
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -70,6 +71,17 @@ func (p *Provider) Refusal(class backend.NodeClass) *Unavailable {
 		}
 	}
 	return nil
+}
+
+// Stop refuses all launches for some NodePools and Workspaces, and lifts the stop of all others.
+// The keys are NodePools' names, and what kaito.Owner returns. The map must not be changed afterwards.
+func (p *Provider) Stop(causes map[string]Unavailable) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !maps.Equal(causes, p.stopped) {
+		p.stopped = causes
+		p.blockRevision++
+	}
 }
 
 // QuotaFreed lifts the blocks that were about quota, because a machine has given some back.

@@ -23,6 +23,8 @@ import (
 const (
 	ReasonNoMatchingSize = "NoMatchingSize"
 	ReasonTooLarge       = "TooLarge"
+	// ReasonResourceNotOffered is for a resource that no size of the class has any of.
+	ReasonResourceNotOffered = "ResourceNotOffered"
 )
 
 // Choice is an offering, and the Node that it will give.
@@ -48,7 +50,7 @@ func (p *Provider) Choose(class backend.NodeClass, c Consumer) (Choice, error) {
 }
 
 // OnlyQuotaBlocks reports whether a successor of the machine is kept from launching
-// by quota alone, and would not be once the machine has given its share back.
+// by quota or its NodePool's limits alone, and would not be once the machine has given its share back.
 func (p *Provider) OnlyQuotaBlocks(class backend.NodeClass, c Consumer, m backend.Machine) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -60,12 +62,9 @@ func (p *Provider) OnlyQuotaBlocks(class backend.NodeClass, c Consumer, m backen
 	if cause, ok := errors.AsType[*Unavailable](err); !ok || !cause.Passing || own == nil {
 		return false
 	}
-	g.quotas = maps.Clone(g.quotas)
-	for _, d := range own.Draws {
-		if quota, ok := g.quotas[d.Quota]; ok {
-			quota.Used -= d.Amount
-			g.quotas[d.Quota] = quota
-		}
+	g.drawn = lo.SliceToMap(own.Draws, func(d backend.Draw) (string, int64) { return d.Quota, -d.Amount })
+	if g.limit != nil {
+		g.limit.add(t, m.Size, -1)
 	}
 	// A refusal over a quota that could not be read is lifted by the same share.
 	g.blocks = slices.DeleteFunc(g.blocks, func(b block) bool { return b.scope.Draw.Quota != "" && b.scope.Covers(m.Size, own.Offering) })
@@ -79,6 +78,9 @@ func (t *table) choose(g *gate) (Choice, error) {
 	}
 	if g.refused != nil {
 		return Choice{}, g.refused
+	}
+	if cause := t.lacksLabel(g.consumer); cause != nil {
+		return Choice{}, cause
 	}
 	var cause *Unavailable
 	for m := range t.suiting(g.consumer) {
@@ -95,7 +97,7 @@ func (t *table) choose(g *gate) (Choice, error) {
 		return Choice{}, cause
 	}
 	if matching := t.matching(g.consumer.Requirements); len(matching) > 0 {
-		return Choice{}, explainMisfit(matching, g.consumer.Requests)
+		return Choice{}, t.explainMisfit(matching, g.consumer.Requests)
 	}
 	return Choice{}, t.explainMismatch(g.consumer.Requirements)
 }
@@ -177,7 +179,25 @@ func (t *table) respell(values []string) []string {
 	return names
 }
 
-func explainMisfit(matching []candidate, requests corev1.ResourceList) *Unavailable {
+// lacksLabel has a cause if the consumer requires a label that neither the platform nor the consumer puts on the Node.
+func (t *table) lacksLabel(c Consumer) *Unavailable {
+	absent := t.absentLabels(c)
+	for _, key := range slices.Sorted(maps.Keys(absent)) {
+		if wanted, ok := c.Requirements[key]; ok && absent.Intersects(scheduling.NewRequirements(wanted)) != nil {
+			return &Unavailable{Reason: ReasonNoMatchingSize, Message: fmt.Sprintf(
+				"no size in %s meets %s, because these nodes do not get that label unless the NodePool's template sets it", t.Location, wanted)}
+		}
+	}
+	return nil
+}
+
+func (t *table) explainMisfit(matching []candidate, requests corev1.ResourceList) *Unavailable {
+	for _, name := range slices.Sorted(maps.Keys(requests)) {
+		if !resources.IsZero(requests[name]) && !slices.ContainsFunc(t.rows, func(r *row) bool { return !resources.IsZero(r.capacity[name]) }) {
+			return &Unavailable{Reason: ReasonResourceNotOffered, Message: fmt.Sprintf(
+				"%s is asked for, and Joiner expects that resource on no size of this NodeClass", name)}
+		}
+	}
 	most := resources.MaxResources(lo.Map(matching, func(m candidate, _ int) corev1.ResourceList { return m.allocatable })...)
 	for _, name := range slices.Sorted(maps.Keys(requests)) {
 		if wanted, limit := requests[name], most[name]; wanted.Cmp(limit) > 0 {

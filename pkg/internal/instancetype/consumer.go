@@ -21,6 +21,10 @@ type Consumer struct {
 
 	declared scheduling.Requirements
 	taints   []corev1.Taint
+	// labels will be on the Node, whatever its size.
+	labels map[string]string
+	// pool names the NodePool whose limits apply, if any do.
+	pool string
 	// name and template tie a refusal to one pool, until that is edited.
 	name, template string
 	// seed spreads claims over zones of equal price.
@@ -34,6 +38,18 @@ func ForNodePool(pool *karpv1.NodePool) Consumer {
 	template := pool.Spec.Template
 	c := newConsumer(template.Spec.Requirements, template.Labels, template.Spec.Taints)
 	c.name, c.template = pool.Name, pool.Annotations[karpv1.NodePoolHashAnnotationKey]
+	c.labels, c.pool = template.Labels, limitedPool(pool)
+	return c
+}
+
+// limitedPool is empty for a static pool, whose normal state may be at its limit. Its claims are checked all the same.
+func limitedPool(pool *karpv1.NodePool) string {
+	return lo.Ternary(len(pool.Spec.Limits) > 0 && pool.Spec.Replicas == nil, pool.Name, "")
+}
+
+// WithoutLimits describes the same consumer in a NodePool that has room.
+func (c Consumer) WithoutLimits() Consumer {
+	c.pool = ""
 	return c
 }
 
@@ -50,7 +66,9 @@ func ForSuccessor(claim *karpv1.NodeClaim) Consumer {
 func forClaim(claim *karpv1.NodeClaim, labels map[string]string) Consumer {
 	c := newConsumer(claim.Spec.Requirements, labels, claim.Spec.Taints)
 	c.Requests = claim.Spec.Resources.Requests
+	c.labels, c.pool = claim.Labels, claim.Labels[karpv1.NodePoolLabelKey]
 	if kaito.Is(claim) {
+		c.pool = ""
 		c.Requests = lo.OmitByKeys(c.Requests, []corev1.ResourceName{kaito.ResourceDisk})
 	}
 	// All of KAITO's claims name one NodePool, and one Workspace's failure must not hold up another.

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 
 	"github.com/samber/lo"
@@ -25,12 +24,15 @@ type Unavailable struct {
 
 func (e *Unavailable) Error() string { return e.Message }
 
-// gate decides which offerings are open to one consumer. Scheduling and launching
-// both ask it, so core never plans on an offering that Create would then refuse.
+// gate decides which offerings are open to one consumer, and is the one place where limits and quotas are checked.
+// Scheduling and launching both ask it, so core never plans on an offering that Create would then refuse.
 type gate struct {
 	consumer Consumer
 	quotas   map[string]backend.Quota
-	blocks   []block
+	// drawn is added to what the quotas show as used.
+	drawn  map[string]int64
+	limit  *poolLimit
+	blocks []block
 	// refused closes everything.
 	refused *Unavailable
 }
@@ -40,6 +42,15 @@ func (p *Provider) gate(t *table, class backend.NodeClass, c Consumer) *gate {
 	if p.hold != "" {
 		// A claim made now would be launched long after its pods have found room elsewhere.
 		g.refused = &Unavailable{Reason: "PlatformBusy", Message: "launches wait, because " + p.hold, Passing: true}
+		return g
+	}
+	if cause, ok := p.stopped[c.name]; ok {
+		g.refused = &cause
+		return g
+	}
+	var err error
+	if g.limit, err = p.poolLimit(t, c); err != nil {
+		g.refused = &Unavailable{Reason: ReasonNodePoolLimit, Message: "the NodePool has limits, and its machines cannot be counted: " + err.Error(), Passing: true}
 		return g
 	}
 	config := configOf(class, c)
@@ -108,11 +119,17 @@ func (g *gate) anyZoneOpen(r *row, capacityType string) bool {
 	})
 }
 
-// slots is how many machines of the offering the quotas have room for.
-func (g *gate) slots(o *offering) int {
-	slots := int64(math.MaxInt32)
+func (g *gate) quota(name string) (backend.Quota, bool) {
+	quota, limited := g.quotas[name]
+	quota.Used += g.drawn[name]
+	return quota, limited
+}
+
+// slots is how many machines of the offering the limits and quotas have room for.
+func (g *gate) slots(r *row, o *offering) int {
+	slots := g.limit.slots(r)
 	for _, d := range o.Draws {
-		if quota, ok := g.quotas[d.Quota]; ok && d.Amount > 0 {
+		if quota, ok := g.quota(d.Quota); ok && d.Amount > 0 {
 			slots = min(slots, max(quota.Limit-quota.Used, 0)/d.Amount)
 		}
 	}
@@ -123,8 +140,11 @@ func (g *gate) short(r *row, o *offering) *Unavailable {
 	if o.Closed != nil {
 		return g.blocked(r, o)
 	}
+	if cause := g.limit.exceededBy(r); cause != nil {
+		return cause
+	}
 	for _, d := range o.Draws {
-		if quota, ok := g.quotas[d.Quota]; ok {
+		if quota, ok := g.quota(d.Quota); ok {
 			if shortage := quota.Shortage(d); shortage != nil {
 				return &Unavailable{Reason: shortage.Reason, Message: fmt.Sprintf("no room for %s: %s", r.Name, shortage.Message), Passing: true}
 			}

@@ -16,6 +16,9 @@ func (p *Provider) Offers(class backend.NodeClass, c Consumer) []Offer {
 	p.expireBlocks()
 	t := p.table(class)
 	g := p.gate(t, class, c)
+	if t.lacksLabel(c) != nil {
+		return nil
+	}
 	var offers []Offer
 	for _, m := range t.matching(c.Requirements) {
 		offers = append(offers, Offer{m.choice(m.offering), g.closed(m.row, m.offering)})

@@ -51,15 +51,20 @@ type Provider struct {
 	classes map[types.UID]*classState
 	blocks  []block
 	hold    string
-	// blockRevision changes whenever blocks or hold does.
+	// blockRevision changes whenever blocks, stopped or hold does.
 	blockRevision uint64
 	strikes       map[strikeKey]strikes
+	// stopped says why a NodePool or Workspace may launch nothing, by its name.
+	stopped map[string]Unavailable
+	usage   usage
 }
 
 // classState holds what was worked out for one generation of a NodeClass.
 type classState struct {
 	generation int64
-	observed   map[string]observation
+	// reports holds each size's newest nodes, the newest first, and observed what is concluded from them.
+	reports  map[string][]nodeReport
+	observed map[string]observation
 	// table is nil when it must be built again.
 	table *table
 }
@@ -93,11 +98,16 @@ func (p *Provider) InstanceTypes(class backend.NodeClass, pool *karpv1.NodePool,
 		return nil, ErrNoCatalog
 	}
 	p.expireBlocks()
-	key := viewKey{pool.UID, pool.Generation, pool.Annotations[karpv1.NodePoolHashAnnotationKey], p.blockRevision}
+	limit, err := p.poolLimit(t, Consumer{pool: limitedPool(pool)})
+	if err != nil {
+		return nil, fmt.Errorf("counting the NodePool's machines, %w", err)
+	}
+	key := viewKey{pool.UID, pool.Generation, pool.Annotations[karpv1.NodePoolHashAnnotationKey], p.blockRevision, limit.key()}
 	v, ok := t.views[pool.Name]
 	if !ok || v.key != key {
 		g := p.gate(t, class, ForNodePool(pool))
-		v = view{key, lo.Map(t.rows, func(r *row, _ int) *cloudprovider.InstanceType { return r.instanceType(g) })}
+		absent := t.absentLabels(g.consumer)
+		v = view{key, lo.Map(t.rows, func(r *row, _ int) *cloudprovider.InstanceType { return r.instanceType(g, absent) })}
 		t.views[pool.Name] = v
 	}
 	// Core sorts the slice in place.
@@ -150,7 +160,7 @@ func (p *Provider) Describe(class backend.NodeClass, m backend.Machine) (Choice,
 func (p *Provider) state(class backend.NodeClass) *classState {
 	s := p.classes[class.GetUID()]
 	if s == nil || s.generation != class.GetGeneration() {
-		s = &classState{generation: class.GetGeneration(), observed: map[string]observation{}}
+		s = &classState{generation: class.GetGeneration(), reports: map[string][]nodeReport{}, observed: map[string]observation{}}
 		p.classes[class.GetUID()] = s
 	}
 	return s

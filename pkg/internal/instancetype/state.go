@@ -21,6 +21,8 @@ type State struct {
 	Hold string
 	// RefusedLabels are those of the consumers' labels that the platform keeps for itself.
 	RefusedLabels []RefusedLabel
+	// Stopped is the argument of the last call to Provider.Stop.
+	Stopped map[string]Unavailable `json:",omitempty"`
 }
 
 // ClassState is what is known of one generation of a NodeClass.
@@ -33,7 +35,7 @@ type ClassState struct {
 	Learned map[string]Learned
 }
 
-// Learned is the least that real nodes of a size have had.
+// Learned is what real nodes of a size have had.
 type Learned struct {
 	Capacity, Allocatable corev1.ResourceList
 }
@@ -63,7 +65,7 @@ func (p *Provider) Export(classes []backend.NodeClass, consumers []Consumer) Sta
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.expireBlocks()
-	s := State{Hold: p.hold}
+	s := State{Hold: p.hold, Stopped: p.stopped}
 	for _, class := range classes {
 		c := ClassState{Name: class.GetName(), UID: class.GetUID(), Generation: class.GetGeneration(), Inspection: p.table(class).Inspection, Learned: map[string]Learned{}}
 		for size, o := range p.state(class).observed {
@@ -92,6 +94,7 @@ func (p *Provider) Export(classes []backend.NodeClass, consumers []Consumer) Sta
 // Restore returns a provider that answers as the exporting one did. Its blocks still end on time.
 func Restore(s State, clk clock.Clock) *Provider {
 	p := New(frozen{s}, frozen{s}, clk, Options{})
+	p.stopped = s.Stopped
 	for _, c := range s.Classes {
 		observed := map[string]observation{}
 		for size, l := range c.Learned {

@@ -42,7 +42,9 @@ type table struct {
 	// draws are the different draws of all offerings, and reserved means that any of them is a reservation.
 	draws    sets.Set[backend.Draw]
 	reserved bool
-	views    map[string]view
+	// unnamed are the well-known labels that the platform says nothing about, such as another platform's.
+	unnamed sets.Set[string]
+	views   map[string]view
 }
 
 // view is the table as one NodePool sees it.
@@ -56,6 +58,7 @@ type viewKey struct {
 	generation    int64
 	templateHash  string
 	blockRevision uint64
+	limit         string
 }
 
 type row struct {
@@ -79,6 +82,7 @@ type offering struct {
 
 func newTable(in backend.Inspection, revision uint64, observed map[string]observation) *table {
 	t := &table{Inspection: in, revision: revision, byName: map[string]*row{}, draws: sets.New[backend.Draw](), views: map[string]view{}}
+	t.unnamed = karpv1.WellKnownLabels.Clone().Delete(karpv1.NodePoolLabelKey)
 	// Thousands of offerings have only a handful of different requirements.
 	shared := map[[3]string]offering{}
 	for i := range in.Sizes {
@@ -88,6 +92,7 @@ func newTable(in backend.Inspection, revision uint64, observed map[string]observ
 			key := [3]string{o.Zone, o.CapacityType, o.Reservation}
 			if like, ok := shared[key]; !ok || !maps.Equal(like.Labels, o.Labels) {
 				shared[key] = offering{Offering: o, requirements: requirementsOf(offeringLabels(o))}
+				maps.DeleteFunc(t.unnamed, func(label string, _ sets.Empty) bool { return shared[key].requirements.Has(label) })
 			}
 			r.offerings = append(r.offerings, offering{o, shared[key].requirements, rank(r.Size, o)})
 			t.draws.Insert(o.Draws...)
@@ -95,11 +100,13 @@ func newTable(in backend.Inspection, revision uint64, observed map[string]observ
 		}
 		t.tiers = append(t.tiers, lo.PartitionBy(r.candidates(), func(c candidate) float64 { return c.offering.rank })...)
 		t.rows = append(t.rows, r)
+		maps.DeleteFunc(t.unnamed, func(label string, _ sets.Empty) bool { return r.requirements.Has(label) })
 		t.byName[strings.ToLower(r.Name)] = r
 	}
 	slices.SortStableFunc(t.tiers, func(a, b []candidate) int {
 		return cmp.Or(cmp.Compare(a[0].offering.rank, b[0].offering.rank), cmp.Compare(a[0].Name, b[0].Name))
 	})
+	slices.SortStableFunc(t.rows, unpricedLast)
 	return t
 }
 
@@ -119,6 +126,18 @@ func (t *table) update(in backend.Inspection, revision uint64) bool {
 	}
 	t.Inspection, t.revision = in, revision
 	return true
+}
+
+// absentLabels says that the consumer's nodes will lack the well-known labels that nobody sets.
+// Core would otherwise take each of them to match any value, and buy nodes that the pod cannot use.
+func (t *table) absentLabels(c Consumer) scheduling.Requirements {
+	absent := scheduling.Requirements{}
+	for key := range t.unnamed {
+		if _, set := c.labels[key]; !set {
+			absent[key] = scheduling.NewRequirement(key, corev1.NodeSelectorOpDoesNotExist)
+		}
+	}
+	return absent
 }
 
 func hasRoom(quotas map[string]backend.Quota, d backend.Draw) bool {
@@ -215,10 +234,10 @@ func (t *table) find(m backend.Machine) (*row, *offering) {
 }
 
 // instanceType builds a new value each time, because core freezes availability on first use.
-func (r *row) instanceType(g *gate) *cloudprovider.InstanceType {
+func (r *row) instanceType(g *gate, absent scheduling.Requirements) *cloudprovider.InstanceType {
 	it := &cloudprovider.InstanceType{
 		Name:                   r.Name,
-		Requirements:           lo.Assign(r.requirements),
+		Requirements:           lo.Assign(r.requirements, absent),
 		Capacity:               r.capacity,
 		Overhead:               r.overhead,
 		VolumeAttachmentLimits: r.VolumeLimits,
@@ -229,10 +248,10 @@ func (r *row) instanceType(g *gate) *cloudprovider.InstanceType {
 	for i := range r.offerings {
 		o := &r.offerings[i]
 		open := g.closed(r, o) == nil
-		offered := &cloudprovider.Offering{Requirements: o.requirements, Price: o.rank, Available: open}
+		offered := &cloudprovider.Offering{Requirements: o.requirements, Price: corePrice(o.Offering), Available: open}
 		if o.Reservation != "" {
 			// Core makes room in a reservation that is full, and only if nothing else is wrong with it.
-			offered.Available, offered.ReservationCapacity = g.notOffered(r, o) == nil && g.blocked(r, o) == nil, g.slots(o)
+			offered.Available, offered.ReservationCapacity = g.notOffered(r, o) == nil && g.blocked(r, o) == nil, g.slots(r, o)
 		}
 		it.Offerings = append(it.Offerings, offered)
 		capacityTypes = append(capacityTypes, o.CapacityType)

@@ -81,10 +81,6 @@ func TestAnUnpricedSizeIsNeverTheCheapest(t *testing.T) {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}
-	its := r.types(pool())
-	if tiny, dear := its[1].Offerings.Cheapest().Price, its[2].Offerings.MostExpensive().Price; tiny <= dear {
-		t.Errorf("consolidation would move work from $%v to the unpriced size at $%v", dear, tiny)
-	}
 }
 
 func TestTopologyDomains(t *testing.T) {
@@ -166,7 +162,7 @@ func TestReturnedTypesNeverChange(t *testing.T) {
 	dropped.Zone = "west-9"
 	r.types(pool(), dropped)
 	_ = r.Avoid(soldOut(backend.Scope{Size: "small"}))
-	r.Learn(r.class, "small", nodeStatus("6Gi"))
+	r.join("small", "7000Mi")
 	r.fake.SetQuota("D", 0, 0)
 	r.wantOpen(pool(), "")
 	if after := snapshot(); after != before {

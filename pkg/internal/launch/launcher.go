@@ -139,22 +139,22 @@ func (l *Launcher) run(ctx context.Context, class backend.NodeClass, claim *karp
 	defer leave()
 	waited := l.inventory.OnlyQueued(backend.OwnerOf(claim))
 	// Only Create needs to hear of an offering meanwhile.
-	if !admitted && claim.Status.ProviderID != "" {
+	if !admitted && claim.Status.ProviderID != "" && !Estimated(claim) {
 		return ErrQueued
 	}
-	consumer := instancetype.ForNodeClaim(claim)
+	consumer, name := instancetype.ForNodeClaim(claim), l.backend.MachineName(backend.OwnerOf(claim))
 	for tries := 0; ; tries++ {
 		// Its own machine may be what has used up the claim's quota.
-		if m, ok := l.inventory.Lookup(l.backend.MachineName(backend.OwnerOf(claim))); ok {
+		if m, ok := l.inventory.Lookup(name); ok {
 			report(m)
 			return nil
 		}
-		choice, err := l.types.Choose(class, consumer)
+		choice, err := l.types.Reserve(class, consumer, name)
 		if err != nil && waited {
 			// A claim that waits holds no quota, so others may have used up the offering in its labels.
 			claim.Labels = lo.OmitBy(claim.Labels, func(key, _ string) bool { return describesOffering(key) })
 			consumer = instancetype.ForNodeClaim(claim)
-			choice, err = l.types.Choose(class, consumer)
+			choice, err = l.types.Reserve(class, consumer, name)
 		}
 		if err != nil {
 			return err
@@ -172,10 +172,12 @@ func (l *Launcher) run(ctx context.Context, class backend.NodeClass, claim *karp
 		m, err := l.inventory.Launch(ctx, req)
 		switch {
 		case err == nil:
+			l.types.Release(name)
 			log.FromContext(ctx).Info("launched machine", "machine", m.Name, "instance-type", m.Size, "zone", m.Zone, "capacity-type", m.CapacityType)
 			report(m)
 			return nil
 		case errors.Is(err, inventory.ErrDeleted):
+			l.types.Release(name)
 			return &instancetype.Unavailable{Reason: "MachineDeleted", Message: err.Error()}
 		}
 		cause := l.types.Block(class, consumer, err)
@@ -219,7 +221,7 @@ func (l *Launcher) ready(class backend.NodeClass) error {
 }
 
 func (l *Launcher) request(class backend.NodeClass, claim *karpv1.NodeClaim, choice instancetype.Choice) backend.Request {
-	labels := lo.Assign(choice.Labels, claim.Labels, map[string]string{v1alpha1.LabelNodeClaimUID: string(claim.UID)})
+	labels := lo.Assign(choice.Labels, claim.Labels, map[string]string{v1alpha1.LabelNodeClaimUID: string(backend.OwnerOf(claim).UID)})
 	// With these two, core would count a Node as the pool's before it knows the Node's claim.
 	delete(labels, karpv1.NodePoolLabelKey)
 	delete(labels, karpv1.NodeClassLabelKey(claim.Spec.NodeClassRef.GroupKind()))

@@ -109,6 +109,10 @@ func (w *world) launch(claim *karpv1.NodeClaim) error {
 	if err != nil {
 		return err
 	}
+	pool, _ := find[*karpv1.NodePool](w.store, "", claim.Labels[karpv1.NodePoolLabelKey])
+	if excess := instancetype.OverLimit(corev1.ResourceList(pool.Spec.Limits), w.state.NodePoolResourcesFor(pool.Name), choice.Capacity); excess != nil {
+		return fmt.Errorf("%s, and a %s would add %s; raise spec.limits", excess, choice.Size.Name, &excess.Added)
+	}
 	w.catalog.draw(claim.Spec.NodeClassRef.GroupKind(), choice.Offering.Draws)
 
 	claim.Labels = lo.Assign(claim.Labels, choice.Labels)

@@ -18,7 +18,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 
+	"github.com/joiner-dev/joiner/pkg/internal/daemons"
 	"github.com/joiner-dev/joiner/pkg/internal/manifest"
+	"github.com/joiner-dev/joiner/pkg/internal/pending"
 	"github.com/joiner-dev/joiner/pkg/internal/snapshot"
 )
 
@@ -36,6 +38,8 @@ type Question struct {
 type Cluster struct {
 	Snapshot *snapshot.Snapshot
 	Objects  []client.Object
+	// Daemons is what the controller has learned about DaemonSets.
+	Daemons daemons.Lessons
 }
 
 // Answer is what applying the manifests would bring about.
@@ -110,6 +114,7 @@ func Plan(ctx context.Context, q Question) (*Answer, error) {
 	}
 	for _, load := range w.workloads {
 		for _, pod := range load.pods {
+			pending.TranslateAKSLabels(&pod.Spec)
 			w.store.put(pod)
 		}
 	}

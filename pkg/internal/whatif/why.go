@@ -8,13 +8,13 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
+	"github.com/joiner-dev/joiner/pkg/internal/pending"
 )
 
 // maxCoreReason cuts core's errors, which list each pool's every requirement.
@@ -52,16 +52,19 @@ func mismatchOf(pool *karpv1.NodePool, pod *corev1.Pod) string {
 		}
 	}
 	offered, wanted := scheduler.NewNodeClaimTemplate(pool.DeepCopy()).Requirements, scheduling.NewStrictPodRequirements(pod)
+	mismatch := ""
 	for _, key := range slices.Sorted(maps.Keys(wanted)) {
 		switch {
 		case offered.IsCompatible(scheduling.NewRequirements(wanted[key]), scheduling.AllowUndefinedWellKnownLabels):
+		case key == pending.LabelOnAKS && wanted[key].Operator() == corev1.NodeSelectorOpDoesNotExist:
+			mismatch = "the pod's selector on a label that AKS sets itself, such as agentpool, is met by no new node"
 		case offered.Has(key):
 			return fmt.Sprintf("the pod needs %s, and the pool has %s", wanted[key], offered[key])
 		default:
 			return fmt.Sprintf("the pod needs %s, and the pool sets no such label", wanted[key])
 		}
 	}
-	return ""
+	return mismatch
 }
 
 // causeIn says why a pool can start no machine for the pod alone, if so.
@@ -83,13 +86,8 @@ func (w *world) causeIn(pool *karpv1.NodePool, pod *corev1.Pod) string {
 	if err != nil {
 		return err.Error()
 	}
-	used, more := w.state.NodePoolResourcesFor(pool.Name), lo.Assign(choice.Capacity, corev1.ResourceList{resources.Node: resource.MustParse("1")})
-	after := resources.Merge(used, more)
-	for _, name := range slices.Sorted(maps.Keys(pool.Spec.Limits)) {
-		if limit, total := pool.Spec.Limits[name], after[name]; total.Cmp(limit) > 0 {
-			return fmt.Sprintf("its limit on %s is %s, of which %s would be in use, and a %s takes %s; raise spec.limits",
-				name, &limit, new(used[name]), choice.Size.Name, new(more[name]))
-		}
+	if e := instancetype.OverLimit(corev1.ResourceList(pool.Spec.Limits), w.state.NodePoolResourcesFor(pool.Name), choice.Capacity); e != nil {
+		return fmt.Sprintf("its limit on %s is %s, of which %s would be in use, and a %s takes %s; raise spec.limits", e.Resource, &e.Limit, &e.Used, choice.Size.Name, &e.Added)
 	}
 	return ""
 }

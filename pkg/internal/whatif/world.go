@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -114,6 +115,11 @@ func (w *world) start(ctx context.Context) error {
 	for _, set := range all[*appsv1.DaemonSet](w.store) {
 		if err := w.state.UpdateDaemonSet(ctx, set); err != nil {
 			return fmt.Errorf("counting DaemonSet %s: %w", client.ObjectKeyFromObject(set), err)
+		}
+	}
+	if !w.offline() {
+		for _, standIn := range w.Cluster.Daemons.StandIns(lo.FromSlicePtr(all[*appsv1.DaemonSet](w.store))) {
+			w.store.put(&standIn)
 		}
 	}
 	devices := deviceallocation.NewController(w.store)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/internal/cli/output"
 	"github.com/joiner-dev/joiner/pkg/internal/cli/plugin"
+	"github.com/joiner-dev/joiner/pkg/internal/daemons"
 	"github.com/joiner-dev/joiner/pkg/internal/manifest"
 	"github.com/joiner-dev/joiner/pkg/internal/whatif"
 )
@@ -116,5 +117,13 @@ func (c *command) readCluster(ctx context.Context) (*whatif.Cluster, error) {
 		return nil, err
 	}
 	objects, err := whatif.Read(ctx, kube)
-	return &whatif.Cluster{Snapshot: published, Objects: objects}, plugin.Explain(err)
+	if err != nil {
+		return nil, plugin.Explain(err)
+	}
+	namespace, err := c.JoinerNamespace(ctx)
+	if err != nil {
+		return nil, err
+	}
+	lessons, err := daemons.Read(ctx, kube, namespace)
+	return &whatif.Cluster{Snapshot: published, Objects: objects, Daemons: lessons}, plugin.Explain(err)
 }

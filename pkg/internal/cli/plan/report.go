@@ -132,7 +132,7 @@ func (r *report) machineTable(format output.Format) *output.Table {
 		return fmt.Sprintln(m.NodePool, m.Size, m.CapacityType, m.HourlyPrice, lo.Ternary(format == output.Wide, m.Zone+" "+workloads(m), ""))
 	}) {
 		m := alike[0]
-		var gpus, each, hourly, month string
+		gpus, each, hourly, month := "", "unknown", "unknown", "unknown"
 		if m.GPUs > 0 {
 			gpus = strings.TrimSpace(fmt.Sprintf("%d %s", m.GPUs, m.GPUName))
 		}

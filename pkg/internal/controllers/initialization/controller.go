@@ -27,7 +27,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/nodes"
 )
 
-const reasonTimeout = "InitializationTimeout"
+const reasonTimeout = launch.ReasonInitializationTimeout
 
 // gate keeps core from calling a node initialized. Core itself is content with one GPU of eight, and waits for
 // none on a static pool. The effect is mild so that the driver and device plug-in need no toleration.
@@ -100,7 +100,7 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 		return reconcile.Result{}, err
 	}
 	if m.Build.ClassHash == drift.FieldsOf(c.Backend, class).Hash() {
-		c.Types.Learn(class, m.Size, node.Status)
+		c.Types.Learn(class, m.Size, node)
 	}
 
 	if initialized := loop.Condition(claim, karpv1.ConditionTypeInitialized); initialized.IsTrue() {

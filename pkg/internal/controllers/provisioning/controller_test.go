@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/awslabs/operatorpkg/controller"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,35 +17,26 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/controllers/provisioning"
 	"github.com/joiner-dev/joiner/pkg/internal/fleet"
 	"github.com/joiner-dev/joiner/pkg/internal/fleet/fleettest"
 )
 
 type loop struct {
 	*fleettest.World
-	t          *testing.T
-	controller *provisioning.Controller
+	t *testing.T
 }
 
 func newLoop(t *testing.T) *loop {
-	l := &loop{World: fleettest.New(t, fleettest.Pool("gpu")), t: t}
-	l.restart()
-	return l
+	return &loop{World: fleettest.New(t, fleettest.Pool("gpu")), t: t}
 }
 
-func (l *loop) restart() {
-	l.Wire(l.Platform)
-	all, err := provisioning.Replace([]controller.Controller{l.Core}, l.Planner, l)
-	l.Must(err)
-	l.controller = all[0].(*provisioning.Controller)
-}
+func (l *loop) restart() { l.Wire(l.Platform) }
 
 // round runs the loop once, launches its claims, and checks the sizes of all claims.
 func (l *loop) round(want map[string]int) {
 	l.t.Helper()
 	l.Core.TriggerReconcile()
-	_, err := l.controller.Reconcile(l.Ctx)
+	_, err := l.Loop.Reconcile(l.Ctx)
 	l.Must(err)
 	l.Launch()
 	got := lo.CountValuesBy(l.Claims(), func(c karpv1.NodeClaim) string { return c.Labels[corev1.LabelInstanceTypeStable] })

@@ -20,20 +20,19 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 	"sigs.k8s.io/karpenter/pkg/state/prediction"
 
-	"github.com/joiner-dev/joiner/pkg/internal/controllers/provisioning"
 	"github.com/joiner-dev/joiner/pkg/internal/fleet/fleettest"
 )
 
 func TestCoreHasExactlyOneProvisionerToReplace(t *testing.T) {
 	w := fleettest.New(t)
 	options.FromContext(w.Ctx).DisableClusterStateObservability = true // or core needs a manager
-	all, err := provisioning.Replace(controllers.NewControllers(w.Ctx, nil, w.Time, w.Client, w, w.Provider, w.Provider,
-		w.Planner.Cluster, nodeoverlay.NewInstanceTypeStore(), prediction.NewStore()), w.Planner, w)
+	all, err := w.Loop.Replace(controllers.NewControllers(w.Ctx, nil, w.Time, w.Client, w, w.Provider, w.Provider,
+		w.Planner.Cluster, nodeoverlay.NewInstanceTypeStore(), prediction.NewStore()), w.Planner)
 	w.Must(err)
 	if lo.ContainsBy(all, func(c controller.Controller) bool { _, ok := c.(*core.Provisioner); return ok }) {
 		t.Error("a provisioner of core's is left, and would launch claims whole")
 	}
-	if _, err := provisioning.Replace(all, w.Planner, w); err == nil {
+	if _, err := w.Loop.Replace(all, w.Planner); err == nil {
 		t.Error("there is no provisioner, and no error")
 	}
 }

@@ -27,13 +27,13 @@ func (c *Controller) report(plan fleet.Plan) {
 		}
 		splits.WithLabelValues(split.NodePool.Name).Inc()
 		savings.WithLabelValues(split.NodePool.Name).Add(split.Saving())
-		c.recorder.Publish(event.Normal(split.NodePool, "Split", describe(split)))
+		c.Recorder.Publish(event.Normal(split.NodePool, "Split", describe(split)))
 	}
 	c.counted = sets.New[types.UID]()
 	for _, claim := range plan.Held {
 		for _, pod := range claim.Pods {
 			c.counted.Insert(pod.UID)
-			c.recorder.Publish(event.Normal(pod, "WaitingForSmallerNodes", fmt.Sprintf(
+			c.Recorder.Publish(event.Normal(pod, "WaitingForSmallerNodes", fmt.Sprintf(
 				`Its machine starts once other pods, which could take it, are bound to their cheaper ones, or once it has been pending for %s. `+
 					`To start it now, annotate NodePool %s with %s: "false"; --split-wait sets the time`,
 				c.planner.Wait, claim.NodePoolName, v1alpha1.AnnotationSplit)))

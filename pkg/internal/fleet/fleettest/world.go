@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/awslabs/operatorpkg/controller"
 	"github.com/awslabs/operatorpkg/status"
 	"github.com/go-logr/logr"
 	"github.com/samber/lo"
@@ -27,8 +28,10 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/backendfake/testenv"
+	"github.com/joiner-dev/joiner/pkg/internal/brake"
 	"github.com/joiner-dev/joiner/pkg/internal/cloudprovider"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/provisioning"
+	"github.com/joiner-dev/joiner/pkg/internal/daemons"
 	"github.com/joiner-dev/joiner/pkg/internal/fleet"
 	"github.com/joiner-dev/joiner/pkg/internal/platform"
 )
@@ -43,13 +46,16 @@ type World struct {
 	Buffers  *virtualpods.Cache
 	Core     *core.Provisioner
 	Planner  *fleet.Planner
+	Loop     *provisioning.Controller
+	// Store outlives Wire, as the ConfigMap outlives a restart.
+	Store MemoryStore
 
 	pods int
 }
 
 // New returns a world with the objects.
 func New(t testing.TB, objects ...client.Object) *World {
-	w := &World{World: testenv.New(t, objects...)}
+	w := &World{World: testenv.New(t, objects...), Store: MemoryStore{}}
 	w.Ctx = options.ToContext(log.IntoContext(t.Context(), logr.Discard()), &options.Options{
 		CPURequests: 1000, BatchIdleDuration: time.Millisecond, BatchMaxDuration: time.Second, IgnoreDRARequests: true,
 		PreferencePolicy: options.PreferencePolicyRespect, MinValuesPolicy: options.MinValuesPolicyStrict,
@@ -67,12 +73,25 @@ func New(t testing.TB, objects ...client.Object) *World {
 
 // Wire builds core and the planner anew, as a restart does.
 func (w *World) Wire(platforms ...*platform.Platform) {
-	c := provisioning.Intercept(server{w.Client, w.Time})
+	w.Loop = &provisioning.Controller{
+		Client: w.Client, Recorder: w, Platforms: platforms, Split: true, RefusalTimeout: 2 * time.Minute,
+		Brake:   brake.New(w.Client, w.Store, w, w.Time, platforms, brake.Options{Backoff: time.Hour, Pause: time.Minute}),
+		Daemons: daemons.NewLearner(w.Client, w.Store, w.Time, platforms),
+	}
+	for _, p := range platforms {
+		p.EnforceLimits(w.Ctx, w.Client)
+	}
+	c := w.Loop.CoreClient(server{w.Client, w.Time})
 	w.Provider = cloudprovider.New(c, w, platforms, nil)
 	cluster := state.NewCluster(w.Time, c, w.Provider)
 	cluster.SetSynced(true)
 	for _, claim := range w.Claims() {
 		cluster.UpdateNodeClaim(&claim)
+	}
+	var nodes corev1.NodeList
+	w.Must(w.Client.List(w.Ctx, &nodes))
+	for _, node := range nodes.Items {
+		w.Must(cluster.UpdateNode(w.Ctx, &node))
 	}
 	w.Buffers = virtualpods.NewVirtualPodCache(c)
 	w.Core = core.NewProvisioner(c, quiet{}, w.Provider, cluster, clock.RealClock{}, nil, w.Buffers)
@@ -81,6 +100,20 @@ func (w *World) Wire(platforms ...*platform.Platform) {
 		Client:  c, Cluster: cluster, Clock: w.Time,
 		Catalog: provisioning.Catalog{CloudProvider: w.Provider, Client: c, Platforms: platforms},
 	}
+	_, err := w.Loop.Replace([]controller.Controller{w.Core}, w.Planner)
+	w.Must(err)
+}
+
+// MemoryStore stands in for the controller's ConfigMap.
+type MemoryStore map[string][]byte
+
+// Load implements backend.Store.
+func (s MemoryStore) Load(_ context.Context, key string) ([]byte, error) { return s[key], nil }
+
+// Save implements backend.Store.
+func (s MemoryStore) Save(_ context.Context, key string, value []byte) error {
+	s[key] = value
+	return nil
 }
 
 // server fills in what a real API server does.

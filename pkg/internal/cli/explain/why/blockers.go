@@ -33,9 +33,8 @@ func (e *Explainer) hold(ctx context.Context, claim *karpv1.NodeClaim) []Cause {
 // vetoes are what keeps a node whatever runs on it.
 func (e *Explainer) vetoes(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) []Cause {
 	causes := e.hold(ctx, claim)
-	// A hold sets the annotation too, and records that it did.
 	const key = karpv1.DoNotDisruptAnnotationKey
-	if node.Annotations[key] == "true" && !strings.Contains(node.Annotations[v1alpha1.AnnotationHeld], key) {
+	if node.Annotations[key] == "true" {
 		causes = append(causes, Cause{Reason: ReasonDoNotDisrupt, Message: fmt.Sprintf("node %s has the annotation %s", node.Name, key),
 			Remedy: fmt.Sprintf("kubectl annotate node %s %s-", node.Name, key)})
 	}

@@ -15,6 +15,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/utils/daemonset"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
+	learned "github.com/joiner-dev/joiner/pkg/internal/daemons"
+	"github.com/joiner-dev/joiner/pkg/internal/pending"
 	"github.com/joiner-dev/joiner/pkg/internal/snapshot"
 )
 
@@ -30,9 +32,14 @@ type daemons []daemon
 func (e *Explainer) daemons(ctx context.Context) daemons {
 	var sets appsv1.DaemonSetList
 	e.doWithout("the room that DaemonSets take", e.Client.List(ctx, &sets))
+	if e.Joiner.Snapshot != nil && e.Joiner.Namespace != "" {
+		lessons, err := learned.Read(ctx, e.Client, e.Joiner.Namespace)
+		e.doWithout("the DaemonSets that the controller has seen on new nodes", err)
+		sets.Items = append(sets.Items, lessons.StandIns(sets.Items)...)
+	}
 	return lo.Map(sets.Items, func(set appsv1.DaemonSet, _ int) daemon {
 		pod := daemonset.PodForDaemonSet(&set)
-		return daemon{pod, selectors(pod), resources.RequestsForPods(pod)}
+		return daemon{pod, pending.Selectors(&pod.Spec), resources.RequestsForPods(pod)}
 	})
 }
 

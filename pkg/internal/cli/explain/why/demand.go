@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/joiner-dev/joiner/pkg/internal/dra"
+	"github.com/joiner-dev/joiner/pkg/internal/pending"
 )
 
 // demand is what a pod asks of a new node.
@@ -46,13 +47,21 @@ func (e *Explainer) demandOf(ctx context.Context, pod *corev1.Pod) (demand, *Cau
 		places, err = topology.GetRequirements(ctx, pod)
 	}
 	e.doWithout("the pod's volumes", err)
+	if err == nil {
+		obstacle, err := pending.VolumeObstacle(ctx, e.Client, pod)
+		if e.doWithout("who else uses the pod's volumes", err); obstacle != nil {
+			return demand{}, &Cause{Reason: ReasonVolumeUnusable, Message: obstacle.Message, Remedy: obstacle.Remedy}
+		}
+	}
 	if len(places) == 0 {
 		places = []scheduling.Requirements{nil}
 	}
 
 	d := demand{pod: pod, requests: resources.RequestsForPods(pod), daemons: e.daemons(ctx)}
 	claimsGPU := dra.ClaimsGPU(ctx, e.Client, pod)
-	for _, own := range selectors(pod) {
+	spec := pod.Spec
+	pending.TranslateAKSLabels(&spec)
+	for _, own := range pending.Selectors(&spec) {
 		if claimsGPU {
 			own.Add(dra.Requirement())
 		}
@@ -61,24 +70,6 @@ func (e *Explainer) demandOf(ctx context.Context, pod *corev1.Pod) (demand, *Cau
 		}
 	}
 	return d, nil
-}
-
-// selectors returns a pod's node selector joined with each term of its node affinity.
-func selectors(pod *corev1.Pod) []scheduling.Requirements {
-	return lo.Map(terms(pod), func(term corev1.NodeSelectorTerm, _ int) scheduling.Requirements {
-		r := scheduling.NewLabelRequirements(pod.Spec.NodeSelector)
-		r.Add(scheduling.NewNodeSelectorRequirements(term.MatchExpressions...).Values()...)
-		return r
-	})
-}
-
-// terms returns one empty term for a pod that has none. Preferences do not count: core drops those that it cannot meet.
-func terms(pod *corev1.Pod) []corev1.NodeSelectorTerm {
-	required := lo.FromPtr(lo.FromPtr(pod.Spec.Affinity).NodeAffinity).RequiredDuringSchedulingIgnoredDuringExecution
-	if required == nil || len(required.NodeSelectorTerms) == 0 {
-		return []corev1.NodeSelectorTerm{{}}
-	}
-	return required.NodeSelectorTerms
 }
 
 // beyondUs names those of the pod's hard constraints that only a run of core's scheduler can judge.

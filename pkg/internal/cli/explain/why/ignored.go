@@ -13,6 +13,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/joiner-dev/joiner/pkg/internal/pending"
 )
 
 // unsupported has a cause if core ignores the pod for its selectors. One bad term spoils the good ones.
@@ -28,11 +30,11 @@ func (e *Explainer) unsupported(ctx context.Context, pod *corev1.Pod) *Cause {
 	// Core's own words for these two say little, at length.
 	const byName = "make room on a node that it allows, or select by a label of your own; to keep pods off a node, cordon or taint it"
 	switch {
-	case slices.ContainsFunc(selectors(pod), func(r scheduling.Requirements) bool { return r.Has(corev1.LabelHostname) }):
+	case slices.ContainsFunc(pending.Selectors(&pod.Spec), func(r scheduling.Requirements) bool { return r.Has(corev1.LabelHostname) }):
 		c.Message, c.Remedy = "Karpenter ignores a pod that selects on "+corev1.LabelHostname+", even with NotIn", byName
-	case slices.ContainsFunc(terms(pod), func(t corev1.NodeSelectorTerm) bool { return t.MatchFields != nil }):
+	case slices.ContainsFunc(pending.Terms(&pod.Spec), func(t corev1.NodeSelectorTerm) bool { return t.MatchFields != nil }):
 		c.Message, c.Remedy = "Karpenter ignores a pod that has matchFields in any term of its node affinity", byName
-	case selectors(pod)[0].Get(karpv1.NodePoolLabelKey).Operator() == corev1.NodeSelectorOpDoesNotExist:
+	case pending.Selectors(&pod.Spec)[0].Get(karpv1.NodePoolLabelKey).Operator() == corev1.NodeSelectorOpDoesNotExist:
 		c.Message = "the pod requires a node without the label " + karpv1.NodePoolLabelKey + ", and all of Joiner's have it"
 		c.Remedy = "make room on a node that is not Joiner's"
 	}

@@ -166,10 +166,9 @@ func (e *Explainer) faults(ctx context.Context, claim *karpv1.NodeClaim, node *c
 		causes = append(causes, Cause{Reason: ReasonNeedsRepair, Message: "Joiner has cordoned it: " + why, Passing: true})
 	}
 	if len(causes) > 0 {
-		// A hold sets the annotation too.
 		if hold := e.hold(ctx, claim); len(hold) > 0 {
 			causes = append(causes, hold...)
-		} else if nodes.RepairVetoed(node, claim) {
+		} else if nodes.RepairVetoed(node, claim) && !nodes.Held(node) {
 			causes = append(causes, Cause{Reason: "DoNotRepair", Message: "it has the annotation " + karpv1.DoNotRepairAnnotationKey, Remedy: "remove it from the Node and the NodeClaim"})
 		}
 		causes = slices.Concat(causes, e.reported(e.history(ctx, claim), "RepairDeferred", "RepairBlocked", events.NodeRepairBlocked))

@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/events"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	"github.com/joiner-dev/joiner/pkg/internal/brake"
 	"github.com/joiner-dev/joiner/pkg/internal/cli/plugin"
 	"github.com/joiner-dev/joiner/pkg/internal/nodes"
 )
@@ -112,6 +113,9 @@ func (e *Explainer) unschedulable(ctx context.Context, pod *corev1.Pod) (Report,
 	if unusable != nil {
 		return Report{Verdict: NeedsAction, Summary: "is pending, and gets no node because of a volume", Causes: []Cause{*unusable}}, nil
 	}
+	if c := e.stopped(ctx, pod); c != nil {
+		return Report{Verdict: NeedsAction, Summary: "is pending, and no more machines are bought for it", Causes: []Cause{*c}}, nil
+	}
 	h := e.history(ctx, pod)
 	coming := e.coming(ctx, d)
 	if event, ok := h.latest(events.Nominated, ""); ok {
@@ -164,6 +168,19 @@ func (e *Explainer) unschedulable(ctx context.Context, pod *corev1.Pod) (Report,
 	return r, nil
 }
 
+// stopped has a cause if the controller buys nothing for the pod, because earlier machines were of no use to it.
+func (e *Explainer) stopped(ctx context.Context, pod *corev1.Pod) *Cause {
+	if e.Joiner.Snapshot == nil || e.Joiner.Namespace == "" {
+		// A user who may not read the controller's ConfigMap still sees the pod's events.
+		return lo.FirstOrEmpty(lo.ToSlicePtr(e.reported(e.history(ctx, pod), brake.Reason)))
+	}
+	r, err := brake.Read(ctx, e.Client, e.Joiner.Namespace, pod)
+	if e.doWithout("earlier launches for the pod", err); !r.Stops(e.Clock.Now()) {
+		return nil
+	}
+	return &Cause{Reason: brake.Reason, Message: r.Message(), Remedy: brake.Remedy, Until: r.Until}
+}
+
 // expected has a cause if core counts on a node that is up, where the scheduler does not put the pod.
 func (e *Explainer) expected(ctx context.Context, pod *corev1.Pod, h history) *Cause {
 	event, _ := h.latest(events.Nominated, "")
@@ -180,7 +197,7 @@ func (e *Explainer) expected(ctx context.Context, pod *corev1.Pod, h history) *C
 	return &Cause{
 		Reason:  ReasonExpectedOnNode,
 		Message: fmt.Sprintf("Karpenter found room for it on node %s %s, and the scheduler says: %s", name, e.ago(event.LastTimestamp.Time), scheduled.Message),
-		Remedy:  "if this lasts, look for what the scheduler checks and Karpenter does not, such as a gang, a queue or a volume's capacity",
+		Remedy:  "if this lasts for --refusal-timeout, Joiner buys it a new node; the scheduler may be waiting for a gang, a queue or a volume's capacity",
 		// Core repeats a nomination only if the pod has stayed pending.
 		Passing: event.Count < 2,
 	}

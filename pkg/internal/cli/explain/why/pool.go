@@ -18,6 +18,7 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/dra"
+	"github.com/joiner-dev/joiner/pkg/internal/pending"
 	"github.com/joiner-dev/joiner/pkg/internal/snapshot"
 )
 
@@ -157,7 +158,7 @@ func taints(pod *corev1.Pod, pool *karpv1.NodePool) []Cause {
 // mismatches has a cause for each requirement that no node of the pool can meet, whatever its size.
 func mismatches(a alternative, offered scheduling.Requirements) []Cause {
 	var causes []Cause
-	wanted := a.all()
+	wanted, unmetOnAKS := a.all(), false
 	for _, key := range slices.Sorted(maps.Keys(wanted)) {
 		want := wanted[key]
 		if offered.IsCompatible(scheduling.NewRequirements(want), scheduling.AllowUndefinedWellKnownLabels) {
@@ -166,6 +167,9 @@ func mismatches(a alternative, offered scheduling.Requirements) []Cause {
 		who := lo.Ternary(a.volumes.Has(key), "the pod and its volumes require", "the pod requires")
 		c := Cause{Reason: ReasonRequirementMismatch, Remedy: "change the pod's selector, or widen the NodePool's requirements"}
 		switch nvidia, isNVIDIA := nvidiaLabel(want); {
+		case key == pending.LabelOnAKS && want.Operator() == corev1.NodeSelectorOpDoesNotExist:
+			unmetOnAKS = true
+			continue
 		case offered.Has(key):
 			c.Message = dra.WithHint(fmt.Sprintf("%s %s, and the NodePool has %s", who, want, offered[key]))
 		case isNVIDIA:
@@ -175,6 +179,10 @@ func mismatches(a alternative, offered scheduling.Requirements) []Cause {
 			c.Remedy = "correct the selector, or add the label to the NodePool's spec.template.metadata.labels"
 		}
 		causes = append(causes, c)
+	}
+	if unmetOnAKS && len(causes) == 0 {
+		return []Cause{{Reason: ReasonRequirementMismatch, Remedy: "change the pod's selector",
+			Message: "the pod's selector on a label that AKS sets itself, such as agentpool, is met by no new node"}}
 	}
 	return causes
 }

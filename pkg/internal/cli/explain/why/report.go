@@ -5,7 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/joiner-dev/joiner/pkg/internal/cli/plugin"
+	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
+	"github.com/joiner-dev/joiner/pkg/internal/pending"
 	"github.com/joiner-dev/joiner/pkg/internal/snapshot"
 )
 
@@ -57,7 +58,7 @@ const (
 	ReasonAwaitingScheduler      = "AwaitingScheduler"
 	ReasonPreempting             = "Preempting"
 	ReasonDaemonSetPod           = "DaemonSetPod"
-	ReasonVolumeUnusable         = "VolumeUnusable"
+	ReasonVolumeUnusable         = pending.ReasonVolumeUnusable
 	ReasonResourceClaimMissing   = "ResourceClaimMissing"
 	ReasonUnsupportedSelector    = "UnsupportedSelector"
 	ReasonHostPortTaken          = "HostPortTaken"
@@ -69,7 +70,7 @@ const (
 	ReasonTaintNotTolerated      = "TaintNotTolerated"
 	ReasonRequirementMismatch    = "RequirementMismatch"
 	ReasonNVIDIALabel            = "NVIDIALabel"
-	ReasonNodePoolLimit          = plugin.ReasonNodePoolLimit
+	ReasonNodePoolLimit          = instancetype.ReasonNodePoolLimit
 	ReasonSizesUnknown           = "SizesUnknown"
 	ReasonCanLaunch              = "CanLaunch"
 	ReasonWaitingForSmallerNodes = "WaitingForSmallerNodes"

@@ -17,7 +17,6 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/cli/output"
-	"github.com/joiner-dev/joiner/pkg/internal/cli/plugin"
 	"github.com/joiner-dev/joiner/pkg/internal/dra"
 	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
 	"github.com/joiner-dev/joiner/pkg/internal/snapshot"
@@ -123,7 +122,7 @@ func spell(list corev1.ResourceList) string {
 }
 
 func overLimit(pool *karpv1.NodePool, o snapshot.Offer) *Cause {
-	excess := plugin.OverLimit(pool, o.Capacity)
+	excess := instancetype.OverLimit(corev1.ResourceList(pool.Spec.Limits), pool.Status.Resources, o.Capacity)
 	if excess == nil {
 		return nil
 	}
@@ -157,6 +156,8 @@ func closure(reason, message string) Cause {
 	switch reason {
 	case instancetype.ReasonTooLarge:
 		c.Remedy = "ask for less, or allow larger sizes; kubectl joiner instance-types -o wide shows what each has for pods"
+	case instancetype.ReasonResourceNotOffered:
+		c.Remedy = "check the resource's name; if an agent of yours adds it to nodes, keep such nodes in a static NodePool (spec.replicas)"
 	case instancetype.ReasonNoMatchingSize:
 		c.Remedy = "change the pod's selector or the NodePool's requirements; kubectl joiner instance-types shows the sizes"
 	case backend.ReasonSoldOut, "SpotEviction":

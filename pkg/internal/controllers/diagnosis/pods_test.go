@@ -1,0 +1,46 @@
+package diagnosis
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/samber/lo"
+	"sigs.k8s.io/karpenter/pkg/events"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backendfake"
+	"github.com/joiner-dev/joiner/pkg/internal/fleet/fleettest"
+	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
+	"github.com/joiner-dev/joiner/pkg/internal/inventory"
+	"github.com/joiner-dev/joiner/pkg/internal/platform"
+)
+
+// hosts is a second platform.
+type hosts struct{ *backendfake.Backend }
+
+func (hosts) NewNodeClass() backend.NodeClass { return &v1alpha1.LibvirtNodeClass{} }
+
+func TestAPodIsWarnedOnlyIfNoPlatformCanLaunch(t *testing.T) {
+	onHosts := fleettest.Pool("hosts")
+	onHosts.Spec.Template.Spec.NodeClassRef.Kind = "LibvirtNodeClass"
+	w := fleettest.New(t, fleettest.Pool("cloud"), onHosts, &v1alpha1.LibvirtNodeClass{ObjectMeta: backendfake.Class().ObjectMeta})
+	full := backendfake.New(w.Time, backendfake.GPUSize("g1", 4, 1, 1))
+	full.SetQuota("N", 0, 0)
+	d := &Pods{Client: w.Client, Recorder: w, Cluster: w.Planner.Cluster, Platforms: platform.Set{
+		platform.New(hosts{full}, w.Time, inventory.Options{Poll: time.Second}, instancetype.Options{}), w.Platform,
+	}}
+	warnings := func() []string {
+		w.Must(d.Diagnose(w.Ctx))
+		return lo.Map(w.Events, func(e events.Event, _ int) string { return e.Message })
+	}
+	w.Submit(1, 1, 2)
+	if got := warnings(); len(got) > 0 {
+		t.Errorf("the cloud can launch, and the pod was told %q", got)
+	}
+	w.Fake.SetQuota("N", 0, 0)
+	if got := warnings(); len(got) != 1 || !strings.Contains(got[0], "NodePool cloud: no room") || !strings.Contains(got[0], "NodePool hosts: no room") {
+		t.Errorf("the pod was told %q, want one event that names both pools", got)
+	}
+}

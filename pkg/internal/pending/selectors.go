@@ -1,0 +1,95 @@
+// Package pending holds what Joiner knows about a pending pod and core does not. The
+// controller applies it before core plans, and the kubectl plug-in before it explains.
+package pending
+
+import (
+	"slices"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/akslabels"
+)
+
+// LabelOnAKS is on every claim and node that Joiner launches for a NodePool on AKS.
+var LabelOnAKS = karpv1.NodeClassLabelKey(schema.GroupKind{Group: v1alpha1.Group, Kind: "AzureNodeClass"})
+
+// Terms returns the terms of a pod's required node affinity, or one empty term if it has none.
+func Terms(spec *corev1.PodSpec) []corev1.NodeSelectorTerm {
+	required := lo.FromPtr(lo.FromPtr(spec.Affinity).NodeAffinity).RequiredDuringSchedulingIgnoredDuringExecution
+	if required == nil || len(required.NodeSelectorTerms) == 0 {
+		return []corev1.NodeSelectorTerm{{}}
+	}
+	return required.NodeSelectorTerms
+}
+
+// Selectors returns a pod's node selector joined with each of its Terms. A node must meet one of them.
+func Selectors(spec *corev1.PodSpec) []scheduling.Requirements {
+	return lo.Map(Terms(spec), func(term corev1.NodeSelectorTerm, _ int) scheduling.Requirements {
+		r := scheduling.NewLabelRequirements(spec.NodeSelector)
+		r.Add(scheduling.NewNodeSelectorRequirements(term.MatchExpressions...).Values()...)
+		return r
+	})
+}
+
+// Require adds expressions to each of a pod's Terms. It writes to nothing that the spec shares with another.
+func Require(spec *corev1.PodSpec, expressions ...corev1.NodeSelectorRequirement) {
+	setTerms(spec, lo.Map(Terms(spec), func(term corev1.NodeSelectorTerm, _ int) corev1.NodeSelectorTerm {
+		term.MatchExpressions = slices.Concat(term.MatchExpressions, expressions)
+		return term
+	}))
+}
+
+func setTerms(spec *corev1.PodSpec, terms []corev1.NodeSelectorTerm) {
+	affinity := lo.FromPtr(spec.Affinity)
+	nodeAffinity := lo.FromPtr(affinity.NodeAffinity)
+	nodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution = &corev1.NodeSelector{NodeSelectorTerms: terms}
+	affinity.NodeAffinity, spec.Affinity = &nodeAffinity, &affinity
+}
+
+// TranslateAKSLabels restates a pod's requirements on the labels, such as agentpool, whose values are known only
+// once a node has joined. Core takes such a label to be absent from a new node, or to be Joiner's to set.
+func TranslateAKSLabels(spec *corev1.PodSpec) {
+	onAKS := corev1.NodeSelectorRequirement{Key: LabelOnAKS, Operator: corev1.NodeSelectorOpExists}
+	offAKS := corev1.NodeSelectorRequirement{Key: LabelOnAKS, Operator: corev1.NodeSelectorOpDoesNotExist}
+	selected := lo.MapToSlice(spec.NodeSelector, func(key, value string) corev1.NodeSelectorRequirement {
+		return corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{value}}
+	})
+	var terms []corev1.NodeSelectorTerm
+	changed := false
+	for _, term := range Terms(spec) {
+		switch expressions := term.MatchExpressions; {
+		case slices.ContainsFunc(expressions, unmetOnAKS) || slices.ContainsFunc(selected, unmetOnAKS):
+			term.MatchExpressions, changed = append(slices.Clone(expressions), offAKS), true
+		case slices.ContainsFunc(expressions, existsOnAKS):
+			// The term as it was stays first, for the nodes that exist.
+			terms = append(terms, term)
+			term.MatchExpressions, changed = append(slices.DeleteFunc(slices.Clone(expressions), existsOnAKS), onAKS), true
+		}
+		terms = append(terms, term)
+	}
+	if changed {
+		setTerms(spec, terms)
+	}
+}
+
+func existsOnAKS(r corev1.NodeSelectorRequirement) bool {
+	return r.Operator == corev1.NodeSelectorOpExists && akslabels.KindOf(r.Key) == akslabels.Present
+}
+
+// unmetOnAKS is true of a requirement that no new node can be counted on to meet.
+func unmetOnAKS(r corev1.NodeSelectorRequirement) bool {
+	kind := akslabels.KindOf(r.Key)
+	switch {
+	case kind == akslabels.NotAKS || kind == akslabels.Predicted || r.Operator == corev1.NodeSelectorOpNotIn || existsOnAKS(r):
+		return false
+	case r.Operator == corev1.NodeSelectorOpDoesNotExist:
+		return kind == akslabels.Present
+	default:
+		return true
+	}
+}
