@@ -5,5 +5,5 @@ chaos: build ## Put Joiner through a random storm; SEED=7 or 1-20, MODE=pools|ma
 	$(chaos_test) -run '^TestChaos$$' -seeds "$(or $(SEED),$$RANDOM)" -mode '$(MODE)' $(if $(LENGTH),-length '$(LENGTH)')
 
 .PHONY: chaos-leak
-chaos-leak: build ## Build controllers with leaks and a wrong delete, and pass only if the chaos checker catches each
+chaos-leak: build ## Build controllers with planted bugs, and pass only if the chaos checker catches each
 	$(chaos_test) -run '^TestSabotageIsCaught$$/($(value RUN))' -sabotage

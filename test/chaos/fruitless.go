@@ -77,12 +77,19 @@ func (c *Checker) fewFruitless(s Snapshot) error {
 	}
 	var errs []error
 	for _, workload := range slices.Sorted(maps.Keys(fruitless)) {
-		if machines := fruitless[workload]; len(machines) > troublemakers[workload] {
+		most := troublemakers[workload]
+		if most > 0 {
+			most += c.retries
+		}
+		if machines := fruitless[workload]; len(machines) > most {
 			errs = append(errs, broken(ErrFruitless, "%s came up for the pod of %s, and never ran it", strings.Join(machines, ", "), workload))
 		}
 	}
 	return errors.Join(errs...)
 }
+
+// AllowRetry accepts one more fruitless launch for each pod that a node could satisfy, after a change that might have cured it.
+func (c *Checker) AllowRetry() { c.retries++ }
 
 // Launches returns how many machines have come up for a troublemaker.
 func (c *Checker) Launches(workload string) (n int) {

@@ -68,6 +68,12 @@ func TestFruitlessLaunches(t *testing.T) {
 	}
 	var empty life = func(*Snapshot, string, int) {}
 	var neverUp life = func(s *Snapshot, _ string, _ int) { s.Nodes = nil }
+	var c Checker
+	var newImage life = func(_ *Snapshot, _ string, second int) {
+		if second == 0 {
+			c.AllowRetry()
+		}
+	}
 	var noClaim life = func(s *Snapshot, _ string, _ int) { s.Claims = nil }
 	for name, tc := range map[string]struct {
 		workload string
@@ -82,10 +88,12 @@ func TestFruitlessLaunches(t *testing.T) {
 		"one displaced the pod":            {evicted, []life{empty, runs(2, false), empty, empty}, ErrFruitless},
 		"one displaced it again and again": {evicted, []life{empty, runs(14, true), empty, empty}, ErrFruitless},
 		"one for an impossible pod":        {badSelector, []life{empty}, ErrFruitless},
+		"four, and a new image":            {evicted, []life{empty, empty, empty, newImage}, nil},
+		"five, and a new image":            {evicted, []life{empty, empty, empty, newImage, empty}, ErrFruitless},
 		"an ordinary pool":                 {"gpu", []life{empty, empty, empty, empty}, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
-			var c Checker
+			c = Checker{}
 			var errs []error
 			for i, life := range tc.lives {
 				for second := range 15 {

@@ -37,6 +37,8 @@ type Checker struct {
 	deleted map[string]bool
 	// launches has the machines that have come up for troublemakers, by name.
 	launches map[string]*launch
+	// retries counts the changes for which Joiner may try once more.
+	retries int
 }
 
 // Anchor names the nodes that must now survive: those of the anchor pools. Nil lets them go.

@@ -124,6 +124,9 @@ func (r *run) await(what string, check func() error) error {
 // take plays a step of the storm.
 func (r *run) take(step Step) error {
 	r.checker.AllowDrift(step.Drift)
+	if kind := step.kind(); kind == "fault new-image" || kind == "fault new-version" {
+		r.checker.AllowRetry()
+	}
 	command, target, ok := Aim(step, r.seen)
 	if !ok {
 		r.note("no target for: %s", command)

@@ -48,6 +48,8 @@ var sabotages = []struct {
 		{"backend/aks/list.go", "List", `if ctx.Value(b) == nil { listing, _ := b.List(context.WithValue(ctx, b, true)); return listing, nil }`},
 		{"backend/aks/machines.go", "Get", `if ctx.Value(b) == nil { m, err := b.Get(context.WithValue(ctx, b, true), name); if err != nil { err = backend.ErrNotFound }; return m, err }`},
 	}},
+	{"no-limits", ErrLimit, 0, []bug{{"instancetype/limits.go", "poolLimit", `return nil, nil`}}},
+	{"no-brake", ErrFruitless, 1, []bug{{"brake/record.go", "Stops", `return false`}}},
 	{"free-orphans", ErrWrongCost, 0, []bug{
 		{"usage/machines.go", "ReadFleet", `if ctx.Value(p) == nil { f, err := ReadFleet(context.WithValue(ctx, p, true), c, p, claims); f.Machines = slices.DeleteFunc(f.Machines, func(m Machine) bool { return m.Orphan }); return f, err }`},
 	}},

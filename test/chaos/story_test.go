@@ -151,8 +151,9 @@ func (r *run) follow(steps []Step) error {
 	return nil
 }
 
+// recover edits the ordinary pools' class, as a user would to end a stop of launches that the storm has caused.
 func (r *run) recover() error {
-	if err := r.do(start); err != nil {
+	if err := r.do(start, patchClass+`{"spec":{"tags":{"storm":"over"}}}`); err != nil {
 		return err
 	}
 	return r.await("every pod runs", r.serving)

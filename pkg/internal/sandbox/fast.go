@@ -1,6 +1,7 @@
 package sandbox
 
 // fastArgs shorten every timer of Joiner's own to 20 s or less, and a capacity block to exactly 20 s.
+// They leave --brake-backoff alone, so that a stop of launches lasts through a test.
 var fastArgs = []string{
 	"--poll-interval=3s",
 	"--idle-poll-interval=10s",
@@ -11,6 +12,7 @@ var fastArgs = []string{
 	"--capacity-block=20s",
 	"--max-backoff=20s",
 	"--initialization-timeout=20s",
+	"--refusal-timeout=20s",
 	"--failure-backoff=3s",
 	"--max-failure-backoff=20s",
 	"--repair-not-ready-toleration=20s",
