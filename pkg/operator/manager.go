@@ -86,7 +86,7 @@ func managerOptions(ctx context.Context, config *rest.Config, o *options) manage
 		Cache: cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
 		NewClient: func(config *rest.Config, opts client.Options) (client.Client, error) {
 			c, err := client.New(config, opts)
-			return thrift.Indexed(c), err
+			return o.backends.client(thrift.Indexed(c)), err
 		},
 	}
 }

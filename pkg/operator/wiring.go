@@ -131,6 +131,13 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 	all = append(all, corecontrollers.NewControllers(ctx, mgr, clk, guarded, recorder, provider, provider,
 		cluster, nodeoverlay.NewInstanceTypeStore(), prediction.NewStore(), hooks...)...)
 	all = append(all, &diagnosis.Pods{Client: mgr.GetClient(), Recorder: recorder, Platforms: platforms, Cluster: cluster, Interval: o.polling.Poll})
+	forKAITO, err := kaitoControllers(ctx, mgr, o, loop.Env{
+		Client: mgr.GetClient(), Live: mgr.GetAPIReader(), Recorder: recorder, Clock: clk, Resync: o.polling.Poll, MaxBackoff: o.polling.MaxBackoff,
+	}, platforms, cluster)
+	if err != nil {
+		return err
+	}
+	all = append(all, forKAITO...)
 	thrift.IndexGauges(all)
 	thrift.HydrateOnDemand(all)
 	if o.core.FeatureGates.CapacityBuffer {

@@ -74,6 +74,10 @@ func forClaim(claim *karpv1.NodeClaim, labels map[string]string) Consumer {
 	// All of KAITO's claims name one NodePool, and one Workspace's failure must not hold up another.
 	c.name = cmp.Or(kaito.Owner(claim), claim.Labels[karpv1.NodePoolLabelKey], string(claim.UID))
 	c.template, c.seed = claim.Annotations[karpv1.NodePoolHashAnnotationKey], string(claim.UID)
+	if owner, key := kaito.OwnerOf(claim.Labels); key != "" {
+		// The claims of one Workspace prefer the same zone.
+		c.seed = owner.String()
+	}
 	c.created = claim.CreationTimestamp.Time
 	return c
 }

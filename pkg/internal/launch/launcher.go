@@ -42,6 +42,9 @@ var ErrQueued = errors.New("other launches are using up the platform's rate limi
 
 // Launcher launches the machines of one back end.
 type Launcher struct {
+	// Workspaces is set up before the first launch.
+	Workspaces Workspaces
+
 	backend   backend.Backend
 	inventory *inventory.Inventory
 	types     *instancetype.Provider
@@ -113,7 +116,7 @@ func (l *Launcher) start(ctx context.Context, class backend.NodeClass, claim *ka
 	class, claim = class.DeepCopyObject().(backend.NodeClass), claim.DeepCopy()
 	go func() {
 		defer close(a.done)
-		err := l.run(context.WithoutCancel(ctx), class, claim, func(m backend.Machine) {
+		err := l.runForWorkspace(context.WithoutCancel(ctx), class, claim, func(m backend.Machine) {
 			l.mu.Lock()
 			defer l.mu.Unlock()
 			a.machine = m

@@ -82,7 +82,7 @@ func (k *KAITO) Inspect(backend.NodeClass) backend.Inspection {
 	for i := range in.Sizes {
 		size := &in.Sizes[i]
 		size.Offerings = lo.Reject(size.Offerings, func(o backend.Offering, _ int) bool {
-			return !o.Anywhere || o.CapacityType != karpv1.CapacityTypeOnDemand
+			return o.CapacityType != karpv1.CapacityTypeOnDemand
 		})
 		size.Labels = lo.Assign(size.Labels, map[string]string{kaito.LabelMachineType: machineType(size.Name)})
 		for _, key := range perClaimLabels {

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/karpenter/pkg/events"
 
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/platform"
 )
 
@@ -48,9 +49,12 @@ func (e Env) Builder(m manager.Manager, name string) *builder.Builder {
 	})
 }
 
-// Every runs f at an interval, for as long as the replica leads.
+// Every runs f at an interval, for as long as the replica leads and no other controller serves the platform's claims.
 func (e Env) Every(m manager.Manager, name string, interval time.Duration, f func(context.Context) error) error {
 	return e.Builder(m, name).WatchesRawSource(singleton.Source()).Complete(Quiet(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+		if backend.Yielded(e.Backend) {
+			return reconcile.Result{RequeueAfter: interval}, nil
+		}
 		return reconcile.Result{RequeueAfter: interval}, f(ctx)
 	}))
 }
