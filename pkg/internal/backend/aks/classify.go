@@ -34,6 +34,10 @@ func classify(err error, a attempt) error {
 	if !ok || e.status == http.StatusTooManyRequests {
 		return err
 	}
+	// Pools that are created together in one virtual network each try to update it.
+	if e.has("SetVNetOwnershipFailed", "VirtualNetworkNotInSucceededState") && !e.has("AuthorizationFailed", "LinkedAuthorizationFailed") {
+		return &backend.CollisionError{Message: fmt.Sprintf("the virtual network was busy with another change (%s)", e)}
+	}
 	if shortage := a.quotaShortage(e); shortage != nil {
 		return shortage
 	}
@@ -76,15 +80,24 @@ func (a attempt) quotaShortage(e *apiError) *backend.CapacityError {
 func (a attempt) capacityShortage(e *apiError) *backend.CapacityError {
 	out := &backend.CapacityError{Reason: backend.ReasonSoldOut, Scope: backend.Scope{Size: a.sku.name}, For: soldOutBlock}
 	unsupported := func() { out.Reason, out.For = "SizeNotAvailable", unsupportedBlock }
+	// Azure places machines with a zone and those without one apart, so a shortage of one kind says nothing about the other.
+	samePlacement := func() {
+		if out.Scope.Zonal = a.zone != noZone; !out.Scope.Zonal {
+			out.Scope.Zone = noZone
+		}
+	}
 	switch {
 	case e.has("OverconstrainedZonalAllocationRequest"):
 		out.Scope.Zone, out.Scope.CapacityType = a.zone, a.capacityType
 	case e.has("ZonalAllocationFailed"):
 		out.Scope.Zone = a.zone
 	case e.has("OverconstrainedAllocationRequest"):
+		samePlacement()
 		out.Scope.CapacityType = a.capacityType
 	case e.has("AllocationFailed"):
+		samePlacement()
 	case e.has("SkuNotAvailable"):
+		samePlacement()
 		out.Scope.CapacityType = a.capacityType
 		if a.capacityType != karpv1.CapacityTypeSpot {
 			unsupported()
@@ -101,7 +114,12 @@ func (a attempt) capacityShortage(e *apiError) *backend.CapacityError {
 	if out.Scope.CapacityType != "" {
 		what = out.Scope.CapacityType + " " + what
 	}
-	if out.Scope.Zone != "" {
+	switch {
+	case out.Scope.Zonal:
+		what += " in any zone"
+	case out.Scope.Zone == noZone:
+		what += " without a zone"
+	case out.Scope.Zone != "":
 		what += " in zone " + out.Scope.Zone
 	}
 	out.Message = fmt.Sprintf("Azure has no %s; allow more sizes or zones, or wait (%s)", what, e)

@@ -47,6 +47,15 @@ func (d *directory) note(name string, h home) {
 	d.sighting(name, h).at = time.Now()
 }
 
+// forgetUnlisted drops the homes in which a machine was asked for, and never listed.
+func (d *directory) forgetUnlisted(name string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.entries[name] = slices.DeleteFunc(d.entries[name], func(s *sighting) bool { return !s.listed }); len(d.entries[name]) == 0 {
+		delete(d.entries, name)
+	}
+}
+
 // assign returns the shared pool for a launch: that of an earlier try, or else the first pool with room.
 func (d *directory) assign(name string, pools []*sharedPool) home {
 	d.mu.Lock()

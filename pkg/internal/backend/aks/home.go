@@ -43,8 +43,8 @@ func (b *Backend) homesOf(ctx context.Context, name string) ([]home, error) {
 }
 
 // intended returns the home that assign will, or nil if that is still open.
-func (b *Backend) intended(name string) home {
-	if b.cfg.Mode == ModePools {
+func (b *Backend) intended(name string, mode Mode) home {
+	if mode == ModePools {
 		return b.own
 	}
 	known, _ := lo.Find(b.directory.homes(name), func(h home) bool { return h != b.own })

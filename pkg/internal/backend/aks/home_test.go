@@ -78,7 +78,7 @@ func TestNewClaimCostsOneCall(t *testing.T) {
 	})
 }
 
-// Only a create that was still on the wire when the next leader looked can lead to this.
+// Only a claim with no record of its mode can come to this, if its create was on the wire when the next leader looked.
 func TestTwinsGoTogether(t *testing.T) {
 	t.Parallel()
 	r, old := switched(t, ModePools)

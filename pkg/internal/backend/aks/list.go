@@ -11,7 +11,6 @@ import (
 	acs "github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/containerservice/armcontainerservice/v9"
 	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
@@ -76,11 +75,7 @@ func (b *Backend) List(ctx context.Context) (backend.Listing, error) {
 	if err != nil {
 		return backend.Listing{}, err
 	}
-	machines := slices.Concat(pools.machines, shared)
-	if twins := lo.FindDuplicates(namesOf(machines)); len(twins) > 0 {
-		log.FromContext(ctx).Error(nil, "found machines in two agent pools; both go with their nodeclaim", "machines", twins)
-		machines = lo.UniqBy(machines, func(m backend.Machine) string { return m.Name })
-	}
+	machines := mergeSpares(slices.Concat(pools.machines, shared))
 
 	live := sets.New(namesOf(machines)...)
 	if b.cfg.Mode == ModeMachines {
@@ -109,12 +104,15 @@ func (b *Backend) listPools(ctx context.Context) (*poolList, error) {
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("listing agent pools, %w", err)
-	case len(pools) == 0:
+	case lo.EveryBy(pools, incomplete):
 		return nil, errors.New("listing agent pools, the reply lacks even the system pool")
-	case slices.ContainsFunc(pools, incomplete):
-		return nil, errors.New("listing agent pools, one lacks its name or properties")
+	case slices.ContainsFunc(pools, nameless):
+		return nil, errors.New("listing agent pools, one lacks its name")
 	}
 	for _, pool := range pools {
+		if incomplete(pool) {
+			continue
+		}
 		if p, ok := lo.Find(b.shared, func(p *sharedPool) bool { return p.name == *pool.Name }); ok && isShared(pool) {
 			if !p.exists() {
 				p.set(poolSeen)
@@ -127,7 +125,8 @@ func (b *Backend) listPools(ctx context.Context) (*poolList, error) {
 		return nil, err
 	}
 	list.machines = b.machinesOf(ctx, pools)
-	b.directory.observe(b.own, namesOf(list.machines), len(pools), list.started)
+	b.directory.observe(b.own, namesOf(readable(list.machines)), len(pools), list.started)
+	b.ledger.noteCreated(list.machines, list.started)
 	b.ledger.observe(b.poolQuota(len(pools)), list.started, sets.New(namesOf(list.machines)...))
 	// Two back ends list, and the slower must not undo the quicker.
 	if last := b.poolsListed.Load(); last == nil || last.started.Before(list.started) {
@@ -179,9 +178,26 @@ func (b *Backend) listShared(ctx context.Context) (machines []backend.Machine, t
 // machinesOf reads the pools that are Joiner's.
 func (b *Backend) machinesOf(ctx context.Context, pools []*acs.AgentPool) []backend.Machine {
 	return lo.FilterMap(pools, func(pool *acs.AgentPool, _ int) (backend.Machine, bool) {
+		if incomplete(pool) {
+			return b.unreadable(*pool.Name)
+		}
 		m, ours := b.machineOf(pool)
 		return b.withFailure(ctx, m, pool), ours
 	})
+}
+
+// unreadable stands in for a pool of which a list gives only the name, if that may be Joiner's.
+// It is neither absent nor a reason to fail the list for all others.
+func (b *Backend) unreadable(name string) (backend.Machine, bool) {
+	last, _ := b.fleet.last()
+	m, known := lo.Find(last, func(m backend.Machine) bool { return m.Name == name })
+	m.Name, m.State, m.Failure = name, backend.Unknown, fmt.Errorf("AKS lists %s without its properties", name)
+	return m, known || hashedName.MatchString(name)
+}
+
+// readable returns the machines whose mark a list has shown.
+func readable(machines []backend.Machine) []backend.Machine {
+	return lo.Reject(machines, func(m backend.Machine, _ int) bool { return m.State == backend.Unknown })
 }
 
 func namesOf(machines []backend.Machine) []string {

@@ -24,26 +24,37 @@ const (
 
 // Launch implements backend.Machines.
 func (b *Backend) Launch(ctx context.Context, req backend.Request) (backend.Machine, error) {
+	mode := b.modeOf(req.Claim)
+	m, err := b.launchIn(ctx, mode, req)
+	// The user may have left a mode because AKS refuses it. A launch in it has then made nothing.
+	if _, refused := errors.AsType[*backend.ConfigError](err); mode != b.cfg.Mode && (refused || hasStatus(err, http.StatusBadRequest, http.StatusNotFound)) {
+		b.directory.forgetUnlisted(b.MachineName(req.Owner))
+		return b.launchIn(ctx, b.cfg.Mode, req)
+	}
+	return m, err
+}
+
+func (b *Backend) launchIn(ctx context.Context, mode Mode, req backend.Request) (backend.Machine, error) {
 	name, spec := b.MachineName(req.Owner), specOf(req.Class)
-	// A create-only call guards one home. An earlier leader may have chosen another, in another mode.
+	// A create-only call guards one home. An earlier leader may have chosen another.
 	if len(b.directory.homes(name)) > 0 || b.mayBeUnlisted(req.Claim) {
 		homes, err := b.homesOf(ctx, name)
 		if err != nil {
 			return backend.Machine{}, err
 		}
-		homes = lo.Without(homes, b.intended(name))
+		homes = lo.Without(homes, b.intended(name, mode))
 		if m, err := b.first(ctx, homes, name, home.read); !errors.Is(err, backend.ErrNotFound) {
 			return m, err
 		}
 	}
-	return b.launch(ctx, b.assign(name, b.cfg.Mode), req, name, spec.CapacityReservationGroupID != "", func(c cluster, s sku) acs.AgentPool {
-		return b.newPool(resolve(spec, c, b.cfg.Mode), s, req)
+	return b.launch(ctx, b.assign(name, mode), req, name, spec.CapacityReservationGroupID != "", func(c cluster, s sku) acs.AgentPool {
+		return b.newPool(b.profileOf(req.Class, c, mode), s, req)
 	})
 }
 
 func (b *Backend) launch(ctx context.Context, h home, req backend.Request, name string, reserved bool, body func(cluster, sku) acs.AgentPool) (backend.Machine, error) {
 	s := b.sku(req.Size.Name)
-	m, err := b.create(ctx, h, req, name, func(c cluster) acs.AgentPool { return body(c, s) })
+	m, err := b.create(ctx, h, req, name, func(c cluster) acs.AgentPool { return withNameLabel(name, body(c, s)) })
 	if err == nil {
 		return m, nil
 	}

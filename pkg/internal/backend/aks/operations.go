@@ -45,6 +45,7 @@ type operations struct {
 type operation struct {
 	started time.Time
 	deletes bool
+	retags  bool
 
 	// turn guards the rest.
 	turn     turn
@@ -58,6 +59,19 @@ type operation struct {
 func newOperations() *operations { return &operations{byMachine: map[string]*operation{}} }
 
 func (o *operations) remember(ask outcome, machine string) { o.add(&operation{ask: ask}, machine) }
+
+func (o *operations) rememberRetag(ask outcome, machine string) {
+	o.add(&operation{ask: ask, retags: true}, machine)
+}
+
+// retagFailed reports whether the last operation on a machine is a change of its tags that is known to have failed.
+func (o *operations) retagFailed(ctx context.Context, machine string) bool {
+	if op := o.last(machine); op == nil || !op.retags {
+		return false
+	}
+	cause, _ := o.cause(ctx, machine)
+	return cause != nil
+}
 
 func (o *operations) rememberDelete(ask outcome, machines ...string) {
 	o.add(&operation{ask: ask, deletes: true}, machines...)

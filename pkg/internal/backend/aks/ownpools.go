@@ -113,8 +113,8 @@ func (o ownPools) retag(ctx context.Context, name string, edit func(map[string]*
 	if err != nil {
 		return err
 	}
-	if live.State.Changing() {
-		return fmt.Errorf("agent pool %s is %s", name, live.State)
+	if err := b.checkWritable(ctx, live); err != nil {
+		return err
 	}
 	// Any write makes AKS bring the pool up to its count, which would boot a VM that no claim waits for.
 	if hasVM, err := o.hasVM(ctx, name); err != nil {
@@ -123,6 +123,7 @@ func (o ownPools) retag(ctx context.Context, name string, edit func(map[string]*
 		return fmt.Errorf("agent pool %s has no VM", name)
 	}
 	p := pool.Properties
+	p.Tags = lo.Assign(p.Tags)
 	edit(p.Tags)
 	// Writing the image would mean a rollback, and a version without its patch could mean an upgrade.
 	p.NodeImageVersion = nil
@@ -136,6 +137,6 @@ func (o ownPools) retag(ctx context.Context, name string, edit func(map[string]*
 	if err != nil {
 		return fmt.Errorf("updating agent pool %s, %w", name, explain(err))
 	}
-	b.operations.remember(outcomeOf(poller), name)
+	b.operations.rememberRetag(outcomeOf(poller), name)
 	return nil
 }

@@ -91,11 +91,14 @@ type ledger struct {
 }
 
 type hold struct {
-	draws []backend.Draw
+	// whole is what the machine takes, and draws is the part of that which no read has counted yet.
+	whole, draws []backend.Draw
 	// requests counts those under way. A launch may be repeated, but makes one machine.
 	requests int
 	// accepted is zero until one of them is.
 	accepted time.Time
+	// created is when a list showed that the create had ended, well or badly. Until then the usages may lack the machine.
+	created time.Time
 }
 
 func (h *hold) acceptedBefore(t time.Time) bool { return h.requests == 0 && h.accepted.Before(t) }
@@ -109,26 +112,56 @@ func (l *ledger) observe(quotas map[string]backend.Quota, started time.Time, lis
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	before := l.current()
+	// grown is how much more of each quota is in use than at the last read.
+	grown := map[string]int64{}
 	for name, q := range quotas {
 		// A slow read may end after a later one, which has released holds that this one did not see.
 		if !started.Before(l.readAt[name]) {
+			if last, ok := l.read[name]; ok {
+				grown[name] = q.Used - last.Used
+			}
 			l.read[name], l.readAt[name] = q, started
 		}
 	}
+	var creating []*hold
 	for name, h := range l.holds {
-		if !h.acceptedBefore(started) && (h.requests > 0 || !listed.Has(name)) {
-			continue
-		}
-		// A draw on a quota that was never read counts against nothing.
-		h.draws = slices.DeleteFunc(h.draws, func(d backend.Draw) bool {
-			return lo.HasKey(quotas, d.Quota) || !lo.HasKey(l.read, d.Quota)
-		})
-		if len(h.draws) == 0 {
-			delete(l.holds, name)
+		switch {
+		case !h.acceptedBefore(started) && (h.requests > 0 || !listed.Has(name)):
+		case listed == nil && (h.created.IsZero() || !h.created.Before(started)):
+			creating = append(creating, h)
+		default:
+			// A draw on a quota that was never read counts against nothing.
+			h.draws = slices.DeleteFunc(h.draws, func(d backend.Draw) bool {
+				grown[d.Quota] -= d.Amount
+				return lo.HasKey(quotas, d.Quota) || !lo.HasKey(l.read, d.Quota)
+			})
 		}
 	}
+	// Azure counts a VM at some time during its create. Growth of the usage is taken to be that, so that it does not count twice.
+	slices.SortFunc(creating, func(a, b *hold) int { return a.accepted.Compare(b.accepted) })
+	for _, h := range creating {
+		for i, d := range h.draws {
+			counted := max(min(grown[d.Quota], d.Amount), 0)
+			h.draws[i].Amount -= counted
+			grown[d.Quota] -= counted
+		}
+	}
+	maps.DeleteFunc(l.holds, func(_ string, h *hold) bool {
+		return h.requests == 0 && !slices.ContainsFunc(h.draws, func(d backend.Draw) bool { return d.Amount > 0 })
+	})
 	if !maps.Equal(before, l.current()) {
 		l.changed()
+	}
+}
+
+// noteCreated takes in a list that began at the given time, and notes whose create has ended.
+func (l *ledger) noteCreated(machines []backend.Machine, started time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, m := range machines {
+		if h, ok := l.holds[m.Name]; ok && h.created.IsZero() && h.acceptedBefore(started) && m.State != backend.Creating && m.State != backend.Unknown {
+			h.created = time.Now()
+		}
 	}
 }
 
@@ -161,7 +194,7 @@ func (l *ledger) reserve(machine string, draws []backend.Draw) error {
 			}
 		}
 	}
-	l.holds[machine] = &hold{draws: slices.Clone(draws), requests: 1}
+	l.holds[machine] = &hold{whole: draws, draws: slices.Clone(draws), requests: 1}
 	l.changed()
 	return nil
 }
@@ -172,7 +205,9 @@ func (l *ledger) settle(machine string, accepted bool) {
 	h := l.holds[machine]
 	h.requests--
 	if accepted {
-		h.accepted = time.Now()
+		// The hold may be left from a machine of this name that failed and was deleted.
+		h.accepted, h.created, h.draws = time.Now(), time.Time{}, slices.Clone(h.whole)
+		l.changed()
 	}
 	if h.requests == 0 && h.accepted.IsZero() {
 		delete(l.holds, machine)

@@ -18,12 +18,19 @@ func (b *Backend) machineOf(pool *acs.AgentPool) (backend.Machine, bool) {
 	if isKAITOName(name) {
 		owner, ours = b.kaitoOwner(name, &p)
 	}
+	unmarked := false
+	if !ours || owner.UID == "" || owner.Name == "" {
+		if labelled, ok := b.ownerByLabel(name, &p); ok {
+			owner, ours, unmarked = labelled, true, true
+		}
+	}
 	if !ours {
 		return backend.Machine{}, false
 	}
 	m := backend.Machine{
 		Name:         name,
 		Owner:        owner,
+		Unmarked:     unmarked,
 		State:        stateOf(lo.FromPtr(p.ProvisioningState)),
 		Size:         b.sku(lo.FromPtr(p.VMSize)).name,
 		Zone:         noZone,
@@ -36,6 +43,13 @@ func (b *Backend) machineOf(pool *acs.AgentPool) (backend.Machine, bool) {
 			PodSubnet:         lo.FromPtr(p.PodSubnetID),
 		},
 		Tags: lo.MapValues(p.Tags, func(value *string, _ string) string { return lo.FromPtr(value) }),
+	}
+	if unmarked && tag(p.Tags, tagClaimUID) != string(owner.UID) {
+		// The tags may be a copy of another machine's.
+		m.Build.ClassHash = ""
+	}
+	if upgradeFailed(&p) {
+		m.State, m.UpgradeFailed = backend.Running, true
 	}
 	if len(p.AvailabilityZones) > 0 {
 		m.Zone = zoneLabel(b.region(), lo.FromPtr(p.AvailabilityZones[0]))
@@ -72,3 +86,5 @@ func stateOf(provisioningState string) backend.State {
 
 // incomplete is true of a reply that says too little to tell whose the pool is.
 func incomplete(pool *acs.AgentPool) bool { return pool.Name == nil || pool.Properties == nil }
+
+func nameless(pool *acs.AgentPool) bool { return pool.Name == nil }

@@ -53,7 +53,7 @@ func (p *sharedPool) vouch(ctx context.Context, names []string) (marked []string
 		if err != nil && !isMissing(err) {
 			return nil, lo.SliceToMap(names, func(name string) (string, error) { return name, err })
 		}
-		listed := lo.Keyify(namesOf(machines))
+		listed := lo.Keyify(namesOf(readable(machines)))
 		marked, unlisted = lo.FilterReject(names, func(name string, _ int) bool { return lo.HasKey(listed, name) })
 	}
 	errs = map[string]error{}

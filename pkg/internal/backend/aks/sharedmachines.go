@@ -100,12 +100,13 @@ func (p *sharedPool) list(ctx context.Context) ([]backend.Machine, int, error) {
 		p.pages.Store(max(pages, p.pages.Load()))
 		return nil, 0, fmt.Errorf("listing the machines of agent pool %s, %w", p.name, err)
 	}
-	if slices.ContainsFunc(all, incomplete) {
-		return nil, 0, fmt.Errorf("listing the machines of agent pool %s, one lacks its name or properties", p.name)
+	if slices.ContainsFunc(all, nameless) {
+		return nil, 0, fmt.Errorf("listing the machines of agent pool %s, one lacks its name", p.name)
 	}
 	p.pages.Store(pages)
 	machines := b.machinesOf(ctx, lo.Filter(all, func(m *acs.AgentPool, _ int) bool { return hashedName.MatchString(*m.Name) }))
-	b.directory.observe(p, namesOf(machines), len(all), started)
+	b.directory.observe(p, namesOf(readable(machines)), len(all), started)
+	b.ledger.noteCreated(machines, started)
 	return machines, len(all), nil
 }
 
@@ -113,15 +114,17 @@ func (p *sharedPool) list(ctx context.Context) ([]backend.Machine, int, error) {
 func (p *sharedPool) retag(ctx context.Context, name string, edit func(map[string]*string)) error {
 	b := p.b
 	live, machine, err := p.fetch(ctx, name)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case live.State.Changing():
-		return fmt.Errorf("machine %s is %s", name, live.State)
-	case lacksVM(machine):
+	}
+	if err := b.checkWritable(ctx, live); err != nil {
+		return err
+	}
+	if lacksVM(machine) {
 		return fmt.Errorf("machine %s has no VM", name)
 	}
 	m := machine.Properties
+	m.Tags = lo.Assign(m.Tags)
 	edit(m.Tags)
 	// Where AKS gives no ETag, "*" at least keeps the call from making a deleted machine again.
 	match := lo.CoalesceOrEmpty(m.ETag, new("*"))
@@ -132,6 +135,6 @@ func (p *sharedPool) retag(ctx context.Context, name string, edit func(map[strin
 	if err != nil {
 		return fmt.Errorf("updating machine %s, %w", name, explain(err))
 	}
-	b.operations.remember(outcomeOf(poller), name)
+	b.operations.rememberRetag(outcomeOf(poller), name)
 	return nil
 }

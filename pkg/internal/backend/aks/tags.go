@@ -35,3 +35,16 @@ func (b *Backend) Retag(ctx context.Context, m backend.Machine, set map[string]s
 		})
 	})
 }
+
+// checkWritable returns an error unless a machine may be written again. Any write resumes an upgrade that failed,
+// and AKS does not always say what has failed. So a failed machine is written only to repeat Joiner's own failed write.
+func (b *Backend) checkWritable(ctx context.Context, m backend.Machine) error {
+	switch {
+	case m.State.Changing():
+		return fmt.Errorf("machine %s is %s", m.Name, m.State)
+	case m.UpgradeFailed, m.State == backend.Failed && !b.operations.retagFailed(ctx, m.Name):
+		return fmt.Errorf("AKS's last operation on machine %s failed, and any change would resume it, which may reimage the node", m.Name)
+	default:
+		return nil
+	}
+}

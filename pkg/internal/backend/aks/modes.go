@@ -1,0 +1,87 @@
+package aks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+var (
+	_ backend.Modal        = (*Backend)(nil)
+	_ backend.TaintLimiter = (*Backend)(nil)
+)
+
+// LaunchMode implements backend.Modal.
+func (b *Backend) LaunchMode() string { return string(b.cfg.Mode) }
+
+// modeOf returns the mode in which a claim's launch may have been sent already, or else the current one.
+func (b *Backend) modeOf(claim *karpv1.NodeClaim) Mode {
+	if claim != nil {
+		if mode := Mode(backend.Recorded(claim, v1alpha1.AnnotationLaunchMode)); mode == ModePools || mode == ModeMachines {
+			return mode
+		}
+	}
+	return b.cfg.Mode
+}
+
+// mergeSpares leaves one machine of each name, and prefers one that is not being deleted.
+func mergeSpares(all []backend.Machine) []backend.Machine {
+	machines, index := make([]backend.Machine, 0, len(all)), make(map[string]int, len(all))
+	for _, m := range all {
+		switch i, seen := index[m.Name]; {
+		case !seen:
+			index[m.Name] = len(machines)
+			machines = append(machines, m)
+		case m.State != backend.Deleting:
+			hasSpare := machines[i].State != backend.Deleting
+			// A spare that failed must not make the claim give up the machine that works.
+			if !hasSpare || machines[i].State == backend.Failed {
+				machines[i] = m
+			}
+			machines[i].HasSpare = hasSpare
+		}
+	}
+	return machines
+}
+
+// DeleteSpare implements backend.Modal.
+func (b *Backend) DeleteSpare(ctx context.Context, m backend.Machine, keepProviderID string) error {
+	if err := b.settled(ctx); err != nil {
+		return err
+	}
+	vm, ok := b.parseProviderID(keepProviderID)
+	homes := b.directory.homes(m.Name)
+	keep, found := lo.Find(homes, func(h home) bool {
+		if p, shared := h.(*sharedPool); shared {
+			return strings.HasPrefix(strings.ToLower(vm.id), "aks-"+p.name+"-")
+		}
+		return vm.scaleSet != ""
+	})
+	if !ok || !found || vm.machine != m.Name {
+		return fmt.Errorf("%s is no VM of machine %s", keepProviderID, m.Name)
+	}
+	for _, h := range lo.Without(homes, keep) {
+		if err := h.remove(ctx, m.Name); err != nil && !errors.Is(err, backend.ErrNotFound) {
+			return err
+		}
+	}
+	return nil
+}
+
+// RefusesTaint implements backend.TaintLimiter.
+func (b *Backend) RefusesTaint(taint corev1.Taint) bool {
+	return len(poolTaints([]corev1.Taint{taint})) == 0
+}
+
+// LateStartupTaints implements backend.TaintLimiter.
+func (b *Backend) LateStartupTaints() string {
+	return lo.Ternary(b.cfg.Mode == ModePools, "AKS cannot give an agent pool a taint that may be removed later; set azure.mode=machines", "")
+}
