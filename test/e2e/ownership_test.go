@@ -252,8 +252,10 @@ func TestUsersOwnClaim(t *testing.T) {
 	classless := claimFor("classless", d4)
 	classless.Spec.NodeClassRef.Name = "absent"
 	c.Create(classless)
-	c.Eventually("core deletes one without a class", soon, c.gone(classless))
+	c.Eventually("one without a class says so", soon, c.EventSays("LaunchDelayed", `"absent" not found`))
 	c.ClearFaults()
 	c.Consistently("nobody makes them again", aWhile, stays)
+	c.Create(h.NodeClass("absent"))
+	c.Eventually("it launches once its class is there", soon, c.condition(classless, "Ready", "True", ""))
 	c.check(func() error { return h.Expect(good.Labels[size] == d4, "labels %v", good.Labels) })
 }

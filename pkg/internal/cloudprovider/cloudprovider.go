@@ -50,7 +50,10 @@ func (c *CloudProvider) RepairPolicies() []core.RepairPolicy { return c.policies
 
 // GetSupportedNodeClasses returns new objects each time, because core reads into them.
 func (c *CloudProvider) GetSupportedNodeClasses() []status.Object {
-	return lo.Map(c.platforms, func(p *platform.Platform, _ int) status.Object { return p.Backend.NewNodeClass() })
+	// Each of core's controllers asks this before it acts, and so leaves alone the claims that another controller serves.
+	return lo.FilterMap(c.platforms, func(p *platform.Platform, _ int) (status.Object, bool) {
+		return p.Backend.NewNodeClass(), !backend.Yielded(p.Backend)
+	})
 }
 
 func (c *CloudProvider) platform(ref *karpv1.NodeClassReference) (*platform.Platform, error) {
@@ -73,46 +76,47 @@ func (c *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 	if err != nil {
 		return nil, fmt.Errorf("reading the NodePool, %w", err)
 	}
-	created := &karpv1.NodeClaim{Spec: claim.Spec, Status: karpv1.NodeClaimStatus{ProviderID: p.ProvisionalID(p.MachineName(claim))}}
+	// Core takes only the labels, the annotations and parts of the status from the answer.
+	claim = claim.DeepCopy()
+	adoptErr := p.Adopt(ctx, c.client, claim)
+	old := nearCoresLimit(claim)
+	claim.Status = karpv1.NodeClaimStatus{}
+	provisional := p.ProvisionalID(p.MachineName(claim))
 	class, err := p.Class(ctx, c.client, claim.Spec.NodeClassRef)
-	switch unusable := whyUnusable(class, err); {
-	case unusable != nil && maker != launch.Keeper && c.hasNoMachine(ctx, p, claim):
+	unusable := platform.WhyUnusable(class, err)
+	// The scheduler plans again. A user's claim waits for its class, unless it would keep that from being deleted.
+	dispensable := maker == launch.Scheduler || maker == launch.User && err == nil && !class.GetDeletionTimestamp().IsZero()
+	switch {
+	case unusable != nil && dispensable && adoptErr == nil && c.hasNoMachine(ctx, p, claim):
 		// Core only logs why it deletes the claim.
 		c.recorder.Publish(event.Warning(claim, "NodeClassNotReady", fmt.Sprintf("The claim is deleted, and no machine was made: %s", unusable)))
 		return nil, core.NewNodeClassNotReadyError(unusable)
-	case apierrors.IsNotFound(err):
-		return created, nil
-	case err != nil:
+	case launch.Failure(claim) != nil:
+		claim.Status.ProviderID = provisional
+		return claim, nil
+	case client.IgnoreNotFound(err) != nil:
 		return nil, err
 	}
 
-	m, err := p.Launcher.Launch(ctx, class, claim)
-	cause, final := errors.AsType[*instancetype.Unavailable](err)
-	switch {
-	case final && maker == launch.Scheduler:
+	var m backend.Machine
+	if adoptErr == nil && class != nil {
+		m, err = p.Launch(ctx, c.client, class, claim)
+	}
+	claim.Status.ProviderID = provisional
+	if cause, final := errors.AsType[*instancetype.Unavailable](err); final && maker == launch.Scheduler {
 		return nil, core.NewInsufficientCapacityError(cause)
-	case final:
-		launch.SetFailure(created, cause)
-	default:
-		p.Launcher.Describe(class, created, m)
-		// Core deletes an old claim in this very pass, unless it can register it. A young one can wait for its machine to be listed.
-		if joined, err := p.Nodes(ctx, c.client, backend.OwnerOf(claim)); err == nil && len(joined) == 1 && (m.Name != "" || nearCoresLimit(claim)) {
-			launch.TakeLabels(created, joined[0])
-			created.Status.ProviderID = joined[0].Spec.ProviderID
-		}
+	} else if final {
+		launch.SetFailure(claim, cause)
+		return claim, nil
 	}
-	return created, nil
-}
-
-// whyUnusable returns an error if the class is missing, or was found not ready as it now stands.
-func whyUnusable(class backend.NodeClass, readErr error) error {
-	if readErr != nil {
-		return lo.Ternary(apierrors.IsNotFound(readErr), readErr, nil)
+	p.Describe(class, claim, m)
+	// Core deletes an old claim in this very pass, unless it can register it. A young one can wait for its machine to be listed.
+	joined, err := p.Nodes(ctx, c.client, backend.OwnerOf(claim))
+	if err == nil && len(joined) == 1 && (m.Name != "" || old && (adoptErr == nil || platform.MadeFor(joined[0], claim))) && p.PrepareNode(ctx, c.client, claim, joined[0]) == nil {
+		launch.TakeLabels(claim, joined[0])
+		claim.Status.ProviderID = joined[0].Spec.ProviderID
 	}
-	if ready := class.StatusConditions().Root(); ready.IsFalse() && ready.ObservedGeneration == class.GetGeneration() {
-		return fmt.Errorf("NodeClass %s is not ready: %s", class.GetName(), ready.Message)
-	}
-	return nil
+	return claim, nil
 }
 
 // hasNoMachine is false in doubt. Core calls Create again after a restart, when the first call may have launched one.
@@ -136,10 +140,9 @@ func (c *CloudProvider) Delete(ctx context.Context, claim *karpv1.NodeClaim) err
 		return err
 	}
 	registered := claim.StatusConditions().IsTrue(karpv1.ConditionTypeRegistered)
-	if busy, err := c.hasUndrainedPods(ctx, p, claim, registered); busy || err != nil {
-		return err
-	}
-	err = p.Inventory.Delete(ctx, backend.OwnerOf(claim))
+	// Core drains only the registered Node. For a claim that never registered, the machine controller brings about a drain.
+	err = p.DeleteMachine(ctx, c.client, p.Owner(claim), lo.Ternary(registered, claim.Status.ProviderID, ""))
+	inUse, busy := platform.InUse(err)
 	switch {
 	case errors.Is(err, backend.ErrNotFound):
 		// A machine that never ran may itself be what was refused over quota.
@@ -147,35 +150,13 @@ func (c *CloudProvider) Delete(ctx context.Context, claim *karpv1.NodeClaim) err
 			p.Types.QuotaFreed()
 		}
 		return core.NewNodeClaimNotFoundError(err)
+	case busy:
+		c.recorder.Publish(event.Warning(claim, "MachineInUse", fmt.Sprintf(
+			"The machine of node %s is still billed, and goes once these pods end or are drained: %s", nodes.Names(inUse.Nodes), nodes.Names(inUse.Pods))))
 	case err != nil:
 		c.recorder.Publish(event.Warning(claim, "DeleteFailed", fmt.Sprintf("The machine is not deleted yet, and Joiner keeps trying: %s", err)))
 	}
 	return nil
-}
-
-// hasUndrainedPods looks at the machine's Nodes that core has not drained: any but the registered one.
-// For a claim that never registered, the machine controller brings about a drain.
-func (c *CloudProvider) hasUndrainedPods(ctx context.Context, p *platform.Platform, claim *karpv1.NodeClaim, registered bool) (bool, error) {
-	joined, err := p.Nodes(ctx, c.client, backend.OwnerOf(claim))
-	if err != nil {
-		return false, err
-	}
-	joined = lo.Reject(joined, func(node *corev1.Node, _ int) bool {
-		return registered && node.Spec.ProviderID == claim.Status.ProviderID
-	})
-	pods, err := nodes.Working(ctx, c.client, joined)
-	if len(pods) == 0 || !registered {
-		return len(pods) > 0, err
-	}
-	for _, node := range joined {
-		before := node.DeepCopy()
-		if nodes.Cordon(node, "its NodeClaim is being deleted"); !before.Spec.Unschedulable {
-			err = errors.Join(err, c.client.Patch(ctx, node, client.MergeFrom(before)))
-		}
-	}
-	c.recorder.Publish(event.Warning(claim, "MachineInUse", fmt.Sprintf(
-		"The machine has another node, %s. It is still billed, and goes once these pods end or you drain it: %s", nodes.Names(joined), nodes.Names(pods))))
-	return true, err
 }
 
 // Get is called about a Node that is being deleted and is not Ready. Core skips the drain if its machine is gone.
@@ -197,7 +178,8 @@ func (c *CloudProvider) Get(ctx context.Context, providerID string) (*karpv1.Nod
 	return nil, fmt.Errorf("no back end knows the provider ID %q", providerID)
 }
 
-// List returns all machines, or an error. Core deletes the claims that it omits.
+// List returns all machines. Core deletes the claims that it omits, so it has the machine of each claim that is not
+// known to be gone. It does not fail over one machine or platform, which would stop the collection of all others.
 func (c *CloudProvider) List(ctx context.Context) ([]*karpv1.NodeClaim, error) {
 	var claims karpv1.NodeClaimList
 	if err := c.client.List(ctx, &claims); err != nil {
@@ -205,32 +187,39 @@ func (c *CloudProvider) List(ctx context.Context) ([]*karpv1.NodeClaim, error) {
 	}
 	var listed []*karpv1.NodeClaim
 	for _, p := range c.platforms {
-		if err := p.Inventory.SettledNow(ctx); err != nil {
-			return nil, err
-		}
-		providerIDs := map[string]string{}
+		settled := p.Inventory.SettledNow(ctx) == nil
+		claimed := map[string]bool{}
 		for _, claim := range claims.Items {
 			if !p.Serves(claim.Spec.NodeClassRef) || claim.Status.ProviderID == "" {
 				continue
 			}
-			name := p.MachineName(&claim)
-			// The ID is the Node's own spelling. The platform's may differ in case.
-			providerIDs[name] = claim.Status.ProviderID
-			if _, known := p.Inventory.Lookup(name); !known && !p.IsProvisional(&claim) {
-				if _, err := p.Inventory.Confirm(ctx, name, 0); err != nil && !errors.Is(err, backend.ErrNotFound) {
-					return nil, err
-				}
+			name, ok := p.OtherMachine(&claim)
+			if !ok {
+				name = p.MachineName(&claim)
+			}
+			m, exists := p.Inventory.Lookup(name)
+			if !exists && !p.IsProvisional(&claim) {
+				m, exists = backend.Machine{Owner: backend.OwnerOf(&claim)}, !settled || !isGone(ctx, p, name)
+			}
+			if claimed[name] = true; exists {
+				// The ID is the Node's own spelling. The platform's may differ in case.
+				listed = append(listed, asNodeClaim(m, claim.Status.ProviderID))
 			}
 		}
-		machines, err := p.Inventory.Machines()
-		if err != nil {
-			return nil, err
-		}
+		// A platform that was never listed has no known machine without a claim.
+		machines, _ := p.Inventory.Machines()
 		for _, m := range machines {
-			listed = append(listed, asNodeClaim(m, lo.ValueOr(providerIDs, m.Name, p.ProvisionalID(m.Name))))
+			if !claimed[m.Name] {
+				listed = append(listed, asNodeClaim(m, p.ProvisionalID(m.Name)))
+			}
 		}
 	}
 	return listed, nil
+}
+
+func isGone(ctx context.Context, p *platform.Platform, machine string) bool {
+	_, err := p.Inventory.Confirm(ctx, machine, 0)
+	return errors.Is(err, backend.ErrNotFound)
 }
 
 // GetInstanceTypes answers from memory.
@@ -242,6 +231,10 @@ func (c *CloudProvider) GetInstanceTypes(ctx context.Context, pool *karpv1.NodeP
 	}
 	class, classErr := p.Class(ctx, c.client, pool.Spec.Template.Spec.NodeClassRef)
 	running, listErr := p.Inventory.Offerings()
+	if apierrors.IsNotFound(classErr) && listErr == nil {
+		// Core removes no node, however empty, from a pool without instance types.
+		return instancetype.Placeholders(running), nil
+	}
 	if err := cmp.Or(classErr, listErr); err != nil {
 		// Not wrapped: a timeout in the chain would make core give up on all pools.
 		return nil, errors.New(err.Error())

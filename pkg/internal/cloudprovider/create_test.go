@@ -120,8 +120,8 @@ func TestClaimOfAnUnusableClassIsRefused(t *testing.T) {
 					change(w)
 				}
 				_, err := provider(w).Create(t.Context(), claim)
-				// A static pool would make the same claim again at once.
-				if want := tc.refused && maker != "static pool"; core.IsNodeClassNotReadyError(err) != want || !want && err != nil {
+				// A static pool would make the same claim again at once, and a user would make none.
+				if want := tc.refused && maker == "scheduler"; core.IsNodeClassNotReadyError(err) != want || !want && err != nil {
 					t.Errorf("got %v, want a refusal: %t", err, want)
 				}
 				if told := len(w.Events) == 1 && w.Events[0].Reason == "NodeClassNotReady"; told != (err != nil) {

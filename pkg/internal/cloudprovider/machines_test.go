@@ -46,12 +46,12 @@ func TestListAndGetOmitOnlyWhatIsGone(t *testing.T) {
 		"healthy":              {func(*testenv.World) {}, there, there},
 		"removed":              {func(w *testenv.World) { w.Fake.Remove("m-a") }, gone, gone},
 		"evicted":              {func(w *testenv.World) { w.Fake.SetState("m-a", backend.Lost) }, there, gone},
-		"outage":               {outage, doubt, there},
-		"restart in an outage": {func(w *testenv.World) { outage(w); w.Restart() }, doubt, doubt},
+		"outage":               {outage, there, there},
+		"restart in an outage": {func(w *testenv.World) { outage(w); w.Restart() }, there, doubt},
 		"a list with a gap":    {lag, there, there},
-		"a gap, and no Get":    {func(w *testenv.World) { lag(w); w.Fake.Fail(backendfake.ErrOutage, backendfake.Get) }, doubt, doubt},
-		"a gap, and no mark":   {func(w *testenv.World) { lag(w); w.Fake.Fail(backend.ErrForeign, backendfake.Get) }, doubt, doubt},
-		"a hold":               {func(w *testenv.World) { w.UserHold = "of an incident" }, doubt, there},
+		"a gap, and no Get":    {func(w *testenv.World) { lag(w); w.Fake.Fail(backendfake.ErrOutage, backendfake.Get) }, there, doubt},
+		"a gap, and no mark":   {func(w *testenv.World) { lag(w); w.Fake.Fail(backend.ErrForeign, backendfake.Get) }, there, doubt},
+		"a hold":               {func(w *testenv.World) { w.UserHold = "of an incident" }, there, there},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w, _ := running(t)

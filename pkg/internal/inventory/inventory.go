@@ -46,8 +46,10 @@ type Inventory struct {
 	entries map[string]*entry
 	// offerings counts the entries' machines.
 	offerings map[offering]int
-	watchers  []func(backend.Machine)
-	hold      string
+	// madeFor has the names of the entries' machines, by the name of their claim.
+	madeFor  map[string][]string
+	watchers []func(backend.Machine)
+	hold     string
 	// began is when the platform was first called. A launch by the previous leader may take effect after it.
 	began time.Time
 	// polled is when the last poll ended, and listed when the last good one did.
@@ -109,7 +111,7 @@ func New(b backend.Machines, clk clock.Clock, opts Options) *Inventory {
 	inv := &Inventory{
 		backend: b, clock: clk, opts: opts,
 		wake: make(chan struct{}, 1), polling: make(chan struct{}, 1),
-		entries: map[string]*entry{}, offerings: map[offering]int{}, listErr: ErrNotListed,
+		entries: map[string]*entry{}, offerings: map[offering]int{}, madeFor: map[string][]string{}, listErr: ErrNotListed,
 	}
 	if pacer, ok := b.(backend.Pacer); ok && pacer.MaxLaunches() > 0 {
 		inv.reading = make(chan struct{}, maxReads)
@@ -179,6 +181,19 @@ func (inv *Inventory) Lookup(name string) (backend.Machine, bool) {
 		return *e.machine, true
 	}
 	return backend.Machine{}, false
+}
+
+// MadeFor returns the machines that were made for a claim of the given name, and that nobody has begun to delete.
+func (inv *Inventory) MadeFor(claim string) []backend.Machine {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	var machines []backend.Machine
+	for _, name := range inv.madeFor[claim] {
+		if e := inv.entries[name]; e != nil && e.machine != nil && !e.doomed && e.state() != backend.Deleting {
+			machines = append(machines, *e.machine)
+		}
+	}
+	return machines
 }
 
 // TimeInState is how long a machine has been seen in its state, which is zero for an unknown one.
@@ -307,6 +322,12 @@ func (inv *Inventory) count(m *backend.Machine, delta int) {
 	o := offering{m.Size, m.Zone, m.CapacityType}
 	if inv.offerings[o] += delta; inv.offerings[o] == 0 {
 		delete(inv.offerings, o)
+	}
+	claim := m.Owner.Name
+	if delta > 0 {
+		inv.madeFor[claim] = append(inv.madeFor[claim], m.Name)
+	} else if inv.madeFor[claim] = lo.Without(inv.madeFor[claim], m.Name); len(inv.madeFor[claim]) == 0 {
+		delete(inv.madeFor, claim)
 	}
 }
 

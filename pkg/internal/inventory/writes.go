@@ -86,6 +86,7 @@ func (inv *Inventory) Launch(ctx context.Context, req backend.Request) (backend.
 
 // Delete drives a claim's machine towards removal, and is meant to be called until it returns
 // backend.ErrNotFound. Nil means "still going". At most one delete is in flight.
+// It does not look for pods, so controllers call platform.DeleteMachine.
 func (inv *Inventory) Delete(ctx context.Context, claim backend.Owner) error {
 	name := inv.backend.MachineName(claim)
 	inv.mu.Lock()
@@ -151,6 +152,17 @@ func (inv *Inventory) Delete(ctx context.Context, claim backend.Owner) error {
 		inv.set(e, m)
 	}
 	return err
+}
+
+// AllowRelaunch lets a claim have another machine, once Delete has said that its first is gone.
+func (inv *Inventory) AllowRelaunch(claim backend.Owner) {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	name := inv.backend.MachineName(claim)
+	if e := inv.entries[name]; e != nil && e.gone {
+		// The time keeps a list that began before the delete ended from bringing the machine back.
+		inv.entries[name] = &entry{touched: inv.clock.Now(), asked: true, seen: true}
+	}
 }
 
 // confirmInTurn returns errBusy while enough others read. Hundreds at once would all time out in the rate limit's queue.

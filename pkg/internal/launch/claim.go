@@ -12,10 +12,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
 	nodepoolutils "sigs.k8s.io/karpenter/pkg/utils/nodepool"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/akslabels"
 	"github.com/joiner-dev/joiner/pkg/internal/drift"
 	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
 	"github.com/joiner-dev/joiner/pkg/internal/kaito"
@@ -27,7 +29,7 @@ func (l *Launcher) Describe(class backend.NodeClass, claim *karpv1.NodeClaim, m 
 	if m.Build.Image != "" {
 		claim.Status.ImageID = m.Build.Image
 	}
-	if len(claim.Status.Allocatable) > 0 && claim.Labels[corev1.LabelInstanceTypeStable] == m.Size &&
+	if len(claim.Status.Allocatable) > 0 && !Estimated(claim) && claim.Labels[corev1.LabelInstanceTypeStable] == m.Size &&
 		claim.Labels[corev1.LabelTopologyZone] == m.Zone && (kaito.Is(claim) || claim.Labels[karpv1.CapacityTypeLabelKey] == m.CapacityType) {
 		return
 	}
@@ -43,7 +45,7 @@ func (l *Launcher) Describe(class backend.NodeClass, claim *karpv1.NodeClaim, m 
 	}
 	claim.Status.Capacity, claim.Status.Allocatable = choice.Capacity, choice.Allocatable
 
-	claim.Annotations = lo.OmitByKeys(claim.Annotations, []string{v1alpha1.AnnotationHourlyPrice})
+	claim.Annotations = lo.OmitByKeys(claim.Annotations, []string{v1alpha1.AnnotationHourlyPrice, v1alpha1.AnnotationEstimated})
 	if price := choice.Offering.Price; price > 0 {
 		claim.Annotations[v1alpha1.AnnotationHourlyPrice] = strconv.FormatFloat(price, 'f', -1, 64)
 	}
@@ -58,7 +60,16 @@ func (l *Launcher) Describe(class backend.NodeClass, claim *karpv1.NodeClaim, m 
 // TakeLabels replaces what was predicted of a Node with what it has. Registration
 // copies the claim's labels to the Node, and a platform may refuse any change to its own.
 func TakeLabels(claim *karpv1.NodeClaim, node *corev1.Node) {
-	claim.Labels = lo.Assign(claim.Labels, lo.PickBy(node.Labels, func(key, _ string) bool { return describesOffering(key) }))
+	required := scheduling.NewNodeSelectorRequirementsWithMinValues(claim.Spec.Requirements...)
+	// AKS also refuses a label of its own that is added. One that the claim requires stays, or core would take the claim for drifted.
+	kept := lo.OmitBy(claim.Labels, func(key, _ string) bool {
+		return akslabels.KindOf(key) == akslabels.Predicted && describesOffering(key) && !required.Has(key)
+	})
+	claim.Labels = lo.Assign(kept, lo.PickBy(node.Labels, func(key, value string) bool {
+		// A label that could not be predicted must not drift the claim, since each replacement would have it too.
+		unforeseen := akslabels.KindOf(key) == akslabels.Predicted && !lo.HasKey(claim.Labels, key) && !required.Get(key).Has(value)
+		return describesOffering(key) && !unforeseen
+	}))
 }
 
 // describesOffering reports whether a label follows from the machine, and not from the user's template.

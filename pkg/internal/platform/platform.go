@@ -33,6 +33,8 @@ type Platform struct {
 	Launcher  *launch.Launcher
 	// ClassKind is the kind of the back end's NodeClass.
 	ClassKind schema.GroupKind
+
+	clock clock.Clock
 }
 
 // New returns a platform whose Backend and Inventory have yet to be started.
@@ -41,6 +43,7 @@ func New(b backend.Backend, clk clock.Clock, polling inventory.Options, blocking
 		Backend:   b,
 		Inventory: inventory.New(b, clk, polling),
 		ClassKind: object.GVK(b.NewNodeClass()).GroupKind(),
+		clock:     clk,
 	}
 	p.Types = instancetype.New(b, p.Inventory, clk, blocking)
 	p.Launcher = launch.New(b, p.Inventory, p.Types, clk)
@@ -66,9 +69,32 @@ func (p *Platform) Class(ctx context.Context, c client.Reader, ref *karpv1.NodeC
 	return class, nil
 }
 
+// Owner is the identity under which a claim owns its machine. It also knows the machine of a claim that was
+// restored with its status, so that nothing takes that for gone in the moment before Adopt has run.
+func (p *Platform) Owner(claim *karpv1.NodeClaim) backend.Owner {
+	if name, ok := p.OtherMachine(claim); ok {
+		if m, known := p.Inventory.Lookup(name); known && m.Owner.Name == claim.Name && !p.IsProvisional(claim) {
+			return m.Owner
+		}
+	}
+	return backend.OwnerOf(claim)
+}
+
 // MachineName is the name of the one machine that a claim can have.
 func (p *Platform) MachineName(claim *karpv1.NodeClaim) string {
-	return p.Backend.MachineName(backend.OwnerOf(claim))
+	return p.Backend.MachineName(p.Owner(claim))
+}
+
+// OtherMachine returns the machine in a claim's provider ID, if that is not the claim's own.
+// The status was then copied from another claim, as by a restore.
+func (p *Platform) OtherMachine(claim *karpv1.NodeClaim) (string, bool) {
+	id, own := claim.Status.ProviderID, p.Backend.MachineName(backend.OwnerOf(claim))
+	// Every event comes through here, and parsing an ID is slow.
+	if id == "" || strings.HasSuffix(id, "/"+own) || strings.Contains(id, "-"+own+"-") {
+		return "", false
+	}
+	name, ok := p.MachineOf(id)
+	return name, ok && name != own
 }
 
 // ProvisionalID stands in for a machine's provider ID until its Node has joined.
@@ -78,7 +104,7 @@ func (p *Platform) ProvisionalID(machine string) string {
 
 // IsProvisional reports whether a claim has been through Create, and still waits for its Node.
 func (p *Platform) IsProvisional(claim *karpv1.NodeClaim) bool {
-	return claim.Status.ProviderID == p.ProvisionalID(p.MachineName(claim))
+	return strings.HasPrefix(claim.Status.ProviderID, p.ProvisionalID(""))
 }
 
 // MachineOf returns the machine that a provider ID of either kind names.

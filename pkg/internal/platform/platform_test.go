@@ -20,7 +20,7 @@ func TestProviderIDs(t *testing.T) {
 		provisional bool
 	}{
 		"joiner://fake/m-a":  {"m-a", true},
-		"joiner://fake/m-b":  {"m-b", false},
+		"joiner://fake/m-b":  {"m-b", true},
 		"fake://m-a":         {"m-a", false},
 		"joiner://other/m-a": {},
 		"":                   {},

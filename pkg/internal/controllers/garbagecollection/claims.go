@@ -15,6 +15,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/event"
+	"github.com/joiner-dev/joiner/pkg/internal/launch"
 )
 
 // collectClaims finds the claims whose Node went without core's finalizer, as when someone strips it.
@@ -38,7 +39,9 @@ func (c *Controller) collectClaims(ctx context.Context) error {
 
 func (c *Controller) collectClaim(ctx context.Context, claim *karpv1.NodeClaim) error {
 	m, _ := c.Inventory.Lookup(c.MachineName(claim))
-	if !loop.Registered(claim) || m.State == backend.Unknown || !c.overdue("claim/"+string(claim.UID)) {
+	// A restore may bring the Node back well after the claim.
+	restoring := c.Owner(claim).UID != claim.UID && c.Clock.Since(claim.CreationTimestamp.Time) < launch.CoresPatience
+	if !loop.Registered(claim) || restoring || m.State == backend.Unknown || !c.overdue("claim/"+string(claim.UID)) {
 		return nil
 	}
 	// The cache may be behind.

@@ -3,21 +3,19 @@
 package garbagecollection
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
@@ -25,12 +23,8 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/event"
 	"github.com/joiner-dev/joiner/pkg/internal/nodes"
+	"github.com/joiner-dev/joiner/pkg/internal/platform"
 )
-
-var orphans = promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpts{
-	Name: "joiner_orphaned_machines",
-	Help: "Machines that Joiner made and whose NodeClaim is gone.",
-}, []string{"backend"})
 
 // Controller collects what has been garbage for a whole grace period.
 type Controller struct {
@@ -55,7 +49,7 @@ func (c *Controller) Collect(ctx context.Context) error {
 	if c.Inventory.Settled(ctx) != nil {
 		return nil
 	}
-	return errors.Join(c.collectMachines(ctx), c.collectNodes(ctx), c.collectClaims(ctx))
+	return errors.Join(c.collectMachines(ctx), c.collectNodes(ctx), c.collectClaims(ctx), c.tidyClaimed(ctx))
 }
 
 // overdue notes that something is garbage now, and reports whether it has been for long enough.
@@ -81,7 +75,6 @@ func (c *Controller) collectMachines(ctx context.Context) error {
 	}
 	claimed := lo.SliceToMap(claims.Items, func(claim karpv1.NodeClaim) (string, bool) { return c.MachineName(&claim), true })
 	machines = lo.Reject(machines, func(m backend.Machine, _ int) bool { return claimed[m.Name] })
-	orphans.WithLabelValues(c.Backend.Name()).Set(float64(len(machines)))
 	return errors.Join(lo.Map(machines, func(m backend.Machine, _ int) error { return c.collectMachine(ctx, m) })...)
 }
 
@@ -90,9 +83,9 @@ func (c *Controller) collectMachine(ctx context.Context, m backend.Machine) erro
 		return nil
 	}
 	// The cache may be behind.
+	var namesake karpv1.NodeClaim
 	if m.Owner.Name != "" {
-		var claim karpv1.NodeClaim
-		if err := c.Live.Get(ctx, client.ObjectKey{Name: m.Owner.Name}, &claim); client.IgnoreNotFound(err) != nil || err == nil && c.MachineName(&claim) == m.Name {
+		if err := c.Live.Get(ctx, client.ObjectKey{Name: m.Owner.Name}, &namesake); client.IgnoreNotFound(err) != nil || err == nil && c.MachineName(&namesake) == m.Name {
 			return err
 		}
 	}
@@ -108,30 +101,26 @@ func (c *Controller) collectMachine(ctx context.Context, m backend.Machine) erro
 		}
 		return nil
 	}
-	for _, node := range joined {
-		// New pods would keep the machine alive for good.
-		if err := loop.Patch(ctx, c.Client, node, func() { nodes.Cordon(node, "its NodeClaim is gone") }); err != nil {
-			return err
-		}
-	}
-	pods, err := nodes.Working(ctx, c.Client, joined)
-	if err != nil {
-		return err
-	}
-	if len(pods) > 0 {
+	// New pods would keep the machine alive for good.
+	_, err = c.Vacate(ctx, c.Client, m.Owner, "", platform.OrphanCordon)
+	if inUse, busy := platform.InUse(err); busy {
 		for _, node := range joined {
 			c.Recorder.Publish(event.Warning(node, "OrphanedMachine", fmt.Sprintf(
-				"NodeClaim %s is gone. Machine %s is still billed, and goes once these pods end: %s", m.Owner.Name, m.Name, nodes.Names(pods))))
+				"NodeClaim %s is gone. Machine %s is still billed, and goes once these pods end: %s",
+				cmp.Or(m.Owner.Name, string(m.Owner.UID)), m.Name, nodes.Names(inUse.Pods))))
 		}
 		return nil
+	} else if err != nil {
+		return err
 	}
-	if !c.overdue("machine/" + m.Name) {
+	// A claim that was only just restored may be about to take the machine back.
+	if !c.overdue("machine/"+m.Name) || c.Clock.Since(namesake.CreationTimestamp.Time) < c.Grace {
 		return nil
 	}
 	if m.State != backend.Deleting {
 		log.FromContext(ctx).Info("collecting machine without a nodeclaim", "machine", m.Name, "NodeClaim", m.Owner.Name)
 	}
-	if err := c.Inventory.Delete(ctx, m.Owner); !errors.Is(err, backend.ErrNotFound) {
+	if err := c.DeleteMachine(ctx, c.Client, m.Owner, ""); !errors.Is(err, backend.ErrNotFound) {
 		return err
 	}
 	return nil

@@ -32,8 +32,19 @@ func (e Env) ForClaims(m manager.Manager, name string, interest Interest, r reco
 	b := e.Builder(m, name).
 		For(&karpv1.NodeClaim{}, builder.WithPredicates(predicate.NewPredicateFuncs(func(o client.Object) bool { return wanted(o.(*karpv1.NodeClaim)) }))).
 		Watches(e.Backend.NewNodeClass(), nodeclaimutils.NodeClassEventHandler(e.Client)).
-		WatchesRawSource(source.Func(func(_ context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
-			e.Inventory.Watch(func(m backend.Machine) { queue.Add(request(m.Owner.Name)) })
+		WatchesRawSource(source.Func(func(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+			e.Inventory.Watch(func(m backend.Machine) {
+				if m.Owner.Name != "" {
+					queue.Add(request(m.Owner.Name))
+					return
+				}
+				// The machine has lost the tag with its claim's name. A watcher must not block.
+				go func() {
+					if name, ok := e.claimOfMachine(ctx, m.Name); ok {
+						queue.Add(request(name))
+					}
+				}()
+			})
 			return nil
 		}))
 	if interest.Nodes {
@@ -52,8 +63,23 @@ func (e Env) ForClaims(m manager.Manager, name string, interest Interest, r reco
 		if err := e.Client.Get(ctx, req.NamespacedName, &claim, client.UnsafeDisableDeepCopy); err != nil || !wanted(&claim) {
 			return reconcile.Result{}, client.IgnoreNotFound(err)
 		}
+		if backend.Yielded(e.Backend) {
+			return e.Again(), nil
+		}
 		return r.Reconcile(ctx, claim.DeepCopy())
 	}))
+}
+
+func (e Env) claimOfMachine(ctx context.Context, machine string) (string, bool) {
+	var claims karpv1.NodeClaimList
+	// A list from the cache fails only when the manager stops.
+	_ = e.Client.List(ctx, &claims, client.UnsafeDisableDeepCopy)
+	for i := range claims.Items {
+		if claim := &claims.Items[i]; e.Serves(claim.Spec.NodeClassRef) && e.MachineName(claim) == machine {
+			return claim.Name, true
+		}
+	}
+	return "", false
 }
 
 // claimsOf returns the cache's copies of the claims with a Node's provider ID, or else with the provisional one of its machine.

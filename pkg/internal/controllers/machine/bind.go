@@ -1,12 +1,12 @@
 package machine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 
-	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -21,18 +21,16 @@ import (
 )
 
 // bind gives a claim the provider ID of its Node, byte for byte, so that core registers it.
-func bind(ctx context.Context, c client.Client, claim *karpv1.NodeClaim, joined []*corev1.Node) error {
+func bind(ctx context.Context, c client.Client, p *platform.Platform, claim *karpv1.NodeClaim, joined []*corev1.Node) error {
 	// A scale set may briefly have a spare instance. The ID cannot change later, so wait to see which one stays.
-	if len(joined) != 1 {
+	// A spare machine does not go by itself: garbage collection deletes the one that is not bound.
+	if m, _ := p.Inventory.Lookup(p.MachineName(claim)); len(joined) == 0 || len(joined) > 1 && !m.HasSpare {
 		return nil
 	}
-	node := joined[0]
-	// Without this, core logs an error about the missing "unregistered" taint, which a platform may not allow.
-	if err := loop.Patch(ctx, c, node, func() {
-		if !slices.ContainsFunc(node.Spec.Taints, nodes.IsUnregistered) {
-			node.Labels = lo.Assign(map[string]string{karpv1.NodeRegisteredLabelKey: "false"}, node.Labels)
-		}
-	}); err != nil {
+	node := slices.MinFunc(joined, func(a, b *corev1.Node) int {
+		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
+	})
+	if err := p.PrepareNode(ctx, c, claim, node); err != nil {
 		return err
 	}
 	if err := loop.Patch(ctx, c, claim, func() { launch.TakeLabels(claim, node) }); err != nil {
@@ -43,6 +41,7 @@ func bind(ctx context.Context, c client.Client, claim *karpv1.NodeClaim, joined 
 
 // BindJoined binds the claims whose Nodes joined while no controller ran. It must run before
 // core does, which deletes at once a claim that has been without its Node for 15 minutes.
+// It also parts the copy of a claim from the original's Node, which core would drain when the copy is deleted.
 func BindJoined(ctx context.Context, c client.Client, p *platform.Platform) error {
 	var claims karpv1.NodeClaimList
 	if err := c.List(ctx, &claims); err != nil {
@@ -51,12 +50,16 @@ func BindJoined(ctx context.Context, c client.Client, p *platform.Platform) erro
 	var errs []error
 	for i := range claims.Items {
 		claim := &claims.Items[i]
+		if _, other := p.OtherMachine(claim); other && p.Serves(claim.Spec.NodeClassRef) && isCopy(p, claim, claims.Items) {
+			errs = append(errs, disown(ctx, c, p, claim))
+		}
 		if !p.IsProvisional(claim) || launch.Failure(claim) != nil || !claim.DeletionTimestamp.IsZero() {
 			continue
 		}
 		joined, err := p.Nodes(ctx, c, backend.OwnerOf(claim))
 		if err == nil {
-			err = bind(ctx, c, claim, joined)
+			// Any other Node waits until the platform is listed, and its machine can be compared with the claim.
+			err = bind(ctx, c, p, claim, slices.DeleteFunc(joined, func(node *corev1.Node) bool { return !platform.MadeFor(node, claim) }))
 		}
 		errs = append(errs, err)
 	}

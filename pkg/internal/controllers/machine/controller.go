@@ -5,11 +5,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/loop"
@@ -17,6 +22,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
 	"github.com/joiner-dev/joiner/pkg/internal/inventory"
 	"github.com/joiner-dev/joiner/pkg/internal/launch"
+	"github.com/joiner-dev/joiner/pkg/internal/platform"
 )
 
 // noticeable is the wait that is worth an event.
@@ -27,46 +33,82 @@ type Controller struct {
 	loop.Env
 	// JoinTimeout is how long a running machine has for its Node to appear.
 	JoinTimeout time.Duration
+
+	// relaunches maps a claim's UID to its relaunch.
+	relaunches sync.Map
 }
 
 // Register adds the controller to a manager.
 func (c *Controller) Register(_ context.Context, m manager.Manager) error {
-	unbound := func(claim *karpv1.NodeClaim) bool { return c.IsProvisional(claim) || !claim.DeletionTimestamp.IsZero() }
+	unbound := func(claim *karpv1.NodeClaim) bool {
+		_, other := c.OtherMachine(claim)
+		return other || c.IsProvisional(claim) || undescribed(claim) || !claim.DeletionTimestamp.IsZero()
+	}
 	return c.ForClaims(m, "machine", loop.Interest{Claims: unbound, Nodes: true}, c)
 }
 
 // Reconcile is level-triggered throughout, because core's own patches take no lock and can undo any step.
 func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
+	if machine, other := c.OtherMachine(claim); other && !c.IsProvisional(claim) {
+		return c.reclaim(ctx, claim, machine)
+	}
 	if !claim.DeletionTimestamp.IsZero() {
+		c.relaunches.Delete(claim.UID)
 		if err := c.noteTimeout(ctx, claim); err != nil {
 			return reconcile.Result{}, err
 		}
 		return c.registerForDrain(ctx, claim)
 	}
+	class, classErr := c.Class(ctx, c.Client, claim.Spec.NodeClassRef)
 	if !c.IsProvisional(claim) {
+		// The Node was bound before the platform, the catalogue or the class could be read.
+		if m, ok := c.Inventory.Lookup(c.MachineName(claim)); ok && classErr == nil && undescribed(claim) {
+			return reconcile.Result{}, c.describe(ctx, class, claim, m)
+		}
 		return reconcile.Result{}, nil
-	}
-	class, err := c.Class(ctx, c.Client, claim.Spec.NodeClassRef)
-	if err != nil {
-		return c.delayed(claim, err)
 	}
 	if cause := launch.Failure(claim); cause != nil {
 		return c.wrapUp(ctx, class, claim, cause)
+	}
+	adoptErr := c.adopt(ctx, claim)
+	if apierrors.IsConflict(adoptErr) || launch.Failure(claim) != nil {
+		return reconcile.Result{}, adoptErr
 	}
 	joined, err := c.Nodes(ctx, c.Client, backend.OwnerOf(claim))
 	if err != nil {
 		return reconcile.Result{}, err
 	}
+	// Where machines have their claim's name, a Node is not the claim's until Adopt has compared the two.
+	joined = lo.Filter(joined, func(node *corev1.Node, _ int) bool { return adoptErr == nil || platform.MadeFor(node, claim) })
 	if len(joined) > 0 {
-		if m, ok := c.Inventory.Lookup(c.MachineName(claim)); ok {
+		if m, ok := c.Inventory.Lookup(c.MachineName(claim)); ok && classErr == nil {
 			if err := c.describe(ctx, class, claim, m); err != nil {
 				return reconcile.Result{}, err
 			}
 		}
-		return reconcile.Result{}, bind(ctx, c.Client, claim, joined)
+		return reconcile.Result{}, bind(ctx, c.Client, c.Platform, claim, joined)
+	}
+	if unusable := platform.WhyUnusable(class, classErr); unusable != nil && adoptErr == nil && c.Inventory.Err() == nil {
+		// Pods wait for the claim's room, though another NodePool might take them.
+		_, exists := c.Inventory.Lookup(c.MachineName(claim))
+		if maker, err := launch.MakerOf(ctx, c.Client, claim); err == nil && maker == launch.Scheduler && !exists {
+			return reconcile.Result{}, c.giveUp(ctx, claim, &instancetype.Unavailable{Reason: "NodeClassNotReady", Message: unusable.Error()})
+		}
+	}
+	if classErr != nil {
+		return c.delayed(ctx, claim, classErr)
+	}
+	if adoptErr != nil {
+		if err := c.describe(ctx, class, claim, backend.Machine{}); err != nil {
+			return reconcile.Result{}, err
+		}
+		return c.delayed(ctx, claim, adoptErr)
+	}
+	if wait, err := c.awaitRelaunch(ctx, claim); wait > 0 || err != nil {
+		return reconcile.Result{RequeueAfter: wait}, err
 	}
 
-	m, err := c.Launcher.Launch(ctx, class, claim)
+	m, err := c.Launch(ctx, c.Client, class, claim)
 	if cause, final := errors.AsType[*instancetype.Unavailable](err); final {
 		return reconcile.Result{}, c.giveUp(ctx, claim, cause)
 	}
@@ -88,14 +130,29 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 	case errors.Is(err, launch.ErrUnderWay):
 		return reconcile.Result{RequeueAfter: time.Second}, nil
 	case err != nil:
-		return c.delayed(claim, err)
+		return c.delayed(ctx, claim, err)
 	default:
 		return c.await(ctx, class, claim, m)
 	}
 }
 
-func (c *Controller) delayed(claim *karpv1.NodeClaim, err error) (reconcile.Result, error) {
+// undescribed reports whether a launched claim does not say yet what its machine is.
+func undescribed(claim *karpv1.NodeClaim) bool {
+	return claim.Status.ProviderID != "" && launch.Failure(claim) == nil && (len(claim.Status.Allocatable) == 0 || launch.Estimated(claim))
+}
+
+// delayed says why a claim has no machine yet. Nobody would make a user's claim again, so it waits for as long as that takes.
+func (c *Controller) delayed(ctx context.Context, claim *karpv1.NodeClaim, err error) (reconcile.Result, error) {
 	c.Recorder.Publish(event.Warning(claim, "LaunchDelayed", fmt.Sprintf("No machine yet, and Joiner keeps trying: %s", err)))
+	if maker, makerErr := launch.MakerOf(ctx, c.Client, claim); makerErr == nil && maker == launch.User {
+		if err := c.restartRegistrationClock(ctx, claim); err != nil {
+			return reconcile.Result{}, err
+		}
+	}
+	// Neither is an error of the controller's, and a growing back-off would outlast them.
+	if apierrors.IsNotFound(err) || errors.Is(err, inventory.ErrNotListed) {
+		return c.Again(), nil
+	}
 	return reconcile.Result{}, fmt.Errorf("launching, %w", err)
 }
 
@@ -112,16 +169,21 @@ func (c *Controller) await(ctx context.Context, class backend.NodeClass, claim *
 		return c.Again(), nil //nolint:nilerr // The NodeClass shows why.
 	}
 	var cause *instancetype.Unavailable
+	// A restored claim's machine may have run for days, and its Node may be restored only after the claim.
+	waited := min(c.Inventory.TimeInState(m.Name), c.Clock.Since(claim.CreationTimestamp.Time))
 	switch {
 	case m.State == backend.Failed:
+		if c.noteCollision(claim, m) {
+			return reconcile.Result{RequeueAfter: time.Millisecond}, nil
+		}
 		if cause = c.Types.Block(class, instancetype.ForNodeClaim(claim), m.Failure); cause != nil {
 			return reconcile.Result{}, c.failed(ctx, claim, cause)
 		}
 		cause = &instancetype.Unavailable{Reason: "LaunchFailed", Message: m.Failure.Error()}
-	case m.State == backend.Unknown && c.Inventory.TimeInState(m.Name) >= c.JoinTimeout:
+	case m.State == backend.Unknown && waited >= c.JoinTimeout:
 		// The pods get another host. This says nothing about the image or the class.
 		return reconcile.Result{}, c.failed(ctx, claim, &instancetype.Unavailable{Reason: "HostUnreachable", Message: m.Failure.Error()})
-	case !m.State.Changing() && c.Inventory.TimeInState(m.Name) >= c.JoinTimeout:
+	case !m.State.Changing() && waited >= c.JoinTimeout:
 		cause = &instancetype.Unavailable{Reason: "NodeNeverJoined", Message: fmt.Sprintf(
 			"machine %s has run for %s and its node has not joined; check that its subnet reaches the API server", m.Name, c.JoinTimeout)}
 	default:
@@ -136,13 +198,21 @@ func (c *Controller) await(ctx context.Context, class backend.NodeClass, claim *
 // extendRegistration keeps core from giving up, after 15 minutes, on a machine that the platform
 // is still making. The scheduler's claims are left to that limit, since it has other choices.
 func (c *Controller) extendRegistration(ctx context.Context, claim *karpv1.NodeClaim) error {
-	const step, limit = 2 * time.Minute, time.Hour
-	registered := loop.Condition(claim, karpv1.ConditionTypeRegistered)
-	if registered == nil || c.Clock.Since(registered.LastTransitionTime.Time) < step || c.Clock.Since(claim.CreationTimestamp.Time) > limit {
+	const limit = time.Hour
+	if c.Clock.Since(lo.Latest(claim.CreationTimestamp.Time, c.Inventory.LaunchedAt(c.MachineName(claim)))) > limit {
 		return nil
 	}
 	if maker, err := launch.MakerOf(ctx, c.Client, claim); err != nil || maker == launch.Scheduler {
 		return err
+	}
+	return c.restartRegistrationClock(ctx, claim)
+}
+
+// restartRegistrationClock gives a claim core's 15 minutes anew, if some of them have passed.
+func (c *Controller) restartRegistrationClock(ctx context.Context, claim *karpv1.NodeClaim) error {
+	const step = 2 * time.Minute
+	if registered := loop.Condition(claim, karpv1.ConditionTypeRegistered); registered == nil || c.Clock.Since(registered.LastTransitionTime.Time) < step {
+		return nil
 	}
 	return loop.PatchStatus(ctx, c.Client, claim, func() {
 		for i, condition := range claim.Status.Conditions {
@@ -156,7 +226,19 @@ func (c *Controller) extendRegistration(ctx context.Context, claim *karpv1.NodeC
 // describe makes the claim say what its machine is, which Create may have had no time to learn.
 func (c *Controller) describe(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim, m backend.Machine) error {
 	want := claim.DeepCopy()
-	c.Launcher.Describe(class, want, m)
+	c.Describe(class, want, m)
+	if !c.IsProvisional(claim) {
+		// What the Node has counts for more than what is predicted of it.
+		if node, err := nodeclaimutils.NodeForNodeClaim(ctx, c.Client, claim); err == nil {
+			launch.TakeLabels(want, node)
+		}
+	}
+	// The mark goes first, or a crash could leave an estimate that passes for the truth.
+	if launch.Estimated(want) {
+		if err := loop.Patch(ctx, c.Client, claim, func() { claim.Annotations = want.Annotations }); err != nil {
+			return err
+		}
+	}
 	// The labels go last, because they are what tells that the claim is up to date.
 	if err := loop.PatchStatus(ctx, c.Client, claim, func() { claim.Status = want.Status }); err != nil {
 		return err

@@ -18,6 +18,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
 	"github.com/joiner-dev/joiner/pkg/internal/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/launch"
+	"github.com/joiner-dev/joiner/pkg/internal/platform"
 )
 
 // failed gives up on a launch that the platform had accepted.
@@ -65,7 +66,7 @@ func (c *Controller) noteTimeout(ctx context.Context, claim *karpv1.NodeClaim) e
 }
 
 // wrapUp deals with a claim whose launch was given up. The scheduler's is deleted, so that it plans
-// again. Any other would come back unchanged or not at all, so it stays and shows the cause.
+// again. Any other would come back unchanged or not at all, so it stays and shows the cause. The class is nil if it cannot be read.
 func (c *Controller) wrapUp(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim, cause *instancetype.Unavailable) (reconcile.Result, error) {
 	if kaito.Is(claim) {
 		cause.Reason, cause.Message = kaito.Cause(cause.Reason, cause.Message)
@@ -86,11 +87,22 @@ func (c *Controller) wrapUp(ctx context.Context, class backend.NodeClass, claim 
 		return reconcile.Result{}, loop.Delete(ctx, c.Client, claim)
 	}
 
-	if err := c.Inventory.Delete(ctx, backend.OwnerOf(claim)); !errors.Is(err, backend.ErrNotFound) {
+	err = c.DeleteMachine(ctx, c.Client, backend.OwnerOf(claim), "")
+	if _, busy := platform.InUse(err); busy {
+		// The Node joined after all. Core drains only the Node of a claim that is being deleted.
+		if c.Inventory.Hold(ctx) != "" {
+			return c.Again(), nil
+		}
+		return reconcile.Result{}, loop.Delete(ctx, c.Client, claim)
+	}
+	if !errors.Is(err, backend.ErrNotFound) {
 		return c.Again(), err
 	}
 	if maker == launch.User {
 		return reconcile.Result{}, nil
+	}
+	if class == nil {
+		return c.Again(), nil
 	}
 	// Core never launches a claim twice, but its owner makes another as soon as this one is gone.
 	if _, err := c.Types.Choose(class, instancetype.ForSuccessor(claim)); err != nil {

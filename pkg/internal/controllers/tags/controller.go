@@ -35,7 +35,8 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 // once they are seen to be gone. So no crash can leave a tag that nobody removes.
 func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
 	m, ok := c.Inventory.Lookup(c.MachineName(claim))
-	if !ok || m.State.Changing() || !loop.Registered(claim) || !claim.DeletionTimestamp.IsZero() {
+	// A lost mark is put back first, and any write would resume a failed upgrade.
+	if !ok || m.State.Changing() || m.Unmarked || m.UpgradeFailed || !loop.Registered(claim) || !claim.DeletionTimestamp.IsZero() {
 		return reconcile.Result{}, nil
 	}
 	class, err := c.Class(ctx, c.Client, claim.Spec.NodeClassRef)

@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/bootstrap"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/launch"
@@ -47,7 +48,7 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 	if uid, _ := c.revoked.Load(claim.Name); uid == claim.UID {
 		return reconcile.Result{}, nil
 	}
-	if err := c.Tokens.Revoke(ctx, claim.UID); err != nil {
+	if err := c.Tokens.Revoke(ctx, backend.OwnerOf(claim).UID); err != nil {
 		return reconcile.Result{}, err
 	}
 	c.revoked.Store(claim.Name, claim.UID)

@@ -9,7 +9,8 @@ import (
 )
 
 var (
-	failedMachines = gauge("joiner_failed_machines",
+	orphanedMachines = gauge("joiner_orphaned_machines", "Machines that exist and have no NodeClaim.", "backend")
+	failedMachines   = gauge("joiner_failed_machines",
 		"Machines that still exist though their launch was given up, or the platform calls them failed.", "backend")
 	holdActive = gauge("joiner_hold_active",
 		"1 while a hold keeps machines from being deleted or rebooted, and 0 otherwise. The source is user or platform.", "backend", "source")
@@ -29,6 +30,7 @@ func collectAttention(out sink, backend string, fleet usage.Fleet, claims []karp
 	out.flag(holdActive, fleet.UserHold != "", backend, "user")
 	out.flag(holdActive, fleet.PlatformHold != "", backend, "platform")
 	if !fleet.Estimated {
+		out.set(orphanedMachines, float64(lo.CountBy(fleet.Machines, func(m usage.Machine) bool { return m.Orphan })), backend)
 		out.set(failedMachines, float64(lo.CountBy(fleet.Machines, func(m usage.Machine) bool { return m.Failure != "" && !m.Orphan })), backend)
 	}
 	deferred := lo.SliceToMap(repairWaits, func(wait nodes.RepairWait) (nodes.RepairWait, float64) { return wait, 0 })

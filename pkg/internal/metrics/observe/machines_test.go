@@ -32,6 +32,7 @@ func TestCostFollowsTheMachines(t *testing.T) {
 	c := collectorOf(w)
 	expect(t, c, "joiner_fleet_hourly_cost_", map[string]float64{"dollars[fake spot gpu train]": 6, "dollars[fake on-demand small web]": 0.1})
 	expect(t, c, "joiner_fleet_gpus", map[string]float64{"[fake spot t4 gpu train]": 4, "[fake on-demand  small web]": 1})
+	expect(t, c, "joiner_orphaned_", map[string]float64{"machines[fake]": 1})
 	expect(t, c, "joiner_failed_", map[string]float64{"machines[fake]": 1})
 	expect(t, c, "joiner_hold_", map[string]float64{"active[fake user]": 1, "active[fake platform]": 0})
 
