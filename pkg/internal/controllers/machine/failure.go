@@ -105,7 +105,7 @@ func (c *Controller) wrapUp(ctx context.Context, class backend.NodeClass, claim 
 		return c.Again(), nil
 	}
 	// Core never launches a claim twice, but its owner makes another as soon as this one is gone.
-	if _, err := c.Types.Choose(class, instancetype.ForSuccessor(claim)); err != nil {
+	if err := c.Launcher.CheckSuccessor(ctx, class, claim); err != nil {
 		return c.Again(), nil //nolint:nilerr // Nothing is open yet.
 	}
 	return reconcile.Result{}, loop.Delete(ctx, c.Client, claim)
