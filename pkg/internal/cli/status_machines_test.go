@@ -71,6 +71,10 @@ func TestStatusCountsTheMachinesThatExist(t *testing.T) {
 		}, 3, 3, []string{"m-a node-a general gpu $3.000 InitializationTimeout: no GPU", "once the hold ends", "an incident", "joiner.dev/hold-"}, nil},
 		"a machine that the platform calls failed": {func(w *world, _ claim, _ node) { w.Fake.SetState("m-a", backend.Failed) }, 3, 3, []string{"FAILED"}, nil},
 		"a machine that is being deleted":          {func(w *world, _ claim, _ node) { w.Fake.SetState("m-a", backend.Deleting) }, 3, 3, nil, []string{"FAILED", "ORPHAN"}},
+		"a claim of KAITO's with the pool's name in its label": {func(w *world, c claim, _ node) {
+			c.Spec.NodeClassRef.Group, c.Spec.NodeClassRef.Kind, c.Labels[v1alpha1.LabelInstanceCPU] = "kaito.sh", "KaitoNodeClass", "4"
+			w.Fake.Remove("m-a")
+		}, 3, 0, nil, nil},
 		"a second machine of a claim": {func(w *world, _ claim, _ node) {
 			m, _ := w.Fake.Machine("m-a")
 			m.HasSpare = true

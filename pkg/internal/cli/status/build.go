@@ -14,6 +14,8 @@ import (
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/cli/output"
 	"github.com/joiner-dev/joiner/pkg/internal/cli/plugin"
+	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
+	"github.com/joiner-dev/joiner/pkg/internal/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/nodes"
 	"github.com/joiner-dev/joiner/pkg/internal/snapshot"
@@ -37,9 +39,7 @@ type facts struct {
 
 func build(f facts) Report {
 	measured := usage.Measure(f.Cluster)
-	byPool := lo.GroupBy(measured, func(n usage.Node) string {
-		return cmp.Or(lo.FromPtr(n.Machine).NodePool, n.Labels()[karpv1.NodePoolLabelKey])
-	})
+	byPool := lo.GroupBy(measured, poolOf)
 	r := Report{
 		Controller: Controller{State: f.joiner.Liveness, Namespace: f.joiner.Namespace},
 		Fleet:      f.sum(measured),
@@ -62,6 +62,16 @@ func build(f facts) Report {
 		r.Warnings = append(r.Warnings, "the use of GPUs is not shown: "+f.useErr.Error())
 	}
 	return r
+}
+
+// poolOf is empty for KAITO's machines, which have the label of a NodePool and belong to none.
+func poolOf(n usage.Node) string {
+	labels := n.Labels()
+	pool := cmp.Or(lo.FromPtr(n.Machine).NodePool, labels[karpv1.NodePoolLabelKey])
+	if n.Claim != nil && kaito.Is(n.Claim) || pool == kaito.NodePool && cmp.Or(labels[kaito.LabelWorkspace], labels[kaito.LabelRAGEngine]) != "" {
+		return ""
+	}
+	return pool
 }
 
 func (f facts) sum(measured []usage.Node) Sum {
@@ -156,7 +166,7 @@ func (f facts) pool(pool *karpv1.NodePool, measured []usage.Node) NodePool {
 		set("Blocked", launchable)
 	default:
 		if excess := f.atLimit(pool); excess != nil {
-			set("Blocked", &status.Condition{Reason: plugin.ReasonNodePoolLimit, Message: excess.String() + ", and no open size fits in the rest"})
+			set("Blocked", &status.Condition{Reason: instancetype.ReasonNodePoolLimit, Message: excess.String() + ", and no open size fits in the rest"})
 		}
 	}
 	return p

@@ -7,7 +7,6 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	nodepoolutils "sigs.k8s.io/karpenter/pkg/utils/nodepool"
 
-	"github.com/joiner-dev/joiner/pkg/internal/cli/plugin"
 	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
 	"github.com/joiner-dev/joiner/pkg/internal/snapshot"
 )
@@ -16,20 +15,21 @@ import (
 var leastMachine = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1"), corev1.ResourceMemory: resource.MustParse("1")}
 
 // atLimit returns nil unless every size that is open to the pool would pass its spec.limits.
-func (f facts) atLimit(pool *karpv1.NodePool) *plugin.Excess {
+func (f facts) atLimit(pool *karpv1.NodePool) *instancetype.Excess {
 	// A static pool that has all of its replicas wants no more.
 	if len(pool.Spec.Limits) == 0 || nodepoolutils.IsStatic(pool) && lo.FromPtr(pool.Status.Nodes) >= *pool.Spec.Replicas {
 		return nil
 	}
-	if excess := plugin.OverLimit(pool, leastMachine); excess != nil || f.joiner.Snapshot == nil {
+	limits := corev1.ResourceList(pool.Spec.Limits)
+	if excess := instancetype.OverLimit(limits, pool.Status.Resources, leastMachine); excess != nil || f.joiner.Snapshot == nil {
 		return excess
 	}
 	class, err := f.joiner.Snapshot.Class(pool.Spec.Template.Spec.NodeClassRef)
 	if err != nil {
 		return nil
 	}
-	excesses := lo.FilterMap(class.Offers(instancetype.ForNodePool(pool)), func(o snapshot.Offer, _ int) (*plugin.Excess, bool) {
-		return plugin.OverLimit(pool, o.Capacity), o.Closed == nil
+	excesses := lo.FilterMap(class.Offers(instancetype.ForNodePool(pool)), func(o snapshot.Offer, _ int) (*instancetype.Excess, bool) {
+		return instancetype.OverLimit(limits, pool.Status.Resources, o.Capacity), o.Closed == nil
 	})
 	if lo.Contains(excesses, nil) {
 		return nil
