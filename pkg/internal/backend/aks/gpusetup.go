@@ -144,7 +144,7 @@ func (g gpuSetup) instanceProfile(c card) *acs.GPUInstanceProfile {
 func (g gpuSetup) healthCheck() backend.Check {
 	const conditionType = v1alpha1.ConditionGPUHealthReported
 	if g.ownDriver() {
-		return check(conditionType, "NoGPUHealthChecks", "AKS checks no GPU with gpu.driver None, so a node with a failed GPU is not repaired; "+
+		return check(conditionType, "NoGPUHealthChecks", "AKS checks no GPU with gpu.driver None, so a node with a failed GPU is repaired only if its GPU count drops; "+
 			"use driver Install, or run a detector of your own that sets node conditions such as GPUMissing and XIDErrors")
 	}
 	reported := backend.Passed(conditionType)
