@@ -99,6 +99,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 			&garbagecollection.Controller{Env: env, Interval: o.gcInterval, Grace: o.gcGrace},
 			&hold.Controller{Env: env, Recovery: o.repair.NotReady},
 			&interruption.Controller{Env: env},
+			&tags.MarkController{Env: env},
 		)
 		if _, isKAITO := p.Backend.(*aks.KAITO); isKAITO {
 			// KAITO's claims have neither a NodeClass nor a NodePool to look after.
@@ -126,7 +127,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 	if err != nil {
 		return err
 	}
-	guarded := provisioner.CoreClient(repair.Guard(hold.Guard(thrift.SkipIdlePatches(mgr.GetClient()), platforms), clk))
+	guarded := provisioner.CoreClient(repair.Guard(hold.Guard(cloudprovider.NoDriftWithoutClass(thrift.SkipIdlePatches(mgr.GetClient()), platforms), platforms), clk))
 	cluster := state.NewCluster(clk, guarded, provider, state.WithRepairPolicyMatcher(matcher))
 	all = append(all, corecontrollers.NewControllers(ctx, mgr, clk, guarded, recorder, provider, provider,
 		cluster, nodeoverlay.NewInstanceTypeStore(), prediction.NewStore(), hooks...)...)
@@ -140,6 +141,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 	all = append(all, forKAITO...)
 	thrift.IndexGauges(all)
 	thrift.HydrateOnDemand(all)
+	machine.KeepRestorableNodes(all, mgr.GetClient(), platforms)
 	if o.core.FeatureGates.CapacityBuffer {
 		recount, err := buffers.New(all)
 		if err != nil {

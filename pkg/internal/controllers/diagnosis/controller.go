@@ -61,7 +61,7 @@ func (c *Controller) Diagnose(ctx context.Context) error {
 		if p.class, err = c.Class(ctx, c.Client, p.Spec.Template.Spec.NodeClassRef); err != nil || len(c.Types.Inspect(p.class).Sizes) == 0 {
 			continue
 		}
-		all, errs = append(all, p), append(errs, c.diagnosePool(ctx, p))
+		all, errs = append(all, p), append(errs, c.diagnosePool(ctx, p), reportStartupTaints(ctx, c.Env, p.NodePool))
 	}
 	return errors.Join(append(errs, c.warnOfInfiniBand(ctx, all))...)
 }
