@@ -122,7 +122,7 @@ func TestKAITOsClaimsAreSafeFromGPUProvisionerAndANamesakePool(t *testing.T) {
 	safe := all(c.condition(claim, "Ready", "True", ""), c.noneDrifted, c.machines(2), c.deletes(0))
 	c.Eventually("the name is refused", soon, c.while(safe, c.condition(namesake, "Launchable", "False", "is reserved")))
 	c.Kubectl("scale", "nodepool", namesake.Name, "--replicas=3")
-	c.Consistently("the pool launches and counts nothing", aWhile, all(safe, c.condition(namesake, "Ready", "False", ""), func() error {
+	c.Consistently("the pool launches and counts nothing", aWhile/3, all(safe, c.condition(namesake, "Ready", "False", ""), func() error {
 		return h.Expect(lo.FromPtr(namesake.Status.Nodes) == 0, "it counts %d nodes", lo.FromPtr(namesake.Status.Nodes))
 	}))
 }

@@ -56,6 +56,12 @@ func TestLibvirtBesideAKS(t *testing.T) {
 
 	c.Create(class, lab, h.NodeClass("default"), h.NodePool("cloud"))
 	await("the class is ready", c.condition(class, "Ready", "True", ""))
+	inRegion := h.Pod("region", h.InPool("lab"), h.Select(corev1.LabelTopologyRegion, "eastus"))
+	onAKS := h.Pod("mode", h.InPool("lab"), h.Select("kubernetes.azure.com/mode", "user"))
+	c.Create(inRegion, onAKS)
+	await("a label that no guest has buys none, and the pod says so",
+		c.EventSays("NoMatchingSize", corev1.LabelTopologyRegion), c.EventSays("NoMatchingSize", "kubernetes.azure.com/mode"), c.Settled(0))
+	c.Delete(inRegion, onAKS)
 	c.Create(h.Deployment("lab", 2, h.OwnNode(), h.InPool("lab")))
 	await("the host fills up", host.has(2), c.PodsRunning("lab"), func() error {
 		return h.Expect(c.Get(class) == nil && class.Status.Hosts[0].FreeCPUs == 0 && *class.Status.Hosts[0].FreeAddresses == 252, "the status is %+v", class.Status.Hosts)
