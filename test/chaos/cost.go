@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 )
 
 // sizes has what the emulator's built-in catalogue says of each size that a run can buy.
@@ -28,6 +29,7 @@ const spotShare = 0.3
 var errNotQuiet = errors.New("the machines are changing")
 
 // CheckCost compares what each source shows with the list price of the VMs that are not foreign, with a claim or without.
+// A pool that gpu-provisioner has left behind counts too, because Joiner shows it as an orphan of KAITO's.
 // The snapshots are from before and after the sources were read.
 func CheckCost(before, after Snapshot, shown map[string]float64) error {
 	if !slices.EqualFunc(before.Machines, after.Machines, func(a, b Machine) bool { return a.id() == b.id() && a.VMs == b.VMs }) {
@@ -36,7 +38,7 @@ func CheckCost(before, after Snapshot, shown map[string]float64) error {
 	var want float64
 	for _, m := range after.Machines {
 		switch {
-		case m.foreign():
+		case m.foreign() && !strings.HasPrefix(m.Name, kaitoPrefix):
 		case m.State != succeeded && m.State != failed:
 			return fmt.Errorf("%w: %s is %s", errNotQuiet, m.id(), m.State)
 		case m.Spot:

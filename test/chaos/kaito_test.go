@@ -26,7 +26,7 @@ func (r *run) playKAITO(claims []karpv1.NodeClaim, pods []Pod) {
 	switch {
 	case len(claims) < len(pods):
 		r.kaitoClaims++
-		_ = r.sb.Client.Create(ctx, kaitoClaim(fmt.Sprintf("ws%09x", r.kaitoClaims)))
+		_ = r.sb.Client.Create(ctx, kaitoClaim(fmt.Sprintf("%s%09x", kaitoPrefix, r.kaitoClaims)))
 	case len(claims) > len(pods):
 		idle := slices.IndexFunc(claims, func(c karpv1.NodeClaim) bool {
 			return !slices.ContainsFunc(pods, func(p Pod) bool { return p.Node != "" && p.Node == c.Status.NodeName })

@@ -117,14 +117,15 @@ func TestCost(t *testing.T) {
 		shown  float64
 		want   error
 	}{
-		"right":                       {func(*Machine) {}, both, nil},
-		"a cent too much":             {func(*Machine) {}, both + 0.01, ErrWrongCost},
-		"an orphan is left out":       {func(m *Machine) { m.Claim = "gone" }, 0.096, ErrWrongCost},
-		"a failed one is left out":    {func(m *Machine) { m.State = failed }, 0.096, ErrWrongCost},
-		"one without a VM is counted": {func(m *Machine) { m.VMs = 0 }, both, ErrWrongCost},
-		"spot":                        {func(m *Machine) { m.Spot = true }, 0.096 + 0.1578, nil},
-		"a foreign one is counted":    {func(m *Machine) { m.Name = foreignMark }, both, ErrWrongCost},
-		"one boots":                   {func(m *Machine) { m.State = "Creating" }, both, errNotQuiet},
+		"right":                        {func(*Machine) {}, both, nil},
+		"a cent too much":              {func(*Machine) {}, both + 0.01, ErrWrongCost},
+		"an orphan is left out":        {func(m *Machine) { m.Claim = "gone" }, 0.096, ErrWrongCost},
+		"a failed one is left out":     {func(m *Machine) { m.State = failed }, 0.096, ErrWrongCost},
+		"one without a VM is counted":  {func(m *Machine) { m.VMs = 0 }, both, ErrWrongCost},
+		"spot":                         {func(m *Machine) { m.Spot = true }, 0.096 + 0.1578, nil},
+		"a foreign one is counted":     {func(m *Machine) { m.Name = foreignMark }, both, ErrWrongCost},
+		"gpu-provisioner's is counted": {func(m *Machine) { m.Name = kaitoPrefix + foreignMark }, both, nil},
+		"one boots":                    {func(m *Machine) { m.State = "Creating" }, both, errNotQuiet},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var s Snapshot

@@ -107,7 +107,7 @@ var faults = []func(*dice) move{
 	// These two have names of the shapes of Joiner's and KAITO's.
 	func(d *dice) move { return fault("foreign", "name="+d.foreign("jj")) },
 	func(d *dice) move {
-		return fault("gpu-provisioner", "name="+d.foreign("ws"), "size="+smallGPU, "workspace=llm")
+		return fault("gpu-provisioner", "name="+d.foreign(kaitoPrefix), "size="+smallGPU, "workspace=llm")
 	},
 	func(*dice) move { return fault("tag", "name="+anyMachine, "key=audited value=yes") },
 	func(*dice) move { return fault("remove-pool", "name="+anyMachine) },

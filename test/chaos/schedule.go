@@ -37,6 +37,8 @@ const (
 	// orphanPool has the machine that loses its claim after the storm.
 	orphanPool = "orphan"
 	kaitoPool  = "kaito"
+	// kaitoPrefix starts the names of KAITO's claims and pools.
+	kaitoPrefix = "ws"
 	// foreignMark is in the name of all that someone else makes, the neighbours aside.
 	foreignMark = "foreign"
 )

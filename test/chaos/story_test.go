@@ -151,9 +151,11 @@ func (r *run) follow(steps []Step) error {
 	return nil
 }
 
-// recover edits the ordinary pools' class, as a user would to end a stop of launches that the storm has caused.
+// recover edits the ordinary pools, as a user would to end a stop of launches that the storm has caused.
 func (r *run) recover() error {
-	if err := r.do(start, patchClass+`{"spec":{"tags":{"storm":"over"}}}`); err != nil {
+	edit := "kubectl patch nodepool cpu spot gpu " + strings.Join([]string{staticPool, cappedPool, rationedPool}, " ") +
+		` --type=merge --patch={"spec":{"disruption":{"budgets":[{"nodes":"99%"}]}}}`
+	if err := r.do(start, edit); err != nil {
 		return err
 	}
 	return r.await("every pod runs", r.serving)
