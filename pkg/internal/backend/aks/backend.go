@@ -55,6 +55,8 @@ type Backend struct {
 	// pinned holds, by class UID, the defaults that PinDefaults chose. It serves the
 	// copies of a class that were read before its status was written.
 	pinned sync.Map
+	// watchedImages has the image families that watchImage was asked for as its keys.
+	watchedImages sync.Map
 
 	pricePages pricePages
 	sizes      sizeCache

@@ -20,37 +20,67 @@ func (b *Backend) fetchImages(ctx context.Context) (map[string]string, error) {
 	latest := lo.Assign(b.images.get().value)
 	machines, _ := b.fleet.last()
 	var unasked []string
-	for family, members := range lo.GroupBy(lo.Filter(machines, func(m backend.Machine, _ int) bool { return hasImage(m) }),
-		func(m backend.Machine) string { return imageFamily(m.Build.Image) }) {
+	running := lo.GroupBy(lo.Filter(machines, func(m backend.Machine, _ int) bool { return hasImage(m) }),
+		func(m backend.Machine) string { return imageFamily(m.Build.Image) })
+	for family, members := range running {
 		// The GA API can ask only an existing pool.
 		pool, ok := lo.Find(members, func(m backend.Machine) bool { return slices.Contains(b.directory.homes(m.Name), home(b.own)) })
 		if !ok {
 			unasked = append(unasked, family)
 			continue
 		}
-		resp, err := b.api.pools.GetUpgradeProfile(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, pool.Name, nil)
-		if err = explain(err); isMissing(err) {
+		image, err := b.latestImageOf(ctx, pool.Name)
+		if isMissing(err) {
 			continue
 		} else if err != nil {
 			return nil, err
 		}
-		latest[family] = lo.FromPtr(lo.FromPtr(resp.Properties).LatestNodeImageVersion)
+		latest[family] = image
 	}
-	if len(unasked) == 0 {
+	var idle []string
+	for family := range b.watchedImages.Range {
+		if !lo.HasKey(running, family.(string)) {
+			idle = append(idle, family.(string))
+		}
+	}
+	if len(unasked)+len(idle) == 0 {
 		return latest, nil
 	}
 
-	published, err := collect(ctx, b.api.service.NewListNodeImageVersionsPager(b.region(), nil),
-		func(p acs.ClientListNodeImageVersionsResponse) []*acs.NodeImageVersion { return p.Value })
-	if err != nil {
+	published, err := b.publishedImages(ctx)
+	if err != nil && len(unasked) > 0 {
 		return nil, err
+	} else if err != nil {
+		// Pools mode needs no right to the region's list, and the system pool is likely to be of the same family.
+		image, _ := b.latestImageOf(ctx, b.cluster.get().value.systemPools[0].SystemPool) // A failure must not stop the drift of running machines.
+		if slices.Contains(idle, imageFamily(image)) {
+			latest[imageFamily(image)] = image
+		}
+		return latest, nil
 	}
-	for _, family := range unasked {
-		latest[family] = lo.MaxBy(lo.FilterMap(published, func(v *acs.NodeImageVersion, _ int) (string, bool) {
-			return lo.FromPtr(v.FullName), imageFamily(lo.FromPtr(v.FullName)) == family
-		}), func(image, newest string) bool { return olderImage(newest, image) })
+	for _, family := range slices.Concat(unasked, idle) {
+		latest[family] = lo.MaxBy(lo.Filter(published, func(image string, _ int) bool { return imageFamily(image) == family }),
+			func(image, newest string) bool { return olderImage(newest, image) })
 	}
 	return latest, nil
+}
+
+func (b *Backend) latestImageOf(ctx context.Context, pool string) (string, error) {
+	resp, err := b.api.pools.GetUpgradeProfile(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, pool, nil)
+	return lo.FromPtr(lo.FromPtr(resp.Properties).LatestNodeImageVersion), explain(err)
+}
+
+func (b *Backend) publishedImages(ctx context.Context) ([]string, error) {
+	versions, err := collect(ctx, b.api.service.NewListNodeImageVersionsPager(b.region(), nil),
+		func(p acs.ClientListNodeImageVersionsResponse) []*acs.NodeImageVersion { return p.Value })
+	return lo.Map(versions, func(v *acs.NodeImageVersion, _ int) string { return lo.FromPtr(v.FullName) }), err
+}
+
+// watchImage keeps the latest image of a family known, even while no machine runs it.
+func (b *Backend) watchImage(image string) {
+	if _, watched := b.watchedImages.LoadOrStore(imageFamily(image), true); !watched {
+		b.images.kick()
+	}
 }
 
 // lacksImage reports whether a machine runs an image family that fetchImages has yet to ask about.

@@ -1,9 +1,11 @@
 package aks
 
 import (
+	"net/http"
 	"testing"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
 func TestPinnedImage(t *testing.T) {
@@ -90,4 +92,21 @@ func TestImagesThatMayNotBeReadAreShown(t *testing.T) {
 	r.fault("forbidden", "only=compute")
 	equal(t, "drift", r.drift(m), "doubt")
 	r.wantCheck(v1alpha1.ConditionImageFollowed, "False AccessDenied")
+}
+
+// A launch that was stopped for its image has no machine left, and must still learn of the next image.
+func TestImageOfABuildWithoutAMachineIsFollowed(t *testing.T) {
+	t.Parallel()
+	for name, denied := range map[string]bool{"from the region's list": false, "from the system pool": true} {
+		r := newRig(t)
+		if denied {
+			r.route(listImages, reply(http.StatusForbidden, armError("AuthorizationFailed", "")))
+		}
+		gone := backend.Machine{Build: backend.Build{Image: oldImage}}
+		equal(t, name+": at first", r.drift(gone), "doubt")
+		equal(t, name+": once read", r.drift(gone), "")
+		r.fault("new-image")
+		equal(t, name+": a new image", r.drift(gone), "ImageDrifted node image: "+oldImage+" -> "+newImage)
+		r.wantCheck(v1alpha1.ConditionImageFollowed, "True ImageFollowed")
+	}
 }
