@@ -77,6 +77,13 @@ func (b *Brake) Stops(pod *corev1.Pod) bool {
 	return len(b.records) > 0 && b.records[WorkloadOf(pod)].Stops(b.clock.Now())
 }
 
+// StopsReplacements reports whether a dynamic NodePool may launch no replacement for drift, repair or consolidation at present.
+func (b *Brake) StopsReplacements(pool string) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.records[pool].Replacements && b.records[pool].Stops(b.clock.Now())
+}
+
 // Annotate notes on a claim that is about to be created which pods it is for.
 func (b *Brake) Annotate(claim *karpv1.NodeClaim, pods []*corev1.Pod) {
 	b.mu.Lock()
@@ -110,7 +117,7 @@ func (b *Brake) count(ctx context.Context, claim *karpv1.NodeClaim, workload str
 	r.Claims = lo.Subset(lo.Uniq(append(r.Claims, claim.UID)), -maxClaims, maxClaims)
 	if attempt > r.Attempts {
 		now := b.clock.Now().UTC()
-		r = Record{Attempts: attempt, Claims: r.Claims, Objection: v.objection, Last: Launch{
+		r = Record{Attempts: attempt, Claims: r.Claims, Replacements: v.replacements, Objection: v.objection, Last: Launch{
 			NodeClaim: claim.Name, Created: claim.CreationTimestamp.UTC(), Class: claim.Spec.NodeClassRef.DeepCopy(),
 			Cause: lo.Ellipsis(v.cause, maxText), Found: now,
 		}}

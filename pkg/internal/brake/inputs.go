@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
 	"github.com/joiner-dev/joiner/pkg/internal/kaito"
 )
 
@@ -76,10 +77,6 @@ func (b *Brake) class(ctx context.Context, ref *karpv1.NodeClassReference) (back
 
 // mayServe is false for a pool whose changes cannot concern the pod.
 func mayServe(pool *karpv1.NodePool, pod *corev1.Pod) bool {
-	template := pool.Spec.Template
-	taints := lo.Reject(template.Spec.Taints, func(t corev1.Taint, _ int) bool { return t.Effect == corev1.TaintEffectPreferNoSchedule })
-	offered := scheduling.NewNodeSelectorRequirementsWithMinValues(template.Spec.Requirements...)
-	offered.Add(scheduling.NewLabelRequirements(lo.Assign(template.Labels, map[string]string{karpv1.NodePoolLabelKey: pool.Name})).Values()...)
-	return pool.Spec.Replicas == nil && scheduling.Taints(taints).ToleratesPod(pod) == nil &&
-		offered.IsCompatible(scheduling.NewLabelRequirements(pod.Spec.NodeSelector), scheduling.AllowUndefinedWellKnownLabels)
+	_, meant := instancetype.ForPod(pool, pod, scheduling.NewLabelRequirements(pod.Spec.NodeSelector))
+	return meant
 }

@@ -30,13 +30,16 @@ type verdict struct {
 	cause, objection string
 	// maxAttempts is how many launches in a row may end like this.
 	maxAttempts int
+	// replacements is Record.Replacements.
+	replacements bool
 }
 
 // judgeEnded counts a claim that was given up, broke soon after its launch, or is removed without having run a pod.
 func (b *Brake) judgeEnded(ctx context.Context, claim *karpv1.NodeClaim, pending func() map[string][]*corev1.Pod) error {
 	failure, deleted := launch.Failure(claim), !claim.DeletionTimestamp.IsZero()
 	repair, broken := nodes.RepairOf(claim)
-	broken = broken && deleted && repair.Since.Sub(claim.CreationTimestamp.Time) < probation
+	// A broken node counts as soon as its repair is due, because core launches the replacement before it deletes the claim.
+	broken = broken && repair.Since.Sub(claim.CreationTimestamp.Time) < probation
 	failed := failure != nil && launch.WasPaidFor(failure.Reason)
 	unused := deleted && b.young(claim) && claim.Status.LastPodEventTime.IsZero() &&
 		condition(claim, karpv1.ConditionTypeDisruptionReason).Reason == string(karpv1.DisruptionReasonEmpty)
@@ -47,17 +50,29 @@ func (b *Brake) judgeEnded(ctx context.Context, claim *karpv1.NodeClaim, pending
 	if err != nil || maker == launch.User {
 		return err
 	}
-	for workload, attempt := range attemptsOf(claim) {
+	attempts := attemptsOf(claim)
+	if broken {
+		// The next machine will be a replacement, whatever this one was bought for.
+		attempts = lo.Assign(map[string]int{ownerOf(claim): 1}, attempts)
+	}
+	for workload, attempt := range attempts {
+		v := verdict{maxAttempts: maxAttempts, replacements: !isPods(workload) && maker == launch.Scheduler}
 		switch {
-		// A dynamic pool's claim that names no pods replaces a working node. The roll-out has a brake of its own.
-		case failed && (isPods(workload) || maker == launch.Keeper):
-			withGPU := failure.Reason == launch.ReasonInitializationTimeout && claim.Labels[v1alpha1.LabelInstanceGPUCount] != ""
-			b.count(ctx, claim, workload, attempt, verdict{cause: failure.Message, maxAttempts: lo.Ternary(withGPU, maxGPUAttempts, maxAttempts)})
+		case failed:
+			v.cause = failure.Message
+			if failure.Reason == launch.ReasonInitializationTimeout && claim.Labels[v1alpha1.LabelInstanceGPUCount] != "" {
+				v.maxAttempts = maxGPUAttempts
+			}
 		case broken:
-			b.count(ctx, claim, workload, attempt, verdict{cause: "its node broke soon after it came up: " + repair.Message, maxAttempts: maxAttempts})
-		case unused && len(pending()[workload]) > 0:
-			b.count(ctx, claim, workload, attempt, verdict{"its node came up, and never ran a pod", objection(pending()[workload][0]), maxAttempts})
+			v.cause = "its node broke soon after it came up: " + repair.Message
+		case v.replacements:
+			v.cause = "its node came up, and never ran a pod"
+		case len(pending()[workload]) > 0:
+			v.cause, v.objection = "its node came up, and never ran a pod", objection(pending()[workload][0])
+		default:
+			continue
 		}
+		b.count(ctx, claim, workload, attempt, v)
 	}
 	return nil
 }
@@ -86,7 +101,7 @@ func (b *Brake) judgePlan(ctx context.Context, plan scheduler.Results) error {
 		if len(attempts) == 0 {
 			continue
 		}
-		tenants, err := b.tenants(ctx, node.Node)
+		tenants, err := b.tenants(ctx, lo.FromPtr(node.Node).Name)
 		if err != nil {
 			return err
 		}
@@ -100,14 +115,15 @@ func (b *Brake) judgePlan(ctx context.Context, plan scheduler.Results) error {
 			}
 			pod := wanting[workload]
 			if cause := misfit(node, pod, len(tenants) > 0); cause != "" {
-				b.count(ctx, claim, workload, attempt, verdict{cause, objection(pod), maxAttempts})
+				b.count(ctx, claim, workload, attempt, verdict{cause: cause, objection: objection(pod), maxAttempts: maxAttempts})
 			}
 		}
 	}
 	return nil
 }
 
-// misfit says why a pod cannot use the node that was bought for it. It is empty if other pods have merely taken the room.
+// misfit says why a pod cannot use the node that was bought for it. If it finds no cause and
+// other pods use the node, it is empty: they have probably just taken the room, and the machine is not wasted.
 func misfit(node *scheduler.ExistingNode, pod *corev1.Pod, occupied bool) string {
 	if node.Node != nil {
 		if !resources.Fits(resources.RequestsForPods(pod), resources.Subtract(node.Allocatable(), node.DaemonSetRequests())) {
@@ -132,11 +148,8 @@ func (b *Brake) Original(ctx context.Context, planned *corev1.Pod) (*corev1.Pod,
 }
 
 // tenants returns the users' pods that a Node runs, or has run to their end.
-func (b *Brake) tenants(ctx context.Context, node *corev1.Node) ([]*corev1.Pod, error) {
-	if node == nil {
-		return nil, nil
-	}
-	pods, err := nodeutils.GetPods(ctx, b.client, node.Name)
+func (b *Brake) tenants(ctx context.Context, node string) ([]*corev1.Pod, error) {
+	pods, err := nodeutils.GetPods(ctx, b.client, node)
 	return lo.Reject(pods, func(p *corev1.Pod, _ int) bool {
 		return p.Status.Phase == corev1.PodFailed || podutils.IsOwnedByDaemonSet(p) || podutils.IsOwnedByNode(p)
 	}), err

@@ -30,6 +30,8 @@ type Record struct {
 	// Claims are the latest of the run. If one of them serves the workload after all, the run ends.
 	Claims []types.UID `json:"claims"`
 	Last   Launch      `json:"last"`
+	// Replacements means that the workload is a dynamic NodePool's replacements. Its pods are not stopped with them.
+	Replacements bool `json:"replacements,omitempty"`
 	// Objection is what kube-scheduler said about the pod while the last machine was up.
 	Objection string `json:"objection,omitempty"`
 	// Until is when launches resume. It is zero while they are allowed.

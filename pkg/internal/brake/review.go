@@ -21,6 +21,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/event"
 	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
+	"github.com/joiner-dev/joiner/pkg/internal/nodes"
 )
 
 // Review counts the launches that have turned out fruitless, ends the stops that no longer hold, and tells users of the rest.
@@ -79,6 +80,8 @@ func (b *Brake) follow(ctx context.Context, workload string, claims []*karpv1.No
 		if err := b.number(ctx, claim, workload, r); err != nil {
 			return err
 		}
+	}
+	for _, claim := range claims {
 		if served, err := b.serves(ctx, claim, workload, r); err != nil {
 			return err
 		} else if served {
@@ -103,6 +106,10 @@ func (b *Brake) follow(ctx context.Context, workload string, claims []*karpv1.No
 	}
 	b.records[workload] = r
 	if r.Stops(b.clock.Now()) {
+		if pool := (&karpv1.NodePool{}); r.Replacements && b.client.Get(ctx, client.ObjectKey{Name: workload}, pool) == nil {
+			b.recorder.Publish(event.Warning(pool, Reason, fmt.Sprintf("No node is replaced for drift, repair or consolidation until %s, or until "+
+				"the NodePool, the NodeClass or a DaemonSet changes. %s", r.Until.Format(time.RFC3339), r.Message())))
+		}
 		for _, pod := range pending {
 			b.recorder.Publish(event.Warning(pod, Reason, fmt.Sprintf("No more machines are bought for this pod until %s, or until it, its NodePool, "+
 				"the NodeClass or a DaemonSet changes. %s", r.Until.Format(time.RFC3339), r.Message())))
@@ -114,7 +121,7 @@ func (b *Brake) follow(ctx context.Context, workload string, claims []*karpv1.No
 // number writes the attempt on a claim that a NodePool or KAITO has made since the last fruitless launch.
 func (b *Brake) number(ctx context.Context, claim *karpv1.NodeClaim, workload string, r Record) error {
 	if _, numbered := claim.Annotations[v1alpha1.AnnotationLaunchedFor]; numbered || !claim.DeletionTimestamp.IsZero() ||
-		claim.Name == r.Last.NodeClaim && slices.Contains(r.Claims, claim.UID) || claim.CreationTimestamp.Time.Before(r.Last.Found.Truncate(time.Second)) {
+		slices.Contains(r.Claims, claim.UID) || claim.CreationTimestamp.Time.Before(r.Last.Found.Truncate(time.Second)) {
 		return nil
 	}
 	numbered := claim.DeepCopy()
@@ -122,24 +129,26 @@ func (b *Brake) number(ctx context.Context, claim *karpv1.NodeClaim, workload st
 	return client.IgnoreNotFound(b.client.Patch(ctx, numbered, client.MergeFrom(claim)))
 }
 
-// serves reports whether a claim ends the run. A machine that was bought together with a fruitless one does not:
-// it may serve one replica while another replica can run nowhere.
+// serves reports whether a claim ends the run. A machine that was bought together with a fruitless one does not,
+// since it may serve one replica while another can run nowhere. Among replacements it does, or long roll-outs would stall.
 func (b *Brake) serves(ctx context.Context, claim *karpv1.NodeClaim, workload string, r Record) (bool, error) {
-	later := attemptsOf(claim)[workload] > r.Attempts && !claim.CreationTimestamp.Time.Before(r.Last.Created)
+	attempt := attemptsOf(claim)[workload]
+	later := (attempt > r.Attempts || r.Replacements && attempt == r.Attempts) && !claim.CreationTimestamp.Time.Before(r.Last.Created)
 	if !works(claim) || !later && !slices.Contains(r.Claims, claim.UID) {
 		return false, nil
 	}
-	if !isPods(workload) {
+	if !isPods(workload) && !r.Replacements {
 		return true, nil
 	}
-	pods, err := nodeutils.GetPods(ctx, b.client, claim.Status.NodeName)
+	pods, err := b.tenants(ctx, claim.Status.NodeName)
 	return slices.ContainsFunc(pods, func(p *corev1.Pod) bool {
-		return (p.Status.Phase == corev1.PodRunning || p.Status.Phase == corev1.PodSucceeded) && WorkloadOf(p) == workload
+		return p.Status.Phase != corev1.PodPending && (r.Replacements || WorkloadOf(p) == workload)
 	}), err
 }
 
 func works(claim *karpv1.NodeClaim) bool {
-	return claim.DeletionTimestamp.IsZero() && condition(claim, karpv1.ConditionTypeInitialized).IsTrue()
+	_, broken := nodes.RepairOf(claim)
+	return !broken && claim.DeletionTimestamp.IsZero() && condition(claim, karpv1.ConditionTypeInitialized).IsTrue()
 }
 
 // prune drops what no longer matters, and then the oldest records if there are too many.
@@ -158,11 +167,12 @@ func (b *Brake) prune(claims []*karpv1.NodeClaim) {
 	}
 }
 
-// stopOwners closes all offerings to the NodePools and Workspaces that are stopped. Their claims are not Joiner's to hold back.
+// stopOwners closes all offerings to the static NodePools and Workspaces that are stopped.
+// Core and KAITO create their claims, so it is the launch that must be refused.
 func (b *Brake) stopOwners() {
 	causes := map[string]instancetype.Unavailable{}
 	for workload, r := range b.records {
-		if !isPods(workload) && r.Stops(b.clock.Now()) {
+		if !isPods(workload) && !r.Replacements && r.Stops(b.clock.Now()) {
 			causes[workload] = instancetype.Unavailable{Reason: Reason, Message: fmt.Sprintf(
 				"%s; a change of the settings or of a DaemonSet ends the wait; next try after %s", r.Message(), r.Until.Format(time.RFC3339))}
 		}

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
@@ -20,6 +21,7 @@ import (
 
 // A workload is what machines are bought for, and it is named by a string. For pods that is WorkloadOf.
 // A claim that was made for no pod in particular belongs to its KAITO Workspace, or else to its NodePool.
+// In a dynamic NodePool those are the replacements for drift, repair and consolidation.
 
 // podPrefix cannot begin the name of a NodePool or a Workspace.
 const podPrefix = "pod:"
@@ -38,12 +40,15 @@ func WorkloadOf(pod *corev1.Pod) string {
 		Namespace, Owner, Scheduler string
 		Requests                    corev1.ResourceList
 		Selector                    map[string]string
-		NodeAffinity                *corev1.NodeAffinity
+		Affinity                    *corev1.Affinity
+		Spread                      []corev1.TopologySpreadConstraint
+		Ports                       []scheduling.HostPort
+		Devices                     []corev1.PodResourceClaim
 		Tolerations                 []corev1.Toleration
 		Volumes                     []string
 	}{
 		pod.Namespace, owner, pod.Spec.SchedulerName, resources.RequestsForPods(pod),
-		pod.Spec.NodeSelector, lo.FromPtr(pod.Spec.Affinity).NodeAffinity, pod.Spec.Tolerations,
+		pod.Spec.NodeSelector, pod.Spec.Affinity, pod.Spec.TopologySpreadConstraints, scheduling.GetHostPorts(pod), pod.Spec.ResourceClaims, pod.Spec.Tolerations,
 		lo.FilterMap(pod.Spec.Volumes, func(v corev1.Volume, _ int) (string, bool) {
 			return lo.FromPtr(v.PersistentVolumeClaim).ClaimName, v.PersistentVolumeClaim != nil
 		}),

@@ -25,6 +25,8 @@ import (
 const (
 	// A lesson outlives its nodes, because GPU pools often have none. One that a single node taught is soon dropped.
 	confirmedLife, unconfirmedLife = 30 * 24 * time.Hour, 15 * time.Minute
+	// recheckAfter is how long a lesson without new evidence may keep a pod from every size.
+	recheckAfter = 24 * time.Hour
 	// labelDelay is how long an agent may take to label a new node. Until then a node without the label proves nothing.
 	labelDelay = 10 * time.Minute
 )
@@ -52,14 +54,20 @@ func (l *Learner) StandIns(sets []appsv1.DaemonSet) []appsv1.DaemonSet {
 	return l.lessons.StandIns(sets)
 }
 
-// Reconsider is told that a pod got no node. A lesson that only one node taught may be the
-// cause, and that node may be an odd one. So it waits until another node confirms it.
-func (l *Learner) Reconsider() {
+// Reconsider is told that a pod got no node, though it would fit one of the pool's sizes alone. A lesson may be the
+// cause. One that a single node taught waits until another confirms it, and one without recent evidence is dropped.
+func (l *Learner) Reconsider(pool string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for key, lesson := range l.lessons {
-		lesson.Suspended = len(lesson.Nodes) < 2
-		l.lessons[key] = lesson
+		switch {
+		case lesson.NodePool != pool:
+		case l.clock.Since(lesson.Seen) > recheckAfter:
+			delete(l.lessons, key)
+		case len(lesson.Nodes) < 2:
+			lesson.Suspended = true
+			l.lessons[key] = lesson
+		}
 	}
 }
 

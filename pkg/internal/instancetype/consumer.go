@@ -42,6 +42,21 @@ func ForNodePool(pool *karpv1.NodePool) Consumer {
 	return c
 }
 
+// ForPod describes a claim that the pool could make for a pod with these tolerations and this selector.
+// It returns false if the pool is not meant for the pod. The caller sets the requests.
+func ForPod(pool *karpv1.NodePool, pod *corev1.Pod, selector scheduling.Requirements) (Consumer, bool) {
+	c, spec := ForNodePool(pool), pool.Spec.Template.Spec
+	c.Requirements.Add(scheduling.NewLabelRequirements(map[string]string{
+		karpv1.NodePoolLabelKey: pool.Name, karpv1.NodeClassLabelKey(spec.NodeClassRef.GroupKind()): spec.NodeClassRef.Name,
+	}).Values()...)
+	taints := lo.Reject(spec.Taints, func(t corev1.Taint, _ int) bool { return t.Effect == corev1.TaintEffectPreferNoSchedule })
+	if pool.Spec.Replicas != nil || scheduling.Taints(taints).ToleratesPod(pod) != nil || !c.Requirements.IsCompatible(selector, scheduling.AllowUndefinedWellKnownLabels) {
+		return Consumer{}, false
+	}
+	c.Requirements.Add(selector.Values()...)
+	return c, true
+}
+
 // limitedPool is empty for a static pool, whose normal state may be at its limit. Its claims are checked all the same.
 func limitedPool(pool *karpv1.NodePool) string {
 	return lo.Ternary(len(pool.Spec.Limits) > 0 && pool.Spec.Replicas == nil, pool.Name, "")

@@ -75,9 +75,9 @@ func (p *Provider) Learn(class backend.NodeClass, size string, node *corev1.Node
 	}
 }
 
-// Reconsider is told what the pods ask for that got no node. Where thin or old evidence says that a size has less than
-// was predicted, and the prediction would hold such a pod, it applies again. The size's next node then settles the matter.
-func (p *Provider) Reconsider(class backend.NodeClass, unplaced []corev1.ResourceList) {
+// Reconsider is told what a pod asks for that got no node. Where thin or old evidence says that a size has less than
+// was predicted, and the prediction would hold the pod, it applies again. The size's next node then settles the matter.
+func (p *Provider) Reconsider(class backend.NodeClass, requests corev1.ResourceList) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	t, s := p.table(class), p.state(class)
@@ -88,9 +88,7 @@ func (p *Provider) Reconsider(class backend.NodeClass, unplaced []corev1.Resourc
 			continue
 		}
 		// DaemonSets take their share too, so a pod may be shut out even if it alone fits what was observed.
-		if slices.ContainsFunc(unplaced, func(requests corev1.ResourceList) bool {
-			return resources.Fits(requests, lo.Assign(r.allocatable, predicted(r.Size)))
-		}) {
+		if resources.Fits(requests, lo.Assign(r.allocatable, predicted(r.Size))) {
 			s.forget(size)
 		}
 	}

@@ -77,7 +77,7 @@ func TestThinOrOldEvidenceKeepsNoPodFromItsOnlySize(t *testing.T) {
 	c.Requests = backendfake.Resources("memory", "7Gi")
 	step := func(what, want string) {
 		t.Helper()
-		r.Reconsider(r.class, []corev1.ResourceList{c.Requests})
+		r.Reconsider(r.class, c.Requests)
 		if got := r.outcome(c); got != want {
 			t.Errorf("%s: got %s, want %s", what, got, want)
 		}

@@ -1,6 +1,7 @@
 package instancetype
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -23,7 +24,7 @@ import (
 const ReasonNodePoolLimit = "NodePoolLimit"
 
 const (
-	// countLife is how long core may plan with one count of the machines. A launch always counts afresh.
+	// countLife is how long one count of the machines is used. Launches are added to it meanwhile, so it can only be too high.
 	countLife = time.Second
 	// reservationLife is how long a launch without an answer keeps its room. By then its claim names its size.
 	reservationLife = time.Minute
@@ -72,7 +73,17 @@ func (p *Provider) Reserve(class backend.NodeClass, c Consumer, machine string) 
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.expireBlocks()
-	p.release(machine)
+	delete(p.usage.reserved, machine)
+	choice, err := p.reserve(class, c, machine)
+	if cause, ok := errors.AsType[*Unavailable](err); ok && cause.Reason == ReasonNodePoolLimit {
+		// A refusal ends the claim, so it must not rest on a machine that has just gone.
+		p.usage.counted = time.Time{}
+		return p.reserve(class, c, machine)
+	}
+	return choice, err
+}
+
+func (p *Provider) reserve(class backend.NodeClass, c Consumer, machine string) (Choice, error) {
 	t := p.table(class)
 	g := p.gate(t, class, c)
 	if own, counted := p.usage.machines[machine]; counted && g.limit != nil && own.Pool == c.pool {
@@ -80,22 +91,18 @@ func (p *Provider) Reserve(class backend.NodeClass, c Consumer, machine string) 
 	}
 	choice, err := t.choose(g)
 	if err == nil && g.limit != nil {
-		p.usage.reserved[machine] = reservation{Share{c.pool, choice.Size.Name}, p.clock.Now().Add(reservationLife)}
-		p.usage.counted = time.Time{}
+		share := Share{c.pool, choice.Size.Name}
+		p.usage.reserved[machine] = reservation{share, p.clock.Now().Add(reservationLife)}
+		p.usage.set(machine, share)
 	}
 	return choice, err
 }
 
-// Release ends a reservation, because the platform has made the machine or has refused to.
+// Release ends a reservation, because the platform has made the machine or never will.
 func (p *Provider) Release(machine string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.release(machine)
-}
-
-func (p *Provider) release(machine string) {
 	delete(p.usage.reserved, machine)
-	p.usage.counted = time.Time{}
 }
 
 // poolLimit returns nil if the consumer has no limits to keep to.
@@ -126,17 +133,25 @@ func (u *usage) count(now time.Time) error {
 		return err
 	}
 	maps.DeleteFunc(u.reserved, func(_ string, r reservation) bool { return now.After(r.until) })
-	for name, r := range u.reserved {
-		machines[name] = r.Share
+	u.machines, u.sizes, u.counted = make(map[string]Share, len(machines)), map[string]map[string]int64{}, now
+	for name, share := range machines {
+		u.set(name, share)
 	}
-	u.machines, u.sizes, u.counted = machines, map[string]map[string]int64{}, now
-	for _, share := range machines {
-		if u.sizes[share.Pool] == nil {
-			u.sizes[share.Pool] = map[string]int64{}
-		}
-		u.sizes[share.Pool][share.Size]++
+	for name, r := range u.reserved {
+		u.set(name, r.Share)
 	}
 	return nil
+}
+
+func (u *usage) set(machine string, share Share) {
+	if before, counted := u.machines[machine]; counted {
+		u.sizes[before.Pool][before.Size]--
+	}
+	if u.sizes[share.Pool] == nil {
+		u.sizes[share.Pool] = map[string]int64{}
+	}
+	u.machines[machine] = share
+	u.sizes[share.Pool][share.Size]++
 }
 
 // poolLimit is one NodePool's limits, and how much of each is in use. A nil one has room for anything.

@@ -3,6 +3,8 @@
 package pending
 
 import (
+	"encoding/json"
+	"fmt"
 	"slices"
 
 	"github.com/samber/lo"
@@ -10,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/akslabels"
@@ -34,6 +37,11 @@ func Selectors(spec *corev1.PodSpec) []scheduling.Requirements {
 		r.Add(scheduling.NewNodeSelectorRequirements(term.MatchExpressions...).Values()...)
 		return r
 	})
+}
+
+// Shape is the same for pods that any NodePool would answer alike, given their selectors.
+func Shape(pod *corev1.Pod, selectors []scheduling.Requirements) string {
+	return fmt.Sprint(selectors, resources.String(resources.RequestsForPods(pod)), string(lo.Must(json.Marshal(pod.Spec.Tolerations))))
 }
 
 // Require adds expressions to each of a pod's Terms. It writes to nothing that the spec shares with another.

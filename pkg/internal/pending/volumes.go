@@ -8,6 +8,7 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	storagehelpers "k8s.io/component-helpers/storage/volume"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	volumeutils "sigs.k8s.io/karpenter/pkg/utils/volume"
@@ -21,45 +22,69 @@ type Obstacle struct {
 	Message, Remedy string
 }
 
-// VolumeObstacle returns nil unless a volume of the pod's rules out all new nodes in a way that core overlooks.
+// Volumes answers questions about pods' volumes. It remembers what it has read, so make a new one for each pass.
+type Volumes struct {
+	Client client.Client
+	// users names a running pod for each claim that has one, by namespace and then claim.
+	users map[string]map[string]string
+}
+
+// Obstacle returns nil unless a volume of the pod's rules out all new nodes in a way that core overlooks.
 // A volume that is missing is none, since core reports that itself.
-func VolumeObstacle(ctx context.Context, c client.Client, pod *corev1.Pod) (*Obstacle, error) {
+func (v *Volumes) Obstacle(ctx context.Context, pod *corev1.Pod) (*Obstacle, error) {
 	for _, volume := range pod.Spec.Volumes {
-		pvc, err := volumeutils.GetPersistentVolumeClaim(ctx, c, pod, volume)
+		pvc, err := volumeutils.GetPersistentVolumeClaim(ctx, v.Client, pod, volume)
 		if err != nil {
 			return nil, client.IgnoreNotFound(err)
 		}
 		if pvc == nil {
 			continue
 		}
-		if obstacle, err := inUse(ctx, c, pod, pvc); obstacle != nil || err != nil {
+		if obstacle, err := v.inUse(ctx, pvc); obstacle != nil || err != nil {
 			return obstacle, err
 		}
-		if obstacle, err := tiedToNodes(ctx, c, pvc); obstacle != nil || err != nil {
+		if obstacle, err := tiedToNodes(ctx, v.Client, pvc); obstacle != nil || err != nil {
 			return obstacle, client.IgnoreNotFound(err)
 		}
 	}
 	return nil, nil
 }
 
-func inUse(ctx context.Context, c client.Client, pod *corev1.Pod, pvc *corev1.PersistentVolumeClaim) (*Obstacle, error) {
+// BeingMade reports whether the scheduler has picked the pod's node, and waits for a volume to be made there.
+func (v *Volumes) BeingMade(ctx context.Context, pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool {
+		pvc, err := volumeutils.GetPersistentVolumeClaim(ctx, v.Client, pod, volume)
+		return err == nil && pvc != nil && pvc.Spec.VolumeName == "" && pvc.Annotations[storagehelpers.AnnSelectedNode] != ""
+	})
+}
+
+func (v *Volumes) inUse(ctx context.Context, pvc *corev1.PersistentVolumeClaim) (*Obstacle, error) {
 	if !slices.Contains(pvc.Spec.AccessModes, corev1.ReadWriteOncePod) {
 		return nil, nil
 	}
-	var neighbours corev1.PodList
-	if err := c.List(ctx, &neighbours, client.InNamespace(pod.Namespace), client.UnsafeDisableDeepCopy); err != nil {
-		return nil, fmt.Errorf("listing pods, %w", err)
-	}
-	for _, other := range lo.ToSlicePtr(neighbours.Items) {
-		if podutils.IsScheduled(other) && podutils.IsActive(other) &&
-			slices.ContainsFunc(other.Spec.Volumes, func(v corev1.Volume) bool { return lo.FromPtr(v.PersistentVolumeClaim).ClaimName == pvc.Name }) {
-			return &Obstacle{
-				Message: fmt.Sprintf("PersistentVolumeClaim %s is ReadWriteOncePod, and pod %s uses it", pvc.Name, other.Name),
-				Remedy:  "end that pod, or give this one a volume of its own",
-			}, nil
+	if v.users[pvc.Namespace] == nil {
+		var pods corev1.PodList
+		if err := v.Client.List(ctx, &pods, client.InNamespace(pvc.Namespace), client.UnsafeDisableDeepCopy); err != nil {
+			return nil, fmt.Errorf("listing pods, %w", err)
 		}
+		users := map[string]string{}
+		for _, pod := range lo.ToSlicePtr(pods.Items) {
+			for _, volume := range pod.Spec.Volumes {
+				if volume.PersistentVolumeClaim != nil && podutils.IsScheduled(pod) && podutils.IsActive(pod) {
+					users[volume.PersistentVolumeClaim.ClaimName] = pod.Name
+				}
+			}
+		}
+		v.users = lo.Assign(v.users, map[string]map[string]string{pvc.Namespace: users})
 	}
-	return nil, nil
+	user, used := v.users[pvc.Namespace][pvc.Name]
+	if !used {
+		return nil, nil
+	}
+	return &Obstacle{
+		Message: fmt.Sprintf("PersistentVolumeClaim %s is ReadWriteOncePod, and pod %s uses it", pvc.Name, user),
+		Remedy:  "end that pod, or give this one a volume of its own",
+	}, nil
 }
 
 func tiedToNodes(ctx context.Context, c client.Client, pvc *corev1.PersistentVolumeClaim) (*Obstacle, error) {

@@ -72,9 +72,9 @@ func (d *Pods) Diagnose(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	answers := map[string]*instancetype.Unavailable{}
+	answers, volumes := map[string]*instancetype.Unavailable{}, pending.Volumes{Client: d.Client}
 	for _, pod := range pods {
-		if obstacle, err := pending.VolumeObstacle(ctx, d.Client, pod); err != nil {
+		if obstacle, err := volumes.Obstacle(ctx, pod); err != nil {
 			return err
 		} else if obstacle != nil {
 			d.Recorder.Publish(event.Warning(pod, pending.ReasonVolumeUnusable, noMachine+obstacle.Message+"; "+obstacle.Remedy))
@@ -91,7 +91,7 @@ func (d *Pods) Diagnose(ctx context.Context) error {
 				selector.Add(dra.Requirement())
 			}
 		}
-		shape := fmt.Sprint(selectors, resources.String(requests), pod.Spec.Tolerations)
+		shape := pending.Shape(pod, selectors)
 		cause, known := answers[shape]
 		if !known && len(answers) < maxShapes {
 			cause = podCause(pod, selectors, requests, dynamicPools)
@@ -129,16 +129,10 @@ func podCause(pod *corev1.Pod, selectors []scheduling.Requirements, requests cor
 	var messages []string
 	for _, s := range dynamicPools {
 		for _, selector := range selectors {
-			consumer := instancetype.ForNodePool(s.NodePool)
-			ref := s.Spec.Template.Spec.NodeClassRef
-			consumer.Requirements.Add(scheduling.NewLabelRequirements(map[string]string{
-				karpv1.NodePoolLabelKey: s.Name, karpv1.NodeClassLabelKey(ref.GroupKind()): ref.Name,
-			}).Values()...)
-			if scheduling.Taints(s.Spec.Template.Spec.Taints).ToleratesPod(pod) != nil ||
-				!consumer.Requirements.IsCompatible(selector, scheduling.AllowUndefinedWellKnownLabels) {
+			consumer, meant := instancetype.ForPod(s.NodePool, pod, selector)
+			if !meant {
 				continue
 			}
-			consumer.Requirements.Add(selector.Values()...)
 			consumer.Requests = requests
 			_, err := s.types.Choose(s.class, consumer)
 			cause, closed := errors.AsType[*instancetype.Unavailable](err)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/karpenter/pkg/events"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
@@ -40,7 +41,11 @@ func TestAPodIsWarnedOnlyIfNoPlatformCanLaunch(t *testing.T) {
 		t.Errorf("the cloud can launch, and the pod was told %q", got)
 	}
 	w.Fake.SetQuota("N", 0, 0)
-	if got := warnings(); len(got) != 1 || !strings.Contains(got[0], "NodePool cloud: no room") || !strings.Contains(got[0], "NodePool hosts: no room") {
-		t.Errorf("the pod was told %q, want one event that names both pools", got)
+	// Real pods have such a toleration, and must still share one answer.
+	w.Submit(2*maxShapes, 1, 2, func(pod *corev1.Pod) {
+		pod.Spec.Tolerations = []corev1.Toleration{{Key: "x", TolerationSeconds: new(int64(300))}}
+	})
+	if got := warnings(); len(got) != 2*maxShapes+1 || !strings.Contains(got[0], "NodePool cloud: no room") || !strings.Contains(got[0], "NodePool hosts: no room") {
+		t.Errorf("the pods were told %q, want one event each that names both pools", got)
 	}
 }

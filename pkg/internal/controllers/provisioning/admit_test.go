@@ -124,10 +124,11 @@ func TestClaimsAreMadeOnlyAsFastAsTheyLaunch(t *testing.T) {
 
 func (paced) ReadHold(context.Context) (string, error) { return "", nil }
 
+func mounts(pod *corev1.Pod) {
+	pod.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}}}
+}
+
 func TestAPodThatNoNewNodeCouldServeBuysNone(t *testing.T) {
-	mounts := func(pod *corev1.Pod) {
-		pod.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}}}
-	}
 	bound := func(l *loop, mode corev1.PersistentVolumeAccessMode, affinity *corev1.VolumeNodeAffinity) {
 		l.Must(l.Client.Create(l.Ctx, &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "disk"}, Spec: corev1.PersistentVolumeSpec{
 			PersistentVolumeSource: corev1.PersistentVolumeSource{Local: &corev1.LocalVolumeSource{Path: "/disk"}}, NodeAffinity: affinity,

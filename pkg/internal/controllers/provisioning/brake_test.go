@@ -7,11 +7,17 @@ import (
 	"testing"
 	"time"
 
+	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
+	"sigs.k8s.io/karpenter/pkg/controllers/state"
+	"sigs.k8s.io/karpenter/pkg/operator/injection"
+	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/brake"
@@ -31,6 +37,12 @@ func (l *loop) fail(claim *karpv1.NodeClaim, reason string) {
 
 func (l *loop) breakDown(claim *karpv1.NodeClaim) {
 	nodes.SetRepair(claim, nodes.Repair{Fault: "GPUMissing", Message: "a GPU is missing", Since: l.Time.Now()})
+	l.startDeleting(claim)
+}
+
+func (l *loop) removeAsEmpty(claim *karpv1.NodeClaim) {
+	claim.StatusConditions().SetTrueWithReason(karpv1.ConditionTypeDisruptionReason, string(karpv1.DisruptionReasonEmpty), "")
+	l.Must(l.Client.Status().Update(l.Ctx, claim))
 	l.startDeleting(claim)
 }
 
@@ -68,9 +80,7 @@ func TestBuyingStopsWhateverTheCause(t *testing.T) {
 		}, 3},
 		"the node is removed as empty": {func(l *loop, c *karpv1.NodeClaim) {
 			l.join(c)
-			c.StatusConditions().SetTrueWithReason(karpv1.ConditionTypeDisruptionReason, string(karpv1.DisruptionReasonEmpty), "")
-			l.Must(l.Client.Status().Update(l.Ctx, c))
-			l.startDeleting(c)
+			l.removeAsEmpty(c)
 		}, 3},
 		"the node breaks at once": {func(l *loop, c *karpv1.NodeClaim) { l.join(c); l.breakDown(c) }, 3},
 		"the node never joins":    {func(l *loop, c *karpv1.NodeClaim) { l.fail(c, launch.ReasonNodeNeverJoined) }, 3},
@@ -286,4 +296,131 @@ func TestOwnersThatAskAgainAreStopped(t *testing.T) {
 			}
 		})
 	}
+}
+
+// plansReplacement reports whether core's disruption loop would launch a node for the pods of this one.
+func (l *loop) plansReplacement(node *corev1.Node) bool {
+	ctx := injection.WithControllerName(l.Ctx, (&disruption.Controller{}).Name())
+	pods, err := nodeutils.GetPods(ctx, l.Planner.Client, node.Name)
+	l.Must(err)
+	others := lo.Reject(l.Planner.Cluster.DeepCopyNodes().Active(), func(n *state.StateNode, _ int) bool { return n.Name() == node.Name })
+	s, err := l.Core.NewScheduler(ctx, pods, others, nil)
+	l.Must(err)
+	results, err := s.Solve(ctx, pods)
+	l.Must(err)
+	return len(results.NewNodeClaims) > 0
+}
+
+// replace makes a claim as the disruption loop does: for no pod in particular.
+func (l *loop) replace() *karpv1.NodeClaim {
+	l.Pass(time.Second)
+	claim := backendfake.ClaimOf(fleettest.Pool("gpu", backendfake.Require(corev1.LabelInstanceTypeStable, corev1.NodeSelectorOpIn, "g1")), fmt.Sprint("new-", l.Time.Now().Unix()))
+	claim.CreationTimestamp = metav1.NewTime(l.Time.Now())
+	l.Must(l.Client.Create(l.Ctx, claim))
+	l.Launch()
+	l.Must(l.Loop.Review(l.Ctx))
+	l.Exists(claim)
+	return claim
+}
+
+func TestUselessReplacementsAreStoppedAndPodsAreNot(t *testing.T) {
+	for name, tc := range map[string]struct {
+		spoil func(*loop, *karpv1.NodeClaim)
+		want  int
+	}{
+		"the GPUs never appear": {func(l *loop, c *karpv1.NodeClaim) { l.fail(c, launch.ReasonInitializationTimeout) }, 2},
+		"core gives up the command, and the node stays empty": {func(l *loop, c *karpv1.NodeClaim) {
+			l.join(c)
+			l.Must(l.Loop.Review(l.Ctx))
+			l.removeAsEmpty(c)
+		}, 3},
+		"it works, breaks, and stays until its own replacement is up": {func(l *loop, c *karpv1.NodeClaim) {
+			l.Submit(1, 1, 2, trainer)
+			l.run(l.pending()[0], l.join(c))
+			l.Must(l.Loop.Review(l.Ctx))
+			nodes.SetRepair(c, nodes.Repair{Fault: "ReadonlyFilesystem", Since: l.Time.Now()})
+			l.Must(l.Client.Update(l.Ctx, c))
+		}, 3},
+	} {
+		t.Run(name, func(t *testing.T) {
+			l := newLoop(t)
+			l.Submit(1, 1, 2)
+			old := l.join(l.wantBuys(1, "at first")[0])
+			l.run(l.pending()[0], old)
+			bought := 0
+			for ; bought < 6 && l.plansReplacement(old); bought++ {
+				tc.spoil(l, l.replace())
+				l.Must(l.Loop.Review(l.Ctx))
+				l.Pass(2 * time.Minute)
+			}
+			if bought != tc.want {
+				t.Errorf("%d replacements were bought, want %d", bought, tc.want)
+			}
+			l.Submit(1, 1, 2)
+			l.wantBuys(1, "for a pending pod")
+		})
+	}
+}
+
+// refusedOnce has a pod wait until Joiner has given up on the nodes that run.
+func (l *loop) refusedOnce() []*karpv1.NodeClaim {
+	var made []*karpv1.NodeClaim
+	for range 4 {
+		l.Pass(time.Minute)
+		made = append(made, l.buy()...)
+	}
+	return made
+}
+
+func (l *loop) addSystemNode() {
+	node := backendfake.Node("system", corev1.ConditionTrue)
+	node.Labels, node.Status.Allocatable = nil, backendfake.Resources("cpu", "8", "pods", "110")
+	l.Must(l.Client.Create(l.Ctx, node))
+	l.Must(l.Planner.Cluster.UpdateNode(l.Ctx, node))
+}
+
+func TestAPodIsNotMovedBackToANodeThatRefusedIt(t *testing.T) {
+	l := newLoop(t)
+	l.addSystemNode()
+	l.Submit(1, 0, 1, trainer)
+	made := l.refusedOnce()
+	if len(made) != 1 {
+		t.Fatalf("%d claims were made for a pod that somebody else's node refuses, want 1", len(made))
+	}
+	node := l.join(made[0])
+	l.run(l.pending()[0], node)
+	if !l.plansReplacement(node) {
+		t.Error("consolidation would move the pod back")
+	}
+	if l.Pass(25 * time.Hour); l.plansReplacement(node) {
+		t.Error("the refusal is never forgotten")
+	}
+}
+
+func TestAPodWhoseVolumeIsBeingMadeIsNotRefused(t *testing.T) {
+	l := newLoopWith(t, fleettest.Pool("gpu"),
+		&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "slow"}, Provisioner: "slow", VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer)},
+		&corev1.PersistentVolumeClaim{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "data", Annotations: map[string]string{"volume.kubernetes.io/selected-node": "node-system"}},
+			Spec:       corev1.PersistentVolumeClaimSpec{StorageClassName: new("slow")},
+		})
+	l.addSystemNode()
+	l.Submit(1, 0, 1, mounts)
+	if made := l.refusedOnce(); len(made) > 0 {
+		t.Errorf("%d claims were made", len(made))
+	}
+	pvc := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "data"}}
+	l.Exists(pvc)
+	pvc.Annotations = nil
+	l.Must(l.Client.Update(l.Ctx, pvc))
+	if made := l.refusedOnce(); len(made) != 1 {
+		t.Errorf("%d claims were made once the provisioner had given the node up, want 1", len(made))
+	}
+}
+
+func TestAPodWithOtherNeedsIsANewWorkload(t *testing.T) {
+	l := newLoop(t)
+	l.stopTrainer()
+	l.Submit(1, 1, 2, trainer, func(pod *corev1.Pod) { pod.Spec.Containers[0].Ports = []corev1.ContainerPort{{HostPort: 81}} })
+	l.wantBuys(1, "after its host port was changed")
 }

@@ -8,9 +8,13 @@ import (
 	"github.com/samber/lo"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
+	"sigs.k8s.io/karpenter/pkg/operator/injection"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/joiner-dev/joiner/pkg/internal/pending"
 )
@@ -37,33 +41,45 @@ func (c coreClient) List(ctx context.Context, list client.ObjectList, opts ...cl
 	if err := c.Client.List(ctx, list, opts...); err != nil {
 		return err
 	}
+	replacing := injection.GetControllerName(ctx) == new(disruption.Controller).Name()
 	switch list := list.(type) {
 	case *appsv1.DaemonSetList:
 		list.Items = append(list.Items, c.loop.Daemons.StandIns(list.Items)...)
+	case *karpv1.NodePoolList:
+		for i := range list.Items {
+			// With no room in the pool, core plans no replacement there, and still removes the nodes that need none.
+			if pool := &list.Items[i]; replacing && c.loop.Brake.StopsReplacements(pool.Name) {
+				pool.Spec.Limits = karpv1.Limits{resources.Node: resource.Quantity{}}
+			}
+		}
 	case *corev1.PodList:
-		if asksForPending(opts) {
+		if node, byNode := nodeAskedFor(opts); byNode && node == "" {
 			return c.preparePending(ctx, list)
+		} else if byNode && replacing {
+			c.loop.refusals.avoidAgain(lo.ToSlicePtr(list.Items), c.loop.planner.Clock.Now())
 		}
 	}
 	return nil
 }
 
-func asksForPending(opts []client.ListOption) bool {
-	return slices.ContainsFunc(opts, func(opt client.ListOption) bool {
-		fields, _ := opt.(client.MatchingFields)
-		node, byNode := fields["spec.nodeName"]
-		return byNode && node == ""
-	})
+func nodeAskedFor(opts []client.ListOption) (string, bool) {
+	for _, opt := range opts {
+		if fields, ok := opt.(client.MatchingFields); ok {
+			node, byNode := fields["spec.nodeName"]
+			return node, byNode
+		}
+	}
+	return "", false
 }
 
 // preparePending hides the pods for which no machine may be bought, and restates the needs of the others.
 func (c coreClient) preparePending(ctx context.Context, list *corev1.PodList) error {
-	kept := list.Items[:0]
+	kept, volumes := list.Items[:0], pending.Volumes{Client: c.Client}
 	for _, pod := range lo.ToSlicePtr(list.Items) {
 		if !podutils.IsProvisionable(pod) || c.loop.Brake.Stops(pod) {
 			continue
 		}
-		if obstacle, err := pending.VolumeObstacle(ctx, c.Client, pod); err != nil {
+		if obstacle, err := volumes.Obstacle(ctx, pod); err != nil {
 			return err
 		} else if obstacle != nil {
 			continue

@@ -34,6 +34,8 @@ func (l *loop) wantSize(want, when string, changes ...func(*corev1.Node)) *corev
 func TestADaemonSetThatNobodyPredictedIsLearned(t *testing.T) {
 	l := withAgent(t, "g1", "g1-wide", "c2", "c8")
 	l.Submit(1, 1, 3, trainer)
+	// A pod that is stuck for its own reasons must not undo the lesson.
+	l.Submit(1, 0, 1, func(pod *corev1.Pod) { pod.Name, pod.Spec.NodeSelector = "stuck", map[string]string{"no": "where"} })
 	l.wantSize("g1", "at first", labelled)
 	node := l.wantSize("g1-wide", "after one node", labelled)
 	l.wantBuys(0, "once the pod has room, which is kept for the DaemonSet only once")
@@ -74,4 +76,10 @@ func TestOneNodeKeepsNoPodFromItsOnlySize(t *testing.T) {
 		l.Pass(time.Minute)
 		l.wantBuys(0, "once a second node has confirmed it")
 	}
+	for _, claim := range l.Claims() {
+		l.remove(&claim)
+	}
+	l.Pass(25 * time.Hour)
+	l.wantBuys(0, "as the old lesson is noticed")
+	l.wantSize("g1", "a day after its last node")
 }

@@ -24,7 +24,10 @@ import (
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/joiner-dev/joiner/pkg/internal/event"
+	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
 	"github.com/joiner-dev/joiner/pkg/internal/launch"
+	"github.com/joiner-dev/joiner/pkg/internal/nodes"
+	"github.com/joiner-dev/joiner/pkg/internal/pending"
 )
 
 const (
@@ -34,10 +37,11 @@ const (
 	reviewDelay = 250 * time.Millisecond
 )
 
-// registerReview runs Review at an interval, and whenever a claim ends, since that claim is soon gone.
+// registerReview runs Review at an interval, and whenever a claim ends or breaks, since its successor is soon made.
 func (c *Controller) registerReview(mgr manager.Manager) error {
 	ended := handler.Funcs{UpdateFunc: func(_ context.Context, e ctrlevent.UpdateEvent, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) {
-		if claim := e.ObjectNew.(*karpv1.NodeClaim); !claim.DeletionTimestamp.IsZero() || launch.Failure(claim) != nil {
+		claim := e.ObjectNew.(*karpv1.NodeClaim)
+		if _, broken := nodes.RepairOf(claim); broken || !claim.DeletionTimestamp.IsZero() || launch.Failure(claim) != nil {
 			queue.AddAfter(reconcile.Request{}, reviewDelay)
 		}
 	}}
@@ -86,8 +90,12 @@ func (c *Controller) schedule(ctx context.Context) (scheduler.Results, error) {
 	if err := errors.Join(learnErr, c.Brake.Review(ctx, results)); err != nil {
 		log.FromContext(ctx).Error(err, "failed reviewing earlier launches")
 	}
-	refused := c.refusals.observe(results, c.observed, c.RefusalTimeout)
+	volumes := pending.Volumes{Client: c.Client}
+	refused := c.refusals.observe(results, c.observed, c.RefusalTimeout, func(pod *corev1.Pod) bool { return volumes.BeingMade(ctx, pod) })
 	for _, pod := range refused {
+		if original, ok := c.Brake.Original(ctx, pod); ok {
+			c.refusals.remember(original, c.observed)
+		}
 		c.Recorder.Publish(event.Warning(pod, "RefusedOnRunningNodes", fmt.Sprintf(
 			"A running node seems to have room for this pod, but the scheduler has refused it for %s, so Joiner looks for a new one", c.RefusalTimeout)))
 	}
@@ -97,22 +105,40 @@ func (c *Controller) schedule(ctx context.Context) (scheduler.Results, error) {
 	return results, c.reconsider(ctx, lo.Keys(results.PodErrors))
 }
 
-// reconsider makes sure that nothing that a single node taught keeps a pod from every size.
+// reconsider makes sure that no doubtful lesson keeps a pod from every size. It passes over
+// the pods that a pool would not serve anyway, or any stuck pod would undo what was learned.
 func (c *Controller) reconsider(ctx context.Context, unplaced []*corev1.Pod) error {
 	if len(unplaced) == 0 {
 		return nil
 	}
-	c.Daemons.Reconsider()
 	var pools karpv1.NodePoolList
 	if err := c.Client.List(ctx, &pools, client.UnsafeDisableDeepCopy); err != nil {
 		return fmt.Errorf("listing nodepools, %w", err)
 	}
-	requests := lo.UniqBy(lo.Map(unplaced, func(pod *corev1.Pod, _ int) corev1.ResourceList { return resources.RequestsForPods(pod) }), resources.String)
-	for _, pool := range pools.Items {
-		ref := pool.Spec.Template.Spec.NodeClassRef
-		if p, served := c.Platforms.For(ref); served {
-			if class, err := p.Class(ctx, c.Client, ref); err == nil {
-				p.Types.Reconsider(class, requests)
+	unplaced = lo.UniqBy(unplaced, func(pod *corev1.Pod) string { return pending.Shape(pod, pending.Selectors(&pod.Spec)) })
+	for _, pool := range lo.ToSlicePtr(pools.Items) {
+		p, served := c.Platforms.For(pool.Spec.Template.Spec.NodeClassRef)
+		if !served {
+			continue
+		}
+		class, err := p.Class(ctx, c.Client, pool.Spec.Template.Spec.NodeClassRef)
+		if err != nil {
+			continue
+		}
+		open := func(consumer instancetype.Consumer) bool {
+			_, err := p.Types.Choose(class, consumer)
+			return err == nil
+		}
+		for _, pod := range unplaced {
+			for _, selector := range pending.Selectors(&pod.Spec) {
+				consumer, meant := instancetype.ForPod(pool, pod, selector)
+				if !meant || !open(consumer) {
+					continue
+				}
+				consumer.Requests = resources.RequestsForPods(pod)
+				if p.Types.Reconsider(class, consumer.Requests); open(consumer) {
+					c.Daemons.Reconsider(pool.Name)
+				}
 			}
 		}
 	}

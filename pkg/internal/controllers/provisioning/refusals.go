@@ -2,6 +2,7 @@ package provisioning
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -14,6 +15,7 @@ import (
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/brake"
 	"github.com/joiner-dev/joiner/pkg/internal/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/nodes"
 	"github.com/joiner-dev/joiner/pkg/internal/pending"
@@ -24,6 +26,17 @@ import (
 type refusals struct {
 	mu   sync.Mutex
 	pods map[types.UID]refusal
+	// workloads remembers refusals once the pod runs elsewhere. Consolidation would otherwise
+	// move it back to where it is refused, and Joiner would buy it a node again.
+	workloads map[string]pastRefusal
+}
+
+// refusalLife is how long consolidation keeps a workload off the nodes that have refused it.
+const refusalLife = 24 * time.Hour
+
+type pastRefusal struct {
+	nodes []string
+	at    time.Time
 }
 
 type refusal struct {
@@ -35,7 +48,8 @@ type refusal struct {
 }
 
 // observe takes in one of core's plans, and returns the pods that have now been refused for the whole timeout.
-func (r *refusals) observe(plan scheduler.Results, now time.Time, timeout time.Duration) (refused []*corev1.Pod) {
+// A pod that is accepted has a node, and only waits for its volumes.
+func (r *refusals) observe(plan scheduler.Results, now time.Time, timeout time.Duration, accepted func(*corev1.Pod) bool) (refused []*corev1.Pod) {
 	running, starting := lo.FilterReject(plan.ExistingNodes, func(n *scheduler.ExistingNode, _ int) bool { return n.Initialized() && nodes.Ready(n.Node) })
 	podsOf := func(n *scheduler.ExistingNode, _ int) []*corev1.Pod { return n.Pods }
 	waiting := slices.Concat(lo.FlatMap(starting, podsOf), lo.Keys(plan.PodErrors),
@@ -58,7 +72,7 @@ func (r *refusals) observe(plan scheduler.Results, now time.Time, timeout time.D
 		switch {
 		case pod.Spec.NodeName != "":
 			continue
-		case state.since.IsZero() || incomplete.Has(gangOf(pod)):
+		case state.since.IsZero() || incomplete.Has(gangOf(pod)) || accepted(pod):
 			state.since, state.up = now, up()
 		case now.Sub(state.since) >= timeout:
 			// The scheduler has tried every node that ran all this time, and not only the one that core had in mind.
@@ -67,7 +81,29 @@ func (r *refusals) observe(plan scheduler.Results, now time.Time, timeout time.D
 		next[pod.UID] = state
 	}
 	r.pods = next
+	maps.DeleteFunc(r.workloads, func(_ string, past pastRefusal) bool { return now.Sub(past.at) > refusalLife })
 	return refused
+}
+
+// remember extends a pod's refusal to its workload, for consolidation.
+func (r *refusals) remember(pod *corev1.Pod, now time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.workloads = lo.Assign(r.workloads, map[string]pastRefusal{brake.WorkloadOf(pod): {r.pods[pod.UID].refused, now}})
+}
+
+// avoidAgain keeps core from moving running pods to the nodes that have refused their workloads.
+func (r *refusals) avoidAgain(pods []*corev1.Pod, now time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.workloads) == 0 {
+		return
+	}
+	for _, pod := range pods {
+		if past, ok := r.workloads[brake.WorkloadOf(pod)]; ok && now.Sub(past.at) <= refusalLife {
+			keepOff(pod, past.nodes)
+		}
+	}
 }
 
 // gangOf is empty unless a pod's scheduler may be holding it back until other pods of the same name have nodes too.
@@ -82,14 +118,17 @@ func gangOf(pod *corev1.Pod) string {
 // avoid keeps core from planning a pod on the nodes that have refused it.
 func (r *refusals) avoid(pod *corev1.Pod) {
 	r.mu.Lock()
-	refused := r.pods[pod.UID].refused
-	r.mu.Unlock()
-	if refused == nil {
-		return
+	defer r.mu.Unlock()
+	if refused := r.pods[pod.UID].refused; refused != nil {
+		keepOff(pod, refused)
 	}
+}
+
+// keepOff restricts a pod to the nodes of Joiner's NodePools, less those of the given claims.
+func keepOff(pod *corev1.Pod, refused []string) {
 	// Core ignores a pod that selects on host names. So Joiner's nodes are told apart by their claims, and all others are ruled out.
 	pending.Require(&pod.Spec,
-		corev1.NodeSelectorRequirement{Key: karpv1.NodePoolLabelKey, Operator: corev1.NodeSelectorOpExists},
+		corev1.NodeSelectorRequirement{Key: v1alpha1.LabelInstanceCPU, Operator: corev1.NodeSelectorOpExists},
 		corev1.NodeSelectorRequirement{Key: karpv1.NodePoolLabelKey, Operator: corev1.NodeSelectorOpNotIn, Values: []string{kaito.NodePool}})
 	if len(refused) > 0 {
 		pending.Require(&pod.Spec, corev1.NodeSelectorRequirement{Key: v1alpha1.LabelNodeClaimUID, Operator: corev1.NodeSelectorOpNotIn, Values: refused})

@@ -48,7 +48,7 @@ func (e *Explainer) demandOf(ctx context.Context, pod *corev1.Pod) (demand, *Cau
 	}
 	e.doWithout("the pod's volumes", err)
 	if err == nil {
-		obstacle, err := pending.VolumeObstacle(ctx, e.Client, pod)
+		obstacle, err := (&pending.Volumes{Client: e.Client}).Obstacle(ctx, pod)
 		if e.doWithout("who else uses the pod's volumes", err); obstacle != nil {
 			return demand{}, &Cause{Reason: ReasonVolumeUnusable, Message: obstacle.Message, Remedy: obstacle.Remedy}
 		}
