@@ -15,6 +15,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
+	"github.com/joiner-dev/joiner/pkg/internal/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/nodes"
 )
@@ -58,9 +59,9 @@ func (p *Platform) estimate(class backend.NodeClass, claim *karpv1.NodeClaim) {
 	}
 	claim.Annotations = lo.Assign(claim.Annotations, map[string]string{v1alpha1.AnnotationEstimated: "true"})
 	for key, r := range consumer.Requirements {
-		// Only a NodePool's claims may have a capacity type, since core looks for the pool of any that has one.
+		// With a capacity type, core's cost tracking would look for the NodePool of a KAITO claim.
 		if karpv1.WellKnownLabels.Has(key) && r.Operator() == corev1.NodeSelectorOpIn && r.Len() == 1 &&
-			(key != karpv1.CapacityTypeLabelKey || len(claim.OwnerReferences) > 0) {
+			(key != karpv1.CapacityTypeLabelKey || !kaito.Is(claim)) {
 			claim.Labels = lo.Assign(map[string]string{key: r.Values()[0]}, claim.Labels)
 		}
 	}

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -53,17 +55,38 @@ func BindJoined(ctx context.Context, c client.Client, p *platform.Platform) erro
 		if _, other := p.OtherMachine(claim); other && p.Serves(claim.Spec.NodeClassRef) && isCopy(p, claim, claims.Items) {
 			errs = append(errs, disown(ctx, c, p, claim))
 		}
-		if !p.IsProvisional(claim) || launch.Failure(claim) != nil || !claim.DeletionTimestamp.IsZero() {
-			continue
+		unbound := p.IsProvisional(claim) || claim.Status.ProviderID == "" && p.Serves(claim.Spec.NodeClassRef)
+		if unbound && launch.Failure(claim) == nil && claim.DeletionTimestamp.IsZero() {
+			errs = append(errs, bindAtStart(ctx, c, p, claim))
 		}
-		joined, err := p.Nodes(ctx, c, backend.OwnerOf(claim))
-		if err == nil {
-			// Any other Node waits until the platform is listed, and its machine can be compared with the claim.
-			err = bind(ctx, c, p, claim, slices.DeleteFunc(joined, func(node *corev1.Node) bool { return !platform.MadeFor(node, claim) }))
-		}
-		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
+}
+
+func bindAtStart(ctx context.Context, c client.Client, p *platform.Platform, claim *karpv1.NodeClaim) error {
+	joined, err := p.Nodes(ctx, c, backend.OwnerOf(claim))
+	if err != nil {
+		return err
+	}
+	if p.IsProvisional(claim) && lo.EveryBy(joined, func(node *corev1.Node) bool { return platform.MadeFor(node, claim) }) {
+		return bind(ctx, c, p, claim, joined)
+	}
+	// The claim may be about to adopt a machine, which cannot be told until the platform is listed. It must last until then.
+	if time.Since(claim.StatusConditions().Get(karpv1.ConditionTypeRegistered).LastTransitionTime.Time) < launch.CoresPatience {
+		return nil
+	}
+	return resetRegistered(ctx, c, claim, time.Now())
+}
+
+// resetRegistered moves the time from which core counts its 15 minutes.
+func resetRegistered(ctx context.Context, c client.Client, claim *karpv1.NodeClaim, now time.Time) error {
+	return loop.PatchStatus(ctx, c, claim, func() {
+		for i, condition := range claim.Status.Conditions {
+			if condition.Type == karpv1.ConditionTypeRegistered {
+				claim.Status.Conditions[i].LastTransitionTime.Time = now
+			}
+		}
+	})
 }
 
 // registerForDrain handles a claim that was deleted before it registered, though its Node has

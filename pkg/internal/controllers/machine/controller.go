@@ -214,13 +214,7 @@ func (c *Controller) restartRegistrationClock(ctx context.Context, claim *karpv1
 	if registered := loop.Condition(claim, karpv1.ConditionTypeRegistered); registered == nil || c.Clock.Since(registered.LastTransitionTime.Time) < step {
 		return nil
 	}
-	return loop.PatchStatus(ctx, c.Client, claim, func() {
-		for i, condition := range claim.Status.Conditions {
-			if condition.Type == karpv1.ConditionTypeRegistered {
-				claim.Status.Conditions[i].LastTransitionTime.Time = c.Clock.Now()
-			}
-		}
-	})
+	return resetRegistered(ctx, c.Client, claim, c.Clock.Now())
 }
 
 // describe makes the claim say what its machine is, which Create may have had no time to learn.

@@ -187,3 +187,14 @@ func TestAMachineWithTheClaimsNameIsLeftAloneIfItDoesNotSuit(t *testing.T) {
 		t.Errorf("the cause is %+v, after %d deletes", cause, w.Fake.Calls(backendfake.Delete))
 	}
 }
+
+func TestAClaimRestoredLongBeforeTheStartOutlivesCoresTimeout(t *testing.T) {
+	claim := backendfake.Claim("a")
+	claim.CreationTimestamp.Time = time.Now().Add(-time.Hour)
+	w := testenv.New(t, claim)
+	w.Must(BindJoined(t.Context(), w.Client, w.Platform))
+	w.Exists(claim)
+	if waited := time.Since(claim.StatusConditions().Get(karpv1.ConditionTypeRegistered).LastTransitionTime.Time); waited > 15*time.Minute {
+		t.Errorf("core counts %s, and deletes the claim before the platform is listed", waited)
+	}
+}
