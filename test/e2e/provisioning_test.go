@@ -106,7 +106,8 @@ func TestLaunchFallsBackByZoneSizeAndCapacityType(t *testing.T) {
 	c.landsOn("type", size, d4, capacityType, "on-demand")
 	c.landsOn("anywhere", size, a100, zone, "0")
 	c.Eventually("the failed machines are gone", soon, all(c.Settled(4), c.EventSays("SoldOut", d2)))
-	if creates := c.Calls().Creates; creates > 3+2+2+4 {
+	// A size that is sold out in all zones is tried once more without one.
+	if creates := c.Calls().Creates; creates > 3+3+3+4 {
 		t.Errorf("%d creates: a sold-out offering was tried twice", creates)
 	}
 }
