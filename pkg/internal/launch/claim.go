@@ -70,6 +70,10 @@ func TakeLabels(claim *karpv1.NodeClaim, node *corev1.Node) {
 		unforeseen := akslabels.KindOf(key) == akslabels.Predicted && !lo.HasKey(claim.Labels, key) && !required.Get(key).Has(value)
 		return describesOffering(key) && !unforeseen
 	}))
+	if kaito.Is(claim) {
+		// Only the Node has this label, for the reason that Describe gives.
+		delete(claim.Labels, karpv1.CapacityTypeLabelKey)
+	}
 }
 
 // describesOffering reports whether a label follows from the machine, and not from the user's template.
