@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/samber/lo"
@@ -18,7 +17,6 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
 )
 
 // round is what one plan knows.
@@ -128,11 +126,7 @@ func (p *pool) newPart(claim *scheduler.NodeClaim) part {
 		for _, o := range it.Offerings.Launchable().Compatible(claim.Requirements) {
 			zone, capacityType := o.Zone(), o.CapacityType()
 			sold, _ := lo.Find(p.sizes[it.Name].Offerings, func(b backend.Offering) bool { return b.Zone == zone && b.CapacityType == capacityType })
-			price := o.Price
-			if math.IsNaN(price) {
-				price = instancetype.Rank(new(p.sizes[it.Name]), &sold)
-			}
-			offers = append(offers, offer{size: it, capacityType: capacityType, price: price, draws: sold.Draws})
+			offers = append(offers, offer{size: it, capacityType: capacityType, price: o.Price, draws: sold.Draws})
 		}
 	}
 	slices.SortStableFunc(offers, func(a, b offer) int {

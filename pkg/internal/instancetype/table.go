@@ -21,9 +21,6 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-// unpricedBase is far above any real hourly price, so that a size without one is never the cheapest.
-const unpricedBase = 10_000
-
 // Core keeps these in globals, and reads them without a lock.
 func init() {
 	karpv1.WellKnownLabels.Insert(lo.Keys(sizeLabels(&backend.Size{}))...).Insert(v1alpha1.LabelReservation)
@@ -106,7 +103,6 @@ func newTable(in backend.Inspection, revision uint64, observed map[string]observ
 	slices.SortStableFunc(t.tiers, func(a, b []candidate) int {
 		return cmp.Or(cmp.Compare(a[0].offering.rank, b[0].offering.rank), cmp.Compare(a[0].Name, b[0].Name))
 	})
-	slices.SortStableFunc(t.rows, unpricedLast)
 	return t
 }
 
@@ -208,18 +204,6 @@ func requirementsOf(labels map[string]string) scheduling.Requirements {
 	return requirements
 }
 
-// rank orders unpriced offerings by a rough cost of their resources, behind all priced ones.
-func rank(s *backend.Size, o *backend.Offering) float64 {
-	if o.Price > 0 {
-		return o.Price
-	}
-	estimate := 0.03*float64(s.CPUs) + 0.005*float64(s.MemoryMiB)/1024 + float64(s.GPU.Count)
-	if o.CapacityType == karpv1.CapacityTypeSpot {
-		estimate /= 2
-	}
-	return unpricedBase + estimate
-}
-
 func (t *table) find(m backend.Machine) (*row, *offering) {
 	r := t.byName[strings.ToLower(m.Size)]
 	if r == nil {
@@ -248,7 +232,7 @@ func (r *row) instanceType(g *gate, absent scheduling.Requirements) *cloudprovid
 	for i := range r.offerings {
 		o := &r.offerings[i]
 		open := g.closed(r, o) == nil
-		offered := &cloudprovider.Offering{Requirements: o.requirements, Price: corePrice(o.Offering), Available: open}
+		offered := &cloudprovider.Offering{Requirements: o.requirements, Price: o.rank, Available: open}
 		if o.Reservation != "" {
 			// Core makes room in a reservation that is full, and only if nothing else is wrong with it.
 			offered.Available, offered.ReservationCapacity = g.notOffered(r, o) == nil && g.blocked(r, o) == nil, g.slots(r, o)

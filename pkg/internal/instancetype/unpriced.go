@@ -1,32 +1,34 @@
 package instancetype
 
 import (
-	"cmp"
 	"math"
 
-	"github.com/samber/lo"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-// corePrice is an offering's price as core is told it. An unknown one is NaN, which core sorts last, never takes for
-// cheaper than a running node, and counts as no saving. Any number would show in core's metrics and events as a real price.
-func corePrice(o *backend.Offering) float64 {
+const (
+	// unpricedBase is far above any size's estimate, so that one unpriced node always ranks before two.
+	unpricedBase = 10_000
+	// standInScale makes even the difference between two stand-ins larger than maxRealCost.
+	standInScale = 1e8
+	// maxRealCost is more dollars an hour than any consolidation saves, since core takes at most 100 nodes in one.
+	maxRealCost = 100_000
+)
+
+// rank is an offering's price or, where that is unknown, a stand-in. Stand-ins order offerings by a rough
+// cost of their resources, behind all priced ones. They must never be shown; package unpriced sees to that in core.
+func rank(s *backend.Size, o *backend.Offering) float64 {
 	if o.Price > 0 {
 		return o.Price
 	}
-	return math.NaN()
-}
-
-// Rank is the figure by which launches order offerings. It is the price, or where that is
-// unknown a number above all prices, which must never be shown.
-func Rank(s *backend.Size, o *backend.Offering) float64 { return rank(s, o) }
-
-// unpricedLast puts the sizes without any price behind the others, the smallest first. Core cannot
-// order them, and keeps only the first few hundred sizes for a claim.
-func unpricedLast(a, b *row) int {
-	key := func(r *row) float64 {
-		return max(lo.Min(lo.Map(r.offerings, func(o offering, _ int) float64 { return o.rank })), unpricedBase)
+	estimate := 0.03*float64(s.CPUs) + 0.005*float64(s.MemoryMiB)/1024 + float64(s.GPU.Count)
+	if o.CapacityType == karpv1.CapacityTypeSpot {
+		estimate /= 2
 	}
-	return cmp.Compare(key(a), key(b))
+	return (unpricedBase + estimate) * standInScale
 }
+
+// FromStandIn reports whether a figure is the stand-in for an unknown price, or was worked out from one.
+func FromStandIn(figure float64) bool { return math.Abs(figure) > maxRealCost }
