@@ -77,6 +77,9 @@ type Machine struct {
 	Unmarked bool
 	// HasSpare means that a second machine has the same name and owner.
 	HasSpare bool
+	// RunningVMs is set where the platform shows that it bills none or several VMs for the machine, in place of the usual one.
+	// It is only for costs, and never evidence that the machine has gone.
+	RunningVMs *int
 
 	Size         string
 	Zone         string

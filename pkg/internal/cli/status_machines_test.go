@@ -24,6 +24,16 @@ func (w *world) remove(objects ...client.Object) {
 	w.objects = slices.DeleteFunc(w.objects, func(o client.Object) bool { return slices.Contains(objects, o) })
 }
 
+// putVMs changes what the platform says of the machine of claim a.
+func (w *world) putVMs(state backend.State, vms int) {
+	m, err := w.Fake.Get(w.t.Context(), "m-a")
+	if err != nil {
+		w.t.Fatal(err)
+	}
+	m.State, m.RunningVMs = state, &vms
+	w.Fake.Put(m)
+}
+
 // expectWords checks the output of status, with each run of spaces taken for one.
 func (w *world) expectWords(want, absent []string, args ...string) {
 	w.t.Helper()
@@ -70,7 +80,11 @@ func TestStatusCountsTheMachinesThatExist(t *testing.T) {
 			c.Annotations[v1alpha1.AnnotationLaunchFailure], w.UserHold = "InitializationTimeout: no GPU", "an incident"
 		}, 3, 3, []string{"m-a node-a general gpu $3.000 InitializationTimeout: no GPU", "once the hold ends", "an incident", "joiner.dev/hold-"}, nil},
 		"a machine that the platform calls failed": {func(w *world, _ claim, _ node) { w.Fake.SetState("m-a", backend.Failed) }, 3, 3, []string{"FAILED"}, nil},
-		"a machine that is being deleted":          {func(w *world, _ claim, _ node) { w.Fake.SetState("m-a", backend.Deleting) }, 3, 3, nil, []string{"FAILED", "ORPHAN"}},
+		"a failed machine without a VM": {func(w *world, _ claim, _ node) { w.putVMs(backend.Failed, 0) },
+			0, 0, []string{"FAILED", "no running VM"}, []string{"still billed", "without a price", "unknown", "$3"}},
+		"a stopped machine":                      {func(w *world, _ claim, _ node) { w.putVMs(backend.Running, 0) }, 0, 0, nil, []string{"without a price", "$3"}},
+		"a machine that was scaled to three VMs": {func(w *world, _ claim, _ node) { w.putVMs(backend.Running, 3) }, 9, 9, nil, nil},
+		"a machine that is being deleted":        {func(w *world, _ claim, _ node) { w.Fake.SetState("m-a", backend.Deleting) }, 3, 3, nil, []string{"FAILED", "ORPHAN"}},
 		"a claim of KAITO's with the pool's name in its label": {func(w *world, c claim, _ node) {
 			c.Spec.NodeClassRef.Group, c.Spec.NodeClassRef.Kind, c.Labels[v1alpha1.LabelInstanceCPU] = "kaito.sh", "KaitoNodeClass", "4"
 			w.Fake.Remove("m-a")

@@ -30,7 +30,7 @@ type Fleet struct {
 	UserHold, PlatformHold string `json:",omitempty"`
 }
 
-// Machine is a machine that is billed.
+// Machine is a machine that exists on a platform.
 type Machine struct {
 	Name  string        `json:",omitempty"`
 	State backend.State `json:",omitempty"`
@@ -47,11 +47,16 @@ type Machine struct {
 	Failure string `json:",omitempty"`
 
 	NodePool, Size, CapacityType string `json:",omitempty"`
-	// Price is in US dollars an hour, and zero if it is unknown.
+	// Price is for all of its running VMs, in US dollars an hour. It is zero if it is unknown.
 	Price float64 `json:",omitempty"`
+	// RunningVMs is nil for the usual one.
+	RunningVMs *int `json:",omitempty"`
 }
 
-// Unserved is a NodeClaim, or a Node without one, that the controller can no longer look after. It is stored in the snapshot.
+// VMs is the number of VMs that are billed for the machine.
+func (m Machine) VMs() int { return lo.FromPtrOr(m.RunningVMs, 1) }
+
+// Unserved is a NodeClaim, or a Node without one, that the controller does not look after, or may not remove. It is stored in the snapshot.
 type Unserved struct {
 	Machine
 	Backend string
@@ -96,17 +101,20 @@ func ReadFleet(ctx context.Context, c client.Reader, p *platform.Platform, claim
 		if err != nil {
 			return Fleet{}, err
 		}
+		spare := m
+		m.RunningVMs = found.RunningVMs
+		m.Price *= float64(m.VMs())
 		fleet.Machines = append(fleet.Machines, m)
 		if found.HasSpare {
-			m.Orphan, m.Spare, m.Nodes, m.Failure = true, true, nil, ""
-			fleet.Machines = append(fleet.Machines, m)
+			spare.Orphan, spare.Spare, spare.Nodes, spare.Failure = true, true, nil, ""
+			fleet.Machines = append(fleet.Machines, spare)
 		}
 	}
 	slices.SortStableFunc(fleet.Machines, func(a, b Machine) int { return cmp.Compare(a.Name, b.Name) })
 	return fleet, nil
 }
 
-// describe takes a nil claim for an orphan.
+// describe prices one VM. It takes a nil claim for an orphan.
 func describe(ctx context.Context, c client.Reader, p *platform.Platform, found backend.Machine, claim *karpv1.NodeClaim) (Machine, error) {
 	m := Machine{Name: found.Name, State: found.State, Size: found.Size, CapacityType: found.CapacityType}
 	if found.State == backend.Failed {

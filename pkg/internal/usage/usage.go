@@ -17,7 +17,7 @@ import (
 
 // Cluster is what Measure reads. It changes none of it.
 type Cluster struct {
-	// Machines are all that is billed. A claim that has none of them costs nothing.
+	// Machines are all that exist. A claim costs nothing unless it has one of them, with a running VM.
 	Machines   []Machine
 	NodeClaims []karpv1.NodeClaim
 	Nodes      []corev1.Node
@@ -28,7 +28,7 @@ type Cluster struct {
 
 // Node is the cost and use of one machine, or a NodeClaim that has none.
 type Node struct {
-	// Machine is nil before the launch, and once the machine has gone.
+	// Machine is nil before the launch, while no VM runs, and once the machine has gone.
 	Machine *Machine
 	// Claim is nil for a machine that has lost it.
 	Claim *karpv1.NodeClaim
@@ -71,7 +71,10 @@ func (n Node) UsedGPUs() float64 { return n.share(float64(n.GPUs), n.UsedDevices
 func (n Node) IdleGPUs() float64 { return n.share(float64(n.GPUs), n.idleDevices()) }
 
 // IdleCost is the idle GPUs' share of the node's whole price.
-func (n Node) IdleCost() float64 { return n.share(n.Price(), n.idleDevices()) }
+func (n Node) IdleCost() float64 {
+	// The GPUs are those of one VM, however many the machine has.
+	return n.share(n.Price()/float64(max(lo.FromPtr(n.Machine).VMs(), 1)), n.idleDevices())
+}
 
 func (n Node) idleDevices() int64 {
 	if !n.Initialized {
@@ -130,6 +133,9 @@ func Measure(c Cluster) []Node {
 	}
 	for i := range c.Machines {
 		m := &c.Machines[i]
+		if m.VMs() == 0 {
+			continue
+		}
 		if at, claimed := place[m.NodeClaim]; claimed && !m.Orphan && measured[at].Machine == nil {
 			measured[at].Machine = m
 		} else {

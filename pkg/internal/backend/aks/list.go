@@ -33,6 +33,8 @@ type poolList struct {
 	machines []backend.Machine
 	// nodes counts those of all pools but the shared ones.
 	nodes int
+	// failedVMs has an entry for each failed pool among the machines.
+	failedVMs map[string]vmCount
 }
 
 // ListGap implements backend.Pacer. Lists of shared pools get at most a third of the bucket that they share with launches.
@@ -125,6 +127,7 @@ func (b *Backend) listPools(ctx context.Context) (*poolList, error) {
 		return nil, err
 	}
 	list.machines = b.machinesOf(ctx, pools)
+	b.countFailedVMs(ctx, list)
 	b.directory.observe(b.own, namesOf(readable(list.machines)), len(pools), list.started)
 	b.ledger.noteCreated(list.machines, list.started)
 	b.ledger.observe(b.poolQuota(len(pools)), list.started, sets.New(namesOf(list.machines)...))

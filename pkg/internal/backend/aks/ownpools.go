@@ -76,13 +76,18 @@ func (o ownPools) get(ctx context.Context, name string) (backend.Machine, error)
 }
 
 func (o ownPools) hasVM(ctx context.Context, pool string) (bool, error) {
+	vms, err := o.countVMs(ctx, pool)
+	return vms > 0, err
+}
+
+func (o ownPools) countVMs(ctx context.Context, pool string) (int, error) {
 	b := o.b
 	vms, err := collect(ctx, b.api.machines.NewListPager(b.cfg.ResourceGroup, b.cfg.ClusterName, pool, nil),
 		func(p acs.MachinesClientListResponse) []*acs.Machine { return p.Value })
 	if err != nil {
-		return false, fmt.Errorf("listing the VMs of agent pool %s, %w", pool, err)
+		return 0, fmt.Errorf("listing the VMs of agent pool %s, %w", pool, err)
 	}
-	return len(vms) > 0, nil
+	return len(vms), nil
 }
 
 func (o ownPools) remove(ctx context.Context, name string) error {

@@ -51,6 +51,7 @@ func (b *Backend) machineOf(pool *acs.AgentPool) (backend.Machine, bool) {
 	if upgradeFailed(&p) {
 		m.State, m.UpgradeFailed = backend.Running, true
 	}
+	m.RunningVMs = b.runningVMs(name, m.State, &p)
 	if len(p.AvailabilityZones) > 0 {
 		m.Zone = zoneLabel(b.region(), lo.FromPtr(p.AvailabilityZones[0]))
 	}

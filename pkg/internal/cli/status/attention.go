@@ -26,6 +26,7 @@ func (f facts) addAttention(r *Report) {
 	nodeOf := lo.SliceToMap(f.NodeClaims, func(claim karpv1.NodeClaim) (string, string) { return claim.Name, claim.Status.NodeName })
 	entry := func(backendName string, m usage.Machine) Machine {
 		out := Machine{Name: m.Name, Backend: backendName, NodeClaim: m.NodeClaim, Nodes: m.Nodes, NodePool: m.NodePool, Size: m.Size, HourlyPrice: m.Price, Message: m.Failure}
+		out.RunningVMs = m.RunningVMs
 		if !m.Orphan {
 			out.Nodes = lo.Compact([]string{nodeOf[m.NodeClaim]})
 		}
@@ -92,13 +93,14 @@ func orphanRemedy(m usage.Machine, out Machine, fleet usage.Fleet) string {
 }
 
 func failureRemedy(m usage.Machine, fleet usage.Fleet) string {
+	billing := lo.Ternary(m.VMs() == 0, "It has no running VM", "It is still billed")
 	switch {
 	case m.State == backend.Deleting:
 		return "It is being deleted, and is billed until it has gone."
 	case fleet.UserHold != "" || fleet.PlatformHold != "":
-		return "It is still billed, and can be deleted only once the hold ends."
+		return billing + ", and can be deleted only once the hold ends."
 	default:
-		return "It is still billed. Run kubectl joiner explain on its node or NodeClaim, or delete the NodeClaim to remove it."
+		return billing + ". Run kubectl joiner explain on its node or NodeClaim, or delete the NodeClaim to remove it."
 	}
 }
 

@@ -39,7 +39,8 @@ func (v view) machines(title, detailTitle string, machines []Machine, detail fun
 	t := output.Table{Columns: []string{title, "NODE", "NODEPOOL", "SIZE", "PRICE/H", detailTitle}, WideColumns: []string{"BACKEND", "NODECLAIM", "MESSAGE"}}
 	v.section(&t, lo.Map(machines, func(m Machine, _ int) advice {
 		name := cmp.Or(m.Name, m.NodeClaim, lo.FirstOrEmpty(m.Nodes))
-		t.Row(output.Plain(name), output.Plain(strings.Join(m.Nodes, ",")), output.Plain(m.NodePool), output.Plain(m.Size), cost(m.HourlyPrice, m.HourlyPrice == 0), output.Plain(detail(m)),
+		unpriced := m.HourlyPrice == 0 && lo.FromPtrOr(m.RunningVMs, 1) > 0
+		t.Row(output.Plain(name), output.Plain(strings.Join(m.Nodes, ",")), output.Plain(m.NodePool), output.Plain(m.Size), cost(m.HourlyPrice, unpriced), output.Plain(detail(m)),
 			output.Plain(m.Backend), output.Plain(m.NodeClaim), output.Plain(lo.Ternary(detail(m) == m.Message, "", m.Message)))
 		return advice{name, m.Remedy}
 	}))

@@ -53,6 +53,8 @@ type Machine struct {
 	Size      string   `json:"size,omitempty"`
 	// HourlyPrice is absent if it is not known.
 	HourlyPrice float64 `json:"hourlyPrice,omitempty"`
+	// RunningVMs is absent for the usual one. HourlyPrice is for all of them.
+	RunningVMs *int `json:"runningVMs,omitempty"`
 	// Pods keep an orphan from being deleted. Each has the form NAMESPACE/NAME.
 	Pods []string `json:"pods,omitempty"`
 	// PodsUnknown is true for a user who may not list pods.

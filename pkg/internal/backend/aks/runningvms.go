@@ -1,0 +1,78 @@
+package aks
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	acs "github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/containerservice/armcontainerservice/v9"
+	"github.com/samber/lo"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+const (
+	// A count of a failed pool's VMs only corrects a cost, so these keep it from slowing lists and launches down.
+	countsPerList = 5
+	countTimeout  = 3 * time.Second
+	recountAfter  = 5 * time.Minute
+)
+
+// vmCount is the result of listing a failed pool's VMs.
+type vmCount struct {
+	// vms is nil while no list has succeeded.
+	vms   *int
+	tried time.Time
+}
+
+// runningVMs returns the value of backend.Machine.RunningVMs for a pool in the given state.
+func (b *Backend) runningVMs(name string, state backend.State, p *acs.ManagedClusterAgentPoolProfileProperties) *int {
+	count := int(lo.FromPtrOr(p.Count, 1))
+	switch {
+	case state.Changing():
+		// The pool already shows what it is to become, while its VMs are still billed.
+		count = max(count, 1)
+	case lo.FromPtr(lo.FromPtr(p.PowerState).Code) == acs.CodeStopped:
+		count = 0
+	case state == backend.Failed && p.Count != nil:
+		// A failed pool shows the count that was asked for, whether or not it got those VMs.
+		count = lo.FromPtrOr(lo.FromPtr(b.poolsListed.Load()).failedVMs[name].vms, max(count, 1))
+	}
+	return unlessOne(count)
+}
+
+func unlessOne(count int) *int { return lo.Ternary(count == 1, nil, &count) }
+
+// countFailedVMs lists the VMs of some failed pools, the longest unlisted first, and corrects their machines in the list.
+func (b *Backend) countFailedVMs(ctx context.Context, list *poolList) {
+	before := lo.FromPtr(b.poolsListed.Load()).failedVMs
+	list.failedVMs = map[string]vmCount{}
+	var due []*backend.Machine
+	for _, m := range lo.ToSlicePtr(list.machines) {
+		if m.State != backend.Failed {
+			continue
+		}
+		list.failedVMs[m.Name] = before[m.Name]
+		// A pool that is known to be stopped lists its deallocated VMs, which are not billed.
+		stopped := lo.FromPtrOr(m.RunningVMs, 1) == 0 && lo.FromPtrOr(before[m.Name].vms, 1) != 0
+		if !stopped && time.Since(before[m.Name].tried) > recountAfter {
+			due = append(due, m)
+		}
+	}
+	slices.SortStableFunc(due, func(x, y *backend.Machine) int { return before[x.Name].tried.Compare(before[y.Name].tried) })
+	ctx, cancel := context.WithTimeout(ctx, countTimeout)
+	defer cancel()
+	for _, m := range lo.Slice(due, 0, countsPerList) {
+		if ctx.Err() != nil || b.api.limiter.crowded() {
+			return
+		}
+		count := vmCount{vms: before[m.Name].vms, tried: time.Now()}
+		if vms, err := b.own.countVMs(ctx, m.Name); err != nil {
+			log.FromContext(ctx).V(1).Info("leaving the cost of a failed machine as it is", "machine", m.Name, "cause", err.Error())
+		} else {
+			count.vms, m.RunningVMs = &vms, unlessOne(vms)
+		}
+		list.failedVMs[m.Name] = count
+	}
+}
