@@ -3,12 +3,9 @@ package operator
 import (
 	"context"
 	"errors"
-	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/utils/clock"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	"sigs.k8s.io/karpenter/pkg/events"
@@ -16,6 +13,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/publish"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/unserved"
+	kaitoapi "github.com/joiner-dev/joiner/pkg/internal/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/metrics/observe"
 	"github.com/joiner-dev/joiner/pkg/internal/platform"
 	"github.com/joiner-dev/joiner/pkg/internal/snapshot"
@@ -30,8 +28,11 @@ func addReports(mgr manager.Manager, o *options, platforms platform.Set) error {
 	}
 	watcher := &unserved.Controller{
 		Client: mgr.GetClient(), Platforms: platforms, Interval: o.gcInterval,
-		HandedOver: func(ctx context.Context) bool { return gpuProvisionerRuns(ctx, mgr.GetClient()) },
+		HandedOver: func(ctx context.Context) bool { return kaito.GPUProvisionerReady(ctx, mgr.GetClient()) },
 		Recorder:   events.NewRecorder(mgr.GetEventRecorderFor("joiner")), //nolint:staticcheck // Core's recorder takes only the old interface.
+	}
+	if o.backends.servesKAITO() {
+		watcher.HiddenNodePool = kaitoapi.NodePool
 	}
 	collector := &observe.Collector{
 		Cache: mgr.GetClient(), Platforms: platforms, Clock: clock.RealClock{}, Log: mgr.GetLogger(),
@@ -49,11 +50,4 @@ func addReports(mgr manager.Manager, o *options, platforms platform.Set) error {
 		},
 	}
 	return errors.Join(mgr.Add(watcher), mgr.Add(publisher), metrics.Registry.Register(collector))
-}
-
-// gpuProvisionerRuns looks at every pod, since the cache has no index for this while --kaito is off. In doubt it is false, which only reports more.
-func gpuProvisionerRuns(ctx context.Context, c client.Reader) bool {
-	var pods corev1.PodList
-	return c.List(ctx, &pods, client.UnsafeDisableDeepCopy) == nil &&
-		slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return len(kaito.IndexProgram(&pod)) > 0 })
 }

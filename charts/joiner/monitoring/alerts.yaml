@@ -98,7 +98,7 @@ groups:
           severity: warning
         annotations:
           summary: Failed machines on {{ $labels.backend }} still exist.
-          description: They are billed, and may do no work. There are {{ $value }}.
+          description: Those with a running VM are billed, and may do no work. There are {{ $value }}.
           remedy: Run kubectl joiner status, which shows each with its cause. End any hold, or delete the NodeClaim.
 
       - alert: JoinerUnservedMachine
@@ -108,8 +108,8 @@ groups:
           severity: warning
         annotations:
           summary: Joiner cannot look after some NodeClaims or machines of {{ $labels.backend }}.
-          description: Their back end is switched off, or they are marked as another cluster's. Nothing repairs or deletes them. There are {{ $value }}.
-          remedy: Run kubectl joiner status, which names them and the setting to put back.
+          description: They wait for a person, as when their back end is switched off or KAITO has left them behind. Their machines may be billed. There are {{ $value }}.
+          remedy: Run kubectl joiner status, which names each with its cause and what to do.
 
       # A user's hold covers every back end, hence no backend label.
       - alert: JoinerHoldActive

@@ -39,6 +39,17 @@ func IndexProgram(o client.Object) []string {
 	return nil
 }
 
+// GPUProvisionerReady reports whether gpu-provisioner has a Ready pod. In doubt it is false, which only reports more claims as unserved.
+// It looks at every pod, since the cache has no index for this while --kaito is off.
+func GPUProvisionerReady(ctx context.Context, c client.Reader) bool {
+	var pods corev1.PodList
+	return c.List(ctx, &pods, client.UnsafeDisableDeepCopy) == nil && slices.ContainsFunc(lo.ToSlicePtr(pods.Items), func(pod *corev1.Pod) bool {
+		return len(IndexProgram(pod)) > 0 && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+		})
+	})
+}
+
 // GPUProvisioner tells whether gpu-provisioner runs in the cluster. It asks the cache on every
 // call, so that the answer is right from the first claim that a new leader looks at.
 type GPUProvisioner struct {

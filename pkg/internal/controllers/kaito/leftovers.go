@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/samber/lo"
@@ -23,7 +24,11 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/event"
 	"github.com/joiner-dev/joiner/pkg/internal/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/nodes"
+	"github.com/joiner-dev/joiner/pkg/internal/usage"
 )
+
+// ReasonLeftover is the reason of the events about what KAITO has left behind, which status shows too.
+const ReasonLeftover = "LeftByKAITO"
 
 // Leftovers removes the machines that KAITO has left behind. When a Workspace goes, KAITO deletes only
 // what its present mode would have made, so a change of mode strands the claims or the NodePool of the other.
@@ -33,11 +38,22 @@ type Leftovers struct {
 
 	// since holds from when each claim or NodePool has been left over for one reason, and idle, without a break.
 	since map[suspect]time.Time
+	// reported holds the unserved claims by the UID of their holding.
+	reported atomic.Pointer[map[types.UID][]usage.Unserved]
 }
 
 type suspect struct {
 	uid types.UID
 	finding
+}
+
+// Unserved returns the claims that were left over, and stayed, in the last pass.
+func (c *Leftovers) Unserved() []usage.Unserved {
+	// No pass is made while gpu-provisioner has the claims.
+	if backend.Yielded(c.Backend) {
+		return nil
+	}
+	return lo.Flatten(lo.Values(lo.FromPtr(c.reported.Load())))
 }
 
 // Register adds the controller to a manager.
@@ -79,7 +95,13 @@ func (c *Leftovers) Collect(ctx context.Context) error {
 	}
 	live := lo.Filter(lo.ToSlicePtr(claims.Items), func(claim *karpv1.NodeClaim, _ int) bool { return fromKAITO(claim) && claim.DeletionTimestamp.IsZero() })
 	holdings, err := c.holdings(ctx, live)
-	errs := []error{err}
+	if err != nil {
+		return err
+	}
+	// A holding keeps its last report unless this pass can judge it, because a read that fails must not end an alert.
+	reported := lo.PickByKeys(lo.FromPtr(c.reported.Load()), lo.Map(holdings, func(h holding, _ int) types.UID { return h.object.GetUID() }))
+	defer c.reported.Store(&reported)
+	var errs []error
 	for kind, ofKind := range lo.GroupBy(holdings, func(h holding) string { return h.owner.Kind }) {
 		// The owners are read after the claims, so a new claim's owner cannot be missed.
 		owners, listErr := kaito.ListOwners(ctx, c.Live, kind)
@@ -93,13 +115,29 @@ func (c *Leftovers) Collect(ctx context.Context) error {
 			if listErr == nil {
 				f, err = c.judge(ctx, h, owners, live)
 			}
+			var remedy string
 			if err == nil && f.why != "" {
-				err = c.handle(ctx, h, f, lo.ValueOr(before, suspect{h.object.GetUID(), f}, c.Clock.Now()))
+				remedy, err = c.handle(ctx, h, f, lo.ValueOr(before, suspect{h.object.GetUID(), f}, c.Clock.Now()))
+			}
+			if err == nil {
+				reported[h.object.GetUID()] = c.unserved(h, f, remedy)
 			}
 			errs = append(errs, err)
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// unserved describes a holding's claims, or none if there is nothing to do. Their machines are in the platform's cost already.
+func (c *Leftovers) unserved(h holding, f finding, remedy string) []usage.Unserved {
+	if remedy == "" {
+		return nil
+	}
+	return lo.Map(h.claims, func(claim *karpv1.NodeClaim, _ int) usage.Unserved {
+		m, _ := usage.Estimate(claim)
+		m.Name = c.MachineName(claim)
+		return usage.Unserved{Machine: m, Backend: c.Backend.Name(), Reason: ReasonLeftover, Message: f.why + ".", Remedy: remedy}
+	})
 }
 
 func (c *Leftovers) holdings(ctx context.Context, claims []*karpv1.NodeClaim) ([]holding, error) {
@@ -167,48 +205,51 @@ func (c *Leftovers) judge(ctx context.Context, h holding, owners map[kaito.Owner
 }
 
 // handle shows a holding that is left over, and removes it once it has been idle for the grace period.
-func (c *Leftovers) handle(ctx context.Context, h holding, f finding, idleSince time.Time) error {
+// It returns a remedy if the holding stays for any other reason than that period.
+func (c *Leftovers) handle(ctx context.Context, h holding, f finding, idleSince time.Time) (string, error) {
 	var joined []*corev1.Node
 	var pods []*corev1.Pod
 	for _, claim := range h.claims {
 		own, err := c.Nodes(ctx, c.Client, backend.OwnerOf(claim))
 		if err != nil {
-			return err
+			return "", err
 		}
 		for _, node := range own {
 			// Pods on a node that is not Ready count too, since they may still run.
 			running, err := nodes.UserPods(ctx, c.Client, node)
 			if err != nil {
-				return err
+				return "", err
 			}
 			joined, pods = append(joined, node), append(pods, running...)
 		}
 	}
 	show := func(message string) {
-		c.Recorder.Publish(event.Warning(h.object, "LeftByKAITO", message))
+		c.Recorder.Publish(event.Warning(h.object, ReasonLeftover, message))
 		for _, node := range joined {
-			c.Recorder.Publish(event.Warning(node, "LeftByKAITO", message))
+			c.Recorder.Publish(event.Warning(node, ReasonLeftover, message))
 		}
 	}
-	if len(pods) > 0 {
-		if f.certain {
-			show(fmt.Sprintf("%s. Its machines are still billed, and go once these pods end: %s", f.why, nodes.Names(pods)))
-		}
-		return nil
+	stays := func(remedy string) (string, error) {
+		show(f.why + ". " + remedy)
+		return remedy, nil
+	}
+	pool, isPool := h.object.(*karpv1.NodePool)
+	byHand := fmt.Sprintf("run kubectl delete %s %s", lo.Ternary(isPool, "nodepool", "nodeclaim"), h.object.GetName())
+	switch {
+	case len(pods) > 0 && f.certain:
+		return stays("Its machines are still billed, and go once these pods end: " + nodes.Names(pods))
+	case len(pods) > 0:
+		return stays(fmt.Sprintf("Its machines are still billed, and run these pods: %s. Once they are not needed, %s", nodes.Names(pods), byHand))
 	}
 	c.since[suspect{h.object.GetUID(), f}] = idleSince
 	if c.Clock.Since(idleSince) < c.Grace {
-		return nil
+		return "", nil
 	}
-	pool, isPool := h.object.(*karpv1.NodePool)
 	if !f.certain {
-		show(fmt.Sprintf("%s. Any machine is idle and still billed; if it is not needed, run kubectl delete %s %s",
-			f.why, lo.Ternary(isPool, "nodepool", "nodeclaim"), h.object.GetName()))
-		return nil
+		return stays("Any machine is idle and still billed; if it is not needed, " + byHand)
 	}
 	if err := c.Inventory.SettledNow(ctx); err != nil {
-		show(fmt.Sprintf("%s. Its machines are still billed, and their removal waits: %s", f.why, err))
-		return nil
+		return stays("Its machines are still billed, and their removal waits: " + err.Error())
 	}
 	// Either way, core drains the nodes before their machines go. KAITO scales an empty pool up again if it needs it.
 	var err error
@@ -221,5 +262,5 @@ func (c *Leftovers) handle(ctx context.Context, h holding, f finding, idleSince 
 		show(f.why + ", so Joiner removes the machines that KAITO left behind")
 		log.FromContext(ctx).Info("removing what KAITO left behind", "name", h.object.GetName(), "cause", f.why)
 	}
-	return err
+	return "", err
 }

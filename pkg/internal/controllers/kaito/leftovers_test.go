@@ -2,6 +2,7 @@ package kaito
 
 import (
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -30,18 +31,19 @@ func TestLeftoversGoOnlyWhenNothingNeedsThem(t *testing.T) {
 		removed bool
 		says    string
 	}{
-		"the Workspace is gone":           {removed: true, says: "Workspace default/chat is gone"},
-		"only a namesake is left":         {api: owners{items: workspace("elsewhere", time.Hour)}, removed: true, says: "is gone"},
-		"a pod still runs":                {busy: corev1.ConditionTrue, says: "once these pods end: default/job"},
-		"a pod may still run":             {busy: corev1.ConditionUnknown, says: "once these pods end"},
-		"a hold is on":                    {hold: "an audit", says: "an audit"},
-		"the list fails":                  {api: owners{err: errors.New("forbidden")}},
-		"KAITO is not installed":          {api: owners{err: &meta.NoKindMatchError{}}, says: "kubectl delete"},
-		"the Workspace lives":             {api: owners{items: workspace("default", time.Hour)}},
-		"a restored Workspace waits":      {api: owners{items: workspace("default", -time.Second)}, waiting: ownMode},
-		"a new Workspace has no pod yet":  {api: owners{items: workspace("default", -time.Second)}, says: "kubectl delete"},
-		"it has moved to the other mode":  {api: owners{items: workspace("default", -time.Second)}, waiting: otherMode, podAge: -time.Second, removed: true, says: "other mode"},
-		"KAITO would only make new nodes": {api: owners{items: workspace("default", time.Hour)}, waiting: otherMode, podAge: time.Minute, says: "kubectl delete"},
+		"the Workspace is gone":                  {removed: true, says: "Workspace default/chat is gone"},
+		"only a namesake is left":                {api: owners{items: workspace("elsewhere", time.Hour)}, removed: true, says: "is gone"},
+		"a pod still runs":                       {busy: corev1.ConditionTrue, says: "once these pods end: default/job"},
+		"a pod may still run":                    {busy: corev1.ConditionUnknown, says: "once these pods end"},
+		"a pod runs, and KAITO is not installed": {api: owners{err: &meta.NoKindMatchError{}}, busy: corev1.ConditionTrue, says: "default/job"},
+		"a hold is on":                           {hold: "an audit", says: "an audit"},
+		"the list fails":                         {api: owners{err: errors.New("forbidden")}},
+		"KAITO is not installed":                 {api: owners{err: &meta.NoKindMatchError{}}, says: "kubectl delete"},
+		"the Workspace lives":                    {api: owners{items: workspace("default", time.Hour)}},
+		"a restored Workspace waits":             {api: owners{items: workspace("default", -time.Second)}, waiting: ownMode},
+		"a new Workspace has no pod yet":         {api: owners{items: workspace("default", -time.Second)}, says: "kubectl delete"},
+		"it has moved to the other mode":         {api: owners{items: workspace("default", -time.Second)}, waiting: otherMode, podAge: -time.Second, removed: true, says: "other mode"},
+		"KAITO would only make new nodes":        {api: owners{items: workspace("default", time.Hour)}, waiting: otherMode, podAge: time.Minute, says: "kubectl delete"},
 	} {
 		for mode, labels := range map[string][]string{"claim": {kaito.LabelWorkspace, kaito.LabelPoolWorkspace}, "pool": {kaito.LabelPoolWorkspace, kaito.LabelWorkspace}} {
 			t.Run(name+"/"+mode, func(t *testing.T) {
@@ -75,6 +77,15 @@ func TestLeftoversGoOnlyWhenNothingNeedsThem(t *testing.T) {
 					t.Errorf("removed = %t", removed)
 				}
 				wantSaid(t, w, tc.says)
+				found := c.Unserved()
+				if stays := tc.says != "" && !tc.removed; stays != (len(found) == 1) {
+					t.Fatalf("the unserved are %+v", found)
+				}
+				for _, u := range found {
+					if u.NodeClaim != "a" || u.Reason != ReasonLeftover || u.Billed || !strings.Contains(u.Message+u.Remedy, tc.says) {
+						t.Errorf("it is reported as %+v", u)
+					}
+				}
 			})
 		}
 	}
@@ -110,6 +121,24 @@ func TestDoubtStartsTheGracePeriodAnew(t *testing.T) {
 		}
 		if !w.Exists(claim) {
 			t.Errorf("after %T the claim went at once", doubt)
+		}
+	}
+}
+
+func TestALeftoverStaysReportedUntilItIsNeededAgain(t *testing.T) {
+	claim, node, api := ownClaim("a"), backendfake.Node("a", corev1.ConditionTrue), &owners{}
+	w := testenv.New(t, claim, node, backendfake.Pod("job", node))
+	w.Live, w.ClassKind = api, claim.Spec.NodeClassRef.GroupKind()
+	c := &Leftovers{Env: w.Env, Grace: grace}
+	for i, step := range []struct {
+		api  owners
+		want int
+	}{{owners{}, 1}, {owners{err: errors.New("timeout")}, 1}, {owners{items: workspace("default", time.Hour)}, 0}} {
+		*api = step.api
+		w.Pass(grace)
+		_ = c.Collect(t.Context())
+		if got := c.Unserved(); len(got) != step.want {
+			t.Errorf("in step %d the unserved are %+v", i, got)
 		}
 	}
 }

@@ -1,5 +1,5 @@
 // Package unserved reports the NodeClaims and machines that the controller can no longer look after,
-// because their back end is switched off or they are marked as another cluster's. It deletes nothing.
+// as when their back end is switched off or they are marked as another cluster's. It deletes nothing.
 package unserved
 
 import (
@@ -16,6 +16,7 @@ import (
 	"github.com/awslabs/operatorpkg/object"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -34,8 +35,10 @@ import (
 
 // The reasons of the events, which status shows too.
 const (
-	ReasonBackendOff = "BackendSwitchedOff"
-	ReasonForeign    = "MachineNotOwned"
+	ReasonBackendOff     = "BackendSwitchedOff"
+	ReasonForeign        = "MachineNotOwned"
+	ReasonNoProvisioner  = "GPUProvisionerNotReady"
+	ReasonHiddenNodePool = "NodePoolNameReserved"
 )
 
 const byHand = "Otherwise, delete the machine on the platform yourself, and then remove its NodeClaim and Node with their finalizers."
@@ -56,14 +59,22 @@ func knownBackends() []knownBackend {
 	}
 }
 
+// Source is another controller that finds claims which need a person. It publishes its own events.
+type Source interface {
+	Unserved() []usage.Unserved
+}
+
 // Controller looks at all platforms together. The manager runs it on the leader alone.
 type Controller struct {
 	Client    client.Reader
 	Recorder  events.Recorder
 	Platforms platform.Set
 	Interval  time.Duration
-	// HandedOver, if set, reports whether gpu-provisioner runs, and so serves KAITO's claims.
+	// HandedOver, if set, reports whether gpu-provisioner has a Ready pod, and so serves KAITO's claims.
 	HandedOver func(context.Context) bool
+	// HiddenNodePool, if set, is the name of the NodePool that no controller sees.
+	HiddenNodePool string
+	Sources        []Source
 
 	found atomic.Pointer[[]usage.Unserved]
 }
@@ -109,6 +120,10 @@ func (c *Controller) Check(ctx context.Context) error {
 			p.checkNode(ctx, node)
 		}
 	}
+	listed := sets.New(lo.Map(p.unserved, func(u usage.Unserved, _ int) string { return u.NodeClaim })...)
+	for _, source := range c.Sources {
+		p.unserved = append(p.unserved, lo.Reject(source.Unserved(), func(u usage.Unserved, _ int) bool { return listed.Has(u.NodeClaim) })...)
+	}
 	slices.SortFunc(p.unserved, func(a, b usage.Unserved) int {
 		return cmp.Or(cmp.Compare(a.NodeClaim, b.NodeClaim), slices.Compare(a.Nodes, b.Nodes))
 	})
@@ -128,10 +143,8 @@ type pass struct {
 func (p *pass) checkClaim(ctx context.Context, claim *karpv1.NodeClaim) {
 	m, launched := usage.Estimate(claim)
 	if owner, on := p.Platforms.For(claim.Spec.NodeClassRef); on {
-		// A claim that waits for its launch shows its own cause, and a read for each would slow a burst down.
-		if m.Name = owner.MachineName(claim); launched && !owner.Inventory.OnlyQueued(backend.OwnerOf(claim)) {
-			p.checkOwnership(ctx, owner, claim, m)
-		}
+		m.Name = owner.MachineName(claim)
+		p.checkOnPlatform(ctx, owner, claim, m, launched)
 		return
 	}
 	// KAITO's claims are not Joiner's business unless it has launched them, nor once gpu-provisioner has taken over.
@@ -142,6 +155,29 @@ func (p *pass) checkClaim(ctx context.Context, claim *karpv1.NodeClaim) {
 	ref := claim.Spec.NodeClassRef
 	if b, ok := lo.Find(p.backends, func(b knownBackend) bool { return ref != nil && ref.GroupKind() == b.classKind }); ok {
 		p.reportOff(b, claim, m, launched)
+	}
+}
+
+// checkOnPlatform looks at a claim whose back end is on, and reports at most one reason.
+func (p *pass) checkOnPlatform(ctx context.Context, owner *platform.Platform, claim *karpv1.NodeClaim, m usage.Machine, launched bool) {
+	// A claim that waits for its launch shows its own cause, and a read for each would slow a burst down.
+	if launched && !owner.Inventory.OnlyQueued(backend.OwnerOf(claim)) && p.checkOwnership(ctx, owner, claim, m) {
+		return
+	}
+	ofHiddenPool := slices.ContainsFunc(claim.OwnerReferences, func(ref metav1.OwnerReference) bool { return ref.Kind == "NodePool" && ref.Name == p.HiddenNodePool })
+	switch {
+	case backend.Yielded(owner.Backend) && !p.handedOver():
+		p.report(claim, usage.Unserved{
+			Machine: m, Backend: owner.Backend.Name(), Reason: ReasonNoProvisioner,
+			Message: "Joiner leaves KAITO's claims to gpu-provisioner, and none of its pods is Ready, so nothing launches or deletes their machines.",
+			Remedy:  "Repair gpu-provisioner, or scale it to zero so that Joiner takes over.",
+		})
+	case ofHiddenPool && claim.DeletionTimestamp.IsZero():
+		p.report(claim, usage.Unserved{
+			Machine: m, Backend: owner.Backend.Name(), Reason: ReasonHiddenNodePool,
+			Message: fmt.Sprintf("Joiner ignores the NodePool %s, whose name is reserved for KAITO, so this node is neither consolidated nor replaced when it drifts.", p.HiddenNodePool),
+			Remedy:  "Create the NodePool under another name. Then delete each of these NodeClaims when its pods may move, and last the old NodePool.",
+		})
 	}
 }
 
@@ -172,8 +208,8 @@ func (p *pass) reportOff(b knownBackend, obj client.Object, m usage.Machine, bil
 	})
 }
 
-// checkOwnership asks the platform only about a machine that its list lacks.
-func (p *pass) checkOwnership(ctx context.Context, owner *platform.Platform, obj client.Object, m usage.Machine) {
+// checkOwnership asks the platform only about a machine that its list lacks. It returns whether it has reported the machine.
+func (p *pass) checkOwnership(ctx context.Context, owner *platform.Platform, obj client.Object, m usage.Machine) bool {
 	known, listed := owner.Inventory.Lookup(m.Name)
 	err := known.Failure
 	if !listed {
@@ -184,13 +220,14 @@ func (p *pass) checkOwnership(ctx context.Context, owner *platform.Platform, obj
 	// A read that fails must not end an alert.
 	unsure := !listed && err != nil && !errors.Is(err, backend.ErrNotFound)
 	if !errors.Is(err, backend.ErrForeign) && (!unsure || !p.foreignBefore.Has(m.Name)) {
-		return
+		return false
 	}
 	p.report(obj, usage.Unserved{
 		Machine: m, Backend: owner.Backend.Name(), Billed: !listed, Reason: ReasonForeign,
 		Message: "The machine exists and is not marked as this cluster's, so Joiner neither repairs nor deletes it.",
 		Remedy:  lo.Ternary(owner.Backend.Name() == "libvirt", "Set --libvirt-cluster-id back to the value that the machine was made with.", "Restore the machine's joiner.dev tags.") + " " + byHand,
 	})
+	return true
 }
 
 func (p *pass) report(obj client.Object, u usage.Unserved) {

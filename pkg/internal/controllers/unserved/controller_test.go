@@ -9,6 +9,7 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
@@ -88,4 +89,49 @@ func TestAMachineOfAnotherClusterIsReportedThroughAnOutage(t *testing.T) {
 		w.Fake.Fail(step.answer, bf.Get)
 		expect(t, c, step.want...)
 	}
+}
+
+type yielding struct{ backend.Backend }
+
+func (yielding) Yielded() bool { return true }
+
+func TestClaimsLeftToAGPUProvisionerThatIsNotReady(t *testing.T) {
+	running, waiting := launched("running", "kaito.sh", "KaitoNodeClass"), launched("waiting", "kaito.sh", "KaitoNodeClass")
+	waiting.Status.ProviderID, waiting.Annotations = "", nil
+	w := testenv.New(t, running, waiting)
+	w.ClassKind = running.Spec.NodeClassRef.GroupKind()
+	w.Fake.Put(bf.Running("running"))
+	c := controllerOf(w)
+	expect(t, c)
+	w.Backend = yielding{w.Backend}
+	expect(t, c, "fake GPUProvisionerNotReady running[] billed=false $2", "fake GPUProvisionerNotReady waiting[] billed=false $0")
+	c.HandedOver = func(context.Context) bool { return true }
+	expect(t, c)
+}
+
+func TestClaimsOfAHiddenNodePool(t *testing.T) {
+	ofPool, labelled := launched("a", "joiner.dev", "AzureNodeClass"), launched("b", "joiner.dev", "AzureNodeClass")
+	ofPool.Labels[karpv1.NodePoolLabelKey], labelled.Labels[karpv1.NodePoolLabelKey] = "kaito", "kaito"
+	ofPool.OwnerReferences, labelled.OwnerReferences = []metav1.OwnerReference{{APIVersion: "karpenter.sh/v1", Kind: "NodePool", Name: "kaito"}}, nil
+	w := testenv.New(t, ofPool, labelled)
+	w.Fake.Put(bf.Running("a"))
+	w.Fake.Put(bf.Running("b"))
+	c := controllerOf(w)
+	expect(t, c)
+	c.HiddenNodePool = "kaito"
+	expect(t, c, "fake NodePoolNameReserved a[] billed=false $2")
+}
+
+func TestWhatOtherControllersFindIsListedOnce(t *testing.T) {
+	c := controllerOf(testenv.New(t, launched("a", "joiner.dev", "LibvirtNodeClass")))
+	c.Sources = []Source{fixedSource{{NodeClaim: "a"}, {NodeClaim: "b"}}}
+	expect(t, c, "libvirt BackendSwitchedOff a[] billed=true $2", "kaito LeftByKAITO b[] billed=false $0")
+}
+
+type fixedSource []usage.Machine
+
+func (s fixedSource) Unserved() []usage.Unserved {
+	return lo.Map(s, func(m usage.Machine, _ int) usage.Unserved {
+		return usage.Unserved{Machine: m, Backend: "kaito", Reason: "LeftByKAITO"}
+	})
 }
