@@ -2,9 +2,12 @@ package kaito
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
+	"github.com/samber/lo"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -53,8 +56,7 @@ func (c *ReservedName) Register(_ context.Context, m manager.Manager) error {
 
 // Refuse makes one pass.
 func (c *ReservedName) Refuse(ctx context.Context) error {
-	const reason, message = "InvalidName", `the name "kaito" is reserved, because KAITO's claims have it in their label ` +
-		karpv1.NodePoolLabelKey + "; Joiner ignores this NodePool, so create it under another name"
+	const reason = "InvalidName"
 	var pool karpv1.NodePool
 	if err := c.Unhidden.Get(ctx, client.ObjectKey{Name: kaito.NodePool}, &pool); err != nil {
 		return client.IgnoreNotFound(err)
@@ -62,11 +64,25 @@ func (c *ReservedName) Refuse(ctx context.Context) error {
 	if _, ours := c.Platforms.For(pool.Spec.Template.Spec.NodeClassRef); !ours {
 		return nil
 	}
+	var claims karpv1.NodeClaimList
+	if err := c.Client.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
+		return fmt.Errorf("listing claims, %w", err)
+	}
+	// Kubernetes deletes a pool's claims with it. KAITO's own have the pool's name in their label, but not the pool as their owner.
+	owned := lo.CountBy(claims.Items, func(claim karpv1.NodeClaim) bool {
+		return slices.ContainsFunc(claim.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.UID == pool.UID })
+	})
+	message := `the name "kaito" is reserved, because KAITO's claims have it in their label ` +
+		karpv1.NodePoolLabelKey + "; Joiner ignores this NodePool, so create it under another name"
+	if owned > 0 {
+		message += ". Deleting this one would drain all of its nodes at once, so first delete its NodeClaims one at a time, as docs/upgrade.md describes"
+	}
 	c.Recorder.Publish(event.Warning(&pool, reason, "Can launch nothing: "+message))
 	return loop.PatchStatus(ctx, c.Client, &pool, func() {
 		// The first of these also makes the pool not Ready, which is what the plug-in's plans go by.
 		pool.StatusConditions().SetFalse(karpv1.ConditionTypeValidationSucceeded, reason, message)
 		pool.StatusConditions().SetFalse(v1alpha1.NodePoolConditionLaunchable, reason, message)
-		pool.Status.Resources, pool.Status.Nodes = nil, new(int64(0))
+		// The keep-nodes policy refuses to delete a pool for as long as this count is above zero.
+		pool.Status.Resources, pool.Status.Nodes = nil, new(int64(owned))
 	})
 }
