@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -66,11 +67,13 @@ func (c *Controller) syncNode(ctx context.Context, node *corev1.Node, over bool)
 	claim, drainErr := heldDrain(ctx, c.Client, platform.Set{c.Platform}, node)
 	if over && drainErr == nil {
 		var moved bool
-		moved, drainErr = c.restartGracePeriod(ctx, claim)
+		moved, drainErr = c.restartGracePeriod(ctx, claim, node)
 		over = !moved
 	} else if claim != nil {
+		machine, _ := c.MachineOf(node.Spec.ProviderID)
+		cause := lo.Ternary(c.Inventory.Doubt(machine) != nil, "its machine's host does not answer", "the node still has time to turn Ready")
 		c.Recorder.Publish(event.Warning(claim, "DrainHeld", fmt.Sprintf("The claim is deleted, and node %s is drained only once the hold has ended, because %s",
-			node.Name, cmp.Or(c.Inventory.Hold(ctx), "its machine's host does not answer"))))
+			node.Name, cmp.Or(c.Inventory.Hold(ctx), cause))))
 	}
 	return errors.Join(drainErr, loop.Patch(ctx, c.Client, node, func() {
 		removeStoredVetoes(node)

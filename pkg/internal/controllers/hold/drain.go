@@ -36,8 +36,9 @@ func heldDrain(ctx context.Context, c client.Client, platforms platform.Set, nod
 	if !ours {
 		return nil, nil
 	}
-	// The Node's annotation covers the time after a restart, when the platform's hold has not been read yet.
-	held := p.Inventory.Hold(ctx) != "" || nodes.Held(node) && nodes.Ready(node)
+	// The Node's annotation covers the time after a restart, when the platform's hold has not been read yet, and the
+	// time after the hold, until the grace period has been restarted. That must not depend on the Node being Ready.
+	held := p.Inventory.Hold(ctx) != "" || nodes.Held(node)
 	drained := loop.Condition(claim, karpv1.ConditionTypeDrained)
 	if !held || drained.IsTrue() {
 		return nil, nil
@@ -135,8 +136,12 @@ func (e evictionGuard) Create(ctx context.Context, obj, eviction client.Object, 
 
 // restartGracePeriod gives the pods of a drain that has waited their whole terminationGracePeriod, which core counts from
 // the claim's deletion. It reports whether it has moved the deadline. The hold must then last until core's cache has the new one.
-func (c *Controller) restartGracePeriod(ctx context.Context, claim *karpv1.NodeClaim) (bool, error) {
+func (c *Controller) restartGracePeriod(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) (bool, error) {
 	if claim == nil || claim.Spec.TerminationGracePeriod == nil {
+		return false, nil
+	}
+	// Repair cuts short the drain of a node that has not come back. Moving that deadline at each pass would hold the node for ever.
+	if loop.UnderRepair(claim) && !nodes.Ready(node) {
 		return false, nil
 	}
 	earliest := c.Clock.Now().Add(claim.Spec.TerminationGracePeriod.Duration)

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -177,6 +178,49 @@ func TestAHoldDoesNotUseUpTheGracePeriod(t *testing.T) {
 	deadline, err := time.Parse(time.RFC3339, d.claim.Annotations[karpv1.NodeClaimTerminationTimestampAnnotationKey])
 	if left := deadline.Sub(w.Time.Now()); err != nil || left < grace || left > grace+time.Minute {
 		t.Errorf("the pods have %s left (%v), want %s", left, err, grace)
+	}
+}
+
+func TestANodeThatIsNotReadyAtTheEndOfAHoldKeepsItsGracePeriod(t *testing.T) {
+	const grace = time.Hour
+	for name, tc := range map[string]struct{ returns, underRepair, restarts bool }{
+		"it returns":                           {returns: true, restarts: true},
+		"it stays away":                        {restarts: true},
+		"it stays away, and is being repaired": {underRepair: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			d, w := newDeletion(t, withoutPool, func(d *deletion) {
+				d.claim.Spec.TerminationGracePeriod = &metav1.Duration{Duration: grace}
+				d.claim.Annotations[karpv1.NodeClaimTerminationTimestampAnnotationKey] = d.claim.DeletionTimestamp.Add(grace).Format(time.RFC3339)
+				if tc.underRepair {
+					d.claim.StatusConditions().SetTrueWithReason(karpv1.ConditionTypeDisruptionReason, string(karpv1.DisruptionReasonUnhealthy), "")
+				}
+			})
+			setReady := func(status corev1.ConditionStatus) {
+				d.node.Status.Conditions[0].Status = status
+				w.Must(w.Client.Status().Update(t.Context(), d.node))
+			}
+			w.UserHold = "of an incident"
+			vetoedAfter(t, w, 0, d.node)
+			vetoedAfter(t, w, 2*grace, d.node)
+			setReady(corev1.ConditionUnknown)
+			w.UserHold = ""
+			vetoedAfter(t, w, w.Resync, d.node)
+			if steps := d.drain(t, w); len(steps) > 0 {
+				t.Fatalf("with the deadline in the past, core could %q", steps)
+			}
+			if tc.returns {
+				setReady(corev1.ConditionTrue)
+			}
+			vetoedAfter(t, w, lo.Ternary(tc.returns, w.Resync, recovery), d.node)
+			if vetoedAfter(t, w, w.Resync, d.node) || !w.Exists(d.claim) {
+				t.Fatal("the node is still held")
+			}
+			deadline, err := time.Parse(time.RFC3339, d.claim.Annotations[karpv1.NodeClaimTerminationTimestampAnnotationKey])
+			if left := deadline.Sub(w.Time.Now()); err != nil || (left >= grace) != tc.restarts {
+				t.Errorf("the pods have %s left (%v)", left, err)
+			}
+		})
 	}
 }
 
