@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/awslabs/operatorpkg/status"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -146,7 +147,7 @@ func (l *Launcher) sharedZone(ctx context.Context, claim *karpv1.NodeClaim) (zon
 	machines, launches := map[string]int{}, map[string]int{}
 	for i := range peers.Items {
 		peer := &peers.Items[i]
-		if ref, _ := kaito.OwnerOf(peer.Labels); ref != owner || peer.UID == claim.UID || !peer.DeletionTimestamp.IsZero() || Failure(peer) != nil {
+		if ref, _ := kaito.OwnerOf(peer.Labels); ref != owner || peer.UID == claim.UID || isLeaving(peer) {
 			continue
 		}
 		m, exists := l.inventory.Lookup(l.backend.MachineName(backend.OwnerOf(peer)))
@@ -161,6 +162,14 @@ func (l *Launcher) sharedZone(ctx context.Context, claim *karpv1.NodeClaim) (zon
 	counts := lo.Ternary(len(machines) > 0, machines, launches)
 	most := lo.MaxBy(slices.Sorted(maps.Keys(counts)), func(a, b string) bool { return counts[a] > counts[b] })
 	return zone{most, len(machines) > 0}, nil
+}
+
+// isLeaving reports whether a claim is deleted, has failed, or is being disrupted. Core deletes a disrupted claim only once its
+// replacement is up, so if it counted, a Workspace's only node could never be replaced while its zone is sold out.
+func isLeaving(claim *karpv1.NodeClaim) bool {
+	return !claim.DeletionTimestamp.IsZero() || Failure(claim) != nil || slices.ContainsFunc(claim.Status.Conditions, func(c status.Condition) bool {
+		return c.Type == karpv1.ConditionTypeDisruptionReason && c.IsTrue()
+	})
 }
 
 // confine makes a claim require the Workspace's zone, if it has one. Otherwise KAITO's own claims get no zone, as
