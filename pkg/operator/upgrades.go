@@ -12,19 +12,14 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/platform"
 )
 
-// upgradeOptions say whether pods are protected from AKS's upgrades.
-type upgradeOptions struct {
-	protect bool
-}
+// upgradeOptions has no flag of its own: the protection is set in the configuration of the AKS back end.
+type upgradeOptions struct{}
 
-func (o *upgradeOptions) addFlags(fs *flag.FlagSet) {
-	fs.BoolVar(&o.protect, "azure-upgrade-protection", true,
-		"While the cluster has an upgrade channel, keep AKS from evicting do-not-disrupt pods, with a label and a PodDisruptionBudget.")
-}
+func (*upgradeOptions) addFlags(*flag.FlagSet) {}
 
 // controllers returns the controller that protects pods if env is that of AKS's main platform, and otherwise none.
 // It also runs with the protection off, to remove what an earlier start has left.
-func (o *upgradeOptions) controllers(env loop.Env, platforms platform.Set) []controller.Controller {
+func (*upgradeOptions) controllers(env loop.Env, platforms platform.Set) []controller.Controller {
 	cluster, isAKS := env.Backend.(*aks.Backend)
 	if !isAKS {
 		return nil
@@ -35,7 +30,7 @@ func (o *upgradeOptions) controllers(env loop.Env, platforms platform.Set) []con
 			_, isKAITO := p.Backend.(*aks.KAITO)
 			return p == env.Platform || isKAITO
 		}),
-		Channel: lo.Ternary(o.protect, cluster.UpgradeChannel, func() (string, bool) { return "", true }),
+		Channel: cluster.ProtectedChannel,
 		Owner:   upgradeprotection.ChartOwner(env.Client, env.Live),
 	}}
 }

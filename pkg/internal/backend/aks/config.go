@@ -76,6 +76,9 @@ type Config struct {
 	Reboot         bool
 	CatalogRefresh time.Duration
 	QuotaRefresh   time.Duration
+
+	// UpgradeProtection says whether do-not-disrupt pods are protected from AKS's upgrades.
+	UpgradeProtection bool
 }
 
 // AddFlags binds the configuration to flags, and sets its defaults.
@@ -97,6 +100,8 @@ func (c *Config) AddFlags(fs *flag.FlagSet) {
 	fs.BoolVar(&c.RateLimits, "azure-rate-limits", true, "Stay under Azure's documented rate limits. With false, only a Retry-After holds calls back.")
 	fs.IntVar(&c.MaxPools, "azure-max-pools", poolLimit-5, "Give no node a pool once the cluster has this many agent pools. AKS allows 100; the rest are left to you.")
 	fs.BoolVar(&c.Reboot, "azure-reboot", false, "Let repair restart machines through the Compute API, which AKS does not support.")
+	fs.BoolVar(&c.UpgradeProtection, "azure-upgrade-protection", true,
+		"While the cluster has an upgrade channel, keep AKS from evicting do-not-disrupt pods, with a label and a PodDisruptionBudget.")
 	fs.DurationVar(&c.CatalogRefresh, "catalog-refresh", time.Hour, "How often to read sizes, prices and the latest node images.")
 	fs.DurationVar(&c.QuotaRefresh, "quota-refresh", 2*time.Minute, "How often to read quota, besides after each change of machines.")
 }

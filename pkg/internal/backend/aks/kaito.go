@@ -184,7 +184,9 @@ func (k *KAITO) Launch(ctx context.Context, req backend.Request) (backend.Machin
 // newPool leaves to AKS all that gpu-provisioner does: subnet, driver and security, and the zone unless the offering has one.
 func (k *KAITO) newPool(s sku, req backend.Request) acs.AgentPool {
 	claim := req.Claim
-	labels := lo.Assign(lo.OmitByKeys(req.Labels, []string{karpv1.CapacityTypeLabelKey}), map[string]string{
+	labels := lo.Assign(req.Labels, map[string]string{
+		// A Workspace may select this label, and its Node cannot get it from the claim, which does not keep it.
+		karpv1.CapacityTypeLabelKey:  req.Offering.CapacityType,
 		karpv1.NodePoolLabelKey:      cmp.Or(claim.Labels[karpv1.NodePoolLabelKey], kaito.NodePool),
 		kaito.LabelMachineType:       machineType(s.name),
 		kaito.LabelCreationTimestamp: claim.CreationTimestamp.UTC().Format("2006-01-02T15-04-05Z"),
@@ -202,7 +204,7 @@ func (k *KAITO) newPool(s sku, req backend.Request) acs.AgentPool {
 		OSSKU:             new(lo.Ternary(strings.EqualFold(claim.Annotations[kaito.AnnotationImageFamily], "azurelinux"), acs.OSSKUAzureLinux, acs.OSSKUUbuntu)),
 		OSDiskSizeGB:      lo.EmptyableToPtr(requestedDiskGiB(claim)),
 		AvailabilityZones: zones,
-		UpgradeSettings:   poolUpgradeSettings(nil),
+		UpgradeSettings:   k.aks.poolUpgradeSettings(nil),
 		NodeLabels:        poolLabels(labels),
 		NodeTaints:        poolTaints(req.Taints),
 		Tags: map[string]*string{

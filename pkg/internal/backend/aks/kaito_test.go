@@ -35,7 +35,8 @@ func TestKAITOsPoolHasOnlyWhatGPUProvisionerSends(t *testing.T) {
 	equal(t, "pool", body, decode([]byte(`{
 		"count": 1, "mode": "User", "type": "VirtualMachineScaleSets", "vmSize": "Standard_NC24ads_A100_v4",
 		"osType": "Linux", "osSKU": "Ubuntu", "osDiskSizeGB": 120, "nodeTaints": ["sku=gpu:NoSchedule"],
-		"nodeLabels": {"kaito.sh/workspace": "chat", "karpenter.sh/nodepool": "kaito", "kaito.sh/machine-type": "gpu", "kaito.sh/creation-timestamp": "2026-10-01T12-00-00Z"}
+		"nodeLabels": {"kaito.sh/workspace": "chat", "karpenter.sh/capacity-type": "on-demand",
+			"karpenter.sh/nodepool": "kaito", "kaito.sh/machine-type": "gpu", "kaito.sh/creation-timestamp": "2026-10-01T12-00-00Z"}
 	}`)))
 	equal(t, "KAITO's", names(lo.Must(r.KAITO().List(t.Context()))), []string{"wsa/uid"})
 

@@ -59,7 +59,7 @@ func (b *Backend) newPool(p profile, s sku, req backend.Request) acs.AgentPool {
 	} else {
 		// Spot pools can neither use a reservation nor surge.
 		pool.CapacityReservationGroupID = lo.EmptyableToPtr(p.CapacityReservationGroupID)
-		pool.UpgradeSettings = poolUpgradeSettings(p.UpgradeSettings)
+		pool.UpgradeSettings = b.poolUpgradeSettings(p.UpgradeSettings)
 	}
 	return acs.AgentPool{Properties: pool}
 }

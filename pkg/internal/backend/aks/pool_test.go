@@ -19,7 +19,7 @@ func TestDefaultPool(t *testing.T) {
 		"count": 1, "enableAutoScaling": false, "mode": "User", "type": "VirtualMachineScaleSets", "osType": "Linux",
 		"vmSize": "Standard_D4s_v5", "availabilityZones": ["2"], "osDiskSizeGB": 128, "maxPods": 250, "nodeLabels": {},
 		"enableEncryptionAtHost": false, "enableFIPS": false, "securityProfile": {"enableSecureBoot": false, "enableVTPM": false},
-		"upgradeSettings": {"drainTimeoutInMinutes": 5, "undrainableNodeBehavior": "Schedule"},
+		"upgradeSettings": {"drainTimeoutInMinutes": 15, "undrainableNodeBehavior": "Schedule"},
 		"tags": {
 			"joiner.dev_cluster": "00000000-0000-0000-0000-000000000000/joiner-sandbox/sandbox",
 			"joiner.dev_nodeclaim-uid": "a", "joiner.dev_nodeclaim": "a", "joiner.dev_nodeclass-hash": "hash"
@@ -92,10 +92,10 @@ func TestPoolOfEachField(t *testing.T) {
 		{spec: spec{Kubelet: &kubelet{ContainerLogMaxFiles: n(2)}}, want: `"kubeletConfig": {"containerLogMaxFiles": 2}`},
 		{spec: spec{Kubelet: &kubelet{PodPidsLimit: n(-1)}}, want: `"kubeletConfig": {"podMaxPids": -1}`},
 
-		{spec: spec{UpgradeSettings: &upgrade{MaxSurge: "33%"}}, want: `"upgradeSettings": {"maxSurge": "33%", "drainTimeoutInMinutes": 5, "undrainableNodeBehavior": "Schedule"}`},
+		{spec: spec{UpgradeSettings: &upgrade{MaxSurge: "33%"}}, want: `"upgradeSettings": {"maxSurge": "33%", "drainTimeoutInMinutes": 15, "undrainableNodeBehavior": "Schedule"}`},
 		{spec: spec{UpgradeSettings: &upgrade{MaxSurge: "1"}}, capacityType: spot, want: `"upgradeSettings": null`},
 		{spec: spec{UpgradeSettings: &upgrade{DrainTimeoutInMinutes: n(1440)}}, want: `"upgradeSettings": {"drainTimeoutInMinutes": 1440, "undrainableNodeBehavior": "Schedule"}`},
-		{spec: spec{UpgradeSettings: &upgrade{NodeSoakDurationInMinutes: n(0)}}, want: `"upgradeSettings": {"nodeSoakDurationInMinutes": 0, "drainTimeoutInMinutes": 5, "undrainableNodeBehavior": "Schedule"}`},
+		{spec: spec{UpgradeSettings: &upgrade{NodeSoakDurationInMinutes: n(0)}}, want: `"upgradeSettings": {"nodeSoakDurationInMinutes": 0, "drainTimeoutInMinutes": 15, "undrainableNodeBehavior": "Schedule"}`},
 
 		{spec: spec{Security: &security{EncryptionAtHost: new(true)}}, want: `"enableEncryptionAtHost": true, "enableFIPS": false`},
 		{spec: spec{Security: &security{FIPS: new(true)}}, want: `"enableEncryptionAtHost": false, "enableFIPS": true`},

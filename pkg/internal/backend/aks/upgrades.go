@@ -9,27 +9,34 @@ import (
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 )
 
-// defaultDrainTimeout is in minutes. It is shorter than AKS's 30, because no launch is possible while an
-// upgrade waits for a protected pod.
-const defaultDrainTimeout = 5
+// protectedDrainTimeout is in minutes. It is shorter than AKS's 30, because no launch is possible while an upgrade
+// waits for a protected pod. It still lets a pod use a termination grace period of 10 minutes, with time to spare.
+const protectedDrainTimeout = 15
 
-// UpgradeChannel names the setting by which AKS reimages nodes on its own. It is empty if there is none,
-// and known is false until the cluster has been read.
-func (b *Backend) UpgradeChannel() (channel string, known bool) {
+// ProtectedChannel names the setting by which AKS reimages nodes on its own, and from which pods are to be protected.
+// It is empty if there is none or the protection is off, and known is false while that cannot be told.
+func (b *Backend) ProtectedChannel() (channel string, known bool) {
+	if !b.cfg.UpgradeProtection {
+		return "", true
+	}
 	c := b.cluster.get()
 	return c.value.upgradeChannel, c.known
 }
 
-// poolUpgradeSettings returns the settings of an on-demand pool. The class's may be nil.
-func poolUpgradeSettings(class *v1alpha1.UpgradeSettings) *acs.AgentPoolUpgradeSettings {
+// poolUpgradeSettings returns the settings of an on-demand pool, or nil to leave them all to AKS. The class's may be nil.
+func (b *Backend) poolUpgradeSettings(class *v1alpha1.UpgradeSettings) *acs.AgentPoolUpgradeSettings {
 	u := lo.FromPtr(class)
-	return &acs.AgentPoolUpgradeSettings{
+	settings := acs.AgentPoolUpgradeSettings{
 		MaxSurge:                  lo.EmptyableToPtr(u.MaxSurge),
-		DrainTimeoutInMinutes:     new(lo.FromPtrOr(u.DrainTimeoutInMinutes, defaultDrainTimeout)),
+		DrainTimeoutInMinutes:     u.DrainTimeoutInMinutes,
 		NodeSoakDurationInMinutes: u.NodeSoakDurationInMinutes,
-		// The other choice, Cordon, would keep the surge VM running after a drain has failed.
-		UndrainableNodeBehavior: new(acs.UndrainableNodeBehaviorSchedule),
 	}
+	if channel, _ := b.ProtectedChannel(); channel != "" {
+		settings.DrainTimeoutInMinutes = new(lo.FromPtrOr(u.DrainTimeoutInMinutes, protectedDrainTimeout))
+		// The other choice, Cordon, would keep the surge VM running after a drain has failed.
+		settings.UndrainableNodeBehavior = new(acs.UndrainableNodeBehaviorSchedule)
+	}
+	return lo.EmptyableToPtr(settings)
 }
 
 // upgradeFailed reports whether AKS gave up an upgrade of a pool. The VM still runs its pods, though the pool may
