@@ -112,7 +112,8 @@ func TestThePolicyLimitsTheControllerToItsOwnLabelAndBudgets(t *testing.T) {
 	}
 
 	role, err := preflight.OwnClusterRole(ctx, kube)
-	must(t, errors.Join(err, kube.Get(ctx, client.ObjectKey{Name: role}, &rbacv1.ClusterRole{})))
+	must(t, errors.Join(err, kube.Get(ctx, client.ObjectKey{Name: role}, &rbacv1.ClusterRole{}),
+		kube.Get(ctx, client.ObjectKey{Name: preflight.BudgetOwner(role)}, &rbacv1.ClusterRole{})))
 
 	c.upgradeChart(t, "featureGates.PodDeletionCostManagement=true")
 	eventually(t, func() error { return patch(kube, bare, deletionCost) })

@@ -7,7 +7,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/samber/lo"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 )
@@ -41,7 +40,7 @@ func TestTheRightToPatchPodsComesWithItsPolicy(t *testing.T) {
 		`{` + libvirt + `, featureGates: {PodDeletionCostManagement: true}}`: true,
 	} {
 		objects := render(t, values)
-		mayPatch := rights(only[*rbacv1.ClusterRole](t, objects).Rules).Has("patch pods")
+		mayPatch := rights(controllerRole(t, objects).Rules).Has("patch pods")
 		bound := lo.SomeBy(objects, func(o runtime.Object) bool {
 			binding, ok := o.(*admissionv1.ValidatingAdmissionPolicyBinding)
 			return ok && binding.Spec.PolicyName == only[*admissionv1.ValidatingAdmissionPolicy](t, objects).Name

@@ -50,7 +50,7 @@ func TestOptionsAddOnlyTheirOwnRights(t *testing.T) {
 		return rights
 	}
 	const buffers = "customresourcedefinitions capacitybuffers.autoscaling.x-k8s.io"
-	base := rights(only[*rbacv1.ClusterRole](t, render(t, "")).Rules)
+	base := rights(controllerRole(t, render(t, "")).Rules)
 	for values, want := range map[string][]string{
 		`featureGates: null`:                                     nil,
 		`featureGates: {CapacityBuffer: false}`:                  nil,
@@ -61,7 +61,7 @@ func TestOptionsAddOnlyTheirOwnRights(t *testing.T) {
 	} {
 		t.Run(values, func(t *testing.T) {
 			t.Parallel()
-			changed := rights(only[*rbacv1.ClusterRole](t, render(t, values)).Rules).SymmetricDifference(base)
+			changed := rights(controllerRole(t, render(t, values)).Rules).SymmetricDifference(base)
 			if diff := cmp.Diff(slices.Sorted(slices.Values(want)), sets.List(changed), cmpopts.EquateEmpty()); diff != "" {
 				t.Errorf("(-want +got):\n%s", diff)
 			}
@@ -72,7 +72,7 @@ func TestOptionsAddOnlyTheirOwnRights(t *testing.T) {
 func TestClusterRoleReachesNoSecretsOrConfiguration(t *testing.T) {
 	t.Parallel()
 	everything := `{featureGates: {CapacityBuffer: true, PodDeletionCostManagement: true}}`
-	for right := range rights(only[*rbacv1.ClusterRole](t, render(t, everything)).Rules) {
+	for right := range rights(controllerRole(t, render(t, everything)).Rules) {
 		for _, forbidden := range []string{"*", "secrets", "configmaps", "leases", "serviceaccounts"} {
 			if strings.Contains(right, forbidden) {
 				t.Errorf("the ClusterRole allows %q", right)
@@ -91,6 +91,32 @@ func TestRoleReachesOnlyJoinersOwnObjects(t *testing.T) {
 	if diff := cmp.Diff(want, sets.List(rights(only[*rbacv1.Role](t, render(t, "")).Rules))); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
+}
+
+func TestTheOwnerOfBudgetsIsRenderedOnlyWithTheProtection(t *testing.T) {
+	t.Parallel()
+	for values, want := range map[string]bool{
+		`{}`:                                true,
+		`azure: {upgradeProtection: null}`:  true,
+		`hosted: {part: cluster}`:           true,
+		`azure: {upgradeProtection: false}`: false,
+		`{azure: {enabled: false}, libvirt: {enabled: true}}`: false,
+	} {
+		if got := slices.ContainsFunc(render(t, values), isBudgetOwner); got != want {
+			t.Errorf("%s: it is rendered: %t", values, got)
+		}
+	}
+}
+
+func isBudgetOwner(object runtime.Object) bool {
+	role, ok := object.(*rbacv1.ClusterRole)
+	return ok && strings.HasSuffix(role.Name, "-upgrade-protection") && len(role.Rules) == 0
+}
+
+// controllerRole returns the one ClusterRole that grants rights.
+func controllerRole(t *testing.T, objects []runtime.Object) *rbacv1.ClusterRole {
+	t.Helper()
+	return only[*rbacv1.ClusterRole](t, slices.DeleteFunc(slices.Clone(objects), isBudgetOwner))
 }
 
 // rights spells rules out as "verb resource [name]".

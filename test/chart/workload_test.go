@@ -115,6 +115,10 @@ func TestEveryReleaseNameWorks(t *testing.T) {
 			objects := renderRelease(t, release, "123", required, `podLabels: {team: "007"}`)
 			for _, object := range objects {
 				name := object.(metav1.Object).GetName()
+				if isBudgetOwner(object) {
+					// A ClusterRole's name may be longer than a Service's.
+					name = strings.TrimSuffix(name, "-upgrade-protection")
+				}
 				if problems := validation.IsDNS1035Label(name); name != want || len(problems) > 0 {
 					t.Errorf("%T is named %q, want %q %v", object, name, want, problems)
 				}

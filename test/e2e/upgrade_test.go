@@ -60,7 +60,7 @@ func TestJobsOutliveAnUpgradeByAKS(t *testing.T) {
 	c.Eventually("the budget holds up neither a grace period nor drift", eventually, all(c.gone(gracedClaim), c.gone(claim), c.protectedPods("chat")))
 
 	c.StopController()
-	c.Kubectl("delete", "clusterrole", "joiner-sandbox")
-	c.Eventually("the budget goes with the chart", soon,
+	c.Kubectl("delete", "clusterrole", "joiner-sandbox-upgrade-protection")
+	c.Eventually("the budget goes with the chart's role for the protection", soon,
 		c.gone(&policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceDefault, Name: v1alpha1.UpgradeBudgetName}}))
 }

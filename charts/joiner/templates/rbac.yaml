@@ -125,11 +125,11 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     resourceNames: [joiner-do-not-disrupt]
-    verbs: [delete]
-  # This role is the owner of those budgets, so that Kubernetes deletes them when Joiner is uninstalled.
+    verbs: [patch, delete]
+  # The second role owns those budgets. By the first, the controller tells that its rights are the chart's.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles]
-    resourceNames: [{{ $name | quote }}]
+    resourceNames: [{{ $name | quote }}, {{ print $name "-upgrade-protection" | quote }}]
     verbs: [get]
   {{- end }}
   {{- if .Values.manageCRDs }}
@@ -139,6 +139,17 @@ rules:
     resourceNames: [{{ join ", " $crds }}]
     verbs: [get, create, patch]
   {{- end }}
+{{- if and .Values.azure.enabled (ne (toString .Values.azure.upgradeProtection) "false") }}
+---
+# This role grants nothing. It owns the budgets that protect pods from AKS's upgrades, so that
+# Kubernetes deletes them as soon as the release no longer has that protection.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ print $name "-upgrade-protection" | quote }}
+  labels:
+    {{- include "joiner.selectorLabels" . | nindent 4 }}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

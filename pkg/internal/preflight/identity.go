@@ -23,3 +23,6 @@ func OwnClusterRole(ctx context.Context, kube client.Writer) (string, error) {
 	_, name, _ := strings.Cut(account, ":")
 	return name, nil
 }
+
+// BudgetOwner returns the name of the ClusterRole that owns the budgets against AKS's upgrades, given that of the chart's own.
+func BudgetOwner(clusterRole string) string { return clusterRole + "-upgrade-protection" }

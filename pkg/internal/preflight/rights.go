@@ -101,9 +101,11 @@ func (f Features) Rights() []Right {
 		nodeClasses(crds.AzureNodeClasses)
 		everywhere("patch", "pods")
 		everywhere("create", "poddisruptionbudgets.policy")
+		scoped("patch", "poddisruptionbudgets.policy", "", v1alpha1.UpgradeBudgetName)
 		scoped("delete", "poddisruptionbudgets.policy", "", v1alpha1.UpgradeBudgetName)
 		if f.ClusterRole != "" {
 			scoped("get", "clusterroles.rbac.authorization.k8s.io", "", f.ClusterRole)
+			scoped("get", "clusterroles.rbac.authorization.k8s.io", "", BudgetOwner(f.ClusterRole))
 		}
 	}
 	if f.KAITO {

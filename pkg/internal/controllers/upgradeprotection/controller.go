@@ -17,9 +17,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	ctrlevent "sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/events"
@@ -60,7 +63,9 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 	}
 	return c.Builder(m, "upgradeprotection").
 		Watches(&corev1.Pod{}, namespaceIf(func(pod client.Object) bool { return isCandidate(pod.(*corev1.Pod)) })).
-		Watches(&policyv1.PodDisruptionBudget{}, namespaceIf(func(budget client.Object) bool { return budget.GetName() == v1alpha1.UpgradeBudgetName })).
+		// An edit of the budget waits for the next pass. Otherwise Joiner and a controller that edits budgets would undo each other without a pause.
+		Watches(&policyv1.PodDisruptionBudget{}, namespaceIf(func(budget client.Object) bool { return budget.GetName() == v1alpha1.UpgradeBudgetName }),
+			builder.WithPredicates(predicate.Funcs{UpdateFunc: func(ctrlevent.UpdateEvent) bool { return false }})).
 		Complete(loop.Quiet(c.Reconcile))
 }
 
@@ -104,7 +109,7 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 		}
 	}
 
-	budgetErr := c.syncBudget(ctx, req.Name, budgets.Items, len(protected) > 0)
+	budgetErr := c.syncBudget(ctx, req.Name, budgets.Items, protected)
 	for _, pod := range protected {
 		if budgetErr != nil {
 			c.warnFailed(pod, budgetErr)

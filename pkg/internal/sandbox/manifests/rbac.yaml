@@ -156,17 +156,27 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     resourceNames: [joiner-do-not-disrupt]
-    verbs: [delete]
-  # This role is the owner of those budgets, so that Kubernetes deletes them when Joiner is uninstalled.
+    verbs: [patch, delete]
+  # The second role owns those budgets. By the first, the controller tells that its rights are the chart's.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles]
-    resourceNames: ["joiner-sandbox"]
+    resourceNames: ["joiner-sandbox", "joiner-sandbox-upgrade-protection"]
     verbs: [get]
   # The controller creates them by server-side apply, the one way in which RBAC can limit create to a name.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames: [nodepools.karpenter.sh, nodeclaims.karpenter.sh, azurenodeclasses.joiner.dev, kaitonodeclasses.kaito.sh]
     verbs: [get, create, patch]
+---
+# This role grants nothing. It owns the budgets that protect pods from AKS's upgrades, so that
+# Kubernetes deletes them as soon as the release no longer has that protection.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "joiner-sandbox-upgrade-protection"
+  labels:
+    app.kubernetes.io/name: joiner
+    app.kubernetes.io/instance: "joiner-sandbox"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
