@@ -460,7 +460,33 @@ func TestExplainNodeAndClaim(t *testing.T) {
 			m.set(m.class, "Held", "True", "Held", "namespace has "+v1alpha1.AnnotationHold)
 		},
 			answer{"NeedsAction[Held]", ""}},
-		"deleted, in vain": {func(m machine) { remove(m); m.addEvent(m.claim, 0, "DeleteFailed", "locked") }, answer{"NeedsAction[DeleteFailed]", "locked"}},
+		"deleted, with a drain that waits for a hold": {func(m machine) {
+			remove(m)
+			busy(m, "")
+			m.set(m.class, "Held", "True", "Held", "namespace has "+v1alpha1.AnnotationHold)
+		}, answer{"NeedsAction[Held]", "remove that annotation"}},
+		"deleted, with a drain that a hold has stopped": {func(m machine) {
+			remove(m)
+			busy(m, "true")
+			m.claim.Annotations[karpv1.NodeClaimTerminationTimestampAnnotationKey] = "2030-01-01T03:00:00Z"
+			m.set(m.claim, "Drained", "Unknown", "Draining", "")
+			m.set(m.class, "Held", "True", "Held", "the AKS cluster is Upgrading")
+			m.addEvent(m.claim, 0, "DrainHeld", "it waits")
+		}, answer{"Waiting[PlatformBusy]", "Upgrading"}},
+		"deleted, with a hold that only the Node shows": {func(m machine) {
+			remove(m)
+			busy(m, "")
+			m.node.Annotations[v1alpha1.AnnotationHeld] = "true"
+			m.addEvent(m.claim, 0, "DrainHeld", "its host does not answer")
+		}, answer{"NeedsAction[Held]", "its host does not answer"}},
+		"deleted, with a drain that goes on in a hold": {func(m machine) {
+			remove(m)
+			busy(m, "")
+			m.set(m.claim, "Drained", "Unknown", "Draining", "")
+			m.set(m.class, "Held", "True", "Held", "namespace has "+v1alpha1.AnnotationHold)
+		}, answer{"NeedsAction[Draining Held]", ""}},
+		"deleted, after a hold": {func(m machine) { remove(m); busy(m, ""); m.addEvent(m.claim, 0, "DrainHeld", "it waits") }, answer{"Waiting[Draining]", ""}},
+		"deleted, in vain":      {func(m machine) { remove(m); m.addEvent(m.claim, 0, "DeleteFailed", "locked") }, answer{"NeedsAction[DeleteFailed]", "locked"}},
 
 		"launching": {func(m machine) { m.claim.Status.Conditions = nil }, answer{"Waiting[Launching]", ""}},
 		"refused": {func(m machine) {

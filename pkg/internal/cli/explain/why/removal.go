@@ -104,10 +104,36 @@ func (e *Explainer) consolidation(claim *karpv1.NodeClaim, pool *karpv1.NodePool
 	return []Cause{c}
 }
 
+// heldDrain has a cause while the drain of a deleted claim waits for a hold. Some drains go on during one.
+// The others have either not begun, or have been stopped, which the controller says in an event.
+func (e *Explainer) heldDrain(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) []Cause {
+	hold := e.hold(ctx, claim)
+	if len(hold) == 0 && !nodes.Held(node) {
+		return nil
+	}
+	event, stopped := e.history(ctx, claim).latest("DrainHeld", "")
+	if begun := condition(claim, karpv1.ConditionTypeDrained).Status != ""; begun && !stopped {
+		return nil
+	}
+	if len(hold) > 0 {
+		return hold
+	}
+	// The class shows no hold for a KAITO claim, for a host that does not answer, or while a node has time to turn Ready after one.
+	message := fmt.Sprintf("node %s has the annotation %s", node.Name, v1alpha1.AnnotationHeld)
+	if stopped {
+		message = e.quote(event)
+	}
+	return []Cause{{Reason: ReasonHeld, Message: message,
+		Remedy: "look for a hold or an unreachable host in kubectl joiner status; without one, the drain begins once the node is Ready or has had its time"}}
+}
+
 // terminating says what a deleted claim waits for, in the order in which core does the work.
 func (e *Explainer) terminating(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) ([]Cause, error) {
 	var causes []Cause
 	if node != nil && !condition(claim, karpv1.ConditionTypeDrained).IsTrue() {
+		if hold := e.heldDrain(ctx, claim, node); len(hold) > 0 {
+			return hold, nil
+		}
 		pods, err := nodeutils.GetPods(ctx, e.Client, node.Name)
 		if err != nil {
 			return nil, err
