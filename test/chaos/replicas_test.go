@@ -21,7 +21,10 @@ func (r *run) prepare(command string) string {
 	case command == standby && status.Standby != nil:
 		return ""
 	case r.mode == switching && (command == standby || command == start && !status.Running):
-		return command + " --controller-arg=--azure-mode=" + r.nextMode()
+		command += " --controller-arg=--azure-mode=" + r.nextMode()
+	}
+	if r.unlimited && strings.HasPrefix(command, start) && !status.Running {
+		command += " --controller-arg=--azure-rate-limits=false"
 	}
 	return command
 }

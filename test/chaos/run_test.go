@@ -32,6 +32,8 @@ type run struct {
 	summary []string
 	tally   Tally
 
+	// unlimited is set once new replicas may ignore Azure's rate limits.
+	unlimited bool
 	// down is set while the schedule wants no controller.
 	down bool
 	// starts counts the replicas started, exits those that ended by themselves, and outages the API server's restarts.
@@ -59,7 +61,10 @@ func begin(t *testing.T, p plan, options ...h.Option) *run {
 		history, _ := os.ReadFile(r.history.Name())
 		t.Logf("the history:\n%s\nSeed %d failed in mode %s. The logs and the history are in %s. To repeat it:\n  %s", history, p.seed, p.mode, dir, p)
 	})
-	r.sb = h.Start(t, append(options, h.InDir(dir), h.Mode(r.nextMode()), h.UpFlags("--network-dataplane=cilium"), h.ControllerArgs("--azure-reboot"))...)
+	// The controller keeps to Azure's rate limits until the audit, so its calls queue in the storm. The emulator has none,
+	// so that the phases from then on need not spend minutes waiting for tokens.
+	r.sb = h.Start(t, append(options, h.InDir(dir), h.Mode(r.nextMode()),
+		h.UpFlags("--network-dataplane=cilium", "--no-rate-limits"), h.ControllerArgs("--azure-reboot", "--azure-rate-limits=true"))...)
 	return r
 }
 

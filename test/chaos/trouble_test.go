@@ -94,7 +94,11 @@ func (r *run) audit() error {
 	if err := r.await("no more is bought for the evicted pod", r.launchesEnded(evicted)); err != nil {
 		return err
 	}
-	commands := []string{kill, "kubectl delete --wait=false pods --selector=" + troubleLabel}
+	commands := []string{kill}
+	if r.sb.Status().Controller.Standby != nil {
+		commands = append(commands, kill)
+	}
+	commands = append(commands, "kubectl delete --wait=false pods --selector="+troubleLabel)
 	orphans := 0
 	for _, claim := range r.seen.Claims {
 		if claim.Pool == orphanPool && claim.Initialized {
@@ -105,6 +109,7 @@ func (r *run) audit() error {
 	if orphans == 0 {
 		return errors.New("there is no claim to take from its machine")
 	}
+	r.unlimited = true
 	if err := r.do(append(commands, start)...); err != nil {
 		return err
 	}
