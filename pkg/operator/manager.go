@@ -26,6 +26,7 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/internal/preflight"
 	"github.com/joiner-dev/joiner/pkg/internal/thrift"
+	"github.com/joiner-dev/joiner/pkg/internal/unpriced"
 )
 
 // shutdownTimeout leaves time to release the Lease within a pod's grace period, even if a worker never
@@ -38,7 +39,7 @@ func newLogger(ctx context.Context) (logr.Logger, error) {
 	if err != nil {
 		return logr.Logger{}, fmt.Errorf("setting up the log, %w", err)
 	}
-	logger := serrors.NewLogger(thrift.LazyLogger(zapr.NewLogger(z.Named("controller"))))
+	logger := serrors.NewLogger(thrift.LazyLogger(unpriced.Logger(zapr.NewLogger(z.Named("controller")))))
 	log.SetLogger(logger)
 	klog.SetLogger(logger)
 	return logger, nil

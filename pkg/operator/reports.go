@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/awslabs/operatorpkg/controller"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -21,7 +22,7 @@ import (
 )
 
 // addReports shows the state of the fleet: to the kubectl plug-in, and as metrics.
-func addReports(mgr manager.Manager, o *options, platforms platform.Set) error {
+func addReports(mgr manager.Manager, o *options, platforms platform.Set, controllers []controller.Controller) error {
 	api, err := corev1client.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
 	if err != nil {
 		return err
@@ -30,6 +31,11 @@ func addReports(mgr manager.Manager, o *options, platforms platform.Set) error {
 		Client: mgr.GetClient(), Platforms: platforms, Interval: o.gcInterval,
 		HandedOver: func(ctx context.Context) bool { return kaito.GPUProvisionerReady(ctx, mgr.GetClient()) },
 		Recorder:   events.NewRecorder(mgr.GetEventRecorderFor("joiner")), //nolint:staticcheck // Core's recorder takes only the old interface.
+	}
+	for _, c := range controllers {
+		if source, ok := c.(unserved.Source); ok {
+			watcher.Sources = append(watcher.Sources, source)
+		}
 	}
 	if o.backends.servesKAITO() {
 		watcher.HiddenNodePool = kaitoapi.NodePool

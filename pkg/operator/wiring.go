@@ -43,6 +43,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/platform"
 	"github.com/joiner-dev/joiner/pkg/internal/store"
 	"github.com/joiner-dev/joiner/pkg/internal/thrift"
+	"github.com/joiner-dev/joiner/pkg/internal/unpriced"
 )
 
 // addPlatforms sets up each back end. Only the leader runs them, because replicas share the platform's rate limits.
@@ -129,7 +130,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 	}
 	guarded := provisioner.CoreClient(repair.Guard(hold.Guard(cloudprovider.NoDriftWithoutClass(thrift.SkipIdlePatches(mgr.GetClient()), platforms), platforms), clk))
 	cluster := state.NewCluster(clk, guarded, provider, state.WithRepairPolicyMatcher(matcher))
-	all = append(all, corecontrollers.NewControllers(ctx, mgr, clk, guarded, recorder, provider, provider,
+	all = append(all, corecontrollers.NewControllers(ctx, mgr, clk, guarded, unpriced.Recorder(recorder), unpriced.Provider(provider), provider,
 		cluster, nodeoverlay.NewInstanceTypeStore(), prediction.NewStore(), hooks...)...)
 	all = append(all, &diagnosis.Pods{Client: mgr.GetClient(), Recorder: recorder, Platforms: platforms, Cluster: cluster, Interval: o.polling.Poll})
 	forKAITO, err := kaitoControllers(ctx, mgr, o, loop.Env{
@@ -139,6 +140,9 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 		return err
 	}
 	all = append(all, forKAITO...)
+	if err := unpriced.NamePricingController(all); err != nil {
+		return err
+	}
 	thrift.IndexGauges(all)
 	thrift.HydrateOnDemand(all)
 	machine.KeepRestorableNodes(all, mgr.GetClient(), platforms)
@@ -156,7 +160,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 		return err
 	}
 
-	if err := errors.Join(addReports(mgr, o, platforms), addMetrics(mgr, o, platforms)); err != nil {
+	if err := errors.Join(addReports(mgr, o, platforms, all), addMetrics(mgr, o, platforms)); err != nil {
 		return err
 	}
 	for _, c := range all {

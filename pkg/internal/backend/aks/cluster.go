@@ -16,6 +16,9 @@ import (
 
 // cluster is what Joiner needs to know about the managed cluster.
 type cluster struct {
+	// stopped means that AKS has stopped all of the cluster's VMs.
+	stopped bool
+
 	region       string
 	nodeGroup    string
 	subscription string
@@ -84,7 +87,7 @@ func parseCluster(mc acs.ManagedCluster) (cluster, error) {
 	case !slices.Contains([]string{"Succeeded", "Failed", "Canceled"}, state):
 		c.hold = "the AKS cluster is " + state
 	case lo.FromPtr(lo.FromPtr(p.PowerState).Code) == acs.CodeStopped:
-		c.hold = "the AKS cluster is Stopped"
+		c.hold, c.stopped = "the AKS cluster is Stopped", true
 	}
 
 	for _, pool := range lo.Compact(p.AgentPoolProfiles) {

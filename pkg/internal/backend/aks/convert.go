@@ -51,6 +51,7 @@ func asPool(machine *acs.Machine) *acs.AgentPool {
 	return &acs.AgentPool{Name: machine.Name, Properties: &acs.ManagedClusterAgentPoolProfileProperties{
 		Tags:                       m.Tags,
 		ProvisioningState:          m.ProvisioningState,
+		PowerState:                 powerOf(m),
 		Status:                     &acs.AgentPoolStatus{ProvisioningError: lo.FromPtr(m.Status).ProvisioningError},
 		VMSize:                     lo.FromPtr(m.Hardware).VMSize,
 		AvailabilityZones:          machine.Zones,

@@ -33,7 +33,7 @@ func (b *Backend) runningVMs(name string, state backend.State, p *acs.ManagedClu
 	case state.Changing():
 		// The pool already shows what it is to become, while its VMs are still billed.
 		count = max(count, 1)
-	case lo.FromPtr(lo.FromPtr(p.PowerState).Code) == acs.CodeStopped:
+	case lo.FromPtr(lo.FromPtr(p.PowerState).Code) == acs.CodeStopped, b.cluster.get().value.stopped:
 		count = 0
 	case state == backend.Failed && p.Count != nil:
 		// A failed pool shows the count that was asked for, whether or not it got those VMs.
@@ -43,6 +43,18 @@ func (b *Backend) runningVMs(name string, state backend.State, p *acs.ManagedClu
 }
 
 func unlessOne(count int) *int { return lo.Ternary(count == 1, nil, &count) }
+
+// powerOf gives a machine of a shared pool the power state that a pool of its own would show. AKS shows no VM state before there is a VM.
+func powerOf(m *acs.MachineProperties) *acs.PowerState {
+	if m.Status == nil {
+		return nil
+	}
+	state, failed := lo.FromPtr(m.Status.VMState), stateOf(lo.FromPtr(m.ProvisioningState)) == backend.Failed
+	if state == acs.VMStateDeleted || state == "" && failed {
+		return &acs.PowerState{Code: new(acs.CodeStopped)}
+	}
+	return nil
+}
 
 // countFailedVMs lists the VMs of some failed pools, the longest unlisted first, and corrects their machines in the list.
 func (b *Backend) countFailedVMs(ctx context.Context, list *poolList) {

@@ -17,8 +17,7 @@ func (r *rig) listedVMs(m backend.Machine) int {
 
 func TestAFailedAllocationHasNoRunningVM(t *testing.T) {
 	t.Parallel()
-	t.Run("pools", func(t *testing.T) {
-		mode := ModePools
+	inBothModes(t, func(t *testing.T, mode Mode) {
 		r := newRigIn(t, mode)
 		good := r.run(r.plain("good"))
 		r.fault("sold-out", "size="+d4)
@@ -69,4 +68,15 @@ func TestRunningVMsOfAPool(t *testing.T) {
 			equal(t, "VMs", r.listedVMs(m), tc.want)
 		})
 	}
+}
+
+func TestAStoppedClusterRunsNoVM(t *testing.T) {
+	t.Parallel()
+	inBothModes(t, func(t *testing.T, mode Mode) {
+		r := newRigIn(t, mode)
+		m := r.run(r.plain("a"))
+		r.fault("cluster", "state=Stopped")
+		r.refresh()
+		equal(t, "VMs", r.listedVMs(m), 0)
+	})
 }
