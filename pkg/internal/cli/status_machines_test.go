@@ -35,9 +35,9 @@ func (w *world) putVMs(state backend.State, vms int) {
 }
 
 // expectWords checks the output of status, with each run of spaces taken for one.
-func (w *world) expectWords(want, absent []string, args ...string) {
+func (w *world) expectWords(want, absent []string) {
 	w.t.Helper()
-	r := w.run(append([]string{"status"}, args...)...)
+	r := w.run("status")
 	words := strings.Join(strings.Fields(r.stdout+r.stderr), " ")
 	for _, text := range want {
 		if !strings.Contains(words, text) {

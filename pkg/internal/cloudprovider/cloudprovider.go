@@ -93,7 +93,7 @@ func (c *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 		return nil, core.NewNodeClassNotReadyError(unusable)
 	case launch.Failure(claim) != nil:
 		claim.Status.ProviderID = provisional
-		return claim, nil
+		return claim, nil //nolint:nilerr // The failure is on record, and the machine controller deals with it.
 	case client.IgnoreNotFound(err) != nil:
 		return nil, err
 	}

@@ -91,7 +91,7 @@ func TestEachFieldChangesTheHashButTagsSubnetsImageAndSizeFacts(t *testing.T) {
 		default:
 			t.Fatalf("%s is a %s, which this test cannot set", path, v.Kind())
 		}
-		if same := FieldsOf(azure, class).Hash() == empty; same != slices.Contains([]string{".Tags", ".SubnetID", ".PodSubnetID", ".NodeImageVersion", ".GPU.AllowGRIDSizes", ".GPU.Sizes"}, path) {
+		if same := FieldsOf(azure, class).Hash() == empty; same != slices.Contains([]string{".Tags", ".SubnetID", ".AKSNodeClassFields.VNETSubnetID", ".PodSubnetID", ".PodIPAllocationMode", ".NodeImageVersion", ".GPU.AllowGRIDSizes", ".GPU.Sizes"}, path) {
 			t.Errorf("setting %s: hash unchanged is %t", path, same)
 		}
 	}

@@ -113,8 +113,11 @@ func TestACreateOnItsWayDuringASwitchMakesOneMachine(t *testing.T) {
 		r.fault("slow-accept", "delay=30s", "count=1")
 		ctx, kill := context.WithCancel(t.Context())
 		writes, old := r.sim.Calls().Writes, r.Backend
-		killed := make(chan error)
-		go func() { killed <- errOf(old.Launch(ctx, req)) }()
+		killed := make(chan struct{})
+		go func() {
+			defer close(killed)
+			_, _ = old.Launch(ctx, req) // The kill comes before the answer.
+		}()
 		r.must(wait.PollUntilContextCancel(t.Context(), time.Millisecond, true, func(context.Context) (bool, error) { return r.sim.Calls().Writes > writes, nil }))
 		kill()
 		<-killed

@@ -11,7 +11,7 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backendfake"
-	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
+	"github.com/joiner-dev/joiner/pkg/internal/instancetype" //nolint:depguard // Only the two together show which labels a pod can select.
 	"github.com/joiner-dev/joiner/pkg/internal/inventory"
 )
 
