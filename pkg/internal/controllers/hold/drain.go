@@ -75,7 +75,7 @@ func deletedInCascade(ctx context.Context, c client.Reader, claim *karpv1.NodeCl
 			if client.IgnoreNotFound(err) != nil {
 				return false, fmt.Errorf("reading NodePool %s, %w", owner.Name, err)
 			}
-			if err != nil || pool.GetUID() != owner.UID || pool.GetDeletionTimestamp() != nil {
+			if apierrors.IsNotFound(err) || pool.GetUID() != owner.UID || pool.GetDeletionTimestamp() != nil {
 				return true, nil
 			}
 		}
