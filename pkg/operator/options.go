@@ -41,7 +41,6 @@ type options struct {
 	blocking instancetype.Options
 	repair   repair.Options
 	fleet    fleetOptions
-	upgrades upgradeOptions
 	// checks is no setting: run fills it in, for the NodeClass controllers.
 	checks []func() backend.Check
 
@@ -83,7 +82,6 @@ func (o *options) flagSet() *flag.FlagSet {
 	fs.DurationVar(&o.repair.QuotaWait, "repair-quota-wait", 10*time.Minute, "How long a broken node waits for quota for its replacement before it is deleted first, or 0 for ever.")
 	fs.DurationVar(&o.repair.RelapseWindow, "repair-relapse-window", 24*time.Hour, "How long after a reboot any fault means replacement. With 0, Karpenter allows two reboots a day.")
 	o.fleet.addFlags(fs)
-	o.upgrades.addFlags(fs)
 	o.backends.addFlags(fs)
 	return fs
 }

@@ -1,8 +1,6 @@
 package operator
 
 import (
-	"flag"
-
 	"github.com/awslabs/operatorpkg/controller"
 	"github.com/samber/lo"
 
@@ -12,14 +10,9 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/platform"
 )
 
-// upgradeOptions has no flag of its own: the protection is set in the configuration of the AKS back end.
-type upgradeOptions struct{}
-
-func (*upgradeOptions) addFlags(*flag.FlagSet) {}
-
-// controllers returns the controller that protects pods if env is that of AKS's main platform, and otherwise none.
+// upgradeControllers returns the controller that protects pods if env is that of AKS's main platform, and otherwise none.
 // It also runs with the protection off, to remove what an earlier start has left.
-func (*upgradeOptions) controllers(env loop.Env, platforms platform.Set) []controller.Controller {
+func upgradeControllers(env loop.Env, platforms platform.Set) []controller.Controller {
 	cluster, isAKS := env.Backend.(*aks.Backend)
 	if !isAKS {
 		return nil

@@ -110,7 +110,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 			hooks = append(hooks, corecontrollers.WithRegistrationHook(initializer))
 			all = append(all, initializer, &nodeclass.Controller{Env: env, Checks: o.checks}, &diagnosis.Controller{Env: env}, &drift.Controller{Env: env}, &tags.Controller{Env: env})
 		}
-		all = append(all, o.upgrades.controllers(env, platforms)...)
+		all = append(all, upgradeControllers(env, platforms)...)
 		if _, isLibvirt := p.Backend.(*libvirt.Backend); isLibvirt {
 			all = append(all, &token.Controller{Env: env, Tokens: tokens(mgr)})
 		}

@@ -196,7 +196,8 @@ type UpgradeSettings struct {
 	// +optional
 	MaxSurge string `json:"maxSurge,omitempty"`
 
-	// DrainTimeoutInMinutes is how long AKS waits for a node's pods to leave. The default is 5.
+	// DrainTimeoutInMinutes is how long AKS waits for a node's pods to leave. The default is 15 while
+	// Joiner protects pods from an upgrade channel, and otherwise AKS's 30.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=1440
 	// +optional
