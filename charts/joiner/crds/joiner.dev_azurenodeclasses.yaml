@@ -452,8 +452,9 @@ spec:
                   a pool. Machines mode ignores them.
                 properties:
                   drainTimeoutInMinutes:
-                    description: DrainTimeoutInMinutes is how long AKS waits for a
-                      node's pods to leave. The default is 5.
+                    description: |-
+                      DrainTimeoutInMinutes is how long AKS waits for a node's pods to leave. The default is 15 while
+                      Joiner protects pods from an upgrade channel, and otherwise AKS's 30.
                     format: int32
                     maximum: 1440
                     minimum: 1
