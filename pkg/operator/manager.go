@@ -87,7 +87,7 @@ func managerOptions(ctx context.Context, config *rest.Config, o *options) manage
 		Cache: cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
 		NewClient: func(config *rest.Config, opts client.Options) (client.Client, error) {
 			c, err := client.New(config, opts)
-			return o.backends.client(thrift.Indexed(c)), err
+			return o.backends.client(c), err
 		},
 	}
 }
@@ -109,7 +109,6 @@ func addIndexes(ctx context.Context, mgr manager.Manager) (err error) {
 	// Pending pods are found under the empty name.
 	add(&corev1.Pod{}, "spec.nodeName", func(o client.Object) string { return o.(*corev1.Pod).Spec.NodeName })
 	add(&corev1.Node{}, "spec.providerID", func(o client.Object) string { return o.(*corev1.Node).Spec.ProviderID })
-	add(&corev1.Node{}, thrift.ClaimUIDField, thrift.ClaimUID)
 	add(&storagev1.VolumeAttachment{}, "spec.nodeName", func(o client.Object) string { return o.(*storagev1.VolumeAttachment).Spec.NodeName })
 	add(&karpv1.NodeClaim{}, "status.providerID", func(o client.Object) string { return o.(*karpv1.NodeClaim).Status.ProviderID })
 	for field, part := range map[string]func(*karpv1.NodeClassReference) string{

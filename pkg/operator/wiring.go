@@ -7,6 +7,7 @@ import (
 
 	"github.com/awslabs/operatorpkg/controller"
 	"github.com/awslabs/operatorpkg/option"
+	corev1 "k8s.io/api/core/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -77,7 +78,7 @@ func addPlatforms(ctx context.Context, mgr manager.Manager, o *options) (platfor
 		}
 		platforms = append(platforms, p)
 	}
-	return platforms, nil
+	return platforms, explainAPIError(mgr.GetFieldIndexer().IndexField(ctx, &corev1.Node{}, platform.NodeMachineField, platforms.IndexNode))
 }
 
 func tokens(mgr manager.Manager) bootstrap.Tokens {

@@ -17,3 +17,7 @@ const AnnotationEstimated = Group + "/estimated"
 // LabelMachine is on the agent pool and Node of a KAITO claim, and repeats the pool's name.
 // It shows that Joiner made the pool, should the pool's tags be replaced.
 const LabelMachine = Group + "/machine"
+
+// LabelNodeClaim is on any other AKS machine and its Node, and holds the name of its claim, if that fits in a label.
+// It lets a restored claim find the machine, should the machine's tags be replaced.
+const LabelNodeClaim = Group + "/nodeclaim"

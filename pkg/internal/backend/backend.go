@@ -119,10 +119,8 @@ type Pacer interface {
 	ReadHold(ctx context.Context) (string, error)
 }
 
-// NodeFinder is a Backend whose Nodes may lack the label with their claim's UID.
+// NodeFinder is a Backend whose machines have names that users choose, so that someone else's may have the same.
 type NodeFinder interface {
-	// NodeLabels selects the Nodes of a machine.
-	NodeLabels(machine string) map[string]string
 	// OwnsNode is false for the Node of someone else's machine of the same name.
 	OwnsNode(node *corev1.Node) bool
 }

@@ -41,6 +41,13 @@ func Recorded(claim metav1.Object, key string) string {
 	return ""
 }
 
+// DescendsFrom reports whether a claim's annotations were copied from the claim with the UID, or from one that had adopted its machine.
+func DescendsFrom(claim metav1.Object, uid types.UID) bool {
+	launcher, _, _ := strings.Cut(claim.GetAnnotations()[v1alpha1.AnnotationLaunchMode], "/")
+	_, adopted, _ := strings.Cut(claim.GetAnnotations()[v1alpha1.AnnotationAdoptedFrom], "/")
+	return uid != "" && (string(uid) == adopted || string(uid) == launcher)
+}
+
 // State is where a machine is in its life.
 type State string
 

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"time"
 
 	"github.com/awslabs/operatorpkg/status"
@@ -77,6 +78,7 @@ func (c *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 		return nil, fmt.Errorf("reading the NodePool, %w", err)
 	}
 	// Core takes only the labels, the annotations and parts of the status from the answer.
+	stored := claim
 	claim = claim.DeepCopy()
 	adoptErr := p.Adopt(ctx, c.client, claim)
 	old := nearCoresLimit(claim)
@@ -114,9 +116,26 @@ func (c *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 	joined, err := p.Nodes(ctx, c.client, backend.OwnerOf(claim))
 	if err == nil && len(joined) == 1 && (m.Name != "" || old && (adoptErr == nil || platform.MadeFor(joined[0], claim))) && p.PrepareNode(ctx, c.client, claim, joined[0]) == nil {
 		launch.TakeLabels(claim, joined[0])
-		claim.Status.ProviderID = joined[0].Spec.ProviderID
+		if c.correctLabels(ctx, stored, claim.Labels) == nil {
+			claim.Status.ProviderID = joined[0].Spec.ProviderID
+		}
 	}
 	return claim, nil
+}
+
+// correctLabels changes and removes labels of a claim, which the answer of Create can only add to.
+// It also changes core's copy, from which core goes on to register the Node in the same pass.
+func (c *CloudProvider) correctLabels(ctx context.Context, stored *karpv1.NodeClaim, labels map[string]string) error {
+	if maps.Equal(lo.Assign(labels, stored.Labels), labels) {
+		return nil
+	}
+	corrected := stored.DeepCopy()
+	corrected.Labels = maps.Clone(labels)
+	if err := c.client.Patch(ctx, corrected, client.MergeFrom(stored)); err != nil {
+		return err
+	}
+	stored.Labels = corrected.Labels
+	return nil
 }
 
 // hasNoMachine is false in doubt. Core calls Create again after a restart, when the first call may have launched one.
@@ -140,8 +159,11 @@ func (c *CloudProvider) Delete(ctx context.Context, claim *karpv1.NodeClaim) err
 		return err
 	}
 	registered := claim.StatusConditions().IsTrue(karpv1.ConditionTypeRegistered)
-	// Core drains only the registered Node. For a claim that never registered, the machine controller brings about a drain.
-	err = p.DeleteMachine(ctx, c.client, p.Owner(claim), lo.Ternary(registered, claim.Status.ProviderID, ""))
+	owner, err := p.OwnerToDelete(ctx, c.client, claim)
+	if err == nil {
+		// Core drains only the registered Node. For a claim that never registered, the machine controller brings about a drain.
+		err = p.DeleteMachine(ctx, c.client, owner, lo.Ternary(registered, claim.Status.ProviderID, ""))
+	}
 	inUse, busy := platform.InUse(err)
 	switch {
 	case errors.Is(err, backend.ErrNotFound):

@@ -22,7 +22,7 @@ import (
 )
 
 // Adopt gives a claim without a Node the machine that an earlier claim of its name has left, if that suits it.
-// Names of claims are unique, so no other claim can have that machine. Adopt changes only the claim's annotations, in memory.
+// No two claims get the same machine. Adopt changes only the claim's annotations, in memory.
 // An error means that it cannot tell yet, and nothing may be launched for the claim meanwhile.
 func (p *Platform) Adopt(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim) error {
 	if err := p.Inventory.Listed(); err != nil {
@@ -33,12 +33,22 @@ func (p *Platform) Adopt(ctx context.Context, c client.Reader, claim *karpv1.Nod
 	if m, ok := p.Inventory.Lookup(own); ok && m.Owner.UID == owner.UID {
 		return nil
 	}
-	for _, m := range p.Inventory.MadeFor(owner.Name) {
+	nameless, err := p.namelessMachines(ctx, c, claim)
+	if err != nil {
+		return err
+	}
+	for _, m := range append(p.Inventory.MadeFor(owner.Name), nameless...) {
 		misfit, err := p.misfit(ctx, c, claim, m)
 		switch {
 		case err != nil:
 			return fmt.Errorf("comparing the claim with machine %s, which an earlier claim of its name has left, %w", m.Name, err)
 		case misfit == "":
+			// Names of claims are unique, so only a machine without one can be contested.
+			if m.Owner.Name == "" {
+				if won, err := p.reserve(ctx, c, claim, m.Name); !won {
+					return err
+				}
+			}
 			// Another controller's machine has no UID, and is found by its name alone.
 			if m.Owner.UID != "" {
 				backend.Record(claim, v1alpha1.AnnotationAdoptedFrom, string(m.Owner.UID))

@@ -10,6 +10,7 @@ import (
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
@@ -37,6 +38,34 @@ func (p *Platform) DeleteMachine(ctx context.Context, c client.Client, owner bac
 		return err
 	}
 	return p.Inventory.Delete(ctx, owner)
+}
+
+// OwnerToDelete returns the identity under which the end of a claim may drain and delete a machine. Where machines have their
+// claim's name, the one of that name may be another's, and the claim may end before Adopt has compared the two. An error means doubt.
+func (p *Platform) OwnerToDelete(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim) (backend.Owner, error) {
+	owner := backend.OwnerOf(claim)
+	name := p.Backend.MachineName(owner)
+	if name != p.Backend.MachineName(backend.Owner{Name: owner.Name}) {
+		return p.Owner(claim), nil
+	}
+	m, known := p.Inventory.Lookup(name)
+	if !known {
+		var err error
+		if m, err = p.Inventory.Check(ctx, name); errors.Is(err, backend.ErrNotFound) {
+			return owner, nil
+		} else if err != nil {
+			return backend.Owner{}, err
+		}
+	}
+	// Another controller's machine has no UID, so only the claim's provider ID shows that it was taken over.
+	if m.Owner.UID == owner.UID || m.Owner.UID == "" && claim.Status.ProviderID != "" && !p.IsProvisional(claim) {
+		return owner, nil
+	}
+	compared := claim.DeepCopy()
+	if err := p.Adopt(ctx, c, compared); err != nil {
+		return backend.Owner{}, err
+	}
+	return backend.OwnerOf(compared), nil
 }
 
 // DeleteSpare is DeleteMachine for the second machine of a claim. The one behind the provider ID stays.

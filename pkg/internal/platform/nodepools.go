@@ -1,6 +1,7 @@
 package platform
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -44,8 +45,17 @@ func (n nodePools) Machines() (map[string]instancetype.Share, error) {
 	}
 	shares := make(map[string]instancetype.Share, len(machines))
 	for _, m := range machines {
-		// Only its name tells the pool of a machine that has lost its claim. Core names a claim POOL-SUFFIX.
+		// The claim's name tells the pool of a machine that has lost its claim, since core names a claim POOL-SUFFIX.
 		pool := m.Owner.Name[:max(strings.LastIndex(m.Owner.Name, "-"), 0)]
+		if m.Owner.Name == "" {
+			joined, err := n.platform.Nodes(n.ctx, n.cache, m.Owner)
+			if err != nil {
+				return nil, err
+			}
+			for _, node := range joined {
+				pool = cmp.Or(pool, node.Labels[karpv1.NodePoolLabelKey])
+			}
+		}
 		shares[m.Name] = instancetype.Share{Pool: pool, Size: m.Size}
 	}
 	for i := range claims.Items {

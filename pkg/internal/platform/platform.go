@@ -6,17 +6,16 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"sync"
 
 	"github.com/awslabs/operatorpkg/object"
 	"github.com/awslabs/operatorpkg/status"
 	"github.com/samber/lo"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/drift"
 	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
@@ -35,6 +34,8 @@ type Platform struct {
 	ClassKind schema.GroupKind
 
 	clock clock.Clock
+	// adopters maps a machine that has lost its claim's name to the UID of the claim that Adopt gave it to.
+	adopters sync.Map
 }
 
 // New returns a platform whose Backend and Inventory have yet to be started.
@@ -72,8 +73,8 @@ func (p *Platform) Class(ctx context.Context, c client.Reader, ref *karpv1.NodeC
 // Owner is the identity under which a claim owns its machine. It also knows the machine of a claim that was
 // restored with its status, so that nothing takes that for gone in the moment before Adopt has run.
 func (p *Platform) Owner(claim *karpv1.NodeClaim) backend.Owner {
-	if name, ok := p.OtherMachine(claim); ok {
-		if m, known := p.Inventory.Lookup(name); known && m.Owner.Name == claim.Name && !p.IsProvisional(claim) {
+	if name, ok := p.Unadopted(claim); ok {
+		if m, known := p.Inventory.Lookup(name); known && m.Owner.Name == claim.Name {
 			return m.Owner
 		}
 	}
@@ -97,6 +98,20 @@ func (p *Platform) OtherMachine(claim *karpv1.NodeClaim) (string, bool) {
 	return name, ok && name != own
 }
 
+// Unadopted returns the machine that a claim's status binds it to, if that was made for another claim and has not been adopted.
+func (p *Platform) Unadopted(claim *karpv1.NodeClaim) (string, bool) {
+	if claim.Status.ProviderID == "" || p.IsProvisional(claim) {
+		return "", false
+	}
+	if name, other := p.OtherMachine(claim); other {
+		return name, true
+	}
+	// Where a machine has its claim's name, only the UID in its mark tells a restored claim from the original.
+	owner := backend.OwnerOf(claim)
+	m, _ := p.Inventory.Lookup(p.Backend.MachineName(owner))
+	return m.Name, m.Owner.UID != "" && m.Owner.UID != owner.UID
+}
+
 // ProvisionalID stands in for a machine's provider ID until its Node has joined.
 func (p *Platform) ProvisionalID(machine string) string {
 	return "joiner://" + p.Backend.Name() + "/" + machine
@@ -113,23 +128,6 @@ func (p *Platform) MachineOf(providerID string) (string, bool) {
 		return name, true
 	}
 	return p.Backend.MachineOf(providerID)
-}
-
-// Nodes returns the Nodes of a machine. A platform may add a spare one during a launch or an upgrade.
-func (p *Platform) Nodes(ctx context.Context, c client.Reader, owner backend.Owner) ([]*corev1.Node, error) {
-	machine, selector := p.Backend.MachineName(owner), client.MatchingLabels{v1alpha1.LabelNodeClaimUID: string(owner.UID)}
-	finder, byName := p.Backend.(backend.NodeFinder)
-	if byName {
-		selector = finder.NodeLabels(machine)
-	}
-	var list corev1.NodeList
-	if err := c.List(ctx, &list, selector); err != nil {
-		return nil, fmt.Errorf("listing nodes, %w", err)
-	}
-	return lo.Filter(lo.ToSlicePtr(list.Items), func(node *corev1.Node, _ int) bool {
-		name, ok := p.Backend.MachineOf(node.Spec.ProviderID)
-		return ok && name == machine && (!byName || finder.OwnsNode(node))
-	}), nil
 }
 
 // Drift returns why a claim's machine should be replaced, if it should. An error means doubt.

@@ -62,3 +62,20 @@ func TestRebootNeedsOnePlatform(t *testing.T) {
 		t.Errorf("alone: %t, with one that can: %t", alone, both)
 	}
 }
+
+// unlabelled is a back end like KAITO's, after the labels of its Nodes were replaced.
+type unlabelled struct{ *backendfake.Backend }
+
+func (unlabelled) OwnsNode(*corev1.Node) bool { return false }
+
+func TestANodeWithoutLabelsCountsOnlyIfItsMachineIsJoiners(t *testing.T) {
+	w := testenv.New(t, backendfake.Node("a", corev1.ConditionTrue), backendfake.Node("b", corev1.ConditionTrue))
+	w.Backend = unlabelled{w.Fake}
+	w.Fake.Put(backendfake.Running("a"))
+	w.Pass(0)
+	for claim, want := range map[string]int{"a": 1, "b": 0} {
+		if got, err := w.Nodes(t.Context(), w.Client, backendfake.Running(claim).Owner); err != nil || len(got) != want {
+			t.Errorf("%s: got %d nodes and %v", claim, len(got), err)
+		}
+	}
+}

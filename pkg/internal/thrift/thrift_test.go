@@ -2,18 +2,14 @@ package thrift
 
 import (
 	"context"
-	"slices"
 	"testing"
 
 	"github.com/samber/lo"
-	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
-	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/backendfake/testenv"
 )
@@ -50,33 +46,5 @@ func TestOnlyIdlePatchesAreSkipped(t *testing.T) {
 				t.Errorf("the labels are %v, and the error is %v", stored.Labels, err)
 			}
 		})
-	}
-}
-
-func TestIndexChangesNoAnswer(t *testing.T) {
-	used := false
-	c := Indexed(fake.NewClientBuilder().
-		WithObjects(backendfake.Node("a", corev1.ConditionTrue), backendfake.Node("b", corev1.ConditionTrue)).
-		WithIndex(&corev1.Node{}, ClaimUIDField, func(node client.Object) []string {
-			used = true
-			return []string{ClaimUID(node)}
-		}).Build())
-	const key = v1alpha1.LabelNodeClaimUID
-	for name, tc := range map[string]struct {
-		selector client.ListOption
-		want     []string
-		indexed  bool
-	}{
-		"one claim":         {client.MatchingLabels{key: "a"}, []string{"node-a"}, true},
-		"and another label": {client.MatchingLabels{key: "a", "other": "x"}, nil, false},
-		"any claim":         {client.HasLabels{key}, []string{"node-a", "node-b"}, false},
-		"no selector":       {client.UnsafeDisableDeepCopy, []string{"node-a", "node-b"}, false},
-	} {
-		var list corev1.NodeList
-		used = false
-		err := c.List(t.Context(), &list, tc.selector)
-		if got := lo.Map(list.Items, func(n corev1.Node, _ int) string { return n.Name }); err != nil || !slices.Equal(got, tc.want) || used != tc.indexed {
-			t.Errorf("%s: got %v and the error %v, and the index's use is %t", name, got, err, used)
-		}
 	}
 }

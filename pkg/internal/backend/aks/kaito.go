@@ -139,11 +139,6 @@ func isKAITOName(name string) bool {
 	return poolName.MatchString(name) && !hashedName.MatchString(name) && !sharedName.MatchString(name)
 }
 
-// NodeLabels implements backend.NodeFinder. The Nodes of gpu-provisioner's pools have no label of Joiner's.
-func (k *KAITO) NodeLabels(machine string) map[string]string {
-	return map[string]string{aksDomain + "/agentpool": machine}
-}
-
 // OwnsNode implements backend.NodeFinder.
 func (k *KAITO) OwnsNode(node *corev1.Node) bool {
 	return lo.HasKey(node.Labels, v1alpha1.LabelNodeClaimUID) || hasKAITOLabels(node.Labels)

@@ -54,7 +54,7 @@ func (b *Backend) launchIn(ctx context.Context, mode Mode, req backend.Request) 
 
 func (b *Backend) launch(ctx context.Context, h home, req backend.Request, name string, reserved bool, body func(cluster, sku) acs.AgentPool) (backend.Machine, error) {
 	s := b.sku(req.Size.Name)
-	m, err := b.create(ctx, h, req, name, func(c cluster) acs.AgentPool { return withNameLabel(name, body(c, s)) })
+	m, err := b.create(ctx, h, req, name, func(c cluster) acs.AgentPool { return withNameLabel(name, req.Owner.Name, body(c, s)) })
 	if err == nil {
 		return m, nil
 	}

@@ -35,7 +35,7 @@ func TestMachineWithReplacedTagsIsFoundMendedAndDeleted(t *testing.T) {
 		r.fault("replace-tags", "name="+orphan.Name)
 		r.switchTo(mode)
 		equal(t, "unmarked machines", lo.CountBy(r.list().Machines, func(m backend.Machine) bool { return m.Unmarked }), 2)
-		equal(t, "owner", r.get(mended.Name).Owner.UID, "a")
+		equal(t, "owner", r.get(mended.Name).Owner, mended.Owner)
 
 		r.must(r.Delete(t.Context(), r.get(orphan.Name)))
 		r.must(any(r.Backend).(backend.Marker).Remark(t.Context(), mended, mended.Owner, mended.Build.ClassHash))

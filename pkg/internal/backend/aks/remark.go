@@ -8,6 +8,7 @@ import (
 	acs "github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/containerservice/armcontainerservice/v9"
 	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
@@ -30,13 +31,18 @@ func (b *Backend) ownerByLabel(name string, pool *acs.ManagedClusterAgentPoolPro
 		owner.Name = name
 		return owner, lo.FromPtr(pool.NodeLabels[v1alpha1.LabelMachine]) == name
 	}
+	owner.Name = lo.FromPtr(pool.NodeLabels[v1alpha1.LabelNodeClaim])
 	return owner, name == b.MachineName(owner)
 }
 
-// withNameLabel adds what ownerByLabel needs to a new pool whose name is no hash.
-func withNameLabel(name string, pool acs.AgentPool) acs.AgentPool {
-	if labels := pool.Properties.NodeLabels; isKAITOName(name) && lo.HasKey(labels, v1alpha1.LabelNodeClaimUID) {
+// withNameLabel adds the name that ownerByLabel needs to a new pool: its own if that is no hash, and otherwise its claim's.
+func withNameLabel(name, claim string, pool acs.AgentPool) acs.AgentPool {
+	switch labels := pool.Properties.NodeLabels; {
+	case !lo.HasKey(labels, v1alpha1.LabelNodeClaimUID):
+	case isKAITOName(name):
 		labels[v1alpha1.LabelMachine] = &name
+	case len(validation.IsValidLabelValue(claim)) == 0:
+		labels[v1alpha1.LabelNodeClaim] = &claim
 	}
 	return pool
 }

@@ -51,6 +51,7 @@ func Client(objects ...client.Object) client.WithWatch {
 		WithObjects(objects...).WithStatusSubresource(&karpv1.NodeClaim{}, backendfake.Class()).
 		WithIndex(&corev1.Pod{}, "spec.nodeName", func(o client.Object) []string { return []string{o.(*corev1.Pod).Spec.NodeName} }).
 		WithIndex(&corev1.Node{}, "spec.providerID", func(o client.Object) []string { return []string{o.(*corev1.Node).Spec.ProviderID} }).
+		WithIndex(&corev1.Node{}, platform.NodeMachineField, platform.Set{{Backend: &backendfake.Backend{}}}.IndexNode).
 		WithIndex(&karpv1.NodeClaim{}, "status.providerID", func(o client.Object) []string { return []string{o.(*karpv1.NodeClaim).Status.ProviderID} }).
 		Build()
 }

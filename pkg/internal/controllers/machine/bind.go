@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/samber/lo"
@@ -15,7 +16,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/nodes"
@@ -49,6 +49,15 @@ func BindJoined(ctx context.Context, c client.Client, p *platform.Platform) erro
 	if err := c.List(ctx, &claims); err != nil {
 		return fmt.Errorf("listing nodeclaims, %w", err)
 	}
+	// No cache runs yet, so there is no index of Nodes.
+	byMachine := sync.OnceValues(func() (map[string][]*corev1.Node, error) {
+		var list corev1.NodeList
+		err := c.List(ctx, &list)
+		return lo.GroupBy(lo.ToSlicePtr(list.Items), func(node *corev1.Node) string {
+			name, ours := p.Backend.MachineOf(node.Spec.ProviderID)
+			return lo.Ternary(ours, name, "")
+		}), err
+	})
 	var errs []error
 	for i := range claims.Items {
 		claim := &claims.Items[i]
@@ -57,17 +66,17 @@ func BindJoined(ctx context.Context, c client.Client, p *platform.Platform) erro
 		}
 		unbound := p.IsProvisional(claim) || claim.Status.ProviderID == "" && p.Serves(claim.Spec.NodeClassRef)
 		if unbound && launch.Failure(claim) == nil && claim.DeletionTimestamp.IsZero() {
-			errs = append(errs, bindAtStart(ctx, c, p, claim))
+			joined, err := byMachine()
+			if err != nil {
+				return fmt.Errorf("listing nodes, %w", err)
+			}
+			errs = append(errs, bindAtStart(ctx, c, p, claim, joined[p.MachineName(claim)]))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-func bindAtStart(ctx context.Context, c client.Client, p *platform.Platform, claim *karpv1.NodeClaim) error {
-	joined, err := p.Nodes(ctx, c, backend.OwnerOf(claim))
-	if err != nil {
-		return err
-	}
+func bindAtStart(ctx context.Context, c client.Client, p *platform.Platform, claim *karpv1.NodeClaim, joined []*corev1.Node) error {
 	if p.IsProvisional(claim) && lo.EveryBy(joined, func(node *corev1.Node) bool { return platform.MadeFor(node, claim) }) {
 		return bind(ctx, c, p, claim, joined)
 	}
@@ -95,7 +104,11 @@ func (c *Controller) registerForDrain(ctx context.Context, claim *karpv1.NodeCla
 	if loop.Registered(claim) {
 		return reconcile.Result{}, nil
 	}
-	joined, err := c.Nodes(ctx, c.Client, backend.OwnerOf(claim))
+	owner, err := c.OwnerToDelete(ctx, c.Client, claim)
+	if err != nil {
+		return c.Again(), nil //nolint:nilerr // Delete has the same error, and shows it on the claim.
+	}
+	joined, err := c.Nodes(ctx, c.Client, owner)
 	if err != nil || len(joined) == 0 {
 		return reconcile.Result{}, err
 	}
@@ -105,7 +118,7 @@ func (c *Controller) registerForDrain(ctx context.Context, claim *karpv1.NodeCla
 	}
 	node := joined[slices.IndexFunc(joined, func(n *corev1.Node) bool { return n.Name == pods[0].Spec.NodeName })]
 	if err := loop.Patch(ctx, c.Client, node, func() {
-		node.Labels[karpv1.NodeClassLabelKey(c.ClassKind)] = claim.Spec.NodeClassRef.Name
+		node.Labels = lo.Assign(node.Labels, map[string]string{karpv1.NodeClassLabelKey(c.ClassKind): claim.Spec.NodeClassRef.Name})
 		controllerutil.AddFinalizer(node, karpv1.TerminationFinalizer)
 	}); err != nil {
 		return reconcile.Result{}, err

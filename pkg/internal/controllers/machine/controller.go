@@ -41,15 +41,15 @@ type Controller struct {
 // Register adds the controller to a manager.
 func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 	unbound := func(claim *karpv1.NodeClaim) bool {
-		_, other := c.OtherMachine(claim)
-		return other || c.IsProvisional(claim) || undescribed(claim) || !claim.DeletionTimestamp.IsZero()
+		_, unadopted := c.Unadopted(claim)
+		return unadopted || c.IsProvisional(claim) || undescribed(claim) || !claim.DeletionTimestamp.IsZero()
 	}
 	return c.ForClaims(m, "machine", loop.Interest{Claims: unbound, Nodes: true}, c)
 }
 
 // Reconcile is level-triggered throughout, because core's own patches take no lock and can undo any step.
 func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
-	if machine, other := c.OtherMachine(claim); other && !c.IsProvisional(claim) {
+	if machine, unadopted := c.Unadopted(claim); unadopted {
 		return c.reclaim(ctx, claim, machine)
 	}
 	if !claim.DeletionTimestamp.IsZero() {
@@ -104,8 +104,11 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 		}
 		return c.delayed(ctx, claim, adoptErr)
 	}
-	if wait, err := c.awaitRelaunch(ctx, claim); wait > 0 || err != nil {
-		return reconcile.Result{RequeueAfter: wait}, err
+	wait, err := c.awaitRelaunch(ctx, claim)
+	if err != nil {
+		return c.delayed(ctx, claim, err)
+	} else if wait > 0 {
+		return reconcile.Result{RequeueAfter: wait}, nil
 	}
 
 	m, err := c.Launch(ctx, c.Client, class, claim)
@@ -114,12 +117,6 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 	}
 	if err := c.describe(ctx, class, claim, m); err != nil {
 		return reconcile.Result{}, err
-	}
-	if _, held := errors.AsType[*inventory.HeldError](err); held {
-		// By the end of a hold the pods may have found room. If not, the scheduler asks again.
-		if maker, makerErr := launch.MakerOf(ctx, c.Client, claim); makerErr == nil && maker == launch.Scheduler {
-			return reconcile.Result{}, c.giveUp(ctx, claim, &instancetype.Unavailable{Reason: "PlatformBusy", Message: err.Error()})
-		}
 	}
 	switch {
 	case errors.Is(err, launch.ErrQueued):
@@ -143,8 +140,13 @@ func undescribed(claim *karpv1.NodeClaim) bool {
 
 // delayed says why a claim has no machine yet. Nobody would make a user's claim again, so it waits for as long as that takes.
 func (c *Controller) delayed(ctx context.Context, claim *karpv1.NodeClaim, err error) (reconcile.Result, error) {
+	maker, makerErr := launch.MakerOf(ctx, c.Client, claim)
+	if _, held := errors.AsType[*inventory.HeldError](err); held && makerErr == nil && maker == launch.Scheduler {
+		// By the end of a hold the pods may have found room. If not, the scheduler asks again.
+		return reconcile.Result{}, c.giveUp(ctx, claim, &instancetype.Unavailable{Reason: "PlatformBusy", Message: err.Error()})
+	}
 	c.Recorder.Publish(event.Warning(claim, "LaunchDelayed", fmt.Sprintf("No machine yet, and Joiner keeps trying: %s", err)))
-	if maker, makerErr := launch.MakerOf(ctx, c.Client, claim); makerErr == nil && maker == launch.User {
+	if makerErr == nil && maker == launch.User {
 		if err := c.restartRegistrationClock(ctx, claim); err != nil {
 			return reconcile.Result{}, err
 		}
@@ -172,6 +174,13 @@ func (c *Controller) await(ctx context.Context, class backend.NodeClass, claim *
 	// A restored claim's machine may have run for days, and its Node may be restored only after the claim.
 	waited := min(c.Inventory.TimeInState(m.Name), c.Clock.Since(claim.CreationTimestamp.Time))
 	switch {
+	case m.Owner.UID != claim.UID && m.State != backend.Unknown:
+		// The machine was adopted. Its VM may run even if its last operation failed, and it says nothing about a new one of its size.
+		if m.State.Changing() || waited < c.JoinTimeout {
+			return c.Again(), nil
+		}
+		return reconcile.Result{}, c.giveUp(ctx, claim, &instancetype.Unavailable{Reason: "NodeNeverJoined", Message: fmt.Sprintf(
+			"the claim has taken over machine %s, whose node has not appeared within %s", m.Name, c.JoinTimeout)})
 	case m.State == backend.Failed:
 		if c.noteCollision(claim, m) {
 			return reconcile.Result{RequeueAfter: time.Millisecond}, nil

@@ -48,8 +48,8 @@ func (c *Controller) noteTimeout(ctx context.Context, claim *karpv1.NodeClaim) e
 	if !exists || cameUp || waited < launch.CoresPatience || launch.Failure(claim) != nil {
 		return nil //nolint:nilerr // The failure is on record already.
 	}
-	// The claim's time went on an outage or a queue, and not on this machine.
-	if claim.DeletionTimestamp.Sub(c.Inventory.LaunchedAt(m.Name)) < launch.CoresPatience {
+	// The claim's time went on an outage, a queue or a restore, and not on this machine.
+	if m.Owner.UID != claim.UID || claim.DeletionTimestamp.Sub(c.Inventory.LaunchedAt(m.Name)) < launch.CoresPatience {
 		return nil
 	}
 	class, err := c.Class(ctx, c.Client, claim.Spec.NodeClassRef)
@@ -87,7 +87,11 @@ func (c *Controller) wrapUp(ctx context.Context, class backend.NodeClass, claim 
 		return reconcile.Result{}, loop.Delete(ctx, c.Client, claim)
 	}
 
-	err = c.DeleteMachine(ctx, c.Client, backend.OwnerOf(claim), "")
+	owner, err := c.OwnerToDelete(ctx, c.Client, claim)
+	if err != nil {
+		return c.Again(), nil //nolint:nilerr // The NodeClass shows why.
+	}
+	err = c.DeleteMachine(ctx, c.Client, owner, "")
 	if _, busy := platform.InUse(err); busy {
 		// The Node joined after all. Core drains only the Node of a claim that is being deleted.
 		if c.Inventory.Hold(ctx) != "" {

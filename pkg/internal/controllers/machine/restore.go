@@ -11,7 +11,6 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
 
-	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/controllers/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/event"
@@ -40,27 +39,26 @@ func (c *Controller) reclaim(ctx context.Context, claim *karpv1.NodeClaim, machi
 	if isCopy(c.Platform, claim, sharing.Items) {
 		return reconcile.Result{}, disown(ctx, c.Client, c.Platform, claim)
 	}
-	m, err := c.Inventory.Confirm(ctx, machine, c.Resync)
-	if errors.Is(err, backend.ErrNotFound) {
+	if _, err := c.Inventory.Confirm(ctx, machine, c.Resync); errors.Is(err, backend.ErrNotFound) {
 		// The claim is collected like any other whose machine has gone.
 		return reconcile.Result{}, nil
 	} else if err != nil {
 		return reconcile.Result{}, fmt.Errorf("reading the machine in the claim's status, %w", err)
 	}
 	want := claim.DeepCopy()
-	if m.Owner.Name == "" {
-		// The machine has lost the tag with its claim's name, so the status is the only evidence.
-		backend.Record(want, v1alpha1.AnnotationAdoptedFrom, string(m.Owner.UID))
-	} else if err := c.Adopt(ctx, c.Client, want); err != nil {
+	if err := c.Adopt(ctx, c.Client, want); err != nil {
 		return c.Again(), nil //nolint:nilerr // The NodeClass shows why.
-	}
-	if _, other := c.OtherMachine(want); other {
-		return reconcile.Result{}, disown(ctx, c.Client, c.Platform, claim)
 	}
 	if err := loop.Patch(ctx, c.Client, claim, func() { claim.Annotations = want.Annotations }); err != nil {
 		return reconcile.Result{}, err
 	}
-	c.Recorder.Publish(event.Normal(claim, "MachineAdopted", fmt.Sprintf("The claim was restored, and has taken machine %s back", machine)))
+	if _, other := c.OtherMachine(claim); other {
+		return reconcile.Result{}, disown(ctx, c.Client, c.Platform, claim)
+	}
+	// Adopt passes over a machine of the claim's name that is being deleted. The claim then goes with it.
+	if _, unadopted := c.Unadopted(claim); !unadopted {
+		c.Recorder.Publish(event.Normal(claim, "MachineAdopted", fmt.Sprintf("The claim was restored, and has taken machine %s back", machine)))
+	}
 	return reconcile.Result{}, nil
 }
 

@@ -6,6 +6,9 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/backendfake/testenv"
@@ -43,5 +46,20 @@ func TestDefaultsArePinnedFromTheClassesOwnMachines(t *testing.T) {
 	w.Fake.Fail(nil, backendfake.List)
 	if pin(); !slices.Equal(pinner.owners, []string{"a"}) {
 		t.Errorf("pinned from the machines of %v, want a", pinner.owners)
+	}
+}
+
+func TestDefaultsArePinnedFromMachinesWhoseClaimsAreNotRestoredYet(t *testing.T) {
+	ofAnotherClass := backendfake.Node("c", corev1.ConditionTrue)
+	w, pinner := testenv.New(t, backendfake.Node("a", corev1.ConditionTrue)), &recordingPinner{}
+	ofAnotherClass.Labels[karpv1.NodeClassLabelKey(w.ClassKind)] = "another"
+	w.Must(w.Client.Create(t.Context(), ofAnotherClass))
+	for _, name := range []string{"a", "b", "c"} {
+		w.Fake.Put(backendfake.Running(name))
+	}
+	w.Pass(0)
+	w.Must((&Controller{Env: w.Env}).pinDefaults(t.Context(), pinner, backendfake.Class()))
+	if !slices.Equal(pinner.owners, []string{"a", "b"}) {
+		t.Errorf("pinned from the machines of %v, want a and b", pinner.owners)
 	}
 }

@@ -1,0 +1,62 @@
+package platform
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+// namelessMachines returns the machines that have lost their claim's name, and that other evidence ties to this claim.
+func (p *Platform) namelessMachines(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim) ([]backend.Machine, error) {
+	var tied []backend.Machine
+	for _, m := range p.Inventory.MadeFor("") {
+		joined, err := p.Nodes(ctx, c, m.Owner)
+		if err != nil {
+			return nil, err
+		}
+		// A copy under another name has the same status and annotations, so the Node's owners count for more.
+		owners := claimsOwning(joined)
+		inStatus, _ := p.OtherMachine(claim)
+		if slices.Contains(owners, claim.Name) || len(owners) == 0 && (inStatus == m.Name || backend.DescendsFrom(claim, m.Owner.UID)) {
+			tied = append(tied, m)
+		}
+	}
+	return tied, nil
+}
+
+// claimsOwning returns the names of the NodeClaims in the Nodes' owner references.
+func claimsOwning(joined []*corev1.Node) []string {
+	var names []string
+	for _, node := range joined {
+		for _, ref := range node.OwnerReferences {
+			if ref.Kind == "NodeClaim" {
+				names = append(names, ref.Name)
+			}
+		}
+	}
+	return names
+}
+
+// reserve reports whether the claim is the only one to get a nameless machine. Several may have the same evidence for it.
+func (p *Platform) reserve(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim, machine string) (bool, error) {
+	// The cache may not show yet what an earlier call has decided.
+	earlier, _ := p.adopters.LoadOrStore(machine, claim.UID)
+	var claims karpv1.NodeClaimList
+	if err := c.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
+		return false, fmt.Errorf("listing nodeclaims, %w", err)
+	}
+	for i := range claims.Items {
+		other := &claims.Items[i]
+		if other.UID != claim.UID && p.Serves(other.Spec.NodeClassRef) && (other.UID == earlier || p.MachineName(other) == machine) {
+			p.adopters.CompareAndSwap(machine, claim.UID, other.UID)
+			return false, nil
+		}
+	}
+	return p.adopters.CompareAndSwap(machine, earlier, claim.UID), nil
+}
