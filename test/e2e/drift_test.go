@@ -191,8 +191,8 @@ func TestStaticPoolWaitsForItsSize(t *testing.T) {
 		for _, claim := range c.Claims(client.MatchingLabels{karpv1.NodePoolLabelKey: "heron"}) {
 			seen.Insert(claim.UID)
 		}
-		// Each replica may try once in each block of 20 s.
-		limit := 2 * (1 + int(time.Since(began)/(20*time.Second)))
+		// In each block of 20 s, each replica may try once in a zone and once without one.
+		limit := 2 * 2 * (1 + int(time.Since(began)/(20*time.Second)))
 		return h.Expect(seen.Len() <= limit && c.Calls().Creates <= limit+1, "%d claims and %+v, want at most %d", seen.Len(), c.Calls(), limit)
 	}
 	c.Eventually("a claim waits with its cause", soon, c.while(braked, c.someClaim(func(claim *karpv1.NodeClaim) bool {

@@ -200,8 +200,8 @@ func (c cluster) uninstall() {
 	c.StopController()
 	c.Follow("uninstall.md", "4. Remove Joiner")
 	for line := range strings.Lines(c.Kubectl("get", "crds,namespaces,clusterroles,clusterrolebindings,validatingadmissionpolicies", "--output=name")) {
-		// The sandbox has made a role, a binding and an admission policy for itself.
-		own := !strings.HasPrefix(line, "namespace") && strings.HasSuffix(line, "/joiner-sandbox\n")
+		// The sandbox has made two roles, a binding and an admission policy for itself.
+		own := !strings.HasPrefix(line, "namespace") && strings.HasSuffix(line, "/joiner-sandbox\n") || strings.HasSuffix(line, "/joiner-sandbox-upgrade-protection\n")
 		if !own && (strings.Contains(line, "joiner") || strings.HasPrefix(line, "customresourcedefinition")) {
 			c.t.Errorf("left behind: %s", line)
 		}

@@ -32,6 +32,8 @@ type rig struct {
 	machines *fakeFleet
 	time     *clocktesting.FakeClock
 	class    *v1alpha1.AzureNodeClass
+	// boughtFor is what the claims of joining nodes request.
+	boughtFor corev1.ResourceList
 }
 
 // fakeFleet has at most one machine.

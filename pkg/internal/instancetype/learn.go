@@ -39,7 +39,8 @@ type nodeReport struct {
 }
 
 // Learn corrects the prediction for a size with the figures of a node that was made from the class as it is now.
-func (p *Provider) Learn(class backend.NodeClass, size string, node *corev1.Node) {
+// The requests are those that the node was bought for.
+func (p *Provider) Learn(class backend.NodeClass, size string, node *corev1.Node, requests corev1.ResourceList) {
 	report := nodeReport{
 		observation{lo.PickByKeys(node.Status.Capacity, learned), lo.PickByKeys(node.Status.Allocatable, learned)},
 		node.Name, node.CreationTimestamp.Time,
@@ -68,7 +69,8 @@ func (p *Provider) Learn(class backend.NodeClass, size string, node *corev1.Node
 	s.reports[r.Name] = reports
 
 	o := median(reports)
-	if len(reports) == 1 && !plausible(o.allocatable, predicted(r.Size)) {
+	// A single node with far less is probably odd. If it has cost its pods a launch, they are still sent to another size next.
+	if len(reports) == 1 && !plausible(o.allocatable, predicted(r.Size)) && resources.Fits(lo.PickByKeys(requests, learned), o.allocatable) {
 		s.forget(r.Name)
 	} else if !equality.Semantic.DeepEqual(o.allocatable, s.observed[r.Name].allocatable) {
 		s.observed[r.Name], s.table = o, nil

@@ -22,7 +22,7 @@ func (r *rig) join(size, memory string) *corev1.Node {
 			Allocatable: backendfake.Resources("cpu", "3900m", "memory", memory, "ephemeral-storage", "90Gi", "pods", "110", "nvidia.com/gpu", "0"),
 		},
 	}
-	r.Learn(r.class, size, node)
+	r.Learn(r.class, size, node, r.boughtFor)
 	return node
 }
 
@@ -48,13 +48,22 @@ func TestWhatASizeOffersIsLearnedFromItsNewestNodes(t *testing.T) {
 			r := newRig(t, size)
 			for _, memory := range tc.reported {
 				// A node is looked at many times, and has one vote.
-				r.Learn(r.class, "gpu", r.join("gpu", memory))
+				r.Learn(r.class, "gpu", r.join("gpu", memory), nil)
 			}
 			want := backendfake.Resources("cpu", "3900m", "memory", tc.want, "ephemeral-storage", "90Gi", "pods", "110", "nvidia.com/gpu", "2", "example.com/nic", "1")
 			if diff := cmp.Diff(want, r.types(pool())[0].Allocatable()); diff != "" {
 				t.Error(diff)
 			}
 		})
+	}
+}
+
+func TestAPodIsNotSentAgainToASizeWhoseNodeWasFarTooSmall(t *testing.T) {
+	r, c := newRig(t, small(), large()), ForNodePool(pool())
+	c.Requests = backendfake.Resources("memory", "6Gi")
+	r.boughtFor = c.Requests
+	if r.join("small", "3Gi"); r.outcome(c) != "large" {
+		t.Errorf("got %s, want large", r.outcome(c))
 	}
 }
 
@@ -87,7 +96,7 @@ func TestThinOrOldEvidenceKeepsNoPodFromItsOnlySize(t *testing.T) {
 		t.Fatalf("the node taught nothing: got %s", got)
 	}
 	step("one node", "small")
-	r.Learn(r.class, "small", first)
+	r.Learn(r.class, "small", first, nil)
 	if got := r.outcome(c); got != "small" {
 		t.Errorf("the same node was believed again: got %s", got)
 	}

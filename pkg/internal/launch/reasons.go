@@ -1,7 +1,8 @@
 package launch
 
-// Reasons for which a launch is given up after the platform has made its machine.
+// Reasons for which a launch is given up after the platform has accepted it.
 const (
+	ReasonNoVMCreated           = "NoVMCreated"
 	ReasonLaunchFailed          = "LaunchFailed"
 	ReasonNodeNeverJoined       = "NodeNeverJoined"
 	ReasonLaunchTimeout         = "LaunchTimeout"

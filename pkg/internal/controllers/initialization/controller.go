@@ -100,7 +100,7 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 		return reconcile.Result{}, err
 	}
 	if m.Build.ClassHash == drift.FieldsOf(c.Backend, class).Hash() {
-		c.Types.Learn(class, m.Size, node)
+		c.Types.Learn(class, m.Size, node, claim.Spec.Resources.Requests)
 	}
 
 	if initialized := loop.Condition(claim, karpv1.ConditionTypeInitialized); initialized.IsTrue() {

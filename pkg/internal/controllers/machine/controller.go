@@ -179,7 +179,7 @@ func (c *Controller) await(ctx context.Context, class backend.NodeClass, claim *
 		if m.State.Changing() || waited < c.JoinTimeout {
 			return c.Again(), nil
 		}
-		return reconcile.Result{}, c.giveUp(ctx, claim, &instancetype.Unavailable{Reason: "NodeNeverJoined", Message: fmt.Sprintf(
+		return reconcile.Result{}, c.giveUp(ctx, claim, &instancetype.Unavailable{Reason: launch.ReasonNodeNeverJoined, Message: fmt.Sprintf(
 			"the claim has taken over machine %s, whose node has not appeared within %s", m.Name, c.JoinTimeout)})
 	case m.State == backend.Failed:
 		if c.noteCollision(claim, m) {
@@ -188,12 +188,16 @@ func (c *Controller) await(ctx context.Context, class backend.NodeClass, claim *
 		if cause = c.Types.Block(class, instancetype.ForNodeClaim(claim), m.Failure); cause != nil {
 			return reconcile.Result{}, c.failed(ctx, claim, cause)
 		}
-		cause = &instancetype.Unavailable{Reason: "LaunchFailed", Message: m.Failure.Error()}
+		cause = &instancetype.Unavailable{Reason: launch.ReasonLaunchFailed, Message: m.Failure.Error()}
+		// After a restart the platform may no longer name a shortage. A launch that got no VM cost nothing all the same.
+		if lo.FromPtrOr(m.RunningVMs, 1) == 0 {
+			cause.Reason = launch.ReasonNoVMCreated
+		}
 	case m.State == backend.Unknown && waited >= c.JoinTimeout:
 		// The pods get another host. This says nothing about the image or the class.
 		return reconcile.Result{}, c.failed(ctx, claim, &instancetype.Unavailable{Reason: "HostUnreachable", Message: m.Failure.Error()})
 	case !m.State.Changing() && waited >= c.JoinTimeout:
-		cause = &instancetype.Unavailable{Reason: "NodeNeverJoined", Message: fmt.Sprintf(
+		cause = &instancetype.Unavailable{Reason: launch.ReasonNodeNeverJoined, Message: fmt.Sprintf(
 			"machine %s has run for %s and its node has not joined; check that its subnet reaches the API server", m.Name, c.JoinTimeout)}
 	default:
 		return c.Again(), nil

@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"errors"
 	"testing"
 	"time"
 
@@ -113,6 +114,20 @@ func TestOnlyThePlatformsHoldDelaysAFallBack(t *testing.T) {
 	w.UserHold = "of an incident"
 	if reconcileOnce(t, w, claim); launch.Failure(claim) == nil {
 		t.Error("the user's hold kept a sold-out launch from falling back")
+	}
+}
+
+func TestOnlyAFailedLaunchThatGotAVMWasPaidFor(t *testing.T) {
+	for vms := range 2 {
+		w, claim := launched(t, backendfake.Pool("pool"), backend.Creating, func(*karpv1.NodeClaim) {})
+		m, _ := w.Inventory.Lookup(w.MachineName(claim))
+		m.State, m.Failure, m.RunningVMs = backend.Failed, errors.New("no cause given"), &vms
+		w.Fake.Put(m)
+		w.Pass(time.Minute)
+		reconcileOnce(t, w, claim)
+		if failure := launch.Failure(claim); failure == nil || launch.WasPaidFor(failure.Reason) != (vms > 0) {
+			t.Errorf("with %d VMs the failure is %+v", vms, failure)
+		}
 	}
 }
 

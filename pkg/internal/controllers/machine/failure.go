@@ -56,7 +56,7 @@ func (c *Controller) noteTimeout(ctx context.Context, claim *karpv1.NodeClaim) e
 	if err != nil {
 		return client.IgnoreNotFound(err)
 	}
-	cause := &instancetype.Unavailable{Reason: "LaunchTimeout", Message: fmt.Sprintf("it had not %s after %s",
+	cause := &instancetype.Unavailable{Reason: launch.ReasonLaunchTimeout, Message: fmt.Sprintf("it had not %s after %s",
 		lo.Ternary(loop.Registered(claim), "initialized", "joined"), waited.Round(time.Minute))}
 	if err := c.NodeFailed(ctx, class, claim, m, cause.Message); err != nil {
 		return err
