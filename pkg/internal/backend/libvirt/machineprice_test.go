@@ -12,7 +12,7 @@ func TestAMachineHasAPriceWithoutItsClass(t *testing.T) {
 	g.Name = "joiner-a"
 	b, m := New(Config{}, nil), backend.Machine{Name: g.Name}
 	b.hosts["host"] = &host{guests: []guest{g}}
-	b.classes = map[string]*v1alpha1.LibvirtNodeClass{"lab": &v1alpha1.LibvirtNodeClass{Spec: v1alpha1.LibvirtNodeClassSpec{Price: &v1alpha1.LibvirtPrice{CPU: "0.5"}}}}
+	b.classes = map[string]*v1alpha1.LibvirtNodeClass{"lab": {Spec: v1alpha1.LibvirtNodeClassSpec{Price: &v1alpha1.LibvirtPrice{CPU: "0.5"}}}}
 	if got := b.Price(m); got != 2 {
 		t.Errorf("with its class it costs %v, want 2", got)
 	}

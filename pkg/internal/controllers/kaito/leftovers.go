@@ -246,7 +246,7 @@ func (c *Leftovers) handle(ctx context.Context, h holding, f finding, idleSince 
 		return "", nil
 	}
 	if !f.certain {
-		return stays("Any machine is idle and still billed; if it is not needed, " + byHand)
+		return stays("Its machines are idle and still billed; if they are not needed, " + byHand)
 	}
 	if err := c.Inventory.SettledNow(ctx); err != nil {
 		return stays("Its machines are still billed, and their removal waits: " + err.Error())
