@@ -204,6 +204,7 @@ func (w *world) cluster() client.WithWatch {
 	c := fake.NewClientBuilder().WithObjectTracker(clienttesting.NewObjectTracker(scheme.Scheme, scheme.Codecs.UniversalDecoder())).
 		WithObjects(lo.Map(w.objects, func(o client.Object, _ int) client.Object { return o.DeepCopyObject().(client.Object) })...).
 		WithIndex(&corev1.Pod{}, "spec.nodeName", func(o client.Object) []string { return []string{o.(*corev1.Pod).Spec.NodeName} }).
+		WithIndex(&corev1.Node{}, platform.NodeMachineField, platform.Set{w.Platform}.IndexNode).
 		WithIndex(&corev1.Event{}, "involvedObject.uid", func(o client.Object) []string { return []string{string(o.(*corev1.Event).InvolvedObject.UID)} }).
 		WithIndex(&coordinationv1.Lease{}, metav1.ObjectNameField, byName).WithIndex(&corev1.ConfigMap{}, metav1.ObjectNameField, byName).
 		Build()

@@ -20,6 +20,17 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backendfake"
 )
 
+func TestNoLargerSizeIsAdvisedForAResourceThatNoSizeHas(t *testing.T) {
+	r := newRig(t, small(), gpu())
+	for name, want := range map[string]string{"rdma/ib": ReasonResourceNotOffered, "hugepages-2Mi": ReasonResourceNotOffered, "nvidia.com/gpu": ReasonTooLarge} {
+		c := ForNodePool(pool(in(sizeKey, "small")))
+		c.Requests = backendfake.Resources(name, "1")
+		if got := r.outcome(c); got != want {
+			t.Errorf("%s: got %s, want %s", name, got, want)
+		}
+	}
+}
+
 func TestCausesSayWhatToDo(t *testing.T) {
 	sizes := []backend.Size{small(), gpu()}
 	for i := range int64(25) {
