@@ -96,6 +96,8 @@ func TestRefusedRebootReplacesTheNode(t *testing.T) {
 	c.Fault("forbidden", "only=writes")
 	c.setCondition(claim.Status.NodeName, "GPUMissing", "True")
 	c.Eventually("the node is given up", soon, func() error { return h.Expect(c.Get(claim) == nil && claim.DeletionTimestamp != nil, "not yet") })
+	// Core may ask for the reboot once more from a stale cache, and Azure must refuse that one too.
+	c.Eventually("its delete is refused as well", soon, c.EventSays("DeleteFailed", "AuthorizationFailed"))
 	c.ClearFaults()
 	c.Eventually("and replaced", eventually, replaced)
 	c.check(c.restarts(0))
