@@ -100,7 +100,13 @@ var faults = []func(*dice) move{
 	func(*dice) move { return drifting("KubernetesVersionDrifted", fault("new-version")) },
 	func(*dice) move { return fault("kubelet-ahead") },
 	func(d *dice) move { return fault("cluster", d.oneOf("state=Stopped", "state=Starting")) },
-	func(d *dice) move { return fault("cluster", "state=Upgrading", d.oneOf("", "drainTimeout=4s")) },
+	func(d *dice) move {
+		if timeout := d.oneOf("", "drainTimeout=4s"); timeout != "" {
+			// Some drains take longer than that, and Joiner replaces a node whose upgrade has failed.
+			return drifting("UpgradeFailed", fault("cluster", "state=Upgrading", timeout))
+		}
+		return fault("cluster", "state=Upgrading")
+	},
 	func(d *dice) move {
 		return fault("system-pool", d.oneOf("encryptionAtHost=true", "fips=true", "name="+d.foreign("aa")+" subnetID="+otherSubnet))
 	},
