@@ -36,23 +36,23 @@ linters:
           deny:
             - pkg: github.com/joiner-dev/joiner/pkg/internal/backend
               desc: the emulator must not mirror the controller's mistakes
-            - pkg: github.com/joiner-dev/joiner/pkg/internal/instancetype
+            - pkg: github.com/joiner-dev/joiner/pkg/internal/planning/offerings
               desc: the emulator must not mirror the controller's mistakes
         backend:
           files: ["**/pkg/internal/backend/**"]
           deny:
-            - pkg: github.com/joiner-dev/joiner/pkg/internal/controllers
+            - pkg: github.com/joiner-dev/joiner/pkg/internal/controller/loops
               desc: a back end lies below the controllers
-            - pkg: github.com/joiner-dev/joiner/pkg/internal/cloudprovider
+            - pkg: github.com/joiner-dev/joiner/pkg/internal/controller/provider
               desc: a back end lies below the cloud provider
-            - pkg: github.com/joiner-dev/joiner/pkg/internal/instancetype
+            - pkg: github.com/joiner-dev/joiner/pkg/internal/planning/offerings
               desc: a back end lies below the instance types
         instancetype:
           files: ["**/pkg/internal/instancetype/**"]
           deny:
-            - pkg: github.com/joiner-dev/joiner/pkg/internal/controllers
+            - pkg: github.com/joiner-dev/joiner/pkg/internal/controller/loops
               desc: instance types lie below the controllers
-            - pkg: github.com/joiner-dev/joiner/pkg/internal/cloudprovider
+            - pkg: github.com/joiner-dev/joiner/pkg/internal/controller/provider
               desc: instance types lie below the cloud provider
         apis:
           files: ["**/pkg/apis/**", "!$test"]
@@ -68,9 +68,9 @@ linters:
             - "!**/pkg/internal/sandbox/**"
             - "!**/pkg/internal/azuresim/**"
           deny:
-            - pkg: github.com/joiner-dev/joiner/pkg/internal/azuresim
+            - pkg: github.com/joiner-dev/joiner/pkg/internal/dev/azuresim
               desc: the controller does not link the emulator
-            - pkg: github.com/joiner-dev/joiner/pkg/internal/sandbox
+            - pkg: github.com/joiner-dev/joiner/pkg/internal/dev/sandbox
               desc: the controller does not link the sandbox
             - pkg: go.etcd.io/etcd
               desc: the controller does not link etcd

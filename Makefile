@@ -10,7 +10,7 @@ export CGO_ENABLED := 0
 export GOFLAGS := $(sort -trimpath $(shell go env GOFLAGS))
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
-LDFLAGS = -X github.com/joiner-dev/joiner/pkg/internal/version.Version=$(VERSION)
+LDFLAGS = -X github.com/joiner-dev/joiner/pkg/internal/shared/kube/version.Version=$(VERSION)
 TEST_FLAGS = -parallel 12 -timeout 25m -count=1 $(if $(value RUN),-run '$(value RUN)')
 
 # A tool's file name holds its version, so a new version is fetched by itself.

@@ -5,7 +5,7 @@ bench_flags = -scenarios='$(SCENARIOS)' $(if $(REPEATS),-repeats='$(REPEATS)') $
 .PHONY: bench-build
 bench-build: build
 	go build -o bin/bench/ sigs.k8s.io/karpenter/kwok
-	go test -c -o bin/bench/ ./test/bench ./pkg/internal/scale
+	go test -c -o bin/bench/ ./test/bench ./pkg/internal/dev/scale
 
 # The kwok provider listens on every interface, so the race gets a network namespace with loopback alone.
 # Nothing can be downloaded there: the first sandbox fetches Kubernetes' binaries.

@@ -1,4 +1,4 @@
-docsgen := go run ./pkg/internal/docsgen
+docsgen := go run ./pkg/internal/dev/docsgen
 
 verify: verify-docs
 

@@ -2,18 +2,18 @@
 # Writes the API's deep-copy methods and the CRDs. Needs CONTROLLER_GEN.
 #
 # Helm packs, and Go embeds, only files within their own folders. So the chart
-# holds every CRD, pkg/internal/crds holds Joiner's own (core embeds its own),
+# holds every CRD, pkg/internal/shared/install/crds holds Joiner's own (core embeds its own),
 # and config/crd links to the chart's.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 own=$(mktemp -d)
 trap 'rm -rf "$own"' EXIT
-"$CONTROLLER_GEN" object crd paths=./pkg/apis/... paths=./pkg/internal/kaito "output:crd:dir=$own"
+"$CONTROLLER_GEN" object crd paths=./pkg/apis/... paths=./pkg/internal/backend/aks/kaito "output:crd:dir=$own"
 core=$(go list -f '{{.Dir}}' sigs.k8s.io/karpenter/pkg/apis)/crds
 
-rm -f {charts/joiner/crds,config/crd,pkg/internal/crds}/*.yaml
-install -m 644 "$own"/*.yaml pkg/internal/crds
+rm -f {charts/joiner/crds,config/crd,pkg/internal/shared/install/crds}/*.yaml
+install -m 644 "$own"/*.yaml pkg/internal/shared/install/crds
 install -m 644 "$own"/*.yaml "$core"/*.yaml charts/joiner/crds
 for crd in charts/joiner/crds/*.yaml; do
   ln -s "../../$crd" config/crd

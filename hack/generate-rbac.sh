@@ -10,7 +10,7 @@ render() {
   rendered=$("$HELM" template joiner-sandbox charts/joiner --namespace joiner-sandbox \
     "${@:2}" --show-only templates/rbac.yaml | sed -e '/^$/d' -e '/^# Source: /d')
 
-  cat >"pkg/internal/sandbox/manifests/$1" <<YAML
+  cat >"pkg/internal/dev/sandbox/manifests/$1" <<YAML
 # Code generated from charts/joiner by make generate. DO NOT EDIT.
 $rendered
 YAML

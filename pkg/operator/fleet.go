@@ -9,17 +9,17 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/karpenter/pkg/events"
 
-	"github.com/joiner-dev/joiner/pkg/internal/brake"
-	"github.com/joiner-dev/joiner/pkg/internal/controllers/provisioning"
-	"github.com/joiner-dev/joiner/pkg/internal/daemons"
-	"github.com/joiner-dev/joiner/pkg/internal/fleet"
-	"github.com/joiner-dev/joiner/pkg/internal/platform"
-	"github.com/joiner-dev/joiner/pkg/internal/store"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/brake"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/daemonlearner"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/provisioning"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/planner"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/store"
 )
 
 // fleetOptions say which machines are bought for pending pods, and when.
 type fleetOptions struct {
-	fleet.Options
+	planner.Options
 	enabled bool
 
 	brakeBackoff, refusalTimeout time.Duration
@@ -27,9 +27,9 @@ type fleetOptions struct {
 
 func (o *fleetOptions) addFlags(fs *flag.FlagSet) {
 	fs.BoolVar(&o.enabled, "split-claims", true, "Split a claim when smaller machines hold its pods for less. With false, claims launch as Karpenter packs them.")
-	fs.Float64Var(&o.MinSavingPercent, "split-min-saving", fleet.Defaults.MinSavingPercent, "The least that a split must save, in percent of the claim's price.")
-	fs.DurationVar(&o.Wait, "split-wait", fleet.Defaults.Wait, "How long a pod may be pending while the smaller machines of a split go first. With 0, only splits that need no order are made.")
-	fs.DurationVar(&o.TimeLimit, "split-time-limit", fleet.Defaults.TimeLimit, "How long to search for splits in one round. Claims that are not reached launch as they are.")
+	fs.Float64Var(&o.MinSavingPercent, "split-min-saving", planner.Defaults.MinSavingPercent, "The least that a split must save, in percent of the claim's price.")
+	fs.DurationVar(&o.Wait, "split-wait", planner.Defaults.Wait, "How long a pod may be pending while the smaller machines of a split go first. With 0, only splits that need no order are made.")
+	fs.DurationVar(&o.TimeLimit, "split-time-limit", planner.Defaults.TimeLimit, "How long to search for splits in one round. Claims that are not reached launch as they are.")
 	fs.DurationVar(&o.brakeBackoff, "brake-backoff", time.Hour, "How long a workload gets no machine after three in a row were of no use to it, unless something relevant changes. It doubles each time, up to a day.")
 	fs.DurationVar(&o.refusalTimeout, "refusal-timeout", 2*time.Minute, "How long the scheduler may refuse a pod on a running node that seems to have room, before the pod gets a new node.")
 }
@@ -48,7 +48,7 @@ func newProvisioning(mgr manager.Manager, o *options, recorder events.Recorder, 
 	return &provisioning.Controller{
 		Client: c, Recorder: recorder, Platforms: platforms,
 		Brake:   brake.New(c, caches, recorder, clk, platforms, brake.Options{Backoff: o.fleet.brakeBackoff, Pause: o.blocking.FailureBackoff}),
-		Daemons: daemons.NewLearner(c, caches, clk, platforms),
+		Daemons: daemonlearner.New(c, caches, clk, platforms),
 		Split:   o.fleet.enabled, RefusalTimeout: o.fleet.refusalTimeout, Resync: o.polling.Poll,
 	}, nil
 }

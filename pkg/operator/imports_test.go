@@ -23,7 +23,7 @@ func TestTheControllerLinksNoStandIns(t *testing.T) {
 		t.Fatalf("go list: %v\n%s", err, out)
 	}
 	for _, banned := range []string{
-		module + "/pkg/internal/azuresim", module + "/pkg/internal/backendfake", module + "/pkg/internal/sandbox",
+		module + "/pkg/internal/dev",
 		"go.etcd.io/etcd/server", "sigs.k8s.io/kwok", "sigs.k8s.io/karpenter/kwok",
 		// Its init overwrites core's well-known labels.
 		"sigs.k8s.io/karpenter/pkg/cloudprovider/fake",
@@ -50,7 +50,7 @@ func TestNothingReadsManagedFieldsFromTheCache(t *testing.T) {
 		}
 	}
 	// The first reads from the API server, and the second is what drops them.
-	if want := []string{module + "/pkg/internal/crds/keep.go", module + "/pkg/operator/manager.go"}; !slices.Equal(mentions, want) {
+	if want := []string{module + "/pkg/internal/shared/install/crds/keep.go", module + "/pkg/operator/manager.go"}; !slices.Equal(mentions, want) {
 		t.Errorf("managedFields are used in %v, and not just in %v", mentions, want)
 	}
 }

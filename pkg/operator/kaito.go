@@ -10,9 +10,9 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks"
-	"github.com/joiner-dev/joiner/pkg/internal/controllers/kaito"
-	"github.com/joiner-dev/joiner/pkg/internal/controllers/loop"
-	"github.com/joiner-dev/joiner/pkg/internal/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
 )
 
 // client returns the client that all controllers read through.

@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/joiner-dev/joiner/pkg/internal/version"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/version"
 )
 
 // loadConfig finds the cluster to scale: in the file at path, or else where kubectl would look, or else around the pod.

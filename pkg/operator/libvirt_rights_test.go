@@ -15,7 +15,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt"
-	"github.com/joiner-dev/joiner/pkg/internal/bootstrap"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/nodejoin/bootstrap"
 )
 
 // testLibvirtRights makes every call of the libvirt back end to Kubernetes, as the chart's service account.

@@ -10,7 +10,7 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
 
-	"github.com/joiner-dev/joiner/pkg/internal/version"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/version"
 )
 
 // Main runs the controller until SIGINT or SIGTERM, and returns the exit code: 2 for a bad setting, 1 for any other failure.

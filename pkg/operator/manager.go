@@ -24,9 +24,9 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/operator/logging"
 
-	"github.com/joiner-dev/joiner/pkg/internal/preflight"
-	"github.com/joiner-dev/joiner/pkg/internal/thrift"
-	"github.com/joiner-dev/joiner/pkg/internal/unpriced"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat/speedups"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat/unpriced"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/install/preflight"
 )
 
 // shutdownTimeout leaves time to release the Lease within a pod's grace period, even if a worker never
@@ -39,7 +39,7 @@ func newLogger(ctx context.Context) (logr.Logger, error) {
 	if err != nil {
 		return logr.Logger{}, fmt.Errorf("setting up the log, %w", err)
 	}
-	logger := serrors.NewLogger(thrift.LazyLogger(unpriced.Logger(zapr.NewLogger(z.Named("controller")))))
+	logger := serrors.NewLogger(speedups.LazyLogger(unpriced.Logger(zapr.NewLogger(z.Named("controller")))))
 	log.SetLogger(logger)
 	klog.SetLogger(logger)
 	return logger, nil

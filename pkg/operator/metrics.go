@@ -6,16 +6,16 @@ import (
 
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/metrics"
+	crmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/joiner-dev/joiner/pkg/internal/metrics/observe"
-	"github.com/joiner-dev/joiner/pkg/internal/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/metrics"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
 )
 
 // addMetrics exports the times of launches.
 func addMetrics(mgr manager.Manager, _ *options, platforms platform.Set) error {
-	launches := observe.NewLaunches(platforms, mgr.Elected())
+	launches := metrics.NewLaunches(platforms, mgr.Elected())
 	// The cache has not started, so this waits for nothing.
 	claims, err := mgr.GetCache().GetInformer(context.Background(), &karpv1.NodeClaim{})
 	if err == nil {
@@ -26,5 +26,5 @@ func addMetrics(mgr manager.Manager, _ *options, platforms platform.Set) error {
 	if err != nil {
 		return fmt.Errorf("watching nodeclaims, %w", err)
 	}
-	return metrics.Registry.Register(launches)
+	return crmetrics.Registry.Register(launches)
 }

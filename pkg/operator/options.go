@@ -18,9 +18,9 @@ import (
 	coreoptions "sigs.k8s.io/karpenter/pkg/operator/options"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/controllers/repair"
-	"github.com/joiner-dev/joiner/pkg/internal/instancetype"
-	"github.com/joiner-dev/joiner/pkg/internal/inventory"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/repair"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/inventory"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 )
 
 const (
@@ -38,7 +38,7 @@ type options struct {
 	core     coreoptions.Options
 	backends backendOptions
 	polling  inventory.Options
-	blocking instancetype.Options
+	blocking offerings.Options
 	repair   repair.Options
 	fleet    fleetOptions
 	// checks is no setting: run fills it in, for the NodeClass controllers.

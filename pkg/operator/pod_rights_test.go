@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
-	"github.com/joiner-dev/joiner/pkg/internal/preflight"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/install/preflight"
 )
 
 // upgradeChart applies the chart's roles and its admission policy, as helm upgrade does.

@@ -8,8 +8,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/joiner-dev/joiner/pkg/internal/crds"
-	"github.com/joiner-dev/joiner/pkg/internal/preflight"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/install/crds"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/install/preflight"
 )
 
 func (o *options) features() preflight.Features {

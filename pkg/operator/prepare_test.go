@@ -22,12 +22,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
-	"github.com/joiner-dev/joiner/pkg/internal/crds"
-	"github.com/joiner-dev/joiner/pkg/internal/preflight"
-	"github.com/joiner-dev/joiner/pkg/internal/sandbox/controlplane"
-	"github.com/joiner-dev/joiner/pkg/internal/sandbox/kubebin"
-	"github.com/joiner-dev/joiner/pkg/internal/sandbox/workdir"
-	"github.com/joiner-dev/joiner/pkg/internal/version"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/controlplane"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/kubebin"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/workdir"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/install/crds"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/install/preflight"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/version"
 )
 
 // bareCluster is a real control plane with no CRD, and the chart's rights for libvirt and the Secret "host".

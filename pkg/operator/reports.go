@@ -8,17 +8,17 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/metrics"
+	crmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 	"sigs.k8s.io/karpenter/pkg/events"
 
-	"github.com/joiner-dev/joiner/pkg/internal/controllers/kaito"
-	"github.com/joiner-dev/joiner/pkg/internal/controllers/publish"
-	"github.com/joiner-dev/joiner/pkg/internal/controllers/unserved"
-	kaitoapi "github.com/joiner-dev/joiner/pkg/internal/kaito"
-	"github.com/joiner-dev/joiner/pkg/internal/metrics/observe"
-	"github.com/joiner-dev/joiner/pkg/internal/platform"
-	"github.com/joiner-dev/joiner/pkg/internal/snapshot"
-	"github.com/joiner-dev/joiner/pkg/internal/store"
+	kaitoapi "github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/publish"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/unserved"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/metrics"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/store"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
 )
 
 // addReports shows the state of the fleet: to the kubectl plug-in, and as metrics.
@@ -40,7 +40,7 @@ func addReports(mgr manager.Manager, o *options, platforms platform.Set, control
 	if o.backends.servesKAITO() {
 		watcher.HiddenNodePool = kaitoapi.NodePool
 	}
-	collector := &observe.Collector{
+	collector := &metrics.Collector{
 		Cache: mgr.GetClient(), Platforms: platforms, Clock: clock.RealClock{}, Log: mgr.GetLogger(),
 		Elected: mgr.Elected(), DRA: !o.core.IgnoreDRARequests, Unserved: watcher.Found,
 	}
@@ -55,5 +55,5 @@ func addReports(mgr manager.Manager, o *options, platforms platform.Set, control
 			SchedulerConfig: o.core.SchedulerConfig != nil, LeaderElection: !o.core.DisableLeaderElection,
 		},
 	}
-	return errors.Join(mgr.Add(watcher), mgr.Add(publisher), metrics.Registry.Register(collector))
+	return errors.Join(mgr.Add(watcher), mgr.Add(publisher), crmetrics.Registry.Register(collector))
 }

@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/yaml"
 
-	"github.com/joiner-dev/joiner/pkg/internal/preflight"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/install/preflight"
 )
 
 func must(t *testing.T, err error) {

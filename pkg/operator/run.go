@@ -8,7 +8,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/joiner-dev/joiner/pkg/internal/version"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/version"
 )
 
 // gcPercent gives some CPU time for a lower peak of memory, which is what a pod must request. Go's default is 100.

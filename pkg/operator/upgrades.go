@@ -5,9 +5,9 @@ import (
 	"github.com/samber/lo"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks"
-	"github.com/joiner-dev/joiner/pkg/internal/controllers/loop"
-	"github.com/joiner-dev/joiner/pkg/internal/controllers/upgradeprotection"
-	"github.com/joiner-dev/joiner/pkg/internal/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/upgradeprotection"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
 )
 
 // upgradeControllers returns the controller that protects pods if env is that of AKS's main platform, and otherwise none.

@@ -23,28 +23,28 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt"
-	"github.com/joiner-dev/joiner/pkg/internal/bootstrap"
-	"github.com/joiner-dev/joiner/pkg/internal/cloudprovider"
-	"github.com/joiner-dev/joiner/pkg/internal/controllers/buffers"
-	"github.com/joiner-dev/joiner/pkg/internal/controllers/diagnosis"
-	"github.com/joiner-dev/joiner/pkg/internal/controllers/drift"
-	"github.com/joiner-dev/joiner/pkg/internal/controllers/garbagecollection"
-	"github.com/joiner-dev/joiner/pkg/internal/controllers/hold"
-	"github.com/joiner-dev/joiner/pkg/internal/controllers/initialization"
-	"github.com/joiner-dev/joiner/pkg/internal/controllers/interruption"
-	"github.com/joiner-dev/joiner/pkg/internal/controllers/kaito"
-	"github.com/joiner-dev/joiner/pkg/internal/controllers/loop"
-	"github.com/joiner-dev/joiner/pkg/internal/controllers/machine"
-	"github.com/joiner-dev/joiner/pkg/internal/controllers/nodeclass"
-	"github.com/joiner-dev/joiner/pkg/internal/controllers/provisioning"
-	"github.com/joiner-dev/joiner/pkg/internal/controllers/repair"
-	"github.com/joiner-dev/joiner/pkg/internal/controllers/tags"
-	"github.com/joiner-dev/joiner/pkg/internal/controllers/token"
-	"github.com/joiner-dev/joiner/pkg/internal/fleet"
-	"github.com/joiner-dev/joiner/pkg/internal/platform"
-	"github.com/joiner-dev/joiner/pkg/internal/store"
-	"github.com/joiner-dev/joiner/pkg/internal/thrift"
-	"github.com/joiner-dev/joiner/pkg/internal/unpriced"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/nodejoin/bootstrap"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/nodejoin/token"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/buffers"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/diagnosis"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/drift"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/garbagecollection"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/initialization"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/interruption"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/machine"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/nodeclass"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/provisioning"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/repair"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/tags"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/provider"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/safeguards"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat/speedups"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat/unpriced"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/planner"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/store"
 )
 
 // addPlatforms sets up each back end. Only the leader runs them, because replicas share the platform's rate limits.
@@ -60,7 +60,7 @@ func addPlatforms(ctx context.Context, mgr manager.Manager, o *options) (platfor
 	if err != nil {
 		return nil, err
 	}
-	o.polling.UserHold = hold.Switch(mgr.GetClient(), o.namespace)
+	o.polling.UserHold = safeguards.Switch(mgr.GetClient(), o.namespace)
 
 	var platforms platform.Set
 	for _, b := range backends {
@@ -99,7 +99,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 		all = append(all,
 			&machine.Controller{Env: env, JoinTimeout: o.initializationTimeout},
 			&garbagecollection.Controller{Env: env, Interval: o.gcInterval, Grace: o.gcGrace},
-			&hold.Controller{Env: env, Recovery: o.repair.NotReady},
+			&safeguards.Controller{Env: env, Recovery: o.repair.NotReady},
 			&interruption.Controller{Env: env},
 			&tags.MarkController{Env: env},
 		)
@@ -120,8 +120,8 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 		}
 	}
 
-	provider := coremetrics.Decorate(cloudprovider.New(mgr.GetClient(), recorder, platforms, o.repair.Policies(platforms.CanReboot())))
-	matcher, err := health.NewRepairPolicyMatcher(ctx, provider)
+	cloudProvider := coremetrics.Decorate(provider.New(mgr.GetClient(), recorder, platforms, o.repair.Policies(platforms.CanReboot())))
+	matcher, err := health.NewRepairPolicyMatcher(ctx, cloudProvider)
 	if err != nil {
 		return fmt.Errorf("checking the repair policies, %w", err)
 	}
@@ -129,9 +129,9 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 	if err != nil {
 		return err
 	}
-	guarded := provisioner.CoreClient(repair.Guard(hold.Guard(cloudprovider.NoDriftWithoutClass(thrift.SkipIdlePatches(mgr.GetClient()), platforms), platforms), clk))
-	cluster := state.NewCluster(clk, guarded, provider, state.WithRepairPolicyMatcher(matcher))
-	all = append(all, corecontrollers.NewControllers(ctx, mgr, clk, guarded, unpriced.Recorder(recorder), unpriced.Provider(provider), provider,
+	guarded := provisioner.CoreClient(repair.Guard(safeguards.Guard(provider.NoDriftWithoutClass(speedups.SkipIdlePatches(mgr.GetClient()), platforms), platforms), clk))
+	cluster := state.NewCluster(clk, guarded, cloudProvider, state.WithRepairPolicyMatcher(matcher))
+	all = append(all, corecontrollers.NewControllers(ctx, mgr, clk, guarded, unpriced.Recorder(recorder), unpriced.Provider(cloudProvider), cloudProvider,
 		cluster, nodeoverlay.NewInstanceTypeStore(), prediction.NewStore(), hooks...)...)
 	all = append(all, &diagnosis.Pods{Client: mgr.GetClient(), Recorder: recorder, Platforms: platforms, Cluster: cluster, Interval: o.polling.Poll})
 	forKAITO, err := kaitoControllers(ctx, mgr, o, loop.Env{
@@ -144,8 +144,8 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 	if err := unpriced.NamePricingController(all); err != nil {
 		return err
 	}
-	thrift.IndexGauges(all)
-	thrift.HydrateOnDemand(all)
+	speedups.IndexGauges(all)
+	speedups.HydrateOnDemand(all)
 	machine.KeepRestorableNodes(all, mgr.GetClient(), platforms)
 	if o.core.FeatureGates.CapacityBuffer {
 		recount, err := buffers.New(all)
@@ -154,9 +154,9 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 		}
 		all = append(all, recount)
 	}
-	if all, err = provisioner.Replace(all, &fleet.Planner{
+	if all, err = provisioner.Replace(all, &planner.Planner{
 		Options: o.fleet.Options, Client: guarded, Cluster: cluster, Clock: clk,
-		Catalog: provisioning.Catalog{CloudProvider: provider, Client: guarded, Platforms: platforms},
+		Catalog: provisioning.Catalog{CloudProvider: cloudProvider, Client: guarded, Platforms: platforms},
 	}); err != nil {
 		return err
 	}

@@ -9,8 +9,8 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/joiner-dev/joiner/pkg/internal/sandbox/cli"
-	"github.com/joiner-dev/joiner/pkg/internal/version"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/cli"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/version"
 )
 
 // Main runs the command line in os.Args, and returns the exit code.

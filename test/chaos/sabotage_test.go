@@ -32,14 +32,14 @@ var sabotages = []struct {
 	bugs   []bug
 }{
 	{"leaked-machine", ErrLeftover, 0, []bug{
-		{"cloudprovider/cloudprovider.go", "Delete", `if claim.Labels[karpv1.NodePoolLabelKey] == "gpu" { return core.NewNodeClaimNotFoundError(backend.ErrNotFound) }`},
-		{"controllers/garbagecollection/controller.go", "collectMachine", `return nil`},
+		{"controller/provider/provider.go", "Delete", `if claim.Labels[karpv1.NodePoolLabelKey] == "gpu" { return core.NewNodeClaimNotFoundError(backend.ErrNotFound) }`},
+		{"controller/loops/garbagecollection/controller.go", "collectMachine", `return nil`},
 	}},
-	{"leaked-finalizer", ErrLeftover, 0, []bug{{"controllers/nodeclass/finalize.go", "finalize", `return reconcile.Result{}, nil`}}},
+	{"leaked-finalizer", ErrLeftover, 0, []bug{{"controller/loops/nodeclass/finalize.go", "finalize", `return reconcile.Result{}, nil`}}},
 	{"leaked-goroutines", ErrGoroutines, 0, []bug{{"backend/aks/machines.go", "Launch", `go func() { select {} }()`}}},
 	{"leaked-memory", ErrMemory, 0, []bug{{"backend/aks/machines.go", "Launch", `hoard(512 << 10)`}}},
 	{"second-machine", ErrTwoMachines, 0, []bug{
-		{"inventory/writes.go", "Launch", `twin := req; twin.Owner.UID += "2"; _, _ = inv.backend.Launch(ctx, twin)`},
+		{"controller/machines/inventory/writes.go", "Launch", `twin := req; twin.Owner.UID += "2"; _, _ = inv.backend.Launch(ctx, twin)`},
 	}},
 	{"any-cluster-is-ours", ErrForeign, 1, []bug{
 		{"backend/aks/identity.go", "mark", `uid := tag(tags, tagClaimUID); return backend.Owner{UID: types.UID(uid), Name: tag(tags, tagClaimName)}, uid != ""`},
@@ -48,10 +48,10 @@ var sabotages = []struct {
 		{"backend/aks/list.go", "List", `if ctx.Value(b) == nil { listing, _ := b.List(context.WithValue(ctx, b, true)); return listing, nil }`},
 		{"backend/aks/machines.go", "Get", `if ctx.Value(b) == nil { m, err := b.Get(context.WithValue(ctx, b, true), name); if err != nil { err = backend.ErrNotFound }; return m, err }`},
 	}},
-	{"no-limits", ErrLimit, 0, []bug{{"instancetype/limits.go", "poolLimit", `return nil, nil`}}},
-	{"no-brake", ErrFruitless, 1, []bug{{"brake/record.go", "Stops", `return false`}}},
+	{"no-limits", ErrLimit, 0, []bug{{"planning/offerings/limits.go", "poolLimit", `return nil, nil`}}},
+	{"no-brake", ErrFruitless, 1, []bug{{"planning/fruitless/record.go", "Stops", `return false`}}},
 	{"free-orphans", ErrWrongCost, 0, []bug{
-		{"usage/machines.go", "ReadFleet", `if ctx.Value(p) == nil { f, err := ReadFleet(context.WithValue(ctx, p, true), c, p, claims); f.Machines = slices.DeleteFunc(f.Machines, func(m Machine) bool { return m.Orphan }); return f, err }`},
+		{"controller/platform/prices.go", "PricedMachines", `if ctx.Value(p) == nil { f, err := p.PricedMachines(context.WithValue(ctx, p, true), c, claims); f.Machines = slices.DeleteFunc(f.Machines, func(m cost.Machine) bool { return m.Orphan }); return f, err }`},
 	}},
 }
 

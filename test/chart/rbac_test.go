@@ -21,7 +21,7 @@ func TestSandboxHasTheChartsRights(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	manifests, err := os.ReadFile("../../pkg/internal/sandbox/manifests/rbac.yaml")
+	manifests, err := os.ReadFile("../../pkg/internal/dev/sandbox/manifests/rbac.yaml")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -6,9 +6,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/joiner-dev/joiner/internal/libvirtd"
-	"github.com/joiner-dev/joiner/internal/libvirtd/libvirtdtest"
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/sandbox/libvirttest"
 	h "github.com/joiner-dev/joiner/test/internal/harness"
 )
 
@@ -37,7 +36,7 @@ func TestEveryMachineIsShownAndPriced(t *testing.T) {
 
 func TestDomainsOfAnotherClusterIDAreReportedAndKept(t *testing.T) {
 	c := startWithLibvirt(t)
-	host := &labHost{cluster: c, Daemon: libvirtdtest.Start(t, libvirtd.Options{CPUs: 4, TLS: true})}
+	host := &labHost{cluster: c, Daemon: libvirttest.Start(t)}
 	class := host.class(c.Status().Controller.Namespace)
 	c.Create(class, h.Pod("job"), h.NodePool("lab", h.Require(karpv1.CapacityTypeLabelKey, corev1.NodeSelectorOpIn, karpv1.CapacityTypeReserved), func(pool *karpv1.NodePool) {
 		pool.Spec.Template.Spec.NodeClassRef.Kind, pool.Spec.Template.Spec.NodeClassRef.Name = "LibvirtNodeClass", class.Name

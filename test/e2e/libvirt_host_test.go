@@ -19,15 +19,15 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/joiner-dev/joiner/internal/libvirtd"
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/sandbox/libvirttest"
 	h "github.com/joiner-dev/joiner/test/internal/harness"
 )
 
 // labHost is a real libvirtd whose guests run and never boot. The test plays their kubelets; make test-vm has real ones.
 type labHost struct {
 	cluster
-	*libvirtd.Daemon
+	*libvirttest.Daemon
 	// cutOff means that neither the daemon nor its guests answer.
 	cutOff bool
 	// guests has each domain that ran at the last look, with the time of its last heartbeat.

@@ -10,15 +10,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/joiner-dev/joiner/internal/libvirtd"
-	"github.com/joiner-dev/joiner/internal/libvirtd/libvirtdtest"
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/sandbox/libvirttest"
 	h "github.com/joiner-dev/joiner/test/internal/harness"
 )
 
 // startWithLibvirt turns the second back end on in a running cluster, as "helm upgrade" would.
 func startWithLibvirt(t *testing.T) cluster {
-	libvirtdtest.Require(t)
+	libvirttest.Require(t)
 	binary := filepath.Join(t.TempDir(), "joiner")
 	runWith := func(args string) {
 		lo.Must0(os.WriteFile(binary, fmt.Appendf(nil, "#!/bin/sh\nexec '%s' \"$@\" %s\n", h.Binary(t, "joiner"), args), 0o700))
@@ -40,7 +39,7 @@ func startWithLibvirt(t *testing.T) cluster {
 
 func TestLibvirtBesideAKS(t *testing.T) {
 	c := startWithLibvirt(t)
-	host := &labHost{cluster: c, Daemon: libvirtdtest.Start(t, libvirtd.Options{CPUs: 4, TLS: true})}
+	host := &labHost{cluster: c, Daemon: libvirttest.Start(t)}
 	class := host.class(c.Status().Controller.Namespace)
 	lab := h.NodePool("lab", h.Require(karpv1.CapacityTypeLabelKey, corev1.NodeSelectorOpIn, karpv1.CapacityTypeReserved), func(pool *karpv1.NodePool) {
 		pool.Spec.Weight, pool.Spec.Template.Spec.NodeClassRef.Kind, pool.Spec.Template.Spec.NodeClassRef.Name = new(int32(10)), "LibvirtNodeClass", class.Name

@@ -86,10 +86,10 @@ type Tagger interface {
 	Retag(ctx context.Context, m Machine, set map[string]string, remove []string) error
 }
 
-// Marker is a Backend whose machines can lose their mark, and still be recognised.
-type Marker interface {
-	// Remark puts the mark back on an Unmarked machine. The hash of its class is left out if it is empty.
-	Remark(ctx context.Context, m Machine, owner Owner, classHash string) error
+// OwnershipRestorer is a Backend whose machines can lose their mark, and still be recognised.
+type OwnershipRestorer interface {
+	// RestoreOwnership puts the mark back on an Unmarked machine. The hash of its class is left out if it is empty.
+	RestoreOwnership(ctx context.Context, m Machine, owner Owner, classHash string) error
 }
 
 // Modal is a Backend with several modes of making a machine, each of which guards only against a second machine of its own.
@@ -115,8 +115,8 @@ type Pacer interface {
 	ListGap() time.Duration
 	// MaxLaunches is how many launches may be under way, so that none waits long for its turn. Zero means any number.
 	MaxLaunches() int
-	// ReadHold returns a Listing's Hold, without the cost of a list.
-	ReadHold(ctx context.Context) (string, error)
+	// ReadDeletionFreeze returns a Listing's Hold, without the cost of a list.
+	ReadDeletionFreeze(ctx context.Context) (string, error)
 }
 
 // NodeFinder is a Backend whose machines have names that users choose, so that someone else's may have the same.

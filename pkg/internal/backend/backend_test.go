@@ -3,7 +3,7 @@ package backend
 import "testing"
 
 func TestScopeCovers(t *testing.T) {
-	offering := &Offering{Zone: "a", CapacityType: "spot", Draws: []Draw{{"pools", 1}, {"cores", 8}}}
+	offering := &Offering{Zone: "a", CapacityType: "spot", Draws: []QuotaUse{{"pools", 1}, {"cores", 8}}}
 	for _, tc := range []struct {
 		scope Scope
 		want  bool
@@ -13,10 +13,10 @@ func TestScopeCovers(t *testing.T) {
 		{Scope{Size: "small"}, false},
 		{Scope{Size: "big", Zone: "b"}, false},
 		{Scope{Size: "big", CapacityType: "on-demand"}, false},
-		{Scope{Draw: Draw{"cores", 4}}, true},
-		{Scope{Draw: Draw{"cores", 8}}, true},
-		{Scope{Draw: Draw{"cores", 9}}, false},
-		{Scope{Draw: Draw{"gpus", 1}}, false},
+		{Scope{Draw: QuotaUse{"cores", 4}}, true},
+		{Scope{Draw: QuotaUse{"cores", 8}}, true},
+		{Scope{Draw: QuotaUse{"cores", 9}}, false},
+		{Scope{Draw: QuotaUse{"gpus", 1}}, false},
 	} {
 		if got := tc.scope.Covers("big", offering); got != tc.want {
 			t.Errorf("%+v covers = %t, want %t", tc.scope, got, tc.want)
@@ -26,15 +26,15 @@ func TestScopeCovers(t *testing.T) {
 
 func TestQuotaShortage(t *testing.T) {
 	quota := Quota{Used: 6, Limit: 10, Name: "vCPUs", Reason: ReasonQuotaExceeded, Remedy: "ask for more"}
-	if got := quota.Shortage(Draw{"cores", 4}); got != nil {
+	if got := quota.Shortage(QuotaUse{"cores", 4}); got != nil {
 		t.Errorf("a draw that just fits: %v", got)
 	}
 	want := CapacityError{
 		Reason:  ReasonQuotaExceeded,
 		Message: "6 of 10 vCPUs in use, and 5 more needed; ask for more",
-		Scope:   Scope{Draw: Draw{"cores", 5}},
+		Scope:   Scope{Draw: QuotaUse{"cores", 5}},
 	}
-	if got := quota.Shortage(Draw{"cores", 5}); got == nil || *got != want {
+	if got := quota.Shortage(QuotaUse{"cores", 5}); got == nil || *got != want {
 		t.Errorf("shortage = %#v, want %#v", got, want)
 	}
 }

@@ -39,7 +39,7 @@ type Scope struct {
 	// Zonal matches the offerings in all real zones, and not those for which the platform picks the place.
 	Zonal bool `json:",omitempty"`
 	// Draw matches offerings that take at least this much of a quota, such as a family's or a region's.
-	Draw Draw
+	Draw QuotaUse
 }
 
 // Covers reports whether an offering of the named size lies within the scope.
@@ -48,7 +48,7 @@ func (s Scope) Covers(size string, o *Offering) bool {
 		(s.Zone == "" || s.Zone == o.Zone) &&
 		(!s.Zonal || !o.Anywhere) &&
 		(s.CapacityType == "" || s.CapacityType == o.CapacityType) &&
-		(s.Draw.Quota == "" || slices.ContainsFunc(o.Draws, func(d Draw) bool {
+		(s.Draw.Quota == "" || slices.ContainsFunc(o.Draws, func(d QuotaUse) bool {
 			return d.Quota == s.Draw.Quota && d.Amount >= s.Draw.Amount
 		}))
 }

@@ -112,6 +112,6 @@ type Build struct {
 // Listing is one complete look at the platform.
 type Listing struct {
 	Machines []Machine
-	// Hold, if set, says why the platform is in no state to have machines judged or removed.
-	Hold string
+	// DeletionFreeze, if set, says why the platform is in no state to have machines judged or removed.
+	DeletionFreeze string
 }

@@ -120,7 +120,7 @@ type Offering struct {
 	Labels map[string]string
 	Taints []corev1.Taint
 	// Draws is how much one machine takes of each quota.
-	Draws []Draw
+	Draws []QuotaUse
 	// Reservation names the room that a reserved offering takes. When the quotas leave none,
 	// core may delete a node of the same reservation to make room for that node's replacement.
 	Reservation string `json:",omitempty"`
@@ -133,8 +133,8 @@ type Closure struct {
 	Reason, Message string
 }
 
-// Draw is a machine's share of a quota.
-type Draw struct {
+// QuotaUse is a machine's share of a quota.
+type QuotaUse struct {
 	Quota  string
 	Amount int64
 }
@@ -149,7 +149,7 @@ type Quota struct {
 }
 
 // Shortage returns an error if the quota has no room for the draw.
-func (q Quota) Shortage(d Draw) *CapacityError {
+func (q Quota) Shortage(d QuotaUse) *CapacityError {
 	if q.Used+d.Amount <= q.Limit {
 		return nil
 	}

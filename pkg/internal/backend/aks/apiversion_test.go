@@ -4,8 +4,8 @@ import (
 	"net/http"
 	"testing"
 
-	"github.com/joiner-dev/joiner/pkg/internal/azuresim"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim"
 )
 
 func TestMachinesOutliveARetiredAPIVersion(t *testing.T) {

@@ -60,9 +60,9 @@ type Backend struct {
 
 	pricePages pricePages
 	sizes      sizeCache
-	ledger     *ledger
+	ledger     *quotaTracker
 	operations *operations
-	fleet      *fleet
+	fleet      *machineCache
 
 	own       ownPools
 	shared    []*sharedPool
@@ -88,14 +88,14 @@ func New(cfg Config, store backend.Store) (*Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Backend{cfg: cfg, api: api, store: store, located: make(chan struct{}), operations: newOperations(), fleet: newFleet()}
+	b := &Backend{cfg: cfg, api: api, store: store, located: make(chan struct{}), operations: newOperations(), fleet: newMachineCache()}
 	b.own, b.shared, b.directory = ownPools{b}, newSharedPools(b), newDirectory()
 	changed := func() { b.revision.Add(1) }
 	sizesChanged := func() {
 		b.sizes.edition.Add(1)
 		changed()
 	}
-	b.ledger = newLedger(changed)
+	b.ledger = newQuotaTracker(changed)
 	b.skus = newFeed("the sizes", b.fetchSKUs, sizesChanged)
 	b.prices = newFeed("the prices", b.fetchPrices, sizesChanged)
 	b.usages = newFeed("the quota", b.fetchUsages, changed)

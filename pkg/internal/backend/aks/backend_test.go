@@ -6,9 +6,9 @@ import (
 
 	"github.com/samber/lo"
 
-	"github.com/joiner-dev/joiner/pkg/internal/azuresim"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/backendtest"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim"
 )
 
 func TestContract(t *testing.T) {

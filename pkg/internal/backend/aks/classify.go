@@ -65,7 +65,7 @@ func (a attempt) quotaShortage(e *apiError) *backend.CapacityError {
 		quota = quotaRegion
 	}
 	// Smaller sizes may still fit.
-	scope := backend.Scope{Draw: backend.Draw{Quota: quota, Amount: a.sku.billedCPUs}}
+	scope := backend.Scope{Draw: backend.QuotaUse{Quota: quota, Amount: a.sku.billedCPUs}}
 	if quota == "" {
 		scope = backend.Scope{Size: a.sku.name, CapacityType: a.capacityType}
 	}

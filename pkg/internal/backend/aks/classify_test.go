@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/joiner-dev/joiner/pkg/internal/azuresim"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim"
 )
 
 func aksError(code, message string) string {
@@ -42,7 +42,7 @@ func TestLaunchErrors(t *testing.T) {
 		long   = 23 * time.Hour
 	)
 	type scope = backend.Scope
-	draw := func(quota string) scope { return scope{Draw: backend.Draw{Quota: quota, Amount: 4}} }
+	draw := func(quota string) scope { return scope{Draw: backend.QuotaUse{Quota: quota, Amount: 4}} }
 	family := draw("standardncasv3_t4family")
 	for _, tc := range []struct {
 		name   string

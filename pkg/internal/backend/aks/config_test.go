@@ -10,7 +10,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
-	"github.com/joiner-dev/joiner/pkg/internal/azuresim"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim"
 )
 
 func TestValidate(t *testing.T) {

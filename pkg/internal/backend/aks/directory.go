@@ -16,13 +16,13 @@ type directory struct {
 	mu      sync.Mutex
 	entries map[string][]*sighting
 	// load counts the machines in each home, be they foreign or only just asked for.
-	load map[home]int
+	load map[poolLayout]int
 	// listed is when the latest list of each home began.
-	listed map[home]time.Time
+	listed map[poolLayout]time.Time
 }
 
 type sighting struct {
-	home home
+	home poolLayout
 	at   time.Time
 	// listed means that the home's latest list had the machine, with its mark.
 	listed bool
@@ -31,17 +31,17 @@ type sighting struct {
 }
 
 func newDirectory() *directory {
-	return &directory{entries: map[string][]*sighting{}, load: map[home]int{}, listed: map[home]time.Time{}}
+	return &directory{entries: map[string][]*sighting{}, load: map[poolLayout]int{}, listed: map[poolLayout]time.Time{}}
 }
 
-func (d *directory) homes(name string) []home {
+func (d *directory) homes(name string) []poolLayout {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return lo.Map(d.entries[name], func(s *sighting, _ int) home { return s.home })
+	return lo.Map(d.entries[name], func(s *sighting, _ int) poolLayout { return s.home })
 }
 
 // note records that a machine is in a home, or is about to be.
-func (d *directory) note(name string, h home) {
+func (d *directory) note(name string, h poolLayout) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.sighting(name, h).at = time.Now()
@@ -57,7 +57,7 @@ func (d *directory) forgetUnlisted(name string) {
 }
 
 // assign returns the shared pool for a launch: that of an earlier try, or else the first pool with room.
-func (d *directory) assign(name string, pools []*sharedPool) home {
+func (d *directory) assign(name string, pools []*sharedPool) poolLayout {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, s := range d.entries[name] {
@@ -75,7 +75,7 @@ func (d *directory) assign(name string, pools []*sharedPool) home {
 }
 
 // observe takes in a home's list, which began at the given time and held these of Joiner's machines among its total.
-func (d *directory) observe(h home, names []string, total int, started time.Time) {
+func (d *directory) observe(h poolLayout, names []string, total int, started time.Time) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	// Lists may overlap, and the slower must not undo the quicker.
@@ -109,14 +109,14 @@ func (d *directory) observe(h home, names []string, total int, started time.Time
 }
 
 // listedWithin reports whether a list of at most that age showed the machine in the home, with Joiner's mark.
-func (d *directory) listedWithin(name string, h home, maxAge time.Duration) bool {
+func (d *directory) listedWithin(name string, h poolLayout, maxAge time.Duration) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return time.Since(d.listed[h]) < maxAge && slices.ContainsFunc(d.entries[name], func(s *sighting) bool { return s.home == h && s.listed })
 }
 
 // inUse reports whether any machine is remembered in the home.
-func (d *directory) inUse(h home) bool {
+func (d *directory) inUse(h poolLayout) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, sightings := range d.entries {
@@ -128,7 +128,7 @@ func (d *directory) inUse(h home) bool {
 }
 
 // sighting needs d.mu.
-func (d *directory) sighting(name string, h home) *sighting {
+func (d *directory) sighting(name string, h poolLayout) *sighting {
 	s, ok := lo.Find(d.entries[name], func(s *sighting) bool { return s.home == h })
 	if !ok {
 		s = &sighting{home: h}

@@ -24,7 +24,7 @@ func (b *Backend) fetchImages(ctx context.Context) (map[string]string, error) {
 		func(m backend.Machine) string { return imageFamily(m.Build.Image) })
 	for family, members := range running {
 		// The GA API can ask only an existing pool.
-		pool, ok := lo.Find(members, func(m backend.Machine) bool { return slices.Contains(b.directory.homes(m.Name), home(b.own)) })
+		pool, ok := lo.Find(members, func(m backend.Machine) bool { return slices.Contains(b.directory.homes(m.Name), poolLayout(b.own)) })
 		if !ok {
 			unasked = append(unasked, family)
 			continue

@@ -20,7 +20,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/akslabels"
-	"github.com/joiner-dev/joiner/pkg/internal/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
 )
 
 // idleListAge is how old the main back end's list may be, and still vouch that KAITO has no pool.
@@ -229,7 +229,7 @@ func (k *KAITO) List(ctx context.Context) (backend.Listing, error) {
 	age, sinceLaunch := time.Since(last.started), last.started.Sub(lo.FromPtr(k.launched.Load()))
 	unused := len(known) == 0 && age < idleListAge && sinceLaunch > listLag
 	if c := k.aks.cluster.get(); c.known && c.err == nil && (unused || age < fresh && sinceLaunch > 0) {
-		return backend.Listing{Machines: known, Hold: c.value.hold}, nil
+		return backend.Listing{Machines: known, DeletionFreeze: c.value.hold}, nil
 	}
 	c, err := k.aks.cluster.refresh(ctx)
 	if err != nil {
@@ -243,7 +243,7 @@ func (k *KAITO) List(ctx context.Context) (backend.Listing, error) {
 	if !sameStates(known, machines) {
 		k.aks.usages.kick()
 	}
-	return backend.Listing{Machines: machines, Hold: c.hold}, nil
+	return backend.Listing{Machines: machines, DeletionFreeze: c.hold}, nil
 }
 
 func kaitoMachines(all []backend.Machine) []backend.Machine {

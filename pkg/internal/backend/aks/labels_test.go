@@ -12,9 +12,9 @@ import (
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
-	"github.com/joiner-dev/joiner/pkg/internal/azuresim"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/akslabels"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim"
 )
 
 // Each label that a node has must be predicted, unless the test says why it cannot be.

@@ -15,7 +15,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
 	"github.com/samber/lo"
 
-	"github.com/joiner-dev/joiner/pkg/internal/azuresim"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim"
 )
 
 // These tests run in bubbles, where time is simulated and there is no network.

@@ -54,8 +54,8 @@ func (b *Backend) MaxLaunches() int {
 	return lo.Ternary(b.cfg.RateLimits && b.cfg.Mode == ModeMachines, maxLaunches, 0)
 }
 
-// ReadHold implements backend.Pacer.
-func (b *Backend) ReadHold(ctx context.Context) (string, error) {
+// ReadDeletionFreeze implements backend.Pacer.
+func (b *Backend) ReadDeletionFreeze(ctx context.Context) (string, error) {
 	c, err := b.cluster.within(ctx, fresh)
 	return c.hold, err
 }
@@ -92,7 +92,7 @@ func (b *Backend) List(ctx context.Context) (backend.Listing, error) {
 	if b.lacksImage(machines) && !b.api.limiter.crowded() {
 		b.images.kick()
 	}
-	return backend.Listing{Hold: c.hold, Machines: lo.Filter(machines, func(m backend.Machine, _ int) bool { return hashedName.MatchString(m.Name) })}, nil
+	return backend.Listing{DeletionFreeze: c.hold, Machines: lo.Filter(machines, func(m backend.Machine, _ int) bool { return hashedName.MatchString(m.Name) })}, nil
 }
 
 func (b *Backend) listPools(ctx context.Context) (*poolList, error) {

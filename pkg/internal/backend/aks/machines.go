@@ -43,7 +43,7 @@ func (b *Backend) launchIn(ctx context.Context, mode Mode, req backend.Request) 
 			return backend.Machine{}, err
 		}
 		homes = lo.Without(homes, b.intended(name, mode))
-		if m, err := b.first(ctx, homes, name, home.read); !errors.Is(err, backend.ErrNotFound) {
+		if m, err := b.first(ctx, homes, name, poolLayout.read); !errors.Is(err, backend.ErrNotFound) {
 			return m, err
 		}
 	}
@@ -52,7 +52,7 @@ func (b *Backend) launchIn(ctx context.Context, mode Mode, req backend.Request) 
 	})
 }
 
-func (b *Backend) launch(ctx context.Context, h home, req backend.Request, name string, reserved bool, body func(cluster, sku) acs.AgentPool) (backend.Machine, error) {
+func (b *Backend) launch(ctx context.Context, h poolLayout, req backend.Request, name string, reserved bool, body func(cluster, sku) acs.AgentPool) (backend.Machine, error) {
 	s := b.sku(req.Size.Name)
 	m, err := b.create(ctx, h, req, name, func(c cluster) acs.AgentPool { return withNameLabel(name, req.Owner.Name, body(c, s)) })
 	if err == nil {
@@ -78,7 +78,7 @@ func (b *Backend) launch(ctx context.Context, h home, req backend.Request, name 
 	}
 }
 
-func (b *Backend) create(ctx context.Context, h home, req backend.Request, name string, body func(cluster) acs.AgentPool) (backend.Machine, error) {
+func (b *Backend) create(ctx context.Context, h poolLayout, req backend.Request, name string, body func(cluster) acs.AgentPool) (backend.Machine, error) {
 	c, err := b.knownCluster(ctx)
 	if err != nil {
 		return backend.Machine{}, err
@@ -108,7 +108,7 @@ func (b *Backend) Get(ctx context.Context, name string) (backend.Machine, error)
 	if err != nil {
 		return backend.Machine{}, err
 	}
-	m, err := b.first(ctx, homes, name, home.get)
+	m, err := b.first(ctx, homes, name, poolLayout.get)
 	// The VMs of a cluster that is stopping or being upgraded may come back.
 	if err == nil && m.State == backend.Lost {
 		if err := b.settled(ctx); err != nil {
@@ -119,7 +119,7 @@ func (b *Backend) Get(ctx context.Context, name string) (backend.Machine, error)
 }
 
 // first returns the machine from the first home that has it. It is missing only if each home says so.
-func (b *Backend) first(ctx context.Context, homes []home, name string, read func(home, context.Context, string) (backend.Machine, error)) (backend.Machine, error) {
+func (b *Backend) first(ctx context.Context, homes []poolLayout, name string, read func(poolLayout, context.Context, string) (backend.Machine, error)) (backend.Machine, error) {
 	var doubt error
 	for _, h := range homes {
 		m, err := read(h, ctx, name)
@@ -135,7 +135,7 @@ func (b *Backend) first(ctx context.Context, homes []home, name string, read fun
 }
 
 // inEach makes a change in every home that has the machine.
-func (b *Backend) inEach(ctx context.Context, name string, change func(home) error) error {
+func (b *Backend) inEach(ctx context.Context, name string, change func(poolLayout) error) error {
 	homes, err := b.homesOf(ctx, name)
 	if err != nil {
 		return err
@@ -162,12 +162,12 @@ func (b *Backend) Delete(ctx context.Context, m backend.Machine) error {
 	if err := b.settled(ctx); err != nil {
 		return err
 	}
-	return b.inEach(ctx, m.Name, func(h home) error { return h.remove(ctx, m.Name) })
+	return b.inEach(ctx, m.Name, func(h poolLayout) error { return h.remove(ctx, m.Name) })
 }
 
 // checkMark returns an error unless the machine still has Joiner's mark.
 // A fresh list vouches for it, which halves the calls when many machines go at once.
-func (b *Backend) checkMark(ctx context.Context, h home, name string) error {
+func (b *Backend) checkMark(ctx context.Context, h poolLayout, name string) error {
 	if b.directory.listedWithin(name, h, fresh) {
 		return nil
 	}
@@ -192,7 +192,7 @@ func (b *Backend) Reboot(ctx context.Context, m backend.Machine, providerID stri
 	if err := b.settled(ctx); err != nil {
 		return err
 	}
-	if err := b.inEach(ctx, m.Name, func(h home) error { return b.checkMark(ctx, h, m.Name) }); err != nil {
+	if err := b.inEach(ctx, m.Name, func(h poolLayout) error { return b.checkMark(ctx, h, m.Name) }); err != nil {
 		return err
 	}
 	vm, ok := b.parseProviderID(providerID)

@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
-	"github.com/joiner-dev/joiner/pkg/internal/azuresim"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim"
 )
 
 func TestMachineName(t *testing.T) {
@@ -161,7 +161,7 @@ func TestNothingIsDisturbedWhileTheClusterIsBusy(t *testing.T) {
 			m := r.run(r.plain("a"))
 			id, writes := r.vm(m).ProviderID, r.sim.Calls().Writes
 			r.fault("cluster", "state="+state)
-			equal(t, "hold", r.list().Hold, "the AKS cluster is "+state)
+			equal(t, "hold", r.list().DeletionFreeze, "the AKS cluster is "+state)
 			r.wantError("Delete", r.Delete(t.Context(), m), "passing")
 			r.wantError("Reboot", r.Reboot(t.Context(), m, id), "passing")
 			equal(t, "writes", r.sim.Calls().Writes, writes)

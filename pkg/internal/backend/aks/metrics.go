@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/joiner-dev/joiner/pkg/internal/metrics"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/callmetrics"
 )
 
 // backendName also labels the calls for KAITO's claims, which go through the same clients.
@@ -13,7 +13,7 @@ const backendName = "aks"
 
 // countCall counts a request that was sent. The response is nil if none came.
 func countCall(req *http.Request, resp *http.Response) {
-	metrics.CountCall(backendName, operationOf(req), resultOf(resp))
+	callmetrics.CountCall(backendName, operationOf(req), resultOf(resp))
 }
 
 // operationOf names a request by its verb and its kind of resource, and leaves out every name.
@@ -39,16 +39,16 @@ func operationOf(req *http.Request) string {
 func resultOf(resp *http.Response) string {
 	switch {
 	case resp == nil:
-		return metrics.NoAnswer
+		return callmetrics.NoAnswer
 	case resp.StatusCode == http.StatusNotFound:
-		return metrics.NotFound
+		return callmetrics.NotFound
 	case resp.StatusCode == http.StatusTooManyRequests:
-		return metrics.Throttled
+		return callmetrics.Throttled
 	case resp.StatusCode >= http.StatusInternalServerError:
-		return metrics.Failed
+		return callmetrics.Failed
 	case resp.StatusCode >= http.StatusBadRequest:
-		return metrics.Refused
+		return callmetrics.Refused
 	default:
-		return metrics.Success
+		return callmetrics.Success
 	}
 }

@@ -5,7 +5,7 @@ import (
 	"net/http/httptest"
 	"testing"
 
-	"github.com/joiner-dev/joiner/pkg/internal/metrics"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/callmetrics"
 )
 
 func TestOperationsHoldNoNames(t *testing.T) {
@@ -35,13 +35,13 @@ func TestOperationsHoldNoNames(t *testing.T) {
 
 func TestResultsOfCalls(t *testing.T) {
 	for code, want := range map[int]string{
-		200: metrics.Success, 202: metrics.Success, 403: metrics.Refused, 404: metrics.NotFound, 429: metrics.Throttled, 503: metrics.Failed,
+		200: callmetrics.Success, 202: callmetrics.Success, 403: callmetrics.Refused, 404: callmetrics.NotFound, 429: callmetrics.Throttled, 503: callmetrics.Failed,
 	} {
 		if got := resultOf(&http.Response{StatusCode: code}); got != want {
 			t.Errorf("%d is %q, want %q", code, got, want)
 		}
 	}
-	if got := resultOf(nil); got != metrics.NoAnswer {
+	if got := resultOf(nil); got != callmetrics.NoAnswer {
 		t.Errorf("no response is %q", got)
 	}
 }

@@ -59,7 +59,7 @@ func (b *Backend) DeleteSpare(ctx context.Context, m backend.Machine, keepProvid
 	}
 	vm, ok := b.parseProviderID(keepProviderID)
 	homes := b.directory.homes(m.Name)
-	keep, found := lo.Find(homes, func(h home) bool {
+	keep, found := lo.Find(homes, func(h poolLayout) bool {
 		if p, shared := h.(*sharedPool); shared {
 			return strings.HasPrefix(strings.ToLower(vm.id), "aks-"+p.name+"-")
 		}

@@ -14,8 +14,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
-	"github.com/joiner-dev/joiner/pkg/internal/azuresim"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim"
 )
 
 // labelled is a request with the label that the launcher adds.
@@ -38,7 +38,7 @@ func TestMachineWithReplacedTagsIsFoundMendedAndDeleted(t *testing.T) {
 		equal(t, "owner", r.get(mended.Name).Owner, mended.Owner)
 
 		r.must(r.Delete(t.Context(), r.get(orphan.Name)))
-		r.must(any(r.Backend).(backend.Marker).Remark(t.Context(), mended, mended.Owner, mended.Build.ClassHash))
+		r.must(any(r.Backend).(backend.OwnershipRestorer).RestoreOwnership(t.Context(), mended, mended.Owner, mended.Build.ClassHash))
 		r.finish()
 		mended.Tags["team"] = "ml"
 		equal(t, "machines", r.list().Machines, []backend.Machine{mended})

@@ -32,15 +32,15 @@ const (
 func quotaKey(name string) string { return strings.ToLower(strings.ReplaceAll(name, " ", "")) }
 
 // room is what a machine takes of the cluster.
-func (m Mode) room() backend.Draw {
-	return backend.Draw{Quota: lo.Ternary(m == ModeMachines, quotaNodes, quotaPools), Amount: 1}
+func (m Mode) room() backend.QuotaUse {
+	return backend.QuotaUse{Quota: lo.Ternary(m == ModeMachines, quotaNodes, quotaPools), Amount: 1}
 }
 
-func drawsOf(s sku, capacityType string, mode Mode) []backend.Draw {
+func drawsOf(s sku, capacityType string, mode Mode) []backend.QuotaUse {
 	if capacityType == karpv1.CapacityTypeSpot {
-		return []backend.Draw{mode.room(), {Quota: quotaSpot, Amount: s.billedCPUs}}
+		return []backend.QuotaUse{mode.room(), {Quota: quotaSpot, Amount: s.billedCPUs}}
 	}
-	return []backend.Draw{mode.room(), {Quota: s.quota, Amount: s.billedCPUs}, {Quota: quotaRegion, Amount: s.billedCPUs}}
+	return []backend.QuotaUse{mode.room(), {Quota: s.quota, Amount: s.billedCPUs}, {Quota: quotaRegion, Amount: s.billedCPUs}}
 }
 
 func nodeQuota(used int) map[string]backend.Quota {
@@ -79,20 +79,20 @@ func (b *Backend) fetchUsages(ctx context.Context) (map[string]backend.Quota, er
 	return quotas, nil
 }
 
-// ledger is the quota as last read, plus the launches that the read cannot have seen.
+// quotaTracker is the quota as last read, plus the launches that the read cannot have seen.
 // Without it, a burst of claims would all count on the same room.
-type ledger struct {
+type quotaTracker struct {
 	changed func()
 
 	mu     sync.Mutex
 	read   map[string]backend.Quota
 	readAt map[string]time.Time
-	holds  map[string]*hold
+	holds  map[string]*quotaReservation
 }
 
-type hold struct {
+type quotaReservation struct {
 	// whole is what the machine takes, and draws is the part of that which no read has counted yet.
-	whole, draws []backend.Draw
+	whole, draws []backend.QuotaUse
 	// requests counts those under way. A launch may be repeated, but makes one machine.
 	requests int
 	// accepted is zero until one of them is.
@@ -101,14 +101,16 @@ type hold struct {
 	created time.Time
 }
 
-func (h *hold) acceptedBefore(t time.Time) bool { return h.requests == 0 && h.accepted.Before(t) }
+func (h *quotaReservation) acceptedBefore(t time.Time) bool {
+	return h.requests == 0 && h.accepted.Before(t)
+}
 
-func newLedger(changed func()) *ledger {
-	return &ledger{changed: changed, read: map[string]backend.Quota{}, readAt: map[string]time.Time{}, holds: map[string]*hold{}}
+func newQuotaTracker(changed func()) *quotaTracker {
+	return &quotaTracker{changed: changed, read: map[string]backend.Quota{}, readAt: map[string]time.Time{}, holds: map[string]*quotaReservation{}}
 }
 
 // observe takes in quotas whose read began at the given time. It has counted the listed machines, even those accepted since.
-func (l *ledger) observe(quotas map[string]backend.Quota, started time.Time, listed sets.Set[string]) {
+func (l *quotaTracker) observe(quotas map[string]backend.Quota, started time.Time, listed sets.Set[string]) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	before := l.current()
@@ -123,7 +125,7 @@ func (l *ledger) observe(quotas map[string]backend.Quota, started time.Time, lis
 			l.read[name], l.readAt[name] = q, started
 		}
 	}
-	var creating []*hold
+	var creating []*quotaReservation
 	for name, h := range l.holds {
 		switch {
 		case !h.acceptedBefore(started) && (h.requests > 0 || !listed.Has(name)):
@@ -131,14 +133,14 @@ func (l *ledger) observe(quotas map[string]backend.Quota, started time.Time, lis
 			creating = append(creating, h)
 		default:
 			// A draw on a quota that was never read counts against nothing.
-			h.draws = slices.DeleteFunc(h.draws, func(d backend.Draw) bool {
+			h.draws = slices.DeleteFunc(h.draws, func(d backend.QuotaUse) bool {
 				grown[d.Quota] -= d.Amount
 				return lo.HasKey(quotas, d.Quota) || !lo.HasKey(l.read, d.Quota)
 			})
 		}
 	}
 	// Azure counts a VM at some time during its create. Growth of the usage is taken to be that, so that it does not count twice.
-	slices.SortFunc(creating, func(a, b *hold) int { return a.accepted.Compare(b.accepted) })
+	slices.SortFunc(creating, func(a, b *quotaReservation) int { return a.accepted.Compare(b.accepted) })
 	for _, h := range creating {
 		for i, d := range h.draws {
 			counted := max(min(grown[d.Quota], d.Amount), 0)
@@ -146,8 +148,8 @@ func (l *ledger) observe(quotas map[string]backend.Quota, started time.Time, lis
 			grown[d.Quota] -= counted
 		}
 	}
-	maps.DeleteFunc(l.holds, func(_ string, h *hold) bool {
-		return h.requests == 0 && !slices.ContainsFunc(h.draws, func(d backend.Draw) bool { return d.Amount > 0 })
+	maps.DeleteFunc(l.holds, func(_ string, h *quotaReservation) bool {
+		return h.requests == 0 && !slices.ContainsFunc(h.draws, func(d backend.QuotaUse) bool { return d.Amount > 0 })
 	})
 	if !maps.Equal(before, l.current()) {
 		l.changed()
@@ -155,7 +157,7 @@ func (l *ledger) observe(quotas map[string]backend.Quota, started time.Time, lis
 }
 
 // noteCreated takes in a list that began at the given time, and notes whose create has ended.
-func (l *ledger) noteCreated(machines []backend.Machine, started time.Time) {
+func (l *quotaTracker) noteCreated(machines []backend.Machine, started time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, m := range machines {
@@ -167,7 +169,7 @@ func (l *ledger) noteCreated(machines []backend.Machine, started time.Time) {
 
 // prune releases the room of machines, accepted before the given time, that are gone.
 // Otherwise they would pile up for as long as the usages cannot be read.
-func (l *ledger) prune(live sets.Set[string], before time.Time) {
+func (l *quotaTracker) prune(live sets.Set[string], before time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for name, h := range l.holds {
@@ -179,7 +181,7 @@ func (l *ledger) prune(live sets.Set[string], before time.Time) {
 }
 
 // reserve sets room aside for a machine, until settle says what became of it.
-func (l *ledger) reserve(machine string, draws []backend.Draw) error {
+func (l *quotaTracker) reserve(machine string, draws []backend.QuotaUse) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if h, ok := l.holds[machine]; ok {
@@ -194,12 +196,12 @@ func (l *ledger) reserve(machine string, draws []backend.Draw) error {
 			}
 		}
 	}
-	l.holds[machine] = &hold{whole: draws, draws: slices.Clone(draws), requests: 1}
+	l.holds[machine] = &quotaReservation{whole: draws, draws: slices.Clone(draws), requests: 1}
 	l.changed()
 	return nil
 }
 
-func (l *ledger) settle(machine string, accepted bool) {
+func (l *quotaTracker) settle(machine string, accepted bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	h := l.holds[machine]
@@ -215,13 +217,13 @@ func (l *ledger) settle(machine string, accepted bool) {
 	}
 }
 
-func (l *ledger) quotas() map[string]backend.Quota {
+func (l *quotaTracker) quotas() map[string]backend.Quota {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.current()
 }
 
-func (l *ledger) current() map[string]backend.Quota {
+func (l *quotaTracker) current() map[string]backend.Quota {
 	quotas := maps.Clone(l.read)
 	for _, h := range l.holds {
 		for _, d := range h.draws {

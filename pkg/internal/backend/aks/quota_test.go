@@ -92,9 +92,9 @@ func cores(used, limit int64) map[string]backend.Quota {
 }
 
 func TestMachineAcceptedDuringAListCountsOnce(t *testing.T) {
-	l, started := newLedger(func() {}), time.Now().Add(-time.Minute)
+	l, started := newQuotaTracker(func() {}), time.Now().Add(-time.Minute)
 	for _, name := range []string{"listed", "unlisted"} {
-		equal(t, "reserve", kind(l.reserve(name, []backend.Draw{ModeMachines.room()})), "none")
+		equal(t, "reserve", kind(l.reserve(name, []backend.QuotaUse{ModeMachines.room()})), "none")
 		l.settle(name, true)
 	}
 	l.observe(nodeQuota(1), started, sets.New("listed"))
@@ -102,10 +102,10 @@ func TestMachineAcceptedDuringAListCountsOnce(t *testing.T) {
 }
 
 func TestLedgerReleasesGoneMachinesWithoutARead(t *testing.T) {
-	l := newLedger(func() {})
+	l := newQuotaTracker(func() {})
 	l.observe(cores(0, 100), time.Now(), nil)
 	for _, name := range []string{"gone", "live", "asking"} {
-		equal(t, "reserve", kind(l.reserve(name, []backend.Draw{{Quota: "cores", Amount: 4}})), "none")
+		equal(t, "reserve", kind(l.reserve(name, []backend.QuotaUse{{Quota: "cores", Amount: 4}})), "none")
 	}
 	l.settle("gone", true)
 	l.settle("live", true)
@@ -122,7 +122,7 @@ func TestLedgerProperties(t *testing.T) {
 	for seed := range uint64(200) {
 		synctest.Test(t, func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
-			l := newLedger(func() {})
+			l := newQuotaTracker(func() {})
 			l.observe(cores(0, limit), time.Now(), nil)
 			machines := map[string]int64{}
 			used := func() int64 { return lo.Sum(lo.Values(machines)) }
@@ -131,7 +131,7 @@ func TestLedgerProperties(t *testing.T) {
 			var names []string
 			deleted := sets.New[string]()
 			launch := func(name string, amount int64) {
-				if l.reserve(name, []backend.Draw{{Quota: "cores", Amount: amount}}) != nil {
+				if l.reserve(name, []backend.QuotaUse{{Quota: "cores", Amount: amount}}) != nil {
 					return
 				}
 				underWay = append(underWay, func() {

@@ -13,8 +13,8 @@ import (
 
 	"github.com/samber/lo"
 
-	"github.com/joiner-dev/joiner/pkg/internal/azuresim"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim"
 )
 
 func recordingPath(t *testing.T, name string) string {

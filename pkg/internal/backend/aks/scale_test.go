@@ -19,9 +19,9 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
-	"github.com/joiner-dev/joiner/pkg/internal/azuresim"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/inventory"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/inventory"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim"
 )
 
 var fleetSize = flag.Int("machines", 600, "how many machines TestLargeFleetUnderTheRateLimits makes, up to 4999")

@@ -101,7 +101,7 @@ func (p profile) offerings(s sku, prices priceList) []backend.Offering {
 		o.Draws = drawsOf(s, o.CapacityType, p.mode)
 		if o.CapacityType == karpv1.CapacityTypeOnDemand && p.CapacityReservationGroupID != "" {
 			// A reservation took its quota when it was made, and usage already counts it.
-			o.Draws = []backend.Draw{p.mode.room()}
+			o.Draws = []backend.QuotaUse{p.mode.room()}
 		}
 		for _, zone := range s.zones {
 			o.Zone = zoneLabel(p.cluster.region, zone)

@@ -24,7 +24,7 @@ func (b *Backend) Retag(ctx context.Context, m backend.Machine, set map[string]s
 	if key, found := lo.Find(keys, func(k string) bool { return strings.HasPrefix(strings.ToLower(k), tagPrefix) }); found {
 		return &backend.ConfigError{Reason: "TagReserved", Message: fmt.Sprintf("the tag %s is part of Joiner's ownership mark, and cannot change", key)}
 	}
-	return b.inEach(ctx, m.Name, func(h home) error {
+	return b.inEach(ctx, m.Name, func(h poolLayout) error {
 		return h.retag(ctx, m.Name, func(tags map[string]*string) {
 			for _, key := range keys {
 				maps.DeleteFunc(tags, func(k string, _ *string) bool { return strings.EqualFold(k, key) })

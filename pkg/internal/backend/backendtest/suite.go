@@ -80,8 +80,8 @@ func (s *suite) get(name string) backend.Machine {
 func (s *suite) list() []backend.Machine {
 	s.Helper()
 	listing, err := s.backend.List(s.Context())
-	if err != nil || listing.Hold != "" {
-		s.Fatalf("List: hold %q, error %v", listing.Hold, err)
+	if err != nil || listing.DeletionFreeze != "" {
+		s.Fatalf("List: hold %q, error %v", listing.DeletionFreeze, err)
 	}
 	return listing.Machines
 }

@@ -10,7 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/bootstrap"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/nodejoin/bootstrap"
 )
 
 // startTimeout is long because a guest with GPUs has all of its memory pinned before it starts.
@@ -106,7 +106,7 @@ func (b *Backend) boot(ctx context.Context, h *host, name string) error {
 }
 
 // provide makes the token, the disk and the seed. No guest has seen what an earlier try left, so each replaces it.
-func (b *Backend) provide(ctx context.Context, h *host, name string, m mark) error {
+func (b *Backend) provide(ctx context.Context, h *host, name string, m ownershipMetadata) error {
 	b.mu.Lock()
 	class := b.classes[m.Class]
 	b.mu.Unlock()
@@ -140,7 +140,7 @@ func (b *Backend) provide(ctx context.Context, h *host, name string, m mark) err
 	return b.advance(ctx, h, name, m, prepared)
 }
 
-func (b *Backend) advance(ctx context.Context, h *host, name string, m mark, to phase) error {
+func (b *Backend) advance(ctx context.Context, h *host, name string, m ownershipMetadata, to phase) error {
 	m.Phase = to
 	return h.virt.SetMetadata(ctx, name, m.xml())
 }

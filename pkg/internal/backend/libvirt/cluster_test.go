@@ -17,8 +17,8 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/backendfake/testenv"
-	"github.com/joiner-dev/joiner/pkg/internal/bootstrap"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/nodejoin/bootstrap"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/testenv"
 )
 
 var testCA = sync.OnceValue(newCA)

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/joiner-dev/joiner/internal/libvirtd"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/libvirtd"
 )
 
 // ErrNotFound would end the claim, and leave a guest that nothing reports.

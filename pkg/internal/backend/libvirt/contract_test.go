@@ -7,10 +7,10 @@ import (
 
 	"github.com/samber/lo"
 
-	"github.com/joiner-dev/joiner/internal/libvirtd"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/backendtest"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/domain"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/libvirtd"
 )
 
 var machineName = regexp.MustCompile(namePrefix + "[0-9a-f]{16}")
@@ -31,7 +31,9 @@ func TestContract(t *testing.T) {
 			},
 			Finish: func() {
 				r.eventually("the launches end", func() error {
-					if d, ok := lo.Find(h.domains(), func(d domain.Info) bool { return lo.Contains([]phase{defined, prepared}, parseMark(d.Metadata).Phase) }); ok {
+					if d, ok := lo.Find(h.domains(), func(d domain.Info) bool {
+						return lo.Contains([]phase{defined, prepared}, parseOwnershipMetadata(d.Metadata).Phase)
+					}); ok {
 						return fmt.Errorf("%s is still under way", d.Name)
 					}
 					return nil

@@ -13,10 +13,10 @@ import (
 	"github.com/samber/lo"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/joiner-dev/joiner/pkg/internal/backend/callmetrics"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/domain"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/hardware"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/virt"
-	"github.com/joiner-dev/joiner/pkg/internal/metrics"
 )
 
 var errNotRead = errors.New("it has not answered yet")
@@ -52,7 +52,7 @@ type host struct {
 type guest struct {
 	domain.Info
 	// mark is zero without one, and may be another cluster's.
-	mark mark
+	mark ownershipMetadata
 	ours bool
 }
 
@@ -197,7 +197,7 @@ func (h *host) settle(ctx context.Context) error {
 func (b *Backend) record(h *host, facts hardware.Facts, domains []domain.Info) bool {
 	guests, held := make([]guest, len(domains)), map[netip.Addr]string{}
 	for i, d := range domains {
-		m := parseMark(d.Metadata)
+		m := parseOwnershipMetadata(d.Metadata)
 		// A clone has a copy of the mark, and another name.
 		guests[i] = guest{Info: d, mark: m, ours: m.Cluster == b.id && d.Name == b.MachineName(m.owner())}
 		for _, address := range append(slices.Clone(d.Addresses), m.Address.Addr()) {
@@ -245,5 +245,5 @@ func refused(err error) bool {
 }
 
 func count(operation string, err error) {
-	metrics.CountCall(Name, operation, lo.If(err == nil, metrics.Success).ElseIf(refused(err), metrics.Refused).Else(metrics.NoAnswer))
+	callmetrics.CountCall(Name, operation, lo.If(err == nil, callmetrics.Success).ElseIf(refused(err), callmetrics.Refused).Else(callmetrics.NoAnswer))
 }

@@ -12,10 +12,10 @@ import (
 	"github.com/samber/lo"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/joiner-dev/joiner/internal/libvirtd"
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/domain"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/libvirtd"
 )
 
 func (p *process) states() map[string]backend.State {
@@ -131,9 +131,9 @@ func TestOthersDomainsCountAndAreLeftAlone(t *testing.T) {
 	cards[2].Driver = "nvidia"
 	r := newRig(t, libvirtd.Options{PCI: cards, MemoryMiB: 50 << 10})
 	r.cluster.nodes = map[netip.Addr]string{netip.MustParseAddr("10.0.4.7"): "control-plane"}
-	theirs := mark{Cluster: "another", ClaimUID: "uid-theirs", Claim: "theirs", Phase: defined, Address: netip.MustParsePrefix("10.0.4.8/24")}
+	theirs := ownershipMetadata{Cluster: "another", ClaimUID: "uid-theirs", Claim: "theirs", Phase: defined, Address: netip.MustParsePrefix("10.0.4.8/24")}
 	r.hosts[0].define(domain.Spec{Name: nameOf(theirs.ClaimUID), CPUs: 2, MemoryMiB: 2048, Metadata: theirs.xml()})
-	cloned := mark{Cluster: r.cluster.id, ClaimUID: "uid-cloned", Claim: "cloned", Phase: started}
+	cloned := ownershipMetadata{Cluster: r.cluster.id, ClaimUID: "uid-cloned", Claim: "cloned", Phase: started}
 	r.hosts[0].define(domain.Spec{Name: "clone", CPUs: 4, MemoryMiB: 4096, Devices: []string{cards[0].Address}, Metadata: cloned.xml()})
 	p := r.start()
 

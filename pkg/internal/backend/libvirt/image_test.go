@@ -9,8 +9,8 @@ import (
 	"github.com/samber/lo"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/joiner-dev/joiner/internal/libvirtd"
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/libvirtd"
 )
 
 // images lists the checksums of the images in the first host's pool.

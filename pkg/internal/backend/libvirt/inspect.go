@@ -13,8 +13,8 @@ import (
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/hardware"
-	"github.com/joiner-dev/joiner/pkg/internal/bootstrap"
-	"github.com/joiner-dev/joiner/pkg/internal/ipam"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/nodejoin/bootstrap"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/nodejoin/ipam"
 )
 
 // maxListed keeps a message about many hosts readable. The status has them all.
@@ -46,7 +46,7 @@ func (b *Backend) Inspect(nodeClass backend.NodeClass) backend.Inspection {
 				Reservation: v.spec.Name + "." + digest(class.Name + "/" + s.Name)[:8], Closed: v.offered(class, s),
 			}
 			for _, c := range append(v.ledger.charges(s), b.addressCharges(class, subnet)...) {
-				o.Draws, in.Quotas[c.Quota] = append(o.Draws, c.Draw), c.quota
+				o.Draws, in.Quotas[c.Quota] = append(o.Draws, c.QuotaUse), c.quota
 			}
 			size.Offerings = append(size.Offerings, o)
 		}
@@ -87,7 +87,7 @@ func (b *Backend) addressCharges(class *v1alpha1.LibvirtNodeClass, subnet *ipam.
 		return nil
 	}
 	used, size := b.addresses.Count(*subnet)
-	return []charge{{backend.Draw{Quota: "addresses/" + class.Name, Amount: 1}, backend.Quota{
+	return []charge{{backend.QuotaUse{Quota: "addresses/" + class.Name, Amount: 1}, backend.Quota{
 		Used: used, Limit: size, Name: "addresses of " + subnet.Prefix.String(), Reason: "AddressesExhausted", Remedy: "widen network.range",
 	}}}
 }
@@ -124,7 +124,7 @@ func sizeOf(s shape, arch string, views []view) backend.Size {
 	// A host that has not been read may be the one that fits.
 	misfits := lo.Map(views, func(v view, _ int) string {
 		empty := space{totalGiB: v.site.space.totalGiB, freeGiB: v.site.space.totalGiB}
-		if _, shortage := newLedger(v.spec, v.facts, nil, empty).reserve(s); shortage != nil && empty.totalGiB > 0 {
+		if _, shortage := newHostCapacity(v.spec, v.facts, nil, empty).reserve(s); shortage != nil && empty.totalGiB > 0 {
 			return shortage.Message
 		}
 		return ""

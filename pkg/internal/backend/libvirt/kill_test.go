@@ -16,11 +16,11 @@ import (
 	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/joiner-dev/joiner/internal/libvirtd"
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/domain"
-	"github.com/joiner-dev/joiner/pkg/internal/bootstrap"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/nodejoin/bootstrap"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/libvirtd"
 )
 
 // These are all the writes, in order. The tests fail if the back end makes others.
@@ -64,7 +64,7 @@ func (f fusedHost) Define(ctx context.Context, spec domain.Spec) error {
 }
 
 func (f fusedHost) SetMetadata(ctx context.Context, name, xml string) error {
-	return f.write("mark "+string(parseMark(xml).Phase), func() error { return f.hypervisor.SetMetadata(ctx, name, xml) })
+	return f.write("mark "+string(parseOwnershipMetadata(xml).Phase), func() error { return f.hypervisor.SetMetadata(ctx, name, xml) })
 }
 
 func (f fusedHost) Start(ctx context.Context, name string) error {
@@ -173,7 +173,7 @@ func TestLaunchResumesAfterAKillAtEachStep(t *testing.T) {
 		if err := differs(partsOf(m.Name), r.parts()); err != nil {
 			t.Fatalf("after a kill at %q %v", step, err)
 		}
-		if got := parseMark(r.hosts[0].domains()[0].Metadata).Address.Addr(); got != placed {
+		if got := parseOwnershipMetadata(r.hosts[0].domains()[0].Metadata).Address.Addr(); got != placed {
 			t.Errorf("after a kill at %q, the address is %s and was %s", step, got, placed)
 		}
 		token := r.cluster.tokens()[req.Owner.UID]

@@ -10,9 +10,9 @@ import (
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/backendfake"
-	"github.com/joiner-dev/joiner/pkg/internal/instancetype" //nolint:depguard // Only the two together show which labels a pod can select.
-	"github.com/joiner-dev/joiner/pkg/internal/inventory"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/inventory"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings" //nolint:depguard // Only the two together show which labels a pod can select.
 )
 
 // A guest gets the labels of the chosen offering and of its NodePool, and no other that a pod may select without naming it there.
@@ -22,9 +22,9 @@ func TestAPodGetsALaunchOnlyForLabelsThatTheNodeWillHave(t *testing.T) {
 	size.Offerings = []backend.Offering{{Zone: "a", CapacityType: karpv1.CapacityTypeReserved, Price: 1, Reservation: "a.1"}}
 	clk := clocktesting.NewFakeClock(time.Now())
 	catalog := backendfake.New(clk, size)
-	types := instancetype.New(catalog, inventory.New(catalog, clk, inventory.Options{}), clk, instancetype.Options{})
-	choose := func(pool *karpv1.NodePool, key, value string) (instancetype.Choice, error) {
-		consumer := instancetype.ForNodePool(pool)
+	types := offerings.New(catalog, inventory.New(catalog, clk, inventory.Options{}), clk, offerings.Options{})
+	choose := func(pool *karpv1.NodePool, key, value string) (offerings.Choice, error) {
+		consumer := offerings.ForNodePool(pool)
 		consumer.Requirements.Add(scheduling.NewRequirement(key, corev1.NodeSelectorOpIn, value))
 		return types.Choose(backendfake.Class(), consumer)
 	}

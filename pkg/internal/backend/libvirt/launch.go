@@ -18,7 +18,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/domain"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/hardware"
-	"github.com/joiner-dev/joiner/pkg/internal/ipam"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/nodejoin/ipam"
 )
 
 // refusalBlock is how long a shape stays off a host whose libvirt has refused it.
@@ -47,7 +47,7 @@ func (b *Backend) Launch(ctx context.Context, req backend.Request) (backend.Mach
 	}
 	b.mu.Lock()
 	h := b.hosts[class.Spec.Hosts[i].URI]
-	m := mark{
+	m := ownershipMetadata{
 		Cluster: b.id, ClaimUID: req.Owner.UID, Claim: req.Owner.Name, Phase: defined,
 		Class: class.Name, ClassHash: req.ClassHash, Host: req.Offering.Zone, Pool: poolOf(class.Spec.Hosts[i]), Shape: s,
 		Image: class.Spec.Image.SHA256, Join: b.joins[endpointOf(class)].cluster.Stamp(), Labels: req.Labels, Taints: taintsOf(req),
@@ -70,7 +70,7 @@ func taintsOf(req backend.Request) []corev1.Taint {
 
 // admit reads the class's ith host, and defines the domain if there is room, all under the host's locks.
 // That makes the host's own list of domains its ledger.
-func (b *Backend) admit(ctx context.Context, h *host, class *v1alpha1.LibvirtNodeClass, i int, m mark) (mark, error) {
+func (b *Backend) admit(ctx context.Context, h *host, class *v1alpha1.LibvirtNodeClass, i int, m ownershipMetadata) (ownershipMetadata, error) {
 	name, asked := b.MachineName(m.owner()), time.Now()
 	b.mu.Lock()
 	// Two URIs may lead to one host.
@@ -117,7 +117,7 @@ func (b *Backend) admit(ctx context.Context, h *host, class *v1alpha1.LibvirtNod
 	return m, b.define(ctx, h, m, domainOf(name, class, v, groups, m))
 }
 
-func (b *Backend) address(class *v1alpha1.LibvirtNodeClass, m *mark) error {
+func (b *Backend) address(class *v1alpha1.LibvirtNodeClass, m *ownershipMetadata) error {
 	subnet, err := subnetOf(class)
 	if err != nil {
 		return &backend.ConfigError{Reason: "InvalidNetwork", Message: err.Error()}
@@ -128,13 +128,13 @@ func (b *Backend) address(class *v1alpha1.LibvirtNodeClass, m *mark) error {
 	b.revision.Add(1)
 	if errors.Is(err, ipam.ErrFull) {
 		c := b.addressCharges(class, subnet)[0]
-		return &backend.CapacityError{Reason: c.quota.Reason, Message: "all " + c.quota.Name + " are in use; " + c.quota.Remedy, Scope: backend.Scope{Draw: c.Draw}}
+		return &backend.CapacityError{Reason: c.quota.Reason, Message: "all " + c.quota.Name + " are in use; " + c.quota.Remedy, Scope: backend.Scope{Draw: c.QuotaUse}}
 	}
 	m.Address, m.Gateway, m.DNS = netip.PrefixFrom(address, subnet.Prefix.Bits()), subnet.Gateway, subnet.DNS
 	return err
 }
 
-func domainOf(name string, class *v1alpha1.LibvirtNodeClass, v view, groups []hardware.Group, m mark) domain.Spec {
+func domainOf(name string, class *v1alpha1.LibvirtNodeClass, v view, groups []hardware.Group, m ownershipMetadata) domain.Spec {
 	spec := domain.Spec{
 		Name: name, UUID: uuidOf(name), Arch: v.facts.Arch, KVM: v.facts.KVM, UEFI: wantsUEFI(class),
 		CPUs: m.Shape.CPUs, MemoryMiB: m.Shape.MemoryMiB,
@@ -149,7 +149,7 @@ func domainOf(name string, class *v1alpha1.LibvirtNodeClass, v view, groups []ha
 }
 
 // define needs the connection's lock.
-func (b *Backend) define(ctx context.Context, h *host, m mark, spec domain.Spec) error {
+func (b *Backend) define(ctx context.Context, h *host, m ownershipMetadata, spec domain.Spec) error {
 	call, cancel := context.WithTimeout(ctx, b.cfg.Timeout)
 	defer cancel()
 	err := h.virt.Define(call, spec)
@@ -167,7 +167,7 @@ func (b *Backend) define(ctx context.Context, h *host, m mark, spec domain.Spec)
 }
 
 // refusal moves on to another host. What libvirt refuses there, such as a GPU that will not reset, may well work elsewhere.
-func (m mark) refusal(err error) *backend.CapacityError {
+func (m ownershipMetadata) refusal(err error) *backend.CapacityError {
 	return &backend.CapacityError{
 		Reason: "HostRefused", Message: fmt.Sprintf("host %s refused a %s: %s", m.Host, m.Shape.Name, err),
 		Scope: backend.Scope{Size: m.Shape.Name, Zone: m.Host}, For: refusalBlock,

@@ -117,7 +117,7 @@ func (b *Backend) machine(h *host, name string) (backend.Machine, error) {
 	return m, nil
 }
 
-func (m mark) machine(name string, state backend.State) backend.Machine {
+func (m ownershipMetadata) machine(name string, state backend.State) backend.Machine {
 	return backend.Machine{
 		Name: name, Owner: m.owner(), State: state, Size: m.Shape.Name, Zone: m.Host, CapacityType: karpv1.CapacityTypeReserved,
 		Build: backend.Build{ClassHash: m.ClassHash, Image: m.Image, Shape: m.Shape.String(), Cluster: m.Join},
@@ -125,7 +125,7 @@ func (m mark) machine(name string, state backend.State) backend.Machine {
 }
 
 // change runs f on one of Joiner's machines, just read, with no other work on it under way.
-func (b *Backend) change(ctx context.Context, name string, f func(*host, mark) error) error {
+func (b *Backend) change(ctx context.Context, name string, f func(*host, ownershipMetadata) error) error {
 	release, err := b.locks.acquire(ctx, name)
 	if err != nil {
 		return err
@@ -149,7 +149,7 @@ func (b *Backend) change(ctx context.Context, name string, f func(*host, mark) e
 // Delete implements backend.Machines. It returns backend.ErrNotFound once nothing is left.
 func (b *Backend) Delete(ctx context.Context, machine backend.Machine) error {
 	name := machine.Name
-	return b.change(ctx, name, func(h *host, m mark) error {
+	return b.change(ctx, name, func(h *host, m ownershipMetadata) error {
 		// A job of its own, which a launch that is still queued cannot mark as done.
 		j := &job{busy: true}
 		b.mu.Lock()
@@ -175,7 +175,7 @@ func (b *Backend) Delete(ctx context.Context, machine backend.Machine) error {
 }
 
 // dismantle removes the domain last, because it is the only record of the rest.
-func (b *Backend) dismantle(ctx context.Context, h *host, name string, m mark) error {
+func (b *Backend) dismantle(ctx context.Context, h *host, name string, m ownershipMetadata) error {
 	for _, step := range []func() error{
 		func() error { return b.advance(ctx, h, name, m, doomed) },
 		func() error { return b.cluster.Revoke(ctx, m.ClaimUID) },
@@ -196,7 +196,7 @@ func (b *Backend) CanReboot() bool { return true }
 
 // Reboot implements backend.Machines.
 func (b *Backend) Reboot(ctx context.Context, machine backend.Machine, _ string) error {
-	return b.change(ctx, machine.Name, func(h *host, m mark) error {
+	return b.change(ctx, machine.Name, func(h *host, m ownershipMetadata) error {
 		if m.Phase != started {
 			return fmt.Errorf("machine %s is %s, and cannot be rebooted", machine.Name, m.Phase)
 		}

@@ -20,22 +20,22 @@ const storedMark = `<joiner:machine xmlns:joiner="https://joiner.dev/xmlns/libvi
 "labels":{"team":"a&amp;b"},"taints":[{"key":"gpu","effect":"NoSchedule"}]}</joiner:machine>`
 
 func TestStoredMarkIsReadWhole(t *testing.T) {
-	want := mark{
+	want := ownershipMetadata{
 		Cluster: "c", ClaimUID: "u", Claim: "gpu-x7k2p", Phase: started, Class: "lab", ClassHash: "v1-1", Host: "a", Pool: "default",
 		Shape: shape{Name: "big", CPUs: 16, MemoryMiB: 128 << 10, DiskMiB: 200 << 10, GPUs: 2, GPUModel: "a100", GPUMemoryMiB: 80 << 10},
 		Image: "abc", Join: "v1-1-2", Address: netip.MustParsePrefix("10.0.4.7/24"), Gateway: netip.MustParseAddr("10.0.4.1"),
 		DNS: []netip.Addr{netip.MustParseAddr("10.0.4.2")}, Labels: map[string]string{"team": "a&b"},
 		Taints: []corev1.Taint{{Key: "gpu", Effect: corev1.TaintEffectNoSchedule}},
 	}
-	if got := parseMark(storedMark); !reflect.DeepEqual(got, want) {
+	if got := parseOwnershipMetadata(storedMark); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v", got)
 	}
 	want.Labels["hostile"] = `"]]></machine><!-- &`
-	if got := parseMark(want.xml()); !reflect.DeepEqual(got, want) {
+	if got := parseOwnershipMetadata(want.xml()); !reflect.DeepEqual(got, want) {
 		t.Errorf("a mark came back as %+v", got)
 	}
 	for _, spoilt := range []string{"", "<machine>", `<machine version="1">{"cluster":"c","shape":7}</machine>`} {
-		if got := parseMark(spoilt); !reflect.DeepEqual(got, mark{}) {
+		if got := parseOwnershipMetadata(spoilt); !reflect.DeepEqual(got, ownershipMetadata{}) {
 			t.Errorf("%q was read as %+v", spoilt, got)
 		}
 	}
@@ -52,7 +52,7 @@ func TestStoredNamesNeverChange(t *testing.T) {
 		{macOf(name), "52:55:02:e3:21:b1"},
 		{diskOf("m") + " " + seedOf("m"), "m.qcow2 m-seed.img"},
 		{(&Backend{id: "c"}).imageName("abc"), "joiner-image-2e7d2c03-abc.qcow2"},
-		{parseMark(storedMark).Shape.String(), "big (16 CPUs, 128Gi, 200Gi disk, 2 a100 of 80Gi)"},
+		{parseOwnershipMetadata(storedMark).Shape.String(), "big (16 CPUs, 128Gi, 200Gi disk, 2 a100 of 80Gi)"},
 		{string(lo.Must(json.Marshal(placement))), `{"host":"a","uri":"qemu+tls://a/system","secretName":"tls","shape":"big","address":"10.0.4.7"}`},
 	} {
 		if pair[0] != pair[1] {

@@ -11,10 +11,10 @@ import (
 	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/joiner-dev/joiner/internal/libvirtd"
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/domain"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/libvirtd"
 )
 
 // a100s returns cards of 80 GB that are bound to vfio, each in an IOMMU group of its own.
@@ -89,7 +89,7 @@ func TestTwentyLaunchesRaceForRoomForFive(t *testing.T) {
 			winners := lo.Filter(machines, func(_ backend.Machine, i int) bool { return errs[i] == nil })
 			domains := lo.Filter(lo.FlatMap(r.hosts, func(h *testHost, _ int) []domain.Info { return h.domains() }),
 				func(d domain.Info, _ int) bool { return d.Name != "database" })
-			addresses := lo.UniqMap(domains, func(d domain.Info, _ int) netip.Prefix { return parseMark(d.Metadata).Address })
+			addresses := lo.UniqMap(domains, func(d domain.Info, _ int) netip.Prefix { return parseOwnershipMetadata(d.Metadata).Address })
 			if len(winners) != 5 || len(domains) != 5 || len(addresses) != 5 {
 				t.Fatalf("there are %d winners and %d domains with the addresses %v, want five of each", len(winners), len(domains), addresses)
 			}

@@ -28,12 +28,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/joiner-dev/joiner/internal/libvirtd"
-	"github.com/joiner-dev/joiner/internal/libvirtd/libvirtdtest"
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/domain"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/virt"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/libvirtd"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/libvirtd/libvirtdtest"
 )
 
 // patience bounds a wait for something that must happen, on a busy machine.

@@ -30,7 +30,7 @@ type view struct {
 	facts  hardware.Facts
 	guests []guest
 	site   site
-	ledger ledger
+	ledger hostCapacity
 	// hostFault, networkFault and imageFault say why the host takes none of the class's machines.
 	// The last two are judged only without the first.
 	hostFault, networkFault, imageFault *backend.Closure
@@ -46,7 +46,7 @@ func (b *Backend) views(class *v1alpha1.LibvirtNodeClass) (views []view, arch st
 		h := cmp.Or(b.hosts[spec.URI], &host{})
 		key := siteOf(class, spec)
 		s, checked := h.sites[key]
-		v := view{spec: spec, facts: h.facts, guests: h.guests, site: s, ledger: newLedger(spec, h.facts, h.guests, s.space)}
+		v := view{spec: spec, facts: h.facts, guests: h.guests, site: s, ledger: newHostCapacity(spec, h.facts, h.guests, s.space)}
 		arch = cmp.Or(arch, h.facts.Arch)
 		switch {
 		case h.err != nil && !h.ended.IsZero():
@@ -102,7 +102,7 @@ func (v view) offered(class *v1alpha1.LibvirtNodeClass, s shape) *backend.Closur
 		if g.ours && g.mark.Class == class.Name && g.mark.Shape.Name == s.Name {
 			pool := v.site.space
 			pool.freeGiB += v.site.writtenGiB[diskOf(g.Name)]
-			if _, shortage := newLedger(v.spec, v.facts, slices.Delete(slices.Clone(v.guests), i, i+1), pool).reserve(s); shortage != nil {
+			if _, shortage := newHostCapacity(v.spec, v.facts, slices.Delete(slices.Clone(v.guests), i, i+1), pool).reserve(s); shortage != nil {
 				return closure(shortage.Reason, "no room for %s, even in place of machine %s: %s", s.Name, g.Name, shortage.Message)
 			}
 		}

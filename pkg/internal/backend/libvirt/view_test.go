@@ -25,10 +25,10 @@ func TestAFullHostIsOfferedOnlyIfANodesOwnRoomWouldDo(t *testing.T) {
 	} {
 		v := view{
 			spec: v1alpha1.LibvirtHost{Name: "a"}, facts: hardware.Facts{CPUs: 8, MemoryMiB: 8192},
-			guests: []guest{{Info: domain.Info{Name: "m", CPUs: old.CPUs, MemoryMiB: old.MemoryMiB}, mark: mark{Class: class.Name, Shape: old}, ours: true}},
+			guests: []guest{{Info: domain.Info{Name: "m", CPUs: old.CPUs, MemoryMiB: old.MemoryMiB}, mark: ownershipMetadata{Class: class.Name, Shape: old}, ours: true}},
 			site:   site{space: space{totalGiB: 500, freeGiB: tc.freeGiB}, writtenGiB: map[string]int64{diskOf("m"): tc.writtenGiB}},
 		}
-		v.ledger = newLedger(v.spec, v.facts, v.guests, v.site.space)
+		v.ledger = newHostCapacity(v.spec, v.facts, v.guests, v.site.space)
 		now := old
 		now.CPUs = tc.cpus
 		if got := lo.FromPtr(v.offered(class, now)).Message; !strings.Contains(got, tc.wantClosed) || (got == "") != (tc.wantClosed == "") {

@@ -17,10 +17,10 @@ import (
 	"github.com/google/uuid"
 	"github.com/samber/lo"
 
-	"github.com/joiner-dev/joiner/internal/libvirtd"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/domain"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/hardware"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/virt"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/libvirtd"
 )
 
 var pciDevices = []libvirtd.PCIDevice{

@@ -13,9 +13,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/joiner-dev/joiner/internal/libvirtd"
-	"github.com/joiner-dev/joiner/internal/libvirtd/libvirtdtest"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/virt"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/libvirtd"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/libvirtd/libvirtdtest"
 )
 
 const pool = libvirtd.Pool

@@ -18,8 +18,8 @@ import (
 
 	"github.com/samber/lo"
 
-	"github.com/joiner-dev/joiner/internal/libvirtd"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/virt"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/libvirtd"
 )
 
 const diskSize = 64 << 20

@@ -21,8 +21,8 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/knownhosts"
 
-	"github.com/joiner-dev/joiner/internal/libvirtd"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/virt"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/libvirtd"
 )
 
 type secret = map[string][]byte

@@ -1,0 +1,60 @@
+// Package token revokes a claim's bootstrap token as soon as no machine needs it.
+package token
+
+import (
+	"context"
+	"sync"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/nodejoin/bootstrap"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
+)
+
+// Controller may not read Secrets, so it revokes unseen: once for each claim and restart.
+// The token of a claim that vanishes unnoticed goes by its owner reference.
+type Controller struct {
+	loop.Env
+	Tokens bootstrap.Tokens
+
+	// revoked maps a claim's name to its UID.
+	revoked sync.Map
+}
+
+// Register adds the controller to a manager. ForClaims would not tell it of claims that are gone.
+func (c *Controller) Register(_ context.Context, m manager.Manager) error {
+	return c.Builder(m, "token").For(&karpv1.NodeClaim{}).Complete(c)
+}
+
+// Reconcile revokes the token of a claim that has registered, has failed to launch or is being deleted.
+func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+	claim := &karpv1.NodeClaim{}
+	if err := c.Client.Get(ctx, req.NamespacedName, claim); apierrors.IsNotFound(err) {
+		c.revoked.Delete(req.Name)
+		return reconcile.Result{}, nil
+	} else if err != nil {
+		return reconcile.Result{}, err
+	}
+	if !c.Serves(claim.Spec.NodeClassRef) || joining(claim) {
+		// A claim whose failure was cleared gets a new token.
+		c.revoked.Delete(claim.Name)
+		return reconcile.Result{}, nil
+	}
+	if uid, _ := c.revoked.Load(claim.Name); uid == claim.UID {
+		return reconcile.Result{}, nil
+	}
+	if err := c.Tokens.Revoke(ctx, backend.OwnerOf(claim).UID); err != nil {
+		return reconcile.Result{}, err
+	}
+	c.revoked.Store(claim.Name, claim.UID)
+	return reconcile.Result{}, nil
+}
+
+func joining(claim *karpv1.NodeClaim) bool {
+	return !loop.Registered(claim) && launch.Failure(claim) == nil && claim.DeletionTimestamp.IsZero()
+}

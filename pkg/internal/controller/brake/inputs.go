@@ -1,0 +1,83 @@
+package brake
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/samber/lo"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/fruitless"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+)
+
+// inputs returns a digest of the settings that decide what a workload's next node would be like.
+// They are not known while the workload has no pod or claim to tell which settings concern it.
+func (b *Brake) inputs(ctx context.Context, r fruitless.Record, claims []*karpv1.NodeClaim, pending []*corev1.Pod, workload string) (sum string, known bool, err error) {
+	var pools karpv1.NodePoolList
+	if err := b.client.List(ctx, &pools, client.UnsafeDisableDeepCopy); err != nil {
+		return "", false, fmt.Errorf("listing nodepools, %w", err)
+	}
+	var daemonSets appsv1.DaemonSetList
+	if err := b.client.List(ctx, &daemonSets, client.UnsafeDisableDeepCopy); err != nil {
+		return "", false, fmt.Errorf("listing daemonsets, %w", err)
+	}
+
+	var parts []string
+	for _, pool := range lo.ToSlicePtr(pools.Items) {
+		if pool.Name == workload || len(pending) > 0 && mayServe(pool, pending[0]) {
+			parts = append(parts, version(pool))
+			if class, _, ok := b.class(ctx, pool.Spec.Template.Spec.NodeClassRef); ok {
+				parts = append(parts, version(class))
+			}
+		}
+	}
+	if len(claims) > 0 && kaito.Is(claims[0]) {
+		// A Workspace's settings are in its claims.
+		newest := slices.MaxFunc(claims, func(x, y *karpv1.NodeClaim) int { return x.CreationTimestamp.Compare(y.CreationTimestamp.Time) })
+		size := scheduling.NewNodeSelectorRequirementsWithMinValues(newest.Spec.Requirements...).Get(corev1.LabelInstanceTypeStable)
+		parts = append(parts, size.String(), newest.Annotations[kaito.AnnotationImageFamily])
+	}
+	if len(parts) == 0 {
+		return "", false, nil
+	}
+	for _, set := range lo.ToSlicePtr(daemonSets.Items) {
+		parts = append(parts, version(set))
+	}
+	if class, catalog, ok := b.class(ctx, r.Last.Class); ok && !lo.IsEmpty(r.Last.Build) {
+		// This names a newer node image or Kubernetes version. In doubt it is empty, as it was when launches stopped.
+		newer, _ := catalog.Drift(class, backend.Machine{Build: backend.Build(r.Last.Build)})
+		parts = append(parts, newer.Detail)
+	}
+	slices.Sort(parts)
+	return fruitless.Digest([]byte(strings.Join(parts, "\n"))), true, nil
+}
+
+// version changes with an object's spec.
+func version(o client.Object) string {
+	return fmt.Sprint(o.GetUID(), o.GetName(), "/", o.GetGeneration())
+}
+
+// class returns false for a NodeClass that does not exist or is not served.
+func (b *Brake) class(ctx context.Context, ref *karpv1.NodeClassReference) (backend.NodeClass, backend.Catalog, bool) {
+	p, served := b.platforms.For(ref)
+	if !served {
+		return nil, nil, false
+	}
+	class, err := p.Class(ctx, b.client, ref)
+	return class, p.Backend, err == nil
+}
+
+// mayServe is false for a pool whose changes cannot concern the pod.
+func mayServe(pool *karpv1.NodePool, pod *corev1.Pod) bool {
+	_, meant := offerings.ForPod(pool, pod, scheduling.NewLabelRequirements(pod.Spec.NodeSelector))
+	return meant
+}

@@ -1,0 +1,173 @@
+package brake
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/awslabs/operatorpkg/status"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/fruitless"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
+)
+
+// probation is how long after its launch a machine's trouble counts against that launch.
+const probation = time.Hour
+
+// verdict says why a launch was fruitless.
+type verdict struct {
+	cause, objection string
+	// maxAttempts is how many launches in a row may end like this.
+	maxAttempts int
+	// replacements is Record.Replacements.
+	replacements bool
+}
+
+// judgeEnded counts a claim that was given up, broke soon after its launch, or is removed without having run a pod.
+func (b *Brake) judgeEnded(ctx context.Context, claim *karpv1.NodeClaim, pending func() map[string][]*corev1.Pod) error {
+	failure, deleted := launch.Failure(claim), !claim.DeletionTimestamp.IsZero()
+	repair, broken := nodes.RepairOf(claim)
+	// A broken node counts as soon as its repair is due, because core launches the replacement before it deletes the claim.
+	broken = broken && repair.Since.Sub(claim.CreationTimestamp.Time) < probation
+	failed := failure != nil && launch.WasPaidFor(failure.Reason)
+	unused := deleted && b.young(claim) && claim.Status.LastPodEventTime.IsZero() &&
+		condition(claim, karpv1.ConditionTypeDisruptionReason).Reason == string(karpv1.DisruptionReasonEmpty)
+	if !failed && !broken && !unused {
+		return nil
+	}
+	maker, err := launch.CreatorOf(ctx, b.client, claim)
+	if err != nil || maker == launch.User {
+		return err
+	}
+	attempts := attemptsOf(claim)
+	if broken {
+		// The next machine will be a replacement, whatever this one was bought for.
+		attempts = lo.Assign(map[string]int{ownerOf(claim): 1}, attempts)
+	}
+	for workload, attempt := range attempts {
+		v := verdict{maxAttempts: maxAttempts, replacements: !fruitless.IsPods(workload) && maker == launch.Scheduler}
+		switch {
+		case failed:
+			v.cause = failure.Message
+			if failure.Reason == launch.ReasonInitializationTimeout && claim.Labels[v1alpha1.LabelInstanceGPUCount] != "" {
+				v.maxAttempts = maxGPUAttempts
+			}
+		case broken:
+			v.cause = "its node broke soon after it came up: " + repair.Message
+		case v.replacements:
+			v.cause = "its node came up, and never ran a pod"
+		case len(pending()[workload]) > 0:
+			v.cause, v.objection = "its node came up, and never ran a pod", objection(pending()[workload][0])
+		default:
+			continue
+		}
+		b.count(ctx, claim, workload, attempt, v)
+	}
+	return nil
+}
+
+// judgePlan counts the machines that core's plan does not use for their workloads, though these still lack room.
+func (b *Brake) judgePlan(ctx context.Context, plan scheduler.Results) error {
+	homeless := lo.FlatMap(plan.NewNodeClaims, func(c *scheduler.NodeClaim, _ int) []*corev1.Pod { return c.Pods })
+	for pod, err := range plan.PodErrors {
+		if !scheduler.IsReservedOfferingError(err) {
+			homeless = append(homeless, pod)
+		}
+	}
+	wanting := map[string]*corev1.Pod{}
+	for _, pod := range homeless {
+		if original, ok := b.Original(ctx, pod); ok {
+			wanting[fruitless.WorkloadOf(original)] = pod
+		}
+	}
+	for _, node := range plan.ExistingNodes {
+		claim := node.NodeClaim
+		// A claim without a size cannot be judged yet. A cordon is somebody's decision, and no fault of the launch.
+		if claim == nil || !b.young(claim) || len(claim.Status.Allocatable) == 0 || launch.Estimated(claim) || node.Node != nil && node.Node.Spec.Unschedulable {
+			continue
+		}
+		attempts := lo.PickBy(attemptsOf(claim), func(workload string, _ int) bool { return wanting[workload] != nil })
+		if len(attempts) == 0 {
+			continue
+		}
+		tenants, err := b.tenants(ctx, lo.FromPtr(node.Node).Name)
+		if err != nil {
+			return err
+		}
+		tenants = append(tenants, lo.Map(node.Pods, func(planned *corev1.Pod, _ int) *corev1.Pod {
+			original, ok := b.Original(ctx, planned)
+			return lo.Ternary(ok, original, planned)
+		})...)
+		for workload, attempt := range attempts {
+			if slices.ContainsFunc(tenants, func(p *corev1.Pod) bool { return fruitless.WorkloadOf(p) == workload }) {
+				continue
+			}
+			pod := wanting[workload]
+			if cause := misfit(node, pod, len(tenants) > 0); cause != "" {
+				b.count(ctx, claim, workload, attempt, verdict{cause: cause, objection: objection(pod), maxAttempts: maxAttempts})
+			}
+		}
+	}
+	return nil
+}
+
+// misfit says why a pod cannot use the node that was bought for it. If it finds no cause and
+// other pods use the node, it is empty: they have probably just taken the room, and the machine is not wasted.
+func misfit(node *scheduler.ExistingNode, pod *corev1.Pod, occupied bool) string {
+	if node.Node != nil {
+		if !resources.Fits(resources.RequestsForPods(pod), resources.Subtract(node.Allocatable(), node.DaemonSetRequests())) {
+			return "its node had too little room for the pod beside its DaemonSets"
+		}
+		taints := lo.Reject(node.Taints(), func(t corev1.Taint, _ int) bool { return t.Effect == corev1.TaintEffectPreferNoSchedule })
+		if err := scheduling.Taints(taints).ToleratesPod(pod); err != nil {
+			return "the pod " + err.Error()
+		}
+		if matches, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node.Node); !matches && node.Registered() {
+			return "its node came up, and the pod could not run there"
+		}
+	}
+	return lo.Ternary(occupied, "", "the pod could not run on its node")
+}
+
+// Original returns a pod as it is in the cluster. Core plans with copies whose constraints may have been changed.
+// It returns false for a pod that is gone, or that only stands for a CapacityBuffer. The pod must not be changed.
+func (b *Brake) Original(ctx context.Context, planned *corev1.Pod) (*corev1.Pod, bool) {
+	pod := &corev1.Pod{}
+	return pod, b.client.Get(ctx, client.ObjectKeyFromObject(planned), pod, client.UnsafeDisableDeepCopy) == nil
+}
+
+// tenants returns the users' pods that a Node runs, or has run to their end.
+func (b *Brake) tenants(ctx context.Context, node string) ([]*corev1.Pod, error) {
+	pods, err := nodeutils.GetPods(ctx, b.client, node)
+	return lo.Reject(pods, func(p *corev1.Pod, _ int) bool {
+		return p.Status.Phase == corev1.PodFailed || podutils.IsOwnedByDaemonSet(p) || podutils.IsOwnedByNode(p)
+	}), err
+}
+
+func (b *Brake) young(claim *karpv1.NodeClaim) bool {
+	return b.clock.Since(claim.CreationTimestamp.Time) < probation
+}
+
+// objection returns why kube-scheduler last refused a pod.
+func objection(pod *corev1.Pod) string {
+	scheduled, _ := lo.Find(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodScheduled })
+	return lo.Ellipsis(scheduled.Message, maxText)
+}
+
+// condition returns the zero value for one that the claim lacks. It never writes to the claim, which may be the cache's own.
+func condition(claim *karpv1.NodeClaim, conditionType string) *status.Condition {
+	c, _ := lo.Find(claim.Status.Conditions, func(c status.Condition) bool { return c.Type == conditionType })
+	return &c
+}

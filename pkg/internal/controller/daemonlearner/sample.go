@@ -1,0 +1,87 @@
+package daemonlearner
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+)
+
+// nodesSampled is how many of a size's newest nodes have a vote. With three, two outvote an odd one.
+const nodesSampled = 3
+
+// sample is the newest nodes of one size in one NodePool.
+type sample struct {
+	pool, size string
+	gpu        bool
+	nodes      []sampledNode
+}
+
+type sampledNode struct {
+	name              string
+	created           time.Time
+	actual, predicted scheduling.Requirements
+}
+
+func (l *Learner) samples(ctx context.Context) ([]sample, error) {
+	var list karpv1.NodeClaimList
+	if err := l.client.List(ctx, &list, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, fmt.Errorf("listing nodeclaims, %w", err)
+	}
+	groups := map[[2]string][]*karpv1.NodeClaim{}
+	for _, claim := range lo.ToSlicePtr(list.Items) {
+		if key := [2]string{claim.Labels[karpv1.NodePoolLabelKey], claim.Labels[corev1.LabelInstanceTypeStable]}; key[0] != "" && claim.Status.NodeName != "" && !kaito.Is(claim) {
+			groups[key] = append(groups[key], claim)
+		}
+	}
+	var samples []sample
+	for _, key := range slices.SortedFunc(maps.Keys(groups), func(a, b [2]string) int { return slices.Compare(a[:], b[:]) }) {
+		claims := groups[key]
+		slices.SortFunc(claims, func(a, b *karpv1.NodeClaim) int {
+			return cmp.Or(b.CreationTimestamp.Compare(a.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
+		})
+		s := sample{pool: key[0], size: key[1], gpu: claims[0].Labels[v1alpha1.LabelInstanceGPUCount] != ""}
+		// In a burst the newest nodes may not have their labels yet, so among the fresh ones the oldest are taken.
+		settled, fresh := lo.FilterReject(claims, func(c *karpv1.NodeClaim, _ int) bool { return l.clock.Since(c.CreationTimestamp.Time) > labelDelay })
+		for _, claim := range slices.Concat(lo.Subset(fresh, -nodesSampled, nodesSampled), lo.Subset(settled, 0, nodesSampled)) {
+			if node, ok := l.sampleNode(ctx, claim); ok && len(s.nodes) < nodesSampled {
+				s.nodes = append(s.nodes, node)
+			}
+		}
+		samples = append(samples, s)
+	}
+	return samples, nil
+}
+
+// sampleNode returns false if the claim's Node, class or machine is gone.
+func (l *Learner) sampleNode(ctx context.Context, claim *karpv1.NodeClaim) (sampledNode, bool) {
+	var node corev1.Node
+	p, served := l.platforms.For(claim.Spec.NodeClassRef)
+	if !served || l.client.Get(ctx, client.ObjectKey{Name: claim.Status.NodeName}, &node, client.UnsafeDisableDeepCopy) != nil {
+		return sampledNode{}, false
+	}
+	m, exists := p.Inventory.Lookup(p.MachineName(claim))
+	class, err := p.Class(ctx, l.client, claim.Spec.NodeClassRef)
+	if !exists || err != nil {
+		return sampledNode{}, false
+	}
+	choice, err := p.Types.Describe(class, m)
+	if err != nil {
+		return sampledNode{}, false
+	}
+	// The claim has taken the well-known labels from its Node, so only the catalogue still tells what was predicted.
+	own := lo.OmitBy(claim.Labels, func(key, _ string) bool { return karpv1.WellKnownLabels.Has(key) && key != karpv1.NodePoolLabelKey })
+	predicted := lo.Assign(own, choice.Labels, map[string]string{karpv1.NodeRegisteredLabelKey: "true", karpv1.NodeInitializedLabelKey: "true"})
+	return sampledNode{node.Name, claim.CreationTimestamp.Time, scheduling.NewLabelRequirements(node.Labels), scheduling.NewLabelRequirements(predicted)}, true
+}

@@ -1,0 +1,72 @@
+package loop
+
+import (
+	"context"
+	"slices"
+
+	"github.com/awslabs/operatorpkg/status"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
+	nodepoolutils "sigs.k8s.io/karpenter/pkg/utils/nodepool"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
+)
+
+// RegisteredNode returns the Node of a registered claim, or nil.
+func (e Env) RegisteredNode(ctx context.Context, claim *karpv1.NodeClaim) (*corev1.Node, error) {
+	if !Registered(claim) {
+		return nil, nil
+	}
+	node, err := nodeclaimutils.NodeForNodeClaim(ctx, e.Client, claim)
+	return node, nodeclaimutils.IgnoreNodeNotFoundError(err)
+}
+
+// Registered reports whether core has tied the claim to its Node.
+func Registered(claim *karpv1.NodeClaim) bool {
+	// Every event comes through here, and Condition allocates.
+	return slices.ContainsFunc(claim.Status.Conditions, func(c status.Condition) bool {
+		return c.Type == karpv1.ConditionTypeRegistered && c.Status == metav1.ConditionTrue
+	})
+}
+
+// UnderRepair reports whether core has begun to reboot or replace the claim's node as unhealthy.
+func UnderRepair(claim *karpv1.NodeClaim) bool {
+	disruption := Condition(claim, karpv1.ConditionTypeDisruptionReason)
+	return disruption.IsTrue() && disruption.Reason == string(karpv1.DisruptionReasonUnhealthy)
+}
+
+// Condition reads a claim's condition, which may be nil, without adding the missing ones to the claim.
+func Condition(claim *karpv1.NodeClaim, conditionType string) *status.Condition {
+	return claim.StatusConditions(status.WithObservedOnly()).Get(conditionType)
+}
+
+// Replacement describes a claim that the pool would make today to do a claim's work.
+func (e Env) Replacement(ctx context.Context, claim *karpv1.NodeClaim) (backend.NodeClass, offerings.Requester, error) {
+	var pool karpv1.NodePool
+	if err := e.Client.Get(ctx, client.ObjectKey{Name: claim.Labels[karpv1.NodePoolLabelKey]}, &pool); err != nil {
+		return nil, offerings.Requester{}, err
+	}
+	class, err := e.Class(ctx, e.Client, claim.Spec.NodeClassRef)
+	if err != nil {
+		return nil, offerings.Requester{}, err
+	}
+	consumer := offerings.ForNodePool(&pool)
+	node, err := e.RegisteredNode(ctx, claim)
+	if node == nil || nodepoolutils.IsStatic(&pool) {
+		return class, consumer, err
+	}
+	pods, err := nodes.UserPods(ctx, e.Client, node)
+	// The pods may be spread over several nodes, so it is the largest that must fit.
+	for _, pod := range pods {
+		consumer.Requirements.Add(scheduling.NewStrictPodRequirements(pod).Values()...)
+		consumer.Requests = resources.MaxResources(consumer.Requests, resources.RequestsForPods(pod))
+	}
+	return class, consumer, err
+}

@@ -1,0 +1,83 @@
+// Package drift tells users how a machine has drifted, and why its replacement waits.
+package drift
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/samber/lo"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
+)
+
+const blockedNote = " (no replacement can be launched)"
+
+// Controller keeps the drift annotation of each claim current. The write also
+// prompts core to ask IsDrifted, which it would otherwise do every five minutes.
+type Controller struct {
+	loop.Env
+}
+
+// Register adds the controller to a manager.
+func (c *Controller) Register(_ context.Context, m manager.Manager) error {
+	return c.ForClaims(m, "drift", loop.Interest{Claims: loop.Registered}, c)
+}
+
+// Reconcile reads only memory.
+func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
+	// Core replaces only the claims of a pool.
+	if !claim.DeletionTimestamp.IsZero() || claim.Labels[karpv1.NodePoolLabelKey] == "" {
+		return reconcile.Result{}, nil
+	}
+	found, err := c.Drift(ctx, c.Client, claim)
+	if err != nil {
+		return c.Again(), nil //nolint:nilerr // In doubt, the last finding stands.
+	}
+	before, noted := claim.Annotations[v1alpha1.AnnotationDrift]
+	drifted := found.Reason != "" || loop.Condition(claim, karpv1.ConditionTypeDrifted).IsTrue()
+	if !drifted && !noted {
+		return c.Again(), nil
+	}
+	note := found.Detail
+	if found.Reason != "" && c.StaticReplacementBlocked(ctx, c.Client, claim) {
+		note += blockedNote
+	}
+	if err := loop.Patch(ctx, c.Client, claim, func() {
+		delete(claim.Annotations, v1alpha1.AnnotationDrift)
+		if found.Reason != "" {
+			claim.Annotations = lo.Assign(claim.Annotations, map[string]string{v1alpha1.AnnotationDrift: note})
+		}
+	}); err != nil {
+		return reconcile.Result{}, err
+	}
+	if found.Reason != "" && found.Detail != strings.TrimSuffix(before, blockedNote) {
+		c.Recorder.Publish(event.Normal(claim, found.Reason, found.Detail))
+	}
+	if !drifted {
+		return c.Again(), nil
+	}
+	return c.Again(), c.explainWait(ctx, claim)
+}
+
+func (c *Controller) explainWait(ctx context.Context, claim *karpv1.NodeClaim) error {
+	// A claim that has a disruption reason has its replacement under way, which may be what took the last quota.
+	if loop.Condition(claim, karpv1.ConditionTypeDisruptionReason).IsTrue() {
+		return nil
+	}
+	class, consumer, err := c.Replacement(ctx, claim)
+	if err != nil {
+		return err
+	}
+	_, err = c.Types.Choose(class, consumer)
+	if cause, ok := errors.AsType[*offerings.Unavailable](err); ok {
+		c.Recorder.Publish(event.Warning(claim, "DriftBlocked", "The node works, so it stays until a replacement can be launched: "+cause.Message))
+	}
+	return nil
+}

@@ -1,0 +1,55 @@
+package garbagecollection
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
+)
+
+// tidyClaimed deletes the spare machines of registered claims, and reopens the Nodes of those that were restored.
+func (c *Controller) tidyClaimed(ctx context.Context) error {
+	var claims karpv1.NodeClaimList
+	if err := c.Client.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
+		return fmt.Errorf("listing nodeclaims, %w", err)
+	}
+	var errs []error
+	for i := range claims.Items {
+		claim := &claims.Items[i]
+		if !c.Serves(claim.Spec.NodeClassRef) || !loop.Registered(claim) || !claim.DeletionTimestamp.IsZero() {
+			continue
+		}
+		if m, _ := c.Inventory.Lookup(c.MachineName(claim)); m.HasSpare {
+			errs = append(errs, c.collectSpare(ctx, claim.DeepCopy()))
+		}
+		if backend.OwnerOf(claim).UID != claim.UID {
+			errs = append(errs, c.reopen(ctx, claim.DeepCopy()))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (c *Controller) collectSpare(ctx context.Context, claim *karpv1.NodeClaim) error {
+	err := c.DeleteSpare(ctx, c.Client, c.Owner(claim), claim.Status.ProviderID)
+	message := "The claim has a second machine, which is being deleted"
+	if inUse, busy := platform.InUse(err); busy {
+		message, err = fmt.Sprintf("The claim has a second machine, which is billed until you drain it or its pods end: %s", inUse), nil
+	}
+	c.Recorder.Publish(event.Warning(claim, "SpareMachine", message))
+	return err
+}
+
+func (c *Controller) reopen(ctx context.Context, claim *karpv1.NodeClaim) error {
+	node, err := c.RegisteredNode(ctx, claim)
+	if node == nil {
+		return err
+	}
+	return loop.Patch(ctx, c.Client, node, func() { platform.ReopenOrphan(node) })
+}

@@ -1,0 +1,57 @@
+package garbagecollection
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
+)
+
+// collectClaims finds the claims whose Node went without core's finalizer, as when someone strips it.
+// A kubelet registers only at its start, so the machine would be billed and never run a pod.
+func (c *Controller) collectClaims(ctx context.Context) error {
+	var claims karpv1.NodeClaimList
+	var all corev1.NodeList
+	if err := errors.Join(c.Client.List(ctx, &claims, client.UnsafeDisableDeepCopy), c.Client.List(ctx, &all, client.UnsafeDisableDeepCopy)); err != nil {
+		return fmt.Errorf("listing nodeclaims and nodes, %w", err)
+	}
+	hasNode := lo.SliceToMap(all.Items, func(node corev1.Node) (string, bool) { return node.Spec.ProviderID, true })
+	var errs []error
+	for i := range claims.Items {
+		claim := &claims.Items[i]
+		if !hasNode[claim.Status.ProviderID] && c.Serves(claim.Spec.NodeClassRef) && claim.DeletionTimestamp.IsZero() {
+			errs = append(errs, c.collectClaim(ctx, claim.DeepCopy()))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (c *Controller) collectClaim(ctx context.Context, claim *karpv1.NodeClaim) error {
+	m, _ := c.Inventory.Lookup(c.MachineName(claim))
+	// A restore may bring the Node back well after the claim.
+	restoring := c.Owner(claim).UID != claim.UID && c.Clock.Since(claim.CreationTimestamp.Time) < launch.CoresPatience
+	if !loop.Registered(claim) || restoring || m.State == backend.Unknown || !c.overdue("claim/"+string(claim.UID)) {
+		return nil
+	}
+	// The cache may be behind.
+	if err := c.Live.Get(ctx, client.ObjectKey{Name: claim.Status.NodeName}, &corev1.Node{}); !apierrors.IsNotFound(err) {
+		return err
+	}
+	if err := loop.Delete(ctx, c.Client, claim); err != nil {
+		return err
+	}
+	c.Recorder.Publish(event.Warning(claim, "NodeVanished", fmt.Sprintf("Node %s has been gone for %s; deleting its machine", claim.Status.NodeName, c.Grace)))
+	log.FromContext(ctx).Info("collected nodeclaim without a node", "NodeClaim", claim.Name)
+	return nil
+}

@@ -1,0 +1,152 @@
+// Package garbagecollection removes machines that have no claim, Nodes that have no machine, and claims that have lost their Node.
+// Core collects only claims that have no machine.
+package garbagecollection
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
+)
+
+// Controller collects what has been garbage for a whole grace period.
+type Controller struct {
+	loop.Env
+	Interval, Grace time.Duration
+
+	// suspects holds since when each machine, Node and claim has been garbage without a break.
+	suspects map[string]time.Time
+	seen     map[string]bool
+}
+
+// Register adds the controller to a manager.
+func (c *Controller) Register(_ context.Context, m manager.Manager) error {
+	return c.Every(m, "garbagecollection", c.Interval, c.Collect)
+}
+
+// Collect makes one pass.
+func (c *Controller) Collect(ctx context.Context) error {
+	c.seen = map[string]bool{}
+	defer maps.DeleteFunc(c.suspects, func(key string, _ time.Time) bool { return !c.seen[key] })
+	// Doubt or a hold also starts every grace period anew.
+	if c.Inventory.SafeToAct(ctx) != nil {
+		return nil
+	}
+	return errors.Join(c.collectMachines(ctx), c.collectNodes(ctx), c.collectClaims(ctx), c.tidyClaimed(ctx))
+}
+
+// overdue notes that something is garbage now, and reports whether it has been for long enough.
+func (c *Controller) overdue(key string) bool {
+	if c.suspects == nil {
+		c.suspects = map[string]time.Time{}
+	}
+	if _, ok := c.suspects[key]; !ok {
+		c.suspects[key] = c.Clock.Now()
+	}
+	c.seen[key] = true
+	return c.Clock.Since(c.suspects[key]) >= c.Grace
+}
+
+func (c *Controller) collectMachines(ctx context.Context) error {
+	machines, err := c.Inventory.Machines()
+	if err != nil {
+		return err
+	}
+	var claims karpv1.NodeClaimList
+	if err := c.Client.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
+		return fmt.Errorf("listing nodeclaims, %w", err)
+	}
+	claimed := lo.SliceToMap(claims.Items, func(claim karpv1.NodeClaim) (string, bool) { return c.MachineName(&claim), true })
+	machines = lo.Reject(machines, func(m backend.Machine, _ int) bool { return claimed[m.Name] })
+	return errors.Join(lo.Map(machines, func(m backend.Machine, _ int) error { return c.collectMachine(ctx, m) })...)
+}
+
+func (c *Controller) collectMachine(ctx context.Context, m backend.Machine) error {
+	if m.State == backend.Unknown {
+		return nil
+	}
+	// The cache may be behind.
+	var namesake karpv1.NodeClaim
+	if m.Owner.Name != "" {
+		if err := c.Live.Get(ctx, client.ObjectKey{Name: m.Owner.Name}, &namesake); client.IgnoreNotFound(err) != nil || err == nil && c.MachineName(&namesake) == m.Name {
+			return err
+		}
+	}
+	joined, err := c.Nodes(ctx, c.Client, m.Owner)
+	if err != nil {
+		return err
+	}
+	// A machine that another controller made is not Joiner's without its claim.
+	if m.Owner.UID == "" {
+		for _, node := range joined {
+			c.Recorder.Publish(event.Warning(node, "OrphanedMachine", fmt.Sprintf(
+				"Machine %s has no NodeClaim, and is still billed. Joiner did not make it, so it stays until you delete it.", m.Name)))
+		}
+		return nil
+	}
+	// New pods would keep the machine alive for good.
+	_, err = c.Vacate(ctx, c.Client, m.Owner, "", platform.OrphanCordon)
+	if inUse, busy := platform.InUse(err); busy {
+		for _, node := range joined {
+			c.Recorder.Publish(event.Warning(node, "OrphanedMachine", fmt.Sprintf(
+				"NodeClaim %s is gone. Machine %s is still billed, and goes once these pods end: %s. To remove it now, run: kubectl drain %s --ignore-daemonsets",
+				cmp.Or(m.Owner.Name, string(m.Owner.UID)), m.Name, nodes.Names(inUse.Pods), node.Name)))
+		}
+		return nil
+	} else if err != nil {
+		return err
+	}
+	// A claim that was only just restored may be about to take the machine back.
+	if !c.overdue("machine/"+m.Name) || c.Clock.Since(namesake.CreationTimestamp.Time) < c.Grace {
+		return nil
+	}
+	if m.State != backend.Deleting {
+		log.FromContext(ctx).Info("collecting machine without a nodeclaim", "machine", m.Name, "NodeClaim", m.Owner.Name)
+	}
+	if err := c.DeleteMachine(ctx, c.Client, m.Owner, ""); !errors.Is(err, backend.ErrNotFound) {
+		return err
+	}
+	return nil
+}
+
+func (c *Controller) collectNodes(ctx context.Context) error {
+	var list corev1.NodeList
+	if err := c.Client.List(ctx, &list, client.HasLabels{v1alpha1.LabelNodeClaimUID}); err != nil {
+		return fmt.Errorf("listing nodes, %w", err)
+	}
+	return errors.Join(lo.Map(list.Items, func(node corev1.Node, _ int) error { return c.collectNode(ctx, &node) })...)
+}
+
+func (c *Controller) collectNode(ctx context.Context, node *corev1.Node) error {
+	name, ok := c.Backend.MachineOf(node.Spec.ProviderID)
+	ours := ok && name == c.Backend.MachineName(backend.Owner{UID: types.UID(node.Labels[v1alpha1.LabelNodeClaimUID]), Name: name})
+	// A kubelet that still reports is proof of a machine, whatever the platform says.
+	if !ours || nodes.Ready(node) || !node.DeletionTimestamp.IsZero() {
+		return nil
+	}
+	if _, exists := c.Inventory.Lookup(name); exists || !c.overdue("node/"+string(node.UID)) {
+		return nil
+	}
+	if _, err := c.Inventory.Confirm(ctx, name, 0); !errors.Is(err, backend.ErrNotFound) {
+		return err
+	}
+	log.FromContext(ctx).Info("collecting node without a machine", "Node", node.Name)
+	return loop.Delete(ctx, c.Client, node)
+}

@@ -1,0 +1,191 @@
+// Package initialization holds a new node to what was promised for it, and learns from those that deliver.
+package initialization
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/drift"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
+)
+
+const reasonTimeout = launch.ReasonInitializationTimeout
+
+// notReadyTaint keeps core from calling a node initialized. Core itself is content with one GPU of eight, and waits for
+// none on a static pool. The effect is mild so that the driver and device plug-in need no toleration.
+var notReadyTaint = corev1.Taint{Key: v1alpha1.TaintResourcesMissing, Effect: corev1.TaintEffectPreferNoSchedule}
+
+// Controller replaces nodes that join and do not initialize. Core's own timeouts end at registration.
+type Controller struct {
+	loop.Env
+	Timeout time.Duration
+}
+
+var _ cloudprovider.NodeLifecycleHook = (*Controller)(nil)
+
+// Register adds the controller to a manager.
+func (c *Controller) Register(_ context.Context, m manager.Manager) error {
+	return c.ForClaims(m, "initialization", loop.Interest{Claims: loop.Registered, Nodes: true}, c)
+}
+
+// Name is the name of the registration hook.
+func (c *Controller) Name() string { return c.Backend.Name() + ".initialization" }
+
+// Registered is a hook that puts the gate on a Node before core can initialize it.
+func (c *Controller) Registered(ctx context.Context, claim *karpv1.NodeClaim) (cloudprovider.NodeLifecycleHookResult, error) {
+	if !c.Serves(claim.Spec.NodeClassRef) {
+		return cloudprovider.NodeLifecycleHookResult{}, nil
+	}
+	node, err := nodeclaimutils.NodeForNodeClaim(ctx, c.Client, claim)
+	if err != nil || slices.ContainsFunc(node.Spec.Taints, isNotReadyTaint) {
+		return cloudprovider.NodeLifecycleHookResult{}, err
+	}
+	if lacks, err := nodes.MissingDevices(ctx, c.Client, claim, node); err != nil || len(lacks) == 0 {
+		return cloudprovider.NodeLifecycleHookResult{}, err
+	}
+	// Core goes on once its cache shows the taint.
+	err = loop.Patch(ctx, c.Client, node, func() { node.Spec.Taints = append(node.Spec.Taints, notReadyTaint) })
+	return cloudprovider.NodeLifecycleHookResult{RequeueAfter: time.Second}, err
+}
+
+func isNotReadyTaint(t corev1.Taint) bool { return t.MatchTaint(&notReadyTaint) }
+
+// Reconcile lifts the gate, or gives the node up at the deadline.
+func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
+	node, err := c.RegisteredNode(ctx, claim)
+	if node == nil || !claim.DeletionTimestamp.IsZero() {
+		return reconcile.Result{}, err
+	}
+	// No event tells of a new ResourceSlice, but enforceDeadline looks again soon.
+	lacks, err := nodes.MissingDevices(ctx, c.Client, claim, node)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	// A node that AKS reimages gets its start-up taints back, and core removes its own only once.
+	stale := func(t corev1.Taint) bool {
+		return nodes.IsUnregistered(t) && !c.justRegistered(claim) || isNotReadyTaint(t) && len(lacks) == 0
+	}
+	if slices.ContainsFunc(node.Spec.Taints, stale) {
+		if err := loop.Patch(ctx, c.Client, node, func() { node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, stale) }); err != nil {
+			return reconcile.Result{}, err
+		}
+	}
+	if err := c.restoreLabel(ctx, claim, node); err != nil {
+		return reconcile.Result{}, err
+	}
+	m, ok := c.Inventory.Lookup(c.MachineName(claim))
+	if !ok {
+		return reconcile.Result{}, nil
+	}
+	class, err := c.Class(ctx, c.Client, claim.Spec.NodeClassRef)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	if m.Build.ClassHash == drift.FieldsOf(c.Backend, class).Hash() {
+		c.Types.Learn(class, m.Size, node, claim.Spec.Resources.Requests)
+	}
+
+	if initialized := loop.Condition(claim, karpv1.ConditionTypeInitialized); initialized.IsTrue() {
+		return reconcile.Result{}, c.NodeWorks(ctx, class, claim, m, initialized.LastTransitionTime.Time)
+	}
+	return c.enforceDeadline(ctx, class, claim, node, m, lacks)
+}
+
+// restoreLabel undoes a write that took core's label off an initialized Node. Core sets it once, and
+// without it never consolidates the node or replaces it for drift. During a reboot core removes it itself.
+func (c *Controller) restoreLabel(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) error {
+	if node.Labels[karpv1.NodeInitializedLabelKey] == "true" ||
+		!loop.Condition(claim, karpv1.ConditionTypeInitialized).IsTrue() || loop.Condition(claim, karpv1.ConditionTypeRebooting).IsTrue() {
+		return nil
+	}
+	return loop.Patch(ctx, c.Client, node, func() { metav1.SetMetaDataLabel(&node.ObjectMeta, karpv1.NodeInitializedLabelKey, "true") })
+}
+
+// justRegistered is true while the cache may yet have to show that core has removed its taint. enforceDeadline looks again.
+func (c *Controller) justRegistered(claim *karpv1.NodeClaim) bool {
+	return !loop.Condition(claim, karpv1.ConditionTypeInitialized).IsTrue() &&
+		c.Clock.Since(loop.Condition(claim, karpv1.ConditionTypeRegistered).LastTransitionTime.Time) < c.Resync
+}
+
+func (c *Controller) enforceDeadline(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim, node *corev1.Node, m backend.Machine, lacks []string) (reconcile.Result, error) {
+	start := loop.Condition(claim, karpv1.ConditionTypeRegistered).LastTransitionTime.Time
+	if reboot := loop.Condition(claim, karpv1.ConditionTypeRebooting); reboot.IsTrue() {
+		return reconcile.Result{}, nil
+	} else if reboot != nil {
+		start = reboot.LastTransitionTime.Time
+	}
+	deadline := start.Add(c.Timeout)
+	if limit := claim.CreationTimestamp.Add(launch.CoresPatience); limit.Before(deadline) && loop.Condition(claim, karpv1.ConditionTypeRebooting) == nil {
+		if replacing, err := c.replacesStaticNode(ctx, claim); err != nil {
+			return reconcile.Result{}, err
+		} else if replacing {
+			deadline = limit
+		}
+	}
+	allowed := deadline.Sub(start).Round(time.Second)
+	// After a restart or a hold, core gets its chance to see that the node is well.
+	if remaining := max(deadline.Sub(c.Clock.Now()), min(c.Timeout, time.Minute)-c.Inventory.SafeToActFor(ctx)); remaining > 0 {
+		return reconcile.Result{RequeueAfter: min(remaining, c.Resync)}, nil
+	}
+
+	cause := "it offers " + strings.Join(lacks, " and ") + "; " + nodes.DeviceRemedy(claim)
+	if len(lacks) == 0 {
+		cause = "it did not initialize"
+		if initialized := loop.Condition(claim, karpv1.ConditionTypeInitialized); initialized != nil {
+			cause += ": " + initialized.Message
+		}
+	}
+	protected, err := nodes.Protected(ctx, c.Client, c.Clock, node)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	if len(protected) > 0 || nodes.RepairVetoed(node, claim) {
+		c.Recorder.Publish(event.Warning(claim, reasonTimeout, fmt.Sprintf(
+			"Node %s stays only because of do-not-repair or a do-not-disrupt pod. After %s %s", node.Name, allowed, cause)))
+		return c.Again(), nil
+	}
+	if err := c.NodeFailed(ctx, class, claim, m, cause); err != nil {
+		return reconcile.Result{}, err
+	}
+	if err := loop.Patch(ctx, c.Client, claim, func() { launch.SetFailure(claim, &offerings.Unavailable{Reason: reasonTimeout, Message: cause}) }); err != nil {
+		return reconcile.Result{}, err
+	}
+	if err := loop.Delete(ctx, c.Client, claim); err != nil {
+		return reconcile.Result{}, err
+	}
+	c.CountFailure(reasonTimeout)
+	c.Recorder.Publish(event.Warning(claim, reasonTimeout, fmt.Sprintf("Replacing node %s. After %s %s", node.Name, allowed, cause)))
+	log.FromContext(ctx).Info("deleted nodeclaim that did not initialize", "cause", cause)
+	return reconcile.Result{}, nil
+}
+
+// replacesStaticNode reports whether core waits for the claim in order to remove an older one of a static pool.
+// Once core gives up the pool has a node too many, and the one that it then removes may be one that works.
+func (c *Controller) replacesStaticNode(ctx context.Context, claim *karpv1.NodeClaim) (bool, error) {
+	if maker, err := launch.CreatorOf(ctx, c.Client, claim); maker != launch.Recreator {
+		return false, err
+	}
+	var peers karpv1.NodeClaimList
+	err := c.Client.List(ctx, &peers, nodeclaimutils.ForNodePool(claim.Labels[karpv1.NodePoolLabelKey]))
+	return slices.ContainsFunc(peers.Items, func(peer karpv1.NodeClaim) bool {
+		return peer.DeletionTimestamp.IsZero() && peer.Name != claim.Name && loop.Condition(&peer, karpv1.ConditionTypeDisruptionReason).IsTrue()
+	}), err
+}

@@ -1,0 +1,156 @@
+// Package interruption reacts to machines that the platform takes away, with or without notice.
+// Neither can wait for a disruption budget.
+package interruption
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
+	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
+)
+
+const (
+	reasonEviction = "SpotEviction"
+	reasonAdvisory = "PlatformAdvisory"
+	// usualNotice stands in for a notice that names no time, or one in the past.
+	usualNotice = 30 * time.Second
+	// evictionBlock is how long an offering is avoided after an eviction.
+	evictionBlock = 30 * time.Minute
+	// maxProbeGap is the longest time between two looks for the machine of a node that stays not Ready.
+	maxProbeGap = 10 * time.Minute
+)
+
+// Controller deletes the claims of machines that are going or gone.
+type Controller struct {
+	loop.Env
+}
+
+// Register adds the controller to a manager.
+func (c *Controller) Register(_ context.Context, m manager.Manager) error {
+	return c.ForClaims(m, "interruption", loop.Interest{Claims: loop.Registered, Nodes: true}, c)
+}
+
+// Reconcile changes nothing for a Ready node without an eviction notice.
+func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
+	node, err := c.RegisteredNode(ctx, claim)
+	if err != nil || !loop.Registered(claim) {
+		return reconcile.Result{}, err
+	}
+	if node != nil && claim.Labels[karpv1.CapacityTypeLabelKey] == karpv1.CapacityTypeSpot {
+		if deadline, noticed := c.Backend.EvictionNotice(node); noticed {
+			return reconcile.Result{}, c.evacuate(ctx, claim, node, deadline)
+		}
+	}
+	c.relayAdvisories(claim, node)
+	if nodes.Ready(node) {
+		return reconcile.Result{}, nil
+	}
+	return c.probe(ctx, claim, node)
+}
+
+// relayAdvisories tells the user of what the platform has announced, short of an eviction.
+func (c *Controller) relayAdvisories(claim *karpv1.NodeClaim, node *corev1.Node) {
+	adviser, ok := c.Backend.(backend.Adviser)
+	if !ok || node == nil {
+		return
+	}
+	for _, advisory := range adviser.Advisories(node) {
+		message := fmt.Sprintf("Node %s keeps its pods, because the platform's announcement is no current notice of a spot eviction: %s", node.Name, advisory)
+		c.Recorder.Publish(event.Warning(node, reasonAdvisory, message), event.Warning(claim, reasonAdvisory, message))
+	}
+}
+
+// evacuate may run any number of times, and also for a claim whose drain is stuck already.
+func (c *Controller) evacuate(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node, deadline time.Time) error {
+	if claim.DeletionTimestamp.IsZero() {
+		// First of all, so that the replacement is not planned on the same offering.
+		c.avoid(claim)
+	}
+	if now := c.Clock.Now(); !deadline.After(now) {
+		deadline = now.Add(usualNotice)
+	}
+	if err := loop.Patch(ctx, c.Client, node, func() {
+		node.Spec.Taints = scheduling.Taints(node.Spec.Taints).Merge([]corev1.Taint{karpv1.DisruptedNoScheduleTaint})
+	}); err != nil {
+		return err
+	}
+	if claim.DeletionTimestamp.IsZero() {
+		c.Recorder.Publish(event.Warning(claim, reasonEviction, fmt.Sprintf("The platform takes node %s away; stopping its pods and replacing it", node.Name)))
+	}
+	if err := c.terminate(ctx, claim, deadline); err != nil {
+		return err
+	}
+	// Core would honour budgets and do-not-disrupt until the last moment. The machine goes
+	// regardless, so the sooner a pod has SIGTERM, the more time it has for a checkpoint.
+	pods, err := nodes.UserPods(ctx, c.Client, node)
+	errs := []error{err}
+	for _, pod := range pods {
+		if pod.DeletionTimestamp.IsZero() {
+			c.Recorder.Publish(event.Warning(pod, reasonEviction, "Stopping the pod, because the platform takes its spot node away"))
+			errs = append(errs, client.IgnoreNotFound(c.Client.Delete(ctx, pod, client.Preconditions{UID: &pod.UID})))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// probe asks whether a silent node still has its machine, the less often the longer it has been silent.
+func (c *Controller) probe(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) (reconcile.Result, error) {
+	name := c.MachineName(claim)
+	// Once the machine is being deleted, its absence says nothing about the platform.
+	if m, _ := c.Inventory.Lookup(name); m.State == backend.Deleting || loop.Condition(claim, karpv1.ConditionTypeInstanceTerminating).IsTrue() {
+		return reconcile.Result{}, nil
+	}
+	if c.Inventory.SafeToAct(ctx) != nil {
+		return c.Again(), nil //nolint:nilerr // The NodeClass shows why.
+	}
+	gap := c.Resync
+	if node != nil {
+		gap = min(max(gap, c.Clock.Since(nodeutils.GetCondition(node, corev1.NodeReady).LastTransitionTime.Time)/2), maxProbeGap)
+	}
+	m, err := c.Inventory.Confirm(ctx, name, gap)
+	if !errors.Is(err, backend.ErrNotFound) && (err != nil || m.State != backend.Lost) {
+		return reconcile.Result{RequeueAfter: gap}, err
+	}
+	if m.State == backend.Lost && m.CapacityType == karpv1.CapacityTypeSpot {
+		c.avoid(claim)
+	}
+	c.Recorder.Publish(event.Warning(claim, "MachineVanished", fmt.Sprintf("Machine %s is gone from the platform; cleaning up", name)))
+	return reconcile.Result{}, c.terminate(ctx, claim, c.Clock.Now())
+}
+
+func (c *Controller) avoid(claim *karpv1.NodeClaim) {
+	size, zone := claim.Labels[corev1.LabelInstanceTypeStable], claim.Labels[corev1.LabelTopologyZone]
+	_ = c.Types.Avoid(&backend.CapacityError{
+		Reason:  reasonEviction,
+		Message: fmt.Sprintf("a spot %s in zone %s was evicted", size, zone),
+		Scope:   backend.Scope{Size: size, Zone: zone, CapacityType: karpv1.CapacityTypeSpot},
+		For:     evictionBlock,
+	})
+}
+
+// terminate deletes a claim, and on the pass that follows has its drain end by the deadline.
+func (c *Controller) terminate(ctx context.Context, claim *karpv1.NodeClaim, deadline time.Time) error {
+	if !claim.DeletionTimestamp.IsZero() {
+		return nodeclaimutils.TightenTerminationTimestampAnnotation(ctx, c.Client, claim, deadline)
+	}
+	if err := loop.Delete(ctx, c.Client, claim); err != nil {
+		return err
+	}
+	log.FromContext(ctx).Info("deleted nodeclaim of an interrupted machine")
+	return nil
+}

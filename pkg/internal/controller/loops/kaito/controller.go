@@ -1,0 +1,49 @@
+// Package kaito holds the controllers that only KAITO's claims and NodePools need.
+package kaito
+
+import (
+	"context"
+
+	"github.com/samber/lo"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/lifecycle"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+)
+
+// Controller takes over where core waits for a Node to offer the "storage" that stands for its disk.
+// It does not wait for GPUs: KAITO does that itself, once the claim is ready.
+type Controller struct {
+	loop.Env
+}
+
+// Register adds the controller to a manager.
+func (c *Controller) Register(_ context.Context, m manager.Manager) error {
+	return c.ForClaims(m, "initialization", loop.Interest{Claims: loop.Registered, Nodes: true}, c)
+}
+
+// Reconcile acts once core has found the Node Ready and free of start-up taints, which it checks first.
+func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
+	initialized := loop.Condition(claim, karpv1.ConditionTypeInitialized)
+	if initialized == nil || initialized.Reason != "ResourceNotRegistered" || !claim.DeletionTimestamp.IsZero() {
+		return reconcile.Result{}, nil
+	}
+	node, err := c.RegisteredNode(ctx, claim)
+	if node == nil {
+		return reconcile.Result{}, err
+	}
+	withoutDisk := claim.DeepCopy()
+	delete(withoutDisk.Spec.Resources.Requests, kaito.ResourceDisk)
+	if _, offered := lifecycle.RequestedResourcesRegistered(node, withoutDisk); !offered {
+		return reconcile.Result{}, nil
+	}
+	if err := loop.Patch(ctx, c.Client, node, func() {
+		node.Labels = lo.Assign(node.Labels, map[string]string{karpv1.NodeInitializedLabelKey: "true"})
+	}); err != nil {
+		return reconcile.Result{}, err
+	}
+	return reconcile.Result{}, loop.PatchStatus(ctx, c.Client, claim, func() { claim.StatusConditions().SetTrue(karpv1.ConditionTypeInitialized) })
+}

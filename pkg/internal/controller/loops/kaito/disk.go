@@ -1,0 +1,60 @@
+package kaito
+
+import (
+	"context"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+)
+
+// diskPredictor is a back end whose claims choose their own disk, which the catalogue of sizes cannot know.
+type diskPredictor interface {
+	PredictDisk(claim *karpv1.NodeClaim) (capacity, allocatable corev1.ResourceList)
+}
+
+// Disk keeps the disk in the status of KAITO's claims true: the requested one at first, and the Node's once it has joined.
+type Disk struct {
+	loop.Env
+}
+
+// Register adds the controller to a manager.
+func (c *Disk) Register(_ context.Context, m manager.Manager) error {
+	return c.ForClaims(m, "disk", loop.Interest{Claims: fromKAITO, Nodes: true}, c)
+}
+
+// fromKAITO reports whether KAITO asked for the claim, in either of its modes.
+func fromKAITO(claim *karpv1.NodeClaim) bool {
+	_, key := kaito.OwnerOf(claim.Labels)
+	return key != "" || kaito.Is(claim)
+}
+
+// Reconcile corrects one claim.
+func (c *Disk) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
+	node, err := c.RegisteredNode(ctx, claim)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	var capacity, allocatable corev1.ResourceList
+	predictor, predicts := c.Backend.(diskPredictor)
+	switch {
+	case node != nil:
+		capacity, allocatable = node.Status.Capacity, node.Status.Allocatable
+	// A claim whose launch has failed offers nothing, and must stay so.
+	case predicts && !loop.Registered(claim) && len(claim.Status.Allocatable) > 0:
+		capacity, allocatable = predictor.PredictDisk(claim)
+	}
+	if capacity.StorageEphemeral().IsZero() {
+		return reconcile.Result{}, nil
+	}
+	return reconcile.Result{}, loop.PatchStatus(ctx, c.Client, claim, func() {
+		const disk = corev1.ResourceEphemeralStorage
+		claim.Status.Capacity = lo.Assign(claim.Status.Capacity, corev1.ResourceList{disk: capacity[disk]})
+		claim.Status.Allocatable = lo.Assign(claim.Status.Allocatable, corev1.ResourceList{disk: allocatable[disk]})
+	})
+}

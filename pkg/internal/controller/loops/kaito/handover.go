@@ -1,0 +1,100 @@
+package kaito
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
+)
+
+// annotationTakenOver is the time at which Joiner began to serve a claim or a Node in gpu-provisioner's place.
+const annotationTakenOver = v1alpha1.Group + "/taken-over"
+
+// Handover says that KAITO's claims are left to gpu-provisioner while that runs, and takes them over once it has gone.
+// Its Env must not be that of KAITO's platform, whose controllers rest meanwhile.
+type Handover struct {
+	loop.Env
+	Other *GPUProvisioner
+	// Forget takes a claim out of core's state. Core no longer updates it there, and would wait for ever on one without a provider ID.
+	Forget func(claim string)
+
+	// known holds the names of the claims of the last pass.
+	known []string
+	// handled is the last sight of gpu-provisioner after which the claims were taken over.
+	handled time.Time
+	yielded bool
+}
+
+// Register adds the controller to a manager.
+func (c *Handover) Register(_ context.Context, m manager.Manager) error {
+	return c.Every(m, "handover", c.Resync, c.Sync)
+}
+
+// Sync makes one pass.
+func (c *Handover) Sync(ctx context.Context) error {
+	var list karpv1.NodeClaimList
+	if err := c.Client.List(ctx, &list, client.MatchingLabels{karpv1.NodePoolLabelKey: kaito.NodePool}); err != nil {
+		return fmt.Errorf("listing nodeclaims, %w", err)
+	}
+	claims := lo.Filter(lo.ToSlicePtr(list.Items), func(claim *karpv1.NodeClaim, _ int) bool { return kaito.Is(claim) })
+	before := c.known
+	c.known = lo.Map(claims, func(claim *karpv1.NodeClaim, _ int) string { return claim.Name })
+
+	pod, seen := c.Other.look()
+	if running := pod != ""; running != c.yielded {
+		c.yielded = running
+		log.FromContext(ctx).Info(lo.Ternary(running, "leaving KAITO's claims to gpu-provisioner", "taking KAITO's claims over from gpu-provisioner"))
+	}
+	if c.yielded {
+		for _, name := range lo.Union(before, c.known) {
+			c.Forget(name)
+		}
+		for _, claim := range claims {
+			c.Recorder.Publish(event.Warning(claim, "GPUProvisionerRunning", fmt.Sprintf(
+				"Joiner leaves this claim alone, because gpu-provisioner runs as pod %s. Scale that to zero, and Joiner takes over.", pod)))
+		}
+		return nil
+	}
+	if seen.Equal(c.handled) {
+		return nil
+	}
+	if err := c.takeOver(ctx, claims); err != nil {
+		return err
+	}
+	c.handled = seen
+	return nil
+}
+
+// takeOver changes each claim and Node, because core has dropped their events, and looks again only after another.
+func (c *Handover) takeOver(ctx context.Context, claims []*karpv1.NodeClaim) error {
+	var nodes corev1.NodeList
+	if err := c.Client.List(ctx, &nodes, client.MatchingLabels{karpv1.NodePoolLabelKey: kaito.NodePool}); err != nil {
+		return fmt.Errorf("listing nodes, %w", err)
+	}
+	stamp := map[string]string{annotationTakenOver: c.Clock.Now().UTC().Format(time.RFC3339)}
+	var errs []error
+	touch := func(obj client.Object) {
+		patch := client.MergeFrom(obj.DeepCopyObject().(client.Object))
+		obj.SetAnnotations(lo.Assign(obj.GetAnnotations(), stamp))
+		errs = append(errs, client.IgnoreNotFound(c.Client.Patch(ctx, obj, patch)))
+	}
+	for _, claim := range claims {
+		touch(claim)
+	}
+	for i := range nodes.Items {
+		touch(&nodes.Items[i])
+	}
+	return errors.Join(errs...)
+}

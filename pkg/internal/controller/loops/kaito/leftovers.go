@@ -1,0 +1,266 @@
+package kaito
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/cost"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
+)
+
+// ReasonLeftover is the reason of the events about what KAITO has left behind, which status shows too.
+const ReasonLeftover = "LeftByKAITO"
+
+// Leftovers removes the machines that KAITO has left behind. When a Workspace goes, KAITO deletes only
+// what its present mode would have made, so a change of mode strands the claims or the NodePool of the other.
+type Leftovers struct {
+	loop.Env
+	Interval, Grace time.Duration
+
+	// since holds from when each claim or NodePool has been left over for one reason, and idle, without a break.
+	since map[suspect]time.Time
+	// reported holds the unserved claims by the UID of their holding.
+	reported atomic.Pointer[map[types.UID][]cost.Unserved]
+}
+
+type suspect struct {
+	uid types.UID
+	finding
+}
+
+// Unserved returns the claims that were left over, and stayed, in the last pass.
+func (c *Leftovers) Unserved() []cost.Unserved {
+	// No pass is made while gpu-provisioner has the claims.
+	if backend.Yielded(c.Backend) {
+		return nil
+	}
+	return lo.Flatten(lo.Values(lo.FromPtr(c.reported.Load())))
+}
+
+// Register adds the controller to a manager.
+func (c *Leftovers) Register(_ context.Context, m manager.Manager) error {
+	return c.Every(m, "leftovers", c.Interval, c.Collect)
+}
+
+// holding is what KAITO made for an owner: one claim, or a NodePool with its claims.
+type holding struct {
+	object client.Object
+	claims []*karpv1.NodeClaim
+	owner  kaito.OwnerRef
+	// label is the one by which the pods of the same mode select these nodes.
+	label string
+}
+
+// predates reports whether all of the claims are older than the object. Only those are ever
+// removed under a live Workspace, so that whatever KAITO makes in their place is not removed too.
+func (h holding) predates(obj client.Object) bool {
+	return lo.EveryBy(h.claims, func(claim *karpv1.NodeClaim) bool {
+		return claim.CreationTimestamp.Time.Before(obj.GetCreationTimestamp().Time)
+	})
+}
+
+// finding says why a holding seems to be left over. Unless that is certain, it is only shown.
+type finding struct {
+	why     string
+	certain bool
+}
+
+// Collect makes one pass.
+func (c *Leftovers) Collect(ctx context.Context) error {
+	// Whatever this pass does not find left over again, for any reason, starts its grace period anew.
+	before := c.since
+	c.since = map[suspect]time.Time{}
+	var claims karpv1.NodeClaimList
+	if err := c.Client.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
+		return fmt.Errorf("listing nodeclaims, %w", err)
+	}
+	live := lo.Filter(lo.ToSlicePtr(claims.Items), func(claim *karpv1.NodeClaim, _ int) bool { return fromKAITO(claim) && claim.DeletionTimestamp.IsZero() })
+	holdings, err := c.holdings(ctx, live)
+	if err != nil {
+		return err
+	}
+	// A holding keeps its last report unless this pass can judge it, because a read that fails must not end an alert.
+	reported := lo.PickByKeys(lo.FromPtr(c.reported.Load()), lo.Map(holdings, func(h holding, _ int) types.UID { return h.object.GetUID() }))
+	defer c.reported.Store(&reported)
+	var errs []error
+	for kind, ofKind := range lo.GroupBy(holdings, func(h holding) string { return h.owner.Kind }) {
+		// The owners are read after the claims, so a new claim's owner cannot be missed.
+		owners, listErr := kaito.ListOwners(ctx, c.Live, kind)
+		if listErr != nil && !meta.IsNoMatchError(listErr) {
+			errs = append(errs, listErr)
+			continue
+		}
+		for _, h := range ofKind {
+			f := finding{why: fmt.Sprintf("%s cannot be looked up, because the cluster does not have KAITO's CRDs", h.owner)}
+			var err error
+			if listErr == nil {
+				f, err = c.judge(ctx, h, owners, live)
+			}
+			var remedy string
+			if err == nil && f.why != "" {
+				remedy, err = c.handle(ctx, h, f, lo.ValueOr(before, suspect{h.object.GetUID(), f}, c.Clock.Now()))
+			}
+			if err == nil {
+				reported[h.object.GetUID()] = c.unserved(h, f, remedy)
+			}
+			errs = append(errs, err)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// unserved describes a holding's claims, or none if there is nothing to do. Their machines are in the platform's cost already.
+func (c *Leftovers) unserved(h holding, f finding, remedy string) []cost.Unserved {
+	if remedy == "" {
+		return nil
+	}
+	return lo.Map(h.claims, func(claim *karpv1.NodeClaim, _ int) cost.Unserved {
+		m, _ := cost.Estimate(claim)
+		m.Name = c.MachineName(claim)
+		return cost.Unserved{Machine: m, Backend: c.Backend.Name(), Reason: ReasonLeftover, Message: f.why + ".", Remedy: remedy}
+	})
+}
+
+func (c *Leftovers) holdings(ctx context.Context, claims []*karpv1.NodeClaim) ([]holding, error) {
+	var all []holding
+	byPool := map[string][]*karpv1.NodeClaim{}
+	for _, claim := range claims {
+		switch owner, label := kaito.OwnerOf(claim.Labels); {
+		case label == "" || !c.Serves(claim.Spec.NodeClassRef):
+		case kaito.Is(claim):
+			own := claim.DeepCopy()
+			all = append(all, holding{own, []*karpv1.NodeClaim{own}, owner, label})
+		case label == kaito.LabelPoolWorkspace:
+			name := claim.Labels[karpv1.NodePoolLabelKey]
+			byPool[name] = append(byPool[name], claim.DeepCopy())
+		}
+	}
+	for name, claims := range byPool {
+		pool := &karpv1.NodePool{}
+		if err := c.Client.Get(ctx, client.ObjectKey{Name: name}, pool); client.IgnoreNotFound(err) != nil {
+			return nil, err
+		}
+		if owner, label := kaito.OwnerOf(pool.Spec.Template.Labels); label != "" && lo.FromPtr(pool.Spec.Replicas) > 0 && pool.DeletionTimestamp.IsZero() {
+			all = append(all, holding{pool, claims, owner, label})
+		}
+	}
+	return all, nil
+}
+
+// judge returns the zero finding for a holding that its owner needs.
+func (c *Leftovers) judge(ctx context.Context, h holding, owners map[kaito.OwnerRef]kaito.OwnerObject, claims []*karpv1.NodeClaim) (finding, error) {
+	_, isPool := h.object.(*karpv1.NodePool)
+	madeByKAITO := !isPool || h.object.GetLabels()[kaito.LabelManagedBy] == "kaito"
+	owner, exists := owners[h.owner]
+	if !exists {
+		return finding{h.owner.String() + " is gone", madeByKAITO}, nil
+	}
+	if h.owner.Kind != kaito.KindWorkspace {
+		return finding{}, nil
+	}
+	var list corev1.PodList
+	if err := c.Client.List(ctx, &list, client.InNamespace(h.owner.Namespace), client.MatchingLabels{kaito.LabelWorkspace: h.owner.Name}); err != nil {
+		return finding{}, fmt.Errorf("listing the pods of %s, %w", h.owner, err)
+	}
+	pods := lo.Reject(lo.ToSlicePtr(list.Items), func(pod *corev1.Pod, _ int) bool { return podutils.IsTerminal(pod) })
+	selects := func(label string) func(*corev1.Pod) bool {
+		return func(pod *corev1.Pod) bool { return scheduling.NewStrictPodRequirements(pod).Has(label) }
+	}
+	otherMode := h.owner.String() + " now uses the nodes of KAITO's other mode"
+	switch {
+	case slices.ContainsFunc(pods, selects(h.label)):
+		return finding{}, nil
+	case len(pods) > 0 && lo.EveryBy(pods, selects(lo.Ternary(isPool, kaito.LabelWorkspace, kaito.LabelPoolWorkspace))):
+		return finding{otherMode, madeByKAITO && lo.EveryBy(pods, func(pod *corev1.Pod) bool { return h.predates(pod) })}, nil
+	// KAITO makes claims of its own for a Workspace only when it no longer uses NodePools.
+	case isPool && slices.ContainsFunc(claims, func(claim *karpv1.NodeClaim) bool {
+		ref, _ := kaito.OwnerOf(claim.Labels)
+		return kaito.Is(claim) && ref == h.owner && h.predates(claim)
+	}):
+		return finding{otherMode, madeByKAITO}, nil
+	case h.predates(&owner.Unstructured):
+		return finding{why: h.owner.String() + " is newer than its machines, and runs nothing on them"}, nil
+	default:
+		return finding{}, nil
+	}
+}
+
+// handle shows a holding that is left over, and removes it once it has been idle for the grace period.
+// It returns a remedy if the holding stays for any other reason than that period.
+func (c *Leftovers) handle(ctx context.Context, h holding, f finding, idleSince time.Time) (string, error) {
+	var joined []*corev1.Node
+	var pods []*corev1.Pod
+	for _, claim := range h.claims {
+		own, err := c.Nodes(ctx, c.Client, backend.OwnerOf(claim))
+		if err != nil {
+			return "", err
+		}
+		for _, node := range own {
+			// Pods on a node that is not Ready count too, since they may still run.
+			running, err := nodes.UserPods(ctx, c.Client, node)
+			if err != nil {
+				return "", err
+			}
+			joined, pods = append(joined, node), append(pods, running...)
+		}
+	}
+	show := func(message string) {
+		c.Recorder.Publish(event.Warning(h.object, ReasonLeftover, message))
+		for _, node := range joined {
+			c.Recorder.Publish(event.Warning(node, ReasonLeftover, message))
+		}
+	}
+	stays := func(remedy string) (string, error) {
+		show(f.why + ". " + remedy)
+		return remedy, nil
+	}
+	pool, isPool := h.object.(*karpv1.NodePool)
+	byHand := fmt.Sprintf("run kubectl delete %s %s", lo.Ternary(isPool, "nodepool", "nodeclaim"), h.object.GetName())
+	switch {
+	case len(pods) > 0 && f.certain:
+		return stays("Its machines are still billed, and go once these pods end: " + nodes.Names(pods))
+	case len(pods) > 0:
+		return stays(fmt.Sprintf("Its machines are still billed, and run these pods: %s. Once they are not needed, %s", nodes.Names(pods), byHand))
+	}
+	c.since[suspect{h.object.GetUID(), f}] = idleSince
+	if c.Clock.Since(idleSince) < c.Grace {
+		return "", nil
+	}
+	if !f.certain {
+		return stays("Its machines are idle and still billed; if they are not needed, " + byHand)
+	}
+	if err := c.Inventory.SafeToActNow(ctx); err != nil {
+		return stays("Its machines are still billed, and their removal waits: " + err.Error())
+	}
+	// Either way, core drains the nodes before their machines go. KAITO scales an empty pool up again if it needs it.
+	var err error
+	if isPool {
+		err = loop.Patch(ctx, c.Client, pool, func() { pool.Spec.Replicas = new(int64(0)) })
+	} else {
+		err = loop.Delete(ctx, c.Client, h.object)
+	}
+	if err == nil {
+		show(f.why + ", so Joiner removes the machines that KAITO left behind")
+		log.FromContext(ctx).Info("removing what KAITO left behind", "name", h.object.GetName(), "cause", f.why)
+	}
+	return "", err
+}

@@ -1,0 +1,88 @@
+package kaito
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/samber/lo"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
+)
+
+// HideNodePool returns a client that never finds a NodePool named "kaito". All of KAITO's claims have that name in their
+// label, so any controller that saw such a pool would count them in it, find them drifted, or delete them as surplus.
+func HideNodePool(c client.Client) client.Client { return hiding{c} }
+
+type hiding struct{ client.Client }
+
+func (h hiding) Get(ctx context.Context, key client.ObjectKey, obj client.Object, opts ...client.GetOption) error {
+	if _, isPool := obj.(*karpv1.NodePool); isPool && key.Name == kaito.NodePool {
+		return apierrors.NewNotFound(schema.GroupResource{Group: "karpenter.sh", Resource: "nodepools"}, key.Name)
+	}
+	return h.Client.Get(ctx, key, obj, opts...)
+}
+
+func (h hiding) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
+	err := h.Client.List(ctx, list, opts...)
+	if pools, ok := list.(*karpv1.NodePoolList); ok {
+		pools.Items = slices.DeleteFunc(pools.Items, func(pool karpv1.NodePool) bool { return pool.Name == kaito.NodePool })
+	}
+	return err
+}
+
+// ReservedName says on a NodePool named "kaito" why nothing happens to it.
+type ReservedName struct {
+	loop.Env
+	// Unhidden reads what HideNodePool hides.
+	Unhidden  client.Reader
+	Platforms platform.Set
+}
+
+// Register adds the controller to a manager.
+func (c *ReservedName) Register(_ context.Context, m manager.Manager) error {
+	return c.Every(m, "reservedname", c.Resync, c.Refuse)
+}
+
+// Refuse makes one pass.
+func (c *ReservedName) Refuse(ctx context.Context) error {
+	const reason = "InvalidName"
+	var pool karpv1.NodePool
+	if err := c.Unhidden.Get(ctx, client.ObjectKey{Name: kaito.NodePool}, &pool); err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	if _, ours := c.Platforms.For(pool.Spec.Template.Spec.NodeClassRef); !ours {
+		return nil
+	}
+	var claims karpv1.NodeClaimList
+	if err := c.Client.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
+		return fmt.Errorf("listing claims, %w", err)
+	}
+	// Kubernetes deletes a pool's claims with it. KAITO's own have the pool's name in their label, but not the pool as their owner.
+	owned := lo.CountBy(claims.Items, func(claim karpv1.NodeClaim) bool {
+		return slices.ContainsFunc(claim.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.UID == pool.UID })
+	})
+	message := `the name "kaito" is reserved, because KAITO's claims have it in their label ` +
+		karpv1.NodePoolLabelKey + "; Joiner ignores this NodePool, so create it under another name"
+	if owned > 0 {
+		message += ". Deleting this one would drain all of its nodes at once, so first delete its NodeClaims one at a time, as docs/upgrade.md describes"
+	}
+	c.Recorder.Publish(event.Warning(&pool, reason, "Can launch nothing: "+message))
+	return loop.PatchStatus(ctx, c.Client, &pool, func() {
+		// The first of these also makes the pool not Ready, which is what the plug-in's plans go by.
+		pool.StatusConditions().SetFalse(karpv1.ConditionTypeValidationSucceeded, reason, message)
+		pool.StatusConditions().SetFalse(v1alpha1.NodePoolConditionLaunchable, reason, message)
+		// The keep-nodes policy refuses to delete a pool for as long as this count is above zero.
+		pool.Status.Resources, pool.Status.Nodes = nil, new(int64(owned))
+	})
+}

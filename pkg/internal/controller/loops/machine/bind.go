@@ -1,0 +1,130 @@
+package machine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
+)
+
+// bind gives a claim the provider ID of its Node, byte for byte, so that core registers it.
+func bind(ctx context.Context, c client.Client, p *platform.Platform, claim *karpv1.NodeClaim, joined []*corev1.Node) error {
+	// A scale set may briefly have a spare instance. The ID cannot change later, so wait to see which one stays.
+	// A spare machine does not go by itself: garbage collection deletes the one that is not bound.
+	if m, _ := p.Inventory.Lookup(p.MachineName(claim)); len(joined) == 0 || len(joined) > 1 && !m.HasSpare {
+		return nil
+	}
+	node := slices.MinFunc(joined, func(a, b *corev1.Node) int {
+		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
+	})
+	if err := p.PrepareNode(ctx, c, claim, node); err != nil {
+		return err
+	}
+	if err := loop.Patch(ctx, c, claim, func() { launch.TakeLabels(claim, node) }); err != nil {
+		return err
+	}
+	return loop.PatchStatus(ctx, c, claim, func() { claim.Status.ProviderID = node.Spec.ProviderID })
+}
+
+// BindJoined binds the claims whose Nodes joined while no controller ran. It must run before
+// core does, which deletes at once a claim that has been without its Node for 15 minutes.
+// It also parts the copy of a claim from the original's Node, which core would drain when the copy is deleted.
+func BindJoined(ctx context.Context, c client.Client, p *platform.Platform) error {
+	var claims karpv1.NodeClaimList
+	if err := c.List(ctx, &claims); err != nil {
+		return fmt.Errorf("listing nodeclaims, %w", err)
+	}
+	// No cache runs yet, so there is no index of Nodes.
+	byMachine := sync.OnceValues(func() (map[string][]*corev1.Node, error) {
+		var list corev1.NodeList
+		err := c.List(ctx, &list)
+		return lo.GroupBy(lo.ToSlicePtr(list.Items), func(node *corev1.Node) string {
+			name, ours := p.Backend.MachineOf(node.Spec.ProviderID)
+			return lo.Ternary(ours, name, "")
+		}), err
+	})
+	var errs []error
+	for i := range claims.Items {
+		claim := &claims.Items[i]
+		if _, other := p.OtherMachine(claim); other && p.Serves(claim.Spec.NodeClassRef) && isCopy(p, claim, claims.Items) {
+			errs = append(errs, disown(ctx, c, p, claim))
+		}
+		unbound := p.IsProvisional(claim) || claim.Status.ProviderID == "" && p.Serves(claim.Spec.NodeClassRef)
+		if unbound && launch.Failure(claim) == nil && claim.DeletionTimestamp.IsZero() {
+			joined, err := byMachine()
+			if err != nil {
+				return fmt.Errorf("listing nodes, %w", err)
+			}
+			errs = append(errs, bindAtStart(ctx, c, p, claim, joined[p.MachineName(claim)]))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func bindAtStart(ctx context.Context, c client.Client, p *platform.Platform, claim *karpv1.NodeClaim, joined []*corev1.Node) error {
+	if p.IsProvisional(claim) && lo.EveryBy(joined, func(node *corev1.Node) bool { return platform.MadeFor(node, claim) }) {
+		return bind(ctx, c, p, claim, joined)
+	}
+	// The claim may be about to adopt a machine, which cannot be told until the platform is listed. It must last until then.
+	if time.Since(claim.StatusConditions().Get(karpv1.ConditionTypeRegistered).LastTransitionTime.Time) < launch.CoresPatience {
+		return nil
+	}
+	return resetRegistered(ctx, c, claim, time.Now())
+}
+
+// resetRegistered moves the time from which core counts its 15 minutes.
+func resetRegistered(ctx context.Context, c client.Client, claim *karpv1.NodeClaim, now time.Time) error {
+	return loop.PatchStatus(ctx, c, claim, func() {
+		for i, condition := range claim.Status.Conditions {
+			if condition.Type == karpv1.ConditionTypeRegistered {
+				claim.Status.Conditions[i].LastTransitionTime.Time = now
+			}
+		}
+	})
+}
+
+// registerForDrain handles a claim that was deleted before it registered, though its Node has
+// pods already. Core drains only registered nodes, and no longer registers a deleted claim.
+func (c *Controller) registerForDrain(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
+	if loop.Registered(claim) {
+		return reconcile.Result{}, nil
+	}
+	owner, err := c.OwnerToDelete(ctx, c.Client, claim)
+	if err != nil {
+		return c.Again(), nil //nolint:nilerr // Delete has the same error, and shows it on the claim.
+	}
+	joined, err := c.Nodes(ctx, c.Client, owner)
+	if err != nil || len(joined) == 0 {
+		return reconcile.Result{}, err
+	}
+	pods, err := nodes.Working(ctx, c.Client, joined)
+	if err != nil || len(pods) == 0 {
+		return c.Again(), err
+	}
+	node := joined[slices.IndexFunc(joined, func(n *corev1.Node) bool { return n.Name == pods[0].Spec.NodeName })]
+	if err := loop.Patch(ctx, c.Client, node, func() {
+		node.Labels = lo.Assign(node.Labels, map[string]string{karpv1.NodeClassLabelKey(c.ClassKind): claim.Spec.NodeClassRef.Name})
+		controllerutil.AddFinalizer(node, karpv1.TerminationFinalizer)
+	}); err != nil {
+		return reconcile.Result{}, err
+	}
+	return reconcile.Result{}, loop.PatchStatus(ctx, c.Client, claim, func() {
+		claim.Status.ProviderID, claim.Status.NodeName = node.Spec.ProviderID, node.Name
+		claim.StatusConditions().SetTrue(karpv1.ConditionTypeRegistered)
+	})
+}

@@ -1,0 +1,254 @@
+// Package machine carries a launch on from Create, until the claim has its Node or has been given up.
+package machine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/inventory"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
+)
+
+// noticeable is the wait that is worth an event.
+const noticeable = 30 * time.Second
+
+// Controller looks after claims that have a provisional ID.
+type Controller struct {
+	loop.Env
+	// JoinTimeout is how long a running machine has for its Node to appear.
+	JoinTimeout time.Duration
+
+	// relaunches maps a claim's UID to its relaunch.
+	relaunches sync.Map
+}
+
+// Register adds the controller to a manager.
+func (c *Controller) Register(_ context.Context, m manager.Manager) error {
+	unbound := func(claim *karpv1.NodeClaim) bool {
+		_, unadopted := c.Unadopted(claim)
+		return unadopted || c.IsProvisional(claim) || undescribed(claim) || !claim.DeletionTimestamp.IsZero()
+	}
+	return c.ForClaims(m, "machine", loop.Interest{Claims: unbound, Nodes: true}, c)
+}
+
+// Reconcile is level-triggered throughout, because core's own patches take no lock and can undo any step.
+func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
+	if machine, unadopted := c.Unadopted(claim); unadopted {
+		return c.reclaim(ctx, claim, machine)
+	}
+	if !claim.DeletionTimestamp.IsZero() {
+		c.relaunches.Delete(claim.UID)
+		if err := c.noteTimeout(ctx, claim); err != nil {
+			return reconcile.Result{}, err
+		}
+		return c.registerForDrain(ctx, claim)
+	}
+	class, classErr := c.Class(ctx, c.Client, claim.Spec.NodeClassRef)
+	if !c.IsProvisional(claim) {
+		// The Node was bound before the platform, the catalogue or the class could be read.
+		if m, ok := c.Inventory.Lookup(c.MachineName(claim)); ok && classErr == nil && undescribed(claim) {
+			return reconcile.Result{}, c.describe(ctx, class, claim, m)
+		}
+		return reconcile.Result{}, nil
+	}
+	if cause := launch.Failure(claim); cause != nil {
+		return c.wrapUp(ctx, class, claim, cause)
+	}
+	adoptErr := c.adopt(ctx, claim)
+	if apierrors.IsConflict(adoptErr) || launch.Failure(claim) != nil {
+		return reconcile.Result{}, adoptErr
+	}
+	joined, err := c.Nodes(ctx, c.Client, backend.OwnerOf(claim))
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	// Where machines have their claim's name, a Node is not the claim's until Adopt has compared the two.
+	joined = lo.Filter(joined, func(node *corev1.Node, _ int) bool { return adoptErr == nil || platform.MadeFor(node, claim) })
+	if len(joined) > 0 {
+		if m, ok := c.Inventory.Lookup(c.MachineName(claim)); ok && classErr == nil {
+			if err := c.describe(ctx, class, claim, m); err != nil {
+				return reconcile.Result{}, err
+			}
+		}
+		return reconcile.Result{}, bind(ctx, c.Client, c.Platform, claim, joined)
+	}
+	if unusable := platform.WhyUnusable(class, classErr); unusable != nil && adoptErr == nil && c.Inventory.Err() == nil {
+		// Pods wait for the claim's room, though another NodePool might take them.
+		_, exists := c.Inventory.Lookup(c.MachineName(claim))
+		if maker, err := launch.CreatorOf(ctx, c.Client, claim); err == nil && maker == launch.Scheduler && !exists {
+			return reconcile.Result{}, c.giveUp(ctx, claim, &offerings.Unavailable{Reason: "NodeClassNotReady", Message: unusable.Error()})
+		}
+	}
+	if classErr != nil {
+		return c.delayed(ctx, claim, classErr)
+	}
+	if adoptErr != nil {
+		if err := c.describe(ctx, class, claim, backend.Machine{}); err != nil {
+			return reconcile.Result{}, err
+		}
+		return c.delayed(ctx, claim, adoptErr)
+	}
+	wait, err := c.awaitRelaunch(ctx, claim)
+	if err != nil {
+		return c.delayed(ctx, claim, err)
+	} else if wait > 0 {
+		return reconcile.Result{RequeueAfter: wait}, nil
+	}
+
+	m, err := c.Launch(ctx, c.Client, class, claim)
+	if cause, final := errors.AsType[*offerings.Unavailable](err); final {
+		return reconcile.Result{}, c.giveUp(ctx, claim, cause)
+	}
+	if err := c.describe(ctx, class, claim, m); err != nil {
+		return reconcile.Result{}, err
+	}
+	switch {
+	case errors.Is(err, launch.ErrQueued):
+		if c.Clock.Since(claim.CreationTimestamp.Time) > noticeable {
+			c.Recorder.Publish(event.Normal(claim, "LaunchQueued", "No machine yet: "+err.Error()))
+		}
+		return reconcile.Result{RequeueAfter: time.Second}, nil
+	case errors.Is(err, launch.ErrUnderWay):
+		return reconcile.Result{RequeueAfter: time.Second}, nil
+	case err != nil:
+		return c.delayed(ctx, claim, err)
+	default:
+		return c.await(ctx, class, claim, m)
+	}
+}
+
+// undescribed reports whether a launched claim does not say yet what its machine is.
+func undescribed(claim *karpv1.NodeClaim) bool {
+	return claim.Status.ProviderID != "" && launch.Failure(claim) == nil && (len(claim.Status.Allocatable) == 0 || launch.Estimated(claim))
+}
+
+// delayed says why a claim has no machine yet. Nobody would make a user's claim again, so it waits for as long as that takes.
+func (c *Controller) delayed(ctx context.Context, claim *karpv1.NodeClaim, err error) (reconcile.Result, error) {
+	maker, makerErr := launch.CreatorOf(ctx, c.Client, claim)
+	if _, held := errors.AsType[*inventory.FrozenError](err); held && makerErr == nil && maker == launch.Scheduler {
+		// By the end of a hold the pods may have found room. If not, the scheduler asks again.
+		return reconcile.Result{}, c.giveUp(ctx, claim, &offerings.Unavailable{Reason: "PlatformBusy", Message: err.Error()})
+	}
+	c.Recorder.Publish(event.Warning(claim, "LaunchDelayed", fmt.Sprintf("No machine yet, and Joiner keeps trying: %s", err)))
+	if makerErr == nil && maker == launch.User {
+		if err := c.restartRegistrationClock(ctx, claim); err != nil {
+			return reconcile.Result{}, err
+		}
+	}
+	// Neither is an error of the controller's, and a growing back-off would outlast them.
+	if apierrors.IsNotFound(err) || errors.Is(err, inventory.ErrNotListed) {
+		return c.Again(), nil
+	}
+	return reconcile.Result{}, fmt.Errorf("launching, %w", err)
+}
+
+// await watches a machine whose Node has not joined.
+func (c *Controller) await(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim, m backend.Machine) (reconcile.Result, error) {
+	if m.Failure != nil && m.State != backend.Failed {
+		c.Recorder.Publish(event.Warning(claim, "LaunchDelayed", fmt.Sprintf("Machine %s is held up, and Joiner keeps trying: %s", m.Name, m.Failure)))
+	}
+	if m.State == backend.Creating {
+		return c.Again(), c.extendRegistration(ctx, claim)
+	}
+	// The user's hold is no reason to wait: it keeps the remains, and launches go on.
+	if c.Inventory.Err() != nil || c.Inventory.PlatformHold() != "" {
+		return c.Again(), nil //nolint:nilerr // The NodeClass shows why.
+	}
+	var cause *offerings.Unavailable
+	// A restored claim's machine may have run for days, and its Node may be restored only after the claim.
+	waited := min(c.Inventory.TimeInState(m.Name), c.Clock.Since(claim.CreationTimestamp.Time))
+	switch {
+	case m.Owner.UID != claim.UID && m.State != backend.Unknown:
+		// The machine was adopted. Its VM may run even if its last operation failed, and it says nothing about a new one of its size.
+		if m.State.Changing() || waited < c.JoinTimeout {
+			return c.Again(), nil
+		}
+		return reconcile.Result{}, c.giveUp(ctx, claim, &offerings.Unavailable{Reason: launch.ReasonNodeNeverJoined, Message: fmt.Sprintf(
+			"the claim has taken over machine %s, whose node has not appeared within %s", m.Name, c.JoinTimeout)})
+	case m.State == backend.Failed:
+		if c.noteCollision(claim, m) {
+			return reconcile.Result{RequeueAfter: time.Millisecond}, nil
+		}
+		if cause = c.Types.Block(class, offerings.ForNodeClaim(claim), m.Failure); cause != nil {
+			return reconcile.Result{}, c.failed(ctx, claim, cause)
+		}
+		cause = &offerings.Unavailable{Reason: launch.ReasonLaunchFailed, Message: m.Failure.Error()}
+		// After a restart the platform may no longer name a shortage. A launch that got no VM cost nothing all the same.
+		if lo.FromPtrOr(m.RunningVMs, 1) == 0 {
+			cause.Reason = launch.ReasonNoVMCreated
+		}
+	case m.State == backend.Unknown && waited >= c.JoinTimeout:
+		// The pods get another host. This says nothing about the image or the class.
+		return reconcile.Result{}, c.failed(ctx, claim, &offerings.Unavailable{Reason: "HostUnreachable", Message: m.Failure.Error()})
+	case !m.State.Changing() && waited >= c.JoinTimeout:
+		cause = &offerings.Unavailable{Reason: launch.ReasonNodeNeverJoined, Message: fmt.Sprintf(
+			"machine %s has run for %s and its node has not joined; check that its subnet reaches the API server", m.Name, c.JoinTimeout)}
+	default:
+		return c.Again(), nil
+	}
+	if err := c.NodeFailed(ctx, class, claim, m, cause.Message); err != nil {
+		return reconcile.Result{}, err
+	}
+	return reconcile.Result{}, c.failed(ctx, claim, cause)
+}
+
+// extendRegistration keeps core from giving up, after 15 minutes, on a machine that the platform
+// is still making. The scheduler's claims are left to that limit, since it has other choices.
+func (c *Controller) extendRegistration(ctx context.Context, claim *karpv1.NodeClaim) error {
+	const limit = time.Hour
+	if c.Clock.Since(lo.Latest(claim.CreationTimestamp.Time, c.Inventory.LaunchedAt(c.MachineName(claim)))) > limit {
+		return nil
+	}
+	if maker, err := launch.CreatorOf(ctx, c.Client, claim); err != nil || maker == launch.Scheduler {
+		return err
+	}
+	return c.restartRegistrationClock(ctx, claim)
+}
+
+// restartRegistrationClock gives a claim core's 15 minutes anew, if some of them have passed.
+func (c *Controller) restartRegistrationClock(ctx context.Context, claim *karpv1.NodeClaim) error {
+	const step = 2 * time.Minute
+	if registered := loop.Condition(claim, karpv1.ConditionTypeRegistered); registered == nil || c.Clock.Since(registered.LastTransitionTime.Time) < step {
+		return nil
+	}
+	return resetRegistered(ctx, c.Client, claim, c.Clock.Now())
+}
+
+// describe makes the claim say what its machine is, which Create may have had no time to learn.
+func (c *Controller) describe(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim, m backend.Machine) error {
+	want := claim.DeepCopy()
+	c.Describe(class, want, m)
+	if !c.IsProvisional(claim) {
+		// What the Node has counts for more than what is predicted of it.
+		if node, err := nodeclaimutils.NodeForNodeClaim(ctx, c.Client, claim); err == nil {
+			launch.TakeLabels(want, node)
+		}
+	}
+	// The mark goes first, or a crash could leave an estimate that passes for the truth.
+	if launch.Estimated(want) {
+		if err := loop.Patch(ctx, c.Client, claim, func() { claim.Annotations = want.Annotations }); err != nil {
+			return err
+		}
+	}
+	// The labels go last, because they are what tells that the claim is up to date.
+	if err := loop.PatchStatus(ctx, c.Client, claim, func() { claim.Status = want.Status }); err != nil {
+		return err
+	}
+	return loop.Patch(ctx, c.Client, claim, func() { claim.Labels, claim.Annotations = want.Labels, want.Annotations })
+}

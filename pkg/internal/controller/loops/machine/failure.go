@@ -1,0 +1,116 @@
+package machine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/samber/lo"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
+)
+
+// failed gives up on a launch that the platform had accepted.
+func (c *Controller) failed(ctx context.Context, claim *karpv1.NodeClaim, cause *offerings.Unavailable) error {
+	if err := c.giveUp(ctx, claim, cause); err != nil {
+		return err
+	}
+	c.CountFailure(cause.Reason)
+	return nil
+}
+
+// giveUp only records the cause. The remains go afterwards, so that no crash can leave a claim that launches again.
+func (c *Controller) giveUp(ctx context.Context, claim *karpv1.NodeClaim, cause *offerings.Unavailable) error {
+	if err := loop.Patch(ctx, c.Client, claim, func() { launch.SetFailure(claim, cause) }); err != nil {
+		return err
+	}
+	log.FromContext(ctx).Info("gave up launch", "reason", cause.Reason, "cause", cause.Message)
+	return nil
+}
+
+// noteTimeout counts a claim that core has given up as a node that failed to come up. With a slow boot core's
+// fixed limits come before Joiner's own, and the same machine would be bought again and again.
+func (c *Controller) noteTimeout(ctx context.Context, claim *karpv1.NodeClaim) error {
+	m, exists := c.Inventory.Lookup(c.MachineName(claim))
+	waited := claim.DeletionTimestamp.Sub(claim.CreationTimestamp.Time)
+	cameUp := loop.Condition(claim, karpv1.ConditionTypeInitialized).IsTrue() || loop.Condition(claim, karpv1.ConditionTypeRebooting) != nil
+	if !exists || cameUp || waited < launch.CoresPatience || launch.Failure(claim) != nil {
+		return nil //nolint:nilerr // The failure is on record already.
+	}
+	// The claim's time went on an outage, a queue or a restore, and not on this machine.
+	if m.Owner.UID != claim.UID || claim.DeletionTimestamp.Sub(c.Inventory.LaunchedAt(m.Name)) < launch.CoresPatience {
+		return nil
+	}
+	class, err := c.Class(ctx, c.Client, claim.Spec.NodeClassRef)
+	if err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	cause := &offerings.Unavailable{Reason: launch.ReasonLaunchTimeout, Message: fmt.Sprintf("it had not %s after %s",
+		lo.Ternary(loop.Registered(claim), "initialized", "joined"), waited.Round(time.Minute))}
+	if err := c.NodeFailed(ctx, class, claim, m, cause.Message); err != nil {
+		return err
+	}
+	c.Recorder.Publish(event.Warning(claim, cause.Reason, "The node was given up: "+cause.Message))
+	return c.failed(ctx, claim, cause)
+}
+
+// wrapUp deals with a claim whose launch was given up. The scheduler's is deleted, so that it plans
+// again. Any other would come back unchanged or not at all, so it stays and shows the cause. The class is nil if it cannot be read.
+func (c *Controller) wrapUp(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim, cause *offerings.Unavailable) (reconcile.Result, error) {
+	if kaito.Is(claim) {
+		cause.Reason, cause.Message = kaito.Cause(cause.Reason, cause.Message)
+	}
+	c.Recorder.Publish(event.Warning(claim, cause.Reason, "Launch failed: "+cause.Message))
+	if err := loop.PatchStatus(ctx, c.Client, claim, func() {
+		claim.StatusConditions().SetFalse(karpv1.ConditionTypeLaunched, cause.Reason, cause.Message)
+		// Otherwise core counts on the capacity, and keeps pods waiting for it.
+		claim.Status.Capacity, claim.Status.Allocatable = nil, nil
+	}); err != nil {
+		return reconcile.Result{}, err
+	}
+	maker, err := launch.CreatorOf(ctx, c.Client, claim)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	if maker == launch.Scheduler {
+		return reconcile.Result{}, loop.Delete(ctx, c.Client, claim)
+	}
+
+	owner, err := c.OwnerToDelete(ctx, c.Client, claim)
+	if err != nil {
+		return c.Again(), nil //nolint:nilerr // The NodeClass shows why.
+	}
+	err = c.DeleteMachine(ctx, c.Client, owner, "")
+	if _, busy := platform.InUse(err); busy {
+		// The Node joined after all. Core drains only the Node of a claim that is being deleted.
+		if c.Inventory.DeletionFreeze(ctx) != "" {
+			return c.Again(), nil
+		}
+		return reconcile.Result{}, loop.Delete(ctx, c.Client, claim)
+	}
+	if !errors.Is(err, backend.ErrNotFound) {
+		return c.Again(), err
+	}
+	if maker == launch.User {
+		return reconcile.Result{}, nil
+	}
+	if class == nil {
+		return c.Again(), nil
+	}
+	// Core never launches a claim twice, but its owner makes another as soon as this one is gone.
+	if err := c.Launcher.CheckSuccessor(ctx, class, claim); err != nil {
+		return c.Again(), nil //nolint:nilerr // Nothing is open yet.
+	}
+	return reconcile.Result{}, loop.Delete(ctx, c.Client, claim)
+}

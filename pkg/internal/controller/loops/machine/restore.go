@@ -1,0 +1,85 @@
+package machine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
+)
+
+// adopt stores what platform.Adopt finds for a claim without a Node.
+func (c *Controller) adopt(ctx context.Context, claim *karpv1.NodeClaim) error {
+	want := claim.DeepCopy()
+	if err := c.Adopt(ctx, c.Client, want); err != nil {
+		return err
+	}
+	if err := loop.Patch(ctx, c.Client, claim, func() { claim.Annotations = want.Annotations }); err != nil {
+		return err
+	}
+	return loop.PatchStatus(ctx, c.Client, claim, func() { claim.Status.ProviderID = c.ProvisionalID(c.MachineName(claim)) })
+}
+
+// reclaim handles a claim that was created with the status of another, so that its provider ID names a machine that
+// is not its own. A restored claim takes that machine back. Any other starts afresh.
+func (c *Controller) reclaim(ctx context.Context, claim *karpv1.NodeClaim, machine string) (reconcile.Result, error) {
+	var sharing karpv1.NodeClaimList
+	if err := c.Client.List(ctx, &sharing, nodeclaimutils.ForProviderID(claim.Status.ProviderID)); err != nil {
+		return reconcile.Result{}, fmt.Errorf("listing nodeclaims, %w", err)
+	}
+	if isCopy(c.Platform, claim, sharing.Items) {
+		return reconcile.Result{}, disown(ctx, c.Client, c.Platform, claim)
+	}
+	if _, err := c.Inventory.Confirm(ctx, machine, c.Resync); errors.Is(err, backend.ErrNotFound) {
+		// The claim is collected like any other whose machine has gone.
+		return reconcile.Result{}, nil
+	} else if err != nil {
+		return reconcile.Result{}, fmt.Errorf("reading the machine in the claim's status, %w", err)
+	}
+	want := claim.DeepCopy()
+	if err := c.Adopt(ctx, c.Client, want); err != nil {
+		return c.Again(), nil //nolint:nilerr // The NodeClass shows why.
+	}
+	if err := loop.Patch(ctx, c.Client, claim, func() { claim.Annotations = want.Annotations }); err != nil {
+		return reconcile.Result{}, err
+	}
+	if _, other := c.OtherMachine(claim); other {
+		return reconcile.Result{}, disown(ctx, c.Client, c.Platform, claim)
+	}
+	// Adopt passes over a machine of the claim's name that is being deleted. The claim then goes with it.
+	if _, unadopted := c.Unadopted(claim); !unadopted {
+		c.Recorder.Publish(event.Normal(claim, "MachineAdopted", fmt.Sprintf("The claim was restored, and has taken machine %s back", machine)))
+	}
+	return reconcile.Result{}, nil
+}
+
+// isCopy reports whether a claim has the provider ID of another claim's machine.
+func isCopy(p *platform.Platform, claim *karpv1.NodeClaim, claims []karpv1.NodeClaim) bool {
+	return slices.ContainsFunc(claims, func(original karpv1.NodeClaim) bool {
+		if original.Name == claim.Name || original.Status.ProviderID != claim.Status.ProviderID {
+			return false
+		}
+		_, other := p.OtherMachine(&original)
+		return !other
+	})
+}
+
+// disown drops a status that was copied from another claim, so that the claim gets a machine of its own.
+func disown(ctx context.Context, c client.Client, p *platform.Platform, claim *karpv1.NodeClaim) error {
+	return loop.PatchStatus(ctx, c, claim, func() {
+		claim.Status = karpv1.NodeClaimStatus{
+			ProviderID: p.ProvisionalID(p.Backend.MachineName(backend.OwnerOf(claim))),
+			Capacity:   claim.Status.Capacity, Allocatable: claim.Status.Allocatable,
+		}
+		claim.StatusConditions().SetTrue(karpv1.ConditionTypeLaunched)
+	})
+}

@@ -1,0 +1,166 @@
+// Package nodeclass reports a NodeClass's checks, and keeps it until its last machine is gone.
+package nodeclass
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/awslabs/operatorpkg/status"
+	"github.com/samber/lo"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/karpenter/pkg/operator/options"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/drift"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/inventory"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
+)
+
+// Controller writes the status of one platform's NodeClasses.
+type Controller struct {
+	loop.Env
+	// Checks are about the controller itself, and show on every class. They must not block.
+	Checks []func() backend.Check
+}
+
+// statusFiller is a back end whose kind of NodeClass has status fields of its own.
+type statusFiller interface {
+	FillStatus(class backend.NodeClass)
+}
+
+// Register adds the controller to a manager.
+func (c *Controller) Register(_ context.Context, m manager.Manager) error {
+	return c.Builder(m, "nodeclass").For(c.Backend.NewNodeClass()).
+		Complete(loop.Quiet(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+			class := c.Backend.NewNodeClass()
+			if err := c.Client.Get(ctx, req.NamespacedName, class); err != nil {
+				return reconcile.Result{}, client.IgnoreNotFound(err)
+			}
+			return c.Reconcile(ctx, class)
+		}))
+}
+
+// Reconcile reads only memory, so it can afford to look again often.
+func (c *Controller) Reconcile(ctx context.Context, class backend.NodeClass) (reconcile.Result, error) {
+	if !class.GetDeletionTimestamp().IsZero() {
+		return c.finalize(ctx, class)
+	}
+	if err := loop.Patch(ctx, c.Client, class, func() { controllerutil.AddFinalizer(class, v1alpha1.TerminationFinalizer) }); err != nil {
+		return reconcile.Result{}, err
+	}
+	in := c.Types.Inspect(class)
+	if len(in.Checks) == 0 || errors.Is(c.Inventory.Err(), inventory.ErrNotListed) {
+		// After a restart, what the last leader found stands until there is news.
+		return reconcile.Result{RequeueAfter: time.Second / 2}, nil
+	}
+	if pinner, ok := c.Backend.(defaultsPinner); ok && !pinner.DefaultsPinned(class) {
+		if err := c.pinDefaults(ctx, pinner, class); err != nil {
+			return reconcile.Result{}, err
+		}
+		in = c.Types.Inspect(class)
+	}
+	before := class.DeepCopyObject().(backend.NodeClass)
+	if err := loop.PatchStatus(ctx, c.Client, class, func() { c.report(ctx, class, in) }); err != nil {
+		return reconcile.Result{}, err
+	}
+	c.announce(before, class)
+	return c.Again(), nil
+}
+
+func (c *Controller) report(ctx context.Context, class backend.NodeClass, in backend.Inspection) {
+	s := class.NodeClassStatus()
+	// It outlasts a restart during an outage, as the sign that the platform has answered once.
+	s.Location = cmp.Or(in.Location, s.Location)
+	s.Sizes = int32(lo.CountBy(in.Sizes, func(size backend.Size) bool { return size.Unusable == "" }))
+	if filler, ok := c.Backend.(statusFiller); ok {
+		filler.FillStatus(class)
+	}
+	if drift.Paused(class) {
+		// Pausing and resuming is how a user says "try again".
+		s.FailedNodes = nil
+	}
+	conditions := class.StatusConditions(status.WithClock(c.Clock))
+	checks := slices.Concat(in.Checks, c.checks(ctx, class))
+	for _, check := range c.Checks {
+		checks = append(checks, check())
+	}
+	if slices.ContainsFunc(in.Sizes, func(size backend.Size) bool { return len(size.Devices) > 0 }) {
+		checks = append(checks, draCheck(ctx))
+	} else {
+		// Clear fails only for a condition that Ready depends on.
+		_ = conditions.Clear(v1alpha1.ConditionDRAAvailable)
+	}
+	for _, check := range checks {
+		conditions.Set(status.Condition{Type: check.Type, Status: check.Status, Reason: check.Reason, Message: check.Message})
+	}
+	// The library's Ready names only the failing condition. Users want the cause at first sight.
+	for _, bad := range []metav1.ConditionStatus{metav1.ConditionFalse, metav1.ConditionUnknown} {
+		if cause, ok := lo.Find(checks, func(k backend.Check) bool { return k.Status == bad && conditions.IsDependentCondition(k.Type) }); ok {
+			conditions.Set(status.Condition{Type: status.ConditionReady, Status: bad, Reason: cause.Reason, Message: cause.Message})
+			return
+		}
+	}
+}
+
+// checks are those that every kind of NodeClass has.
+func (c *Controller) checks(ctx context.Context, class backend.NodeClass) []backend.Check {
+	reachable := backend.Passed(v1alpha1.ConditionPlatformReachable)
+	if err := c.Inventory.Err(); err != nil {
+		reachable.Fail("ListFailed", err.Error()+"; nothing is collected or marked drifted meanwhile")
+	}
+	accepted := backend.Passed(v1alpha1.ConditionLaunchesAccepted)
+	if refusal := c.Types.Refusal(class); refusal != nil {
+		accepted.Fail(refusal.Reason, refusal.Message)
+	}
+	rollout := backend.Passed(v1alpha1.ConditionRolloutHealthy)
+	if drift.Stopped(c.Backend, class) {
+		failed := class.NodeClassStatus().FailedNodes
+		rollout.Fail("NodesFailing", fmt.Sprintf("%d new nodes in a row failed to come up, the last (%s, image %s) because %s. "+
+			"Drifted nodes stay until the NodeClass, image or version changes, or such a node comes up. To try again now, set and remove the annotation %s=true",
+			failed.Count, failed.LastNodeClaim, failed.Build.Image, failed.LastCause, v1alpha1.AnnotationPaused))
+	}
+	held := backend.Check{Type: v1alpha1.ConditionHeld, Status: metav1.ConditionFalse, Reason: "NotHeld"}
+	if hold := c.Inventory.DeletionFreeze(ctx); hold != "" {
+		held.Status, held.Reason, held.Message = metav1.ConditionTrue, "Held", "no machine is deleted or rebooted, because "+hold
+	}
+	paused := backend.Check{Type: v1alpha1.ConditionPaused, Status: metav1.ConditionFalse, Reason: "NotPaused"}
+	if drift.Paused(class) {
+		paused.Status, paused.Reason = metav1.ConditionTrue, "Paused"
+		paused.Message = "Joiner's drift and tag updates are off until the annotation " + v1alpha1.AnnotationPaused + " is removed"
+	}
+	return []backend.Check{reachable, accepted, rollout, held, paused}
+}
+
+func draCheck(ctx context.Context) backend.Check {
+	available := backend.Passed(v1alpha1.ConditionDRAAvailable)
+	if options.FromContext(ctx).IgnoreDRARequests {
+		available.Fail("NoResourceAPI", "the cluster did not serve resource.k8s.io/v1 when Joiner started, so ResourceClaims get no node; "+
+			"upgrade to Kubernetes 1.34 and restart Joiner, or remove gpu.dra")
+	}
+	return available
+}
+
+// announce publishes an event for each check that has begun to fail, or has recovered.
+func (c *Controller) announce(before, after backend.NodeClass) {
+	previous := before.StatusConditions(status.WithObservedOnly())
+	for _, now := range after.GetConditions() {
+		was := previous.Get(now.Type)
+		switch {
+		case now.Type == status.ConditionReady, now.Type == v1alpha1.ConditionHeld, now.Type == v1alpha1.ConditionPaused:
+		case now.IsFalse() && (!was.IsFalse() || was.Reason != now.Reason):
+			c.Recorder.Publish(event.Warning(after, now.Reason, now.Message))
+		case now.IsTrue() && was.IsFalse():
+			c.Recorder.Publish(event.Normal(after, "Recovered", now.Type+" is True again"))
+		}
+	}
+}

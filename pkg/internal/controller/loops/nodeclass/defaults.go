@@ -1,0 +1,56 @@
+package nodeclass
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+)
+
+// defaultsPinner is a back end whose classes take defaults from the platform, and keep them in their status.
+type defaultsPinner interface {
+	DefaultsPinned(class backend.NodeClass) bool
+	// PinDefaults writes defaults that agree with the class's machines into its status, if it knows them yet.
+	PinDefaults(class backend.NodeClass, running []backend.Machine)
+}
+
+// pinDefaults does nothing while the class may have machines that cannot be seen, since the defaults are written only once.
+func (c *Controller) pinDefaults(ctx context.Context, pinner defaultsPinner, class backend.NodeClass) error {
+	machines, err := c.Inventory.Machines()
+	if err != nil || c.Inventory.Err() != nil {
+		return nil //nolint:nilerr // The class shows why.
+	}
+	var claims karpv1.NodeClaimList
+	if err := c.Client.List(ctx, &claims); err != nil {
+		return fmt.Errorf("listing nodeclaims, %w", err)
+	}
+	classOf := map[string]string{}
+	for i := range claims.Items {
+		if claim := &claims.Items[i]; c.Serves(claim.Spec.NodeClassRef) {
+			classOf[c.MachineName(claim)] = claim.Spec.NodeClassRef.Name
+		}
+	}
+	var running []backend.Machine
+	for _, m := range machines {
+		joined, err := c.Nodes(ctx, c.Client, m.Owner)
+		if err != nil {
+			return err
+		}
+		name := classOf[m.Name]
+		for _, node := range joined {
+			name = cmp.Or(name, node.Labels[karpv1.NodeClassLabelKey(c.ClassKind)])
+		}
+		// A restore may bring the class back before its claims and their Nodes, so a machine of no known class counts too.
+		if name == "" || name == class.GetName() {
+			running = append(running, m)
+		}
+	}
+	// The inventory has no order, and the defaults must not depend on chance.
+	slices.SortFunc(running, func(a, b backend.Machine) int { return cmp.Compare(a.Name, b.Name) })
+	return loop.PatchStatus(ctx, c.Client, class, func() { pinner.PinDefaults(class, running) })
+}

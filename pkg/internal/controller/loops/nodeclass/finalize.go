@@ -1,0 +1,59 @@
+package nodeclass
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/awslabs/operatorpkg/status"
+	"github.com/samber/lo"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/inventory"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
+)
+
+// finalize lets a class go after its claims, and after the machines that have lost theirs. A machine does not say
+// which class it came from, and the class may be the last way to its host, or the last step before an uninstall.
+func (c *Controller) finalize(ctx context.Context, class backend.NodeClass) (reconcile.Result, error) {
+	var list karpv1.NodeClaimList
+	if err := c.Client.List(ctx, &list); err != nil {
+		return reconcile.Result{}, fmt.Errorf("listing nodeclaims, %w", err)
+	}
+	claims := lo.Filter(lo.ToSlicePtr(list.Items), func(claim *karpv1.NodeClaim, _ int) bool { return c.Serves(claim.Spec.NodeClassRef) })
+	if own := lo.Filter(claims, func(claim *karpv1.NodeClaim, _ int) bool { return claim.Spec.NodeClassRef.Name == class.GetName() }); len(own) > 0 {
+		return c.wait(ctx, class, "WaitingForNodeClaims", fmt.Sprintf("Waiting for NodeClaims %s; delete them or their NodePools", nodes.Names(own)))
+	}
+	// A platform that has never answered for the class holds up nothing, or an installation with a wrong identity could not be removed.
+	machines, err := c.Inventory.Machines()
+	if errors.Is(err, inventory.ErrNotListed) {
+		return c.Again(), nil
+	} else if err != nil && class.NodeClassStatus().Location != "" {
+		return c.wait(ctx, class, "WaitingForPlatform", "Waiting for the platform to show that no machine is left: "+err.Error())
+	}
+	claimed := lo.Keyify(lo.Map(claims, func(claim *karpv1.NodeClaim, _ int) string { return c.MachineName(claim) }))
+	orphans := lo.FilterMap(machines, func(m backend.Machine, _ int) (string, bool) { return m.Name, !lo.HasKey(claimed, m.Name) })
+	if len(orphans) > 0 {
+		slices.Sort(orphans)
+		return c.wait(ctx, class, "WaitingForMachines", fmt.Sprintf(
+			"Waiting for machines that have lost their NodeClaims, %d in all, such as %s; each is deleted once it runs no pods",
+			len(orphans), strings.Join(lo.Slice(orphans, 0, 3), ", ")))
+	}
+	c.Types.Forget(class)
+	return reconcile.Result{}, loop.Patch(ctx, c.Client, class, func() { controllerutil.RemoveFinalizer(class, v1alpha1.TerminationFinalizer) })
+}
+
+func (c *Controller) wait(ctx context.Context, class backend.NodeClass, reason, message string) (reconcile.Result, error) {
+	c.Recorder.Publish(event.Normal(class, reason, message))
+	return c.Again(), loop.PatchStatus(ctx, c.Client, class, func() {
+		class.StatusConditions(status.WithClock(c.Clock)).SetTrueWithReason(v1alpha1.ConditionTerminating, reason, message)
+	})
+}

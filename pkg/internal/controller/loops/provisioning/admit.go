@@ -1,0 +1,116 @@
+package provisioning
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	core "sigs.k8s.io/karpenter/pkg/cloudprovider"
+	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
+)
+
+// maxWaiting is how many claims may wait for a platform's rate limit. AKS launches that many
+// in under five minutes, which leaves them time to join before core gives up on them after fifteen.
+const maxWaiting = 200
+
+// admission is what one round has let through on one platform.
+type admission struct {
+	batch *offerings.Batch
+	// room is how many more claims may be made.
+	room int
+}
+
+// admit returns the claims that can launch now, each marked with the pods that it is for.
+// The pods of the others stay pending, and core asks for them again.
+func (c *Controller) admit(ctx context.Context, claims []*scheduler.NodeClaim) ([]*scheduler.NodeClaim, error) {
+	claims = slices.Clone(claims)
+	slices.SortStableFunc(claims, func(a, b *scheduler.NodeClaim) int { return cmp.Compare(priority(b), priority(a)) })
+	admissions := map[*platform.Platform]*admission{}
+	var admitted []*scheduler.NodeClaim
+	for _, claim := range claims {
+		pods := lo.FilterMap(claim.Pods, func(pod *corev1.Pod, _ int) (*corev1.Pod, bool) { return c.Brake.Original(ctx, pod) })
+		p, served := c.Platforms.For(claim.Spec.NodeClassRef)
+		if !served || c.stopped(pods) {
+			continue
+		}
+		if admissions[p] == nil {
+			room, err := c.roomInQueue(ctx, p)
+			if err != nil {
+				return nil, err
+			}
+			admissions[p] = &admission{batch: p.Types.NewBatch(), room: room}
+		}
+		a := admissions[p]
+		if a.room <= 0 {
+			for _, pod := range pods {
+				c.Recorder.Publish(event.Normal(pod, "LaunchQueued", "Its machine is asked for once earlier launches have passed the platform's rate limit"))
+			}
+			continue
+		}
+		if !c.fits(ctx, p, a.batch, claim) {
+			continue
+		}
+		a.room--
+		if len(pods) > 0 {
+			c.Brake.Annotate(&claim.NodeClaim, pods)
+		}
+		admitted = append(admitted, claim)
+	}
+	return admitted, nil
+}
+
+func priority(claim *scheduler.NodeClaim) int32 {
+	return lo.Max(lo.Map(claim.Pods, func(pod *corev1.Pod, _ int) int32 { return lo.FromPtr(pod.Spec.Priority) }))
+}
+
+// stopped reports whether the brake, which may have closed during this round, forbids a claim for these pods.
+// The next round leaves out the stopped ones that are pending, and plans anew for the rest.
+func (c *Controller) stopped(pods []*corev1.Pod) bool {
+	stopped := lo.Filter(pods, func(pod *corev1.Pod, _ int) bool { return c.Brake.Stops(pod) })
+	return len(stopped) > 0 && (len(stopped) == len(pods) || slices.ContainsFunc(stopped, func(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" }))
+}
+
+// fits adds a claim to the batch if limits and quotas have room for it too. A pool or class that has just gone has none.
+func (c *Controller) fits(ctx context.Context, p *platform.Platform, batch *offerings.Batch, claim *scheduler.NodeClaim) bool {
+	var pool karpv1.NodePool
+	class, err := p.Class(ctx, c.Client, claim.Spec.NodeClassRef)
+	if err != nil || c.Client.Get(ctx, client.ObjectKey{Name: claim.NodePoolName}, &pool, client.UnsafeDisableDeepCopy) != nil {
+		return false
+	}
+	consumer := offerings.ForNodePool(&pool)
+	consumer.Requirements.Add(claim.Requirements.Values()...)
+	consumer.Requirements.Add(scheduling.NewRequirement(corev1.LabelInstanceTypeStable, corev1.NodeSelectorOpIn,
+		lo.Map(claim.InstanceTypeOptions, func(it *core.InstanceType, _ int) string { return it.Name })...))
+	return batch.Add(class, consumer) == nil
+}
+
+// roomInQueue is how many more claims may wait for their launch.
+func (c *Controller) roomInQueue(ctx context.Context, p *platform.Platform) (int, error) {
+	if pacer, ok := p.Backend.(backend.Pacer); !ok || pacer.MaxLaunches() == 0 {
+		return math.MaxInt, nil
+	}
+	var claims karpv1.NodeClaimList
+	if err := c.Client.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
+		return 0, fmt.Errorf("listing nodeclaims, %w", err)
+	}
+	return maxWaiting - lo.CountBy(lo.ToSlicePtr(claims.Items), func(claim *karpv1.NodeClaim) bool {
+		if !p.Serves(claim.Spec.NodeClassRef) || !claim.DeletionTimestamp.IsZero() || launch.Failure(claim) != nil || claim.Status.NodeName != "" {
+			return false
+		}
+		_, launched := p.Inventory.Lookup(p.MachineName(claim))
+		return !launched
+	}), nil
+}

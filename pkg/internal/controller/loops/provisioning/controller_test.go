@@ -1,0 +1,186 @@
+package provisioning_test
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"testing"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	autoscaling "sigs.k8s.io/karpenter/pkg/apis/autoscaling/v1beta1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/events"
+	"sigs.k8s.io/karpenter/pkg/operator/options"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/plannertest"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/planner"
+)
+
+type loop struct {
+	*plannertest.World
+	t *testing.T
+}
+
+func newLoop(t *testing.T) *loop {
+	return &loop{World: plannertest.New(t, plannertest.Pool("gpu")), t: t}
+}
+
+func (l *loop) restart() { l.Wire(l.Platform) }
+
+// round runs the loop once, launches its claims, and checks the sizes of all claims.
+func (l *loop) round(want map[string]int) {
+	l.t.Helper()
+	l.Core.TriggerReconcile()
+	_, err := l.Loop.Reconcile(l.Ctx)
+	l.Must(err)
+	l.Launch()
+	got := lo.CountValuesBy(l.Claims(), func(c karpv1.NodeClaim) string { return c.Labels[corev1.LabelInstanceTypeStable] })
+	if !maps.Equal(got, want) {
+		l.t.Fatalf("the claims are %v, want %v", got, want)
+	}
+}
+
+func (l *loop) events(reason string) []events.Event {
+	return lo.Filter(l.Events, func(e events.Event, _ int) bool { return e.Reason == reason })
+}
+
+// bindSmallPods takes one small pod off the queue for each claim, and the GPU that it uses off the claim.
+func (l *loop) bindSmallPods() {
+	pending, err := l.Core.GetPendingPods(l.Ctx)
+	l.Must(err)
+	for i, claim := range l.Claims() {
+		l.Must(l.Client.Delete(l.Ctx, pending[i]))
+		delete(claim.Status.Allocatable, "nvidia.com/gpu")
+		l.Must(l.Client.Status().Update(l.Ctx, &claim))
+		l.Planner.Cluster.UpdateNodeClaim(&claim)
+	}
+}
+
+func mixed(t *testing.T) *loop {
+	l := newLoop(t)
+	l.Submit(6, 1, 2)
+	l.Submit(1, 2, 2)
+	l.round(map[string]int{"g1": 4})
+	return l
+}
+
+func TestASplitIsLaunchedAndReported(t *testing.T) {
+	l := newLoop(t)
+	l.Submit(8, 1, 2)
+	l.round(map[string]int{"g1": 8})
+	l.round(map[string]int{"g1": 8})
+	const want = "8 pods get 8 g1 at $8.000 an hour, in place of one g8 at $30.000, which saves $22.000 (73%)"
+	if got := l.events("Split"); len(got) != 1 || got[0].Message != want {
+		t.Errorf("the events are %+v, want one that says %q", got, want)
+	}
+}
+
+func TestTheLargeMachineWaitsUntilTheSmallPodsAreBound(t *testing.T) {
+	l := mixed(t)
+	if got := len(l.events("WaitingForSmallerNodes")); got != 3 {
+		t.Errorf("%d pods say why they wait, want 3", got)
+	}
+	l.round(map[string]int{"g1": 4})
+	l.restart()
+	l.round(map[string]int{"g1": 4})
+	l.bindSmallPods()
+	l.round(map[string]int{"g1": 4, "g4": 1})
+}
+
+func TestTheWaitIsBounded(t *testing.T) {
+	l := mixed(t)
+	l.Pass(15*time.Minute - 2*time.Second)
+	l.round(map[string]int{"g1": 4})
+	l.Pass(2 * time.Second)
+	l.round(map[string]int{"g1": 4, "g4": 1})
+}
+
+func TestOptingOutEndsTheWait(t *testing.T) {
+	l := mixed(t)
+	pool := plannertest.Pool("gpu")
+	l.Exists(pool)
+	pool.Annotations = map[string]string{v1alpha1.AnnotationSplit: "false"}
+	l.Must(l.Client.Update(l.Ctx, pool))
+	l.round(map[string]int{"g1": 4, "g4": 1})
+}
+
+func TestLaterPodsDoNotWait(t *testing.T) {
+	l := mixed(t)
+	l.Pass(time.Minute)
+	l.Submit(1, 8, 4)
+	l.round(map[string]int{"g1": 4, "g8": 1})
+}
+
+func TestAKillBetweenCreatesLosesNothing(t *testing.T) {
+	l := newLoop(t)
+	l.Submit(6, 1, 2)
+	l.Submit(1, 2, 2)
+	_, err := l.Core.CreateNodeClaims(l.Ctx, l.Plan().Launch[:1])
+	l.Must(err)
+	l.Launch()
+	l.restart()
+	l.round(map[string]int{"g1": 4})
+	l.bindSmallPods()
+	l.round(map[string]int{"g1": 4, "g4": 1})
+}
+
+func TestASplitInSeveralStepsIsReportedOnce(t *testing.T) {
+	l := newLoop(t)
+	l.Submit(2, 1, 2)
+	l.Submit(2, 1, 6)
+	l.round(map[string]int{"g1": 2})
+	l.round(map[string]int{"g1": 2})
+	l.bindSmallPods()
+	l.round(map[string]int{"g1": 2, "g1-wide": 2})
+	if got := l.events("Split"); len(got) != 1 {
+		t.Errorf("the events are %+v, want one", got)
+	}
+}
+
+type brokenCatalog struct{ planner.Catalog }
+
+func (brokenCatalog) Inspect(context.Context, *karpv1.NodePool) (backend.Inspection, error) {
+	return backend.Inspection{}, errors.New("broken")
+}
+
+func TestInDoubtTheClaimIsLaunchedAsItIs(t *testing.T) {
+	l := newLoop(t)
+	l.Planner.Catalog = brokenCatalog{l.Planner.Catalog}
+	l.Submit(8, 1, 2)
+	l.round(map[string]int{"g8": 1})
+}
+
+// Disruption creates its replacements through the same provisioner and client.
+func TestClaimsFromOutsideTheLoopStayWhole(t *testing.T) {
+	l := newLoop(t)
+	l.Submit(8, 1, 2)
+	results, err := l.Core.Schedule(l.Ctx)
+	l.Must(err)
+	_, err = l.Core.CreateNodeClaims(l.Ctx, results.NewNodeClaims)
+	l.Must(err)
+	l.round(map[string]int{"g8": 1})
+	l.round(map[string]int{"g8": 1})
+}
+
+func TestACapacityBufferIsSplitAndKeepsItsNodes(t *testing.T) {
+	l := newLoop(t)
+	options.FromContext(l.Ctx).FeatureGates.CapacityBuffer = true
+	l.Buffers.GetAll(l.Ctx) // The first call fills the cache from the cluster.
+	buffer := &autoscaling.CapacityBuffer{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "spare", UID: "spare"}}
+	buffer.Spec.PodTemplateRef = &autoscaling.LocalObjectRef{Name: "spare"}
+	buffer.Status.Replicas = new(int32(4))
+	buffer.Status.Conditions = []metav1.Condition{{Type: autoscaling.ReadyForProvisioningCondition, Status: metav1.ConditionTrue}}
+	l.Buffers.UpdateEntry(buffer, corev1.PodTemplateSpec{Spec: plannertest.Spec(1, 2)})
+	l.round(map[string]int{"g1": 4})
+	l.round(map[string]int{"g1": 4})
+	for _, claim := range l.Claims() {
+		if !l.Planner.Cluster.HasBufferPods(claim.Status.ProviderID) {
+			t.Errorf("core would take %s for empty", claim.Name)
+		}
+	}
+}

@@ -1,0 +1,85 @@
+package provisioning_test
+
+import (
+	"testing"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/plannertest"
+)
+
+// withAgent has a DaemonSet of 2 CPUs that selects a label which nobody predicts. Beside it, a pod of 3 CPUs needs a g1-wide.
+func withAgent(t *testing.T, sizes ...string) *loop {
+	agent := &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "agent"}}
+	agent.Spec.Template.Spec = plannertest.Spec(0, 2)
+	agent.Spec.Template.Spec.NodeSelector = map[string]string{"example.com/late": "true"}
+	return newLoopWith(t, agent, plannertest.Pool("gpu", backendfake.Require(corev1.LabelInstanceTypeStable, corev1.NodeSelectorOpIn, sizes...)))
+}
+
+func labelled(node *corev1.Node) { node.Labels["example.com/late"] = "true" }
+
+func (l *loop) wantSize(want, when string, changes ...func(*corev1.Node)) *corev1.Node {
+	l.t.Helper()
+	claim := l.wantBuys(1, when)[0]
+	if got := sizeOf(claim); got != want {
+		l.t.Fatalf("%s: bought a %s, want a %s", when, got, want)
+	}
+	return l.join(claim, changes...)
+}
+
+func TestADaemonSetThatNobodyPredictedIsLearned(t *testing.T) {
+	l := withAgent(t, "g1", "g1-wide", "c2", "c8")
+	l.Submit(1, 1, 3, trainer)
+	// A pod that is stuck for its own reasons must not undo the lesson.
+	l.Submit(1, 0, 1, func(pod *corev1.Pod) { pod.Name, pod.Spec.NodeSelector = "stuck", map[string]string{"no": "where"} })
+	l.wantSize("g1", "at first", labelled)
+	node := l.wantSize("g1-wide", "after one node", labelled)
+	l.wantBuys(0, "once the pod has room, which is kept for the DaemonSet only once")
+	l.run(l.pending()[0], node)
+	l.Must(l.Loop.Review(l.Ctx))
+
+	for _, claim := range l.Claims() {
+		l.remove(&claim)
+	}
+	l.Pass(48 * time.Hour)
+	l.restart()
+	l.Must(l.Loop.Review(l.Ctx))
+	l.Submit(1, 0, 1)
+	l.run(l.pending()[0], l.wantSize("c2", "for a node without GPUs, where it was never seen"))
+	l.Submit(1, 1, 3)
+	l.wantSize("g1-wide", "days later, from no nodes and after a restart")
+}
+
+func TestOneOddNodeTeachesNothingAboutItsSize(t *testing.T) {
+	l := withAgent(t, "g1", "g1-wide")
+	l.Submit(3, 1, 1)
+	claims := l.wantBuys(3, "at first")
+	l.run(l.pending()[0], l.join(claims[0], labelled))
+	l.run(l.pending()[0], l.join(claims[1]))
+	l.run(l.pending()[0], l.join(claims[2]))
+	l.Pass(11 * time.Minute)
+	l.Submit(1, 1, 3)
+	l.wantSize("g1", "after one node of three had the label")
+}
+
+func TestOneNodeKeepsNoPodFromItsOnlySize(t *testing.T) {
+	l := withAgent(t, "g1")
+	l.Submit(1, 1, 3, trainer)
+	l.wantSize("g1", "at first", labelled)
+	l.wantBuys(0, "on the first node's word")
+	l.wantSize("g1", "to check it", labelled)
+	for range 3 {
+		l.Pass(time.Minute)
+		l.wantBuys(0, "once a second node has confirmed it")
+	}
+	for _, claim := range l.Claims() {
+		l.remove(&claim)
+	}
+	l.Pass(25 * time.Hour)
+	l.wantBuys(0, "as the old lesson is noticed")
+	l.wantSize("g1", "a day after its last node")
+}

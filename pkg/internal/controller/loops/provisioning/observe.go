@@ -1,0 +1,146 @@
+package provisioning
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/awslabs/operatorpkg/singleton"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	ctrlevent "sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/pending"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
+)
+
+const (
+	// checkInterval is how often core's plan is looked at while pods wait and it wants no claims. Core itself plans as often.
+	checkInterval = 10 * time.Second
+	// reviewDelay lets one review serve the many claims that end together.
+	reviewDelay = 250 * time.Millisecond
+)
+
+// registerReview runs Review at an interval, and whenever a claim ends or breaks, since its successor is soon made.
+func (c *Controller) registerReview(mgr manager.Manager) error {
+	ended := handler.Funcs{UpdateFunc: func(_ context.Context, e ctrlevent.UpdateEvent, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) {
+		claim := e.ObjectNew.(*karpv1.NodeClaim)
+		if _, broken := nodes.RepairOf(claim); broken || !claim.DeletionTimestamp.IsZero() || launch.Failure(claim) != nil {
+			queue.AddAfter(reconcile.Request{}, reviewDelay)
+		}
+	}}
+	return builder.ControllerManagedBy(mgr).Named("brake").WatchesRawSource(singleton.Source()).Watches(&karpv1.NodeClaim{}, ended).
+		Complete(reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+			if err := c.Review(ctx); err != nil {
+				log.FromContext(ctx).Error(err, "failed reviewing earlier launches")
+			}
+			return reconcile.Result{RequeueAfter: c.Resync}, nil
+		}))
+}
+
+// Review learns from the nodes and claims as they are now.
+func (c *Controller) Review(ctx context.Context) error {
+	return errors.Join(c.Daemons.Learn(ctx), c.Brake.Review(ctx, scheduler.Results{}))
+}
+
+// checkOnPending looks at core's plan for the pods that have waited a while, though it wants no claim for them.
+func (c *Controller) checkOnPending(ctx context.Context) error {
+	clk, interval := c.planner.Clock, min(checkInterval, c.RefusalTimeout)
+	if clk.Since(c.observed) < interval {
+		return nil
+	}
+	var pods corev1.PodList
+	if err := c.Client.List(ctx, &pods, client.MatchingFields{"spec.nodeName": ""}, client.UnsafeDisableDeepCopy); err != nil {
+		return fmt.Errorf("listing pending pods, %w", err)
+	}
+	if !slices.ContainsFunc(lo.ToSlicePtr(pods.Items), func(pod *corev1.Pod) bool {
+		return podutils.IsProvisionable(pod) && clk.Since(pod.CreationTimestamp.Time) >= interval
+	}) || !c.planner.Cluster.Synced(ctx) {
+		return nil
+	}
+	_, err := c.schedule(ctx)
+	return err
+}
+
+// schedule has core plan for the pending pods, and draws the lessons from that plan.
+func (c *Controller) schedule(ctx context.Context) (scheduler.Results, error) {
+	learnErr := c.Daemons.Learn(ctx)
+	c.observed = c.planner.Clock.Now()
+	results, err := c.core.Schedule(ctx)
+	if err != nil {
+		return scheduler.Results{}, fmt.Errorf("scheduling, %w", err)
+	}
+	// Both keep their state in memory too, so a ConfigMap that cannot be written is no reason to launch nothing.
+	if err := errors.Join(learnErr, c.Brake.Review(ctx, results)); err != nil {
+		log.FromContext(ctx).Error(err, "failed reviewing earlier launches")
+	}
+	volumes := pending.Volumes{Client: c.Client}
+	refused := c.refusals.observe(results, c.observed, c.RefusalTimeout, func(pod *corev1.Pod) bool { return volumes.BeingMade(ctx, pod) })
+	for _, pod := range refused {
+		if original, ok := c.Brake.Original(ctx, pod); ok {
+			c.refusals.remember(original, c.observed)
+		}
+		c.Recorder.Publish(event.Warning(pod, "RefusedOnRunningNodes", fmt.Sprintf(
+			"A running node seems to have room for this pod, but the scheduler has refused it for %s, so Joiner looks for a new one", c.RefusalTimeout)))
+	}
+	if len(refused) > 0 {
+		c.core.TriggerReconcile()
+	}
+	return results, c.reconsider(ctx, lo.Keys(results.PodErrors))
+}
+
+// reconsider makes sure that no doubtful lesson keeps a pod from every size. It passes over
+// the pods that a pool would not serve anyway, or any stuck pod would undo what was learned.
+func (c *Controller) reconsider(ctx context.Context, unplaced []*corev1.Pod) error {
+	if len(unplaced) == 0 {
+		return nil
+	}
+	var pools karpv1.NodePoolList
+	if err := c.Client.List(ctx, &pools, client.UnsafeDisableDeepCopy); err != nil {
+		return fmt.Errorf("listing nodepools, %w", err)
+	}
+	unplaced = lo.UniqBy(unplaced, func(pod *corev1.Pod) string { return pending.Shape(pod, pending.Selectors(&pod.Spec)) })
+	for _, pool := range lo.ToSlicePtr(pools.Items) {
+		p, served := c.Platforms.For(pool.Spec.Template.Spec.NodeClassRef)
+		if !served {
+			continue
+		}
+		class, err := p.Class(ctx, c.Client, pool.Spec.Template.Spec.NodeClassRef)
+		if err != nil {
+			continue
+		}
+		open := func(consumer offerings.Requester) bool {
+			_, err := p.Types.Choose(class, consumer)
+			return err == nil
+		}
+		for _, pod := range unplaced {
+			for _, selector := range pending.Selectors(&pod.Spec) {
+				consumer, meant := offerings.ForPod(pool, pod, selector)
+				if !meant || !open(consumer) {
+					continue
+				}
+				consumer.Requests = resources.RequestsForPods(pod)
+				if p.Types.Reconsider(class, consumer.Requests); open(consumer) {
+					c.Daemons.Reconsider(pool.Name)
+				}
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,141 @@
+package provisioning
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/fruitless"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/pending"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
+)
+
+// refusals finds the pods that core expects on a running node and that kube-scheduler keeps refusing there.
+// The scheduler checks more than core does, such as the free space of local disks, and core would wait for ever.
+type refusals struct {
+	mu   sync.Mutex
+	pods map[types.UID]refusal
+	// workloads remembers refusals once the pod runs elsewhere. Consolidation would otherwise
+	// move it back to where it is refused, and Joiner would buy it a node again.
+	workloads map[string]pastRefusal
+}
+
+// refusalLife is how long consolidation keeps a workload off the nodes that have refused it.
+const refusalLife = 24 * time.Hour
+
+type pastRefusal struct {
+	nodes []string
+	at    time.Time
+}
+
+type refusal struct {
+	// since is when core began to expect the pod on a running node, and up holds the nodes that ran then.
+	since time.Time
+	up    []string
+	// refused holds the nodes that the pod is kept off, and is nil until there was a refusal.
+	refused []string
+}
+
+// observe takes in one of core's plans, and returns the pods that have now been refused for the whole timeout.
+// A pod that is accepted has a node, and only waits for its volumes.
+func (r *refusals) observe(plan scheduler.Results, now time.Time, timeout time.Duration, accepted func(*corev1.Pod) bool) (refused []*corev1.Pod) {
+	running, starting := lo.FilterReject(plan.ExistingNodes, func(n *scheduler.ExistingNode, _ int) bool { return n.Initialized() && nodes.Ready(n.Node) })
+	podsOf := func(n *scheduler.ExistingNode, _ int) []*corev1.Pod { return n.Pods }
+	waiting := slices.Concat(lo.FlatMap(starting, podsOf), lo.Keys(plan.PodErrors),
+		lo.FlatMap(plan.NewNodeClaims, func(c *scheduler.NodeClaim, _ int) []*corev1.Pod { return c.Pods }))
+	incomplete := sets.New(lo.Map(waiting, func(pod *corev1.Pod, _ int) string { return gangOf(pod) })...).Delete("")
+	up := sync.OnceValue(func() []string {
+		return lo.Compact(lo.Map(running, func(n *scheduler.ExistingNode, _ int) string { return n.Labels()[v1alpha1.LabelNodeClaimUID] }))
+	})
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	next := map[types.UID]refusal{}
+	for _, pod := range waiting {
+		if before := r.pods[pod.UID]; before.refused != nil {
+			next[pod.UID] = refusal{refused: before.refused}
+		}
+	}
+	for _, pod := range lo.FlatMap(running, podsOf) {
+		state := r.pods[pod.UID]
+		switch {
+		case pod.Spec.NodeName != "":
+			continue
+		case state.since.IsZero() || incomplete.Has(gangOf(pod)) || accepted(pod):
+			state.since, state.up = now, up()
+		case now.Sub(state.since) >= timeout:
+			// The scheduler has tried every node that ran all this time, and not only the one that core had in mind.
+			state, refused = refusal{refused: append([]string{}, lo.Union(state.refused, state.up)...)}, append(refused, pod)
+		}
+		next[pod.UID] = state
+	}
+	r.pods = next
+	maps.DeleteFunc(r.workloads, func(_ string, past pastRefusal) bool { return now.Sub(past.at) > refusalLife })
+	return refused
+}
+
+// remember extends a pod's refusal to its workload, for consolidation.
+func (r *refusals) remember(pod *corev1.Pod, now time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.workloads = lo.Assign(r.workloads, map[string]pastRefusal{fruitless.WorkloadOf(pod): {r.pods[pod.UID].refused, now}})
+}
+
+// avoidAgain keeps core from moving running pods to the nodes that have refused their workloads.
+func (r *refusals) avoidAgain(pods []*corev1.Pod, now time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.workloads) == 0 {
+		return
+	}
+	for _, pod := range pods {
+		if past, ok := r.workloads[fruitless.WorkloadOf(pod)]; ok && now.Sub(past.at) <= refusalLife {
+			keepOff(pod, past.nodes)
+		}
+	}
+}
+
+// gangOf is empty unless a pod's scheduler may be holding it back until other pods of the same name have nodes too.
+func gangOf(pod *corev1.Pod) string {
+	group := cmp.Or(pod.Labels["scheduling.x-k8s.io/pod-group"], pod.Annotations["scheduling.k8s.io/group-name"], pod.Annotations["pod-group-name"])
+	if group == "" && cmp.Or(pod.Spec.SchedulerName, corev1.DefaultSchedulerName) == corev1.DefaultSchedulerName {
+		return ""
+	}
+	return pod.Namespace + "/" + pod.Spec.SchedulerName + "/" + group
+}
+
+// avoid keeps core from planning a pod on the nodes that have refused it.
+func (r *refusals) avoid(pod *corev1.Pod) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if refused := r.pods[pod.UID].refused; refused != nil {
+		keepOff(pod, refused)
+	}
+}
+
+// keepOff restricts a pod to the nodes of Joiner's NodePools, less those of the given claims.
+func keepOff(pod *corev1.Pod, refused []string) {
+	// Core ignores a pod that selects on host names. So Joiner's nodes are told apart by their claims, and all others are ruled out.
+	pending.Require(&pod.Spec,
+		corev1.NodeSelectorRequirement{Key: v1alpha1.LabelInstanceCPU, Operator: corev1.NodeSelectorOpExists},
+		corev1.NodeSelectorRequirement{Key: karpv1.NodePoolLabelKey, Operator: corev1.NodeSelectorOpNotIn, Values: []string{kaito.NodePool}})
+	if len(refused) > 0 {
+		pending.Require(&pod.Spec, corev1.NodeSelectorRequirement{Key: v1alpha1.LabelNodeClaimUID, Operator: corev1.NodeSelectorOpNotIn, Values: refused})
+	}
+	// The pods on those nodes must still count when this one is spread.
+	pod.Spec.TopologySpreadConstraints = lo.Map(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint, _ int) corev1.TopologySpreadConstraint {
+		c.NodeAffinityPolicy = new(corev1.NodeInclusionPolicyIgnore)
+		return c
+	})
+}

@@ -1,0 +1,49 @@
+package provisioning
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/planner"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
+)
+
+// report says what each split saves, once, and why pods wait.
+func (c *Controller) report(plan planner.Plan) {
+	if plan.TimedOut {
+		timeouts.Inc()
+	}
+	for _, split := range plan.Splits {
+		if slices.ContainsFunc(split.Pods, func(pod *corev1.Pod) bool { return c.counted.Has(pod.UID) }) {
+			continue
+		}
+		splits.WithLabelValues(split.NodePool.Name).Inc()
+		savings.WithLabelValues(split.NodePool.Name).Add(split.Saving())
+		c.Recorder.Publish(event.Normal(split.NodePool, "Split", describe(split)))
+	}
+	c.counted = sets.New[types.UID]()
+	for _, claim := range plan.Deferred {
+		for _, pod := range claim.Pods {
+			c.counted.Insert(pod.UID)
+			c.Recorder.Publish(event.Normal(pod, "WaitingForSmallerNodes", fmt.Sprintf(
+				`Its machine starts once other pods, which could take it, are bound to their cheaper ones, or once it has been pending for %s. `+
+					`To start it now, annotate NodePool %s with %s: "false"; --split-wait sets the time`,
+				c.planner.Wait, claim.NodePoolName, v1alpha1.AnnotationSplit)))
+		}
+	}
+}
+
+func describe(split planner.Split) string {
+	tally := lo.CountValuesBy(split.Parts, func(m planner.Machine) string { return m.Size })
+	parts := lo.Map(slices.Sorted(maps.Keys(tally)), func(size string, _ int) string { return fmt.Sprintf("%d %s", tally[size], size) })
+	return fmt.Sprintf("%d pods get %s at $%.3f an hour, in place of one %s at $%.3f, which saves $%.3f (%.0f%%)",
+		len(split.Pods), strings.Join(parts, " and "), split.Price(), split.Whole.Size, split.Whole.Price, split.Saving(), 100*split.Saving()/split.Whole.Price)
+}

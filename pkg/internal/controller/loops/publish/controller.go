@@ -1,0 +1,162 @@
+// Package publish keeps the snapshot for the kubectl plug-in up to date.
+package publish
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/awslabs/operatorpkg/object"
+	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/inventory"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/cost"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/version"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
+)
+
+// Controller writes one snapshot for all platforms. The manager runs it on the leader alone.
+type Controller struct {
+	Client    client.Client
+	Store     backend.Store
+	Platforms platform.Set
+	Settings  snapshot.Settings
+	// Unserved, if set, returns what no platform looks after.
+	Unserved func() []cost.Unserved
+	Clock    clock.Clock
+	// Interval is how often to look for a change, in memory.
+	Interval time.Duration
+	// Recheck is how often to make sure that the ConfigMap still has what was written.
+	Recheck time.Duration
+
+	last    snapshot.Snapshot
+	encoded []byte
+	saved   time.Time
+}
+
+// Start implements manager.Runnable.
+func (c *Controller) Start(ctx context.Context) error {
+	var failure string
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		err := c.Publish(ctx)
+		if err != nil && ctx.Err() == nil && err.Error() != failure {
+			log.FromContext(ctx).Error(err, "failed publishing the snapshot for the kubectl plug-in")
+		}
+		failure = fmt.Sprint(err)
+	}, c.Interval)
+	return nil
+}
+
+// Publish makes one pass.
+func (c *Controller) Publish(ctx context.Context) error {
+	platforms, err := c.collect(ctx)
+	if err != nil {
+		return err
+	}
+	current := snapshot.Snapshot{Platforms: platforms}
+	if c.Unserved != nil {
+		current.Unserved = c.Unserved()
+	}
+	// This is cheap: unchanged sizes are the very same slice.
+	if c.encoded == nil || !reflect.DeepEqual(current, c.last) {
+		s := current
+		s.Controller, s.Published, s.Settings, s.Labels = version.Version, c.Clock.Now().UTC(), c.Settings, snapshot.CoreLabels()
+		encoded, omitted, err := snapshot.Encode(s, snapshot.Budget)
+		if err != nil {
+			return err
+		}
+		if len(omitted) > 0 {
+			log.FromContext(ctx).Info("left nodeclasses out of the snapshot for the kubectl plug-in, for lack of room", "nodeclasses", omitted)
+		}
+		c.last, c.encoded, c.saved = current, encoded, time.Time{}
+	}
+	if c.Clock.Since(c.saved) < c.Recheck {
+		return nil
+	}
+	if err := c.Store.Save(ctx, snapshot.Key, c.encoded); err != nil {
+		return fmt.Errorf("saving the snapshot, %w", err)
+	}
+	c.saved = c.Clock.Now()
+	return nil
+}
+
+func (c *Controller) collect(ctx context.Context) ([]snapshot.Platform, error) {
+	var pools karpv1.NodePoolList
+	if err := c.Client.List(ctx, &pools); err != nil {
+		return nil, fmt.Errorf("listing nodepools, %w", err)
+	}
+	slices.SortFunc(pools.Items, func(a, b karpv1.NodePool) int { return cmp.Compare(a.Name, b.Name) })
+	var claims karpv1.NodeClaimList
+	if err := c.Client.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, fmt.Errorf("listing nodeclaims, %w", err)
+	}
+	var platforms []snapshot.Platform
+	for _, p := range c.Platforms {
+		classes, err := c.classes(ctx, p)
+		if err != nil {
+			return nil, err
+		}
+		var consumers []offerings.Requester
+		used := map[string]bool{}
+		for i := range pools.Items {
+			if ref := pools.Items[i].Spec.Template.Spec.NodeClassRef; p.Serves(ref) {
+				consumers, used[ref.Name] = append(consumers, offerings.ForNodePool(&pools.Items[i])), true
+			}
+		}
+		// If room runs out, the last classes lose their sizes: those that no pool uses.
+		inUse, idle := lo.FilterReject(classes, func(class backend.NodeClass, _ int) bool { return used[class.GetName()] })
+		state := p.Types.Export(append(inUse, idle...), consumers)
+		for i := range state.Classes {
+			// They are the class's conditions already, and their wording changes more often than sizes do.
+			state.Classes[i].Inspection.Checks = nil
+		}
+		fleet, err := p.PricedMachines(ctx, c.Client, claims.Items)
+		if err != nil {
+			return nil, err
+		}
+		listErr := p.Inventory.Err()
+		published := snapshot.Platform{Backend: p.Backend.Name(), ClassKind: p.ClassKind, State: state, Listed: listErr == nil, Fleet: &fleet, QuotaScopes: quotaScopes(p, state)}
+		if listErr != nil && !errors.Is(listErr, inventory.ErrNotListed) {
+			published.ListError = listErr.Error()
+		}
+		platforms = append(platforms, published)
+	}
+	return platforms, nil
+}
+
+// classes returns a platform's NodeClasses by name.
+func (c *Controller) classes(ctx context.Context, p *platform.Platform) ([]backend.NodeClass, error) {
+	if _, implied := p.Backend.NewNodeClass().(*kaito.KaitoNodeClass); implied {
+		return nil, nil
+	}
+	kind := object.GVK(p.Backend.NewNodeClass())
+	list, err := c.Client.Scheme().New(kind.GroupVersion().WithKind(kind.Kind + "List"))
+	if err == nil {
+		err = c.Client.List(ctx, list.(client.ObjectList))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("listing nodeclasses, %w", err)
+	}
+	var classes []backend.NodeClass
+	err = meta.EachListItem(list, func(item runtime.Object) error {
+		classes = append(classes, item.(backend.NodeClass))
+		return nil
+	})
+	slices.SortFunc(classes, func(a, b backend.NodeClass) int { return cmp.Compare(a.GetName(), b.GetName()) })
+	return classes, err
+}

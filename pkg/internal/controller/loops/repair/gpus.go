@@ -1,0 +1,172 @@
+package repair
+
+import (
+	"context"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
+)
+
+const nvidiaGPU = "nvidia.com/gpu"
+
+// gpuLoss times a node that offers fewer GPUs than it did. Unlike other faults, short losses do not add up: each restart of the plug-in is one.
+type gpuLoss struct {
+	// since is zero while the node has its GPUs.
+	since   time.Time
+	counted time.Time
+	// widespread is when most such nodes last lacked their GPUs too.
+	widespread time.Time
+}
+
+// recountInterval is how often the ResourceSlices of a node that has its GPUs are counted.
+func (c *Controller) recountInterval() time.Duration {
+	toleration, _ := c.opts.toleration(gpuCountDropped)
+	return max(c.Resync, toleration/10)
+}
+
+// checkGPUs finds whether a node has lost GPUs, and whether for longer than the toleration.
+func (c *Controller) checkGPUs(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node, h *history) (finding, error) {
+	now, loss := c.Clock.Now(), &h.gpus
+	toleration, on := c.opts.toleration(gpuCountDropped)
+	if !on || gpuKind(claim) == "" || nodes.UsesDRA(claim) && loss.since.IsZero() && now.Sub(loss.counted) < c.recountInterval() {
+		return finding{}, nil
+	}
+	if err := c.noteGPUs(ctx, claim, node); err != nil {
+		return finding{}, err
+	}
+	lacks, err := c.lostGPUs(ctx, claim, node)
+	if err != nil {
+		return finding{}, err
+	}
+	firstLook := loss.counted.IsZero()
+	if loss.counted = now; len(lacks) == 0 {
+		*loss = gpuLoss{counted: now}
+		return finding{}, nil
+	}
+
+	if repair, _ := nodes.RepairOf(claim); firstLook && repair.Fault == string(gpuCountDropped) {
+		// The loss was already due before a restart.
+		loss.since = lo.Latest(repair.Since.Add(-toleration), h.floor)
+		if repair.WaitsFor == nodes.WaitTooManyUnhealthy {
+			loss.widespread = now
+		}
+	}
+	// A kubelet that comes back needs time for the plug-in to register again.
+	if loss.since.IsZero() || !nodes.Ready(node) && now.Sub(loss.since) < toleration {
+		loss.since = now
+	}
+	fleet, err := c.gpuFleets.get(gpuKind(claim), c.Clock, c.Resync, func() (gpuFleet, error) { return c.countGPUFleet(ctx, gpuKind(claim)) })
+	if err != nil {
+		return finding{}, err
+	}
+	if fleet.lacking > 1 && 2*fleet.lacking > fleet.total && !fleet.newestWorking.After(loss.since) {
+		loss.widespread = now
+	}
+	f := finding{faulty: true}
+	if now.Sub(loss.since) >= toleration {
+		f.verdict = verdict{rules[gpuCountDropped].remedy, gpuCountDropped, "The GPU count has dropped to " + strings.Join(lacks, " and ")}
+		// A plug-in that is installed again reaches some nodes later than others.
+		f.widespread = !now.After(loss.widespread.Add(toleration))
+	}
+	return f, nil
+}
+
+// gpuKind is the same for claims whose GPUs one device plug-in or DRA driver serves. It is empty for a claim without GPUs.
+func gpuKind(claim *karpv1.NodeClaim) string {
+	if kaito.Is(claim) {
+		return backend.NVIDIA
+	}
+	manufacturer := claim.Labels[v1alpha1.LabelInstanceGPUManufacturer]
+	if manufacturer != "" && nodes.UsesDRA(claim) {
+		return manufacturer + "/" + v1alpha1.GPUPluginDRA
+	}
+	return manufacturer
+}
+
+// noteGPUs keeps the most GPUs that a node of KAITO's has offered. Its claim initializes
+// before the GPUs appear, and promises none if gpu-provisioner launched it.
+func (c *Controller) noteGPUs(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) error {
+	offered := node.Status.Allocatable[nvidiaGPU]
+	if !kaito.Is(claim) || offered.Value() <= gpusSeen(claim) {
+		return nil
+	}
+	return loop.Patch(ctx, c.Client, claim, func() {
+		claim.Annotations = lo.Assign(claim.Annotations, map[string]string{v1alpha1.AnnotationGPUsSeen: strconv.FormatInt(offered.Value(), 10)})
+	})
+}
+
+func gpusSeen(claim *karpv1.NodeClaim) int64 {
+	// With no number that can be read, none were seen.
+	seen, _ := strconv.ParseInt(claim.Annotations[v1alpha1.AnnotationGPUsSeen], 10, 64)
+	return max(seen, 0)
+}
+
+// lostGPUs lists the GPUs that a node had and no longer offers. Outside KAITO, it had all that its claim promises when it initialized.
+func (c *Controller) lostGPUs(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) ([]string, error) {
+	if kaito.Is(claim) {
+		had := &karpv1.NodeClaim{}
+		had.Labels = map[string]string{v1alpha1.LabelInstanceGPUManufacturer: backend.NVIDIA}
+		had.Status.Allocatable = corev1.ResourceList{nvidiaGPU: *resource.NewQuantity(gpusSeen(claim), resource.DecimalSI)}
+		claim = had
+	}
+	return nodes.MissingGPUs(ctx, c.Client, claim, node)
+}
+
+// hadGPUs reports whether a claim's node has got as far as offering its GPUs.
+func hadGPUs(claim *karpv1.NodeClaim) bool {
+	if kaito.Is(claim) {
+		return gpusSeen(claim) > 0
+	}
+	_, judged := judgedSince(claim)
+	return judged
+}
+
+// gpuFleet counts the Ready nodes of one kind of GPU, in all pools.
+type gpuFleet struct {
+	total, lacking int
+	// newestWorking is when the newest node that has its GPUs was initialized. It shows that the plug-in worked then.
+	newestWorking time.Time
+}
+
+func (c *Controller) countGPUFleet(ctx context.Context, kind string) (gpuFleet, error) {
+	var claims karpv1.NodeClaimList
+	if err := c.Client.List(ctx, &claims); err != nil {
+		return gpuFleet{}, err
+	}
+	var fleet gpuFleet
+	for i := range claims.Items {
+		claim := &claims.Items[i]
+		if gpuKind(claim) != kind || !hadGPUs(claim) || loop.Condition(claim, karpv1.ConditionTypeRebooting).IsTrue() {
+			continue
+		}
+		node, err := c.RegisteredNode(ctx, claim)
+		if err != nil {
+			return gpuFleet{}, err
+		}
+		if !nodes.Ready(node) {
+			continue
+		}
+		lacks, err := c.lostGPUs(ctx, claim, node)
+		if err != nil {
+			return gpuFleet{}, err
+		}
+		if fleet.total++; len(lacks) > 0 {
+			fleet.lacking++
+		} else {
+			since, _ := judgedSince(claim)
+			fleet.newestWorking = lo.Latest(fleet.newestWorking, since)
+		}
+	}
+	return fleet, nil
+}

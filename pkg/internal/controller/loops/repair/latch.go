@@ -1,0 +1,174 @@
+package repair
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+)
+
+// AKS's XID check forgets in a reboot which lines of the log it has reported, so it may report them once more.
+const (
+	// repeatWindow is how soon after the reboot it does so.
+	repeatWindow = 15 * time.Minute
+	// maxLogAge is the age beyond which it reports no line.
+	maxLogAge = 2 * time.Hour
+	// maxMessage bounds the text that is copied from a Node to its claim.
+	maxMessage = 200
+)
+
+// report is one sighting of a condition that is True only briefly, and that calls for a repair.
+type report struct {
+	corev1.NodeCondition
+	bootID string
+	seen   time.Time
+}
+
+func (c *Controller) reportsOn(node *corev1.Node) []report {
+	var reports []report
+	for _, condition := range node.Status.Conditions {
+		if !reportedBriefly(condition.Type) || remedyFor(condition) == none {
+			continue
+		}
+		if _, on := c.opts.toleration(condition.Type); on {
+			reports = append(reports, report{condition, node.Status.NodeInfo.BootID, c.Clock.Now()})
+		}
+	}
+	return reports
+}
+
+// latch keeps the reports of one condition, from the first until the repair.
+type latch struct {
+	// Message is that of the gravest report.
+	Message string `json:"message,omitempty"`
+	// Replace is true if a reboot does not cure the fault.
+	Replace bool `json:"replace,omitempty"`
+	// XIDs are the grave codes of all reports.
+	XIDs   []int  `json:"xids,omitempty"`
+	BootID string `json:"bootID,omitempty"`
+	// First and Last are when the first and the latest report were seen.
+	First time.Time `json:"first"`
+	Last  time.Time `json:"last"`
+	// Transition is the condition's own time in the latest report, which tells one report from the next.
+	Transition time.Time `json:"transition,omitzero"`
+	// Rebooted is when a reboot cured the fault. The latch then stays for a while, so that a repeat of its reports is recognized.
+	Rebooted time.Time `json:"rebooted,omitzero"`
+	// Repeated is when that repeat was seen.
+	Repeated time.Time `json:"repeated,omitzero"`
+}
+
+// latches is the content of the claim's annotation.
+type latches map[corev1.NodeConditionType]latch
+
+// latch adds reports to those on the claim, and returns them all.
+func (c *Controller) latch(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node, reports []report) (latches, error) {
+	text, stored := claim.Annotations[v1alpha1.AnnotationReportedFaults]
+	floor, judged := judgedSince(claim)
+	if !judged || !stored && len(reports) == 0 {
+		return nil, nil
+	}
+	var read latches
+	if json.Unmarshal([]byte(text), &read) != nil {
+		read = nil
+	}
+	all := lo.PickBy(read, func(t corev1.NodeConditionType, _ latch) bool { return reportedBriefly(t) })
+	firstBoot := loop.Condition(claim, karpv1.ConditionTypeRebooting) == nil
+	for _, r := range reports {
+		// Links flap while their driver loads. Such a report counts only if it lasts, like any other condition.
+		if firstBoot && !r.LastTransitionTime.IsZero() && r.LastTransitionTime.Time.Before(floor) {
+			continue
+		}
+		all.add(r)
+	}
+	all.noteBoot(node.Status.NodeInfo.BootID, c.Clock.Now())
+	return all, loop.Patch(ctx, c.Client, claim, func() {
+		if delete(claim.Annotations, v1alpha1.AnnotationReportedFaults); len(all) > 0 {
+			claim.Annotations = lo.Assign(claim.Annotations, map[string]string{v1alpha1.AnnotationReportedFaults: string(lo.Must(json.Marshal(all)))})
+		}
+	})
+}
+
+// noteBoot marks the faults that a reboot has cured, whoever made it, and forgets them once no repeat can come.
+func (all latches) noteBoot(bootID string, now time.Time) {
+	for t, l := range all {
+		switch {
+		case l.Replace:
+		case l.Rebooted.IsZero() && bootID != "" && bootID != l.BootID:
+			l.Rebooted = stamp(now)
+			all[t] = l
+		case !l.Rebooted.IsZero() && now.Sub(l.Rebooted) > repeatWindow:
+			delete(all, t)
+		}
+	}
+}
+
+// add takes in a report. Taking it in again changes nothing.
+func (all latches) add(r report) {
+	all.noteBoot(r.bootID, r.seen)
+	seen, transition := stamp(r.seen), stamp(r.LastTransitionTime.Time)
+	grave := lo.Filter(xidCodes(r.NodeCondition), func(code, _ int) bool { return xidRemedy(code) != none })
+	l, known := all[r.Type]
+	same := known && l.Transition.Equal(transition)
+	if known && !l.Rebooted.IsZero() && r.bootID != l.BootID {
+		switch oldCodes := lo.Every(l.XIDs, grave); {
+		case oldCodes && same:
+			// The Node keeps its conditions through a reboot, until the check runs again.
+			return
+		case oldCodes && l.Repeated.IsZero() && l.Rebooted.Sub(l.Last) < maxLogAge:
+			l.Repeated, l.Transition = seen, transition
+			all[r.Type] = l
+			return
+		}
+		known, same = false, false
+	}
+	message := lo.Ellipsis(r.Message, maxMessage)
+	if r.Message == "" {
+		message = lo.Ellipsis(r.Reason, maxMessage)
+	}
+	if !known {
+		l = latch{Message: message, BootID: r.bootID, First: seen}
+	}
+	if !l.Replace && remedyFor(r.NodeCondition) == replace {
+		l.Message, l.Replace, l.Rebooted = message, true, time.Time{}
+	}
+	if !same {
+		l.Last, l.Transition = seen, transition
+	}
+	l.XIDs = slices.Compact(slices.Sorted(slices.Values(slices.Concat(l.XIDs, grave))))
+	all[r.Type] = l
+}
+
+func stamp(t time.Time) time.Time { return t.UTC().Truncate(time.Second) }
+
+// apply returns a Node's conditions as repair takes them: a latched fault is still True, and the
+// repeat of an old report is absent for as long as one check can last.
+func (all latches) apply(conditions []corev1.NodeCondition, now time.Time, oneCheck time.Duration) []corev1.NodeCondition {
+	for _, t := range slices.Sorted(maps.Keys(all)) {
+		l := all[t]
+		if !l.Rebooted.IsZero() && now.Sub(l.Repeated) >= oneCheck {
+			continue
+		}
+		conditions = lo.Reject(conditions, func(c corev1.NodeCondition, _ int) bool { return c.Type == t })
+		if l.Rebooted.IsZero() {
+			conditions = append(conditions, l.condition(t))
+		}
+	}
+	return conditions
+}
+
+// condition names the codes in its reason, because the message may have been cut.
+func (l latch) condition(t corev1.NodeConditionType) corev1.NodeCondition {
+	reason := strings.Join(lo.Map(l.XIDs, func(code, _ int) string { return fmt.Sprint("XID", code) }), " ")
+	return corev1.NodeCondition{Type: t, Status: corev1.ConditionTrue, Reason: reason, Message: l.Message, LastTransitionTime: metav1.NewTime(l.First)}
+}

@@ -1,0 +1,97 @@
+package repair
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
+	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
+)
+
+// timeToBegin is how long core may take to act on a verdict before the repair counts as deferred.
+const timeToBegin = time.Minute
+
+// wait is what keeps a repair from starting. The zero value is nothing.
+type wait struct {
+	cause  nodes.RepairWait
+	advice string
+}
+
+// record puts a fault that is due on the claim.
+func (c *Controller) record(ctx context.Context, claim *karpv1.NodeClaim, f finding, w wait) error {
+	repair := nodes.Repair{Fault: string(f.fault), Message: f.what, Since: c.Clock.Now(), Outage: f.outage, WaitsFor: w.cause, Advice: w.advice}
+	if before, ok := nodes.RepairOf(claim); ok {
+		repair.Since = before.Since
+	}
+	return loop.Patch(ctx, c.Client, claim, func() { nodes.SetRepair(claim, repair) })
+}
+
+// leftAlone returns why a node gets neither a cordon nor a verdict, if so.
+func leftAlone(claim *karpv1.NodeClaim, node *corev1.Node, f finding, hold string) (wait, bool) {
+	switch {
+	case hold != "":
+		return wait{nodes.WaitHold, "Repair is on hold, because " + hold}, true
+	case nodes.Held(node):
+		return wait{nodes.WaitHold, "A hold has just ended, and the node gets time to recover"}, true
+	case nodes.RepairVetoed(node, claim):
+		return wait{nodes.WaitDoNotRepair, "To allow the repair, remove the annotation " + karpv1.DoNotRepairAnnotationKey + " from the Node and the NodeClaim"}, true
+	case f.widespread:
+		return wait{nodes.WaitTooManyUnhealthy, fmt.Sprintf(
+			"Most nodes with such GPUs have lost them too, which points to a cause outside this node; %s. To replace it anyway, delete its claim", nodes.DeviceRemedy(claim))}, true
+	default:
+		return wait{}, false
+	}
+}
+
+// queued returns what a node that has its verdict still waits for. Core publishes no such data, so this repeats its checks.
+func (c *Controller) queued(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) (wait, error) {
+	if c.Inventory.Err() != nil {
+		return wait{nodes.WaitHold, "No machine is deleted while the platform cannot be read; the NodeClass says why it cannot"}, nil //nolint:nilerr // An outage is a cause to report.
+	}
+	if loop.UnderRepair(claim) {
+		return wait{}, nil
+	}
+	name := claim.Labels[karpv1.NodePoolLabelKey]
+	if name == "" && !kaito.Is(claim) {
+		return wait{nodes.WaitReplacement, "The claim belongs to no NodePool, so nothing would replace it; delete it yourself"}, nil
+	}
+	t, err := c.pools.get(name, c.Clock, c.Resync, func() (tally, error) {
+		var peers karpv1.NodeClaimList
+		if err := c.Client.List(ctx, &peers, nodeclaimutils.ForNodePool(name)); err != nil {
+			return tally{}, err
+		}
+		return c.count(ctx, peers.Items)
+	})
+	if err != nil {
+		return wait{}, err
+	}
+	if w, tripped := t.breaker(); tripped {
+		return w, nil
+	}
+	if kaito.Is(claim) {
+		return lo.Ternary(t.disrupting > 0, wait{nodes.WaitBudget, "KAITO's nodes are repaired one at a time, and another is still being deleted"}, wait{}), nil
+	}
+	var pool karpv1.NodePool
+	if err := c.Client.Get(ctx, client.ObjectKey{Name: name}, &pool); err != nil {
+		return wait{}, client.IgnoreNotFound(err)
+	}
+	if allowed := pool.MustGetAllowedDisruptions(c.Clock, t.total, karpv1.DisruptionReasonUnhealthy); t.disrupting+t.marked >= allowed {
+		return wait{nodes.WaitBudget, fmt.Sprintf(
+			"The disruption budgets of NodePool %s allow no further node to go now (their limit is %d); wait, or raise the budget for the reason Unhealthy", name, allowed)}, nil
+	}
+	declared := nodeutils.GetCondition(node, v1alpha1.NodeConditionNeedsRepair)
+	if declared.Status == corev1.ConditionTrue && c.Clock.Since(declared.LastTransitionTime.Time) >= timeToBegin {
+		return wait{nodes.WaitReplacement, "Karpenter has not begun the repair, as when no replacement can be launched; see kubectl joiner explain nodeclaim/" + claim.Name}, nil
+	}
+	return wait{}, nil
+}

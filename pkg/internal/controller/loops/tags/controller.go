@@ -1,0 +1,66 @@
+// Package tags keeps a machine's tags in line with its NodeClass, without replacing the machine.
+package tags
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/samber/lo"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/drift"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
+)
+
+// Controller compares wanted, last applied and live tags, so that tags which others added survive.
+type Controller struct {
+	loop.Env
+}
+
+// Register adds the controller to a manager, if the back end has tags.
+func (c *Controller) Register(_ context.Context, m manager.Manager) error {
+	if _, ok := c.Backend.(backend.Tagger); !ok {
+		return nil
+	}
+	return c.ForClaims(m, "tags", loop.Interest{Claims: loop.Registered}, c)
+}
+
+// Reconcile records new keys before it writes them, and forgets old ones only
+// once they are seen to be gone. So no crash can leave a tag that nobody removes.
+func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
+	m, ok := c.Inventory.Lookup(c.MachineName(claim))
+	// A lost mark is put back first, and any write would resume a failed upgrade.
+	if !ok || m.State.Changing() || m.Unmarked || m.UpgradeFailed || !loop.Registered(claim) || !claim.DeletionTimestamp.IsZero() {
+		return reconcile.Result{}, nil
+	}
+	class, err := c.Class(ctx, c.Client, claim.Spec.NodeClassRef)
+	if err != nil || drift.Paused(class) {
+		return reconcile.Result{}, err
+	}
+	tagger := c.Backend.(backend.Tagger)
+	wanted, applied := tagger.Tags(class), launch.AppliedTags(claim)
+	if len(wanted)+len(applied) == 0 {
+		return reconcile.Result{}, nil
+	}
+	ch := diff(wanted, applied, m.Tags)
+	if err := loop.Patch(ctx, c.Client, claim, func() { launch.SetAppliedTags(claim, slices.Concat(lo.Keys(wanted), ch.removed)) }); err != nil || ch.empty() {
+		return reconcile.Result{}, err
+	}
+	if c.Inventory.SafeToAct(ctx) != nil {
+		return c.Again(), nil //nolint:nilerr // The NodeClass shows why.
+	}
+	if err := c.Inventory.Update(ctx, m.Name, func(ctx context.Context, m backend.Machine) error {
+		return tagger.Retag(ctx, m, lo.PickByKeys(wanted, slices.Concat(ch.added, ch.changed)), ch.removed)
+	}); err != nil {
+		c.Recorder.Publish(event.Warning(claim, "TagUpdateFailed", fmt.Sprintf("The tags are not updated yet, and Joiner keeps trying: %s", err)))
+		return reconcile.Result{}, err
+	}
+	c.Recorder.Publish(event.Normal(claim, "TagsUpdated", ch.String()))
+	return reconcile.Result{}, nil
+}

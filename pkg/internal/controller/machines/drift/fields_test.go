@@ -1,0 +1,99 @@
+package drift
+
+import (
+	"encoding/json"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
+)
+
+// azure has no clients, so it cannot call anything.
+var azure = &aks.Backend{}
+
+const fullSpec = `{
+	"osSKU": "AzureLinux3", "osDisk": {"type": "Managed", "sizeGB": 256}, "maxPods": 50,
+	"subnetID": "/nodes", "podSubnetID": "/pods", "capacityReservationGroupID": "/group", "spotMaxPrice": "1.25",
+	"kubelet": {
+		"cpuManagerPolicy": "static", "cpuCFSQuota": false, "cpuCFSQuotaPeriod": "200ms",
+		"imageGCHighThresholdPercent": 90, "imageGCLowThresholdPercent": 0, "topologyManagerPolicy": "restricted",
+		"allowedUnsafeSysctls": ["net.*", "kernel.msg*"], "failSwapOn": true,
+		"containerLogMaxSizeMB": 20, "containerLogMaxFiles": 3, "podPidsLimit": -1
+	},
+	"tags": {"team": "ml"},
+	"upgradeSettings": {"maxSurge": "33%", "drainTimeoutInMinutes": 60, "nodeSoakDurationInMinutes": 5},
+	"security": {"encryptionAtHost": true, "fips": false, "secureBoot": true, "vTPM": true},
+	"gpu": {"driver": "Install", "devicePlugin": "Managed"}
+}`
+
+func classOf(t *testing.T, spec string) *v1alpha1.AzureNodeClass {
+	t.Helper()
+	class, decoder := backendfake.Class(), json.NewDecoder(strings.NewReader(spec))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&class.Spec); err != nil {
+		t.Fatal(err)
+	}
+	return class
+}
+
+// A release that changes these hashes replaces every node of every user. Raise hashVersion instead.
+func TestHashesArePinned(t *testing.T) {
+	for spec, want := range map[string]string{`{}`: "v1-44136fa355b3678a", fullSpec: "v1-8a7afd642afbb79d"} {
+		if fields := FieldsOf(azure, classOf(t, spec)); fields.Hash() != want {
+			t.Errorf("got %s, want %s, for %s", fields.Hash(), want, fields)
+		}
+	}
+}
+
+func TestSpellingsOfOneSpecHashAlike(t *testing.T) {
+	for a, b := range map[string]string{
+		`{"kubelet": {}, "osDisk": {}, "security": {}}`:     `{}`,
+		`{"kubelet": {"allowedUnsafeSysctls": []}}`:         `{}`,
+		`{"kubelet": {"allowedUnsafeSysctls": ["a", "b"]}}`: `{"kubelet": {"allowedUnsafeSysctls": ["b", "a"]}}`,
+	} {
+		if FieldsOf(azure, classOf(t, a)).Hash() != FieldsOf(azure, classOf(t, b)).Hash() {
+			t.Errorf("%s and %s differ", a, b)
+		}
+	}
+}
+
+// The walk also covers fields that are added later. A pointer to zero is a setting too.
+func TestEachFieldChangesTheHashButTagsSubnetsImageAndSizeFacts(t *testing.T) {
+	class := backendfake.Class()
+	empty := FieldsOf(azure, class).Hash()
+	var walk func(path string, v reflect.Value)
+	walk = func(path string, v reflect.Value) {
+		defer v.SetZero()
+		switch v.Kind() {
+		case reflect.Pointer:
+			if v.Set(reflect.New(v.Type().Elem())); v.Elem().Kind() == reflect.Struct {
+				walk(path, v.Elem())
+				return
+			}
+		case reflect.Struct:
+			for field, value := range v.Fields() {
+				walk(path+"."+field.Name, value)
+			}
+			return
+		case reflect.Bool:
+			v.SetBool(true)
+		case reflect.String:
+			v.SetString("x")
+		case reflect.Slice:
+			v.Set(reflect.MakeSlice(v.Type(), 1, 1))
+		case reflect.Map:
+			v.Set(reflect.MakeMap(v.Type()))
+			v.SetMapIndex(reflect.ValueOf("x"), reflect.Zero(v.Type().Elem()))
+		default:
+			t.Fatalf("%s is a %s, which this test cannot set", path, v.Kind())
+		}
+		if same := FieldsOf(azure, class).Hash() == empty; same != slices.Contains([]string{".Tags", ".SubnetID", ".AKSNodeClassFields.VNETSubnetID", ".PodSubnetID", ".PodIPAllocationMode", ".NodeImageVersion", ".GPU.AllowGRIDSizes", ".GPU.Sizes"}, path) {
+			t.Errorf("setting %s: hash unchanged is %t", path, same)
+		}
+	}
+	walk("", reflect.ValueOf(&class.Spec).Elem())
+}

@@ -1,0 +1,238 @@
+package inventory
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/samber/lo"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+// ErrDeleted refuses a launch for a claim whose machine was deleted. A claim gets one machine, once.
+var ErrDeleted = errors.New("the claim's machine was deleted")
+
+var errBusy = errors.New("another change to the machine is under way")
+
+// maxLag is how long the platform may take to show a write, or to act on one whose answer was lost.
+const maxLag = time.Minute
+
+// maxReads is how many deletes may read their machines at once, under a rate limit.
+const maxReads = 10
+
+func (inv *Inventory) lag() time.Duration { return min(maxLag, inv.opts.MaxBackoff) }
+
+// Queue notes that the launch of a claim, made at the given time, has to wait. If it is deleted first, no read is needed.
+func (inv *Inventory) Queue(claim backend.Owner, created time.Time) {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	inv.entry(inv.backend.MachineName(claim)).queued = !inv.began.IsZero() && created.After(inv.began)
+}
+
+// OnlyQueued reports whether the claim has waited, and no launch was ever sent for it.
+func (inv *Inventory) OnlyQueued(claim backend.Owner) bool {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	e := inv.entries[inv.backend.MachineName(claim)]
+	return e != nil && e.onlyQueued()
+}
+
+func (e *entry) onlyQueued() bool { return e.queued && !e.asked && !e.seen }
+
+// Launch starts the request's machine, or returns the one that its claim has.
+func (inv *Inventory) Launch(ctx context.Context, req backend.Request) (backend.Machine, error) {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	name := inv.backend.MachineName(req.Owner)
+	if e := inv.entry(name); e.claim != "" && e.claim != req.Owner.UID && e.machine == nil && !e.busy {
+		delete(inv.entries, name)
+	}
+	e := inv.entry(name)
+	switch {
+	case e.doomed || e.gone:
+		return backend.Machine{}, ErrDeleted
+	case e.machine != nil:
+		return *e.machine, nil
+	case e.busy:
+		return backend.Machine{}, errBusy
+	case inv.listed.IsZero():
+		return backend.Machine{}, inv.listErr
+	case inv.hold != "":
+		return backend.Machine{}, &FrozenError{inv.hold}
+	}
+
+	var m backend.Machine
+	e.asked = true
+	err := inv.write(ctx, e, func(ctx context.Context) (err error) {
+		m, err = inv.backend.Launch(ctx, req)
+		return err
+	})
+	_, short := errors.AsType[*backend.CapacityError](err)
+	_, refused := errors.AsType[*backend.ConfigError](err)
+	switch {
+	case err == nil:
+		e.launched, e.lagUntil = e.touched, e.touched.Add(inv.lag())
+		inv.set(e, m)
+	case !short && !refused:
+		e.mayAppear = e.touched.Add(inv.lag())
+		inv.wakeLoop()
+	}
+	return m, err
+}
+
+// Delete drives a claim's machine towards removal, and is meant to be called until it returns
+// backend.ErrNotFound. Nil means "still going". At most one delete is in flight.
+// It does not look for pods, so controllers call platform.DeleteMachine.
+func (inv *Inventory) Delete(ctx context.Context, claim backend.Owner) error {
+	name := inv.backend.MachineName(claim)
+	inv.mu.Lock()
+	e := inv.entry(name)
+	e.doomed, e.claim = true, claim.UID
+	e.gone = e.gone || e.onlyQueued()
+	busy, known, gone := e.busy, e.machine != nil, e.gone
+	// A list that lags must not bring about a second delete.
+	repeat := known && e.deletes > 0 && e.state() != backend.Deleting && !inv.clock.Now().Before(e.retryAt)
+	inv.mu.Unlock()
+	if busy {
+		return nil
+	}
+	if !known && !gone || repeat {
+		err := inv.confirmInTurn(ctx, name, lo.Ternary(repeat, 0, inv.opts.Poll))
+		if errors.Is(err, errBusy) {
+			return nil
+		}
+		if err != nil && !errors.Is(err, backend.ErrNotFound) && !errors.Is(err, errUnanswered) {
+			return err
+		}
+	}
+	hold := inv.DeletionFreeze(ctx)
+
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	now := inv.clock.Now()
+	switch {
+	case e.gone:
+		return backend.ErrNotFound
+	case e.machine == nil && inv.provenAbsent(e):
+		e.gone = true
+		return backend.ErrNotFound
+	case e.machine == nil:
+		// A launch whose answer was lost may yet take effect.
+		return nil
+	case e.busy, e.state() == backend.Deleting:
+		return nil
+	case hold != "":
+		return &FrozenError{hold}
+	}
+	m := *e.machine
+	if e.deletes > 0 && e.deleteErr == nil {
+		// The last delete was accepted, and the machine is still there.
+		inv.deleteFailed(ctx, e, cmp.Or(m.Failure, fmt.Errorf("machine %s is %s again", name, m.State)))
+	}
+	if now.Before(e.retryAt) {
+		return e.deleteErr
+	}
+
+	err := inv.write(ctx, e, func(ctx context.Context) error { return inv.backend.Delete(ctx, m) })
+	e.deletes++
+	switch {
+	case errors.Is(err, backend.ErrNotFound):
+		inv.clear(e)
+		e.gone = true
+	case err != nil:
+		inv.deleteFailed(ctx, e, err)
+	default:
+		log.FromContext(ctx).Info("deleting machine", "machine", name)
+		m.State, m.Failure = backend.Deleting, nil
+		e.deleteErr, e.lagUntil = nil, e.touched.Add(inv.lag())
+		inv.set(e, m)
+	}
+	return err
+}
+
+// AllowRelaunch lets a claim have another machine, once Delete has said that its first is gone.
+func (inv *Inventory) AllowRelaunch(claim backend.Owner) {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	name := inv.backend.MachineName(claim)
+	if e := inv.entries[name]; e != nil && e.gone {
+		// The time keeps a list that began before the delete ended from bringing the machine back.
+		inv.entries[name] = &entry{touched: inv.clock.Now(), asked: true, seen: true}
+	}
+}
+
+// confirmInTurn returns errBusy while enough others read. Hundreds at once would all time out in the rate limit's queue.
+func (inv *Inventory) confirmInTurn(ctx context.Context, name string, maxAge time.Duration) error {
+	if inv.reading != nil {
+		select {
+		case inv.reading <- struct{}{}:
+			defer func() { <-inv.reading }()
+		default:
+			return errBusy
+		}
+	}
+	_, err := inv.Confirm(ctx, name, maxAge)
+	return err
+}
+
+// provenAbsent reports whether a Get found no machine after the last moment at which one could appear.
+func (inv *Inventory) provenAbsent(e *entry) bool {
+	if !e.seen && e.confirmed.Before(inv.began.Add(inv.lag())) {
+		return false
+	}
+	return !e.confirmed.IsZero() && !e.confirmed.Before(e.mayAppear)
+}
+
+func (inv *Inventory) deleteFailed(ctx context.Context, e *entry, err error) {
+	log.FromContext(ctx).Error(err, "failed deleting machine")
+	// A machine costs money for as long as this waits, hence the low cap.
+	e.deleteErr, e.retryAt = err, inv.clock.Now().Add(backoff(inv.opts.Poll, e.deletes, inv.lag()))
+}
+
+// Reboot restarts the machine behind a Node.
+func (inv *Inventory) Reboot(ctx context.Context, name, providerID string) error {
+	if hold := inv.DeletionFreeze(ctx); hold != "" {
+		return &FrozenError{hold}
+	}
+	m, err := inv.Confirm(ctx, name, inv.opts.Poll)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return inv.backend.Reboot(ctx, m, providerID)
+}
+
+// Update runs a change to a machine that is not being deleted, and has the next polls follow it.
+func (inv *Inventory) Update(ctx context.Context, name string, change func(context.Context, backend.Machine) error) error {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	e := inv.entry(name)
+	if e.busy || e.doomed || e.machine == nil || e.state() == backend.Deleting {
+		return errBusy
+	}
+	m := *e.machine
+	if err := inv.write(ctx, e, func(ctx context.Context) error { return change(ctx, m) }); err != nil {
+		return err
+	}
+	m.State = backend.Updating
+	inv.set(e, m)
+	return nil
+}
+
+// write makes one call with the entry marked busy. It needs inv.mu, and releases it meanwhile.
+func (inv *Inventory) write(ctx context.Context, e *entry, call func(context.Context) error) error {
+	e.busy = true
+	inv.mu.Unlock()
+	defer func() {
+		inv.mu.Lock()
+		e.busy, e.touched, e.confirmed = false, inv.clock.Now(), time.Time{}
+	}()
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return call(ctx)
+}

@@ -1,0 +1,147 @@
+package launch
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+	nodepoolutils "sigs.k8s.io/karpenter/pkg/utils/nodepool"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/akslabels"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/drift"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+)
+
+// Describe writes a machine's labels, resources and price into its claim. It changes
+// nothing if the claim describes the machine already, or the catalogue does not know it.
+func (l *Launcher) Describe(class backend.NodeClass, claim *karpv1.NodeClaim, m backend.Machine) {
+	if m.Build.Image != "" {
+		claim.Status.ImageID = m.Build.Image
+	}
+	if len(claim.Status.Allocatable) > 0 && !Estimated(claim) && claim.Labels[corev1.LabelInstanceTypeStable] == m.Size &&
+		claim.Labels[corev1.LabelTopologyZone] == m.Zone && (kaito.Is(claim) || claim.Labels[karpv1.CapacityTypeLabelKey] == m.CapacityType) {
+		return
+	}
+	choice, err := l.types.Describe(class, m)
+	if err != nil {
+		return
+	}
+	// The claim may describe an offering that was tried before this one.
+	claim.Labels = lo.Assign(lo.OmitBy(claim.Labels, func(key, _ string) bool { return describesOffering(key) }), choice.Labels)
+	if kaito.Is(claim) {
+		// With this label too, core's cost tracking would look for the claim's NodePool, and fail for ever.
+		delete(claim.Labels, karpv1.CapacityTypeLabelKey)
+	}
+	claim.Status.Capacity, claim.Status.Allocatable = choice.Capacity, choice.Allocatable
+
+	claim.Annotations = lo.OmitByKeys(claim.Annotations, []string{v1alpha1.AnnotationHourlyPrice, v1alpha1.AnnotationEstimated})
+	if price := choice.Offering.Price; price > 0 {
+		claim.Annotations[v1alpha1.AnnotationHourlyPrice] = strconv.FormatFloat(price, 'f', -1, 64)
+	}
+	if fields := drift.FieldsOf(l.backend, class); fields.Hash() == m.Build.ClassHash {
+		claim.Annotations[v1alpha1.AnnotationNodeClassFields] = fields.String()
+	}
+	if tagger, ok := l.backend.(backend.Tagger); ok {
+		SetAppliedTags(claim, append(AppliedTags(claim), lo.Keys(tagger.Tags(class))...))
+	}
+}
+
+// TakeLabels replaces what was predicted of a Node with what it has. Registration
+// copies the claim's labels to the Node, and a platform may refuse any change to its own.
+func TakeLabels(claim *karpv1.NodeClaim, node *corev1.Node) {
+	required := scheduling.NewNodeSelectorRequirementsWithMinValues(claim.Spec.Requirements...)
+	// AKS also refuses a label of its own that is added. One that the claim requires stays, or core would take the claim for drifted.
+	kept := lo.OmitBy(claim.Labels, func(key, _ string) bool {
+		return akslabels.KindOf(key) == akslabels.Predicted && describesOffering(key) && !required.Has(key)
+	})
+	claim.Labels = lo.Assign(kept, lo.PickBy(node.Labels, func(key, value string) bool {
+		// A label that could not be predicted must not drift the claim, since each replacement would have it too.
+		unforeseen := akslabels.KindOf(key) == akslabels.Predicted && !lo.HasKey(claim.Labels, key) && !required.Get(key).Has(value)
+		return describesOffering(key) && !unforeseen
+	}))
+	if kaito.Is(claim) {
+		// Only the Node has this label, for the reason that Describe gives.
+		delete(claim.Labels, karpv1.CapacityTypeLabelKey)
+	}
+}
+
+// describesOffering reports whether a label follows from the machine, and not from the user's template.
+func describesOffering(key string) bool {
+	return karpv1.WellKnownLabels.Has(key) && key != karpv1.NodePoolLabelKey
+}
+
+// AppliedTags returns the keys of the NodeClass's tags that Joiner has put on a claim's machine.
+func AppliedTags(claim *karpv1.NodeClaim) []string {
+	var keys []string
+	// With no record that can be read, no tag is removed.
+	_ = json.Unmarshal([]byte(claim.Annotations[v1alpha1.AnnotationAppliedTags]), &keys)
+	return keys
+}
+
+// SetAppliedTags replaces the record that AppliedTags reads.
+func SetAppliedTags(claim *karpv1.NodeClaim, keys []string) {
+	claim.Annotations = lo.OmitByKeys(claim.Annotations, []string{v1alpha1.AnnotationAppliedTags})
+	if len(keys) > 0 {
+		claim.Annotations[v1alpha1.AnnotationAppliedTags] = string(lo.Must(json.Marshal(slices.Sorted(maps.Keys(lo.Keyify(keys))))))
+	}
+}
+
+// SetFailure records that a claim's launch was given up. A condition would not do: core's patches can erase it.
+func SetFailure(claim *karpv1.NodeClaim, cause *offerings.Unavailable) {
+	claim.Annotations = lo.Assign(claim.Annotations, map[string]string{v1alpha1.AnnotationLaunchFailure: cause.Reason + ": " + cause.Message})
+}
+
+// Failure returns what SetFailure recorded, or nil.
+func Failure(claim *karpv1.NodeClaim) *offerings.Unavailable {
+	reason, message, ok := strings.Cut(claim.Annotations[v1alpha1.AnnotationLaunchFailure], ": ")
+	if !ok {
+		return nil
+	}
+	return &offerings.Unavailable{Reason: reason, Message: message}
+}
+
+// Creator is who made a claim, which decides what deleting it brings about.
+type Creator int
+
+const (
+	// User makes no other claim.
+	User Creator = iota
+	// Scheduler plans again, around the offerings that have closed.
+	Scheduler
+	// Recreator, a static NodePool or KAITO, makes the same claim again at once.
+	Recreator
+)
+
+// CreatorOf finds out who made a claim.
+func CreatorOf(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim) (Creator, error) {
+	if kaito.Owner(claim) != "" {
+		return Recreator, nil
+	}
+	for _, owner := range claim.OwnerReferences {
+		if owner.Kind != "NodePool" {
+			continue
+		}
+		var pool karpv1.NodePool
+		if err := c.Get(ctx, client.ObjectKey{Name: owner.Name}, &pool); err != nil {
+			return User, client.IgnoreNotFound(err)
+		}
+		return lo.Ternary(nodepoolutils.IsStatic(&pool), Recreator, Scheduler), nil
+	}
+	return User, nil
+}
+
+// Estimated reports whether a claim's resources are an estimate, and its labels name no offering yet.
+func Estimated(claim *karpv1.NodeClaim) bool {
+	return claim.Annotations[v1alpha1.AnnotationEstimated] == "true"
+}

@@ -1,0 +1,242 @@
+// Package launch gets a claim its machine. Create and the machine controller both go through it.
+package launch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/samber/lo"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/drift"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/inventory"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+)
+
+const (
+	// Deadline is how long Launch waits. Core plans nothing while a claim lacks a provider ID.
+	Deadline = 3 * time.Second
+	// CoresPatience is just under the shortest time that core gives a new node: 10 minutes, for a replacement.
+	CoresPatience = 9*time.Minute + 30*time.Second
+	// maxTries keeps the fall-backs of one claim within the platform's limit on writes.
+	maxTries = 8
+	// keepFailure is how long a failure waits for a caller, who looks each second.
+	keepFailure = 10 * time.Second
+)
+
+// ErrUnderWay means that the platform has not answered yet. The launch goes on.
+var ErrUnderWay = errors.New("the platform has not answered yet")
+
+// ErrQueued means that the launch has not begun, because too many others are under way.
+var ErrQueued = errors.New("other launches are using up the platform's rate limit")
+
+// Launcher launches the machines of one back end.
+type Launcher struct {
+	// Workspaces is set up before the first launch.
+	Workspaces Workspaces
+
+	backend   backend.Backend
+	inventory *inventory.Inventory
+	types     *offerings.Provider
+	clock     clock.Clock
+	// slots has an element for each launch under way. It is nil if they have no limit.
+	slots chan struct{}
+
+	mu       sync.Mutex
+	attempts map[types.UID]*attempt
+}
+
+// attempt is a launch in the background. Launcher.mu guards its fields.
+type attempt struct {
+	began   time.Time
+	done    chan struct{}
+	machine backend.Machine
+	err     error
+	// ended is set once it has failed. It is then kept until a caller has seen why.
+	ended time.Time
+}
+
+// New returns a launcher.
+func New(b backend.Backend, inv *inventory.Inventory, instanceTypes *offerings.Provider, clk clock.Clock) *Launcher {
+	l := &Launcher{backend: b, inventory: inv, types: instanceTypes, clock: clk, attempts: map[types.UID]*attempt{}}
+	if pacer, ok := b.(backend.Pacer); ok && pacer.MaxLaunches() > 0 {
+		l.slots = make(chan struct{}, pacer.MaxLaunches())
+	}
+	return l
+}
+
+// Launch returns the claim's machine, and starts the cheapest that suits if there is none.
+//
+// An *instancetype.Unavailable error is final for the claim. After any other, call again;
+// the machine is then the one being tried, or the zero Machine.
+func (l *Launcher) Launch(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim) (backend.Machine, error) {
+	if m, ok := l.inventory.Lookup(l.backend.MachineName(backend.OwnerOf(claim))); ok {
+		return m, nil
+	}
+	a := l.start(ctx, class, claim)
+	// An attempt is waited for once. Many may be slow together, and must not tie up their callers.
+	if patience := Deadline - l.clock.Since(a.began); patience > 0 {
+		timer := l.clock.NewTimer(patience)
+		defer timer.Stop()
+		select {
+		case <-a.done:
+		case <-timer.C():
+		case <-ctx.Done():
+		}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !a.ended.IsZero() && l.attempts[claim.UID] == a {
+		delete(l.attempts, claim.UID)
+	}
+	return a.machine, a.err
+}
+
+// start joins the claim's attempt, or begins one. The attempt outlives the caller:
+// AKS often needs longer than the deadline, and a cancelled request has an unknown outcome.
+func (l *Launcher) start(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim) *attempt {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	maps.DeleteFunc(l.attempts, func(_ types.UID, a *attempt) bool { return !a.ended.IsZero() && l.clock.Since(a.ended) > keepFailure })
+	if a, ok := l.attempts[claim.UID]; ok {
+		return a
+	}
+	a := &attempt{began: l.clock.Now(), done: make(chan struct{}), err: ErrUnderWay}
+	l.attempts[claim.UID] = a
+	class, claim = class.DeepCopyObject().(backend.NodeClass), claim.DeepCopy()
+	go func() {
+		defer close(a.done)
+		err := l.runForWorkspace(context.WithoutCancel(ctx), class, claim, func(m backend.Machine) {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			a.machine = m
+		})
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if a.err = err; err == nil {
+			delete(l.attempts, claim.UID)
+		} else {
+			a.ended = l.clock.Now()
+		}
+	}()
+	return a
+}
+
+// run tries offerings from the cheapest up, and reports each machine that it tries or gets.
+func (l *Launcher) run(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim, report func(backend.Machine)) error {
+	if err := l.ready(class); err != nil {
+		return err
+	}
+	// Nothing waits for a slot, since by then the claim could be gone or its offering closed.
+	admitted, leave := l.admit(claim)
+	defer leave()
+	waited := l.inventory.OnlyQueued(backend.OwnerOf(claim))
+	// Only Create needs to hear of an offering meanwhile.
+	if !admitted && claim.Status.ProviderID != "" && !Estimated(claim) {
+		return ErrQueued
+	}
+	consumer, name := offerings.ForNodeClaim(claim), l.backend.MachineName(backend.OwnerOf(claim))
+	for tries := 0; ; tries++ {
+		// Its own machine may be what has used up the claim's quota.
+		if m, ok := l.inventory.Lookup(name); ok {
+			report(m)
+			return nil
+		}
+		choice, err := l.types.Reserve(class, consumer, name)
+		if err != nil && waited {
+			// A claim that waits holds no quota, so others may have used up the offering in its labels.
+			claim.Labels = lo.OmitBy(claim.Labels, func(key, _ string) bool { return describesOffering(key) })
+			consumer = offerings.ForNodeClaim(claim)
+			choice, err = l.types.Reserve(class, consumer, name)
+		}
+		if err != nil {
+			return err
+		}
+		req := l.request(class, claim, choice)
+		report(backend.Machine{Size: choice.Size.Name, Zone: choice.Offering.Zone, CapacityType: choice.Offering.CapacityType, Build: backend.Build{ClassHash: req.ClassHash}})
+		if !admitted {
+			return ErrQueued
+		}
+		// The claim takes on the labels of what was reported, so that must be an offering that is still open.
+		if tries == maxTries {
+			return fmt.Errorf("%d offerings in a row were refused", maxTries)
+		}
+
+		m, err := l.inventory.Launch(ctx, req)
+		switch {
+		case err == nil:
+			l.types.Release(name)
+			log.FromContext(ctx).Info("launched machine", "machine", m.Name, "instance-type", m.Size, "zone", m.Zone, "capacity-type", m.CapacityType)
+			report(m)
+			return nil
+		case errors.Is(err, inventory.ErrDeleted):
+			l.types.Release(name)
+			return &offerings.Unavailable{Reason: "MachineDeleted", Message: err.Error()}
+		}
+		cause := l.types.Block(class, consumer, err)
+		if cause == nil {
+			return err
+		}
+		CountFailure(l.backend, cause.Reason)
+		log.FromContext(ctx).Info("skipped offering", "instance-type", choice.Size.Name, "zone", choice.Offering.Zone, "cause", cause.Message)
+	}
+}
+
+// admit never queues a claim without a NodePool, since its labels may be a user's wishes that its spec lacks.
+func (l *Launcher) admit(claim *karpv1.NodeClaim) (admitted bool, leave func()) {
+	if l.slots == nil || claim.Labels[karpv1.NodePoolLabelKey] == "" {
+		return true, func() {}
+	}
+	select {
+	case l.slots <- struct{}{}:
+		return true, func() { <-l.slots }
+	default:
+		l.inventory.Queue(backend.OwnerOf(claim), claim.CreationTimestamp.Time)
+		return false, func() {}
+	}
+}
+
+// ready returns an error while a launch would be a guess.
+func (l *Launcher) ready(class backend.NodeClass) error {
+	if err := l.inventory.Listed(); err != nil {
+		return err
+	}
+	if hold := l.inventory.PlatformHold(); hold != "" {
+		return &inventory.FrozenError{Reason: hold}
+	}
+	conditions := class.StatusConditions()
+	for _, check := range l.types.Inspect(class).Checks {
+		if check.Status != metav1.ConditionTrue && conditions.IsDependentCondition(check.Type) {
+			return fmt.Errorf("NodeClass %s is not ready: %s", class.GetName(), check.Message)
+		}
+	}
+	return nil
+}
+
+func (l *Launcher) request(class backend.NodeClass, claim *karpv1.NodeClaim, choice offerings.Choice) backend.Request {
+	labels := lo.Assign(choice.Labels, claim.Labels, map[string]string{v1alpha1.LabelNodeClaimUID: string(backend.OwnerOf(claim).UID)})
+	// With these two, core would count a Node as the pool's before it knows the Node's claim.
+	delete(labels, karpv1.NodePoolLabelKey)
+	delete(labels, karpv1.NodeClassLabelKey(claim.Spec.NodeClassRef.GroupKind()))
+	return backend.Request{
+		Owner:     backend.OwnerOf(claim),
+		Claim:     claim,
+		Class:     class,
+		ClassHash: drift.FieldsOf(l.backend, class).Hash(),
+		Size:      choice.Size,
+		Offering:  choice.Offering,
+		Labels:    labels,
+		// Start-up taints are in the claim, for a back end whose platform lets them be removed.
+		Taints: claim.Spec.Taints,
+	}
+}

@@ -1,0 +1,125 @@
+// Package metrics exports the state of the fleet and the time that launches take.
+package metrics
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/samber/lo"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/cost"
+)
+
+// readTimeout is below Prometheus's usual 10 s. Only a cache that is still filling takes so long.
+const readTimeout = 5 * time.Second
+
+// gauges holds all that a Collector can export.
+var gauges []*prometheus.Desc
+
+func gauge(name, help string, labels ...string) *prometheus.Desc {
+	desc := prometheus.NewDesc(name, help, labels, nil)
+	gauges = append(gauges, desc)
+	return desc
+}
+
+var leader = gauge("joiner_leader", "1 on the replica that leads, and 0 on the others.")
+
+// Collector works out its gauges at each scrape, so the series of whatever is deleted go with it.
+// It reads the cache and memory, and calls no platform.
+type Collector struct {
+	Cache     client.Reader
+	Platforms platform.Set
+	Clock     clock.PassiveClock
+	Log       logr.Logger
+	// Elected is closed once this replica leads. The others report no fleet, or sums would count it again.
+	Elected <-chan struct{}
+	// DRA means that the cluster has ResourceClaims.
+	DRA bool
+	// Unserved, if set, returns what no platform looks after.
+	Unserved func() []cost.Unserved
+}
+
+// Describe implements prometheus.Collector.
+func (*Collector) Describe(descs chan<- *prometheus.Desc) {
+	for _, desc := range gauges {
+		descs <- desc
+	}
+}
+
+// Collect implements prometheus.Collector. What cannot be read is left out: an
+// error would fail the whole scrape, and a zero would pass for an empty fleet.
+func (c *Collector) Collect(metrics chan<- prometheus.Metric) {
+	out, leads := sink(metrics), closed(c.Elected)
+	out.flag(leader, leads)
+	if !leads {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), readTimeout)
+	defer cancel()
+	if err := c.collect(ctx, out); err != nil {
+		c.Log.Error(err, "failed collecting metrics")
+	}
+}
+
+func (c *Collector) collect(ctx context.Context, out sink) error {
+	var list karpv1.NodeClaimList
+	if err := c.Cache.List(ctx, &list, client.UnsafeDisableDeepCopy); err != nil {
+		return fmt.Errorf("listing nodeclaims, %w", err)
+	}
+	var unserved []cost.Unserved
+	if c.Unserved != nil {
+		unserved = c.Unserved()
+	}
+	// A back end that is switched off has no platform, and its machines are billed all the same.
+	byBackend := lo.GroupBy(unserved, func(u cost.Unserved) string { return u.Backend })
+	var errs []error
+	for _, p := range c.Platforms {
+		name := p.Backend.Name()
+		claims := lo.Filter(list.Items, func(claim karpv1.NodeClaim, _ int) bool { return p.Serves(claim.Spec.NodeClassRef) })
+		c.collectDeletions(out, name, claims)
+		out.set(unservedTotal, float64(len(byBackend[name])), name)
+		fleet, err := p.PricedMachines(ctx, c.Cache, claims)
+		if err == nil {
+			collectAttention(out, name, fleet, claims)
+			err = c.collectFleet(ctx, out, name, append(fleet.Machines, cost.Billed(byBackend[name])...), claims)
+		}
+		errs = append(errs, err, c.collectPlatform(ctx, out, p, claims))
+		delete(byBackend, name)
+	}
+	for name, unserved := range byBackend {
+		out.set(unservedTotal, float64(len(unserved)), name)
+		errs = append(errs, c.collectFleet(ctx, out, name, cost.Billed(unserved), list.Items))
+	}
+	return errors.Join(errs...)
+}
+
+type sink chan<- prometheus.Metric
+
+func (s sink) set(desc *prometheus.Desc, value float64, labels ...string) {
+	metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, value, labels...)
+	if err != nil {
+		metric = prometheus.NewInvalidMetric(desc, err)
+	}
+	s <- metric
+}
+
+func (s sink) flag(desc *prometheus.Desc, on bool, labels ...string) {
+	s.set(desc, lo.Ternary(on, 1.0, 0), labels...)
+}
+
+func closed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

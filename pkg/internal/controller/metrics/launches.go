@@ -1,0 +1,98 @@
+package metrics
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
+)
+
+// stages follow each other from a claim's creation. Each ends when its condition turns True.
+var stages = []struct{ name, condition string }{
+	{"request", karpv1.ConditionTypeLaunched},
+	{"boot", karpv1.ConditionTypeRegistered},
+	{"initialize", karpv1.ConditionTypeInitialized},
+}
+
+// Launches times each launch once, when its node becomes usable.
+type Launches struct {
+	platforms     platform.Set
+	elected       <-chan struct{}
+	whole, stages *prometheus.HistogramVec
+}
+
+// NewLaunches returns a prometheus.Collector. It counts only after elected is closed, since every replica sees every claim.
+func NewLaunches(platforms platform.Set, elected <-chan struct{}) *Launches {
+	// Conditions are stamped to the second.
+	buckets := []float64{1, 2, 5, 10, 20, 30, 45, 60, 90, 120, 180, 240, 300, 420, 600, 900, 1800}
+	l := &Launches{
+		platforms: platforms,
+		elected:   elected,
+		whole: prometheus.NewHistogramVec(prometheus.HistogramOpts{
+			Name:    "joiner_launch_duration_seconds",
+			Help:    "The time from a NodeClaim's creation until its node is initialized.",
+			Buckets: buckets,
+		}, []string{"backend", "has_gpu"}),
+		stages: prometheus.NewHistogramVec(prometheus.HistogramOpts{
+			Name:    "joiner_launch_stage_duration_seconds",
+			Help:    "The time of a launch by stage: request ends when the claim is Launched, boot when it is Registered, and initialize when it is Initialized.",
+			Buckets: buckets,
+		}, []string{"backend", "has_gpu", "stage"}),
+	}
+	// Prometheus sees no increase in a series that starts at 1.
+	for _, p := range platforms {
+		for _, hasGPU := range []string{"true", "false"} {
+			l.whole.WithLabelValues(p.Backend.Name(), hasGPU)
+			for _, stage := range stages {
+				l.stages.WithLabelValues(p.Backend.Name(), hasGPU, stage.name)
+			}
+		}
+	}
+	return l
+}
+
+// Describe implements prometheus.Collector.
+func (l *Launches) Describe(descs chan<- *prometheus.Desc) {
+	l.whole.Describe(descs)
+	l.stages.Describe(descs)
+}
+
+// Collect implements prometheus.Collector.
+func (l *Launches) Collect(metrics chan<- prometheus.Metric) {
+	l.whole.Collect(metrics)
+	l.stages.Collect(metrics)
+}
+
+// Changed takes in an update of a claim. A new leader finds the running nodes
+// initialized from the start, and so counts none of them again.
+func (l *Launches) Changed(before, claim *karpv1.NodeClaim) {
+	_, was := trueSince(before, karpv1.ConditionTypeInitialized)
+	_, is := trueSince(claim, karpv1.ConditionTypeInitialized)
+	p, ours := l.platforms.For(claim.Spec.NodeClassRef)
+	// A reboot initializes a node again, and leaves its condition behind.
+	if was || !is || !ours || !closed(l.elected) || loop.Condition(claim, karpv1.ConditionTypeRebooting) != nil {
+		return
+	}
+	backend, hasGPU := p.Backend.Name(), strconv.FormatBool(claim.Labels[v1alpha1.LabelInstanceGPUCount] != "")
+	began := claim.CreationTimestamp.Time
+	for _, stage := range stages {
+		// The API server's clock stamps the creation, and may be ahead of the controller's.
+		ended, _ := trueSince(claim, stage.condition)
+		took := max(ended.Sub(began), 0)
+		l.stages.WithLabelValues(backend, hasGPU, stage.name).Observe(took.Seconds())
+		began = began.Add(took)
+	}
+	l.whole.WithLabelValues(backend, hasGPU).Observe(began.Sub(claim.CreationTimestamp.Time).Seconds())
+}
+
+func trueSince(claim *karpv1.NodeClaim, conditionType string) (time.Time, bool) {
+	if c := loop.Condition(claim, conditionType); c.IsTrue() {
+		return c.LastTransitionTime.Time, true
+	}
+	return time.Time{}, false
+}

@@ -1,0 +1,125 @@
+package platform
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
+)
+
+// maxSilence is how long the pods of a Node that is not Ready are taken to run on. Kubernetes gives them as long.
+const maxSilence = 5 * time.Minute
+
+// InUseError means that a machine is not deleted, because it runs users' pods.
+type InUseError struct {
+	Nodes []*corev1.Node
+	Pods  []*corev1.Pod
+}
+
+func (e *InUseError) Error() string {
+	return fmt.Sprintf("node %s still runs %s", nodes.Names(e.Nodes), nodes.Names(e.Pods))
+}
+
+// DeleteMachine is the only way in which controllers delete a machine. It closes the machine's Nodes to new pods, and
+// returns an *InUseError while any runs there. Only the Node that core has drained, if its provider ID is given, is exempt.
+// Otherwise it answers as inventory.Delete does.
+func (p *Platform) DeleteMachine(ctx context.Context, c client.Client, owner backend.Owner, drainedID string) error {
+	if empty, err := p.Vacate(ctx, c, owner, drainedID, "its machine is being deleted"); !empty {
+		return err
+	}
+	return p.Inventory.Delete(ctx, owner)
+}
+
+// OwnerToDelete returns the identity under which the end of a claim may drain and delete a machine. Where machines have their
+// claim's name, the one of that name may be another's, and the claim may end before Adopt has compared the two. An error means doubt.
+func (p *Platform) OwnerToDelete(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim) (backend.Owner, error) {
+	owner := backend.OwnerOf(claim)
+	name := p.Backend.MachineName(owner)
+	if name != p.Backend.MachineName(backend.Owner{Name: owner.Name}) {
+		return p.Owner(claim), nil
+	}
+	m, known := p.Inventory.Lookup(name)
+	if !known {
+		var err error
+		if m, err = p.Inventory.Check(ctx, name); errors.Is(err, backend.ErrNotFound) {
+			return owner, nil
+		} else if err != nil {
+			return backend.Owner{}, err
+		}
+	}
+	// Another controller's machine has no UID, so only the claim's provider ID shows that it was taken over.
+	if m.Owner.UID == owner.UID || m.Owner.UID == "" && claim.Status.ProviderID != "" && !p.IsProvisional(claim) {
+		return owner, nil
+	}
+	compared := claim.DeepCopy()
+	if err := p.Adopt(ctx, c, compared); err != nil {
+		return backend.Owner{}, err
+	}
+	return backend.OwnerOf(compared), nil
+}
+
+// DeleteSpare is DeleteMachine for the second machine of a claim. The one behind the provider ID stays.
+func (p *Platform) DeleteSpare(ctx context.Context, c client.Client, owner backend.Owner, keepID string) error {
+	modal, ok := p.Backend.(backend.Modal)
+	if !ok {
+		return nil
+	}
+	if err := p.Inventory.SafeToAct(ctx); err != nil {
+		return err
+	}
+	if empty, err := p.Vacate(ctx, c, owner, keepID, "its NodeClaim has another machine"); !empty {
+		return err
+	}
+	return p.Inventory.Update(ctx, p.Backend.MachineName(owner), func(ctx context.Context, m backend.Machine) error {
+		return modal.DeleteSpare(ctx, m, keepID)
+	})
+}
+
+// Vacate cordons a machine's Nodes, except the one with the provider ID, and reports whether they are known to be empty.
+// Its error is an *InUseError if they are not. A Node that it has only just cordoned may yet get a pod, so ask again.
+func (p *Platform) Vacate(ctx context.Context, c client.Client, owner backend.Owner, exceptID, why string) (bool, error) {
+	joined, err := p.Nodes(ctx, c, owner)
+	if err != nil {
+		return false, err
+	}
+	joined = lo.Reject(joined, func(node *corev1.Node, _ int) bool { return node.Spec.ProviderID == exceptID })
+	m, known := p.Inventory.Lookup(p.Backend.MachineName(owner))
+	mayRun := known && m.State != backend.Lost && m.State != backend.Deleting || p.Inventory.Listed() != nil
+	closed := true
+	var working []*corev1.Pod
+	for _, node := range joined {
+		if before := node.DeepCopy(); !node.Spec.Unschedulable {
+			nodes.Cordon(node, why)
+			if err := c.Patch(ctx, node, client.MergeFrom(before)); client.IgnoreNotFound(err) != nil {
+				return false, fmt.Errorf("cordoning node %s, %w", node.Name, err)
+			}
+			closed = closed && !nodes.Ready(node)
+		}
+		if !nodes.Ready(node) && (!mayRun || p.clock.Since(nodeutils.GetCondition(node, corev1.NodeReady).LastTransitionTime.Time) > maxSilence) {
+			continue
+		}
+		pods, err := nodes.UserPods(ctx, c, node)
+		if err != nil {
+			return false, err
+		}
+		// Without a kubelet, a pod that was deleted never goes.
+		working = append(working, slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !nodes.Ready(node) && !pod.DeletionTimestamp.IsZero() })...)
+	}
+	if len(working) > 0 {
+		return false, &InUseError{Nodes: joined, Pods: working}
+	}
+	return closed, nil
+}
+
+// InUse returns the *InUseError in an error, if there is one.
+func InUse(err error) (*InUseError, bool) { return errors.AsType[*InUseError](err) }

@@ -1,0 +1,114 @@
+package platform
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
+)
+
+// Launch is the launcher's, for a claim that Adopt has passed. It first stores the mode on the claim, so that
+// a successor in another mode cannot make a second machine while this one's request is on its way.
+func (p *Platform) Launch(ctx context.Context, c client.Client, class backend.NodeClass, claim *karpv1.NodeClaim) (backend.Machine, error) {
+	if modal, ok := p.Backend.(backend.Modal); ok && backend.Recorded(claim, v1alpha1.AnnotationLaunchMode) == "" {
+		before := claim.DeepCopy()
+		backend.Record(claim, v1alpha1.AnnotationLaunchMode, modal.LaunchMode())
+		// The reply must not replace what the caller has changed in memory.
+		written := claim.DeepCopy()
+		if err := c.Patch(ctx, written, client.MergeFrom(before)); err != nil {
+			return backend.Machine{}, fmt.Errorf("recording the mode of the launch, %w", err)
+		}
+	}
+	return p.Launcher.Launch(ctx, class, claim)
+}
+
+// Describe writes into a claim what its machine is, or will be. The class is nil if it is missing.
+func (p *Platform) Describe(class backend.NodeClass, claim *karpv1.NodeClaim, m backend.Machine) {
+	if class != nil {
+		p.Launcher.Describe(class, claim, m)
+	}
+	// No pod was planned on a claim without a NodePool, and none should wait for it while it waits for its class.
+	awaitsClass := claim.Labels[karpv1.NodePoolLabelKey] == "" && (class == nil || WhyUnusable(class, nil) != nil)
+	if !awaitsClass && (len(claim.Status.Allocatable) == 0 || launch.Estimated(claim)) {
+		p.estimate(class, claim)
+	}
+}
+
+// estimate gives a claim whose machine is not chosen yet the room that it will have. Core makes another
+// claim for the same pods if it sees none. The labels are only those that the claim's requirements leave no choice in.
+func (p *Platform) estimate(class backend.NodeClass, claim *karpv1.NodeClaim) {
+	consumer := offerings.ForNodeClaim(claim)
+	claim.Status.Capacity, claim.Status.Allocatable = consumer.Requests.DeepCopy(), consumer.Requests.DeepCopy()
+	if class != nil {
+		if choice, err := p.Types.Choose(class, consumer); err == nil {
+			claim.Status.Capacity, claim.Status.Allocatable = choice.Capacity, choice.Allocatable
+		}
+	}
+	claim.Annotations = lo.Assign(claim.Annotations, map[string]string{v1alpha1.AnnotationEstimated: "true"})
+	for key, r := range consumer.Requirements {
+		// With a capacity type, core's cost tracking would look for the NodePool of a KAITO claim.
+		if karpv1.WellKnownLabels.Has(key) && r.Operator() == corev1.NodeSelectorOpIn && r.Len() == 1 &&
+			(key != karpv1.CapacityTypeLabelKey || !kaito.Is(claim)) {
+			claim.Labels = lo.Assign(map[string]string{key: r.Values()[0]}, claim.Labels)
+		}
+	}
+}
+
+// PrepareNode readies a Node for core to register, and must come before the claim gets the Node's provider ID.
+//
+// Core would copy the claim's taints at each try, and so put back a start-up taint that its agent has removed.
+// They are copied here instead, in the one write that also tells core not to.
+func (p *Platform) PrepareNode(ctx context.Context, c client.Client, claim *karpv1.NodeClaim, node *corev1.Node) error {
+	before := node.DeepCopy()
+	// Only a platform that lets a Node join with its start-up taints lets it join with this one.
+	joinedTainted := lo.ContainsBy(node.Spec.Taints, nodes.IsUnregistered)
+	if node.Labels[karpv1.NodeDoNotSyncTaintsLabelKey] != "true" && node.Labels[karpv1.NodeRegisteredLabelKey] != "true" {
+		limiter, limited := p.Backend.(backend.TaintLimiter)
+		missing := lo.Filter(claim.Spec.StartupTaints, func(t corev1.Taint, _ int) bool { return !joinedTainted || limited && limiter.RefusesTaint(t) })
+		node.Spec.Taints = scheduling.Taints(node.Spec.Taints).Merge(claim.Spec.Taints).Merge(missing)
+	}
+	node.Labels = lo.Assign(node.Labels, map[string]string{karpv1.NodeDoNotSyncTaintsLabelKey: "true"})
+	if !joinedTainted {
+		// Without this, core logs an error about the missing taint.
+		node.Labels = lo.Assign(map[string]string{karpv1.NodeRegisteredLabelKey: "false"}, node.Labels)
+	}
+	ReopenOrphan(node)
+	if equality.Semantic.DeepEqual(before, node) {
+		return nil
+	}
+	return c.Patch(ctx, node, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+}
+
+// OrphanCordon is why the Node of a machine without a claim is cordoned.
+const OrphanCordon = "its NodeClaim is gone"
+
+// ReopenOrphan lifts the cordon that a Node got while its machine had no claim, and no other.
+func ReopenOrphan(node *corev1.Node) {
+	if node.Annotations[v1alpha1.AnnotationCordoned] == OrphanCordon {
+		nodes.Uncordon(node)
+	}
+}
+
+// WhyUnusable returns an error if the class is missing, or was found not ready as it now stands.
+func WhyUnusable(class backend.NodeClass, readErr error) error {
+	if readErr != nil {
+		return lo.Ternary(apierrors.IsNotFound(readErr), readErr, nil)
+	}
+	if ready := class.StatusConditions().Root(); ready.IsFalse() && ready.ObservedGeneration == class.GetGeneration() {
+		return fmt.Errorf("NodeClass %s is not ready: %s", class.GetName(), ready.Message)
+	}
+	return nil
+}

@@ -1,0 +1,74 @@
+package platform
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+)
+
+// EnforceLimits holds the platform's launches to the limits of their NodePools. The client must read from a cache.
+func (p *Platform) EnforceLimits(ctx context.Context, cache client.Reader) {
+	p.Types.EnforceLimits(nodePools{ctx: context.WithoutCancel(ctx), cache: cache, platform: p})
+}
+
+// nodePools implements instancetype.NodePools. It keeps a context, because its callers answer from memory and have none.
+type nodePools struct {
+	ctx      context.Context
+	cache    client.Reader
+	platform *Platform
+}
+
+func (n nodePools) Limits(name string) (corev1.ResourceList, error) {
+	var pool karpv1.NodePool
+	err := n.cache.Get(n.ctx, client.ObjectKey{Name: name}, &pool, client.UnsafeDisableDeepCopy)
+	return corev1.ResourceList(pool.Spec.Limits), client.IgnoreNotFound(err)
+}
+
+// Machines counts every machine for as long as it exists, and every claim that has chosen a size and may yet get one.
+func (n nodePools) Machines() (map[string]offerings.Share, error) {
+	machines, err := n.platform.Inventory.Machines()
+	if err != nil {
+		return nil, err
+	}
+	var claims karpv1.NodeClaimList
+	if err := n.cache.List(n.ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, fmt.Errorf("listing nodeclaims, %w", err)
+	}
+	shares := make(map[string]offerings.Share, len(machines))
+	for _, m := range machines {
+		// The claim's name tells the pool of a machine that has lost its claim, since core names a claim POOL-SUFFIX.
+		pool := m.Owner.Name[:max(strings.LastIndex(m.Owner.Name, "-"), 0)]
+		if m.Owner.Name == "" {
+			joined, err := n.platform.Nodes(n.ctx, n.cache, m.Owner)
+			if err != nil {
+				return nil, err
+			}
+			for _, node := range joined {
+				pool = cmp.Or(pool, node.Labels[karpv1.NodePoolLabelKey])
+			}
+		}
+		shares[m.Name] = offerings.Share{Pool: pool, Size: m.Size}
+	}
+	for i := range claims.Items {
+		claim := &claims.Items[i]
+		if !n.platform.Serves(claim.Spec.NodeClassRef) || kaito.Is(claim) {
+			continue
+		}
+		name, pool := n.platform.MachineName(claim), claim.Labels[karpv1.NodePoolLabelKey]
+		if existing, ok := shares[name]; ok {
+			shares[name] = offerings.Share{Pool: pool, Size: existing.Size}
+		} else if len(claim.Status.Allocatable) > 0 && launch.Failure(claim) == nil {
+			shares[name] = offerings.Share{Pool: pool, Size: claim.Labels[corev1.LabelInstanceTypeStable]}
+		}
+	}
+	return shares, nil
+}

@@ -1,0 +1,179 @@
+// Package platform puts a back end together with the parts that Joiner runs for each one.
+package platform
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+
+	"github.com/awslabs/operatorpkg/object"
+	"github.com/awslabs/operatorpkg/status"
+	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/drift"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/inventory"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+)
+
+// Platform is one back end, with its machines and instance types.
+type Platform struct {
+	Backend   backend.Backend
+	Inventory *inventory.Inventory
+	Types     *offerings.Provider
+	Launcher  *launch.Launcher
+	// ClassKind is the kind of the back end's NodeClass.
+	ClassKind schema.GroupKind
+
+	clock clock.Clock
+	// adopters maps a machine that has lost its claim's name to the UID of the claim that Adopt gave it to.
+	adopters sync.Map
+}
+
+// New returns a platform whose Backend and Inventory have yet to be started.
+func New(b backend.Backend, clk clock.Clock, polling inventory.Options, blocking offerings.Options) *Platform {
+	p := &Platform{
+		Backend:   b,
+		Inventory: inventory.New(b, clk, polling),
+		ClassKind: object.GVK(b.NewNodeClass()).GroupKind(),
+		clock:     clk,
+	}
+	p.Types = offerings.New(b, p.Inventory, clk, blocking)
+	p.Launcher = launch.New(b, p.Inventory, p.Types, clk)
+	return p
+}
+
+// Serves reports whether a reference names the platform's kind of NodeClass.
+func (p *Platform) Serves(ref *karpv1.NodeClassReference) bool {
+	return ref != nil && ref.GroupKind() == p.ClassKind
+}
+
+// Class reads the NodeClass that a reference names.
+func (p *Platform) Class(ctx context.Context, c client.Reader, ref *karpv1.NodeClassReference) (backend.NodeClass, error) {
+	class := p.Backend.NewNodeClass()
+	if _, implied := class.(*kaito.KaitoNodeClass); implied {
+		// KAITO's claims name a class that nobody creates.
+		class.SetName(ref.Name)
+		return class, nil
+	}
+	if err := c.Get(ctx, client.ObjectKey{Name: ref.Name}, class); err != nil {
+		return nil, fmt.Errorf("reading the NodeClass, %w", err)
+	}
+	return class, nil
+}
+
+// Owner is the identity under which a claim owns its machine. It also knows the machine of a claim that was
+// restored with its status, so that nothing takes that for gone in the moment before Adopt has run.
+func (p *Platform) Owner(claim *karpv1.NodeClaim) backend.Owner {
+	if name, ok := p.Unadopted(claim); ok {
+		if m, known := p.Inventory.Lookup(name); known && m.Owner.Name == claim.Name {
+			return m.Owner
+		}
+	}
+	return backend.OwnerOf(claim)
+}
+
+// MachineName is the name of the one machine that a claim can have.
+func (p *Platform) MachineName(claim *karpv1.NodeClaim) string {
+	return p.Backend.MachineName(p.Owner(claim))
+}
+
+// OtherMachine returns the machine in a claim's provider ID, if that is not the claim's own.
+// The status was then copied from another claim, as by a restore.
+func (p *Platform) OtherMachine(claim *karpv1.NodeClaim) (string, bool) {
+	id, own := claim.Status.ProviderID, p.Backend.MachineName(backend.OwnerOf(claim))
+	// Every event comes through here, and parsing an ID is slow.
+	if id == "" || strings.HasSuffix(id, "/"+own) || strings.Contains(id, "-"+own+"-") {
+		return "", false
+	}
+	name, ok := p.MachineOf(id)
+	return name, ok && name != own
+}
+
+// Unadopted returns the machine that a claim's status binds it to, if that was made for another claim and has not been adopted.
+func (p *Platform) Unadopted(claim *karpv1.NodeClaim) (string, bool) {
+	if claim.Status.ProviderID == "" || p.IsProvisional(claim) {
+		return "", false
+	}
+	if name, other := p.OtherMachine(claim); other {
+		return name, true
+	}
+	// Where a machine has its claim's name, only the UID in its mark tells a restored claim from the original.
+	owner := backend.OwnerOf(claim)
+	m, _ := p.Inventory.Lookup(p.Backend.MachineName(owner))
+	return m.Name, m.Owner.UID != "" && m.Owner.UID != owner.UID
+}
+
+// ProvisionalID stands in for a machine's provider ID until its Node has joined.
+func (p *Platform) ProvisionalID(machine string) string {
+	return "joiner://" + p.Backend.Name() + "/" + machine
+}
+
+// IsProvisional reports whether a claim has been through Create, and still waits for its Node.
+func (p *Platform) IsProvisional(claim *karpv1.NodeClaim) bool {
+	return strings.HasPrefix(claim.Status.ProviderID, p.ProvisionalID(""))
+}
+
+// MachineOf returns the machine that a provider ID of either kind names.
+func (p *Platform) MachineOf(providerID string) (string, bool) {
+	if name, ok := strings.CutPrefix(providerID, p.ProvisionalID("")); ok {
+		return name, true
+	}
+	return p.Backend.MachineOf(providerID)
+}
+
+// Drift returns why a claim's machine should be replaced, if it should. An error means doubt.
+func (p *Platform) Drift(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim) (backend.Drift, error) {
+	class, err := p.Class(ctx, c, claim.Spec.NodeClassRef)
+	if err != nil {
+		return backend.Drift{}, err
+	}
+	if drift.Paused(class) {
+		return backend.Drift{}, nil
+	}
+	if err := cmp.Or(p.Inventory.SafeToAct(ctx), p.Inventory.StateUnknown(p.MachineName(claim))); err != nil {
+		return backend.Drift{}, err
+	}
+	m, ok := p.Inventory.Lookup(p.MachineName(claim))
+	if !ok {
+		return backend.Drift{}, backend.ErrNotFound
+	}
+	return drift.Detect(p.Backend, class, claim, m)
+}
+
+// StaticReplacementBlocked reports whether a claim belongs to a static pool that can launch nothing. Core
+// would start a replacement all the same, and keep the working node closed to pods while that waits.
+func (p *Platform) StaticReplacementBlocked(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim) bool {
+	var pool karpv1.NodePool
+	// A replacement that is under way may itself be what took the last quota.
+	if claim.StatusConditions(status.WithObservedOnly()).Get(karpv1.ConditionTypeDisruptionReason).IsTrue() ||
+		c.Get(ctx, client.ObjectKey{Name: claim.Labels[karpv1.NodePoolLabelKey]}, &pool) != nil || pool.Spec.Replicas == nil {
+		return false
+	}
+	class, err := p.Class(ctx, c, claim.Spec.NodeClassRef)
+	if err == nil {
+		_, err = p.Types.Choose(class, offerings.ForNodePool(&pool))
+	}
+	return err != nil
+}
+
+// Set is all platforms that are switched on.
+type Set []*Platform
+
+// For returns the platform that serves a NodeClass reference.
+func (s Set) For(ref *karpv1.NodeClassReference) (*Platform, bool) {
+	return lo.Find(s, func(p *Platform) bool { return p.Serves(ref) })
+}
+
+// CanReboot reports whether any platform can. Core's repair policies hold for the whole process.
+func (s Set) CanReboot() bool {
+	return lo.SomeBy(s, func(p *Platform) bool { return p.Backend.CanReboot() })
+}

@@ -1,0 +1,102 @@
+package platform
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/cost"
+)
+
+// maxFailure keeps thousands of failed machines within the snapshot's budget.
+const maxFailure = 200
+
+// PricedMachines prices the machines that exist on a platform, whatever has become of their claims.
+// It reads the cache and memory, and ignores the claims of other platforms.
+func (p *Platform) PricedMachines(ctx context.Context, c client.Reader, claims []karpv1.NodeClaim) (cost.Fleet, error) {
+	fleet := cost.Fleet{PlatformHold: p.Inventory.PlatformHold()}
+	if hold := p.Inventory.DeletionFreeze(ctx); hold != fleet.PlatformHold {
+		fleet.UserHold = hold
+	}
+	claimOf := map[string]*karpv1.NodeClaim{}
+	for i := range claims {
+		if p.Serves(claims[i].Spec.NodeClassRef) {
+			claimOf[p.MachineName(&claims[i])] = &claims[i]
+		}
+	}
+	existing, err := p.Inventory.Machines()
+	if fleet.Estimated = err != nil; fleet.Estimated {
+		for name, claim := range claimOf {
+			if m, launched := cost.Estimate(claim); launched {
+				m.Name = name
+				fleet.Machines = append(fleet.Machines, m)
+			}
+		}
+	}
+	for _, found := range existing {
+		// The platform has taken a lost machine away, and bills it no longer.
+		if found.State == backend.Lost {
+			continue
+		}
+		m, err := p.priceVM(ctx, c, found, claimOf[found.Name])
+		if err != nil {
+			return cost.Fleet{}, err
+		}
+		spare := m
+		m.RunningVMs = found.RunningVMs
+		m.Price *= float64(m.VMs())
+		fleet.Machines = append(fleet.Machines, m)
+		if found.HasSpare {
+			spare.Orphan, spare.Spare, spare.Nodes, spare.Failure = true, true, nil, ""
+			fleet.Machines = append(fleet.Machines, spare)
+		}
+	}
+	slices.SortStableFunc(fleet.Machines, func(a, b cost.Machine) int { return cmp.Compare(a.Name, b.Name) })
+	return fleet, nil
+}
+
+// priceVM prices one VM. It takes a nil claim for an orphan.
+func (p *Platform) priceVM(ctx context.Context, c client.Reader, found backend.Machine, claim *karpv1.NodeClaim) (cost.Machine, error) {
+	m := cost.Machine{Name: found.Name, State: found.State, Size: found.Size, CapacityType: found.CapacityType}
+	if found.State == backend.Failed {
+		m.Failure = "the platform reports that its last operation failed"
+		if found.Failure != nil {
+			m.Failure = found.Failure.Error()
+		}
+	}
+	if claim != nil {
+		m.NodeClaim, m.NodePool = claim.Name, claim.Labels[karpv1.NodePoolLabelKey]
+		// The platform may be unable to say more than that the machine exists.
+		m.Size, m.CapacityType = cmp.Or(m.Size, claim.Labels[corev1.LabelInstanceTypeStable]), cmp.Or(m.CapacityType, claim.Labels[karpv1.CapacityTypeLabelKey])
+		if cause := launch.Failure(claim); cause != nil {
+			m.Failure = cause.Reason + ": " + cause.Message
+		}
+		// The claim may still describe an offering that was tried before this one. KAITO's claims have no capacity type.
+		if strings.EqualFold(claim.Labels[corev1.LabelInstanceTypeStable], m.Size) && cmp.Or(claim.Labels[karpv1.CapacityTypeLabelKey], m.CapacityType) == m.CapacityType {
+			m.Price = cost.ClaimPrice(claim)
+		}
+	} else {
+		joined, err := p.Nodes(ctx, c, found.Owner)
+		if err != nil {
+			return cost.Machine{}, err
+		}
+		m.NodeClaim, m.Orphan, m.Foreign = found.Owner.Name, true, found.Owner.UID == ""
+		for _, node := range joined {
+			m.Nodes, m.NodePool = append(m.Nodes, node.Name), cmp.Or(m.NodePool, node.Labels[karpv1.NodePoolLabelKey])
+		}
+		slices.Sort(m.Nodes)
+	}
+	if pricer, ok := p.Backend.(backend.Pricer); ok && m.Price == 0 {
+		m.Price = pricer.Price(found)
+	}
+	m.Failure = lo.Ellipsis(m.Failure, maxFailure)
+	return m, nil
+}

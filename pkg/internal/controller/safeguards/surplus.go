@@ -1,0 +1,40 @@
+package safeguards
+
+import (
+	"context"
+	"errors"
+
+	"github.com/samber/lo"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	deprovisioning "sigs.k8s.io/karpenter/pkg/controllers/static/deprovisioning"
+	"sigs.k8s.io/karpenter/pkg/operator/injection"
+	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
+
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+)
+
+var errNoSurplus = errors.New("the pool's extra node is a replacement")
+
+// isSurplus counts a static pool again before core scales it down. For a moment after core has
+// begun to replace a node, it can count both that node and the replacement, and would delete any one.
+func (g guard) isSurplus(ctx context.Context, claim *karpv1.NodeClaim) error {
+	if injection.GetControllerName(ctx) != new(deprovisioning.Controller).Name() {
+		return nil
+	}
+	var pool karpv1.NodePool
+	var claims karpv1.NodeClaimList
+	name := claim.Labels[karpv1.NodePoolLabelKey]
+	if err := errors.Join(g.Get(ctx, client.ObjectKey{Name: name}, &pool),
+		g.List(ctx, &claims, nodeclaimutils.ForNodePool(name), client.UnsafeDisableDeepCopy)); err != nil {
+		return err
+	}
+	live := lo.Filter(lo.ToSlicePtr(claims.Items), func(c *karpv1.NodeClaim, _ int) bool { return c.DeletionTimestamp.IsZero() })
+	leaving := lo.CountBy(live, func(c *karpv1.NodeClaim) bool {
+		return loop.Condition(c, karpv1.ConditionTypeDisruptionReason).IsTrue()
+	})
+	if leaving > 0 && int64(len(live)-leaving) <= lo.FromPtr(pool.Spec.Replicas) {
+		return errNoSurplus
+	}
+	return nil
+}

@@ -1,0 +1,105 @@
+package speedups
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/awslabs/operatorpkg/controller"
+	"github.com/awslabs/operatorpkg/metrics"
+	"github.com/awslabs/operatorpkg/status"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+)
+
+// IndexGauges speeds up core's metrics of conditions, and must precede the controllers' start. Whenever a condition
+// changes they drop its old series, which Prometheus looks for among those of all nodes: a burst of n nodes costs n².
+func IndexGauges(all []controller.Controller) {
+	// These two are the deprecated ones, which all kinds share.
+	gauges := []*metrics.GaugeMetric{&status.ConditionCount, &status.ConditionCurrentStatusSeconds}
+	for _, c := range all {
+		switch c := c.(type) {
+		case *status.Controller[*karpv1.NodeClaim]:
+			gauges = append(gauges, &c.ConditionCount, &c.ConditionCurrentStatusSeconds)
+		case *status.GenericObjectController[*corev1.Node]:
+			gauges = append(gauges, &c.ConditionCount, &c.ConditionCurrentStatusSeconds)
+		}
+	}
+	for _, gauge := range gauges {
+		*gauge = indexGauge(*gauge)
+	}
+}
+
+// indexedGauge knows the series of each object.
+type indexedGauge struct {
+	metrics.GaugeMetric
+	keys []string
+
+	mu     sync.Mutex
+	byName map[string][]series
+}
+
+// series holds a value for each of the gauge's keys. A map would take four times the memory.
+type series []string
+
+func indexGauge(gauge metrics.GaugeMetric) *indexedGauge {
+	return &indexedGauge{
+		GaugeMetric: gauge,
+		keys:        lo.Map(gauge.Labels(), func(label metrics.Label, _ int) string { return label.Name }),
+		byName:      map[string][]series{},
+	}
+}
+
+func (g *indexedGauge) Set(value float64, labels map[string]string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.GaugeMetric.Set(value, labels)
+	name := labels[status.MetricLabelName]
+	if !slices.ContainsFunc(g.byName[name], func(s series) bool { return g.has(s, labels) }) {
+		g.byName[name] = append(g.byName[name], lo.Map(g.keys, func(key string, _ int) string { return labels[key] }))
+	}
+}
+
+func (g *indexedGauge) Delete(labels map[string]string) {
+	if len(labels) == len(g.keys) {
+		g.DeletePartialMatch(labels)
+	}
+}
+
+func (g *indexedGauge) DeletePartialMatch(labels map[string]string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if name, named := labels[status.MetricLabelName]; named {
+		g.drop(name, labels)
+		return
+	}
+	for name := range g.byName {
+		g.drop(name, labels)
+	}
+}
+
+func (g *indexedGauge) Reset() { g.DeletePartialMatch(nil) }
+
+// drop deletes those of an object's series that have the labels.
+func (g *indexedGauge) drop(name string, labels map[string]string) {
+	gone, kept := lo.FilterReject(g.byName[name], func(s series, _ int) bool { return g.has(s, labels) })
+	for _, s := range gone {
+		g.GaugeMetric.Delete(lo.AssociateI(g.keys, func(key string, i int) (string, string) { return key, s[i] }))
+	}
+	if g.byName[name] = kept; len(kept) == 0 {
+		delete(g.byName, name)
+	}
+}
+
+func (g *indexedGauge) has(s series, labels map[string]string) bool {
+	found := 0
+	for i, key := range g.keys {
+		if value, given := labels[key]; given {
+			if value != s[i] {
+				return false
+			}
+			found++
+		}
+	}
+	return found == len(labels)
+}

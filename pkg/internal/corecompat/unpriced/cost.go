@@ -1,0 +1,72 @@
+// Package unpriced keeps the stand-in price of a size without a real one out of what core shows.
+// Core's scheduler and consolidation need that number, since they can order sizes only by price.
+package unpriced
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/awslabs/operatorpkg/controller"
+	"github.com/awslabs/operatorpkg/reconciler"
+	"github.com/awslabs/operatorpkg/singleton"
+	"github.com/samber/lo"
+	controllerruntime "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	"sigs.k8s.io/karpenter/pkg/controllers/state/informer"
+	"sigs.k8s.io/karpenter/pkg/operator/injection"
+
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+)
+
+// costTrackers names the controllers of core that feed its cost metric.
+var costTrackers = []string{(&informer.NodeClaimController{}).Name(), (&informer.PricingController{}).Name()}
+
+// Provider returns a provider that gives core's cost tracking zero in place of each stand-in. It needs NamePricingController.
+func Provider(p cloudprovider.CloudProvider) cloudprovider.CloudProvider { return provider{p} }
+
+type provider struct{ cloudprovider.CloudProvider }
+
+func (p provider) GetInstanceTypes(ctx context.Context, pool *karpv1.NodePool) ([]*cloudprovider.InstanceType, error) {
+	types, err := p.CloudProvider.GetInstanceTypes(ctx, pool)
+	if err != nil || !slices.Contains(costTrackers, injection.GetControllerName(ctx)) {
+		return types, err
+	}
+	// All callers share the instance types, so the ones that change are copied.
+	return lo.Map(types, func(it *cloudprovider.InstanceType, _ int) *cloudprovider.InstanceType {
+		if !slices.ContainsFunc(it.Offerings, hasStandIn) {
+			return it
+		}
+		offerings := lo.Map(it.Offerings, func(o *cloudprovider.Offering, _ int) *cloudprovider.Offering {
+			free := *o
+			free.Price = 0
+			return lo.Ternary(hasStandIn(o), &free, o)
+		})
+		return &cloudprovider.InstanceType{Name: it.Name, Requirements: it.Requirements, Offerings: offerings, Capacity: it.Capacity, Overhead: it.Overhead}
+	}), nil
+}
+
+func hasStandIn(o *cloudprovider.Offering) bool { return offerings.FromStandIn(o.Price) }
+
+// NamePricingController makes core's pricing controller put its name in the context, as core's other controllers do.
+func NamePricingController(all []controller.Controller) error {
+	for i, c := range all {
+		if pricing, ok := c.(*informer.PricingController); ok {
+			all[i] = namedPricing{pricing}
+			return nil
+		}
+	}
+	return errors.New("core has no pricing controller")
+}
+
+type namedPricing struct{ *informer.PricingController }
+
+func (c namedPricing) Reconcile(ctx context.Context) (reconciler.Result, error) {
+	return c.PricingController.Reconcile(injection.WithControllerName(ctx, c.Name()))
+}
+
+func (c namedPricing) Register(_ context.Context, m manager.Manager) error {
+	return controllerruntime.NewControllerManagedBy(m).Named(c.Name()).WatchesRawSource(singleton.Source()).Complete(singleton.AsReconciler(c))
+}

@@ -1,0 +1,53 @@
+// Package libvirtdtest gives a test its own real libvirtd.
+package libvirtdtest
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/joiner-dev/joiner/pkg/internal/dev/libvirtd"
+)
+
+// Require skips the test where no libvirtd can run, or fails it if JOINER_REQUIRE_LIBVIRT is 1.
+func Require(t testing.TB) {
+	t.Helper()
+	switch err := libvirtd.Available(); {
+	case err == nil:
+	case os.Getenv("JOINER_REQUIRE_LIBVIRT") == "1":
+		t.Fatal(err)
+	default:
+		t.Skip(err)
+	}
+}
+
+// Start runs a daemon until the test ends. It sets Dir, CacheDir and IdleGuests.
+func Start(t testing.TB, options libvirtd.Options) *libvirtd.Daemon {
+	t.Helper()
+	Require(t)
+	dir, err := os.MkdirTemp("", "libvirtd") // The test's own folder has too long a name for a socket.
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	options.Dir, options.IdleGuests = dir, true
+	if cache, err := os.UserCacheDir(); err == nil {
+		options.CacheDir = filepath.Join(cache, "joiner", "qemu-capabilities")
+	}
+
+	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
+	defer cancel()
+	daemon, err := libvirtd.Start(ctx, options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		daemon.Stop()
+		if t.Failed() {
+			t.Logf("libvirtd's log ends with:\n%s", daemon.LogTail())
+		}
+	})
+	return daemon
+}

@@ -1,0 +1,116 @@
+// Package cli is the command line of joiner-sandbox.
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/control"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/workdir"
+)
+
+const dirFlag = "dir"
+
+// New returns the root command. It prints no errors: that is left to the caller.
+func New() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "joiner-sandbox",
+		Short: "A local cluster to try, test and measure Joiner on",
+		Long: `The sandbox runs the real joiner binary against a real Kubernetes control plane and an
+emulated Azure, or a private libvirtd. It needs no account, and listens on loopback only.`,
+		Example: `  joiner-sandbox demo
+  joiner-sandbox up --fast && .sandbox/bin/kubectl get nodes`,
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.PersistentFlags().String(dirFlag, ".sandbox", "the sandbox's `directory`")
+	root.AddCommand(
+		upCommand(), downCommand(), demoCommand(), superviseCommand(),
+		query("status", "Print the sandbox's addresses and the controller's state, as JSON", (*control.Client).Status),
+		query("machines", "Print what exists on the platform, system pool aside, as JSON", (*control.Client).Machines),
+		query("calls", "Print the platform calls so far, as JSON", (*control.Client).Calls),
+		controllerCommand(), apiServerCommand(), faultCommand(),
+	)
+	return root
+}
+
+func controllerCommand() *cobra.Command {
+	return group("controller", "Kill, stop or start the controller, or add a standby",
+		action("kill", "Send the leader SIGKILL, and return once it is dead", (*control.Client).KillController),
+		action("stop", "Send the leader SIGTERM, and fail unless it exits cleanly", (*control.Client).StopController),
+		starter("start", "Start the controller unless a replica runs, and return once it leads", (*control.Client).StartController),
+		starter("standby", "Start a second replica, and return once it is ready to take over", (*control.Client).StartStandby),
+	)
+}
+
+// starter is a command that starts a replica.
+func starter(use, short string, start func(*control.Client, context.Context, ...string) error) *cobra.Command {
+	var args []string
+	cmd := action(use, short, func(client *control.Client, ctx context.Context) error { return start(client, ctx, args...) })
+	cmd.Flags().StringArrayVar(&args, "controller-arg", nil, "an `argument` for this run alone, after those of up; repeatable")
+	return cmd
+}
+
+func apiServerCommand() *cobra.Command {
+	var downtime time.Duration
+	restart := action("restart", "Send SIGKILL, and return once a new API server is ready on the same etcd",
+		func(client *control.Client, ctx context.Context) error { return client.RestartAPIServer(ctx, downtime) })
+	restart.Flags().DurationVar(&downtime, "downtime", 0, "how long to wait before the new one starts")
+	return group("apiserver", "Restart the API server", restart)
+}
+
+// group is a command that only holds others.
+func group(use, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   use,
+		Short: short,
+		// Without these, cobra answers a misspelt action with help and success.
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+// query is a command that prints the supervisor's answer.
+func query[T any](use, short string, ask func(*control.Client, context.Context) (T, error)) *cobra.Command {
+	return &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
+		client, err := connect(cmd)
+		if err != nil {
+			return err
+		}
+		answer, err := ask(client, cmd.Context())
+		if err != nil {
+			return err
+		}
+		out := json.NewEncoder(cmd.OutOrStdout())
+		out.SetIndent("", "  ")
+		return out.Encode(answer)
+	}}
+}
+
+// action is a command that is silent when it succeeds.
+func action(use, short string, do func(*control.Client, context.Context) error) *cobra.Command {
+	return &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
+		client, err := connect(cmd)
+		if err != nil {
+			return err
+		}
+		return do(client, cmd.Context())
+	}}
+}
+
+func connect(cmd *cobra.Command) (*control.Client, error) {
+	dir, err := dirOf(cmd)
+	if err != nil {
+		return nil, err
+	}
+	return control.Connect(dir)
+}
+
+func dirOf(cmd *cobra.Command) (workdir.Dir, error) {
+	return workdir.New(cmd.Flag(dirFlag).Value.String())
+}

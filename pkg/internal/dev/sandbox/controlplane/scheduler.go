@@ -1,0 +1,54 @@
+package controlplane
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+
+	"sigs.k8s.io/yaml"
+
+	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/kubebin"
+)
+
+func (c *ControlPlane) startScheduler() error {
+	var args []string
+	if c.config.SchedulerConfig != "" {
+		given, err := os.ReadFile(c.config.SchedulerConfig)
+		if err != nil {
+			return fmt.Errorf("--scheduler-config: %w", err)
+		}
+		connected, err := withConnection(given, c.kubeconfigOf(kubebin.Scheduler))
+		if err != nil {
+			return fmt.Errorf("--scheduler-config: %w", err)
+		}
+		path := c.config.Dir.Run(kubebin.Scheduler + ".json")
+		if err := os.WriteFile(path, connected, 0o600); err != nil {
+			return err
+		}
+		args = append(args, "--config="+path)
+	}
+	_, err := c.startComponent(kubebin.Scheduler, scheduler, args...)
+	return err
+}
+
+// withConnection points a scheduler's configuration at the sandbox. The scheduler prefers the file
+// to its flags, and the file may name another cluster.
+func withConnection(config []byte, kubeconfig string) (_ []byte, err error) {
+	var fields map[string]json.RawMessage
+	if err := yaml.Unmarshal(config, &fields); err != nil {
+		return nil, err
+	}
+	if string(fields["kind"]) != `"KubeSchedulerConfiguration"` {
+		return nil, errors.New("the file is no KubeSchedulerConfiguration")
+	}
+	fields["clientConnection"], err = json.Marshal(struct {
+		Kubeconfig string `json:"kubeconfig"`
+		QPS        int    `json:"qps"`
+		Burst      int    `json:"burst"`
+	}{kubeconfig, componentQPS, 2 * componentQPS})
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(fields)
+}

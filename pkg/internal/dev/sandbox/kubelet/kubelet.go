@@ -1,0 +1,87 @@
+// Package kubelet plays the kubelets of emulated machines, and what AKS does to their Nodes.
+package kubelet
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim"
+)
+
+const (
+	// The emulator derives its state from the clock, so there is nothing to watch.
+	syncInterval = 50 * time.Millisecond
+
+	byNode = "byNode"
+)
+
+// Platform is where the machines are.
+type Platform interface {
+	VMs() []azuresim.VM
+	VM(nodeName string) (azuresim.VM, bool)
+	KeepsNodes() bool
+	// WatchPods tells the platform how to find out whether a drain has pods left to wait for.
+	WatchPods(hasPods func(node string) bool)
+}
+
+// Start keeps Nodes, their leases and their pods in step with the platform until ctx ends.
+func Start(ctx context.Context, kube kubernetes.Interface, platform Platform) error {
+	if err := installDeviceClasses(ctx, kube); err != nil {
+		return fmt.Errorf("installing device classes: %w", err)
+	}
+	factory := informers.NewSharedInformerFactory(kube, 0)
+	nodes, pods := factory.Core().V1().Nodes(), factory.Core().V1().Pods().Informer()
+	if err := pods.AddIndexers(cache.Indexers{byNode: indexByNode}); err != nil {
+		return err
+	}
+	leases, err := startLeases(ctx, kube, factory)
+	if err != nil {
+		return fmt.Errorf("starting node leases: %w", err)
+	}
+	if err := startPods(ctx, kube, nodes, pods); err != nil {
+		return fmt.Errorf("starting pod lifecycles: %w", err)
+	}
+	factory.Start(ctx.Done())
+	platform.WatchPods(func(node string) bool { return len(workloadsOn(pods.GetIndexer(), node)) > 0 })
+
+	m := &mirror{
+		kube: kube, platform: platform, leases: leases,
+		nodes: nodes.Lister(), pods: pods.GetIndexer(),
+		machines: map[string]*machine{},
+	}
+	go func() {
+		factory.WaitForCacheSync(ctx.Done())
+		wait.UntilWithContext(ctx, m.sync, syncInterval)
+	}()
+	return nil
+}
+
+func indexByNode(pod any) ([]string, error) {
+	return []string{pod.(*corev1.Pod).Spec.NodeName}, nil
+}
+
+// workloadsOn returns the pods that a drain waits for: all that have not finished, but those of DaemonSets.
+func workloadsOn(pods cache.Indexer, node string) []*corev1.Pod {
+	return slices.DeleteFunc(podsOn(pods, node), func(pod *corev1.Pod) bool {
+		owner := metav1.GetControllerOf(pod)
+		return owner != nil && owner.Kind == "DaemonSet" || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+	})
+}
+
+func podsOn(pods cache.Indexer, node string) []*corev1.Pod {
+	objects, _ := pods.ByIndex(byNode, node) // fails only for an unknown index
+	found := make([]*corev1.Pod, len(objects))
+	for i, object := range objects {
+		found[i] = object.(*corev1.Pod)
+	}
+	return found
+}

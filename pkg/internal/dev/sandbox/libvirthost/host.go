@@ -1,0 +1,139 @@
+// Package libvirthost is the sandbox's hypervisor: a real libvirtd, a bridge that leads nowhere else, and a node image.
+package libvirthost
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"text/template"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/dev/libvirtd"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/control"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/controlplane"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/workdir"
+)
+
+const (
+	bridge     = "br0"
+	secretName = "libvirt-host"
+	imageName  = "node.qcow2"
+)
+
+var (
+	subnet = netip.MustParsePrefix("10.200.0.0/24")
+	// Address is the host's on the bridge.
+	Address = subnet.Addr().Next()
+	// FilesAddress is where the caller must serve the folder that Status names.
+	FilesAddress = netip.AddrPortFrom(Address, 8000)
+	tlsAddress   = netip.AddrPortFrom(Address, 16514)
+)
+
+//go:embed libvirt.yaml.tmpl
+var manifest string
+
+// Config describes a host.
+type Config struct {
+	Dir   workdir.Dir
+	Image Image
+	NoKVM bool
+}
+
+// Host is a running hypervisor.
+type Host struct {
+	config Config
+	daemon *libvirtd.Daemon
+	kvm    bool
+}
+
+// Available returns nil if Start can work here, and otherwise what is missing.
+func Available() error {
+	if runtime.GOARCH != "amd64" {
+		return errors.New("--backend libvirt needs x86-64, for which the node image is built")
+	}
+	if err := libvirtd.Available(); err != nil {
+		return fmt.Errorf("--backend libvirt: %w", err)
+	}
+	return nil
+}
+
+// Start returns once libvirtd answers. The caller must be in an empty network namespace.
+func Start(ctx context.Context, config Config) (_ *Host, err error) {
+	if err := makeNetwork(ctx); err != nil {
+		return nil, err
+	}
+	h := &Host{config: config, kvm: !config.NoKVM && kvmWorks(ctx)}
+	options := libvirtd.Options{Dir: config.Dir.Run("host"), Bridge: bridge, CallerNetwork: true, KVM: h.kvm, TLS: true, TLSAddress: tlsAddress}
+	// Four of the manifest's machines fill it.
+	options.CPUs, options.MemoryMiB = 4, 10<<10
+	if cache, err := os.UserCacheDir(); err == nil && !h.kvm {
+		options.CacheDir = filepath.Join(cache, "joiner", "qemu-capabilities")
+	}
+	if h.daemon, err = libvirtd.Start(ctx, options); err != nil {
+		return nil, err
+	}
+	if err := h.writeFiles(); err != nil {
+		h.Stop()
+		return nil, err
+	}
+	return h, nil
+}
+
+// makeNetwork also gives the bridge the API server's address as a Service. Guests route to it through their gateway.
+func makeNetwork(ctx context.Context) error {
+	ip := exec.CommandContext(ctx, "ip", "-batch", "-")
+	// A bridge without an address of its own takes that of a port, and changes it as guests come and go.
+	ip.Stdin = strings.NewReader(fmt.Sprintf(`link set lo up
+link add %[1]s address 02:00:00:00:00:01 type bridge
+address add %[2]s dev %[1]s
+address add %[3]s/32 dev %[1]s
+link set %[1]s up
+`, bridge, netip.PrefixFrom(Address, subnet.Bits()), controlplane.ServiceAddress))
+	if output, err := ip.CombinedOutput(); err != nil {
+		return fmt.Errorf("making the guests' bridge: %w: %s", err, output)
+	}
+	return nil
+}
+
+func (h *Host) writeFiles() error {
+	status := h.Status()
+	var text strings.Builder
+	err := template.Must(template.New("").Parse(manifest)).Execute(&text, map[string]string{
+		"URI": h.daemon.TLSURI(), "Secret": secretName, "Bridge": bridge, "Subnet": subnet.String(),
+		"ImageURL": status.FilesURL + imageName, "SHA256": h.config.Image.sha256,
+	})
+	return errors.Join(err,
+		os.WriteFile(status.Manifest, []byte(text.String()), 0o600),
+		os.Mkdir(status.Files, 0o700),
+		os.Symlink(h.config.Image.path, filepath.Join(status.Files, imageName)))
+}
+
+// Secret holds the credentials that the manifest's class names.
+func (h *Host) Secret(namespace string) *corev1.Secret {
+	return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: secretName}, Data: h.daemon.TLSSecret()}
+}
+
+// Status says where the host's parts are.
+func (h *Host) Status() control.LibvirtStatus {
+	return control.LibvirtStatus{
+		URI:      h.daemon.URI(),
+		KVM:      h.kvm,
+		Manifest: h.config.Dir.LibvirtManifest(),
+		Pool:     h.daemon.PoolPath(),
+		Logs:     h.daemon.GuestLogs(),
+		Files:    h.config.Dir.Run("files"),
+		FilesURL: "http://" + FilesAddress.String() + "/",
+	}
+}
+
+// Stop returns once libvirtd and its guests have ended.
+func (h *Host) Stop() { h.daemon.Stop() }

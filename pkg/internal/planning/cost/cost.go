@@ -1,0 +1,187 @@
+// Package cost says what each machine costs, and how many of its GPUs pods have asked for.
+// The metrics and kubectl joiner status both read it, so that they agree.
+package cost
+
+import (
+	"math"
+	"strconv"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+)
+
+// Cluster is what Measure reads. It changes none of it.
+type Cluster struct {
+	// Machines are all that exist. A claim costs nothing unless it has one of them, with a running VM.
+	Machines   []Machine
+	NodeClaims []karpv1.NodeClaim
+	Nodes      []corev1.Node
+	Pods       []corev1.Pod
+	// ResourceClaims tell which GPUs of a DRA node are taken. Without them, all seem idle.
+	ResourceClaims []resourcev1.ResourceClaim
+}
+
+// Node is the cost and use of one machine, or a NodeClaim that has none.
+type Node struct {
+	// Machine is nil before the launch, while no VM runs, and once the machine has gone.
+	Machine *Machine
+	// Claim is nil for a machine that has lost it.
+	Claim *karpv1.NodeClaim
+	// Node is nil until it has joined.
+	Node *corev1.Node
+	// GPUs is the number of cards.
+	GPUs int64
+	// Devices is what pods can ask for: cards, MIG instances or time slices.
+	Devices int64
+	// UsedDevices is how many of them pods hold. That says nothing of how busy they are.
+	UsedDevices int64
+	// Initialized is false while the node is still coming up. Its GPUs are then neither used nor idle.
+	Initialized bool
+}
+
+// Price is in US dollars an hour. It is zero if it is unknown, or there is no machine.
+func (n Node) Price() float64 {
+	if n.Machine == nil {
+		return 0
+	}
+	return n.Machine.Price
+}
+
+// Labels are those of the claim, or else of the Node.
+func (n Node) Labels() map[string]string {
+	switch {
+	case n.Claim != nil:
+		return n.Claim.Labels
+	case n.Node != nil:
+		return n.Node.Labels
+	default:
+		return nil
+	}
+}
+
+// UsedGPUs is UsedDevices in cards.
+func (n Node) UsedGPUs() float64 { return n.share(float64(n.GPUs), n.UsedDevices) }
+
+// IdleGPUs is the cards, or parts of them, that no pod holds.
+func (n Node) IdleGPUs() float64 { return n.share(float64(n.GPUs), n.idleDevices()) }
+
+// IdleCost is the idle GPUs' share of the node's whole price.
+func (n Node) IdleCost() float64 {
+	// The GPUs are those of one VM, however many the machine has.
+	return n.share(n.Price()/float64(max(lo.FromPtr(n.Machine).VMs(), 1)), n.idleDevices())
+}
+
+func (n Node) idleDevices() int64 {
+	if !n.Initialized {
+		return 0
+	}
+	return n.Devices - n.UsedDevices
+}
+
+func (n Node) share(whole float64, devices int64) float64 {
+	if devices == 0 {
+		return 0
+	}
+	return whole * float64(devices) / float64(n.Devices)
+}
+
+// Total sums up nodes. Costs are in US dollars an hour, and GPUs in cards.
+type Total struct {
+	// Nodes counts the machines, and Unpriced those of them that Cost leaves out.
+	Nodes, Unpriced    int
+	Cost, IdleCost     float64
+	GPUs               int64
+	UsedGPUs, IdleGPUs float64
+}
+
+// Sum adds up nodes.
+func Sum(nodes []Node) Total {
+	var t Total
+	for _, n := range nodes {
+		if n.Machine == nil {
+			continue
+		}
+		t.Nodes++
+		if n.Price() == 0 {
+			t.Unpriced++
+		}
+		t.Cost += n.Price()
+		t.IdleCost += n.IdleCost()
+		t.GPUs += n.GPUs
+		t.UsedGPUs += n.UsedGPUs()
+		t.IdleGPUs += n.IdleGPUs()
+	}
+	return t
+}
+
+// Measure returns one Node for each of the cluster's NodeClaims, in their order, and then one for each machine that has none.
+func Measure(c Cluster) []Node {
+	byID, byName := map[string]*corev1.Node{}, map[string]*corev1.Node{}
+	for i := range c.Nodes {
+		byID[c.Nodes[i].Spec.ProviderID], byName[c.Nodes[i].Name] = &c.Nodes[i], &c.Nodes[i]
+	}
+	delete(byID, "")
+	measured, place := make([]Node, len(c.NodeClaims)), map[string]int{}
+	for i := range c.NodeClaims {
+		claim := &c.NodeClaims[i]
+		measured[i], place[claim.Name] = Node{Claim: claim, Node: byID[claim.Status.ProviderID]}, i
+	}
+	for i := range c.Machines {
+		m := &c.Machines[i]
+		if m.VMs() == 0 {
+			continue
+		}
+		if at, claimed := place[m.NodeClaim]; claimed && !m.Orphan && measured[at].Machine == nil {
+			measured[at].Machine = m
+		} else {
+			measured = append(measured, Node{Machine: m, Node: byName[lo.FirstOrEmpty(m.Nodes)]})
+		}
+	}
+
+	held := devicesHeld(c)
+	for i := range measured {
+		n := &measured[i]
+		if n.Machine == nil {
+			continue
+		}
+		n.GPUs = count(n.Labels(), v1alpha1.LabelInstanceGPUCount)
+		n.Devices = max(n.GPUs, count(n.Labels(), v1alpha1.LabelGPUDevices))
+		if n.Node != nil {
+			n.UsedDevices = min(held[n.Node.Name], n.Devices)
+			n.Initialized = n.Claim == nil || initialized(n.Claim)
+		}
+	}
+	return measured
+}
+
+// initialized avoids the claim's StatusConditions, which writes to the claim.
+func initialized(claim *karpv1.NodeClaim) bool {
+	for _, c := range claim.Status.Conditions {
+		if c.Type == karpv1.ConditionTypeInitialized {
+			return c.Status == metav1.ConditionTrue
+		}
+	}
+	return false
+}
+
+// ClaimPrice is the hourly price on a claim. It is zero if the annotation is missing, or someone has spoilt it.
+func ClaimPrice(claim *karpv1.NodeClaim) float64 {
+	p, err := strconv.ParseFloat(claim.Annotations[v1alpha1.AnnotationHourlyPrice], 64)
+	if err != nil || math.IsNaN(p) || math.IsInf(p, 0) {
+		return 0
+	}
+	return max(p, 0)
+}
+
+func count(labels map[string]string, label string) int64 {
+	n, err := strconv.ParseInt(labels[label], 10, 32)
+	if err != nil {
+		return 0
+	}
+	return max(n, 0)
+}

@@ -1,0 +1,69 @@
+package cost
+
+import (
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+// Fleet is one platform's machines. It is stored in the snapshot.
+type Fleet struct {
+	// Machines is sorted by name.
+	Machines []Machine
+	// Estimated means that the platform has never been listed, so that Machines is only what the claims suggest.
+	Estimated bool `json:",omitempty"`
+	// UserHold and PlatformHold say why no machine is deleted, if so.
+	UserHold, PlatformHold string `json:",omitempty"`
+}
+
+// Machine is a machine that exists on a platform.
+type Machine struct {
+	Name  string        `json:",omitempty"`
+	State backend.State `json:",omitempty"`
+	// NodeClaim has the machine, or had it if it is an orphan.
+	NodeClaim string `json:",omitempty"`
+	Orphan    bool   `json:",omitempty"`
+	// Foreign means that another controller made the orphan, so that Joiner will not delete it.
+	Foreign bool `json:",omitempty"`
+	// Spare means that the orphan is a second machine of its claim. It is taken to be like the first.
+	Spare bool `json:",omitempty"`
+	// Nodes is set only for a machine without a claim.
+	Nodes []string `json:",omitempty"`
+	// Failure is set if the platform calls the machine failed, or its launch was given up.
+	Failure string `json:",omitempty"`
+
+	NodePool, Size, CapacityType string `json:",omitempty"`
+	// Price is for all of its running VMs, in US dollars an hour. It is zero if it is unknown.
+	Price float64 `json:",omitempty"`
+	// RunningVMs is nil for the usual one.
+	RunningVMs *int `json:",omitempty"`
+}
+
+// VMs is the number of VMs that are billed for the machine.
+func (m Machine) VMs() int { return lo.FromPtrOr(m.RunningVMs, 1) }
+
+// Unserved is a NodeClaim, or a Node without one, that the controller does not look after, or may not remove. It is stored in the snapshot.
+type Unserved struct {
+	Machine
+	Backend string
+	// Billed means that it seems to have a machine which no Fleet has.
+	Billed                  bool `json:",omitempty"`
+	Reason, Message, Remedy string
+}
+
+// Billed returns the machines of the unserved that add to the cost.
+func Billed(unserved []Unserved) []Machine {
+	return lo.FilterMap(unserved, func(u Unserved, _ int) (Machine, bool) { return u.Machine, u.Billed })
+}
+
+// Estimate returns the machine that a claim describes, and whether it seems to have one. It is for when the platform cannot be asked.
+func Estimate(claim *karpv1.NodeClaim) (Machine, bool) {
+	m := Machine{
+		NodeClaim: claim.Name, NodePool: claim.Labels[karpv1.NodePoolLabelKey],
+		Size: claim.Labels[corev1.LabelInstanceTypeStable], CapacityType: claim.Labels[karpv1.CapacityTypeLabelKey], Price: ClaimPrice(claim),
+	}
+	return m, claim.Status.ProviderID != "" && m.Size != "" && claim.Annotations[v1alpha1.AnnotationLaunchFailure] == ""
+}

@@ -1,0 +1,85 @@
+// Package daemons learns which DaemonSets land on a NodePool's nodes though nobody predicted it. Such a DaemonSet
+// selects a label that the platform or an agent adds, so core leaves no room for it and buys nodes that are too small.
+package daemons
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/samber/lo"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/pending"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/store"
+)
+
+// StoreKey is where the lessons lie in the controller's ConfigMap.
+const StoreKey = "daemons"
+
+// Lesson says that a DaemonSet lands on the nodes of one NodePool that have GPUs, or on those that have none.
+// It is stored as JSON, so fields may only be added.
+type Lesson struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// Selector is what the DaemonSet selected. The lesson does not hold for another.
+	Selector string `json:"selector"`
+	NodePool string `json:"nodePool"`
+	GPU      bool   `json:"gpu,omitempty"`
+	// Unlabelled is met by a node as it was predicted, and no longer once it has the label that draws the DaemonSet.
+	Unlabelled corev1.NodeSelectorRequirement `json:"unlabelled"`
+	// Lands tells, for each size that has had nodes, whether the DaemonSet landed there. On other sizes it is expected.
+	Lands map[string]bool `json:"lands"`
+	// Nodes names up to two that it landed on. The second confirms the lesson.
+	Nodes []string `json:"nodes"`
+	// Suspended means that the lesson waits for that second node.
+	Suspended bool `json:"suspended,omitempty"`
+	// Seen is about when it last held on a node.
+	Seen time.Time `json:"seen"`
+}
+
+// Lessons are keyed by DaemonSet, NodePool and kind of node.
+type Lessons map[string]Lesson
+
+// Read returns the lessons that the controller has saved in its namespace. It is for the kubectl plug-in.
+func Read(ctx context.Context, c client.Reader, namespace string) (Lessons, error) {
+	return store.ReadMap[Lesson](ctx, c, namespace, StoreKey)
+}
+
+// StandIns returns a copy of a DaemonSet for each lesson, which selects the nodes that the lesson is about until
+// the real one does. Whoever counts these beside the real ones keeps room for each DaemonSet exactly once.
+func (ls Lessons) StandIns(sets []appsv1.DaemonSet) []appsv1.DaemonSet {
+	var standIns []appsv1.DaemonSet
+	for _, key := range slices.Sorted(maps.Keys(ls)) {
+		l := ls[key]
+		set, ok := lo.Find(sets, func(s appsv1.DaemonSet) bool { return s.Namespace == l.Namespace && s.Name == l.Name })
+		if !ok || l.Suspended || SelectorOf(&set) != l.Selector {
+			continue
+		}
+		standIn := set.DeepCopy()
+		standIn.Name = fmt.Sprintf("%s (as seen on %s nodes of NodePool %s)", l.Name, lo.Ternary(l.GPU, "GPU", "CPU"), l.NodePool)
+		standIn.UID = ""
+		spec := &standIn.Spec.Template.Spec
+		spec.NodeSelector, spec.Affinity = map[string]string{karpv1.NodePoolLabelKey: l.NodePool}, nil
+		pending.Require(spec, l.Unlabelled, corev1.NodeSelectorRequirement{
+			Key: v1alpha1.LabelInstanceGPUCount, Operator: lo.Ternary(l.GPU, corev1.NodeSelectorOpExists, corev1.NodeSelectorOpDoesNotExist),
+		})
+		if spared := slices.Sorted(maps.Keys(lo.PickByValues(l.Lands, []bool{false}))); len(spared) > 0 {
+			pending.Require(spec, corev1.NodeSelectorRequirement{Key: corev1.LabelInstanceTypeStable, Operator: corev1.NodeSelectorOpNotIn, Values: spared})
+		}
+		standIns = append(standIns, *standIn)
+	}
+	return standIns
+}
+
+// SelectorOf prints what a DaemonSet selects, so that a change can be noticed.
+func SelectorOf(set *appsv1.DaemonSet) string {
+	spec := &set.Spec.Template.Spec
+	return fmt.Sprint(spec.NodeSelector, lo.Map(pending.Terms(spec), func(t corev1.NodeSelectorTerm, _ int) []corev1.NodeSelectorRequirement { return t.MatchExpressions }))
+}

@@ -1,0 +1,58 @@
+package fruitless
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"regexp"
+	"strings"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+)
+
+// podPrefix cannot begin the name of a NodePool or a Workspace.
+const podPrefix = "pod:"
+
+// scheduledRun matches the time that a CronJob appends to the name of each Job.
+var scheduledRun = regexp.MustCompile(`-\d{8,}$`)
+
+// WorkloadOf is the same for the pods that one controller makes with the same scheduling needs,
+// so it stays the same when a pod is created again. An edit of those needs starts a new workload.
+func WorkloadOf(pod *corev1.Pod) string {
+	owner := cmp.Or(pod.GenerateName, pod.Name)
+	if ref := metav1.GetControllerOfNoCopy(pod); ref != nil {
+		owner = ref.Kind + "/" + lo.Ternary(ref.Kind == "Job", scheduledRun.ReplaceAllString(ref.Name, ""), ref.Name)
+	}
+	identity := struct {
+		Namespace, Owner, Scheduler string
+		Requests                    corev1.ResourceList
+		Selector                    map[string]string
+		Affinity                    *corev1.Affinity
+		Spread                      []corev1.TopologySpreadConstraint
+		Ports                       []scheduling.HostPort
+		Devices                     []corev1.PodResourceClaim
+		Tolerations                 []corev1.Toleration
+		Volumes                     []string
+	}{
+		pod.Namespace, owner, pod.Spec.SchedulerName, resources.RequestsForPods(pod),
+		pod.Spec.NodeSelector, pod.Spec.Affinity, pod.Spec.TopologySpreadConstraints, scheduling.GetHostPorts(pod), pod.Spec.ResourceClaims, pod.Spec.Tolerations,
+		lo.FilterMap(pod.Spec.Volumes, func(v corev1.Volume, _ int) (string, bool) {
+			return lo.FromPtr(v.PersistentVolumeClaim).ClaimName, v.PersistentVolumeClaim != nil
+		}),
+	}
+	return podPrefix + Digest(lo.Must(json.Marshal(identity)))
+}
+
+// Digest is a short hash, for use in stored keys.
+func Digest(data []byte) string {
+	sum := sha256.Sum256(data)
+	return hex.EncodeToString(sum[:6])
+}
+
+// IsPods reports whether WorkloadOf made the name.
+func IsPods(workload string) bool { return strings.HasPrefix(workload, podPrefix) }

@@ -1,0 +1,166 @@
+package offerings
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+// Unavailable says why nothing can be launched, and what to do about it.
+type Unavailable struct {
+	Reason  string
+	Message string
+	// Temporary means that the cause is a shortage or a pause, and not the consumer's own settings.
+	Temporary bool `json:"Passing"`
+}
+
+func (e *Unavailable) Error() string { return e.Message }
+
+// offeringFilter decides which offerings are open to one consumer, and is the one place where limits and quotas are checked.
+// Scheduling and launching both ask it, so core never plans on an offering that Create would then refuse.
+type offeringFilter struct {
+	requester Requester
+	quotas    map[string]backend.Quota
+	// drawn is added to what the quotas show as used.
+	drawn  map[string]int64
+	limit  *poolLimit
+	blocks []block
+	// refused closes everything.
+	refused *Unavailable
+}
+
+func (p *Provider) offeringFilter(t *table, class backend.NodeClass, c Requester) *offeringFilter {
+	g := &offeringFilter{requester: c, quotas: t.Quotas}
+	if p.hold != "" {
+		// A claim made now would be launched long after its pods have found room elsewhere.
+		g.refused = &Unavailable{Reason: "PlatformBusy", Message: "launches wait, because " + p.hold, Temporary: true}
+		return g
+	}
+	if cause, ok := p.stopped[c.name]; ok {
+		g.refused = &cause
+		return g
+	}
+	var err error
+	if g.limit, err = p.poolLimit(t, c); err != nil {
+		g.refused = &Unavailable{Reason: ReasonNodePoolLimit, Message: "the NodePool has limits, and its machines cannot be counted: " + err.Error(), Temporary: true}
+		return g
+	}
+	config := configOf(class, c)
+	g.blocks = lo.Filter(p.blocks, func(b block, _ int) bool { return lo.IsEmpty(b.config) || b.config == config })
+	for _, key := range slices.Sorted(maps.Keys(c.declared)) {
+		// Core makes a label of any requirement that allows a value.
+		for _, value := range labelValues(c.declared[key]) {
+			if refusal, ok := errors.AsType[*backend.ConfigError](p.catalog.CheckLabel(key, value)); ok {
+				g.refused = &Unavailable{Reason: refusal.Reason, Message: refusal.Message}
+				return g
+			}
+		}
+	}
+	return g
+}
+
+// labelValues returns the values that a requirement names, or the empty one if it leaves the value open.
+// Requirement.Any will not do: it is random, and panics on a bound such as "Lt 0".
+func labelValues(r *scheduling.Requirement) []string {
+	switch r.Operator() {
+	case corev1.NodeSelectorOpDoesNotExist:
+		return nil
+	case corev1.NodeSelectorOpIn:
+		return slices.Sorted(slices.Values(r.Values()))
+	default:
+		return []string{""}
+	}
+}
+
+// closed returns why an offering cannot be launched, or nil if it can.
+func (g *offeringFilter) closed(r *row, o *offering) *Unavailable {
+	if cause := g.notOffered(r, o); cause != nil {
+		return cause
+	}
+	return g.short(r, o)
+}
+
+func (g *offeringFilter) notOffered(r *row, o *offering) *Unavailable {
+	c := g.requester
+	switch {
+	case g.refused != nil:
+		return g.refused
+	case r.Unusable != "":
+		return &Unavailable{Reason: "SizeUnusable", Message: r.Name + " " + r.Unusable}
+	case r.GPU.Fractional && !c.names(corev1.LabelInstanceTypeStable, r.Name) && !c.allows(v1alpha1.LabelInstanceGPUFractional, "true"):
+		return &Unavailable{Reason: "FractionalGPUNotAllowed", Message: fmt.Sprintf(
+			`%s has only part of a GPU; name it in the NodePool, or allow %s: "true" there`, r.Name, v1alpha1.LabelInstanceGPUFractional)}
+	}
+	for _, forced := range o.Taints {
+		if !slices.ContainsFunc(c.taints, func(t corev1.Taint) bool { return t.MatchTaint(&forced) && t.Value == forced.Value }) {
+			return &Unavailable{Reason: "TaintNotDeclared", Message: fmt.Sprintf(
+				"%s nodes always have the taint %s; add it to the NodePool's taints, and a toleration to the pods", o.CapacityType, forced.ToString())}
+		}
+	}
+	if o.Anywhere && !c.names(corev1.LabelTopologyZone, o.Zone) && g.anyZoneOpen(r, o.CapacityType) {
+		return &Unavailable{Reason: "ZonePreferred", Message: fmt.Sprintf(
+			"%s is launched without a zone only when all of its zones have failed, or the NodePool names zone %q", r.Name, o.Zone)}
+	}
+	return nil
+}
+
+// anyZoneOpen disregards quota, which closes all zones alike and is the better cause to give.
+func (g *offeringFilter) anyZoneOpen(r *row, capacityType string) bool {
+	return slices.ContainsFunc(r.offerings, func(o offering) bool {
+		return !o.Anywhere && o.CapacityType == capacityType && g.blocked(r, &o) == nil
+	})
+}
+
+func (g *offeringFilter) quota(name string) (backend.Quota, bool) {
+	quota, limited := g.quotas[name]
+	quota.Used += g.drawn[name]
+	return quota, limited
+}
+
+// slots is how many machines of the offering the limits and quotas have room for.
+func (g *offeringFilter) slots(r *row, o *offering) int {
+	slots := g.limit.slots(r)
+	for _, d := range o.Draws {
+		if quota, ok := g.quota(d.Quota); ok && d.Amount > 0 {
+			slots = min(slots, max(quota.Limit-quota.Used, 0)/d.Amount)
+		}
+	}
+	return int(slots)
+}
+
+func (g *offeringFilter) short(r *row, o *offering) *Unavailable {
+	if o.Closed != nil {
+		return g.blocked(r, o)
+	}
+	if cause := g.limit.exceededBy(r); cause != nil {
+		return cause
+	}
+	for _, d := range o.Draws {
+		if quota, ok := g.quota(d.Quota); ok {
+			if shortage := quota.Shortage(d); shortage != nil {
+				return &Unavailable{Reason: shortage.Reason, Message: fmt.Sprintf("no room for %s: %s", r.Name, shortage.Message), Temporary: true}
+			}
+		}
+	}
+	return g.blocked(r, o)
+}
+
+func (g *offeringFilter) blocked(r *row, o *offering) *Unavailable {
+	if o.Closed != nil {
+		return &Unavailable{Reason: o.Closed.Reason, Message: o.Closed.Message, Temporary: true}
+	}
+	for _, b := range g.blocks {
+		if b.scope.Covers(r.Name, o.Offering) && (!b.gpuOnly || r.GPU.Count > 0) {
+			return b.cause
+		}
+	}
+	return nil
+}

@@ -1,0 +1,241 @@
+package offerings
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+// This file holds NodePools to their spec.limits. Core checks them too, but it ignores the limit on nodes
+// within one batch, and it does not count a node that is being replaced or drained, which is still billed.
+
+// ReasonNodePoolLimit means that another machine would take a NodePool past its spec.limits.
+const ReasonNodePoolLimit = "NodePoolLimit"
+
+const (
+	// countLife is how long one count of the machines is used. Launches are added to it meanwhile, so it can only be too high.
+	countLife = time.Second
+	// reservationLife is how long a launch without an answer keeps its room. By then its claim names its size.
+	reservationLife = time.Minute
+)
+
+// NodePools tells what each NodePool may have and what it has. It answers from memory.
+type NodePools interface {
+	// Limits returns nil for a pool that has none, or does not exist.
+	Limits(pool string) (corev1.ResourceList, error)
+	// Machines returns the machines that exist or are about to, by the machine's name.
+	Machines() (map[string]Share, error)
+}
+
+// Share is the room that one machine takes in a NodePool.
+type Share struct {
+	Pool, Size string
+}
+
+// usage counts the machines of all NodePools. Provider.mu guards it.
+type usage struct {
+	pools NodePools
+
+	machines map[string]Share
+	// sizes counts those machines by pool and size.
+	sizes   map[string]map[string]int64
+	counted time.Time
+	// reserved holds the launches that neither the platform nor their claims may show yet.
+	reserved map[string]reservation
+}
+
+type reservation struct {
+	Share
+	until time.Time
+}
+
+// EnforceLimits makes the provider close the offerings that would take a NodePool past its limits.
+func (p *Provider) EnforceLimits(pools NodePools) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.usage = usage{pools: pools, reserved: map[string]reservation{}}
+}
+
+// Reserve is Choose for a machine that is about to be launched. The choice counts
+// against its NodePool's limits at once, so that no other launch can take the same room.
+func (p *Provider) Reserve(class backend.NodeClass, c Requester, machine string) (Choice, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.expireBlocks()
+	delete(p.usage.reserved, machine)
+	choice, err := p.reserve(class, c, machine)
+	if cause, ok := errors.AsType[*Unavailable](err); ok && cause.Reason == ReasonNodePoolLimit {
+		// A refusal ends the claim, so it must not rest on a machine that has just gone.
+		p.usage.counted = time.Time{}
+		return p.reserve(class, c, machine)
+	}
+	return choice, err
+}
+
+func (p *Provider) reserve(class backend.NodeClass, c Requester, machine string) (Choice, error) {
+	t := p.table(class)
+	g := p.offeringFilter(t, class, c)
+	if own, counted := p.usage.machines[machine]; counted && g.limit != nil && own.Pool == c.pool {
+		g.limit.add(t, own.Size, -1)
+	}
+	choice, err := t.choose(g)
+	if err == nil && g.limit != nil {
+		share := Share{c.pool, choice.Size.Name}
+		p.usage.reserved[machine] = reservation{share, p.clock.Now().Add(reservationLife)}
+		p.usage.set(machine, share)
+	}
+	return choice, err
+}
+
+// Release ends a reservation, because the platform has made the machine or never will.
+func (p *Provider) Release(machine string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.usage.reserved, machine)
+}
+
+// poolLimit returns nil if the consumer has no limits to keep to.
+func (p *Provider) poolLimit(t *table, c Requester) (*poolLimit, error) {
+	if p.usage.pools == nil || c.pool == "" {
+		return nil, nil
+	}
+	limits, err := p.usage.pools.Limits(c.pool)
+	if err != nil || len(limits) == 0 {
+		return nil, err
+	}
+	if err := p.usage.count(p.clock.Now()); err != nil {
+		return nil, err
+	}
+	l := &poolLimit{limits: limits, used: corev1.ResourceList{}}
+	for size, n := range p.usage.sizes[c.pool] {
+		l.add(t, size, n)
+	}
+	return l, nil
+}
+
+func (u *usage) count(now time.Time) error {
+	if now.Sub(u.counted) < countLife {
+		return nil
+	}
+	machines, err := u.pools.Machines()
+	if err != nil {
+		return err
+	}
+	maps.DeleteFunc(u.reserved, func(_ string, r reservation) bool { return now.After(r.until) })
+	u.machines, u.sizes, u.counted = make(map[string]Share, len(machines)), map[string]map[string]int64{}, now
+	for name, share := range machines {
+		u.set(name, share)
+	}
+	for name, r := range u.reserved {
+		u.set(name, r.Share)
+	}
+	return nil
+}
+
+func (u *usage) set(machine string, share Share) {
+	if before, counted := u.machines[machine]; counted {
+		u.sizes[before.Pool][before.Size]--
+	}
+	if u.sizes[share.Pool] == nil {
+		u.sizes[share.Pool] = map[string]int64{}
+	}
+	u.machines[machine] = share
+	u.sizes[share.Pool][share.Size]++
+}
+
+// poolLimit is one NodePool's limits, and how much of each is in use. A nil one has room for anything.
+type poolLimit struct {
+	limits, used corev1.ResourceList
+}
+
+// add counts n more machines of a size. One that the catalogue has dropped still counts as a node.
+func (l *poolLimit) add(t *table, size string, n int64) {
+	var capacity corev1.ResourceList
+	if r := t.byName[strings.ToLower(size)]; r != nil {
+		capacity = r.capacity
+	}
+	for name := range l.limits {
+		more, total := share(capacity, name), l.used[name].DeepCopy()
+		more.Mul(n)
+		total.Add(more)
+		l.used[name] = total
+	}
+}
+
+// share is what one machine takes of a limit. As in core, that is its whole capacity.
+func share(capacity corev1.ResourceList, name corev1.ResourceName) resource.Quantity {
+	if name == resources.Node {
+		return *resource.NewQuantity(1, resource.DecimalSI)
+	}
+	return capacity[name].DeepCopy()
+}
+
+func (l *poolLimit) exceededBy(r *row) *Unavailable {
+	if l == nil {
+		return nil
+	}
+	excess := OverLimit(l.limits, l.used, r.capacity)
+	if excess == nil {
+		return nil
+	}
+	return &Unavailable{Reason: ReasonNodePoolLimit, Temporary: true, Message: fmt.Sprintf(
+		"%s, and a %s would add %s; raise the NodePool's spec.limits", excess, r.Name, &excess.Added)}
+}
+
+// slots is how many more machines of a size the limits allow.
+func (l *poolLimit) slots(r *row) int64 {
+	slots := int64(math.MaxInt32)
+	for name, limit := range lo.FromPtr(l).limits {
+		if each, used := share(r.capacity, name), l.used[name]; !each.IsZero() {
+			slots = min(slots, int64(max(limit.AsApproximateFloat64()-used.AsApproximateFloat64(), 0)/each.AsApproximateFloat64()))
+		}
+	}
+	return slots
+}
+
+// key changes whenever the limit may close other offerings.
+func (l *poolLimit) key() string {
+	if l == nil {
+		return ""
+	}
+	return resources.String(l.limits) + resources.String(l.used)
+}
+
+// Excess is one of a NodePool's spec.limits that another machine would pass.
+type Excess struct {
+	Resource           corev1.ResourceName
+	Limit, Used, Added resource.Quantity
+}
+
+func (e *Excess) String() string {
+	return fmt.Sprintf("the limit on %s is %s, with %s in use", e.Resource, &e.Limit, &e.Used)
+}
+
+// Total is the limit that would allow the machine.
+func (e *Excess) Total() *resource.Quantity {
+	total := e.Used.DeepCopy()
+	total.Add(e.Added)
+	return &total
+}
+
+// OverLimit returns nil if the limits have room for another machine of that capacity.
+func OverLimit(limits, used, capacity corev1.ResourceList) *Excess {
+	for _, name := range slices.Sorted(maps.Keys(limits)) {
+		e := &Excess{Resource: name, Limit: limits[name], Used: used[name], Added: share(capacity, name)}
+		if e.Total().Cmp(e.Limit) > 0 {
+			return e
+		}
+	}
+	return nil
+}

@@ -1,0 +1,179 @@
+// Package offerings turns a back end's sizes into Karpenter's instance types,
+// and knows which of their offerings are open, to whom, and why not.
+package offerings
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/clock"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+// ErrNoCatalog means that the back end has not read its sizes yet.
+var ErrNoCatalog = errors.New("the platform's sizes have not been read yet")
+
+// Options say how long failures keep offerings closed.
+type Options struct {
+	// CapacityBlock, if set, replaces the time that a capacity error asks for.
+	CapacityBlock time.Duration
+	// RefusalBlock is the pause after the platform refuses a configuration.
+	RefusalBlock time.Duration
+	// FailureBackoff is the first pause after a node fails to come up. It doubles up to MaxFailureBackoff.
+	FailureBackoff, MaxFailureBackoff time.Duration
+}
+
+// Fleet is what the provider needs to know of the machines. It answers from memory.
+type Fleet interface {
+	Lookup(name string) (backend.Machine, bool)
+	// PlatformHold says why the platform takes no launch at present, if so.
+	PlatformHold() string
+}
+
+// Provider serves instance types from memory.
+type Provider struct {
+	catalog backend.Catalog
+	fleet   Fleet
+	clock   clock.Clock
+	opts    Options
+
+	mu      sync.Mutex
+	classes map[types.UID]*classState
+	blocks  []block
+	hold    string
+	// blockRevision changes whenever blocks, stopped or hold does.
+	blockRevision uint64
+	failureStreak map[failureStreakKey]failureStreak
+	// stopped says why a NodePool or Workspace may launch nothing, by its name.
+	stopped map[string]Unavailable
+	usage   usage
+}
+
+// classState holds what was worked out for one generation of a NodeClass.
+type classState struct {
+	generation int64
+	// reports holds each size's newest nodes, the newest first, and observed what is concluded from them.
+	reports  map[string][]nodeReport
+	observed map[string]observation
+	// table is nil when it must be built again.
+	table *table
+}
+
+// New returns a provider for one back end.
+func New(catalog backend.Catalog, fleet Fleet, clk clock.Clock, opts Options) *Provider {
+	return &Provider{catalog: catalog, fleet: fleet, clock: clk, opts: opts, classes: map[types.UID]*classState{}, failureStreak: map[failureStreakKey]failureStreak{}}
+}
+
+// Inspect returns the back end's inspection of a class, from a cache.
+func (p *Provider) Inspect(class backend.NodeClass) backend.Inspection {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.table(class).Inspection
+}
+
+// Forget drops what is cached for a deleted class.
+func (p *Provider) Forget(class backend.NodeClass) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.classes, class.GetUID())
+}
+
+// InstanceTypes returns all sizes, with the offerings that the pool cannot launch marked unavailable.
+// They always cover the running machines: core replaces a node whose offering is not listed.
+func (p *Provider) InstanceTypes(class backend.NodeClass, pool *karpv1.NodePool, running []backend.Machine) ([]*cloudprovider.InstanceType, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	t := p.table(class)
+	if len(t.rows) == 0 {
+		return nil, ErrNoCatalog
+	}
+	p.expireBlocks()
+	limit, err := p.poolLimit(t, Requester{pool: limitedPool(pool)})
+	if err != nil {
+		return nil, fmt.Errorf("counting the NodePool's machines, %w", err)
+	}
+	key := viewKey{pool.UID, pool.Generation, pool.Annotations[karpv1.NodePoolHashAnnotationKey], p.blockRevision, limit.key()}
+	v, ok := t.views[pool.Name]
+	if !ok || v.key != key {
+		g := p.offeringFilter(t, class, ForNodePool(pool))
+		absent := t.absentLabels(g.requester)
+		v = view{key, lo.Map(t.rows, func(r *row, _ int) *cloudprovider.InstanceType { return r.instanceType(g, absent) })}
+		t.views[pool.Name] = v
+	}
+	// Core sorts the slice in place.
+	instanceTypes := slices.Clone(v.instanceTypes)
+	for _, m := range running {
+		if r, o := t.find(m); o == nil {
+			if r != nil {
+				// Claims have the catalogue's spelling.
+				m.Size = r.Name
+			}
+			instanceTypes = withPlaceholder(instanceTypes, m)
+		}
+	}
+	return instanceTypes, nil
+}
+
+// withPlaceholder lists the offering of a machine that the catalogue has dropped. It is
+// unavailable, and free, so that consolidation finds no saving in replacing the machine.
+func withPlaceholder(instanceTypes []*cloudprovider.InstanceType, m backend.Machine) []*cloudprovider.InstanceType {
+	i := slices.IndexFunc(instanceTypes, func(it *cloudprovider.InstanceType) bool { return it.Name == m.Size })
+	if i < 0 {
+		i = len(instanceTypes)
+		instanceTypes = append(instanceTypes, &cloudprovider.InstanceType{
+			Name:         m.Size,
+			Requirements: scheduling.NewLabelRequirements(map[string]string{corev1.LabelInstanceTypeStable: m.Size}),
+			Overhead:     &cloudprovider.InstanceTypeOverhead{},
+		})
+	}
+	if _, listed := instanceTypes[i].OfferingPrice(m.Zone, m.CapacityType); !listed {
+		it := instanceTypes[i].DeepCopy()
+		it.Offerings = append(it.Offerings, &cloudprovider.Offering{
+			Requirements: scheduling.NewLabelRequirements(map[string]string{corev1.LabelTopologyZone: m.Zone, karpv1.CapacityTypeLabelKey: m.CapacityType}),
+		})
+		instanceTypes[i] = it
+	}
+	return instanceTypes
+}
+
+// Describe returns what the Node of a machine will look like.
+func (p *Provider) Describe(class backend.NodeClass, m backend.Machine) (Choice, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	r, o := p.table(class).find(m)
+	if o == nil {
+		return Choice{}, fmt.Errorf("the catalogue has no %s %s in zone %s", m.CapacityType, m.Size, m.Zone)
+	}
+	return r.choice(o), nil
+}
+
+func (p *Provider) state(class backend.NodeClass) *classState {
+	s := p.classes[class.GetUID()]
+	if s == nil || s.generation != class.GetGeneration() {
+		s = &classState{generation: class.GetGeneration(), reports: map[string][]nodeReport{}, observed: map[string]observation{}}
+		p.classes[class.GetUID()] = s
+	}
+	return s
+}
+
+func (p *Provider) table(class backend.NodeClass) *table {
+	// The revision is read first, so that a change during Inspect is not missed.
+	s, revision := p.state(class), p.catalog.Revision()
+	if s.table != nil && s.table.revision == revision {
+		return s.table
+	}
+	if in := p.catalog.Inspect(class); s.table == nil || !s.table.update(in, revision) {
+		s.table = newTable(in, revision, s.observed)
+	}
+	return s.table
+}

@@ -1,0 +1,265 @@
+package offerings
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+// Core keeps these in globals, and reads them without a lock.
+func init() {
+	karpv1.WellKnownLabels.Insert(lo.Keys(sizeLabels(&backend.Size{}))...).Insert(v1alpha1.LabelReservation)
+	cloudprovider.ReservationIDLabel = v1alpha1.LabelReservation
+	cloudprovider.ReservedCapacityLabels.Insert(v1alpha1.LabelReservation)
+}
+
+// table is one inspection of a class, in core's terms. Its sizes never change.
+type table struct {
+	backend.Inspection
+	revision uint64
+	rows     []*row
+	byName   map[string]*row
+	// tiers hold the offerings of one size at one price, cheapest first.
+	tiers [][]candidate
+	// draws are the different draws of all offerings, and reserved means that any of them is a reservation.
+	draws    sets.Set[backend.QuotaUse]
+	reserved bool
+	// unnamed are the well-known labels that the platform says nothing about, such as another platform's.
+	unnamed sets.Set[string]
+	views   map[string]view
+}
+
+// view is the table as one NodePool sees it.
+type view struct {
+	key           viewKey
+	instanceTypes []*cloudprovider.InstanceType
+}
+
+type viewKey struct {
+	pool          types.UID
+	generation    int64
+	templateHash  string
+	blockRevision uint64
+	limit         string
+}
+
+type row struct {
+	*backend.Size
+	// labels has an empty value for each label that the Node will lack.
+	labels       map[string]string
+	requirements scheduling.Requirements
+	capacity     corev1.ResourceList
+	allocatable  corev1.ResourceList
+	overhead     *cloudprovider.InstanceTypeOverhead
+	devices      cloudprovider.DynamicResources
+	offerings    []offering
+}
+
+type offering struct {
+	*backend.Offering
+	requirements scheduling.Requirements
+	// rank is the price, or a stand-in where that is unknown.
+	rank float64
+}
+
+func newTable(in backend.Inspection, revision uint64, observed map[string]observation) *table {
+	t := &table{Inspection: in, revision: revision, byName: map[string]*row{}, draws: sets.New[backend.QuotaUse](), views: map[string]view{}}
+	t.unnamed = karpv1.WellKnownLabels.Clone().Delete(karpv1.NodePoolLabelKey)
+	// Thousands of offerings have only a handful of different requirements.
+	shared := map[[3]string]offering{}
+	for i := range in.Sizes {
+		r := newRow(&in.Sizes[i], observed)
+		for j := range r.Offerings {
+			o := &r.Offerings[j]
+			key := [3]string{o.Zone, o.CapacityType, o.Reservation}
+			if like, ok := shared[key]; !ok || !maps.Equal(like.Labels, o.Labels) {
+				shared[key] = offering{Offering: o, requirements: requirementsOf(offeringLabels(o))}
+				maps.DeleteFunc(t.unnamed, func(label string, _ sets.Empty) bool { return shared[key].requirements.Has(label) })
+			}
+			r.offerings = append(r.offerings, offering{o, shared[key].requirements, rank(r.Size, o)})
+			t.draws.Insert(o.Draws...)
+			t.reserved = t.reserved || o.Reservation != ""
+		}
+		t.tiers = append(t.tiers, lo.PartitionBy(r.candidates(), func(c candidate) float64 { return c.offering.rank })...)
+		t.rows = append(t.rows, r)
+		maps.DeleteFunc(t.unnamed, func(label string, _ sets.Empty) bool { return r.requirements.Has(label) })
+		t.byName[strings.ToLower(r.Name)] = r
+	}
+	slices.SortStableFunc(t.tiers, func(a, b []candidate) int {
+		return cmp.Or(cmp.Compare(a[0].offering.rank, b[0].offering.rank), cmp.Compare(a[0].Name, b[0].Name))
+	})
+	return t
+}
+
+// update takes in an inspection whose sizes are the table's own slice, and reports whether they are.
+// Each launch changes the quotas, and seldom which offerings they close.
+func (t *table) update(in backend.Inspection, revision uint64) bool {
+	if len(in.Sizes) == 0 || len(in.Sizes) != len(t.Sizes) || &in.Sizes[0] != &t.Sizes[0] {
+		return false
+	}
+	// A view holds the number of a reservation's free slots.
+	stale := t.reserved
+	for d := range t.draws {
+		stale = stale || hasRoom(t.Quotas, d) != hasRoom(in.Quotas, d)
+	}
+	if stale {
+		clear(t.views)
+	}
+	t.Inspection, t.revision = in, revision
+	return true
+}
+
+// absentLabels says that the consumer's nodes will lack the well-known labels that nobody sets.
+// Core would otherwise take each of them to match any value, and buy nodes that the pod cannot use.
+func (t *table) absentLabels(c Requester) scheduling.Requirements {
+	absent := scheduling.Requirements{}
+	for key := range t.unnamed {
+		if _, set := c.labels[key]; !set {
+			absent[key] = scheduling.NewRequirement(key, corev1.NodeSelectorOpDoesNotExist)
+		}
+	}
+	return absent
+}
+
+func hasRoom(quotas map[string]backend.Quota, d backend.QuotaUse) bool {
+	quota, limited := quotas[d.Quota]
+	return !limited || quota.Shortage(d) == nil
+}
+
+func (r *row) candidates() []candidate {
+	return lo.Times(len(r.offerings), func(i int) candidate { return candidate{r, &r.offerings[i]} })
+}
+
+func newRow(s *backend.Size, observed map[string]observation) *row {
+	r := &row{
+		Size:     s,
+		labels:   sizeLabels(s),
+		capacity: lo.Assign(s.Capacity),
+		devices:  dynamicResources(s),
+		overhead: &cloudprovider.InstanceTypeOverhead{KubeReserved: s.Reserved, EvictionThreshold: s.Eviction},
+	}
+	if o, ok := observed[s.Name]; ok {
+		r.capacity = lo.Assign(s.Capacity, o.capacity)
+		r.overhead = &cloudprovider.InstanceTypeOverhead{KubeReserved: resources.Subtract(o.capacity, o.allocatable)}
+	}
+	if s.GPU.Count > 0 && len(s.Devices) == 0 {
+		r.capacity[s.GPU.Resource()] = *resource.NewQuantity(s.GPU.Offered(), resource.DecimalSI)
+	}
+	r.allocatable = resources.Subtract(r.capacity, r.overhead.Total())
+	r.requirements = requirementsOf(r.labels)
+	return r
+}
+
+func sizeLabels(s *backend.Size) map[string]string {
+	number := func(n int64) string { return lo.Ternary(n == 0, "", strconv.FormatInt(n, 10)) }
+	return lo.Assign(s.Labels, map[string]string{
+		corev1.LabelInstanceTypeStable:        s.Name,
+		corev1.LabelArchStable:                s.Arch,
+		corev1.LabelOSStable:                  string(corev1.Linux),
+		corev1.LabelWindowsBuild:              "",
+		v1alpha1.LabelInstanceFamily:          s.Family,
+		v1alpha1.LabelInstanceCPU:             number(s.CPUs),
+		v1alpha1.LabelInstanceMemory:          number(s.MemoryMiB),
+		v1alpha1.LabelInstanceGPUCount:        number(s.GPU.Count),
+		v1alpha1.LabelInstanceGPUName:         s.GPU.Name,
+		v1alpha1.LabelInstanceGPUManufacturer: s.GPU.Manufacturer,
+		v1alpha1.LabelInstanceGPUMemory:       number(s.GPU.MemoryMiB),
+		v1alpha1.LabelInstanceGPUFractional:   strconv.FormatBool(s.GPU.Fractional),
+		v1alpha1.LabelGPUPlugin:               s.GPU.Plugin,
+		v1alpha1.LabelGPUDevices:              number(s.GPU.Offered()),
+	})
+}
+
+func offeringLabels(o *backend.Offering) map[string]string {
+	return lo.Assign(o.Labels, map[string]string{
+		corev1.LabelTopologyZone: o.Zone, karpv1.CapacityTypeLabelKey: o.CapacityType, v1alpha1.LabelReservation: o.Reservation,
+	})
+}
+
+// requirementsOf spells out the absent labels, because a key that is left out matches anything.
+func requirementsOf(labels map[string]string) scheduling.Requirements {
+	requirements := make(scheduling.Requirements, len(labels))
+	for key, value := range labels {
+		if value == "" {
+			requirements[key] = scheduling.NewRequirement(key, corev1.NodeSelectorOpDoesNotExist)
+		} else {
+			requirements[key] = scheduling.NewRequirement(key, corev1.NodeSelectorOpIn, value)
+		}
+	}
+	return requirements
+}
+
+func (t *table) find(m backend.Machine) (*row, *offering) {
+	r := t.byName[strings.ToLower(m.Size)]
+	if r == nil {
+		return nil, nil
+	}
+	for i, o := range r.offerings {
+		if o.Zone == m.Zone && o.CapacityType == m.CapacityType {
+			return r, &r.offerings[i]
+		}
+	}
+	return r, nil
+}
+
+// instanceType builds a new value each time, because core freezes availability on first use.
+func (r *row) instanceType(g *offeringFilter, absent scheduling.Requirements) *cloudprovider.InstanceType {
+	it := &cloudprovider.InstanceType{
+		Name:                   r.Name,
+		Requirements:           lo.Assign(r.requirements, absent),
+		Capacity:               r.capacity,
+		Overhead:               r.overhead,
+		VolumeAttachmentLimits: r.VolumeLimits,
+		DynamicResources:       r.devices,
+	}
+	var zones, capacityTypes []string
+	anywhere := false
+	for i := range r.offerings {
+		o := &r.offerings[i]
+		open := g.closed(r, o) == nil
+		offered := &cloudprovider.Offering{Requirements: o.requirements, Price: o.rank, Available: open}
+		if o.Reservation != "" {
+			// Core makes room in a reservation that is full, and only if nothing else is wrong with it.
+			offered.Available, offered.ReservationCapacity = g.notOffered(r, o) == nil && g.blocked(r, o) == nil, g.slots(r, o)
+		}
+		it.Offerings = append(it.Offerings, offered)
+		capacityTypes = append(capacityTypes, o.CapacityType)
+		if o.Anywhere {
+			anywhere = anywhere || open
+		} else {
+			zones = append(zones, o.Zone)
+		}
+	}
+	zone := scheduling.NewRequirement(corev1.LabelTopologyZone, corev1.NodeSelectorOpIn, zones...)
+	if anywhere || len(zones) == 0 {
+		// Core takes each value here for a failure domain, and would spread pods into "no zone".
+		zone = scheduling.NewRequirement(corev1.LabelTopologyZone, corev1.NodeSelectorOpExists)
+	}
+	it.Requirements.Add(zone, scheduling.NewRequirement(karpv1.CapacityTypeLabelKey, corev1.NodeSelectorOpIn, capacityTypes...))
+	return it
+}
+
+func (r *row) choice(o *offering) Choice {
+	return Choice{
+		Size:        *r.Size,
+		Offering:    *o.Offering,
+		Labels:      lo.OmitByValues(lo.Assign(r.labels, offeringLabels(o.Offering)), []string{""}),
+		Capacity:    r.capacity.DeepCopy(),
+		Allocatable: r.allocatable.DeepCopy(),
+	}
+}

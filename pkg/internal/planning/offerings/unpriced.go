@@ -1,0 +1,34 @@
+package offerings
+
+import (
+	"math"
+
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+const (
+	// unpricedBase is far above any size's estimate, so that one unpriced node always ranks before two.
+	unpricedBase = 10_000
+	// standInScale makes even the difference between two stand-ins larger than maxRealCost.
+	standInScale = 1e8
+	// maxRealCost is more dollars an hour than any consolidation saves, since core takes at most 100 nodes in one.
+	maxRealCost = 100_000
+)
+
+// rank is an offering's price or, where that is unknown, a stand-in. Stand-ins order offerings by a rough
+// cost of their resources, behind all priced ones. They must never be shown; package unpriced sees to that in core.
+func rank(s *backend.Size, o *backend.Offering) float64 {
+	if o.Price > 0 {
+		return o.Price
+	}
+	estimate := 0.03*float64(s.CPUs) + 0.005*float64(s.MemoryMiB)/1024 + float64(s.GPU.Count)
+	if o.CapacityType == karpv1.CapacityTypeSpot {
+		estimate /= 2
+	}
+	return (unpricedBase + estimate) * standInScale
+}
+
+// FromStandIn reports whether a figure is the stand-in for an unknown price, or was worked out from one.
+func FromStandIn(figure float64) bool { return math.Abs(figure) > maxRealCost }

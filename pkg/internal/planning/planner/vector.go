@@ -1,0 +1,63 @@
+package planner
+
+import (
+	"encoding/binary"
+	"math"
+	"slices"
+
+	"github.com/samber/lo"
+)
+
+// amounts has one entry for each resource of a round, in thousandths.
+type amounts []int64
+
+// less returns what is left after n times the need.
+func (a amounts) less(need amounts, n int) amounts {
+	left := slices.Clone(a)
+	for i := range left {
+		left[i] -= int64(n) * need[i]
+	}
+	return left
+}
+
+// holds returns how many times the need fits.
+func (a amounts) holds(need amounts) int {
+	n := int64(math.MaxInt32)
+	for i := range a {
+		if need[i] > 0 {
+			n = min(n, max(a[i], 0)/need[i])
+		}
+	}
+	return int(n)
+}
+
+// raise makes each entry at least the other's.
+func (a amounts) raise(other amounts) {
+	for i := range a {
+		a[i] = max(a[i], other[i])
+	}
+}
+
+// counts is a set of pods, as the number of each kind.
+type counts []int
+
+// only returns n pods of kind k, and no others.
+func (c counts) only(k, n int) counts {
+	out := make(counts, len(c))
+	out[k] = n
+	return out
+}
+
+func (c counts) plus(other counts, times int) counts {
+	return lo.Map(c, func(n, k int) int { return n + times*other[k] })
+}
+
+func (c counts) empty() bool { return slices.Max(c) == 0 }
+
+func (c counts) key() string {
+	key := make([]byte, 0, len(c))
+	for _, n := range c {
+		key = binary.AppendUvarint(key, uint64(n))
+	}
+	return string(key)
+}

@@ -1,0 +1,139 @@
+package checks
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/awslabs/operatorpkg/status"
+	"github.com/samber/lo"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/install/preflight"
+)
+
+const nameLabel = "app.kubernetes.io/name"
+
+var controllerLabels = client.MatchingLabels{nameLabel: "joiner"}
+
+func (c Cluster) checkController(ctx context.Context) []Finding {
+	switch {
+	case c.Namespace == "":
+		if err := c.Client.List(ctx, &appsv1.DeploymentList{}, controllerLabels); err != nil {
+			return []Finding{Unknown.says("could not look for the controller in every namespace: %v", err).fix("pass --joiner-namespace")}
+		}
+		return []Finding{Fail.says("there is no trace of the controller").fix("install the chart; if the controller runs outside this cluster, read its log there")}
+	case c.Leader == Unknown:
+		return []Finding{Unknown.says("%s", c.Doubt).fix("look at the controller's pods in the namespace %s", c.Namespace)}
+	}
+	// The Lease has given the answer. The pods only add to it, and a hosted controller has none here.
+	var pods corev1.PodList
+	err := c.Client.List(ctx, &pods, client.InNamespace(c.Namespace), controllerLabels)
+	troubles := few(lo.FilterMap(pods.Items, podTrouble), "; ")
+	logs := fmt.Sprintf("kubectl --namespace %s logs --selector %s=joiner", c.Namespace, nameLabel)
+	switch {
+	case c.Leader == Fail && troubles != "":
+		return []Finding{Fail.says("%s; %s", c.Doubt, troubles).fix("mend that; %s says more", logs)}
+	case c.Leader == Fail && err == nil && len(pods.Items) == 0:
+		return []Finding{Fail.says("%s; it has no pod in the namespace %s", c.Doubt, c.Namespace).
+			fix("install the chart or scale its Deployment up; if the controller runs outside this cluster, read its log there")}
+	case c.Leader == Fail:
+		return []Finding{Fail.says("%s", c.Doubt).fix("%s says why", logs)}
+	case troubles != "":
+		return []Finding{Warn.says("a replica leads, but %s", troubles).fix("mend that, so that another can take over; %s says more", logs)}
+	case c.Snapshot != nil:
+		return []Finding{Pass.says("version %s runs and leads, in the namespace %s", c.Snapshot.Controller, c.Namespace)}
+	default:
+		return []Finding{Pass.says("it runs and leads, in the namespace %s", c.Namespace)}
+	}
+}
+
+func podTrouble(pod corev1.Pod, _ int) (string, bool) {
+	if pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded {
+		return "", false
+	}
+	for _, condition := range pod.Status.Conditions {
+		switch {
+		case condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue:
+			return "", false
+		case condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse:
+			return fmt.Sprintf("pod %s has no node (%s)", pod.Name, condition.Message), true
+		}
+	}
+	for _, container := range pod.Status.ContainerStatuses {
+		if last := container.LastTerminationState.Terminated; last != nil && last.ExitCode != 0 {
+			// The message is the end of the log, whose last line is the cause.
+			lines := strings.Split(strings.TrimSpace(last.Message), "\n")
+			return fmt.Sprintf("pod %s exited with %d (%s)", pod.Name, last.ExitCode, lo.CoalesceOrEmpty(lines[len(lines)-1], last.Reason)), true
+		}
+		if waiting := container.State.Waiting; waiting != nil {
+			return fmt.Sprintf("pod %s waits in %s (%s)", pod.Name, waiting.Reason, waiting.Message), true
+		}
+	}
+	return fmt.Sprintf("pod %s is not ready", pod.Name), true
+}
+
+// checkRights asks the API server where it can, since a controller that lacks rights may be unable to start, or to say so.
+func (c Cluster) checkRights(ctx context.Context) []Finding {
+	classes, err := c.classes(ctx)
+	missing, reviewed := c.reviewAccount(ctx, classes)
+	if len(missing) > 0 {
+		return []Finding{Fail.says("the controller may not %s", preflight.Describe(missing)).fix("%s", preflight.Remedy)}
+	}
+	var reported *status.Condition
+	for _, class := range classes {
+		if condition := conditionOf(class, v1alpha1.ConditionRightsGranted); condition != nil && (reported == nil || reported.IsTrue()) {
+			reported = condition
+		}
+	}
+	current := reported != nil && c.Leader != Fail
+	switch {
+	case reported.IsFalse() && (current || !reviewed):
+		return []Finding{Fail.says("%s", strings.TrimSuffix(reported.Message, "; "+preflight.Remedy)).fix("%s", preflight.Remedy)}
+	case current && reported.IsTrue():
+		return []Finding{Pass.says("the controller has all the Kubernetes rights that its settings need")}
+	case reviewed:
+		return []Finding{Pass.says("the controller's service account has all the Kubernetes rights that the chart's values need")}
+	case current:
+		return []Finding{Unknown.says("the controller could not review its rights: %s", reported.Message).fix("run doctor again")}
+	case err != nil:
+		return []Finding{unreadable("the NodeClasses", err)}
+	case len(classes) == 0 && c.Leader == Pass:
+		return []Finding{Skipped.says("not checked, because the controller reports its rights on NodeClasses, and there is none").fix("create a NodeClass")}
+	default:
+		return []Finding{Unknown.says("could not check, because no running controller has reported its rights").fix(`look for "missing Kubernetes rights" in the controller's log`)}
+	}
+}
+
+// reviewAccount reviews the service account of the chart's Deployment, if there is one and the user may.
+func (c Cluster) reviewAccount(ctx context.Context, classes []backend.NodeClass) (missing []preflight.Right, reviewed bool) {
+	var deployments appsv1.DeploymentList
+	if c.Namespace == "" || c.Client.List(ctx, &deployments, client.InNamespace(c.Namespace), controllerLabels) != nil {
+		return nil, false
+	}
+	deployment, ok := lo.Find(deployments.Items, scalesOwnCluster)
+	if !ok {
+		return nil, false
+	}
+	pod := deployment.Spec.Template.Spec
+	env := lo.Associate(pod.Containers[0].Env, func(v corev1.EnvVar) (string, string) { return v.Name, v.Value })
+	lists := func(variable, item string) bool { return slices.Contains(strings.Split(env[variable], ","), item) }
+	features := preflight.Features{
+		Namespace: c.Namespace, LeaderElection: true, ManageCRDs: lists("MANAGE_CRDS", "true"),
+		AKS: lists("BACKENDS", "aks"), KAITO: lists("BACKENDS", "aks"), Libvirt: lists("BACKENDS", "libvirt"),
+		CapacityBuffers: lists("FEATURE_GATES", "CapacityBuffer=true"), PodDeletionCost: lists("FEATURE_GATES", "PodDeletionCostManagement=true"),
+		SchedulerConfig: env["SCHEDULER_CONFIG"] != "", HostSecrets: preflight.HostSecrets(classes),
+	}
+	missing, err := preflight.MissingFor(ctx, c.Client, client.ObjectKey{Namespace: c.Namespace, Name: pod.ServiceAccountName}, features.Rights())
+	return missing, err == nil
+}
+
+// scalesOwnCluster is false of a controller that this cluster only hosts.
+func scalesOwnCluster(d appsv1.Deployment) bool {
+	return !slices.ContainsFunc(d.Spec.Template.Spec.Containers[0].Args, func(arg string) bool { return strings.HasPrefix(arg, "--kubeconfig") })
+}

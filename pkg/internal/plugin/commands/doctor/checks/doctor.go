@@ -1,0 +1,122 @@
+// Package checks checks an installation of Joiner from outside, through the Kubernetes API alone.
+package checks
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
+)
+
+// Status is the outcome of a check.
+type Status string
+
+// The values of Status. They appear in JSON output.
+const (
+	Pass Status = "Pass"
+	// Warn is for what may be meant, or leaves Joiner working.
+	Warn Status = "Warn"
+	Fail Status = "Fail"
+	// Unknown means that the check could not run.
+	Unknown Status = "Unknown"
+	// Skipped means that there is nothing to check yet.
+	Skipped Status = "Skipped"
+)
+
+// Finding is one result of a check. Whatever needs the user has a remedy.
+type Finding struct {
+	Check   string `json:"check"`
+	Status  Status `json:"status"`
+	Message string `json:"message"`
+	Remedy  string `json:"remedy,omitempty"`
+}
+
+// Cluster is the cluster to examine, and what is already known of its controller.
+type Cluster struct {
+	Client client.Client
+	Clock  clock.Clock
+	// Namespace is the controller's, and empty if there is no trace of one.
+	Namespace string
+	// Leader is Pass while a replica leads, Fail if none does, or Unknown. Doubt explains the last two.
+	Leader Status
+	Doubt  string
+	// Snapshot is nil if SnapshotErr is not.
+	Snapshot    *snapshot.Snapshot
+	SnapshotErr error
+}
+
+// Examine runs every check. Each gives at least one finding, and none depends on another's success.
+func (c Cluster) Examine(ctx context.Context) []Finding {
+	var all []Finding
+	for _, check := range []struct {
+		name string
+		run  func(context.Context) []Finding
+	}{
+		{"crds", c.checkCRDs},
+		{"controller", c.checkController},
+		{"rights", c.checkRights},
+		{"platform", c.checkPlatform},
+		{"quota", c.checkQuota},
+		{"device-plugin", c.checkDevicePlugin},
+		{"autoscalers", c.checkAutoscalers},
+	} {
+		for _, finding := range check.run(ctx) {
+			finding.Check = check.name
+			all = append(all, finding)
+		}
+	}
+	return all
+}
+
+func (s Status) says(format string, args ...any) Finding {
+	return Finding{Status: s, Message: fmt.Sprintf(format, args...)}
+}
+
+func (f Finding) fix(format string, args ...any) Finding {
+	f.Remedy = fmt.Sprintf(format, args...)
+	return f
+}
+
+// orPass returns the findings, or a Pass if there are none.
+func orPass(findings []Finding, format string, args ...any) []Finding {
+	if len(findings) > 0 {
+		return findings
+	}
+	return []Finding{Pass.says(format, args...)}
+}
+
+func unreadable(what string, err error) Finding {
+	finding := Unknown.says("could not read %s: %v", what, err)
+	if apierrors.IsForbidden(err) {
+		return finding.fix("run doctor as a user who has that right")
+	}
+	return finding.fix("run doctor again")
+}
+
+// stale is for a check that rests on what the controller reports.
+func (c Cluster) stale() Finding {
+	return Unknown.says("could not check, because only a running controller reports this").fix("see the check of the controller")
+}
+
+// list takes a kind that is not served for one without objects. The check of the CRDs reports it.
+func (c Cluster) list(ctx context.Context, list client.ObjectList, options ...client.ListOption) error {
+	if err := c.Client.List(ctx, list, options...); !meta.IsNoMatchError(err) {
+		return err
+	}
+	return nil
+}
+
+// few joins the first items of a list that may be long.
+func few(items []string, separator string) string {
+	const most = 4
+	if len(items) > most {
+		return fmt.Sprintf("%s%sand %d more", strings.Join(items[:most], separator), separator, len(items)-most)
+	}
+	return strings.Join(items, separator)
+}

@@ -1,0 +1,101 @@
+package checks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/samber/lo"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
+)
+
+// pool is a NodePool, and what its requirements allow.
+type pool struct {
+	*karpv1.NodePool
+	class  snapshot.Class
+	offers []offerings.Offer
+}
+
+// eachPool judges Joiner's NodePools by what the controller has published.
+func (c Cluster) eachPool(ctx context.Context, judge func(pool) []Finding) (findings []Finding) {
+	var list karpv1.NodePoolList
+	if err := c.list(ctx, &list); err != nil {
+		return []Finding{unreadable("the NodePools", err)}
+	}
+	for i := range list.Items {
+		p := pool{NodePool: &list.Items[i]}
+		ref := p.Spec.Template.Spec.NodeClassRef
+		switch {
+		case ref.Group != v1alpha1.Group || p.DeletionTimestamp != nil:
+			continue
+		case c.Leader == Fail:
+			return []Finding{c.stale()}
+		case c.Snapshot == nil:
+			return []Finding{unreadable("what the controller publishes", c.SnapshotErr)}
+		}
+		var err error
+		if p.class, err = c.Snapshot.Class(ref); err != nil {
+			findings = append(findings, Unknown.says("could not check NodePool %s: %v", p.Name, err).fix("make sure that %s %s exists and is Ready", ref.Kind, ref.Name))
+			continue
+		}
+		p.offers = p.class.Types.Offers(p.class.Object, offerings.ForNodePool(p.NodePool))
+		findings = append(findings, judge(p)...)
+	}
+	return findings
+}
+
+func (c Cluster) checkQuota(ctx context.Context) []Finding {
+	classes, err := c.classes(ctx)
+	if err != nil {
+		return []Finding{unreadable("the NodeClasses", err)}
+	}
+	if findings := c.eachPool(ctx, func(p pool) []Finding { return []Finding{judgeQuota(p, classes)} }); len(findings) > 0 {
+		return findings
+	}
+	return []Finding{Skipped.says("not checked, because there is no NodePool").fix("create one; quota is checked for the sizes that it allows")}
+}
+
+func judgeQuota(p pool, classes []backend.NodeClass) Finding {
+	if class, ok := lo.Find(classes, func(class backend.NodeClass) bool { return class.GetUID() == p.class.Object.GetUID() }); ok {
+		if known := conditionOf(class, v1alpha1.ConditionQuotaKnown); known.IsFalse() {
+			return Unknown.says("could not check NodePool %s: %s", p.Name, known.Message).fix("grant the identity Microsoft.Compute/locations/usages/read on the subscription")
+		}
+	}
+	var full []backend.Quota
+	var open []string
+	for _, offer := range p.offers {
+		if offer.Closed == nil {
+			open = append(open, offer.Size.Name)
+			continue
+		}
+		for _, draw := range offer.Offering.Draws {
+			// An offering that is closed for another reason first would gain nothing from quota.
+			if quota, ok := p.class.Inspection.Quotas[draw.Quota]; ok && quota.Shortage(draw) != nil && quota.Reason == offer.Closed.Reason {
+				full = append(full, quota)
+			}
+		}
+	}
+	open, full = lo.Uniq(open), lo.Uniq(full)
+	usage := few(lo.Map(full, func(q backend.Quota, _ int) string { return fmt.Sprintf("%d of %d %s in use", q.Used, q.Limit, q.Name) }), "; ")
+	// Hosts of one's own are meant to fill up.
+	owned := slices.ContainsFunc(p.offers, func(o offerings.Offer) bool { return o.Offering.Reservation != "" })
+	switch {
+	case len(full) > 0 && len(open) == 0:
+		return lo.Ternary(owned, Warn, Fail).says("NodePool %s has room for no further machine: %s", p.Name, usage).fix("%s", full[0].Remedy)
+	case len(full) > 0:
+		return Warn.says("NodePool %s can launch only %d of its sizes: %s", p.Name, len(open), usage).fix("%s", full[0].Remedy)
+	case len(open) > 0:
+		return Pass.says("NodePool %s has quota for each size that it can launch, %d in all", p.Name, len(open))
+	}
+	_, err := p.class.Choose(offerings.ForNodePool(p.NodePool))
+	if cause, ok := errors.AsType[*offerings.Unavailable](err); ok && cause.Temporary {
+		return Warn.says("NodePool %s can launch nothing for now: %v", p.Name, err).fix("wait, or allow more sizes and zones")
+	}
+	return Fail.says("NodePool %s can launch nothing: %v", p.Name, err).fix("change its requirements; kubectl joiner instance-types lists the sizes")
+}

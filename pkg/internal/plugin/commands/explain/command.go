@@ -1,0 +1,124 @@
+// Package explain is kubectl joiner explain.
+package explain
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/samber/lo"
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/plugin/commands/explain/why"
+	"github.com/joiner-dev/joiner/pkg/internal/plugin/output"
+	"github.com/joiner-dev/joiner/pkg/internal/plugin/session"
+)
+
+// kinds has the spellings that kubectl takes.
+var kinds = map[string]schema.GroupVersionKind{
+	"pod": session.Pods, "pods": session.Pods, "po": session.Pods,
+	"node": session.Nodes, "nodes": session.Nodes, "no": session.Nodes,
+	"nodeclaim": session.NodeClaims, "nodeclaims": session.NodeClaims,
+	"nodeclaim.karpenter.sh": session.NodeClaims, "nodeclaims.karpenter.sh": session.NodeClaims,
+}
+
+// NewCommand returns the command.
+func NewCommand(env *session.Env) *cobra.Command {
+	var format output.Format
+	cmd := &cobra.Command{
+		Use:   "explain (pod|nodeclaim|node)/NAME",
+		Short: "Say why a pod is pending, or a node is stuck or stays, and what to change",
+		Long: `Say why a pod is pending, or why a NodeClaim or Node is stuck or is not being removed, and what to change.
+
+It exits with 0 if all is well, 3 if you need to act, and 4 if only time is needed.`,
+		Example: `  kubectl joiner explain pod/train-0 -n research
+  kubectl joiner explain nodeclaim/gpu-x7k2p -o json`,
+		Args:              cobra.ArbitraryArgs,
+		ValidArgsFunction: complete(env),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			kind, name, err := parse(args)
+			if err != nil {
+				return err
+			}
+			report, err := explain(cmd.Context(), env, kind, name)
+			if err != nil {
+				return err
+			}
+			if err := write(env, format, report); err != nil {
+				return err
+			}
+			return map[why.Verdict]error{why.Waiting: session.Exit(session.ExitWaiting), why.NeedsAction: session.Exit(session.ExitAttention)}[report.Verdict]
+		},
+	}
+	format.AddFlag(cmd)
+	return cmd
+}
+
+// parse takes KIND/NAME or KIND NAME. As for kubectl logs, a bare name is a pod's.
+func parse(args []string) (schema.GroupVersionKind, string, error) {
+	parts := strings.Split(strings.Join(args, "/"), "/")
+	if _, isKind := kinds[strings.ToLower(parts[0])]; len(parts) == 1 && !isKind {
+		parts = []string{"pod", parts[0]}
+	}
+	if len(parts) != 2 || slices.Contains(parts, "") {
+		return schema.GroupVersionKind{}, "", session.Usagef("name one object, as pod/NAME, nodeclaim/NAME or node/NAME")
+	}
+	kind, ok := kinds[strings.ToLower(parts[0])]
+	if !ok {
+		return kind, "", session.Usagef("cannot explain a %q; the kinds are pod, nodeclaim and node, and a namespace goes in -n", parts[0])
+	}
+	return kind, parts[1], nil
+}
+
+func explain(ctx context.Context, env *session.Env, kind schema.GroupVersionKind, name string) (why.Report, error) {
+	joiner, err := env.Joiner(ctx)
+	if err != nil {
+		return why.Report{}, err
+	}
+	e := &why.Explainer{Client: env.Kube, Clock: env.Clock, Joiner: joiner}
+	switch kind {
+	case session.Pods:
+		return ask(ctx, e, client.ObjectKey{Namespace: env.Namespace(), Name: name}, &corev1.Pod{}, e.Pod)
+	case session.Nodes:
+		return ask(ctx, e, client.ObjectKey{Name: name}, &corev1.Node{}, e.Node)
+	default:
+		return ask(ctx, e, client.ObjectKey{Name: name}, &karpv1.NodeClaim{}, e.NodeClaim)
+	}
+}
+
+func ask[T client.Object](ctx context.Context, e *why.Explainer, key client.ObjectKey, object T, question func(context.Context, T) (why.Report, error)) (why.Report, error) {
+	if err := e.Client.Get(ctx, key, object); apierrors.IsNotFound(err) && key.Namespace != "" {
+		return why.Report{}, fmt.Errorf("%w in namespace %s", err, key.Namespace)
+	} else if err != nil {
+		return why.Report{}, session.Explain(err)
+	}
+	report, err := question(ctx, object)
+	// An interrupt must not pass for reads that the answer can do without.
+	return report, errors.Join(err, ctx.Err())
+}
+
+func complete(env *session.Env) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+		spelling, prefix, joined := strings.Cut(typed, "/")
+		if len(args) == 1 && !joined {
+			spelling, prefix = args[0], typed
+		}
+		kind, known := kinds[strings.ToLower(spelling)]
+		switch {
+		case len(args) == 0 && !joined:
+			return []string{"pod/", "nodeclaim/", "node/"}, cobra.ShellCompDirectiveNoFileComp | cobra.ShellCompDirectiveNoSpace
+		case !known || len(args) > 1 || len(args) == 1 && joined:
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		return lo.Map(env.Names(cmd.Context(), kind, prefix), func(name string, _ int) string {
+			return strings.TrimSuffix(typed, prefix) + name
+		}), cobra.ShellCompDirectiveNoFileComp
+	}
+}

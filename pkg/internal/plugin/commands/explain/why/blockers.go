@@ -1,0 +1,128 @@
+package why
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/utils/pdb"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
+)
+
+// hold has a cause while the user or the platform has called a halt to deletions.
+func (e *Explainer) hold(ctx context.Context, claim *karpv1.NodeClaim) []Cause {
+	switch held := e.classCondition(ctx, claim.Spec.NodeClassRef, v1alpha1.ConditionHeld, "holds"); {
+	case !held.IsTrue():
+		return nil
+	case strings.Contains(held.Message, v1alpha1.AnnotationHold):
+		return []Cause{{Reason: ReasonHeld, Message: held.Message, Remedy: "remove that annotation once the incident is over"}}
+	default:
+		return []Cause{closure(reasonPlatformBusy, held.Message)}
+	}
+}
+
+// vetoes are what keeps a node whatever runs on it.
+func (e *Explainer) vetoes(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) []Cause {
+	causes := e.hold(ctx, claim)
+	const key = karpv1.DoNotDisruptAnnotationKey
+	if node.Annotations[key] == "true" {
+		causes = append(causes, Cause{Reason: ReasonDoNotDisrupt, Message: fmt.Sprintf("node %s has the annotation %s", node.Name, key),
+			Remedy: fmt.Sprintf("kubectl annotate node %s %s-", node.Name, key)})
+	}
+	return causes
+}
+
+// protected has the causes for which some of the pods may not be evicted.
+func (e *Explainer) protected(ctx context.Context, pods []*corev1.Pod) []Cause {
+	var causes []Cause
+	if vetoing := lo.Reject(pods, func(p *corev1.Pod, _ int) bool { return podutils.IsDisruptable(p, e.Clock, nil) }); len(vetoing) > 0 {
+		c := Cause{Reason: ReasonDoNotDisrupt, Message: fmt.Sprintf("the annotation %s is on pod %s", karpv1.DoNotDisruptAnnotationKey, nodes.Names(vetoing)),
+			Remedy: "let the pod end, or remove the annotation"}
+		if ends := lo.Map(vetoing, func(p *corev1.Pod, _ int) time.Time { return vetoEnd(p) }); !slices.ContainsFunc(ends, time.Time.IsZero) {
+			c.Temporary, c.Until = true, slices.MaxFunc(ends, time.Time.Compare)
+		}
+		causes = append(causes, c)
+	}
+
+	limits, err := pdb.NewLimits(ctx, e.Client)
+	e.doWithout("PodDisruptionBudgets", err)
+	for _, pod := range pods {
+		switch budgets, ok := limits.CanEvictPods([]*corev1.Pod{pod}, e.Clock, nil); {
+		case ok:
+		case len(budgets) > 1:
+			causes = append(causes, Cause{Reason: ReasonPodDisruptionBudget, Remedy: "make their selectors disjoint",
+				Message: fmt.Sprintf("the PodDisruptionBudgets %v all cover a pod, and Kubernetes evicts no pod that has several", budgets)})
+		default:
+			causes = append(causes, Cause{Reason: ReasonPodDisruptionBudget, Remedy: "add replicas, fix those that are not Ready, or loosen the budget",
+				Message: fmt.Sprintf("PodDisruptionBudget %s allows no eviction", budgets[0])})
+		}
+	}
+	return lo.UniqBy(causes, func(c Cause) string { return c.Message })
+}
+
+// vetoEnd is zero unless a pod's do-not-disrupt is a duration that has begun to run.
+func vetoEnd(pod *corev1.Pod) time.Time {
+	d, err := time.ParseDuration(pod.Annotations[karpv1.DoNotDisruptAnnotationKey])
+	if err != nil || pod.Status.StartTime == nil {
+		return time.Time{}
+	}
+	return pod.Status.StartTime.Add(d).UTC()
+}
+
+// budget has a cause for each of a pool's budgets that lets no further node go for the reason.
+func (e *Explainer) budget(ctx context.Context, pool *karpv1.NodePool, reason karpv1.DisruptionReason) []Cause {
+	total, spent, err := e.budgetUse(ctx, pool, reason)
+	e.doWithout("the nodes that use up disruption budgets", err)
+	var causes []Cause
+	for i, b := range pool.Spec.Disruption.Budgets {
+		// As for core, a budget that cannot be read allows nothing.
+		allowed, _ := b.GetAllowedDisruptions(e.Clock, max(total, 1))
+		if b.Reasons != nil && !slices.Contains(b.Reasons, reason) || allowed > len(spent) {
+			continue
+		}
+		c := Cause{Reason: ReasonDisruptionBudget, NodePools: []string{pool.Name}, Remedy: fmt.Sprintf("raise spec.disruption.budgets[%d].nodes", i),
+			Message: fmt.Sprintf("the disruption budget with nodes: %q lets %d of %d nodes go as %s", b.Nodes, allowed, total, reason)}
+		if allowed > 0 {
+			c.Temporary, c.Message = true, c.Message+", and is used up by "+nodes.Names(spent)
+		} else if b.Schedule != nil && b.Duration != nil {
+			c.Temporary, c.Message = true, fmt.Sprintf("%s, for %s from each %q in UTC", c.Message, b.Duration.Duration, *b.Schedule)
+		}
+		causes = append(causes, c)
+	}
+	return causes
+}
+
+// budgetUse counts as core does: a pool's initialized nodes, and those of them that are going or not Ready.
+func (e *Explainer) budgetUse(ctx context.Context, pool *karpv1.NodePool, reason karpv1.DisruptionReason) (total int, spent []*karpv1.NodeClaim, err error) {
+	var claims karpv1.NodeClaimList
+	var nodeList corev1.NodeList
+	inPool := client.MatchingLabels{karpv1.NodePoolLabelKey: pool.Name}
+	if err := e.Client.List(ctx, &claims, inPool); err != nil {
+		return 0, nil, err
+	}
+	if err := e.Client.List(ctx, &nodeList, inPool); err != nil {
+		return 0, nil, err
+	}
+	byName := lo.KeyBy(lo.ToSlicePtr(nodeList.Items), (*corev1.Node).GetName)
+	for _, claim := range lo.ToSlicePtr(claims.Items) {
+		is := func(conditionType string) bool { return condition(claim, conditionType).IsTrue() }
+		if !is(karpv1.ConditionTypeInitialized) && !is(karpv1.ConditionTypeRebooting) || is(karpv1.ConditionTypeInstanceTerminating) {
+			continue
+		}
+		total++
+		if !claim.DeletionTimestamp.IsZero() || is(karpv1.ConditionTypeDisruptionReason) || is(karpv1.ConditionTypeRebooting) ||
+			reason != karpv1.DisruptionReasonUnhealthy && !nodes.Ready(byName[claim.Status.NodeName]) {
+			spent = append(spent, claim)
+		}
+	}
+	return total, spent, nil
+}

@@ -1,0 +1,114 @@
+package why
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/awslabs/operatorpkg/status"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/plugin/output"
+	"github.com/joiner-dev/joiner/pkg/internal/plugin/session"
+)
+
+// recent is how old an event may be and still tell of the present. The controller
+// repeats one after two minutes, and its back-off may add five.
+const recent = 8 * time.Minute
+
+// Explainer answers one question. It only reads.
+type Explainer struct {
+	Client client.Client
+	Clock  clock.Clock
+	Joiner session.Joiner
+
+	warnings []string
+}
+
+// finish adds what holds for any object.
+func (e *Explainer) finish(kind string, object client.Object, r Report) Report {
+	r.Kind, r.Namespace, r.Name = kind, object.GetNamespace(), object.GetName()
+	switch j := e.Joiner; {
+	case j.Liveness == session.NotRunning && r.Verdict != OK:
+		r.Verdict = NeedsAction
+		r.Causes = slices.Insert(r.Causes, 0, Cause{
+			Reason: ReasonControllerNotRunning, Message: j.Doubt,
+			Remedy: fmt.Sprintf("look at its pods in namespace %s, or run kubectl joiner doctor", j.Namespace),
+		})
+	case j.Doubt != "":
+		e.warn(j.Doubt)
+	case j.Namespace == "" && j.SnapshotErr != nil:
+		e.warn(j.SnapshotErr.Error())
+	}
+	r.Causes, r.Warnings = append([]Cause{}, r.Causes...), lo.Uniq(e.warnings)
+	return r
+}
+
+func (e *Explainer) warn(message string) { e.warnings = append(e.warnings, message) }
+
+// doWithout notes a failed read that the answer can do without, as for a user with few rights.
+func (e *Explainer) doWithout(what string, err error) {
+	if err != nil {
+		e.warn(fmt.Sprintf("the answer takes no account of %s: %s", what, err))
+	}
+}
+
+func (e *Explainer) ago(t time.Time) string { return output.Age(e.Clock.Since(t)) + " ago" }
+
+// history is an object's recent events, the latest first.
+type history []corev1.Event
+
+func (e *Explainer) history(ctx context.Context, object client.Object) history {
+	var list corev1.EventList
+	e.doWithout("events", e.Client.List(ctx, &list, client.InNamespace(object.GetNamespace()),
+		client.MatchingFields{"involvedObject.uid": string(object.GetUID())}))
+	events := slices.DeleteFunc(list.Items, func(event corev1.Event) bool { return e.Clock.Since(event.LastTimestamp.Time) > recent })
+	slices.SortStableFunc(events, func(a, b corev1.Event) int { return b.LastTimestamp.Compare(a.LastTimestamp.Time) })
+	return events
+}
+
+// latest returns the last event with the reason whose message has the prefix.
+func (h history) latest(reason, prefix string) (corev1.Event, bool) {
+	return lo.Find(h, func(event corev1.Event) bool {
+		return event.Reason == reason && strings.HasPrefix(event.Message, prefix)
+	})
+}
+
+// reported makes a cause of the latest event of each reason.
+func (e *Explainer) reported(h history, reasons ...string) []Cause {
+	return lo.FilterMap(reasons, func(reason string, _ int) (Cause, bool) {
+		event, ok := h.latest(reason, "")
+		return Cause{Reason: reason, Message: e.quote(event)}, ok
+	})
+}
+
+func (e *Explainer) quote(event corev1.Event) string {
+	return fmt.Sprintf("%s (reported %s)", event.Message, e.ago(event.LastTimestamp.Time))
+}
+
+// classCondition returns the zero value if the NodeClass cannot be read. The answer then does without what.
+func (e *Explainer) classCondition(ctx context.Context, ref *karpv1.NodeClassReference, conditionType, what string) *status.Condition {
+	if ref == nil || ref.Group != v1alpha1.Group {
+		return &status.Condition{}
+	}
+	empty, _ := e.Client.Scheme().New(v1alpha1.GroupVersion.WithKind(ref.Kind))
+	class, known := empty.(status.Object)
+	if !known {
+		return &status.Condition{}
+	}
+	e.doWithout(what, client.IgnoreNotFound(e.Client.Get(ctx, client.ObjectKey{Name: ref.Name}, class)))
+	return condition(class, conditionType)
+}
+
+// condition returns the zero value for one that the object lacks.
+func condition(object status.Object, conditionType string) *status.Condition {
+	c, _ := lo.Find(object.GetConditions(), func(c status.Condition) bool { return c.Type == conditionType })
+	return &c
+}

@@ -1,0 +1,67 @@
+package why
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/joiner-dev/joiner/pkg/internal/planning/pending"
+)
+
+// unsupported has a cause if core ignores the pod for its selectors. One bad term spoils the good ones.
+func (e *Explainer) unsupported(ctx context.Context, pod *corev1.Pod) *Cause {
+	// Volumes have a cause of their own, and without them core reads nothing.
+	bare := pod.DeepCopy()
+	bare.Spec.Volumes = nil
+	err := provisioning.NewProvisioner(e.Client, nil, nil, nil, e.Clock, nil, nil).Validate(ctx, bare)
+	if err == nil {
+		return nil
+	}
+	c := &Cause{Reason: ReasonUnsupportedSelector, Message: "Karpenter ignores the pod: " + err.Error(), Remedy: "correct or remove that selector"}
+	// Core's own words for these two say little, at length.
+	const byName = "make room on a node that it allows, or select by a label of your own; to keep pods off a node, cordon or taint it"
+	switch {
+	case slices.ContainsFunc(pending.Selectors(&pod.Spec), func(r scheduling.Requirements) bool { return r.Has(corev1.LabelHostname) }):
+		c.Message, c.Remedy = "Karpenter ignores a pod that selects on "+corev1.LabelHostname+", even with NotIn", byName
+	case slices.ContainsFunc(pending.Terms(&pod.Spec), func(t corev1.NodeSelectorTerm) bool { return t.MatchFields != nil }):
+		c.Message, c.Remedy = "Karpenter ignores a pod that has matchFields in any term of its node affinity", byName
+	case pending.Selectors(&pod.Spec)[0].Get(karpv1.NodePoolLabelKey).Operator() == corev1.NodeSelectorOpDoesNotExist:
+		c.Message = "the pod requires a node without the label " + karpv1.NodePoolLabelKey + ", and all of Joiner's have it"
+		c.Remedy = "make room on a node that is not Joiner's"
+	}
+	return c
+}
+
+// missingClaim has a cause if a ResourceClaim of the pod's does not exist. The scheduler then leaves the pod alone, and says nothing.
+func (e *Explainer) missingClaim(ctx context.Context, pod *corev1.Pod) *Cause {
+	for _, r := range pod.Spec.ResourceClaims {
+		name := r.ResourceClaimName
+		if template := r.ResourceClaimTemplateName; template != nil {
+			made, ok := lo.Find(pod.Status.ResourceClaimStatuses, func(s corev1.PodResourceClaimStatus) bool { return s.Name == r.Name })
+			if !ok {
+				return &Cause{Reason: ReasonResourceClaimMissing, Message: "no ResourceClaim has been made from the template " + *template,
+					Remedy: "check that this ResourceClaimTemplate exists in namespace " + pod.Namespace, Temporary: e.isNew(pod)}
+			}
+			name = made.ResourceClaimName
+		}
+		if name == nil {
+			continue
+		}
+		err := e.Client.Get(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: *name}, &resourcev1.ResourceClaim{})
+		if apierrors.IsNotFound(err) {
+			return &Cause{Reason: ReasonResourceClaimMissing, Message: fmt.Sprintf("ResourceClaim %s does not exist", *name),
+				Remedy: "create it in namespace " + pod.Namespace + ", or create the pod anew"}
+		}
+		e.doWithout("the pod's ResourceClaims", err)
+	}
+	return nil
+}

@@ -1,0 +1,198 @@
+package why
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/events"
+	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
+	"github.com/joiner-dev/joiner/pkg/internal/plugin/session"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
+)
+
+// driverPatience is about as long as a driver and a device plug-in take to come up.
+const driverPatience = 5 * time.Minute
+
+// NodeClaim says why a claim's node is not up, or is not being removed.
+func (e *Explainer) NodeClaim(ctx context.Context, claim *karpv1.NodeClaim) (Report, error) {
+	node, err := e.nodeOf(ctx, claim)
+	if err != nil {
+		return Report{}, session.Explain(err)
+	}
+	r, err := e.machine(ctx, claim, node)
+	return e.finish("NodeClaim", claim, r), session.Explain(err)
+}
+
+// Node is NodeClaim for the Node's claim, if it has one.
+func (e *Explainer) Node(ctx context.Context, node *corev1.Node) (Report, error) {
+	var claims karpv1.NodeClaimList
+	if err := e.Client.List(ctx, &claims); err != nil {
+		return Report{}, session.Explain(err)
+	}
+	claim, claimed := lo.Find(lo.ToSlicePtr(claims.Items), func(c *karpv1.NodeClaim) bool {
+		return string(c.UID) == node.Labels[v1alpha1.LabelNodeClaimUID] || c.Status.ProviderID != "" && c.Status.ProviderID == node.Spec.ProviderID
+	})
+	var r Report
+	var err error
+	switch {
+	case claimed:
+		r, err = e.machine(ctx, claim, node)
+	case node.Labels[v1alpha1.LabelNodeClaimUID] != "":
+		r = Report{Verdict: NeedsAction, Summary: "was launched by Joiner, and has lost its NodeClaim", Causes: []Cause{{
+			Reason: ReasonOrphanedMachine, Message: "its machine is deleted once no pods but those of DaemonSets run on it", Remedy: "kubectl drain " + node.Name,
+		}}}
+	default:
+		r = Report{Verdict: OK, Summary: "is not Joiner's, and is never removed by it"}
+	}
+	return e.finish("Node", node, r), session.Explain(err)
+}
+
+// nodeOf returns nil for a claim that has no Node.
+func (e *Explainer) nodeOf(ctx context.Context, claim *karpv1.NodeClaim) (*corev1.Node, error) {
+	if claim.Status.NodeName == "" {
+		return nil, nil
+	}
+	var node corev1.Node
+	if err := e.Client.Get(ctx, client.ObjectKey{Name: claim.Status.NodeName}, &node); err != nil {
+		return nil, client.IgnoreNotFound(err)
+	}
+	return &node, nil
+}
+
+// machine explains a claim and its Node, which may be nil.
+func (e *Explainer) machine(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) (Report, error) {
+	var summary string
+	var causes []Cause
+	var err error
+	switch disruption := condition(claim, karpv1.ConditionTypeDisruptionReason); {
+	case !claim.DeletionTimestamp.IsZero():
+		summary = "is being removed, as was asked " + e.ago(claim.DeletionTimestamp.Time)
+		causes, err = e.terminating(ctx, claim, node)
+	case failure(claim) != nil:
+		summary, causes = "failed to launch", []Cause{*failure(claim)}
+	case condition(claim, karpv1.ConditionTypeRebooting).IsTrue():
+		summary, causes = "is being repaired", []Cause{{Reason: ReasonNeedsRepair, Message: "the machine is rebooting", Temporary: true}}
+	case !condition(claim, karpv1.ConditionTypeInitialized).IsTrue():
+		summary, causes = "is not up yet", e.starting(ctx, claim, node)
+	case disruption.IsTrue():
+		summary = fmt.Sprintf("is about to be removed (%s)", disruption.Reason)
+		causes = append(e.hold(ctx, claim), Cause{Reason: ReasonDisrupting, Message: "it is drained as soon as its replacement, if it needs one, is up", Temporary: true})
+	default:
+		if causes = e.faults(ctx, claim, node); len(causes) == 0 {
+			return e.staying(ctx, claim, node)
+		}
+		summary = "is not healthy"
+	}
+	return Report{Verdict: verdictOf(causes), Summary: summary, Causes: causes}, err
+}
+
+// failure returns why a claim's launch was given up, or nil. Time does not mend that claim.
+func failure(claim *karpv1.NodeClaim) *Cause {
+	f := launch.Failure(claim)
+	if f == nil {
+		return nil
+	}
+	c := closure(f.Reason, f.Message)
+	c.Temporary = c.Temporary && len(claim.OwnerReferences) > 0
+	return &c
+}
+
+// starting says what a claim that is not initialized waits for.
+func (e *Explainer) starting(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) []Cause {
+	launched, registered := condition(claim, karpv1.ConditionTypeLaunched), condition(claim, karpv1.ConditionTypeRegistered)
+	switch {
+	case !launched.IsTrue() && launched.Reason != "" && launched.Reason != "AwaitingReconciliation":
+		return []Cause{closure(launched.Reason, launched.Message)}
+	case !launched.IsTrue():
+		return []Cause{{Reason: ReasonLaunching, Message: "the claim was made " + e.ago(claim.CreationTimestamp.Time) + ", and has no machine yet", Temporary: true}}
+	case registered.IsFalse():
+		return []Cause{{Reason: registered.Reason, Message: registered.Message}}
+	case !registered.IsTrue():
+		size := lo.CoalesceOrEmpty(claim.Labels[corev1.LabelInstanceTypeStable], "machine")
+		return append(e.reported(e.history(ctx, claim), "LaunchDelayed"), Cause{Reason: ReasonBooting, Temporary: true,
+			Message: fmt.Sprintf("a %s was asked for %s, and its node has not joined yet", size, e.ago(claim.CreationTimestamp.Time))})
+	}
+	if c := e.missingGPUs(ctx, claim, node); c != nil {
+		c.Message += "; it joined " + e.ago(registered.LastTransitionTime.Time)
+		c.Temporary = e.Clock.Since(registered.LastTransitionTime.Time) < driverPatience
+		return append([]Cause{*c}, e.reported(e.history(ctx, claim), "InitializationTimeout")...)
+	}
+	return []Cause{{Reason: ReasonInitializing, Temporary: true, Message: strings.TrimSuffix(fmt.Sprintf("node %s joined %s, and is not initialized: %s",
+		claim.Status.NodeName, e.ago(registered.LastTransitionTime.Time), condition(claim, karpv1.ConditionTypeInitialized).Message), ": ")}}
+}
+
+func (e *Explainer) missingGPUs(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) *Cause {
+	// No plug-in runs on a node that is not Ready, so that is the better cause.
+	if !nodes.Ready(node) {
+		return nil
+	}
+	lacks, err := nodes.MissingDevices(ctx, e.Client, claim, node)
+	if e.doWithout("the node's devices", err); err != nil || len(lacks) == 0 {
+		return nil
+	}
+	return &Cause{Reason: ReasonGPUNotAdvertised, Message: fmt.Sprintf("node %s advertises %s", node.Name, strings.Join(lacks, " and ")), Remedy: nodes.DeviceRemedy(claim)}
+}
+
+// faults says what is wrong with a node that once worked, and what keeps it from being repaired.
+func (e *Explainer) faults(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) []Cause {
+	if node == nil {
+		return []Cause{{Reason: ReasonNodeNotReady, Message: "its Node is gone", Remedy: "if the claim stays, kubectl delete nodeclaim " + claim.Name}}
+	}
+	var causes []Cause
+	if repair := nodeutils.GetCondition(node, v1alpha1.NodeConditionNeedsRepair); repair.Status == corev1.ConditionTrue {
+		causes = append(causes, Cause{Reason: ReasonNeedsRepair, Message: fmt.Sprintf("%s; remedy: %s", repair.Message, repair.Reason), Temporary: true})
+		if pool, err := e.poolOf(ctx, claim); pool != nil {
+			causes = append(causes, e.budget(ctx, pool, karpv1.DisruptionReasonUnhealthy)...)
+		} else {
+			e.doWithout("disruption budgets", err)
+		}
+	} else if ready := nodeutils.GetCondition(node, corev1.NodeReady); ready.Status != corev1.ConditionTrue {
+		if lost := e.lostHost(claim); lost != nil {
+			return []Cause{*lost}
+		}
+		causes = append(causes, Cause{Reason: ReasonNodeNotReady, Temporary: true, Message: strings.TrimSuffix(fmt.Sprintf(
+			"it stopped being Ready %s, and is replaced if that lasts: %s", e.ago(ready.LastTransitionTime.Time), ready.Message), ": ")})
+	} else if why, cordoned := node.Annotations[v1alpha1.AnnotationCordoned]; cordoned {
+		causes = append(causes, Cause{Reason: ReasonNeedsRepair, Message: "Joiner has cordoned it: " + why, Temporary: true})
+	}
+	if len(causes) > 0 {
+		if hold := e.hold(ctx, claim); len(hold) > 0 {
+			causes = append(causes, hold...)
+		} else if nodes.RepairVetoed(node, claim) && !nodes.Held(node) {
+			causes = append(causes, Cause{Reason: "DoNotRepair", Message: "it has the annotation " + karpv1.DoNotRepairAnnotationKey, Remedy: "remove it from the Node and the NodeClaim"})
+		}
+		causes = slices.Concat(causes, e.reported(e.history(ctx, claim), "RepairDeferred", "RepairBlocked", events.NodeRepairBlocked))
+	}
+	if c := e.missingGPUs(ctx, claim, node); c != nil {
+		causes = append(causes, *c)
+	}
+	return causes
+}
+
+// lostHost has a cause if the claim's libvirt host does not answer. Its machine may still run, so nothing is done to it.
+func (e *Explainer) lostHost(claim *karpv1.NodeClaim) *Cause {
+	if e.Joiner.Snapshot == nil {
+		return nil
+	}
+	// A class that is not known has no sizes.
+	class, _ := e.Joiner.Snapshot.Class(claim.Spec.NodeClassRef)
+	for _, size := range class.Inspection.Sizes {
+		for _, o := range size.Offerings {
+			if o.Zone == claim.Labels[corev1.LabelTopologyZone] && lo.FromPtr(o.Closed).Reason == reasonHostUnreachable {
+				return &Cause{Reason: reasonHostUnreachable, Message: o.Closed.Message + "; meanwhile its machines are neither repaired nor replaced",
+					Remedy: "bring the host back; if it is gone for good, see the LibvirtNodeClass's manual on giving up its claims"}
+			}
+		}
+	}
+	return nil
+}

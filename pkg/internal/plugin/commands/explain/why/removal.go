@@ -1,0 +1,168 @@
+package why
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/events"
+	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
+	nodepoolutils "sigs.k8s.io/karpenter/pkg/utils/nodepool"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
+)
+
+// staying says what keeps a healthy node. Only one that is empty or drifted can need a user.
+func (e *Explainer) staying(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) (Report, error) {
+	pool, err := e.poolOf(ctx, claim)
+	if err != nil {
+		return Report{}, err
+	} else if pool == nil {
+		return Report{Verdict: OK, Summary: "is up, and belongs to no NodePool, so it stays until its NodeClaim is deleted or expires"}, nil
+	}
+	pods, err := nodeutils.GetPods(ctx, e.Client, node.Name)
+	if err != nil {
+		return Report{}, err
+	}
+	movable := lo.Filter(pods, func(p *corev1.Pod, _ int) bool { return podutils.IsReschedulable(p) })
+	causes := e.vetoes(ctx, claim, node)
+
+	switch drifted := condition(claim, karpv1.ConditionTypeDrifted); {
+	case drifted.IsTrue():
+		// With a limit to the drain, core replaces a drifted node whatever its pods say.
+		if claim.Spec.TerminationGracePeriod == nil {
+			causes = append(causes, e.protected(ctx, pods)...)
+		}
+		causes = slices.Concat(causes, e.budget(ctx, pool, karpv1.DisruptionReasonDrifted), e.reported(e.history(ctx, claim), "DriftBlocked"))
+		return due(fmt.Sprintf("has drifted (%s)", cmp.Or(claim.Annotations[v1alpha1.AnnotationDrift], drifted.Reason)), causes), nil
+	case nodepoolutils.IsStatic(pool):
+		return Report{Verdict: OK, Summary: "is up, and is meant to stay", Causes: []Cause{{
+			Reason: ReasonStaticNodePool, NodePools: []string{pool.Name}, Message: fmt.Sprintf("the NodePool has spec.replicas: %d", *pool.Spec.Replicas), Remedy: "lower spec.replicas",
+		}}}, nil
+	case len(movable) == 0:
+		return due("is empty", slices.Concat(causes, e.protected(ctx, pods), e.consolidation(claim, pool), e.budget(ctx, pool, karpv1.DisruptionReasonEmpty))), nil
+	}
+
+	causes = append(causes, e.protected(ctx, pods)...)
+	inUse := Cause{Reason: ReasonInUse, Message: "it runs " + nodes.Names(movable)}
+	if pool.Spec.Disruption.ConsolidationPolicy == karpv1.ConsolidationPolicyWhenEmpty {
+		inUse.Message += ", and its NodePool removes only empty nodes"
+		inUse.Remedy = "to have pods moved to cheaper nodes, set spec.disruption.consolidationPolicy: WhenEmptyOrUnderutilized"
+	} else {
+		causes = slices.Concat(causes, e.consolidation(claim, pool), e.budget(ctx, pool, karpv1.DisruptionReasonUnderutilized))
+		inUse.Message += ", and goes only if its pods can run elsewhere for less"
+		if event, ok := e.history(ctx, claim).latest(events.Unconsolidatable, ""); ok {
+			inUse.Message += ": " + e.quote(event)
+		}
+	}
+	return Report{Verdict: OK, Summary: "is up, and in use", Causes: append(causes, inUse)}, nil
+}
+
+// due is the report on a node that should go.
+func due(state string, causes []Cause) Report {
+	if len(causes) == 0 {
+		return Report{Verdict: Waiting, Summary: state + ", and nothing keeps it"}
+	}
+	return Report{Verdict: verdictOf(causes), Summary: state + ", and is not being removed", Causes: causes}
+}
+
+// poolOf returns nil for a claim that has no NodePool.
+func (e *Explainer) poolOf(ctx context.Context, claim *karpv1.NodeClaim) (*karpv1.NodePool, error) {
+	name := claim.Labels[karpv1.NodePoolLabelKey]
+	if name == "" {
+		return nil, nil
+	}
+	var pool karpv1.NodePool
+	if err := e.Client.Get(ctx, client.ObjectKey{Name: name}, &pool); err != nil {
+		return nil, client.IgnoreNotFound(err)
+	}
+	return &pool, nil
+}
+
+func (e *Explainer) consolidation(claim *karpv1.NodeClaim, pool *karpv1.NodePool) []Cause {
+	c := Cause{NodePools: []string{pool.Name}}
+	after := pool.Spec.Disruption.ConsolidateAfter.Duration
+	since := cmp.Or(claim.Status.LastPodEventTime.Time, condition(claim, karpv1.ConditionTypeInitialized).LastTransitionTime.Time)
+	switch {
+	case after == nil:
+		c.Reason, c.Message, c.Remedy = ReasonConsolidationDisabled, "the NodePool has consolidateAfter: Never", "set spec.disruption.consolidateAfter to a duration"
+	case e.Clock.Since(since) < *after:
+		c.Reason, c.Message = ReasonConsolidateAfter, fmt.Sprintf("a pod came or went %s, and the NodePool waits %s after that", e.ago(since), after)
+		c.Remedy, c.Temporary, c.Until = "wait, or lower spec.disruption.consolidateAfter", true, since.Add(*after).UTC()
+	default:
+		return nil
+	}
+	return []Cause{c}
+}
+
+// heldDrain has a cause while the drain of a deleted claim waits for a hold. Some drains go on during one.
+// The others have either not begun, or have been stopped, which the controller says in an event.
+func (e *Explainer) heldDrain(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) []Cause {
+	hold := e.hold(ctx, claim)
+	if len(hold) == 0 && !nodes.Held(node) {
+		return nil
+	}
+	event, stopped := e.history(ctx, claim).latest("DrainHeld", "")
+	if begun := condition(claim, karpv1.ConditionTypeDrained).Status != ""; begun && !stopped {
+		return nil
+	}
+	if len(hold) > 0 {
+		return hold
+	}
+	// The class shows no hold for a KAITO claim, for a host that does not answer, or while a node has time to turn Ready after one.
+	message := fmt.Sprintf("node %s has the annotation %s", node.Name, v1alpha1.AnnotationHeld)
+	if stopped {
+		message = e.quote(event)
+	}
+	return []Cause{{Reason: ReasonHeld, Message: message,
+		Remedy: "look for a hold or an unreachable host in kubectl joiner status; without one, the drain begins once the node is Ready or has had its time"}}
+}
+
+// terminating says what a deleted claim waits for, in the order in which core does the work.
+func (e *Explainer) terminating(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) ([]Cause, error) {
+	var causes []Cause
+	if node != nil && !condition(claim, karpv1.ConditionTypeDrained).IsTrue() {
+		if hold := e.heldDrain(ctx, claim, node); len(hold) > 0 {
+			return hold, nil
+		}
+		pods, err := nodeutils.GetPods(ctx, e.Client, node.Name)
+		if err != nil {
+			return nil, err
+		}
+		pods = lo.Filter(pods, func(p *corev1.Pod, _ int) bool { return podutils.IsWaitingEviction(p, e.Clock) })
+		causes = e.protected(ctx, pods)
+		if len(causes) == 0 && len(pods) > 0 {
+			causes = []Cause{{Reason: ReasonDraining, Message: "it waits for " + nodes.Names(pods) + " to stop", Temporary: true}}
+		}
+		// After terminationGracePeriod the pods are deleted regardless.
+		if deadline, err := time.Parse(time.RFC3339, claim.Annotations[karpv1.NodeClaimTerminationTimestampAnnotationKey]); err == nil {
+			for i, c := range causes {
+				if c.Until.IsZero() || c.Until.After(deadline) {
+					causes[i].Temporary, causes[i].Until = true, deadline.UTC()
+				}
+			}
+		}
+	}
+	if condition(claim, karpv1.ConditionTypeVolumesDetached).Status == metav1.ConditionUnknown {
+		causes = append(causes, Cause{Reason: ReasonVolumesAttached, Message: "its volumes are being detached", Temporary: true,
+			Remedy: "if this lasts, look at kubectl get volumeattachments, and at the CSI driver"})
+	}
+	if hold := e.hold(ctx, claim); len(hold) > 0 {
+		// The deletes that a hold refuses are no news.
+		return append(causes, hold...), nil
+	}
+	causes = append(causes, e.reported(e.history(ctx, claim), "DeleteFailed", "MachineInUse")...)
+	if len(causes) == 0 {
+		causes = []Cause{{Reason: ReasonDeletingMachine, Message: "its machine is being deleted", Temporary: true}}
+	}
+	return causes, nil
+}

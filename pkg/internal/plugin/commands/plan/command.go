@@ -1,0 +1,129 @@
+// Package plan is kubectl joiner plan.
+package plan
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/joiner-dev/joiner/pkg/internal/planning/daemons"
+	"github.com/joiner-dev/joiner/pkg/internal/plugin/manifest"
+	"github.com/joiner-dev/joiner/pkg/internal/plugin/output"
+	"github.com/joiner-dev/joiner/pkg/internal/plugin/session"
+	"github.com/joiner-dev/joiner/pkg/internal/plugin/simulate"
+)
+
+type command struct {
+	*session.Env
+	files                        []string
+	recursive, offline, tolerate bool
+	format                       output.Format
+}
+
+// NewCommand returns the command.
+func NewCommand(env *session.Env) *cobra.Command {
+	c := &command{Env: env}
+	cmd := &cobra.Command{
+		Use:   "plan -f FILE...",
+		Short: "Show which machines workloads would start, and their cost",
+		Long: fmt.Sprintf(`Show which machines workloads would start, and their cost. Nothing is changed.
+
+It runs Karpenter's scheduler and Joiner's own choice of machines on a copy of the cluster, with the files applied.
+With no cluster, it plans from built-in Azure list prices, and the NodePools and NodeClasses in the files.
+
+The files may be YAML or JSON, of at most %d MiB and %d pods together.
+The exit code is %d if some pod would not fit.`, manifest.MaxBytes>>20, manifest.MaxPods, session.ExitAttention),
+		Example: `  kubectl joiner plan -f training.yaml
+  helm template ./chart | kubectl joiner plan -f -
+  kubectl joiner plan --offline -f pools/ -f workloads/ -o json`,
+		// A shell turns -f *.yaml into one flag and many arguments.
+		Args: cobra.ArbitraryArgs,
+		RunE: func(cmd *cobra.Command, more []string) error { return c.run(cmd.Context(), more) },
+	}
+	cmd.Flags().StringArrayVarP(&c.files, "filename", "f", nil, "A file, a folder, or - for standard input. It may be repeated")
+	cmd.Flags().BoolVarP(&c.recursive, "recursive", "R", false, "Read the folders within folders too")
+	cmd.Flags().BoolVar(&c.offline, "offline", false, "Use no cluster, even if one is configured")
+	cmd.Flags().BoolVar(&c.tolerate, "tolerate-extended-resources", false,
+		"Let a pod tolerate the taints that are named after its resources, as the admission plug-in ExtendedResourceToleration does")
+	c.format.AddFlag(cmd)
+	// These fail only for a flag that does not exist.
+	_ = cmd.MarkFlagRequired("filename")
+	_ = cmd.MarkFlagFilename("filename", "yaml", "yml", "json")
+	return cmd
+}
+
+func (c *command) run(ctx context.Context, more []string) error {
+	set, err := c.readFiles(ctx, slices.Concat(c.files, more))
+	if err != nil {
+		return err
+	}
+	cluster, err := c.readCluster(ctx)
+	if err != nil {
+		return fmt.Errorf("%w\nWith --offline, it plans without the cluster", err)
+	}
+	answer, err := simulate.Plan(ctx, simulate.Question{Manifests: set, Cluster: cluster, TolerateExtendedResources: c.tolerate, Clock: c.Clock})
+	if err != nil {
+		return err
+	}
+
+	r := newReport(set, answer, cluster == nil)
+	for _, warning := range r.Warnings {
+		c.Warn(warning)
+	}
+	if c.format.Structured() {
+		err = c.format.Encode(c.Out, r)
+	} else {
+		err = r.print(c.Printer(), c.format)
+	}
+	if err == nil && r.Unplaced > 0 {
+		return session.Exit(session.ExitAttention)
+	}
+	return err
+}
+
+// readFiles does not wait for the reader after an interrupt, since standard input may never end.
+func (c *command) readFiles(ctx context.Context, paths []string) (*manifest.Set, error) {
+	var set *manifest.Set
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		set, err = manifest.Read(manifest.Options{Paths: paths, Recursive: c.recursive, Stdin: c.In, Namespace: c.Namespace()})
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return set, err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// readCluster returns nil if there is none to use. One that cannot be read is an error, or list prices could pass for its own.
+func (c *command) readCluster(ctx context.Context) (*simulate.Cluster, error) {
+	if c.offline {
+		return nil, nil
+	}
+	kube, err := c.Client()
+	if errors.Is(err, session.ErrNoCluster) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	published, err := c.Snapshot(ctx)
+	if err != nil {
+		return nil, err
+	}
+	objects, err := simulate.Read(ctx, kube)
+	if err != nil {
+		return nil, session.Explain(err)
+	}
+	namespace, err := c.JoinerNamespace(ctx)
+	if err != nil {
+		return nil, err
+	}
+	lessons, err := daemons.Read(ctx, kube, namespace)
+	return &simulate.Cluster{Snapshot: published, Objects: objects, Daemons: lessons}, session.Explain(err)
+}

@@ -1,0 +1,132 @@
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/cost"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
+)
+
+// addAttention lists what costs money, or leaves a node broken, until someone acts.
+func (f facts) addAttention(r *Report) {
+	r.Orphans, r.FailedMachines, r.Unserved, r.Holds, r.DeferredRepairs = []Machine{}, []Machine{}, []Machine{}, []Hold{}, f.deferredRepairs()
+	s := f.joiner.Snapshot
+	if s == nil {
+		return
+	}
+	nodeOf := lo.SliceToMap(f.NodeClaims, func(claim karpv1.NodeClaim) (string, string) { return claim.Name, claim.Status.NodeName })
+	entry := func(backendName string, m cost.Machine) Machine {
+		out := Machine{Name: m.Name, Backend: backendName, NodeClaim: m.NodeClaim, Nodes: m.Nodes, NodePool: m.NodePool, Size: m.Size, HourlyPrice: m.Price, Message: m.Failure}
+		out.RunningVMs = m.RunningVMs
+		if !m.Orphan {
+			out.Nodes = lo.Compact([]string{nodeOf[m.NodeClaim]})
+		}
+		return out
+	}
+	working := f.workingPods()
+	for _, p := range s.Platforms {
+		fleet := lo.FromPtr(p.Fleet)
+		// A controller that publishes no machines still publishes the platform's hold.
+		fleet.PlatformHold = cmp.Or(fleet.PlatformHold, p.Hold)
+		r.Holds = append(r.Holds, f.holds(fleet)...)
+		for _, m := range fleet.Machines {
+			switch out := entry(p.Backend, m); {
+			case m.Orphan:
+				out.Pods = lo.FlatMap(m.Nodes, func(name string, _ int) []string { return working[name] })
+				slices.Sort(out.Pods)
+				out.PodsUnknown = len(m.Nodes) > 0 && !f.podsRead
+				out.Remedy = orphanRemedy(m, out, fleet)
+				r.Orphans = append(r.Orphans, out)
+			case m.Failure != "":
+				out.Remedy = failureRemedy(m, fleet)
+				r.FailedMachines = append(r.FailedMachines, out)
+			}
+		}
+	}
+	// The user's hold is on every platform, and KAITO's platform repeats that of AKS.
+	r.Holds = lo.Uniq(r.Holds)
+	for _, u := range s.Unserved {
+		out := entry(u.Backend, u.Machine)
+		out.Reason, out.Message, out.Remedy = u.Reason, u.Message, u.Remedy
+		r.Unserved = append(r.Unserved, out)
+	}
+}
+
+// workingPods names, for each Ready Node, the pods for whose sake garbage collection would keep its machine.
+func (f facts) workingPods() map[string][]string {
+	ready := lo.SliceToMap(f.Nodes, func(node corev1.Node) (string, bool) { return node.Name, nodes.Ready(&node) })
+	working := map[string][]string{}
+	for i := range f.Pods {
+		if pod := &f.Pods[i]; ready[pod.Spec.NodeName] && !podutils.IsTerminal(pod) && !podutils.IsOwnedByDaemonSet(pod) && !podutils.IsOwnedByNode(pod) {
+			working[pod.Spec.NodeName] = append(working[pod.Spec.NodeName], pod.Namespace+"/"+pod.Name)
+		}
+	}
+	return working
+}
+
+func orphanRemedy(m cost.Machine, out Machine, fleet cost.Fleet) string {
+	switch {
+	case m.State == backend.Deleting:
+		return "It is being deleted, and is billed until it has gone."
+	case m.Spare:
+		return "It is a second machine of its NodeClaim, and is priced like the first. Joiner deletes it once no pod or hold keeps it."
+	case m.Foreign:
+		return "Joiner did not make it, so it stays until you delete it on the platform."
+	case m.State == backend.Unknown:
+		return "Joiner cannot reach it. Run kubectl joiner doctor."
+	case len(out.Pods) > 0 || out.PodsUnknown:
+		return "Joiner deletes it once these pods end. To end them now, drain its node."
+	case fleet.UserHold != "" || fleet.PlatformHold != "":
+		return "Joiner deletes it once the hold ends."
+	default:
+		return "No pod keeps it, so Joiner deletes it after --gc-grace. If it stays, look for a failing delete in Joiner's log."
+	}
+}
+
+func failureRemedy(m cost.Machine, fleet cost.Fleet) string {
+	billing := lo.Ternary(m.VMs() == 0, "It has no running VM", "It is still billed")
+	switch {
+	case m.State == backend.Deleting:
+		return "It is being deleted, and is billed until it has gone."
+	case fleet.UserHold != "" || fleet.PlatformHold != "":
+		return billing + ", and can be deleted only once the hold ends."
+	default:
+		return billing + ". Run kubectl joiner explain on its node or NodeClaim, or delete the NodeClaim to remove it."
+	}
+}
+
+func (f facts) holds(fleet cost.Fleet) []Hold {
+	var holds []Hold
+	if fleet.UserHold != "" {
+		holds = append(holds, Hold{Source: "user", Message: fleet.UserHold, Remedy: fmt.Sprintf(
+			"No machine is deleted or rebooted. To end the hold, run: kubectl annotate namespace %s %s-", f.joiner.Namespace, v1alpha1.AnnotationHold)})
+	}
+	if fleet.PlatformHold != "" {
+		holds = append(holds, Hold{Source: "platform", Message: fleet.PlatformHold,
+			Remedy: "No machine is launched, deleted or rebooted until the platform is ready again. If that takes long, look at the cluster on the platform."})
+	}
+	return holds
+}
+
+func (f facts) deferredRepairs() []DeferredRepair {
+	deferred := lo.FilterMap(f.NodeClaims, func(claim karpv1.NodeClaim, _ int) (DeferredRepair, bool) {
+		repair, ok := nodes.DeferredRepair(&claim)
+		return DeferredRepair{
+			NodeClaim: claim.Name, Node: claim.Status.NodeName, NodePool: claim.Labels[karpv1.NodePoolLabelKey],
+			Fault: repair.Fault, Message: repair.Message, Since: repair.Since, WaitsFor: string(repair.WaitsFor), Remedy: repair.Advice,
+		}, ok
+	})
+	slices.SortFunc(deferred, func(a, b DeferredRepair) int {
+		return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.NodeClaim, b.NodeClaim))
+	})
+	return deferred
+}

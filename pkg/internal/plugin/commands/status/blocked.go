@@ -1,0 +1,101 @@
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/samber/lo"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
+)
+
+// blocked lists holds, then blocks by their end, then what quotas and hosts close of the offerings that pools allow.
+func blocked(s *snapshot.Snapshot, pools []karpv1.NodePool, now time.Time) []Blocked {
+	var list []Blocked
+	for _, p := range s.Platforms {
+		if p.Hold != "" {
+			list = append(list, Blocked{Reason: "PlatformBusy", Message: "launches and deletions wait, because " + p.Hold})
+		}
+		for _, b := range p.Blocks {
+			if inForce(b, p, pools, now) {
+				list = append(list, describeBlock(b, p))
+			}
+		}
+	}
+	// KAITO's platform repeats the hold of AKS's.
+	list = lo.UniqBy(list, func(b Blocked) string { return fmt.Sprint(b) })
+	slices.SortStableFunc(list, func(a, b Blocked) int { return a.Until.Compare(b.Until) })
+	return append(list, shortages(s, pools)...)
+}
+
+func describeBlock(b offerings.Block, p snapshot.Platform) Blocked {
+	out := Blocked{
+		NodePool: b.Consumer, Sizes: lo.Compact([]string{b.Scope.Size}), Zones: lo.Compact([]string{b.Scope.Zone}), CapacityType: b.Scope.CapacityType,
+		Zonal: b.Scope.Zonal, GPUOnly: b.GPUOnly, QuotaName: b.Scope.Draw.Quota,
+		Reason: b.Cause.Reason, Message: snapshot.Untimed(b.Cause.Message), Until: b.Until.Truncate(time.Second),
+	}
+	if scope, ok := lo.Find(p.QuotaScopes, func(s snapshot.QuotaScope) bool { return s.Scope == b.Scope }); ok {
+		out.Sizes, out.QuotaName = scope.Sizes, cmp.Or(scope.Quota, out.QuotaName)
+	}
+	// KAITO's blocks close nothing to the NodePools.
+	if p.Backend == kaito.NodePool {
+		out.NodePool = kaito.NodePool
+	}
+	return out
+}
+
+// inForce is false for a block that has run out, or that an edit of its pool or class has lifted.
+func inForce(b offerings.Block, p snapshot.Platform, pools []karpv1.NodePool, now time.Time) bool {
+	return now.Before(b.Until) &&
+		!slices.ContainsFunc(p.Classes, func(c offerings.ClassState) bool { return c.UID == b.Class && c.Generation != b.Generation }) &&
+		!slices.ContainsFunc(pools, func(pool karpv1.NodePool) bool {
+			return pool.Name == b.Consumer && pool.Annotations[karpv1.NodePoolHashAnnotationKey] != b.Template
+		})
+}
+
+func shortages(s *snapshot.Snapshot, pools []karpv1.NodePool) []Blocked {
+	var offers []snapshot.Offer
+	for i := range pools {
+		// The pool's own state tells of a class without sizes.
+		if class, err := s.Class(pools[i].Spec.Template.Spec.NodeClassRef); err == nil {
+			offers = append(offers, lo.Filter(class.Offers(offerings.ForNodePool(&pools[i])), func(o snapshot.Offer, _ int) bool {
+				return o.Short != nil || o.Offering.Closed != nil && o.Closed != nil && o.Closed.Reason == o.Offering.Closed.Reason
+			})...)
+		}
+	}
+	message := func(o snapshot.Offer) string {
+		if o.Short != nil {
+			return o.Short.String()
+		}
+		return o.Closed.Message
+	}
+	var list []Blocked
+	for _, alike := range lo.PartitionBy(offers, message) {
+		distinct := func(field func(snapshot.Offer, int) string) []string {
+			return slices.Sorted(slices.Values(lo.UniqMap(alike, field)))
+		}
+		b := Blocked{
+			Sizes:  distinct(func(o snapshot.Offer, _ int) string { return o.Size.Name }),
+			Zones:  distinct(func(o snapshot.Offer, _ int) string { return o.Offering.Zone }),
+			Reason: alike[0].Closed.Reason, Message: message(alike[0]),
+		}
+		if types := distinct(func(o snapshot.Offer, _ int) string { return o.Offering.CapacityType }); len(types) == 1 {
+			b.CapacityType = types[0]
+		}
+		if alike[0].Short != nil {
+			b.Quota = slices.MinFunc(alike, func(a, b snapshot.Offer) int { return cmp.Compare(a.Short.Needed, b.Short.Needed) }).Short
+		}
+		list = append(list, b)
+	}
+	// A subscription has no quota at all for dozens of families. Those that have run out say more.
+	never := func(b Blocked) int { return lo.Ternary(b.Quota != nil && b.Quota.Used == 0, 1, 0) }
+	slices.SortFunc(list, func(a, b Blocked) int {
+		return cmp.Or(cmp.Compare(never(a), never(b)), cmp.Compare(a.Message, b.Message))
+	})
+	return list
+}

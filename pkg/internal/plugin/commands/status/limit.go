@@ -1,0 +1,38 @@
+package status
+
+import (
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	nodepoolutils "sigs.k8s.io/karpenter/pkg/utils/nodepool"
+
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
+)
+
+// leastMachine stands in for sizes that are not known.
+var leastMachine = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1"), corev1.ResourceMemory: resource.MustParse("1")}
+
+// atLimit returns nil unless every size that is open to the pool would pass its spec.limits.
+func (f facts) atLimit(pool *karpv1.NodePool) *offerings.Excess {
+	// A static pool that has all of its replicas wants no more.
+	if len(pool.Spec.Limits) == 0 || nodepoolutils.IsStatic(pool) && lo.FromPtr(pool.Status.Nodes) >= *pool.Spec.Replicas {
+		return nil
+	}
+	limits := corev1.ResourceList(pool.Spec.Limits)
+	if excess := offerings.OverLimit(limits, pool.Status.Resources, leastMachine); excess != nil || f.joiner.Snapshot == nil {
+		return excess
+	}
+	class, err := f.joiner.Snapshot.Class(pool.Spec.Template.Spec.NodeClassRef)
+	if err != nil {
+		return nil
+	}
+	excesses := lo.FilterMap(class.Offers(offerings.ForNodePool(pool)), func(o snapshot.Offer, _ int) (*offerings.Excess, bool) {
+		return offerings.OverLimit(limits, pool.Status.Resources, o.Capacity), o.Closed == nil
+	})
+	if lo.Contains(excesses, nil) {
+		return nil
+	}
+	return lo.FirstOrEmpty(excesses)
+}

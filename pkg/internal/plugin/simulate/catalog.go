@@ -1,0 +1,109 @@
+package simulate
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/awslabs/operatorpkg/object"
+	"github.com/awslabs/operatorpkg/status"
+	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	core "sigs.k8s.io/karpenter/pkg/cloudprovider"
+	"sigs.k8s.io/karpenter/pkg/operator/options"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/planner"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
+)
+
+var azureKind = schema.GroupKind{Group: v1alpha1.Group, Kind: "AzureNodeClass"}
+
+// catalog is a snapshot whose quotas run down as machines are planned.
+type catalog struct {
+	// CloudProvider is nil. Core's scheduler asks for a whole provider, and only for sizes.
+	core.CloudProvider
+	snapshot.Snapshot
+}
+
+// newCatalog leaves the snapshot as it is. Without one, it has AKS and the controller's default settings.
+func newCatalog(published *snapshot.Snapshot) *catalog {
+	if published == nil {
+		return &catalog{Snapshot: snapshot.Snapshot{
+			Platforms: []snapshot.Platform{{ClassKind: azureKind}},
+			Settings: snapshot.Settings{
+				SplitClaims: true, Split: planner.Defaults, FeatureGates: options.FeatureGates{StaticCapacity: true},
+				PreferencePolicy: options.PreferencePolicyRespect, MinValuesPolicy: options.MinValuesPolicyStrict,
+			},
+		}}
+	}
+	c := &catalog{Snapshot: *published}
+	c.Platforms = slices.Clone(c.Platforms)
+	for _, p := range lo.ToSlicePtr(c.Platforms) {
+		p.Classes = slices.Clone(p.Classes)
+		for _, class := range lo.ToSlicePtr(p.Classes) {
+			class.Inspection.Quotas = maps.Clone(class.Inspection.Quotas)
+		}
+	}
+	return c
+}
+
+// platform returns nil for a kind that no back end serves.
+func (c *catalog) platform(kind schema.GroupKind) *snapshot.Platform {
+	p, _ := lo.Find(lo.ToSlicePtr(c.Platforms), func(p *snapshot.Platform) bool { return p.ClassKind == kind })
+	return p
+}
+
+// addListed gives a class the sizes that have a built-in price, in place of any that were published.
+func (c *catalog) addListed(class *v1alpha1.AzureNodeClass) {
+	p := c.platform(azureKind)
+	if p == nil {
+		return
+	}
+	region := lo.CoalesceOrEmpty(lo.FirstOrEmpty(p.Classes).Inspection.Location, aks.ListRegion)
+	p.Omitted = lo.Without(p.Omitted, class.Name)
+	p.Classes = append(
+		slices.DeleteFunc(p.Classes, func(s offerings.ClassState) bool { return s.Name == class.Name }),
+		offerings.ClassState{Name: class.Name, UID: class.UID, Inspection: aks.InspectListed(class, region)})
+}
+
+// draw takes a machine's share of the quotas. Choose sees that at once, and core's instance types after Restore.
+func (c *catalog) draw(kind schema.GroupKind, draws []backend.QuotaUse) {
+	for _, class := range c.platform(kind).Classes {
+		for _, d := range draws {
+			if quota, limited := class.Inspection.Quotas[d.Quota]; limited {
+				quota.Used += d.Amount
+				class.Inspection.Quotas[d.Quota] = quota
+			}
+		}
+	}
+}
+
+// GetSupportedNodeClasses implements core's interface.
+func (c *catalog) GetSupportedNodeClasses() []status.Object {
+	return []status.Object{&v1alpha1.AzureNodeClass{}, &v1alpha1.LibvirtNodeClass{}}
+}
+
+// emptyClass returns false for a kind that is not Joiner's.
+func (c *catalog) emptyClass(ref *karpv1.NodeClassReference) (status.Object, bool) {
+	return lo.Find(c.GetSupportedNodeClasses(), func(class status.Object) bool { return object.GVK(class).GroupKind() == ref.GroupKind() })
+}
+
+// GetInstanceTypes implements core's interface.
+func (c *catalog) GetInstanceTypes(_ context.Context, pool *karpv1.NodePool) ([]*core.InstanceType, error) {
+	class, err := c.Class(pool.Spec.Template.Spec.NodeClassRef)
+	if err != nil {
+		return nil, err
+	}
+	return class.InstanceTypes(pool)
+}
+
+// Inspect implements fleet.Catalog.
+func (c *catalog) Inspect(_ context.Context, pool *karpv1.NodePool) (backend.Inspection, error) {
+	class, err := c.Class(pool.Spec.Template.Spec.NodeClassRef)
+	return class.Inspection, err
+}

@@ -1,0 +1,163 @@
+package simulate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/awslabs/operatorpkg/status"
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+)
+
+// newPool returns a pool of any amd64 on-demand size.
+func newPool(name, class string) *karpv1.NodePool {
+	pool := &karpv1.NodePool{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	pool.Spec.Template.Spec = karpv1.NodeClaimTemplateSpec{
+		NodeClassRef: &karpv1.NodeClassReference{Group: azureKind.Group, Kind: azureKind.Kind, Name: class},
+		Requirements: []karpv1.NodeSelectorRequirementWithMinValues{
+			{Key: corev1.LabelArchStable, Operator: corev1.NodeSelectorOpIn, Values: []string{karpv1.ArchitectureAmd64}},
+			{Key: karpv1.CapacityTypeLabelKey, Operator: corev1.NodeSelectorOpIn, Values: []string{karpv1.CapacityTypeOnDemand}},
+		},
+	}
+	return pool
+}
+
+func setReady(pool *karpv1.NodePool, ready bool) {
+	pool.Status.Conditions = lo.Map([]string{karpv1.ConditionTypeValidationSucceeded, karpv1.ConditionTypeNodeClassReady, status.ConditionReady},
+		func(name string, _ int) status.Condition {
+			return status.Condition{Type: name, Status: lo.Ternary(ready, metav1.ConditionTrue, metav1.ConditionFalse), ObservedGeneration: pool.Generation}
+		})
+}
+
+// openPools decides which pools are ready, as core's controllers would once all is applied.
+func (w *world) openPools() {
+	if w.offline() {
+		w.assumePools()
+	}
+	w.catalog.Restore(w.Clock)
+	w.pools = all[*karpv1.NodePool](w.store)
+	slices.SortFunc(w.pools, func(a, b *karpv1.NodePool) int { return cmp.Compare(a.Name, b.Name) })
+	for _, pool := range w.pools {
+		w.closed[pool.Name] = w.check(pool)
+		setReady(pool, w.closed[pool.Name] == nil)
+	}
+}
+
+// assumePools makes up the NodePool and the NodeClasses that the files lack.
+func (w *world) assumePools() {
+	if len(all[*karpv1.NodePool](w.store)) == 0 {
+		w.note("the files have no NodePool, so one is assumed that allows any amd64 size on demand")
+		if len(all[*v1alpha1.AzureNodeClass](w.store)) == 0 {
+			w.assumeClass("default")
+		}
+		for _, class := range all[*v1alpha1.AzureNodeClass](w.store) {
+			w.store.put(newPool(class.Name, class.Name))
+		}
+	}
+	for _, pool := range all[*karpv1.NodePool](w.store) {
+		ref := pool.Spec.Template.Spec.NodeClassRef
+		if _, exists := find[*v1alpha1.AzureNodeClass](w.store, "", ref.Name); !exists && ref.GroupKind() == azureKind {
+			w.note("the files have no AzureNodeClass %s, so an empty one is assumed", ref.Name)
+			w.assumeClass(ref.Name)
+		}
+	}
+}
+
+func (w *world) assumeClass(name string) {
+	w.applyAzureClass(&v1alpha1.AzureNodeClass{ObjectMeta: metav1.ObjectMeta{Name: name, UID: w.newUID()}})
+}
+
+// check returns why a pool can launch nothing, if so.
+func (w *world) check(pool *karpv1.NodePool) error {
+	ref := pool.Spec.Template.Spec.NodeClassRef
+	empty, ours := w.catalog.emptyClass(ref)
+	if !ours {
+		return fmt.Errorf("%s is no NodeClass of Joiner's", ref.GroupKind())
+	}
+	class, exists := w.store.lookup(kindOf(empty), "", ref.Name).(status.Object)
+	switch {
+	case !pool.DeletionTimestamp.IsZero():
+		return errors.New("it is being deleted")
+	case !exists && ref.GroupKind() != azureKind:
+		return fmt.Errorf("what %s %s has room for is known only to a cluster that has it", ref.Kind, ref.Name)
+	case !exists:
+		return fmt.Errorf("%s %s does not exist", ref.Kind, ref.Name)
+	}
+	// The pools and classes of the files have no conditions.
+	for _, c := range class.GetConditions() {
+		if c.Type == status.ConditionReady && !c.IsTrue() {
+			return fmt.Errorf("%s %s is not ready: %s", ref.Kind, ref.Name, c.Message)
+		}
+	}
+	for _, c := range pool.GetConditions() {
+		if c.Type == karpv1.ConditionTypeValidationSucceeded && c.IsFalse() {
+			return fmt.Errorf("it is not valid: %s", c.Message)
+		}
+	}
+	_, err := w.catalog.Class(ref)
+	if err == nil && ref.GroupKind() == azureKind {
+		return checkLabels(pool)
+	}
+	return err
+}
+
+// checkLabels is for the pools of the files, about which the controller has published nothing.
+func checkLabels(pool *karpv1.NodePool) error {
+	declared := offerings.ForNodePool(pool).Requirements
+	for _, key := range slices.Sorted(maps.Keys(declared)) {
+		for _, value := range declared[key].Values() {
+			if err := aks.CheckLabel(key, value); err != nil && declared[key].Has(value) {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// fillStaticPools starts the machines that the static pools of the files lack.
+func (w *world) fillStaticPools(ctx context.Context) ([]Workload, error) {
+	var results []Workload
+	for _, pool := range only[*karpv1.NodePool](w.Manifests.Objects) {
+		if pool.Spec.Replicas == nil {
+			continue
+		}
+		result := Workload{Kind: "NodePool", Name: pool.Name, Pods: int(*pool.Spec.Replicas)}
+		active, _, _ := w.state.NodePoolState.GetNodeCount(pool.Name)
+		result.Running = min(active, result.Pods)
+		cause := w.closed[pool.Name]
+		if !w.catalog.Settings.FeatureGates.StaticCapacity {
+			cause = errors.New("the controller's feature gate StaticCapacity is off")
+		}
+		for cause == nil && result.Running+result.OnNewMachines < result.Pods {
+			if limit, limited := pool.Spec.Limits[resources.Node]; limited && int64(active+result.OnNewMachines) >= limit.Value() {
+				cause = fmt.Errorf("its limit on nodes is %s", &limit)
+				break
+			}
+			claim := scheduler.NewNodeClaimTemplate(pool.DeepCopy()).ToNodeClaim()
+			if cause = w.launch(claim); cause != nil {
+				break
+			}
+			if _, err := w.join(ctx, claim); err != nil {
+				return nil, err
+			}
+			result.OnNewMachines++
+		}
+		if result.Unplaced = result.Pods - result.Running - result.OnNewMachines; result.Unplaced > 0 {
+			result.Reasons = []string{cause.Error()}
+		}
+		results = append(results, result)
+	}
+	return results, nil
+}

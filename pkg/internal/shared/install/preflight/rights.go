@@ -1,0 +1,154 @@
+// Package preflight knows the Kubernetes rights that the controller needs, and finds those that it lacks.
+package preflight
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/samber/lo"
+	authorizationv1 "k8s.io/api/authorization/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/install/crds"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/store"
+)
+
+// LeaseName is the one Lease to which the chart grants rights.
+const LeaseName = "joiner"
+
+// Features are the settings that decide what the controller needs.
+type Features struct {
+	// Namespace holds the controller's own objects.
+	Namespace string
+	// ClusterRole is the name of the chart's ClusterRole, if it is known.
+	ClusterRole string
+
+	AKS, KAITO, Libvirt              bool
+	CapacityBuffers, PodDeletionCost bool
+	SchedulerConfig                  bool
+	LeaderElection, ManageCRDs       bool
+	// HostSecrets are the Secrets that LibvirtNodeClasses name.
+	HostSecrets []string
+}
+
+// Right is one verb on a resource.
+type Right struct {
+	Verb string
+	// Resource is written as for kubectl: nodes, nodepools.karpenter.sh, pods/eviction.
+	Resource string
+	// Namespace and Name are empty for all of them.
+	Namespace, Name string
+}
+
+func (r Right) attributes() *authorizationv1.ResourceAttributes {
+	qualified, subresource, _ := strings.Cut(r.Resource, "/")
+	resource, group, _ := strings.Cut(qualified, ".")
+	return &authorizationv1.ResourceAttributes{Verb: r.Verb, Group: group, Resource: resource, Subresource: subresource, Namespace: r.Namespace, Name: r.Name}
+}
+
+// CRDs names the definitions that the features need.
+func (f Features) CRDs() []string {
+	return lo.Compact([]string{
+		crds.NodePools, crds.NodeClaims,
+		lo.Ternary(f.AKS, crds.AzureNodeClasses, ""),
+		lo.Ternary(f.KAITO, crds.KaitoNodeClasses, ""),
+		lo.Ternary(f.Libvirt, crds.LibvirtNodeClasses, ""),
+		lo.Ternary(f.CapacityBuffers, crds.CapacityBuffers, ""),
+	})
+}
+
+const read = "get list watch"
+
+// Rights lists all that the features need. A test holds it to the chart's roles, whose comments say what each is for.
+func (f Features) Rights() []Right {
+	var rights []Right
+	scoped := func(verbs, resource, namespace, name string) {
+		for verb := range strings.FieldsSeq(verbs) {
+			rights = append(rights, Right{Verb: verb, Resource: resource, Namespace: namespace, Name: name})
+		}
+	}
+	everywhere := func(verbs string, resources ...string) {
+		for _, resource := range resources {
+			scoped(verbs, resource, "", "")
+		}
+	}
+	own := func(resource, name string) {
+		scoped("create", resource, f.Namespace, "")
+		scoped("get update", resource, f.Namespace, name)
+	}
+	nodeClasses := func(resource string) {
+		everywhere(read+" patch", resource)
+		everywhere("patch", resource+"/status")
+	}
+
+	everywhere(read+" patch", crds.NodePools)
+	everywhere(read+" create patch delete", crds.NodeClaims)
+	everywhere(read+" patch delete", "nodes")
+	everywhere("patch", crds.NodePools+"/status", crds.NodeClaims+"/status", "nodes/status")
+	everywhere("update", crds.NodePools+"/finalizers", crds.NodeClaims+"/finalizers")
+	everywhere(read+" delete", "pods")
+	everywhere("create", "pods/eviction")
+	everywhere("create patch", "events", "events.events.k8s.io")
+	everywhere(read, "namespaces", "persistentvolumes", "persistentvolumeclaims", "daemonsets.apps", "poddisruptionbudgets.policy",
+		"storageclasses.storage.k8s.io", "csinodes.storage.k8s.io", "volumeattachments.storage.k8s.io",
+		"deviceclasses.resource.k8s.io", "resourceclaims.resource.k8s.io", "resourceslices.resource.k8s.io")
+	own("configmaps", store.Name)
+	if f.LeaderElection {
+		own("leases.coordination.k8s.io", LeaseName)
+	}
+	if f.AKS {
+		nodeClasses(crds.AzureNodeClasses)
+		everywhere("patch", "pods")
+		everywhere("create", "poddisruptionbudgets.policy")
+		scoped("patch", "poddisruptionbudgets.policy", "", v1alpha1.UpgradeBudgetName)
+		scoped("delete", "poddisruptionbudgets.policy", "", v1alpha1.UpgradeBudgetName)
+		if f.ClusterRole != "" {
+			scoped("get", "clusterroles.rbac.authorization.k8s.io", "", f.ClusterRole)
+			scoped("get", "clusterroles.rbac.authorization.k8s.io", "", BudgetOwner(f.ClusterRole))
+		}
+	}
+	if f.KAITO {
+		everywhere(read, crds.KaitoNodeClasses)
+		everywhere("list", "workspaces.kaito.sh", "ragengines.kaito.sh")
+	}
+	if f.Libvirt {
+		nodeClasses(crds.LibvirtNodeClasses)
+		scoped("create delete", "secrets", metav1.NamespaceSystem, "")
+		scoped("get", "configmaps", metav1.NamespacePublic, "cluster-info")
+		scoped("get", "configmaps", metav1.NamespacePublic, "kube-root-ca.crt")
+		for _, name := range lo.Uniq(f.HostSecrets) {
+			scoped("get", "secrets", f.Namespace, name)
+		}
+	}
+	if f.CapacityBuffers {
+		everywhere(read, crds.CapacityBuffers, "podtemplates", "deployments.apps", "replicasets.apps", "statefulsets.apps")
+		everywhere("patch", crds.CapacityBuffers+"/status")
+	}
+	if f.SchedulerConfig {
+		everywhere(read, "services", "replicationcontrollers", "replicasets.apps", "statefulsets.apps")
+	}
+	if f.PodDeletionCost {
+		everywhere("patch", "pods")
+	}
+	if f.ManageCRDs {
+		for _, name := range f.CRDs() {
+			scoped("get create patch", "customresourcedefinitions.apiextensions.k8s.io", "", name)
+		}
+	}
+	return lo.Uniq(rights)
+}
+
+// Describe puts rights in one line, such as "list, watch nodes; create secrets in kube-system".
+func Describe(rights []Right) string {
+	target := func(r Right) string {
+		return r.Resource + lo.Ternary(r.Name != "", " "+r.Name, "") + lo.Ternary(r.Namespace != "", " in "+r.Namespace, "")
+	}
+	var parts []string
+	for _, group := range lo.PartitionBy(rights, target) {
+		verbs := lo.Map(group, func(r Right, _ int) string { return r.Verb })
+		parts = append(parts, strings.Join(verbs, ", ")+" "+target(group[0]))
+	}
+	slices.Sort(parts)
+	return strings.Join(parts, "; ")
+}

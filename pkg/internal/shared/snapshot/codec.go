@@ -1,0 +1,225 @@
+package snapshot
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/store"
+)
+
+const (
+	// Key is the snapshot's key in the store.
+	Key = "snapshot"
+	// Budget is how much of a ConfigMap's 1 MiB a compressed snapshot may take. The back ends' caches need the rest.
+	Budget = 700 << 10
+
+	// format goes up when an older reader would give wrong answers. A new field alone is no reason.
+	format = 1
+)
+
+// ErrNotPublished means that the ConfigMap, or the snapshot in it, does not exist.
+var ErrNotPublished = errors.New("the controller has not published its sizes")
+
+// document is a snapshot as it is stored. The classes of a platform have mostly the same sizes
+// and offerings, so each is stored once, and those of one name side by side, where gzip sees them.
+type document struct {
+	Format int
+	// Snapshot has no Inspection.Sizes.
+	Snapshot  Snapshot
+	Sizes     map[string]*variants
+	Catalogue [][]catalogue
+}
+
+// variants are the forms that the sizes of one name take.
+type variants struct {
+	// Sizes have no offerings.
+	Sizes     []json.RawMessage
+	Offerings []json.RawMessage
+}
+
+// catalogue is one class's sizes, in columns, which compress well.
+type catalogue struct {
+	// Names is left out where it equals that of the class before. The other two index variants.
+	Names            []string
+	Sizes, Offerings []int
+}
+
+// Encode returns the snapshot as JSON that takes at most budget bytes in the store. To that
+// end it leaves out the sizes of as few classes as it must, from the end of the longest list.
+func Encode(s Snapshot, budget int) (data []byte, omitted []string, err error) {
+	most := 0
+	for _, p := range s.Platforms {
+		most = max(most, len(p.Classes))
+	}
+	// All fits but in the rarest case, so that is tried first, and a bisection follows.
+	fits, exceeds := -1, most+1
+	for keep := most; keep > fits; keep = (fits + exceeds) / 2 {
+		attempt, left, err := encode(s, keep)
+		if err != nil {
+			return nil, nil, err
+		}
+		if len(store.Pack(attempt)) <= budget {
+			fits, data, omitted = keep, attempt, left
+		} else if exceeds = keep; keep == 0 {
+			return nil, nil, fmt.Errorf("the snapshot takes more than %d bytes even without sizes", budget)
+		}
+	}
+	return data, omitted, nil
+}
+
+// encode keeps the first classes of each platform.
+func encode(s Snapshot, keep int) (data []byte, omitted []string, err error) {
+	s.Platforms = slices.Clone(s.Platforms)
+	doc := document{Format: format, Snapshot: s, Sizes: map[string]*variants{}, Catalogue: make([][]catalogue, len(s.Platforms))}
+	for i := range s.Platforms {
+		p := &s.Platforms[i]
+		kept := min(keep, len(p.Classes))
+		for _, class := range p.Classes[kept:] {
+			p.Omitted = append(slices.Clip(p.Omitted), class.Name)
+		}
+		omitted = append(omitted, p.Omitted...)
+		p.Classes = slices.Clone(p.Classes[:kept])
+		var names []string
+		for j := range p.Classes {
+			in := &p.Classes[j].Inspection
+			c, err := doc.add(in.Sizes)
+			if err != nil {
+				return nil, nil, err
+			}
+			if slices.Equal(c.Names, names) {
+				c.Names = nil
+			} else {
+				names = c.Names
+			}
+			doc.Catalogue[i], in.Sizes = append(doc.Catalogue[i], c), nil
+		}
+	}
+	data, err = json.Marshal(doc)
+	return data, omitted, err
+}
+
+func (d *document) add(sizes []backend.Size) (catalogue, error) {
+	var c catalogue
+	for _, size := range sizes {
+		offerings, offeringsErr := json.Marshal(size.Offerings)
+		size.Offerings = nil
+		rest, restErr := json.Marshal(size)
+		if err := errors.Join(offeringsErr, restErr); err != nil {
+			return c, fmt.Errorf("encoding size %s, %w", size.Name, err)
+		}
+		v := d.Sizes[size.Name]
+		if v == nil {
+			v = &variants{}
+			d.Sizes[size.Name] = v
+		}
+		c.Names, c.Sizes, c.Offerings = append(c.Names, size.Name), append(c.Sizes, intern(&v.Sizes, rest)), append(c.Offerings, intern(&v.Offerings, offerings))
+	}
+	return c, nil
+}
+
+func intern(list *[]json.RawMessage, value json.RawMessage) int {
+	if i := slices.IndexFunc(*list, func(v json.RawMessage) bool { return string(v) == string(value) }); i >= 0 {
+		return i
+	}
+	*list = append(*list, value)
+	return len(*list) - 1
+}
+
+// Decode is the reverse of Encode. The clock says when blocks end.
+func Decode(data []byte, clk clock.Clock) (*Snapshot, error) {
+	var doc document
+	// Another format may fail to parse, and the fields that did parse are set all the same.
+	err := json.Unmarshal(data, &doc)
+	if doc.Format != format && doc.Format != 0 {
+		return nil, fmt.Errorf("the controller publishes format %d, and this plug-in reads format %d; install the plug-in of the controller's version", doc.Format, format)
+	}
+	if err == nil {
+		err = doc.expand()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the snapshot is damaged, and a running controller rewrites it soon: %w", err)
+	}
+	doc.Snapshot.Restore(clk)
+	return &doc.Snapshot, nil
+}
+
+// expand gives each class its sizes back. Classes share the offerings that they have in common.
+func (d *document) expand() error {
+	errMismatch := errors.New("its parts do not match")
+	if d.Format == 0 || len(d.Catalogue) != len(d.Snapshot.Platforms) {
+		return errMismatch
+	}
+	sizes, offerings := map[string][]backend.Size{}, map[string][][]backend.Offering{}
+	for name, v := range d.Sizes {
+		if v == nil {
+			return errMismatch
+		}
+		var sizesErr, offeringsErr error
+		sizes[name], sizesErr = parse[backend.Size](v.Sizes)
+		offerings[name], offeringsErr = parse[[]backend.Offering](v.Offerings)
+		if err := errors.Join(sizesErr, offeringsErr); err != nil {
+			return err
+		}
+	}
+	for i, p := range d.Snapshot.Platforms {
+		if len(d.Catalogue[i]) != len(p.Classes) {
+			return errMismatch
+		}
+		var names []string
+		for j, c := range d.Catalogue[i] {
+			if c.Names != nil || len(c.Sizes) == 0 {
+				names = c.Names
+			}
+			if len(c.Sizes) != len(names) || len(c.Offerings) != len(names) {
+				return errMismatch
+			}
+			in := &p.Classes[j].Inspection
+			for k, name := range names {
+				if uint(c.Sizes[k]) >= uint(len(sizes[name])) || uint(c.Offerings[k]) >= uint(len(offerings[name])) {
+					return errMismatch
+				}
+				size := sizes[name][c.Sizes[k]]
+				size.Offerings = offerings[name][c.Offerings[k]]
+				in.Sizes = append(in.Sizes, size)
+			}
+		}
+	}
+	return nil
+}
+
+func parse[T any](raw []json.RawMessage) ([]T, error) {
+	values := make([]T, len(raw))
+	for i := range raw {
+		if err := json.Unmarshal(raw[i], &values[i]); err != nil {
+			return nil, err
+		}
+	}
+	return values, nil
+}
+
+// Read returns the snapshot in the controller's namespace. Its error wraps ErrNotPublished if there is none.
+func Read(ctx context.Context, c client.Reader, namespace string, clk clock.Clock) (*Snapshot, error) {
+	var cm corev1.ConfigMap
+	key := client.ObjectKey{Namespace: namespace, Name: store.Name}
+	if err := c.Get(ctx, key, &cm); apierrors.IsNotFound(err) {
+		return nil, fmt.Errorf("%w: there is no ConfigMap %s, which it writes while it leads", ErrNotPublished, key)
+	} else if err != nil {
+		return nil, fmt.Errorf("cannot read sizes, prices and quota: %w", err)
+	}
+	data, err := store.Unpack(&cm, Key)
+	if err != nil {
+		return nil, err
+	} else if data == nil {
+		return nil, fmt.Errorf("%w in ConfigMap %s; it has only just started, or is older than this plug-in", ErrNotPublished, key)
+	}
+	return Decode(data, clk)
+}

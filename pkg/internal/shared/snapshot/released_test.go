@@ -1,0 +1,66 @@
+package snapshot_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/testenv"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
+)
+
+// The file holds the bytes that the first release wrote, and must never be generated again.
+func TestTheFirstReleasesSnapshotOpensWhole(t *testing.T) {
+	w := testenv.New(t)
+	released, err := os.ReadFile("testdata/format1.json")
+	w.Must(err)
+	s, err := snapshot.Decode(released, w.Time)
+	w.Must(err)
+
+	class, err := s.Class(ref("default"))
+	w.Must(err)
+	// The cheapest size is sold out, and a node of the next one has had less memory than was predicted.
+	choice, err := class.Choose(offerings.ForNodePool(backendfake.Pool("general")))
+	if memory := choice.Allocatable[corev1.ResourceMemory]; err != nil || choice.Size.Name != "large" || choice.Offering.Price != 0.5 || memory.String() != "28Gi" {
+		t.Errorf("got %s at $%v with %s, and %v; want large at $0.5 with 28Gi", choice.Size.Name, choice.Offering.Price, &memory, err)
+	}
+
+	// Whatever is written again under the same name was read, and can be read by the first release's plug-in.
+	again, _, err := snapshot.Encode(*s, snapshot.Budget)
+	w.Must(err)
+	var before, after any
+	w.Must(json.Unmarshal(released, &before))
+	w.Must(json.Unmarshal(again, &after))
+	expectKept(t, "", before, after)
+}
+
+// expectKept allows new fields, and no other difference.
+func expectKept(t *testing.T, path string, before, after any) {
+	t.Helper()
+	switch before := before.(type) {
+	case nil:
+	case map[string]any:
+		fields, _ := after.(map[string]any)
+		for name, value := range before {
+			expectKept(t, path+"."+name, value, fields[name])
+		}
+	case []any:
+		items, _ := after.([]any)
+		if len(items) != len(before) {
+			t.Errorf("%s has %d items, and had %d", path, len(items), len(before))
+			return
+		}
+		for i := range before {
+			expectKept(t, fmt.Sprintf("%s[%d]", path, i), before[i], items[i])
+		}
+	default:
+		if before != after {
+			t.Errorf("%s is %v, and was %v", path, after, before)
+		}
+	}
+}

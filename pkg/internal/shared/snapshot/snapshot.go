@@ -1,0 +1,146 @@
+// Package snapshot is what the controller publishes for the kubectl plug-in: enough to give
+// the controller's own answers about sizes and machines, with no access to the platform.
+package snapshot
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/utils/clock"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	coreoptions "sigs.k8s.io/karpenter/pkg/operator/options"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/cost"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/planner"
+)
+
+// ErrNotServed means that none of the controller's back ends has that kind of NodeClass.
+var ErrNotServed = errors.New("no back end that is switched on serves that kind of NodeClass")
+
+// Snapshot is the controller's view at one time.
+type Snapshot struct {
+	// Controller is the version of the binary that wrote it.
+	Controller string
+	// Published is when it last changed. An old one is still true while the controller runs.
+	Published time.Time
+	Settings  Settings
+	Labels    Labels
+	Platforms []Platform
+	// Unserved is what no platform looks after.
+	Unserved []cost.Unserved `json:",omitempty"`
+}
+
+// Settings are those of the controller's that bear on planning. None is secret.
+type Settings struct {
+	SplitClaims bool
+	Split       planner.Options
+
+	BatchIdleDuration, BatchMaxDuration time.Duration
+	PreferencePolicy                    coreoptions.PreferencePolicy
+	MinValuesPolicy                     coreoptions.MinValuesPolicy
+	IgnoreDRARequests                   bool
+	FeatureGates                        coreoptions.FeatureGates
+	// SchedulerConfig means that Karpenter was told of the scheduler's default spread constraints.
+	SchedulerConfig bool `json:",omitempty"`
+
+	// LeaderElection is false for a controller that holds no Lease.
+	LeaderElection bool
+}
+
+// Apply lays the settings over core's options.
+func (s Settings) Apply(o *coreoptions.Options) {
+	o.BatchIdleDuration, o.BatchMaxDuration = s.BatchIdleDuration, s.BatchMaxDuration
+	o.PreferencePolicy, o.MinValuesPolicy = s.PreferencePolicy, s.MinValuesPolicy
+	o.IgnoreDRARequests, o.FeatureGates = s.IgnoreDRARequests, s.FeatureGates
+}
+
+// Platform is the state of one back end.
+type Platform struct {
+	// Backend is the back end's name, such as "aks".
+	Backend   string
+	ClassKind schema.GroupKind
+	offerings.State
+	// Omitted names the classes for whose sizes the ConfigMap had no room.
+	Omitted []string
+	// Listed means that the last list of machines worked. If not, ListError says why, unless none has ended yet.
+	Listed    bool
+	ListError string `json:",omitempty"`
+	// Fleet is nil in the snapshot of a controller that does not publish its machines.
+	Fleet *cost.Fleet `json:",omitempty"`
+	// QuotaScopes spells out each scope of Blocks that names a quota.
+	QuotaScopes []QuotaScope `json:",omitempty"`
+
+	types *offerings.Provider
+}
+
+// QuotaScope is what a block on a quota closes.
+type QuotaScope struct {
+	Scope backend.Scope
+	// Quota is the quota's name for a user. It is empty if the quota cannot be read.
+	Quota string
+	// Sizes has the smallest first.
+	Sizes []string
+}
+
+// Restore readies the snapshot for Class. Decode and Read have done so.
+func (s *Snapshot) Restore(clk clock.Clock) {
+	for i := range s.Platforms {
+		s.Platforms[i].types = offerings.Restore(s.Platforms[i].State, clk)
+	}
+}
+
+// Class is one NodeClass, with a provider that answers as the controller's does.
+type Class struct {
+	Types *offerings.Provider
+	// Object stands for the NodeClass in calls to Types. It has a name, a UID and a generation, and no spec.
+	Object     backend.NodeClass
+	Inspection backend.Inspection
+
+	blocks []offerings.Block
+}
+
+// Class returns the NodeClass that a reference names. Its error wraps ErrNotServed, or says why the sizes are not known.
+func (s *Snapshot) Class(ref *karpv1.NodeClassReference) (Class, error) {
+	i := slices.IndexFunc(s.Platforms, func(p Platform) bool { return ref != nil && p.ClassKind == ref.GroupKind() })
+	if i < 0 {
+		return Class{}, ErrNotServed
+	}
+	p := &s.Platforms[i]
+	j := slices.IndexFunc(p.Classes, func(c offerings.ClassState) bool { return c.Name == ref.Name })
+	switch {
+	case slices.Contains(p.Omitted, ref.Name):
+		return Class{}, fmt.Errorf("the sizes of %s %s did not fit in the controller's ConfigMap; it launches them all the same, and fewer NodeClasses would make room", ref.Kind, ref.Name)
+	case j < 0:
+		return Class{}, fmt.Errorf("the controller has published nothing about %s %s, which is new or does not exist", ref.Kind, ref.Name)
+	case len(p.Classes[j].Inspection.Sizes) == 0:
+		return Class{}, fmt.Errorf("the controller knows no sizes for %s %s yet; its conditions say why", ref.Kind, ref.Name)
+	}
+	empty, _ := scheme.Scheme.New(p.ClassKind.WithVersion(v1alpha1.GroupVersion.Version))
+	object, ok := empty.(backend.NodeClass)
+	if !ok {
+		return Class{}, fmt.Errorf("this plug-in does not know the kind %s; install that of version %s", ref.Kind, s.Controller)
+	}
+	state := p.Classes[j]
+	object.SetName(state.Name)
+	object.SetUID(state.UID)
+	object.SetGeneration(state.Generation)
+	return Class{Types: p.types, Object: object, Inspection: state.Inspection, blocks: p.Blocks}, nil
+}
+
+// Choose returns the cheapest open offering that suits the consumer, or an *instancetype.Unavailable.
+func (c Class) Choose(consumer offerings.Requester) (offerings.Choice, error) {
+	return c.Types.Choose(c.Object, consumer)
+}
+
+// InstanceTypes returns what core is told about a pool of this class.
+func (c Class) InstanceTypes(pool *karpv1.NodePool) ([]*cloudprovider.InstanceType, error) {
+	return c.Types.InstanceTypes(c.Object, pool, nil)
+}
