@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 )
 
@@ -24,7 +25,7 @@ type feed[T any] struct {
 	changed func()
 	kicks   chan struct{}
 	// turn admits one caller of within, so that hundreds share one read.
-	turn turn
+	turn *semaphore.Weighted
 
 	mu              sync.RWMutex
 	reading         reading[T]
@@ -42,7 +43,7 @@ type reading[T any] struct {
 func (r reading[T]) tried() bool { return r.known || r.err != nil }
 
 func newFeed[T any](name string, fetch func(context.Context) (T, error), changed func()) *feed[T] {
-	return &feed[T]{name: name, fetch: fetch, changed: changed, kicks: make(chan struct{}, 1), turn: newTurn()}
+	return &feed[T]{name: name, fetch: fetch, changed: changed, kicks: make(chan struct{}, 1), turn: semaphore.NewWeighted(1)}
 }
 
 func (f *feed[T]) get() reading[T] {
@@ -54,10 +55,10 @@ func (f *feed[T]) get() reading[T] {
 // within returns a value that is at most maxAge old, reading it if need be.
 func (f *feed[T]) within(ctx context.Context, maxAge time.Duration) (T, error) {
 	asked := time.Now()
-	if err := f.turn.take(ctx); err != nil {
+	if err := f.turn.Acquire(ctx, 1); err != nil {
 		return *new(T), fmt.Errorf("reading %s, %w", f.name, err)
 	}
-	defer f.turn.end()
+	defer f.turn.Release(1)
 	f.mu.RLock()
 	r, readAt, triedAt := f.reading, f.readAt, f.triedAt
 	f.mu.RUnlock()

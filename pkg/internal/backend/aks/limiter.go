@@ -16,6 +16,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
 	"github.com/samber/lo"
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 )
 
@@ -86,7 +87,7 @@ type limiter struct {
 	other   budget
 	// One bulk read and one bulk write at a time wait for a token. So neither kind waits behind
 	// all of the other, and lists and deletes behind neither.
-	readTurn, writeTurn turn
+	readTurn, writeTurn *semaphore.Weighted
 	// queued counts those that wait for their turn.
 	queued atomic.Int64
 
@@ -110,7 +111,7 @@ func (b *bucket) empty() {
 func newLimiter(cfg *Config) *limiter {
 	return &limiter{
 		enabled: cfg.RateLimits, other: lo.Ternary(cfg.Mode == ModeMachines, machineCalls, otherAKSCalls),
-		readTurn: newTurn(), writeTurn: newTurn(), buckets: map[string]*bucket{},
+		readTurn: semaphore.NewWeighted(1), writeTurn: semaphore.NewWeighted(1), buckets: map[string]*bucket{},
 	}
 }
 
@@ -159,12 +160,12 @@ func (l *limiter) wait(req *http.Request, buckets []*bucket) error {
 	if l.isBulk(req) {
 		turn := lo.Ternary(req.Method == http.MethodGet, l.readTurn, l.writeTurn)
 		l.queued.Add(1)
-		err := turn.take(req.Context())
+		err := turn.Acquire(req.Context(), 1)
 		l.queued.Add(-1)
 		if err != nil {
 			return err
 		}
-		defer turn.end()
+		defer turn.Release(1)
 	}
 	for _, b := range buckets {
 		if err := b.tokens.Wait(req.Context()); err != nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
 	acs "github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/containerservice/armcontainerservice/v9"
 	"github.com/samber/lo"
+	"golang.org/x/sync/semaphore"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
@@ -47,8 +48,8 @@ type operation struct {
 	deletes bool
 	retags  bool
 
-	// turn guards the rest.
-	turn     turn
+	// turn guards the fields below. It is held across a call to Azure, so a waiter must be able to give up.
+	turn     *semaphore.Weighted
 	ask      outcome
 	askedAt  time.Time
 	attempts int
@@ -80,7 +81,7 @@ func (o *operations) rememberDelete(ask outcome, machines ...string) {
 func (o *operations) add(op *operation, machines ...string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	op.started, op.attempts, op.turn = time.Now(), causeAttempts, newTurn()
+	op.started, op.attempts, op.turn = time.Now(), causeAttempts, semaphore.NewWeighted(1)
 	for _, name := range machines {
 		o.byMachine[name] = op
 	}
@@ -95,10 +96,10 @@ func (o *operations) last(machine string) *operation {
 // deleted reports whether AKS says that a delete from rememberDelete has succeeded.
 func (o *operations) deleted(ctx context.Context, machine string) bool {
 	op := o.last(machine)
-	if op == nil || !op.deletes || op.turn.take(ctx) != nil {
+	if op == nil || !op.deletes || op.turn.Acquire(ctx, 1) != nil {
 		return false
 	}
-	defer op.turn.end()
+	defer op.turn.Release(1)
 	if !op.ended && time.Since(op.askedAt) > time.Second {
 		op.cause, op.ended = op.ask(ctx)
 		op.askedAt = time.Now()
@@ -123,10 +124,10 @@ func (o *operations) cause(ctx context.Context, machine string) (*apiError, bool
 	if op == nil {
 		return nil, true
 	}
-	if op.turn.take(ctx) != nil {
+	if op.turn.Acquire(ctx, 1) != nil {
 		return nil, false
 	}
-	defer op.turn.end()
+	defer op.turn.Release(1)
 	if !op.ended && op.attempts > 0 {
 		op.attempts--
 		op.cause, op.ended = op.ask(ctx)

@@ -12,6 +12,7 @@ import (
 
 	acs "github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/containerservice/armcontainerservice/v9"
 	"github.com/samber/lo"
+	"golang.org/x/sync/semaphore"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -36,7 +37,7 @@ type sharedPool struct {
 	// state is a poolState.
 	state atomic.Int32
 	// opening admits one attempt to make the pool ready, and looking one read of it.
-	opening, looking turn
+	opening, looking *semaphore.Weighted
 	// pages is what its last list cost.
 	pages   atomic.Int64
 	deletes *batcher
@@ -63,7 +64,7 @@ func (p *sharedPool) exists() bool        { return p.is(poolSeen, poolReady) }
 
 func newSharedPools(b *Backend) []*sharedPool {
 	return lo.Times(nodeLimit/sharedPoolSize, func(i int) *sharedPool {
-		p := &sharedPool{b: b, name: fmt.Sprintf("joiner%d", i), opening: newTurn(), looking: newTurn()}
+		p := &sharedPool{b: b, name: fmt.Sprintf("joiner%d", i), opening: semaphore.NewWeighted(1), looking: semaphore.NewWeighted(1)}
 		p.deletes = newBatcher(p.removeAll)
 		return p
 	})
@@ -78,10 +79,10 @@ func (p *sharedPool) open(ctx context.Context) error {
 	if p.is(poolReady) {
 		return nil
 	}
-	if err := p.opening.take(ctx); err != nil {
+	if err := p.opening.Acquire(ctx, 1); err != nil {
 		return fmt.Errorf("waiting for agent pool %s, %w", p.name, err)
 	}
-	defer p.opening.end()
+	defer p.opening.Release(1)
 	if err := wait.PollUntilContextCancel(ctx, time.Second, true, p.advance); err != nil {
 		return fmt.Errorf("setting up agent pool %s for machines, %w", p.name, err)
 	}
@@ -110,10 +111,10 @@ func (p *sharedPool) advance(ctx context.Context) (bool, error) {
 func (p *sharedPool) look(ctx context.Context) error {
 	b := p.b
 	// A slow "missing" must not undo what a later read has found.
-	if err := p.looking.take(ctx); err != nil {
+	if err := p.looking.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer p.looking.end()
+	defer p.looking.Release(1)
 	resp, err := b.api.pools.Get(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, p.name, nil)
 	switch err = explain(err); {
 	case isMissing(err):

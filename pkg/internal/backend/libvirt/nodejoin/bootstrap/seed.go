@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 	certutil "k8s.io/client-go/util/cert"
+	tokenapi "k8s.io/cluster-bootstrap/token/api"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/yaml"
 
@@ -42,7 +43,7 @@ func Check(join *v1alpha1.Join, userData string) error {
 		return err
 	}
 	c := Cluster{Endpoint: "https://example.invalid:6443", CA: []byte("CA")}
-	t := Token{ID: strings.Repeat("0", idLength)}.blank()
+	t := Token{ID: strings.Repeat("0", tokenapi.BootstrapTokenIDBytes)}.blank()
 	// A template may slice the name, so it is no shorter than a real one.
 	name := strings.Repeat("n", validation.DNS1123LabelMaxLength)
 	bare := Node{Name: name, ProviderID: "example://" + name}

@@ -13,6 +13,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	tokenapi "k8s.io/cluster-bootstrap/token/api"
+	tokenutil "k8s.io/cluster-bootstrap/token/util"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -22,8 +24,6 @@ import (
 const (
 	// tokenLife outlasts the 15 minutes that core gives a claim to launch and register.
 	tokenLife = 20 * time.Minute
-
-	idLength, secretLength = 6, 16
 
 	kubeadmGroup = "system:bootstrappers:kubeadm:default-node-token"
 	k3sGroup     = "system:bootstrappers:k3s:default-node-token"
@@ -38,11 +38,11 @@ type Token struct {
 	secret *string
 }
 
-func (t Token) reveal() string { return t.ID + "." + *t.secret }
+func (t Token) reveal() string { return tokenutil.TokenFromIDAndSecret(t.ID, *t.secret) }
 
 // blank returns a token of the same form that opens nothing.
 func (t Token) blank() Token {
-	t.secret = new(strings.Repeat("0", secretLength))
+	t.secret = new(strings.Repeat("0", tokenapi.BootstrapTokenSecretBytes))
 	return t
 }
 
@@ -57,19 +57,19 @@ func (t Tokens) Issue(ctx context.Context, claimName string, claimUID types.UID,
 	token := Token{
 		ID:      tokenID(claimUID),
 		Expires: t.Clock.Now().Add(tokenLife).UTC().Truncate(time.Second),
-		secret:  new(strings.ToLower(rand.Text()[:secretLength])),
+		secret:  new(strings.ToLower(rand.Text()[:tokenapi.BootstrapTokenSecretBytes])),
 	}
 	secret := secretOf(claimUID)
 	secret.Labels = map[string]string{v1alpha1.LabelNodeClaimUID: string(claimUID)}
 	secret.OwnerReferences = []metav1.OwnerReference{{APIVersion: "karpenter.sh/v1", Kind: "NodeClaim", Name: claimName, UID: claimUID}}
 	secret.Type = corev1.SecretTypeBootstrapToken
 	secret.Data = map[string][]byte{
-		"description":                    []byte("Joins the machine of NodeClaim " + claimName),
-		"token-id":                       []byte(token.ID),
-		"token-secret":                   []byte(*token.secret),
-		"expiration":                     []byte(token.Expires.Format(time.RFC3339)),
-		"usage-bootstrap-authentication": []byte("true"),
-		"auth-extra-groups":              []byte(tokenGroups(join)),
+		tokenapi.BootstrapTokenDescriptionKey:      []byte("Joins the machine of NodeClaim " + claimName),
+		tokenapi.BootstrapTokenIDKey:               []byte(token.ID),
+		tokenapi.BootstrapTokenSecretKey:           []byte(*token.secret),
+		tokenapi.BootstrapTokenExpirationKey:       []byte(token.Expires.Format(time.RFC3339)),
+		tokenapi.BootstrapTokenUsageAuthentication: []byte("true"),
+		tokenapi.BootstrapTokenExtraGroupsKey:      []byte(tokenGroups(join)),
 	}
 	err := t.Client.Create(ctx, secret)
 	if apierrors.IsAlreadyExists(err) {
@@ -93,14 +93,14 @@ func (t Tokens) Revoke(ctx context.Context, claimUID types.UID) error {
 }
 
 func secretOf(claimUID types.UID) *corev1.Secret {
-	return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "bootstrap-token-" + tokenID(claimUID)}}
+	return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: tokenutil.BootstrapTokenSecretName(tokenID(claimUID))}}
 }
 
 // tokenID lets Joiner find a claim's token without reading. It uses all 36⁶ IDs, to make a clash unlikely.
 func tokenID(claimUID types.UID) string {
 	sum := sha256.Sum256([]byte(claimUID))
 	digits := new(big.Int).SetBytes(sum[:]).Text(36)
-	return digits[len(digits)-idLength:]
+	return digits[len(digits)-tokenapi.BootstrapTokenIDBytes:]
 }
 
 func tokenGroups(join *v1alpha1.Join) string {
