@@ -51,7 +51,7 @@ func addReports(mgr manager.Manager, o *options, platforms platform.Set, control
 			SplitClaims: o.fleet.enabled, Split: o.fleet.Options,
 			BatchIdleDuration: o.core.BatchIdleDuration, BatchMaxDuration: o.core.BatchMaxDuration,
 			PreferencePolicy: o.core.PreferencePolicy, MinValuesPolicy: o.core.MinValuesPolicy,
-			IgnoreDRARequests: o.core.IgnoreDRARequests, FeatureGates: o.core.FeatureGates,
+			IgnoreDRARequests: o.core.IgnoreDRARequests, FeatureGates: snapshot.FeatureGates(o.core.FeatureGates),
 			SchedulerConfig: o.core.SchedulerConfig != nil, LeaderElection: !o.core.DisableLeaderElection,
 		},
 	}

@@ -33,13 +33,13 @@ func (e *CapacityError) Error() string { return e.Message }
 
 // Scope is a set of offerings. A field left empty matches all.
 type Scope struct {
-	Size         string
-	Zone         string
-	CapacityType string
+	Size         string `json:"Size"`
+	Zone         string `json:"Zone"`
+	CapacityType string `json:"CapacityType"`
 	// Zonal matches the offerings in all real zones, and not those for which the platform picks the place.
-	Zonal bool `json:",omitempty"`
+	Zonal bool `json:"Zonal,omitempty"`
 	// Draw matches offerings that take at least this much of a quota, such as a family's or a region's.
-	Draw QuotaUse
+	Draw QuotaUse `json:"Draw"`
 }
 
 // Covers reports whether an offering of the named size lies within the scope.
@@ -55,10 +55,10 @@ func (s Scope) Covers(size string, o *Offering) bool {
 
 // ConfigError means that the platform refuses the request as it stands, and a user must act.
 type ConfigError struct {
-	Reason  string
-	Message string
+	Reason  string `json:"Reason"`
+	Message string `json:"Message"`
 	// Size is set if the same request may succeed with another size.
-	Size string
+	Size string `json:"Size"`
 }
 
 func (e *ConfigError) Error() string { return e.Message }

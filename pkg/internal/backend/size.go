@@ -10,23 +10,23 @@ import (
 
 // Inspection is what a back end knows about one NodeClass. Callers must not change it.
 type Inspection struct {
-	Location string
+	Location string `json:"Location"`
 	// Checks become the class's conditions. It is empty until the back end has news, good or bad.
-	Checks []Check
+	Checks []Check `json:"Checks"`
 	// Sizes is empty until the catalogue has been read.
-	Sizes []Size
+	Sizes []Size `json:"Sizes"`
 	// Caveat, if set, is a clause that says why Sizes may lack some that exist.
-	Caveat string
+	Caveat string `json:"Caveat"`
 	// Quotas is keyed like Offering.Draws. A quota that is absent has no known limit.
-	Quotas map[string]Quota
+	Quotas map[string]Quota `json:"Quotas"`
 }
 
 // Check is the result of one check of a NodeClass.
 type Check struct {
-	Type    string
-	Status  metav1.ConditionStatus
-	Reason  string
-	Message string
+	Type    string                 `json:"Type"`
+	Status  metav1.ConditionStatus `json:"Status"`
+	Reason  string                 `json:"Reason"`
+	Message string                 `json:"Message"`
 }
 
 // Passed returns a check that found nothing wrong.
@@ -41,53 +41,55 @@ func (c *Check) Fail(reason, message string) {
 
 // Size is one kind of machine, as a NodeClass would set it up.
 type Size struct {
-	Name      string
-	Family    string
-	Arch      string
-	CPUs      int64
-	MemoryMiB int64
-	GPU       GPU
+	Name      string `json:"Name"`
+	Family    string `json:"Family"`
+	Arch      string `json:"Arch"`
+	CPUs      int64  `json:"CPUs"`
+	MemoryMiB int64  `json:"MemoryMiB"`
+	GPU       GPU    `json:"GPU"`
 	// Devices, if any, are what a DRA driver will publish for the GPUs. The Node then has no GPU resource.
-	Devices []Device
+	Devices []Device `json:"Devices"`
 	// InfiniBand means that the size has an adapter, which reaches none of Joiner's other machines.
-	InfiniBand bool
+	InfiniBand bool `json:"InfiniBand"`
 
 	// Capacity is what the kubelet will report, GPUs aside.
 	// Reserved and Eviction are what it will keep from pods.
-	Capacity, Reserved, Eviction corev1.ResourceList
+	Capacity corev1.ResourceList `json:"Capacity"`
+	Reserved corev1.ResourceList `json:"Reserved"`
+	Eviction corev1.ResourceList `json:"Eviction"`
 	// VolumeLimits is the number of volumes that can be attached, by CSI driver.
-	VolumeLimits map[string]int
+	VolumeLimits map[string]int `json:"VolumeLimits"`
 	// Labels are those that the platform puts on the Node. An empty value means none.
-	Labels map[string]string
+	Labels map[string]string `json:"Labels"`
 
-	Offerings []Offering
+	Offerings []Offering `json:"Offerings"`
 	// Unusable, if set, says why the class cannot launch the size. It stays
 	// listed all the same, or core would take its running nodes for drifted.
-	Unusable string
+	Unusable string `json:"Unusable"`
 }
 
 // GPU describes the GPUs of a size. The zero value is none.
 type GPU struct {
-	Count        int64
-	Manufacturer string
+	Count        int64  `json:"Count"`
+	Manufacturer string `json:"Manufacturer"`
 	// Name and MemoryMiB, which is for one GPU, are zero when unknown.
-	Name      string
-	MemoryMiB int64
+	Name      string `json:"Name"`
+	MemoryMiB int64  `json:"MemoryMiB"`
 	// Fractional means that the device is only part of a card.
-	Fractional bool
+	Fractional bool `json:"Fractional"`
 	// Shares is the number of devices that each GPU is offered as. Zero means one.
-	Shares int64
+	Shares int64 `json:"Shares"`
 	// Plugin is the value of v1alpha1.LabelGPUPlugin.
-	Plugin string
+	Plugin string `json:"Plugin"`
 }
 
 // Device is a GPU, or a part of one, in a ResourceSlice.
 type Device struct {
-	Name       string
-	Attributes map[resourcev1.QualifiedName]resourcev1.DeviceAttribute
-	Capacity   map[resourcev1.QualifiedName]resourcev1.DeviceCapacity
+	Name       string                                                  `json:"Name"`
+	Attributes map[resourcev1.QualifiedName]resourcev1.DeviceAttribute `json:"Attributes"`
+	Capacity   map[resourcev1.QualifiedName]resourcev1.DeviceCapacity  `json:"Capacity"`
 	// Groups is for attributes that only the running node knows. Devices in one group will have the same value.
-	Groups map[resourcev1.QualifiedName]string
+	Groups map[resourcev1.QualifiedName]string `json:"Groups"`
 }
 
 // The makers of GPUs.
@@ -110,42 +112,45 @@ func (g GPU) Offered() int64 { return g.Count * max(g.Shares, 1) }
 // Offering is one way to buy a size.
 type Offering struct {
 	// Zone is spelled as on the Node.
-	Zone         string
-	CapacityType string
+	Zone         string `json:"Zone"`
+	CapacityType string `json:"CapacityType"`
 	// Price is in US dollars an hour, or zero when unknown.
-	Price float64
+	Price float64 `json:"Price"`
 	// Anywhere means that the platform picks the place, and Zone is no failure domain.
-	Anywhere bool
+	Anywhere bool `json:"Anywhere"`
 	// Labels and Taints are forced on the Node. An empty label value means none.
-	Labels map[string]string
-	Taints []corev1.Taint
+	Labels map[string]string `json:"Labels"`
+	Taints []corev1.Taint    `json:"Taints"`
 	// Draws is how much one machine takes of each quota.
-	Draws []QuotaUse
+	Draws []QuotaUse `json:"Draws"`
 	// Reservation names the room that a reserved offering takes. When the quotas leave none,
 	// core may delete a node of the same reservation to make room for that node's replacement.
-	Reservation string `json:",omitempty"`
+	Reservation string `json:"Reservation,omitempty"`
 	// Closed, if set, says why the offering cannot be launched at present, whatever the quotas say.
-	Closed *Closure `json:",omitempty"`
+	Closed *Closure `json:"Closed,omitempty"`
 }
 
 // Closure is why an offering is closed, in words for a user.
 type Closure struct {
-	Reason, Message string
+	Reason  string `json:"Reason"`
+	Message string `json:"Message"`
 }
 
 // QuotaUse is a machine's share of a quota.
 type QuotaUse struct {
-	Quota  string
-	Amount int64
+	Quota  string `json:"Quota"`
+	Amount int64  `json:"Amount"`
 }
 
 // Quota is a limit that the platform enforces.
 type Quota struct {
-	Used, Limit int64
+	Used  int64 `json:"Used"`
+	Limit int64 `json:"Limit"`
 	// Name completes the phrase "4 of 10 ... in use".
-	Name string
+	Name string `json:"Name"`
 	// Reason and Remedy tell a user about a shortage.
-	Reason, Remedy string
+	Reason string `json:"Reason"`
+	Remedy string `json:"Remedy"`
 }
 
 // Shortage returns an error if the quota has no room for the draw.

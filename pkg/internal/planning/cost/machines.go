@@ -12,34 +12,37 @@ import (
 // Fleet is one platform's machines. It is stored in the snapshot.
 type Fleet struct {
 	// Machines is sorted by name.
-	Machines []Machine
+	Machines []Machine `json:"Machines"`
 	// Estimated means that the platform has never been listed, so that Machines is only what the claims suggest.
-	Estimated bool `json:",omitempty"`
+	Estimated bool `json:"Estimated,omitempty"`
 	// UserHold and PlatformHold say why no machine is deleted, if so.
-	UserHold, PlatformHold string `json:",omitempty"`
+	UserHold     string `json:"UserHold,omitempty"`
+	PlatformHold string `json:"PlatformHold,omitempty"`
 }
 
 // Machine is a machine that exists on a platform.
 type Machine struct {
-	Name  string        `json:",omitempty"`
-	State backend.State `json:",omitempty"`
+	Name  string        `json:"Name,omitempty"`
+	State backend.State `json:"State,omitempty"`
 	// NodeClaim has the machine, or had it if it is an orphan.
-	NodeClaim string `json:",omitempty"`
-	Orphan    bool   `json:",omitempty"`
+	NodeClaim string `json:"NodeClaim,omitempty"`
+	Orphan    bool   `json:"Orphan,omitempty"`
 	// Foreign means that another controller made the orphan, so that Joiner will not delete it.
-	Foreign bool `json:",omitempty"`
+	Foreign bool `json:"Foreign,omitempty"`
 	// Spare means that the orphan is a second machine of its claim. It is taken to be like the first.
-	Spare bool `json:",omitempty"`
+	Spare bool `json:"Spare,omitempty"`
 	// Nodes is set only for a machine without a claim.
-	Nodes []string `json:",omitempty"`
+	Nodes []string `json:"Nodes,omitempty"`
 	// Failure is set if the platform calls the machine failed, or its launch was given up.
-	Failure string `json:",omitempty"`
+	Failure string `json:"Failure,omitempty"`
 
-	NodePool, Size, CapacityType string `json:",omitempty"`
+	NodePool     string `json:"NodePool,omitempty"`
+	Size         string `json:"Size,omitempty"`
+	CapacityType string `json:"CapacityType,omitempty"`
 	// Price is for all of its running VMs, in US dollars an hour. It is zero if it is unknown.
-	Price float64 `json:",omitempty"`
+	Price float64 `json:"Price,omitempty"`
 	// RunningVMs is nil for the usual one.
-	RunningVMs *int `json:",omitempty"`
+	RunningVMs *int `json:"RunningVMs,omitempty"`
 }
 
 // VMs is the number of VMs that are billed for the machine.
@@ -48,10 +51,12 @@ func (m Machine) VMs() int { return lo.FromPtrOr(m.RunningVMs, 1) }
 // Unserved is a NodeClaim, or a Node without one, that the controller does not look after, or may not remove. It is stored in the snapshot.
 type Unserved struct {
 	Machine
-	Backend string
+	Backend string `json:"Backend"`
 	// Billed means that it seems to have a machine which no Fleet has.
-	Billed                  bool `json:",omitempty"`
-	Reason, Message, Remedy string
+	Billed  bool   `json:"Billed,omitempty"`
+	Reason  string `json:"Reason"`
+	Message string `json:"Message"`
+	Remedy  string `json:"Remedy"`
 }
 
 // Billed returns the machines of the unserved that add to the cost.

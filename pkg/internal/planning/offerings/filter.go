@@ -16,8 +16,8 @@ import (
 
 // Unavailable says why nothing can be launched, and what to do about it.
 type Unavailable struct {
-	Reason  string
-	Message string
+	Reason  string `json:"Reason"`
+	Message string `json:"Message"`
 	// Temporary means that the cause is a shortage or a pause, and not the consumer's own settings.
 	Temporary bool `json:"Passing"`
 }

@@ -15,49 +15,52 @@ import (
 
 // State is all that a Provider's answers rest on, as plain data. It must not be changed.
 type State struct {
-	Classes []ClassState
-	Blocks  []Block
+	Classes []ClassState `json:"Classes"`
+	Blocks  []Block      `json:"Blocks"`
 	// Hold says why the platform takes no launch, if so.
-	Hold string
+	Hold string `json:"Hold"`
 	// RefusedLabels are those of the consumers' labels that the platform keeps for itself.
-	RefusedLabels []RefusedLabel
+	RefusedLabels []RefusedLabel `json:"RefusedLabels"`
 	// Stopped is the argument of the last call to Provider.Stop.
-	Stopped map[string]Unavailable `json:",omitempty"`
+	Stopped map[string]Unavailable `json:"Stopped,omitempty"`
 }
 
 // ClassState is what is known of one generation of a NodeClass.
 type ClassState struct {
-	Name       string
-	UID        types.UID
-	Generation int64
-	Inspection backend.Inspection
+	Name       string             `json:"Name"`
+	UID        types.UID          `json:"UID"`
+	Generation int64              `json:"Generation"`
+	Inspection backend.Inspection `json:"Inspection"`
 	// Learned is keyed by size.
-	Learned map[string]Learned
+	Learned map[string]Learned `json:"Learned"`
 }
 
 // Learned is what real nodes of a size have had.
 type Learned struct {
-	Capacity, Allocatable corev1.ResourceList
+	Capacity    corev1.ResourceList `json:"Capacity"`
+	Allocatable corev1.ResourceList `json:"Allocatable"`
 }
 
 // Block closes the offerings in its scope until a time.
 type Block struct {
-	Scope   backend.Scope
-	GPUOnly bool
-	Refusal bool
-	Until   time.Time
-	Cause   Unavailable
+	Scope   backend.Scope `json:"Scope"`
+	GPUOnly bool          `json:"GPUOnly"`
+	Refusal bool          `json:"Refusal"`
+	Until   time.Time     `json:"Until"`
+	Cause   Unavailable   `json:"Cause"`
 
 	// The rest is zero for a block that holds for all consumers.
-	Class              types.UID
-	Generation         int64
-	Consumer, Template string
+	Class      types.UID `json:"Class"`
+	Generation int64     `json:"Generation"`
+	Consumer   string    `json:"Consumer"`
+	Template   string    `json:"Template"`
 }
 
 // RefusedLabel is one answer of backend.Catalog.CheckLabel.
 type RefusedLabel struct {
-	Key, Value string
-	Refusal    backend.ConfigError
+	Key     string              `json:"Key"`
+	Value   string              `json:"Value"`
+	Refusal backend.ConfigError `json:"Refusal"`
 }
 
 // Export returns the state behind the provider's answers about these classes and consumers.

@@ -36,7 +36,7 @@ func newCatalog(published *snapshot.Snapshot) *catalog {
 		return &catalog{Snapshot: snapshot.Snapshot{
 			Platforms: []snapshot.Platform{{ClassKind: azureKind}},
 			Settings: snapshot.Settings{
-				SplitClaims: true, Split: planner.Defaults, FeatureGates: options.FeatureGates{StaticCapacity: true},
+				SplitClaims: true, Split: planner.Defaults, FeatureGates: snapshot.FeatureGates{StaticCapacity: true},
 				PreferencePolicy: options.PreferencePolicyRespect, MinValuesPolicy: options.MinValuesPolicyStrict,
 			},
 		}}

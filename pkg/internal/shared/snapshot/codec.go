@@ -32,25 +32,26 @@ var ErrNotPublished = errors.New("the controller has not published its sizes")
 // document is a snapshot as it is stored. The classes of a platform have mostly the same sizes
 // and offerings, so each is stored once, and those of one name side by side, where gzip sees them.
 type document struct {
-	Format int
+	Format int `json:"Format"`
 	// Snapshot has no Inspection.Sizes.
-	Snapshot  Snapshot
-	Sizes     map[string]*variants
-	Catalogue [][]catalogue
+	Snapshot  Snapshot             `json:"Snapshot"`
+	Sizes     map[string]*variants `json:"Sizes"`
+	Catalogue [][]catalogue        `json:"Catalogue"`
 }
 
 // variants are the forms that the sizes of one name take.
 type variants struct {
 	// Sizes have no offerings.
-	Sizes     []json.RawMessage
-	Offerings []json.RawMessage
+	Sizes     []json.RawMessage `json:"Sizes"`
+	Offerings []json.RawMessage `json:"Offerings"`
 }
 
 // catalogue is one class's sizes, in columns, which compress well.
 type catalogue struct {
 	// Names is left out where it equals that of the class before. The other two index variants.
-	Names            []string
-	Sizes, Offerings []int
+	Names     []string `json:"Names"`
+	Sizes     []int    `json:"Sizes"`
+	Offerings []int    `json:"Offerings"`
 }
 
 // Encode returns the snapshot as JSON that takes at most budget bytes in the store. To that

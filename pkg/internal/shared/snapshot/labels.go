@@ -11,9 +11,9 @@ import (
 // Labels is what the controller's back ends have told core about node labels.
 type Labels struct {
 	// WellKnown are those that a pod may select though no NodePool names them.
-	WellKnown []string
+	WellKnown []string `json:"WellKnown"`
 	// Normalized maps other spellings to them.
-	Normalized map[string]string
+	Normalized map[string]string `json:"Normalized"`
 }
 
 // CoreLabels returns those of this process.

@@ -28,66 +28,67 @@ var ErrNotServed = errors.New("no back end that is switched on serves that kind 
 // Snapshot is the controller's view at one time.
 type Snapshot struct {
 	// Controller is the version of the binary that wrote it.
-	Controller string
+	Controller string `json:"Controller"`
 	// Published is when it last changed. An old one is still true while the controller runs.
-	Published time.Time
-	Settings  Settings
-	Labels    Labels
-	Platforms []Platform
+	Published time.Time  `json:"Published"`
+	Settings  Settings   `json:"Settings"`
+	Labels    Labels     `json:"Labels"`
+	Platforms []Platform `json:"Platforms"`
 	// Unserved is what no platform looks after.
-	Unserved []cost.Unserved `json:",omitempty"`
+	Unserved []cost.Unserved `json:"Unserved,omitempty"`
 }
 
 // Settings are those of the controller's that bear on planning. None is secret.
 type Settings struct {
-	SplitClaims bool
-	Split       planner.Options
+	SplitClaims bool            `json:"SplitClaims"`
+	Split       planner.Options `json:"Split"`
 
-	BatchIdleDuration, BatchMaxDuration time.Duration
-	PreferencePolicy                    coreoptions.PreferencePolicy
-	MinValuesPolicy                     coreoptions.MinValuesPolicy
-	IgnoreDRARequests                   bool
-	FeatureGates                        coreoptions.FeatureGates
+	BatchIdleDuration time.Duration                `json:"BatchIdleDuration"`
+	BatchMaxDuration  time.Duration                `json:"BatchMaxDuration"`
+	PreferencePolicy  coreoptions.PreferencePolicy `json:"PreferencePolicy"`
+	MinValuesPolicy   coreoptions.MinValuesPolicy  `json:"MinValuesPolicy"`
+	IgnoreDRARequests bool                         `json:"IgnoreDRARequests"`
+	FeatureGates      FeatureGates                 `json:"FeatureGates"`
 	// SchedulerConfig means that Karpenter was told of the scheduler's default spread constraints.
-	SchedulerConfig bool `json:",omitempty"`
+	SchedulerConfig bool `json:"SchedulerConfig,omitempty"`
 
 	// LeaderElection is false for a controller that holds no Lease.
-	LeaderElection bool
+	LeaderElection bool `json:"LeaderElection"`
 }
 
 // Apply lays the settings over core's options.
 func (s Settings) Apply(o *coreoptions.Options) {
 	o.BatchIdleDuration, o.BatchMaxDuration = s.BatchIdleDuration, s.BatchMaxDuration
 	o.PreferencePolicy, o.MinValuesPolicy = s.PreferencePolicy, s.MinValuesPolicy
-	o.IgnoreDRARequests, o.FeatureGates = s.IgnoreDRARequests, s.FeatureGates
+	o.IgnoreDRARequests, o.FeatureGates = s.IgnoreDRARequests, coreoptions.FeatureGates(s.FeatureGates)
 }
 
 // Platform is the state of one back end.
 type Platform struct {
 	// Backend is the back end's name, such as "aks".
-	Backend   string
-	ClassKind schema.GroupKind
+	Backend   string           `json:"Backend"`
+	ClassKind schema.GroupKind `json:"ClassKind"`
 	offerings.State
 	// Omitted names the classes for whose sizes the ConfigMap had no room.
-	Omitted []string
+	Omitted []string `json:"Omitted"`
 	// Listed means that the last list of machines worked. If not, ListError says why, unless none has ended yet.
-	Listed    bool
-	ListError string `json:",omitempty"`
+	Listed    bool   `json:"Listed"`
+	ListError string `json:"ListError,omitempty"`
 	// Fleet is nil in the snapshot of a controller that does not publish its machines.
-	Fleet *cost.Fleet `json:",omitempty"`
+	Fleet *cost.Fleet `json:"Fleet,omitempty"`
 	// QuotaScopes spells out each scope of Blocks that names a quota.
-	QuotaScopes []QuotaScope `json:",omitempty"`
+	QuotaScopes []QuotaScope `json:"QuotaScopes,omitempty"`
 
 	types *offerings.Provider
 }
 
 // QuotaScope is what a block on a quota closes.
 type QuotaScope struct {
-	Scope backend.Scope
+	Scope backend.Scope `json:"Scope"`
 	// Quota is the quota's name for a user. It is empty if the quota cannot be read.
-	Quota string
+	Quota string `json:"Quota"`
 	// Sizes has the smallest first.
-	Sizes []string
+	Sizes []string `json:"Sizes"`
 }
 
 // Restore readies the snapshot for Class. Decode and Read have done so.
