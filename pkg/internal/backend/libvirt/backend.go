@@ -43,16 +43,16 @@ type Backend struct {
 	revision  atomic.Uint64
 	wake      chan struct{}
 
-	// life is the context of all work in the background. It is set when started is closed.
-	life    context.Context //nolint:containedctx // The work outlives the calls that begin it.
-	started chan struct{}
+	// background is the context of all work in the background. It is set when started is closed.
+	background context.Context //nolint:containedctx // The work outlives the calls that begin it.
+	started    chan struct{}
 
 	mu      sync.Mutex
 	workers sync.WaitGroup
 	stopped bool
-	// id is the cluster's identity in the ownership mark.
-	id      string
-	classes map[string]*v1alpha1.LibvirtNodeClass
+	// clusterID is the cluster's identity in the ownership mark.
+	clusterID string
+	classes   map[string]*v1alpha1.LibvirtNodeClass
 	// hosts is keyed by URI, joins by the class's endpoint, and claims and jobs by machine name.
 	hosts  map[string]*host
 	joins  map[string]joinData
@@ -85,13 +85,13 @@ func (b *Backend) CheckLabel(_, _ string) error { return nil }
 
 // Start follows the cluster's classes and claims, and returns once all work in the background has ended.
 func (b *Backend) Start(ctx context.Context) error {
-	b.life = ctx
+	b.background = ctx
 	close(b.started)
-	for ok := true; ok; ok = pause(ctx, b.cfg.Poll, b.wake) {
+	for ok := true; ok; ok = sleep(ctx, b.cfg.Poll, b.wake) {
 		if err := b.sync(ctx); err != nil && ctx.Err() == nil {
 			log.FromContext(ctx).Error(err, "failed reading libvirt nodeclasses")
 		}
-		b.discover(ctx)
+		b.refreshJoinData(ctx)
 	}
 	b.mu.Lock()
 	b.stopped = true
@@ -103,7 +103,7 @@ func (b *Backend) Start(ctx context.Context) error {
 // spawn runs f in the background, unless the back end has stopped. It needs b.mu.
 func (b *Backend) spawn(f func(context.Context)) {
 	if !b.stopped {
-		b.workers.Go(func() { f(b.life) })
+		b.workers.Go(func() { f(b.background) })
 	}
 }
 
@@ -116,8 +116,8 @@ func (b *Backend) awaitStart(ctx context.Context) error {
 	}
 }
 
-// pause waits for the interval or a nudge, and reports whether ctx goes on.
-func pause(ctx context.Context, interval time.Duration, wake <-chan struct{}) bool {
+// sleep waits for the interval or a nudge, and reports whether ctx goes on.
+func sleep(ctx context.Context, interval time.Duration, wake <-chan struct{}) bool {
 	select {
 	case <-ctx.Done():
 	case <-wake:
@@ -126,7 +126,7 @@ func pause(ctx context.Context, interval time.Duration, wake <-chan struct{}) bo
 	return ctx.Err() == nil
 }
 
-func nudge(wake chan<- struct{}) {
+func wakeUp(wake chan<- struct{}) {
 	select {
 	case wake <- struct{}{}:
 	default:

@@ -23,23 +23,23 @@ type job struct {
 	err error
 }
 
-func (j *job) failed() bool {
+func (j *job) failedForGood() bool {
 	_, final := errors.AsType[*backend.CapacityError](j.err)
 	return final
 }
 
-// resume carries on each launch of the host's that is not done, whichever process began it.
-func (b *Backend) resume(h *host) {
+// resumeLaunches carries on each launch of the host's that is not done, whichever process began it.
+func (b *Backend) resumeLaunches(h *host) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.jobs = lo.PickBy(b.jobs, func(name string, j *job) bool { return j.busy || b.hostOf(name) != nil })
 	for _, g := range h.guests {
 		// One without a claim is left for garbage collection.
-		if !g.ours || g.mark.Phase != defined && g.mark.Phase != prepared || !lo.HasKey(b.claims, g.Name) || b.hostOf(g.Name) != h {
+		if !g.ours || g.ownership.Phase != phaseDefined && g.ownership.Phase != phasePrepared || !lo.HasKey(b.claims, g.Name) || b.hostOf(g.Name) != h {
 			continue
 		}
 		j := b.job(g.Name)
-		if j.busy || j.failed() {
+		if j.busy || j.failedForGood() {
 			continue
 		}
 		j.busy = true
@@ -76,37 +76,37 @@ func (b *Backend) boot(ctx context.Context, h *host, name string) error {
 	b.mu.Lock()
 	g, _ := h.guest(name)
 	b.mu.Unlock()
-	if !g.ours || g.mark.Phase != defined && g.mark.Phase != prepared {
+	if !g.ours || g.ownership.Phase != phaseDefined && g.ownership.Phase != phasePrepared {
 		return nil
 	}
 
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	// A guest that runs has its disk in use, whatever the mark says.
-	if !g.Active && g.mark.Phase == defined {
-		err = b.provide(ctx, h, name, g.mark)
+	if !g.Active && g.ownership.Phase == phaseDefined {
+		err = b.createTokenAndVolumes(ctx, h, name, g.ownership)
 	}
 	if err == nil && !g.Active {
 		err = h.virt.Start(ctx, name)
 	}
 	if err == nil {
-		err = b.advance(ctx, h, name, g.mark, started)
+		err = b.setPhase(ctx, h, name, g.ownership, phaseStarted)
 	}
 	b.mu.Lock()
 	for _, device := range g.Devices {
-		h.suspect[device] = refused(err)
+		h.refusedDevices[device] = refused(err)
 	}
 	b.mu.Unlock()
-	if count("start", err); refused(err) {
-		return g.mark.refusal(err)
+	if countCall("start", err); refused(err) {
+		return g.ownership.capacityError(err)
 	} else if err != nil {
 		return err
 	}
 	return b.read(ctx, h)
 }
 
-// provide makes the token, the disk and the seed. No guest has seen what an earlier try left, so each replaces it.
-func (b *Backend) provide(ctx context.Context, h *host, name string, m ownershipMetadata) error {
+// createTokenAndVolumes makes the token, the disk and the seed. No guest has seen what an earlier try left, so each replaces it.
+func (b *Backend) createTokenAndVolumes(ctx context.Context, h *host, name string, m ownershipMetadata) error {
 	b.mu.Lock()
 	class := b.classes[m.Class]
 	b.mu.Unlock()
@@ -137,10 +137,10 @@ func (b *Backend) provide(ctx context.Context, h *host, name string, m ownership
 	if err := h.virt.PutVolume(ctx, m.Pool, seedOf(name), seed); err != nil {
 		return err
 	}
-	return b.advance(ctx, h, name, m, prepared)
+	return b.setPhase(ctx, h, name, m, phasePrepared)
 }
 
-func (b *Backend) advance(ctx context.Context, h *host, name string, m ownershipMetadata, to phase) error {
+func (b *Backend) setPhase(ctx context.Context, h *host, name string, m ownershipMetadata, to phase) error {
 	m.Phase = to
 	return h.virt.SetMetadata(ctx, name, m.xml())
 }

@@ -44,13 +44,13 @@ func shapesOf(class *v1alpha1.LibvirtNodeClass) []shape {
 func (s shape) String() string {
 	text := fmt.Sprintf("%s (%d CPUs, %s, %s disk", s.Name, s.CPUs, mebibytes(s.MemoryMiB), mebibytes(s.DiskMiB))
 	if s.GPUs > 0 {
-		text += fmt.Sprintf(", %d %s", s.GPUs, s.cards())
+		text += fmt.Sprintf(", %d %s", s.GPUs, s.gpuKind())
 	}
 	return text + ")"
 }
 
-// cards names the shape's kind of GPU.
-func (s shape) cards() string {
+// gpuKind names the shape's kind of GPU.
+func (s shape) gpuKind() string {
 	if s.GPUMemoryMiB == 0 {
 		return s.GPUModel
 	}

@@ -21,7 +21,7 @@ func TestWhichEditsReplaceANode(t *testing.T) {
 	b.joins["https://api.example"] = joinData{cluster: bootstrap.Cluster{Endpoint: "https://api.example", CA: testCA()}}
 	before := testClass()
 	before.Spec.Hosts = []v1alpha1.LibvirtHost{{Name: "a", URI: "qemu:///system"}}
-	m := ownershipMetadata{Host: "a", Shape: shapesOf(before)[0], Join: cluster.Stamp()}.machine("m", backend.Running)
+	m := ownershipMetadata{Host: "a", Shape: shapesOf(before)[0], Join: cluster.Fingerprint()}.machine("m", backend.Running)
 
 	const hash = "the hash"
 	for name, tc := range map[string]struct {

@@ -32,7 +32,7 @@ func TestContract(t *testing.T) {
 			Finish: func() {
 				r.eventually("the launches end", func() error {
 					if d, ok := lo.Find(h.domains(), func(d domain.Info) bool {
-						return lo.Contains([]phase{defined, prepared}, parseOwnershipMetadata(d.Metadata).Phase)
+						return lo.Contains([]phase{phaseDefined, phasePrepared}, parseOwnershipMetadata(d.Metadata).Phase)
 					}); ok {
 						return fmt.Errorf("%s is still under way", d.Name)
 					}

@@ -32,28 +32,28 @@ type host struct {
 
 	// Backend.mu guards the rest.
 	name, secretName string
-	// listed means that a class has the host, and not just a claim.
-	listed bool
+	// inClass means that a class has the host, and not just a claim.
+	inClass bool
 	// facts and guests, which are sorted by name, are from the last good read, and err is from the last read.
 	facts  hardware.Facts
 	guests []guest
 	err    error
-	// began and ended are the times of the last read, and surveyed is that of the last good one with facts.
-	began, ended, surveyed time.Time
+	// readBegan and ended are the times of the last read, and surveyed is that of the last good one with facts.
+	readBegan, readEnded, factsReadAt time.Time
 
-	// suspect has the devices of each machine whose last start was refused.
-	suspect map[string]bool
+	// refusedDevices has the devices of each machine whose last start was refused.
+	refusedDevices map[string]bool
 
-	sites     map[siteKey]site
+	setups    map[setupKey]hostSetup
 	downloads map[imageKey]*download
 }
 
 // guest is a domain, Joiner's or not.
 type guest struct {
 	domain.Info
-	// mark is zero without one, and may be another cluster's.
-	mark ownershipMetadata
-	ours bool
+	// ownership is zero without one, and may be another cluster's.
+	ownership ownershipMetadata
+	ours      bool
 }
 
 func (h *host) guest(name string) (guest, bool) {
@@ -64,7 +64,7 @@ func (h *host) guest(name string) (guest, bool) {
 	return h.guests[i], true
 }
 
-func (h *host) everRead() bool { return !h.surveyed.IsZero() }
+func (h *host) everRead() bool { return !h.factsReadAt.IsZero() }
 
 func (h *host) unreachable() error { return fmt.Errorf("host %s cannot be reached: %w", h.name, h.err) }
 
@@ -74,7 +74,7 @@ func (b *Backend) hostOf(name string) *host {
 	best, bestRank := b.hosts[b.claims[name].URI], 0
 	for _, h := range b.hosts {
 		if g, ok := h.guest(name); ok && g.ours {
-			rank := 1 + lo.Ternary(h.err == nil, 2, 0) + lo.Ternary(h.listed, 1, 0)
+			rank := 1 + lo.Ternary(h.err == nil, 2, 0) + lo.Ternary(h.inClass, 1, 0)
 			if rank > bestRank || rank == bestRank && h.uri < best.uri {
 				best, bestRank = h, rank
 			}
@@ -85,23 +85,23 @@ func (b *Backend) hostOf(name string) *host {
 
 // watch starts to follow a host. It needs b.mu.
 func (b *Backend) watch(uri string) *host {
-	h := &host{uri: uri, err: errNotRead, wake: make(chan struct{}, 1), suspect: map[string]bool{}, downloads: map[imageKey]*download{}}
+	h := &host{uri: uri, err: errNotRead, wake: make(chan struct{}, 1), refusedDevices: map[string]bool{}, downloads: map[imageKey]*download{}}
 	h.virt = b.connect(uri, func(ctx context.Context) (map[string][]byte, error) {
 		b.mu.Lock()
 		name := h.secretName
 		b.mu.Unlock()
 		return b.cluster.Secret(ctx, name)
 	})
-	ctx, stop := context.WithCancel(b.life)
+	ctx, stop := context.WithCancel(b.background)
 	h.stop = stop
 	b.spawn(func(context.Context) {
 		defer h.virt.Close()
-		for ok := true; ok; ok = pause(ctx, b.cfg.Poll, h.wake) {
+		for ok := true; ok; ok = sleep(ctx, b.cfg.Poll, h.wake) {
 			if b.read(ctx, h) != nil {
 				continue
 			}
-			b.resume(h)
-			if err := errors.Join(b.follow(ctx, h), b.prepare(ctx, h)); err != nil && ctx.Err() == nil {
+			b.resumeLaunches(h)
+			if err := errors.Join(b.updatePlacements(ctx, h), b.refreshSetups(ctx, h)); err != nil && ctx.Err() == nil {
 				log.FromContext(ctx).Error(err, "failed looking after libvirt host", "uri", uri)
 			}
 		}
@@ -118,7 +118,7 @@ func (b *Backend) read(ctx context.Context, h *host) error {
 	}
 	defer release()
 	b.mu.Lock()
-	shared := h.began.After(asked)
+	shared := h.readBegan.After(asked)
 	b.mu.Unlock()
 	if err := b.failedSince(h, asked); err != nil || shared {
 		return err
@@ -130,25 +130,25 @@ func (b *Backend) read(ctx context.Context, h *host) error {
 func (b *Backend) failedSince(h *host, t time.Time) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if h.err != nil && h.ended.After(t) {
+	if h.err != nil && h.readEnded.After(t) {
 		return h.unreachable()
 	}
 	return nil
 }
 
 // readLocked needs the connection's lock, so that no older read can overwrite a newer.
-func (b *Backend) readLocked(ctx context.Context, h *host, survey bool) error {
-	began := time.Now()
+func (b *Backend) readLocked(ctx context.Context, h *host, withFacts bool) error {
+	readBegan := time.Now()
 	b.mu.Lock()
 	facts := h.facts
-	survey = survey || h.err != nil || began.Sub(h.surveyed) >= b.cfg.Refresh
+	withFacts = withFacts || h.err != nil || readBegan.Sub(h.factsReadAt) >= b.cfg.Refresh
 	b.mu.Unlock()
 
 	call, cancel := context.WithTimeout(ctx, b.cfg.Timeout)
 	defer cancel()
 	var domains []domain.Info
-	err := h.settle(call)
-	if err == nil && survey {
+	err := h.resendDefinitions(call)
+	if err == nil && withFacts {
 		facts, err = h.virt.Facts(call)
 	}
 	if err == nil {
@@ -157,20 +157,20 @@ func (b *Backend) readLocked(ctx context.Context, h *host, survey bool) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	if count("read", err); call.Err() != nil && err != nil {
+	if countCall("read", err); call.Err() != nil && err != nil {
 		err = fmt.Errorf("it gave no answer in %s", b.cfg.Timeout)
 	}
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	changed := fmt.Sprint(h.err) != fmt.Sprint(err)
-	if (h.err == nil || h.ended.IsZero()) && err != nil {
+	if (h.err == nil || h.readEnded.IsZero()) && err != nil {
 		log.FromContext(ctx).Error(err, "failed reading libvirt host, keeping its machines", "host", h.name)
 	}
-	h.err, h.began, h.ended = err, began, time.Now()
+	h.err, h.readBegan, h.readEnded = err, readBegan, time.Now()
 	if err == nil {
-		changed = b.record(h, facts, domains) || changed
-		h.surveyed = lo.Ternary(survey, began, h.surveyed)
+		changed = b.storeRead(h, facts, domains) || changed
+		h.factsReadAt = lo.Ternary(withFacts, readBegan, h.factsReadAt)
 	}
 	if changed {
 		b.revision.Add(1)
@@ -181,9 +181,9 @@ func (b *Backend) readLocked(ctx context.Context, h *host, survey bool) error {
 	return nil
 }
 
-// settle sends again each definition that got no answer. A host that hung may yet carry out the first,
+// resendDefinitions sends again each definition that got no answer. A host that hung may yet carry out the first,
 // so the only safe way to count its room is to make sure that it is taken.
-func (h *host) settle(ctx context.Context) error {
+func (h *host) resendDefinitions(ctx context.Context) error {
 	for len(h.unanswered) > 0 {
 		if err := h.virt.Define(ctx, h.unanswered[0]); err != nil && !refused(err) {
 			return err
@@ -193,22 +193,22 @@ func (h *host) settle(ctx context.Context) error {
 	return nil
 }
 
-// record stores a good read, and reports whether it differs from the last. It needs b.mu.
-func (b *Backend) record(h *host, facts hardware.Facts, domains []domain.Info) bool {
-	guests, held := make([]guest, len(domains)), map[netip.Addr]string{}
+// storeRead stores a good read, and reports whether it differs from the last. It needs b.mu.
+func (b *Backend) storeRead(h *host, facts hardware.Facts, domains []domain.Info) bool {
+	guests, inUse := make([]guest, len(domains)), map[netip.Addr]string{}
 	for i, d := range domains {
 		m := parseOwnershipMetadata(d.Metadata)
 		// A clone has a copy of the mark, and another name.
-		guests[i] = guest{Info: d, mark: m, ours: m.Cluster == b.id && d.Name == b.MachineName(m.owner())}
+		guests[i] = guest{Info: d, ownership: m, ours: m.Cluster == b.clusterID && d.Name == b.MachineName(m.owner())}
 		for _, address := range append(slices.Clone(d.Addresses), m.Address.Addr()) {
 			if address.IsValid() {
-				held[address] = d.Name
+				inUse[address] = d.Name
 			}
 		}
 	}
 	slices.SortFunc(guests, func(a, b guest) int { return cmp.Compare(a.Name, b.Name) })
 	if b.hosts[h.uri] == h {
-		b.addresses.Observe(h.uri, held)
+		b.addresses.Observe(h.uri, inUse)
 	}
 	changed := !reflect.DeepEqual(h.facts, facts) || !reflect.DeepEqual(h.guests, guests)
 	h.facts, h.guests = facts, guests
@@ -218,7 +218,7 @@ func (b *Backend) record(h *host, facts hardware.Facts, domains []domain.Info) b
 // readAll reads the hosts that last answered. It does not wait long for one, whose last read then stands.
 func (b *Backend) readAll(ctx context.Context) {
 	b.mu.Lock()
-	hosts := lo.Filter(lo.Values(b.hosts), func(h *host, _ int) bool { return h.err == nil || h.ended.IsZero() })
+	hosts := lo.Filter(lo.Values(b.hosts), func(h *host, _ int) bool { return h.err == nil || h.readEnded.IsZero() })
 	done := make(chan struct{}, len(hosts))
 	for _, h := range hosts {
 		b.spawn(func(life context.Context) {
@@ -227,11 +227,11 @@ func (b *Backend) readAll(ctx context.Context) {
 		})
 	}
 	b.mu.Unlock()
-	patience := time.After(b.cfg.Timeout / 4)
+	timeout := time.After(b.cfg.Timeout / 4)
 	for range hosts {
 		select {
 		case <-done:
-		case <-patience:
+		case <-timeout:
 			return
 		case <-ctx.Done():
 			return
@@ -244,6 +244,6 @@ func refused(err error) bool {
 	return errors.As(err, new(*virt.RefusedError)) || errors.Is(err, virt.ErrNotFound)
 }
 
-func count(operation string, err error) {
+func countCall(operation string, err error) {
 	callmetrics.CountCall(Name, operation, lo.If(err == nil, callmetrics.Success).ElseIf(refused(err), callmetrics.Refused).Else(callmetrics.NoAnswer))
 }

@@ -131,9 +131,9 @@ func TestOthersDomainsCountAndAreLeftAlone(t *testing.T) {
 	cards[2].Driver = "nvidia"
 	r := newRig(t, libvirtd.Options{PCI: cards, MemoryMiB: 50 << 10})
 	r.cluster.nodes = map[netip.Addr]string{netip.MustParseAddr("10.0.4.7"): "control-plane"}
-	theirs := ownershipMetadata{Cluster: "another", ClaimUID: "uid-theirs", Claim: "theirs", Phase: defined, Address: netip.MustParsePrefix("10.0.4.8/24")}
+	theirs := ownershipMetadata{Cluster: "another", ClaimUID: "uid-theirs", Claim: "theirs", Phase: phaseDefined, Address: netip.MustParsePrefix("10.0.4.8/24")}
 	r.hosts[0].define(domain.Spec{Name: nameOf(theirs.ClaimUID), CPUs: 2, MemoryMiB: 2048, Metadata: theirs.xml()})
-	cloned := ownershipMetadata{Cluster: r.cluster.id, ClaimUID: "uid-cloned", Claim: "cloned", Phase: started}
+	cloned := ownershipMetadata{Cluster: r.cluster.id, ClaimUID: "uid-cloned", Claim: "cloned", Phase: phaseStarted}
 	r.hosts[0].define(domain.Spec{Name: "clone", CPUs: 4, MemoryMiB: 4096, Devices: []string{cards[0].Address}, Metadata: cloned.xml()})
 	p := r.start()
 

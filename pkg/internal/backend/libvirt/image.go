@@ -20,13 +20,13 @@ import (
 
 const (
 	imageSuffix = ".qcow2"
-	// stall is how long a download may make no progress.
-	stall = 2 * time.Minute
+	// stallTimeout is how long a download may make no progress.
+	stallTimeout = 2 * time.Minute
 	// badImagePause is the wait before a file that came whole, and was wrong, is fetched again from the same URL.
 	badImagePause = 15 * time.Minute
 )
 
-var errStalled = fmt.Errorf("the download made no progress for %s", stall)
+var errStalled = fmt.Errorf("the download made no progress for %s", stallTimeout)
 
 type imageKey struct{ pool, sha256 string }
 
@@ -41,7 +41,7 @@ type download struct {
 }
 
 // imagePrefix has the cluster in it, so that no cluster drops an image that another is about to use.
-func (b *Backend) imagePrefix() string { return namePrefix + "image-" + digest(b.id)[:8] + "-" }
+func (b *Backend) imagePrefix() string { return namePrefix + "image-" + digest(b.clusterID)[:8] + "-" }
 
 func (b *Backend) imageName(sha256 string) string { return b.imagePrefix() + sha256 + imageSuffix }
 
@@ -62,7 +62,7 @@ func (b *Backend) syncDownloads(h *host, urls map[imageKey]string) {
 		} else if d.retryAt.IsZero() || time.Now().Before(d.retryAt) {
 			continue
 		}
-		ctx, cancel := context.WithCancel(b.life)
+		ctx, cancel := context.WithCancel(b.background)
 		d.cancel, d.retryAt = cancel, time.Time{}
 		uuid := h.facts.UUID
 		b.spawn(func(context.Context) {
@@ -70,7 +70,7 @@ func (b *Backend) syncDownloads(h *host, urls map[imageKey]string) {
 			err := b.fetch(ctx, h, uuid, key, source)
 			if err == nil {
 				log.FromContext(ctx).Info("put image on libvirt host", "uri", h.uri, "pool", key.pool, "sha256", key.sha256)
-				nudge(h.wake)
+				wakeUp(h.wake)
 			}
 			b.mu.Lock()
 			defer b.mu.Unlock()
@@ -90,7 +90,7 @@ func (b *Backend) fetch(ctx context.Context, h *host, hostUUID string, key image
 	defer release()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	watchdog := time.AfterFunc(stall, func() { cancel(errStalled) })
+	watchdog := time.AfterFunc(stallTimeout, func() { cancel(errStalled) })
 	defer watchdog.Stop()
 	if has, err := h.virt.HasImage(ctx, key.pool, name); has || err != nil {
 		return err
@@ -108,8 +108,8 @@ func (b *Backend) fetch(ctx context.Context, h *host, hostUUID string, key image
 	if resp.StatusCode != http.StatusOK {
 		return fmt.Errorf("%s answered %s", req.URL.Host, resp.Status)
 	}
-	err = h.virt.PutImage(ctx, key.pool, name, key.sha256, resp.ContentLength, progress{resp.Body, watchdog})
-	if count("put_image", err); err != nil && errors.Is(context.Cause(ctx), errStalled) {
+	err = h.virt.PutImage(ctx, key.pool, name, key.sha256, resp.ContentLength, watchedReader{resp.Body, watchdog})
+	if countCall("put_image", err); err != nil && errors.Is(context.Cause(ctx), errStalled) {
 		return errStalled
 	}
 	return err
@@ -123,18 +123,18 @@ func withoutURL(err error) error {
 	return err
 }
 
-type progress struct {
+type watchedReader struct {
 	io.Reader
 	watchdog *time.Timer
 }
 
-func (p progress) Read(into []byte) (int, error) {
-	p.watchdog.Reset(stall)
+func (p watchedReader) Read(into []byte) (int, error) {
+	p.watchdog.Reset(stallTimeout)
 	return p.Reader.Read(into)
 }
 
-// dropImages deletes this cluster's images that no class names and no disk is built on.
-func (b *Backend) dropImages(ctx context.Context, h *host, pool string) error {
+// deleteUnusedImages deletes this cluster's images that no class names and no disk is built on.
+func (b *Backend) deleteUnusedImages(ctx context.Context, h *host, pool string) error {
 	// With the connection's lock, no launch can come between the look and the delete.
 	release, err := b.locks.acquire(ctx, h.uri)
 	if err != nil {
@@ -151,7 +151,7 @@ func (b *Backend) dropImages(ctx context.Context, h *host, pool string) error {
 		needed.Insert(b.imageName(class.Spec.Image.SHA256))
 	}
 	for _, g := range h.guests {
-		needed.Insert(b.imageName(g.mark.Image))
+		needed.Insert(b.imageName(g.ownership.Image))
 	}
 	b.mu.Unlock()
 

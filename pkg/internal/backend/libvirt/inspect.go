@@ -24,28 +24,28 @@ const maxListed = 3
 func (b *Backend) Inspect(nodeClass backend.NodeClass) backend.Inspection {
 	class := nodeClass.(*v1alpha1.LibvirtNodeClass)
 	b.mu.Lock()
-	views, arch := b.views(class)
+	hosts, arch := b.classHosts(class)
 	join, discovered := b.joins[endpointOf(class)]
 	b.mu.Unlock()
 
-	pending := slices.ContainsFunc(views, func(v view) bool { return v.hostFault != nil && v.hostFault.Reason == reasonPending })
+	pending := slices.ContainsFunc(hosts, func(v classHost) bool { return v.hostFault != nil && v.hostFault.Reason == reasonPending })
 	if pending || !discovered {
-		nudge(b.wake)
+		wakeUp(b.wake)
 	}
-	if !discovered || pending && !slices.ContainsFunc(views, func(v view) bool { return v.hostFault == nil }) {
+	if !discovered || pending && !slices.ContainsFunc(hosts, func(v classHost) bool { return v.hostFault == nil }) {
 		return backend.Inspection{}
 	}
 
 	in := backend.Inspection{Location: location(class), Quotas: map[string]backend.Quota{}}
 	subnet, subnetErr := subnetOf(class)
 	for _, s := range shapesOf(class) {
-		size := sizeOf(s, arch, views)
-		for _, v := range views {
+		size := sizeOf(s, arch, hosts)
+		for _, v := range hosts {
 			o := backend.Offering{
 				Zone: v.spec.Name, CapacityType: karpv1.CapacityTypeReserved, Price: s.price(class.Spec.Price),
-				Reservation: v.spec.Name + "." + digest(class.Name + "/" + s.Name)[:8], Closed: v.offered(class, s),
+				Reservation: v.spec.Name + "." + digest(class.Name + "/" + s.Name)[:8], Closed: v.offeringClosure(class, s),
 			}
-			for _, c := range append(v.ledger.charges(s), b.addressCharges(class, subnet)...) {
+			for _, c := range append(v.capacity.demands(s), b.addressDemands(class, subnet)...) {
 				o.Draws, in.Quotas[c.Quota] = append(o.Draws, c.QuotaUse), c.quota
 			}
 			size.Offerings = append(size.Offerings, o)
@@ -53,14 +53,14 @@ func (b *Backend) Inspect(nodeClass backend.NodeClass) backend.Inspection {
 		in.Sizes = append(in.Sizes, size)
 	}
 
-	network := anyHost(v1alpha1.ConditionNetworkReady, views, func(v view) *backend.Closure { return v.networkFault })
+	network := anyHost(v1alpha1.ConditionNetworkReady, hosts, func(v classHost) *backend.Closure { return v.networkFault })
 	if subnetErr != nil {
 		network.Fail("InvalidNetwork", subnetErr.Error())
 	}
 	in.Checks = []backend.Check{
-		hostsCheck(views), network,
-		anyHost(v1alpha1.ConditionImageReady, views, func(v view) *backend.Closure { return v.imageFault }),
-		joinCheck(class, join), sizesCheck(in.Sizes), reachableCheck(views),
+		hostsCheck(hosts), network,
+		anyHost(v1alpha1.ConditionImageReady, hosts, func(v classHost) *backend.Closure { return v.imageFault }),
+		joinCheck(class, join), sizesCheck(in.Sizes), reachableCheck(hosts),
 	}
 	return in
 }
@@ -69,25 +69,25 @@ func (b *Backend) Inspect(nodeClass backend.NodeClass) backend.Inspection {
 func (b *Backend) FillStatus(nodeClass backend.NodeClass) {
 	class := nodeClass.(*v1alpha1.LibvirtNodeClass)
 	b.mu.Lock()
-	views, _ := b.views(class)
+	hosts, _ := b.classHosts(class)
 	b.mu.Unlock()
 	subnet, _ := subnetOf(class) // NetworkReady shows the error.
-	class.Status.Hosts = lo.Map(views, func(v view, _ int) v1alpha1.HostStatus {
+	class.Status.Hosts = lo.Map(hosts, func(v classHost, _ int) v1alpha1.HostStatus {
 		s := v.status()
-		for _, c := range b.addressCharges(class, subnet) {
+		for _, c := range b.addressDemands(class, subnet) {
 			s.FreeAddresses = new(c.quota.Limit - c.quota.Used)
 		}
 		return s
 	})
 }
 
-// addressCharges is empty with DHCP.
-func (b *Backend) addressCharges(class *v1alpha1.LibvirtNodeClass, subnet *ipam.Network) []charge {
+// addressDemands is empty with DHCP.
+func (b *Backend) addressDemands(class *v1alpha1.LibvirtNodeClass, subnet *ipam.Network) []demand {
 	if subnet == nil {
 		return nil
 	}
 	used, size := b.addresses.Count(*subnet)
-	return []charge{{backend.QuotaUse{Quota: "addresses/" + class.Name, Amount: 1}, backend.Quota{
+	return []demand{{backend.QuotaUse{Quota: "addresses/" + class.Name, Amount: 1}, backend.Quota{
 		Used: used, Limit: size, Name: "addresses of " + subnet.Prefix.String(), Reason: "AddressesExhausted", Remedy: "widen network.range",
 	}}}
 }
@@ -103,14 +103,14 @@ func summary(items []string, separator string) string {
 	return strings.Join(items, separator)
 }
 
-func sizeOf(s shape, arch string, views []view) backend.Size {
+func sizeOf(s shape, arch string, hosts []classHost) backend.Size {
 	kubelet, capacity := bootstrap.KubeletFor(s.CPUs, s.MemoryMiB, s.DiskMiB*mebibyte)
 	size := backend.Size{
 		Name: s.Name, Family: Name, Arch: arch, CPUs: s.CPUs, MemoryMiB: s.MemoryMiB,
 		Capacity: capacity, Reserved: kubelet.Reserved, Eviction: kubelet.Eviction,
 	}
 	if s.GPUs > 0 {
-		cards := lo.Filter(lo.FlatMap(views, func(v view, _ int) []hardware.GPU { return v.cards() }), func(g hardware.GPU, _ int) bool { return s.matches(g) })
+		cards := lo.Filter(lo.FlatMap(hosts, func(v classHost, _ int) []hardware.GPU { return v.gpus() }), func(g hardware.GPU, _ int) bool { return s.matches(g) })
 		size.GPU = backend.GPU{
 			Count: s.GPUs, Name: s.GPUModel, MemoryMiB: s.GPUMemoryMiB, Plugin: v1alpha1.GPUPluginExternal,
 			Manufacturer: cmp.Or(lo.FirstOrEmpty(cards).Manufacturer, backend.NVIDIA),
@@ -122,9 +122,9 @@ func sizeOf(s shape, arch string, views []view) backend.Size {
 	}
 
 	// A host that has not been read may be the one that fits.
-	misfits := lo.Map(views, func(v view, _ int) string {
-		empty := space{totalGiB: v.site.space.totalGiB, freeGiB: v.site.space.totalGiB}
-		if _, shortage := newHostCapacity(v.spec, v.facts, nil, empty).reserve(s); shortage != nil && empty.totalGiB > 0 {
+	misfits := lo.Map(hosts, func(v classHost, _ int) string {
+		empty := poolSpace{totalGiB: v.setup.space.totalGiB, freeGiB: v.setup.space.totalGiB}
+		if _, shortage := newHostCapacity(v.spec, v.facts, nil, empty).fit(s); shortage != nil && empty.totalGiB > 0 {
 			return shortage.Message
 		}
 		return ""
@@ -135,21 +135,21 @@ func sizeOf(s shape, arch string, views []view) backend.Size {
 	return size
 }
 
-func hostsCheck(views []view) backend.Check {
-	return verdict(v1alpha1.ConditionHostsReady, lo.Map(views, func(v view, _ int) *backend.Closure { return v.hostFault }))
+func hostsCheck(hosts []classHost) backend.Check {
+	return passIfAny(v1alpha1.ConditionHostsReady, lo.Map(hosts, func(v classHost, _ int) *backend.Closure { return v.hostFault }))
 }
 
 // anyHost judges only the hosts that have no fault of their own.
-func anyHost(conditionType string, views []view, fault func(view) *backend.Closure) backend.Check {
-	faults := lo.FilterMap(views, func(v view, _ int) (*backend.Closure, bool) { return fault(v), v.hostFault == nil })
+func anyHost(conditionType string, hosts []classHost, fault func(classHost) *backend.Closure) backend.Check {
+	faults := lo.FilterMap(hosts, func(v classHost, _ int) (*backend.Closure, bool) { return fault(v), v.hostFault == nil })
 	if len(faults) == 0 {
 		return backend.Check{Type: conditionType, Status: metav1.ConditionUnknown, Reason: "AwaitingHosts", Message: "waiting for " + v1alpha1.ConditionHostsReady}
 	}
-	return verdict(conditionType, faults)
+	return passIfAny(conditionType, faults)
 }
 
-// verdict passes while one host is without a fault, and names the faults either way.
-func verdict(conditionType string, faults []*backend.Closure) backend.Check {
+// passIfAny passes while one host is without a fault, and names the faults either way.
+func passIfAny(conditionType string, faults []*backend.Closure) backend.Check {
 	check, found := backend.Passed(conditionType), lo.Compact(faults)
 	check.Message = summary(lo.Map(found, func(c *backend.Closure, _ int) string { return c.Message }), "; ")
 	if len(found) == len(faults) {
@@ -162,9 +162,9 @@ func verdict(conditionType string, faults []*backend.Closure) backend.Check {
 }
 
 // reachableCheck fails for a single host, which HostsReady does not.
-func reachableCheck(views []view) backend.Check {
+func reachableCheck(hosts []classHost) backend.Check {
 	check := backend.Passed(v1alpha1.ConditionAllHostsReachable)
-	if down := lo.FilterMap(views, func(v view, _ int) (string, bool) {
+	if down := lo.FilterMap(hosts, func(v classHost, _ int) (string, bool) {
 		return lo.FromPtr(v.hostFault).Message, lo.FromPtr(v.hostFault).Reason == reasonUnreachable
 	}); len(down) > 0 {
 		check.Fail(reasonUnreachable, summary(down, "; ")+"; its machines are kept, and neither repaired nor replaced meanwhile; nodes that are not Ready use up their NodePool's disruption budget")
@@ -183,7 +183,7 @@ func joinCheck(class *v1alpha1.LibvirtNodeClass, join joinData) backend.Check {
 }
 
 func sizesCheck(sizes []backend.Size) backend.Check {
-	return verdict(v1alpha1.ConditionSizesReady, lo.Map(sizes, func(s backend.Size, _ int) *backend.Closure {
+	return passIfAny(v1alpha1.ConditionSizesReady, lo.Map(sizes, func(s backend.Size, _ int) *backend.Closure {
 		return lo.Ternary(s.Unusable == "", nil, closure("NoShapeFits", "shape %s %s", s.Name, s.Unusable))
 	}))
 }

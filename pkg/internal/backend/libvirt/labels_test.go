@@ -18,7 +18,7 @@ import (
 // A guest gets the labels of the chosen offering and of its NodePool, and no other that a pod may select without naming it there.
 func TestAPodGetsALaunchOnlyForLabelsThatTheNodeWillHave(t *testing.T) {
 	t.Parallel()
-	size := sizeOf(shape{Name: "small", CPUs: 2, MemoryMiB: 4096, DiskMiB: 20 << 10, GPUs: 1, GPUModel: "t4"}, karpv1.ArchitectureAmd64, []view{{}})
+	size := sizeOf(shape{Name: "small", CPUs: 2, MemoryMiB: 4096, DiskMiB: 20 << 10, GPUs: 1, GPUModel: "t4"}, karpv1.ArchitectureAmd64, []classHost{{}})
 	size.Offerings = []backend.Offering{{Zone: "a", CapacityType: karpv1.CapacityTypeReserved, Price: 1, Reservation: "a.1"}}
 	clk := clocktesting.NewFakeClock(time.Now())
 	catalog := backendfake.New(clk, size)

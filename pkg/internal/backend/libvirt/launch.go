@@ -35,7 +35,7 @@ func (b *Backend) Launch(ctx context.Context, req backend.Request) (backend.Mach
 	if err := b.sync(ctx); err != nil {
 		return backend.Machine{}, err
 	}
-	if _, m, err := b.find(ctx, name); !errors.Is(err, backend.ErrNotFound) {
+	if _, m, err := b.findOnKnownHost(ctx, name); !errors.Is(err, backend.ErrNotFound) {
 		return m, err
 	}
 
@@ -48,18 +48,18 @@ func (b *Backend) Launch(ctx context.Context, req backend.Request) (backend.Mach
 	b.mu.Lock()
 	h := b.hosts[class.Spec.Hosts[i].URI]
 	m := ownershipMetadata{
-		Cluster: b.id, ClaimUID: req.Owner.UID, Claim: req.Owner.Name, Phase: defined,
+		Cluster: b.clusterID, ClaimUID: req.Owner.UID, Claim: req.Owner.Name, Phase: phaseDefined,
 		Class: class.Name, ClassHash: req.ClassHash, Host: req.Offering.Zone, Pool: poolOf(class.Spec.Hosts[i]), Shape: s,
-		Image: class.Spec.Image.SHA256, Join: b.joins[endpointOf(class)].cluster.Stamp(), Labels: req.Labels, Taints: taintsOf(req),
+		Image: class.Spec.Image.SHA256, Join: b.joins[endpointOf(class)].cluster.Fingerprint(), Labels: req.Labels, Taints: taintsOf(req),
 	}
 	b.mu.Unlock()
 	if h == nil || m.Join == "" {
 		return backend.Machine{}, fmt.Errorf("NodeClass %s has only just changed", class.Name)
 	}
-	if m, err = b.admit(ctx, h, class, i, m); err != nil {
+	if m, err = b.defineIfRoom(ctx, h, class, i, m); err != nil {
 		return backend.Machine{}, err
 	}
-	b.resume(h)
+	b.resumeLaunches(h)
 	return m.machine(name, backend.Creating), nil
 }
 
@@ -68,15 +68,15 @@ func taintsOf(req backend.Request) []corev1.Taint {
 	return scheduling.Taints(req.Taints).Merge(lo.FromPtr(req.Claim).Spec.StartupTaints).Merge([]corev1.Taint{karpv1.UnregisteredNoExecuteTaint})
 }
 
-// admit reads the class's ith host, and defines the domain if there is room, all under the host's locks.
+// defineIfRoom reads the class's ith host, and defines the domain if there is room, all under the host's locks.
 // That makes the host's own list of domains its ledger.
-func (b *Backend) admit(ctx context.Context, h *host, class *v1alpha1.LibvirtNodeClass, i int, m ownershipMetadata) (ownershipMetadata, error) {
+func (b *Backend) defineIfRoom(ctx context.Context, h *host, class *v1alpha1.LibvirtNodeClass, i int, m ownershipMetadata) (ownershipMetadata, error) {
 	name, asked := b.MachineName(m.owner()), time.Now()
 	b.mu.Lock()
 	// Two URIs may lead to one host.
-	ledgerLock := "host " + h.facts.UUID
+	hostLock := "host " + h.facts.UUID
 	b.mu.Unlock()
-	for _, lock := range []string{h.uri, ledgerLock} {
+	for _, lock := range []string{h.uri, hostLock} {
 		release, err := b.locks.acquire(ctx, lock)
 		if err != nil {
 			return m, err
@@ -89,23 +89,23 @@ func (b *Backend) admit(ctx context.Context, h *host, class *v1alpha1.LibvirtNod
 	}
 
 	b.mu.Lock()
-	views, _ := b.views(class)
+	hosts, _ := b.classHosts(class)
 	g, exists := h.guest(name)
-	suspect := lo.PickByValues(h.suspect, []bool{true})
+	refusedDevices := lo.PickByValues(h.refusedDevices, []bool{true})
 	b.mu.Unlock()
-	v := views[i]
+	v := hosts[i]
 	if exists {
-		return g.mark, lo.Ternary(g.ours, nil, backend.ErrForeign)
+		return g.ownership, lo.Ternary(g.ours, nil, backend.ErrForeign)
 	}
-	if closed := v.closed(m.Shape); closed != nil {
+	if closed := v.launchClosure(m.Shape); closed != nil {
 		return m, &backend.CapacityError{Reason: closed.Reason, Message: closed.Message, Scope: backend.Scope{Size: m.Shape.Name, Zone: m.Host}}
 	}
 	// A card that will not reset must not be the first choice for ever.
-	groups, shortage := v.ledger.avoiding(suspect, m.Shape).reserve(m.Shape)
+	groups, shortage := v.capacity.preferWithout(refusedDevices, m.Shape).fit(m.Shape)
 	if shortage != nil {
 		return m, shortage
 	}
-	if err := b.address(class, &m); err != nil {
+	if err := b.allocateAddress(class, &m); err != nil {
 		return m, err
 	}
 	b.mu.Lock()
@@ -117,7 +117,7 @@ func (b *Backend) admit(ctx context.Context, h *host, class *v1alpha1.LibvirtNod
 	return m, b.define(ctx, h, m, domainOf(name, class, v, groups, m))
 }
 
-func (b *Backend) address(class *v1alpha1.LibvirtNodeClass, m *ownershipMetadata) error {
+func (b *Backend) allocateAddress(class *v1alpha1.LibvirtNodeClass, m *ownershipMetadata) error {
 	subnet, err := subnetOf(class)
 	if err != nil {
 		return &backend.ConfigError{Reason: "InvalidNetwork", Message: err.Error()}
@@ -127,18 +127,18 @@ func (b *Backend) address(class *v1alpha1.LibvirtNodeClass, m *ownershipMetadata
 	address, err := b.addresses.Allocate(*subnet, b.MachineName(m.owner()))
 	b.revision.Add(1)
 	if errors.Is(err, ipam.ErrFull) {
-		c := b.addressCharges(class, subnet)[0]
+		c := b.addressDemands(class, subnet)[0]
 		return &backend.CapacityError{Reason: c.quota.Reason, Message: "all " + c.quota.Name + " are in use; " + c.quota.Remedy, Scope: backend.Scope{Draw: c.QuotaUse}}
 	}
 	m.Address, m.Gateway, m.DNS = netip.PrefixFrom(address, subnet.Prefix.Bits()), subnet.Gateway, subnet.DNS
 	return err
 }
 
-func domainOf(name string, class *v1alpha1.LibvirtNodeClass, v view, groups []hardware.Group, m ownershipMetadata) domain.Spec {
+func domainOf(name string, class *v1alpha1.LibvirtNodeClass, v classHost, groups []hardware.Group, m ownershipMetadata) domain.Spec {
 	spec := domain.Spec{
 		Name: name, UUID: uuidOf(name), Arch: v.facts.Arch, KVM: v.facts.KVM, UEFI: wantsUEFI(class),
 		CPUs: m.Shape.CPUs, MemoryMiB: m.Shape.MemoryMiB,
-		Disk: path.Join(v.site.poolPath, diskOf(name)), Seed: path.Join(v.site.poolPath, seedOf(name)),
+		Disk: path.Join(v.setup.poolPath, diskOf(name)), Seed: path.Join(v.setup.poolPath, seedOf(name)),
 		Bridge: class.Spec.Network.Bridge, Network: class.Spec.Network.Name, MAC: macOf(name), Metadata: m.xml(),
 	}
 	for _, group := range groups {
@@ -153,21 +153,21 @@ func (b *Backend) define(ctx context.Context, h *host, m ownershipMetadata, spec
 	call, cancel := context.WithTimeout(ctx, b.cfg.Timeout)
 	defer cancel()
 	err := h.virt.Define(call, spec)
-	count("define", err)
+	countCall("define", err)
 	if refused(err) {
-		return m.refusal(err)
+		return m.capacityError(err)
 	}
 	if err != nil {
 		h.unanswered = append(h.unanswered, spec)
 		err = fmt.Errorf("defining the domain on host %s, %w", m.Host, err)
 	}
 	// Whatever became of the caller, the next to take the lock must find the domain, or a host in doubt.
-	_ = b.readLocked(b.life, h, false)
+	_ = b.readLocked(b.background, h, false)
 	return err
 }
 
-// refusal moves on to another host. What libvirt refuses there, such as a GPU that will not reset, may well work elsewhere.
-func (m ownershipMetadata) refusal(err error) *backend.CapacityError {
+// capacityError moves on to another host. What libvirt refuses there, such as a GPU that will not reset, may well work elsewhere.
+func (m ownershipMetadata) capacityError(err error) *backend.CapacityError {
 	return &backend.CapacityError{
 		Reason: "HostRefused", Message: fmt.Sprintf("host %s refused a %s: %s", m.Host, m.Shape.Name, err),
 		Scope: backend.Scope{Size: m.Shape.Name, Zone: m.Host}, For: refusalBlock,

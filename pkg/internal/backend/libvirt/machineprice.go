@@ -20,8 +20,8 @@ func (b *Backend) Price(m backend.Machine) float64 {
 		return 0
 	}
 	var prices *v1alpha1.LibvirtPrice
-	if class := b.classes[g.mark.Class]; class != nil {
+	if class := b.classes[g.ownership.Class]; class != nil {
 		prices = class.Spec.Price
 	}
-	return g.mark.Shape.price(prices)
+	return g.ownership.Shape.price(prices)
 }

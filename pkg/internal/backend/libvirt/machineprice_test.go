@@ -8,7 +8,7 @@ import (
 )
 
 func TestAMachineHasAPriceWithoutItsClass(t *testing.T) {
-	g := guest{ours: true, mark: ownershipMetadata{Class: "lab", Shape: shape{Name: "s", CPUs: 4}}}
+	g := guest{ours: true, ownership: ownershipMetadata{Class: "lab", Shape: shape{Name: "s", CPUs: 4}}}
 	g.Name = "joiner-a"
 	b, m := New(Config{}, nil), backend.Machine{Name: g.Name}
 	b.hosts["host"] = &host{guests: []guest{g}}

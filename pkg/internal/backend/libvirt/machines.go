@@ -39,20 +39,20 @@ func (b *Backend) List(ctx context.Context) (backend.Listing, error) {
 
 // Get implements backend.Machines.
 func (b *Backend) Get(ctx context.Context, name string) (backend.Machine, error) {
-	_, m, err := b.search(ctx, name)
+	_, m, err := b.findOnAnyHost(ctx, name)
 	return m, err
 }
 
-// search is find for a machine that may have lost its claim, and so be on any host.
-func (b *Backend) search(ctx context.Context, name string) (*host, backend.Machine, error) {
+// findOnAnyHost is find for a machine that may have lost its claim, and so be on any host.
+func (b *Backend) findOnAnyHost(ctx context.Context, name string) (*host, backend.Machine, error) {
 	if err := b.sync(ctx); err != nil {
 		return nil, backend.Machine{}, err
 	}
-	if h, m, err := b.find(ctx, name); h != nil {
+	if h, m, err := b.findOnKnownHost(ctx, name); h != nil {
 		return h, m, err
 	}
 	b.readAll(ctx)
-	if h, m, err := b.find(ctx, name); h != nil || ctx.Err() != nil {
+	if h, m, err := b.findOnKnownHost(ctx, name); h != nil || ctx.Err() != nil {
 		return h, m, cmp.Or(ctx.Err(), err)
 	}
 
@@ -71,12 +71,12 @@ func (b *Backend) search(ctx context.Context, name string) (*host, backend.Machi
 	return nil, backend.Machine{}, err
 }
 
-// find reads a machine from the host that was last seen to have it, or that its claim names. Without one, the host is nil.
-func (b *Backend) find(ctx context.Context, name string) (*host, backend.Machine, error) {
+// findOnKnownHost reads a machine from the host that was last seen to have it, or that its claim names. Without one, the host is nil.
+func (b *Backend) findOnKnownHost(ctx context.Context, name string) (*host, backend.Machine, error) {
 	b.mu.Lock()
 	h := b.hostOf(name)
 	// The watch is already waiting for a host that does not answer.
-	ask := h != nil && (h.err == nil || h.ended.IsZero())
+	ask := h != nil && (h.err == nil || h.readEnded.IsZero())
 	b.mu.Unlock()
 	if ask && b.read(ctx, h) != nil && ctx.Err() != nil {
 		return h, backend.Machine{}, ctx.Err()
@@ -93,7 +93,7 @@ func (b *Backend) machine(h *host, name string) (backend.Machine, error) {
 		return backend.Machine{}, backend.ErrNotFound
 	}
 	g, exists := h.guest(name)
-	m := g.mark.machine(name, backend.Running)
+	m := g.ownership.machine(name, backend.Running)
 	j := cmp.Or(b.jobs[name], &job{})
 	switch {
 	case exists && !g.ours:
@@ -105,13 +105,13 @@ func (b *Backend) machine(h *host, name string) (backend.Machine, error) {
 		m.State, m.Failure = backend.Unknown, h.unreachable()
 	case !exists:
 		return backend.Machine{}, backend.ErrNotFound
-	case g.mark.Phase == doomed && j.busy:
+	case g.ownership.Phase == phaseDeleting && j.busy:
 		m.State = backend.Deleting
-	case g.mark.Phase == doomed:
+	case g.ownership.Phase == phaseDeleting:
 		// The inventory sends the delete of a failed machine again.
 		m.State, m.Failure = backend.Failed, cmp.Or(j.err, errInterrupted)
-	case g.mark.Phase != started:
-		m.State, m.Failure = lo.Ternary(j.failed(), backend.Failed, backend.Creating), j.err
+	case g.ownership.Phase != phaseStarted:
+		m.State, m.Failure = lo.Ternary(j.failedForGood(), backend.Failed, backend.Creating), j.err
 	}
 	// A guest that is off counts as running. Its Node goes silent, and repair takes it from there.
 	return m, nil
@@ -124,14 +124,14 @@ func (m ownershipMetadata) machine(name string, state backend.State) backend.Mac
 	}
 }
 
-// change runs f on one of Joiner's machines, just read, with no other work on it under way.
-func (b *Backend) change(ctx context.Context, name string, f func(*host, ownershipMetadata) error) error {
+// withMachine runs f on one of Joiner's machines, just read, with no other work on it under way.
+func (b *Backend) withMachine(ctx context.Context, name string, f func(*host, ownershipMetadata) error) error {
 	release, err := b.locks.acquire(ctx, name)
 	if err != nil {
 		return err
 	}
 	defer release()
-	h, m, err := b.search(ctx, name)
+	h, m, err := b.findOnAnyHost(ctx, name)
 	if err != nil {
 		return err
 	} else if m.State == backend.Unknown {
@@ -143,20 +143,20 @@ func (b *Backend) change(ctx context.Context, name string, f func(*host, ownersh
 	if !g.ours {
 		return backend.ErrNotFound
 	}
-	return f(h, g.mark)
+	return f(h, g.ownership)
 }
 
 // Delete implements backend.Machines. It returns backend.ErrNotFound once nothing is left.
 func (b *Backend) Delete(ctx context.Context, machine backend.Machine) error {
 	name := machine.Name
-	return b.change(ctx, name, func(h *host, m ownershipMetadata) error {
+	return b.withMachine(ctx, name, func(h *host, m ownershipMetadata) error {
 		// A job of its own, which a launch that is still queued cannot mark as done.
 		j := &job{busy: true}
 		b.mu.Lock()
 		b.jobs[name] = j
 		b.mu.Unlock()
-		err := b.dismantle(ctx, h, name, m)
-		if count("delete", err); err == nil {
+		err := b.deleteResources(ctx, h, name, m)
+		if countCall("delete", err); err == nil {
 			err = b.read(ctx, h)
 		}
 
@@ -174,10 +174,10 @@ func (b *Backend) Delete(ctx context.Context, machine backend.Machine) error {
 	})
 }
 
-// dismantle removes the domain last, because it is the only record of the rest.
-func (b *Backend) dismantle(ctx context.Context, h *host, name string, m ownershipMetadata) error {
+// deleteResources removes the domain last, because it is the only record of the rest.
+func (b *Backend) deleteResources(ctx context.Context, h *host, name string, m ownershipMetadata) error {
 	for _, step := range []func() error{
-		func() error { return b.advance(ctx, h, name, m, doomed) },
+		func() error { return b.setPhase(ctx, h, name, m, phaseDeleting) },
 		func() error { return b.cluster.Revoke(ctx, m.ClaimUID) },
 		func() error { return h.virt.Stop(ctx, name) },
 		func() error { return h.virt.DeleteVolume(ctx, m.Pool, seedOf(name)) },
@@ -196,12 +196,12 @@ func (b *Backend) CanReboot() bool { return true }
 
 // Reboot implements backend.Machines.
 func (b *Backend) Reboot(ctx context.Context, machine backend.Machine, _ string) error {
-	return b.change(ctx, machine.Name, func(h *host, m ownershipMetadata) error {
-		if m.Phase != started {
+	return b.withMachine(ctx, machine.Name, func(h *host, m ownershipMetadata) error {
+		if m.Phase != phaseStarted {
 			return fmt.Errorf("machine %s is %s, and cannot be rebooted", machine.Name, m.Phase)
 		}
 		err := h.virt.Reboot(ctx, machine.Name)
-		if count("reboot", err); refused(err) {
+		if countCall("reboot", err); refused(err) {
 			return &backend.ConfigError{Reason: "RebootRefused", Message: err.Error()}
 		}
 		return err

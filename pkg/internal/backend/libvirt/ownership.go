@@ -21,21 +21,21 @@ import (
 const (
 	namePrefix = "joiner-"
 	scheme     = "libvirt:///"
-	// markVersion is the format of the mark. Later releases must go on reading every earlier one.
-	markVersion = 1
+	// metadataVersion is the format of the mark. Later releases must go on reading every earlier one.
+	metadataVersion = 1
 )
 
 // phase is the last step of a machine's life that is known to be done.
 type phase string
 
 const (
-	// defined has its room and its address. Its token and volumes may be missing or half made.
-	defined phase = "defined"
-	// prepared has all that it needs, and may have started.
-	prepared phase = "prepared"
-	started  phase = "started"
-	// doomed is being deleted, and must never be started again.
-	doomed phase = "deleting"
+	// phaseDefined has its room and its address. Its token and volumes may be missing or half made.
+	phaseDefined phase = "defined"
+	// phasePrepared has all that it needs, and may have started.
+	phasePrepared phase = "prepared"
+	phaseStarted  phase = "started"
+	// phaseDeleting is being deleted, and must never be started again.
+	phaseDeleting phase = "deleting"
 )
 
 // ownershipMetadata is the domain's metadata: whose it is, what it was made from, and all that it takes to finish its launch.
@@ -61,8 +61,8 @@ type ownershipMetadata struct {
 	Taints  []corev1.Taint    `json:"taints,omitempty"`
 }
 
-// element is the mark's place in the domain's XML.
-type element struct {
+// metadataElement is the mark's place in the domain's XML.
+type metadataElement struct {
 	Version int    `xml:"version,attr"`
 	JSON    string `xml:",chardata"`
 }
@@ -70,14 +70,14 @@ type element struct {
 func (m ownershipMetadata) xml() string {
 	var out strings.Builder
 	// Neither encoding can fail on these types.
-	lo.Must0(xml.NewEncoder(&out).EncodeElement(element{markVersion, string(lo.Must(json.Marshal(m)))},
+	lo.Must0(xml.NewEncoder(&out).EncodeElement(metadataElement{metadataVersion, string(lo.Must(json.Marshal(m)))},
 		xml.StartElement{Name: xml.Name{Space: domain.Namespace, Local: "machine"}}))
 	return out.String()
 }
 
 // parseOwnershipMetadata returns the zero mark for what it cannot read. Such a domain is nobody's, and is never touched.
 func parseOwnershipMetadata(metadata string) ownershipMetadata {
-	var e element
+	var e metadataElement
 	var m ownershipMetadata
 	if xml.Unmarshal([]byte(metadata), &e) != nil || json.Unmarshal([]byte(e.JSON), &m) != nil {
 		return ownershipMetadata{}

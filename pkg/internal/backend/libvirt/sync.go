@@ -48,7 +48,7 @@ func (b *Backend) sync(ctx context.Context) error {
 	}
 	defer release()
 	// Only sync writes id, so reading it needs no other lock.
-	id := b.id
+	id := b.clusterID
 	if id == "" {
 		if id, err = b.cluster.ID(ctx); err != nil {
 			return err
@@ -61,8 +61,8 @@ func (b *Backend) sync(ctx context.Context) error {
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.id == "" {
-		b.id = id
+	if b.clusterID == "" {
+		b.clusterID = id
 	}
 	classes := lo.KeyBy(lo.ToSlicePtr(state.Classes), (*v1alpha1.LibvirtNodeClass).GetName)
 	edited := !maps.EqualFunc(classes, b.classes, func(a, b *v1alpha1.LibvirtNodeClass) bool { return reflect.DeepEqual(a.Spec, b.Spec) })
@@ -95,9 +95,9 @@ func (b *Backend) syncClaims(placements map[backend.Owner]Placement) {
 	for owner, p := range placements {
 		claims[b.MachineName(owner)] = claim{Owner: owner, Placement: p}
 	}
-	for name, mine := range b.claims {
-		if time.Since(mine.written) < cacheLag && claims[name].Placement != mine.Placement {
-			claims[name] = mine
+	for name, known := range b.claims {
+		if time.Since(known.written) < cacheLag && claims[name].Placement != known.Placement {
+			claims[name] = known
 		}
 	}
 	b.claims = claims
@@ -112,22 +112,22 @@ func (b *Backend) syncHosts(edited bool) {
 		}
 	}
 	// Where classes disagree about a URI's Secret, the first by name wins.
-	listed := map[string]v1alpha1.LibvirtHost{}
+	inClass := map[string]v1alpha1.LibvirtHost{}
 	for _, name := range slices.Backward(slices.Sorted(maps.Keys(b.classes))) {
-		maps.Copy(listed, lo.KeyBy(b.classes[name].Spec.Hosts, func(h v1alpha1.LibvirtHost) string { return h.URI }))
+		maps.Copy(inClass, lo.KeyBy(b.classes[name].Spec.Hosts, func(h v1alpha1.LibvirtHost) string { return h.URI }))
 	}
-	maps.Copy(wanted, listed)
+	maps.Copy(wanted, inClass)
 	for uri, spec := range wanted {
 		if b.hosts[uri] == nil {
 			b.hosts[uri] = b.watch(uri)
 		}
 		h := b.hosts[uri]
 		if h.name, h.secretName = spec.Name, spec.SecretName; edited {
-			nudge(h.wake)
+			wakeUp(h.wake)
 		}
 	}
 	for uri, h := range b.hosts {
-		h.listed = lo.HasKey(listed, uri)
+		h.inClass = lo.HasKey(inClass, uri)
 	}
 	for uri, h := range b.hosts {
 		if lo.HasKey(wanted, uri) {
@@ -135,7 +135,7 @@ func (b *Backend) syncHosts(edited bool) {
 		}
 		left := lo.FilterMap(h.guests, func(g guest, _ int) (string, bool) { return g.Name, g.ours && b.hostOf(g.Name) == h })
 		if len(left) > 0 && h.err != nil {
-			log.FromContext(b.life).Error(h.unreachable(), "gave up a libvirt host that no class or claim names, and its machines", "machines", left)
+			log.FromContext(b.background).Error(h.unreachable(), "gave up a libvirt host that no class or claim names, and its machines", "machines", left)
 		}
 		if len(left) == 0 || h.err != nil {
 			h.stop()
@@ -149,9 +149,9 @@ func (b *Backend) syncHosts(edited bool) {
 func (b *Backend) place(ctx context.Context, owner backend.Owner, p Placement) error {
 	name := b.MachineName(owner)
 	b.mu.Lock()
-	stands := b.claims[name].Placement == p
+	unchanged := b.claims[name].Placement == p
 	b.mu.Unlock()
-	if stands {
+	if unchanged {
 		return nil
 	}
 	if err := b.cluster.Place(ctx, owner, p); err != nil {
@@ -163,13 +163,13 @@ func (b *Backend) place(ctx context.Context, owner backend.Owner, p Placement) e
 	return nil
 }
 
-// follow brings the placements of a host's machines up to date, as when the host has a new URI.
-func (b *Backend) follow(ctx context.Context, h *host) error {
+// updatePlacements brings the placements of a host's machines up to date, as when the host has a new URI.
+func (b *Backend) updatePlacements(ctx context.Context, h *host) error {
 	moved := map[backend.Owner]Placement{}
 	b.mu.Lock()
 	for _, g := range h.guests {
 		if c, claimed := b.claims[g.Name]; g.ours && claimed && b.hostOf(g.Name) == h {
-			moved[c.Owner] = g.mark.placement(h)
+			moved[c.Owner] = g.ownership.placement(h)
 		}
 	}
 	b.mu.Unlock()
@@ -180,8 +180,8 @@ func (b *Backend) follow(ctx context.Context, h *host) error {
 	return errors.Join(errs...)
 }
 
-// discover reads the join data of each class, when it is new, stale or failing.
-func (b *Backend) discover(ctx context.Context) {
+// refreshJoinData reads the join data of each class, when it is new, stale or failing.
+func (b *Backend) refreshJoinData(ctx context.Context) {
 	b.mu.Lock()
 	endpoints := lo.Uniq(lo.Map(lo.Values(b.classes), func(class *v1alpha1.LibvirtNodeClass, _ int) string { return endpointOf(class) }))
 	b.joins = lo.PickByKeys(b.joins, endpoints)

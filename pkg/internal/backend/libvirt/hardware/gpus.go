@@ -42,7 +42,7 @@ func GPUs(facts Facts, listed []string) (groups []Group, notes []string) {
 		if !d.isGPU() || offered[d.IOMMUGroup] {
 			continue
 		}
-		if reason := obstacle(d, members[d.IOMMUGroup], listed); reason != "" {
+		if reason := whyKeptByHost(d, members[d.IOMMUGroup], listed); reason != "" {
 			reasons, kept[reason] = append(reasons, reason), append(kept[reason], d.Address)
 			continue
 		}
@@ -55,8 +55,8 @@ func GPUs(facts Facts, listed []string) (groups []Group, notes []string) {
 	return groups, notes
 }
 
-// obstacle returns why a GPU must stay with the host, if it must.
-func obstacle(gpu Device, group []Device, listed []string) string {
+// whyKeptByHost returns why a GPU must stay with the host, if it must.
+func whyKeptByHost(gpu Device, group []Device, listed []string) string {
 	given := func(d Device) bool { return d.onVFIO() || slices.Contains(listed, d.Address) }
 	switch {
 	case gpu.IOMMUGroup == NoGroup:

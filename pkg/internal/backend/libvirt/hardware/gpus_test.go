@@ -103,7 +103,7 @@ func TestPickAgreesWithTryingEveryChoice(t *testing.T) {
 		}
 		count, possible := 1+random.IntN(8), false
 		valid := func(choice []Group) bool {
-			return cards(choice) == count && lo.EveryBy(choice, func(g Group) bool { return usable[g.Devices[0]] }) &&
+			return countGPUs(choice) == count && lo.EveryBy(choice, func(g Group) bool { return usable[g.Devices[0]] }) &&
 				len(lo.FindDuplicatesBy(choice, func(g Group) string { return g.Devices[0] })) == 0
 		}
 		for mask := range uint(1) << len(groups) {

@@ -17,7 +17,7 @@ func Pick(groups []Group, taken map[string]bool, model string, memoryMiB int64, 
 	// Large groups go first, since single cards fit any later request.
 	slices.SortStableFunc(free, func(a, b Group) int { return cmp.Compare(len(b.GPUs), len(a.GPUs)) })
 	nodes := lo.PartitionBy(free, func(g Group) int { return g.NUMANode })
-	slices.SortStableFunc(nodes, func(a, b []Group) int { return cmp.Compare(cards(a), cards(b)) })
+	slices.SortStableFunc(nodes, func(a, b []Group) int { return cmp.Compare(countGPUs(a), countGPUs(b)) })
 	for _, candidates := range append(nodes, free) {
 		if picked, ok := exactly(candidates, count); ok {
 			return picked, true
@@ -26,7 +26,7 @@ func Pick(groups []Group, taken map[string]bool, model string, memoryMiB int64, 
 	return nil, false
 }
 
-func cards(groups []Group) int { return lo.SumBy(groups, func(g Group) int { return len(g.GPUs) }) }
+func countGPUs(groups []Group) int { return lo.SumBy(groups, func(g Group) int { return len(g.GPUs) }) }
 
 // exactly solves the subset sum, with the earliest groups that do.
 func exactly(groups []Group, count int) ([]Group, bool) {

@@ -21,8 +21,8 @@ type Host struct {
 	uri    string
 	secret func(context.Context) (map[string][]byte, error)
 	dials  chan struct{}
-	life   context.Context
-	end    context.CancelFunc
+	open   context.Context
+	cancel context.CancelFunc
 
 	mu   sync.Mutex
 	idle []*connection
@@ -30,27 +30,27 @@ type Host struct {
 
 // New does not connect yet. It asks for the Secret's data on each new TLS or SSH connection.
 func New(uri string, secret func(context.Context) (map[string][]byte, error)) *Host {
-	life, end := context.WithCancel(context.Background())
-	return &Host{uri: uri, secret: secret, dials: make(chan struct{}, maxDials), life: life, end: end}
+	open, cancel := context.WithCancel(context.Background())
+	return &Host{uri: uri, secret: secret, dials: make(chan struct{}, maxDials), open: open, cancel: cancel}
 }
 
 // Close ends the calls that are under way, and fails all later ones.
 func (h *Host) Close() {
-	h.end()
+	h.cancel()
 	h.dropIdle()
 }
 
 // query runs f on a connection of its own. f may outlive the query, and so must share nothing with the caller but its result.
 func query[T any](ctx context.Context, h *Host, f func(*libvirt.Libvirt) (T, error)) (T, error) {
 	var none T
-	if h.life.Err() != nil {
+	if h.open.Err() != nil {
 		return none, errClosed
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer context.AfterFunc(h.life, func() { cancel(errClosed) })()
+	defer context.AfterFunc(h.open, func() { cancel(errClosed) })()
 
-	c, err := h.take(ctx)
+	c, err := h.acquire(ctx)
 	if err != nil {
 		if ctx.Err() != nil {
 			err = context.Cause(ctx)
@@ -60,11 +60,11 @@ func query[T any](ctx context.Context, h *Host, f func(*libvirt.Libvirt) (T, err
 	}
 	result, err := await(ctx, func() (T, error) { return f(c.client) })
 	if err == nil {
-		h.put(c)
+		h.release(c)
 		return result, nil
 	}
 	if missing(err) {
-		h.put(c)
+		h.release(c)
 	} else {
 		// A failed upload leaves packets in flight.
 		c.close()
@@ -99,7 +99,7 @@ func await[T any](ctx context.Context, f func() (T, error)) (T, error) {
 	}
 }
 
-func (h *Host) take(ctx context.Context) (*connection, error) {
+func (h *Host) acquire(ctx context.Context) (*connection, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -130,10 +130,10 @@ func (h *Host) takeIdle() *connection {
 	return nil
 }
 
-func (h *Host) put(c *connection) {
+func (h *Host) release(c *connection) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if len(h.idle) == maxIdle || h.life.Err() != nil {
+	if len(h.idle) == maxIdle || h.open.Err() != nil {
 		c.close()
 		return
 	}

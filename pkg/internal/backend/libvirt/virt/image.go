@@ -16,16 +16,16 @@ import (
 	"libvirt.org/go/libvirtxml"
 )
 
-// sealOf names the volume that vouches for an image, since libvirt cannot rename one into place. A seal is made
+// markerOf names the volume that vouches for an image, since libvirt cannot rename one into place. A seal is made
 // last and deleted first. It is a hole as long as the image, which shows up an image that a power cut left short.
-func sealOf(image string) string { return image + ".verified" }
+func markerOf(image string) string { return image + ".verified" }
 
 // HasImage reports whether a PutImage of that name has run to its end.
 func (h *Host) HasImage(ctx context.Context, pool, name string) (bool, error) {
-	return queryPool(ctx, h, pool, func(s store) (bool, error) { return s.hasImage(name) })
+	return queryPool(ctx, h, pool, func(s poolClient) (bool, error) { return s.hasImage(name) })
 }
 
-func (s store) hasImage(name string) (bool, error) {
+func (s poolClient) hasImage(name string) (bool, error) {
 	_, err := s.image(name)
 	if errors.Is(err, ErrNotFound) {
 		return false, nil
@@ -34,12 +34,12 @@ func (s store) hasImage(name string) (bool, error) {
 }
 
 // image returns ErrNotFound for one that is not sealed.
-func (s store) image(name string) (image libvirtxml.StorageVolume, _ error) {
-	seal, err := s.describe(sealOf(name))
+func (s poolClient) image(name string) (image libvirtxml.StorageVolume, _ error) {
+	marker, err := s.describe(markerOf(name))
 	if err == nil {
 		image, err = s.describe(name)
 	}
-	if hasCode(err, libvirt.ErrNoStorageVol) || err == nil && lo.FromPtr(image.Physical).Value < lo.FromPtr(seal.Capacity).Value {
+	if hasCode(err, libvirt.ErrNoStorageVol) || err == nil && lo.FromPtr(image.Physical).Value < lo.FromPtr(marker.Capacity).Value {
 		return image, notFoundError{fmt.Sprintf("the pool %s has no image %s", s.pool.Name, name)}
 	}
 	return image, err
@@ -49,11 +49,11 @@ func (s store) image(name string) (image libvirtxml.StorageVolume, _ error) {
 // Calls for one image must not overlap.
 func (h *Host) PutImage(ctx context.Context, pool, name, checksum string, size int64, r io.Reader) error {
 	// The source's fault comes back as a result, because it says nothing about the host.
-	fault, err := queryPool(ctx, h, pool, func(s store) (fault, err error) {
+	fault, err := queryPool(ctx, h, pool, func(s poolClient) (fault, err error) {
 		if has, err := s.hasImage(name); has || err != nil {
 			return nil, err
 		}
-		src := &source{r: r, hash: sha256.New()}
+		src := &checksumReader{r: r, hash: sha256.New()}
 		header := make([]byte, headerSize)
 		n, _ := io.ReadFull(src, header)
 		if src.err != nil {
@@ -65,27 +65,27 @@ func (h *Host) PutImage(ctx context.Context, pool, name, checksum string, size i
 			return nil, err
 		}
 		if fault := src.verify(checksum, size); fault != nil {
-			return fault, s.clear(name)
+			return fault, s.deleteIfPresent(name)
 		}
-		_, err = s.replace(sealOf(name), raw, uint64(src.read), "")
+		_, err = s.replace(markerOf(name), raw, uint64(src.read), "")
 		return nil, err
 	})
 	if _, refused := errors.AsType[*RefusedError](err); refused {
 		// What was written may have filled the disk. If this fails too, the next try replaces it.
-		_ = h.onPool(ctx, pool, func(s store) error { return s.dropUnsealed(name) })
+		_ = h.onPool(ctx, pool, func(s poolClient) error { return s.deleteUnverified(name) })
 	}
 	return errors.Join(fault, err)
 }
 
-func (s store) dropUnsealed(name string) error {
+func (s poolClient) deleteUnverified(name string) error {
 	if has, err := s.hasImage(name); has || err != nil {
 		return err
 	}
-	return s.clear(sealOf(name), name)
+	return s.deleteIfPresent(markerOf(name), name)
 }
 
-func (s store) upload(name string, size int64, r io.Reader) error {
-	if err := s.clear(sealOf(name), name); err != nil {
+func (s poolClient) upload(name string, size int64, r io.Reader) error {
+	if err := s.deleteIfPresent(markerOf(name), name); err != nil {
 		return err
 	}
 	if pool, err := s.inspect(); err != nil {
@@ -103,18 +103,18 @@ func (s store) upload(name string, size int64, r io.Reader) error {
 
 // DeleteImage removes an image, whole or partial, if there is one.
 func (h *Host) DeleteImage(ctx context.Context, pool, name string) error {
-	return h.onPool(ctx, pool, func(s store) error { return s.clear(sealOf(name), name) })
+	return h.onPool(ctx, pool, func(s poolClient) error { return s.deleteIfPresent(markerOf(name), name) })
 }
 
-// source sums what it reads. It passes a fault off as the end, because the client library cannot abort an upload cleanly.
-type source struct {
+// checksumReader sums what it reads. It passes a fault off as the end, because the client library cannot abort an upload cleanly.
+type checksumReader struct {
 	r    io.Reader
 	hash hash.Hash
 	read int64
 	err  error
 }
 
-func (s *source) Read(into []byte) (int, error) {
+func (s *checksumReader) Read(into []byte) (int, error) {
 	if s.err != nil {
 		return 0, io.EOF
 	}
@@ -130,7 +130,7 @@ func (s *source) Read(into []byte) (int, error) {
 	return n, nil
 }
 
-func (s *source) verify(checksum string, size int64) error {
+func (s *checksumReader) verify(checksum string, size int64) error {
 	switch sum := hex.EncodeToString(s.hash.Sum(nil)); {
 	case s.err != nil:
 		return fmt.Errorf("the download broke off after %d bytes: %w", s.read, s.err)

@@ -27,13 +27,13 @@ type Volume struct {
 	WrittenBytes int64
 }
 
-// store is one pool on one connection.
-type store struct {
+// poolClient is one pool on one connection.
+type poolClient struct {
 	*libvirt.Libvirt
 	pool libvirt.StoragePool
 }
 
-func queryPool[T any](ctx context.Context, h *Host, name string, f func(store) (T, error)) (T, error) {
+func queryPool[T any](ctx context.Context, h *Host, name string, f func(poolClient) (T, error)) (T, error) {
 	return query(ctx, h, func(l *libvirt.Libvirt) (none T, _ error) {
 		pool, err := l.StoragePoolLookupByName(name)
 		if missing(err) {
@@ -42,21 +42,21 @@ func queryPool[T any](ctx context.Context, h *Host, name string, f func(store) (
 		} else if err != nil {
 			return none, err
 		}
-		return f(store{l, pool})
+		return f(poolClient{l, pool})
 	})
 }
 
-func (h *Host) onPool(ctx context.Context, name string, f func(store) error) error {
-	_, err := queryPool(ctx, h, name, func(s store) (struct{}, error) { return struct{}{}, f(s) })
+func (h *Host) onPool(ctx context.Context, name string, f func(poolClient) error) error {
+	_, err := queryPool(ctx, h, name, func(s poolClient) (struct{}, error) { return struct{}{}, f(s) })
 	return err
 }
 
 // Pool refuses a pool that is not active, or does not hold files.
 func (h *Host) Pool(ctx context.Context, name string) (Pool, error) {
-	return queryPool(ctx, h, name, store.inspect)
+	return queryPool(ctx, h, name, poolClient.inspect)
 }
 
-func (s store) inspect() (Pool, error) {
+func (s poolClient) inspect() (Pool, error) {
 	if err := s.refresh(); err != nil {
 		return Pool{}, err
 	}
@@ -83,7 +83,7 @@ func (s store) inspect() (Pool, error) {
 }
 
 // refresh has libvirt look at the folder again. It declines while a volume is being made, and its last look then stands.
-func (s store) refresh() error {
+func (s poolClient) refresh() error {
 	if err := s.StoragePoolRefresh(s.pool, 0); !answered(err) {
 		return err
 	}
@@ -92,7 +92,7 @@ func (s store) refresh() error {
 
 // Volumes returns all of a pool's volumes, or else an error.
 func (h *Host) Volumes(ctx context.Context, pool string) ([]Volume, error) {
-	return queryPool(ctx, h, pool, func(s store) ([]Volume, error) {
+	return queryPool(ctx, h, pool, func(s poolClient) ([]Volume, error) {
 		if err := s.refresh(); err != nil {
 			return nil, err
 		}
@@ -114,7 +114,7 @@ func (h *Host) Volumes(ctx context.Context, pool string) ([]Volume, error) {
 	})
 }
 
-func (s store) describe(name string) (volume libvirtxml.StorageVolume, _ error) {
+func (s poolClient) describe(name string) (volume libvirtxml.StorageVolume, _ error) {
 	v, err := s.StorageVolLookupByName(s.pool, name)
 	if err != nil {
 		return volume, err
@@ -130,7 +130,7 @@ func (s store) describe(name string) (volume libvirtxml.StorageVolume, _ error) 
 // PutVolume writes a raw volume that only libvirt can read, in place of any of that name.
 func (h *Host) PutVolume(ctx context.Context, pool, name string, data []byte) error {
 	data = bytes.Clone(data)
-	return h.onPool(ctx, pool, func(s store) error {
+	return h.onPool(ctx, pool, func(s poolClient) error {
 		v, err := s.replace(name, raw, uint64(len(data)), "")
 		if err != nil {
 			return err
@@ -141,7 +141,7 @@ func (h *Host) PutVolume(ctx context.Context, pool, name string, data []byte) er
 
 // CreateOverlay makes a copy-on-write disk over an image from PutImage, in place of any volume of that name.
 func (h *Host) CreateOverlay(ctx context.Context, pool, name, base string, size int64) error {
-	return h.onPool(ctx, pool, func(s store) error {
+	return h.onPool(ctx, pool, func(s poolClient) error {
 		image, err := s.image(base)
 		if err != nil {
 			return err
@@ -157,7 +157,7 @@ func (h *Host) CreateOverlay(ctx context.Context, pool, name, base string, size 
 
 // DeleteVolume returns ErrNotFound if there is none.
 func (h *Host) DeleteVolume(ctx context.Context, pool, name string) error {
-	return h.onPool(ctx, pool, func(s store) error {
+	return h.onPool(ctx, pool, func(s poolClient) error {
 		err := s.delete(name)
 		if !missing(err) {
 			return err
@@ -170,7 +170,7 @@ func (h *Host) DeleteVolume(ctx context.Context, pool, name string) error {
 	})
 }
 
-func (s store) delete(name string) error {
+func (s poolClient) delete(name string) error {
 	v, err := s.StorageVolLookupByName(s.pool, name)
 	if err != nil {
 		return err
@@ -178,8 +178,8 @@ func (s store) delete(name string) error {
 	return s.StorageVolDelete(v, 0)
 }
 
-// clear deletes those of the volumes that exist, in order.
-func (s store) clear(names ...string) error {
+// deleteIfPresent deletes those of the volumes that exist, in order.
+func (s poolClient) deleteIfPresent(names ...string) error {
 	for _, name := range names {
 		if err := s.delete(name); err != nil && !missing(err) {
 			return err
@@ -189,7 +189,7 @@ func (s store) clear(names ...string) error {
 }
 
 // replace makes a sparse volume.
-func (s store) replace(name, format string, size uint64, backingPath string) (libvirt.StorageVol, error) {
+func (s poolClient) replace(name, format string, size uint64, backingPath string) (libvirt.StorageVol, error) {
 	volume := libvirtxml.StorageVolume{
 		Name: name, Capacity: &libvirtxml.StorageVolumeSize{Value: size}, Allocation: &libvirtxml.StorageVolumeSize{},
 		Target: &libvirtxml.StorageVolumeTarget{
@@ -210,7 +210,7 @@ func (s store) replace(name, format string, size uint64, backingPath string) (li
 	if err := s.refresh(); err != nil {
 		return libvirt.StorageVol{}, err
 	}
-	if err := s.clear(name); err != nil {
+	if err := s.deleteIfPresent(name); err != nil {
 		return libvirt.StorageVol{}, err
 	}
 	return s.StorageVolCreateXML(s.pool, text, 0)

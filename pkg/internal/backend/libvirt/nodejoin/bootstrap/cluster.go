@@ -110,11 +110,11 @@ func normalize(endpoint string) (string, error) {
 	return plain.String(), nil
 }
 
-var stampV1 = regexp.MustCompile(`^v1-([0-9a-f]{12})-([0-9a-f]{12}(?:\.[0-9a-f]{12})*)$`)
+var fingerprintV1 = regexp.MustCompile(`^v1-([0-9a-f]{12})-([0-9a-f]{12}(?:\.[0-9a-f]{12})*)$`)
 
-// Stamp is a fingerprint, v1-ENDPOINT-CA.CA, that is stored with each machine: a release must never
+// Fingerprint is a fingerprint, v1-ENDPOINT-CA.CA, that is stored with each machine: a release must never
 // change what v1 means. It is empty for a Cluster that Discover would not return.
-func (c Cluster) Stamp() string {
+func (c Cluster) Fingerprint() string {
 	endpoint, err := normalize(c.Endpoint)
 	if err != nil {
 		return ""
@@ -125,16 +125,16 @@ func (c Cluster) Stamp() string {
 	}
 	var cas []string
 	for _, cert := range certs {
-		cas = append(cas, fingerprint(cert.Raw))
+		cas = append(cas, shortHash(cert.Raw))
 	}
 	slices.Sort(cas)
-	return "v1-" + fingerprint([]byte(endpoint)) + "-" + strings.Join(slices.Compact(cas), ".")
+	return "v1-" + shortHash([]byte(endpoint)) + "-" + strings.Join(slices.Compact(cas), ".")
 }
 
 // Drift says why a machine with the stamp no longer fits, or nothing. A CA that has left the bundle
 // is no drift, so a rotation replaces each node once. Neither is a stamp that it cannot read.
-func (c Cluster) Drift(stamp string) (reason, detail string) {
-	then, now := stampV1.FindStringSubmatch(stamp), stampV1.FindStringSubmatch(c.Stamp())
+func (c Cluster) Drift(stored string) (reason, detail string) {
+	then, now := fingerprintV1.FindStringSubmatch(stored), fingerprintV1.FindStringSubmatch(c.Fingerprint())
 	if then == nil || now == nil {
 		return "", ""
 	}
@@ -149,7 +149,7 @@ func (c Cluster) Drift(stamp string) (reason, detail string) {
 	return "", ""
 }
 
-func fingerprint(data []byte) string {
+func shortHash(data []byte) string {
 	sum := sha256.Sum256(data)
 	return hex.EncodeToString(sum[:6])
 }

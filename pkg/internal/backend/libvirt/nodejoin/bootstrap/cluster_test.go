@@ -75,8 +75,8 @@ func TestDiscover(t *testing.T) {
 }
 
 // A change here would replace every node.
-func TestStampIsStable(t *testing.T) {
-	equal(t, "the stamp", Cluster{"https://a:6443", []byte(oldCA.pem + nextCA.pem)}.Stamp(), "v1-b4ea7c301b6f-7e22d325d879.a4104f4d4bbb")
+func TestFingerprintIsStable(t *testing.T) {
+	equal(t, "the stamp", Cluster{"https://a:6443", []byte(oldCA.pem + nextCA.pem)}.Fingerprint(), "v1-b4ea7c301b6f-7e22d325d879.a4104f4d4bbb")
 }
 
 func TestDrift(t *testing.T) {
@@ -87,15 +87,15 @@ func TestDrift(t *testing.T) {
 		now   Cluster
 		want  string
 	}{
-		"the same":              {with(old).Stamp(), with(old), ""},
-		"another spelling":      {with(old, next).Stamp(), Cluster{"https://A/", []byte("# both\n" + next + old + old)}, ""},
-		"another endpoint":      {with(old).Stamp(), Cluster{"https://a:6443", []byte(old)}, ReasonEndpointDrifted},
-		"another CA":            {with(old).Stamp(), with(next), ReasonCADrifted},
-		"a rotation begins":     {with(old).Stamp(), with(old, next), ReasonCADrifted},
-		"a rotation ends":       {with(old, next).Stamp(), with(next), ""},
+		"the same":              {with(old).Fingerprint(), with(old), ""},
+		"another spelling":      {with(old, next).Fingerprint(), Cluster{"https://A/", []byte("# both\n" + next + old + old)}, ""},
+		"another endpoint":      {with(old).Fingerprint(), Cluster{"https://a:6443", []byte(old)}, ReasonEndpointDrifted},
+		"another CA":            {with(old).Fingerprint(), with(next), ReasonCADrifted},
+		"a rotation begins":     {with(old).Fingerprint(), with(old, next), ReasonCADrifted},
+		"a rotation ends":       {with(old, next).Fingerprint(), with(next), ""},
 		"no stamp":              {"", with(old), ""},
-		"a later release's":     {"v2" + with(next).Stamp()[2:], with(old), ""},
-		"an unreadable cluster": {with(old).Stamp(), Cluster{}, ""},
+		"a later release's":     {"v2" + with(next).Fingerprint()[2:], with(old), ""},
+		"an unreadable cluster": {with(old).Fingerprint(), Cluster{}, ""},
 	} {
 		reason, _ := tc.now.Drift(tc.stamp)
 		equal(t, name, reason, tc.want)

@@ -75,7 +75,7 @@ func valuesOf(c Cluster, t Token, n Node) values {
 			v.Labels[key] = word(value)
 		}
 	}
-	for _, f := range append(n.flags(), given(flag{"register-with-taints", taints})...) {
+	for _, f := range append(n.flags(), nonEmpty(flag{"register-with-taints", taints})...) {
 		v.KubeletArgs = append(v.KubeletArgs, word("--"+f.String()))
 	}
 	return v
@@ -109,7 +109,7 @@ func render(text string, v values) (string, error) {
 	if err != nil {
 		return "", errors.New(plainTemplateError.Replace(err.Error()))
 	}
-	switch script := fromHeader(out.text.String()); {
+	switch script := trimLeadingSpace(out.text.String()); {
 	case script == "":
 		return "", errors.New("gives an empty script")
 	case strings.HasPrefix(script, "#!"):

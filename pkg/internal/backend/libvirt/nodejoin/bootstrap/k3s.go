@@ -27,7 +27,7 @@ type k3sConfig struct {
 
 func k3s(c Cluster, t Token, n Node) (procedure, error) {
 	config := k3sConfig{Server: c.Endpoint, TokenFile: k3sTokenPath, NodeName: n.Name, NodeIP: n.ip(), Labels: n.labels(), Taints: n.taints()}
-	for _, f := range append(given(flag{"provider-id", n.ProviderID}), n.Kubelet.flags()...) {
+	for _, f := range append(nonEmpty(flag{"provider-id", n.ProviderID}), n.Kubelet.flags()...) {
 		config.KubeletArgs = append(config.KubeletArgs, f.String())
 	}
 	configFile, err := yamlFile(k3sConfigPath, config)

@@ -57,8 +57,8 @@ type flag struct {
 
 func (f flag) String() string { return f.Name + "=" + f.Value }
 
-// given leaves out the flags that have no value.
-func given(flags ...flag) []flag {
+// nonEmpty leaves out the flags that have no value.
+func nonEmpty(flags ...flag) []flag {
 	return slices.DeleteFunc(flags, func(f flag) bool { return f.Value == "" })
 }
 
@@ -78,5 +78,5 @@ func (k Kubelet) flags() []flag {
 		// The flag replaces all default thresholds, so those for images and inodes are set again.
 		eviction = append(eviction, "nodefs.available<"+q.String(), "imagefs.available<"+q.String(), "nodefs.inodesFree<5%", "imagefs.inodesFree<5%")
 	}
-	return given(flag{"max-pods", pods}, flag{"kube-reserved", strings.Join(reserved, ",")}, flag{"eviction-hard", strings.Join(eviction, ",")})
+	return nonEmpty(flag{"max-pods", pods}, flag{"kube-reserved", strings.Join(reserved, ",")}, flag{"eviction-hard", strings.Join(eviction, ",")})
 }

@@ -91,7 +91,7 @@ func (n Node) taints() []string {
 
 // flags leaves out the name and the taints, for which kubeadm has fields.
 func (n Node) flags() []flag {
-	identity := given(flag{"provider-id", n.ProviderID}, flag{"node-ip", n.ip()}, flag{"node-labels", strings.Join(n.labels(), ",")})
+	identity := nonEmpty(flag{"provider-id", n.ProviderID}, flag{"node-ip", n.ip()}, flag{"node-labels", strings.Join(n.labels(), ",")})
 	return append(identity, n.Kubelet.flags()...)
 }
 

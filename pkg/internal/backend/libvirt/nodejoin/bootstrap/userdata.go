@@ -22,8 +22,8 @@ type part struct {
 // in the order of their names, so this one follows "runcmd" and the user's.
 func joinPart(script string) part { return part{"text/x-shellscript", file{"zz-joiner-join", script}} }
 
-// archive writes a MIME message. No content can end its part, since base64 has no dashes.
-func archive(parts []part) string {
+// mimeArchive writes a MIME message. No content can end its part, since base64 has no dashes.
+func mimeArchive(parts []part) string {
 	const boundary, lineLength = "joiner-part", 76
 	var b strings.Builder
 	fmt.Fprintf(&b, "Content-Type: multipart/mixed; boundary=%q\nMIME-Version: 1.0\n\n", boundary)
@@ -52,8 +52,8 @@ func unixText(text string) (string, error) {
 	return text, nil
 }
 
-// fromHeader drops the blank space before a document's first line.
-func fromHeader(text string) string { return strings.TrimLeft(text, " \t\n") }
+// trimLeadingSpace drops the blank space before a document's first line.
+func trimLeadingSpace(text string) string { return strings.TrimLeft(text, " \t\n") }
 
 // userParts returns the user's document, or nothing if it is empty.
 func userParts(userData string) (parts []part, err error) {
@@ -66,7 +66,7 @@ func userParts(userData string) (parts []part, err error) {
 	if err != nil {
 		return nil, err
 	}
-	body := fromHeader(text)
+	body := trimLeadingSpace(text)
 	switch header, _, _ := strings.Cut(body, "\n"); {
 	case body == "":
 		return nil, nil

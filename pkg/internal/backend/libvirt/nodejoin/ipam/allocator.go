@@ -18,8 +18,8 @@ import (
 const (
 	// leaseTime covers a launch, from its address to the first read of a host that shows its machine.
 	leaseTime = 10 * time.Minute
-	// restTime is how long a freed address is avoided, since neighbours may remember its last MAC address.
-	restTime = 4 * time.Hour
+	// reuseDelay is how long a freed address is avoided, since neighbours may remember its last MAC address.
+	reuseDelay = 4 * time.Hour
 )
 
 // ErrFull means that the network has no free address.
@@ -38,10 +38,10 @@ type Allocator struct {
 	mu      sync.Mutex
 	sources map[string]map[netip.Addr]string
 	leases  map[netip.Addr]lease
-	// holdings has an entry for each address of each source, and for each lease.
-	holdings holdings
-	// due is a time before which no lease and no rest ends.
-	due time.Time
+	// index has an entry for each address of each source, and for each lease.
+	index ownerIndex
+	// nextExpiry is a time before which no lease and no rest ends.
+	nextExpiry time.Time
 	// freed is when a source or a lease last let go of an address.
 	freed map[netip.Addr]time.Time
 }
@@ -49,19 +49,19 @@ type Allocator struct {
 // NewAllocator returns an Allocator that knows of no address.
 func NewAllocator(c clock.PassiveClock) *Allocator {
 	return &Allocator{
-		clock:    c,
-		sources:  map[string]map[netip.Addr]string{},
-		leases:   map[netip.Addr]lease{},
-		holdings: newHoldings(),
-		freed:    map[netip.Addr]time.Time{},
+		clock:   c,
+		sources: map[string]map[netip.Addr]string{},
+		leases:  map[netip.Addr]lease{},
+		index:   newOwnerIndex(),
+		freed:   map[netip.Addr]time.Time{},
 	}
 }
 
 // Observe replaces what a source holds, by address and owner. The owner may be empty.
 // Do not observe a source that cannot be read: it then keeps its addresses.
-func (a *Allocator) Observe(source string, held map[netip.Addr]string) {
-	plain := make(map[netip.Addr]string, len(held))
-	for addr, owner := range held {
+func (a *Allocator) Observe(source string, inUse map[netip.Addr]string) {
+	plain := make(map[netip.Addr]string, len(inUse))
+	for addr, owner := range inUse {
 		if addr.IsValid() {
 			plain[addr.Unmap().WithZone("")] = owner
 		}
@@ -70,13 +70,13 @@ func (a *Allocator) Observe(source string, held map[netip.Addr]string) {
 	defer a.mu.Unlock()
 	a.expire()
 	for addr, owner := range a.sources[source] {
-		a.holdings.remove(addr, owner)
+		a.index.remove(addr, owner)
 		if _, kept := plain[addr]; !kept {
 			a.freed[addr] = a.clock.Now()
 		}
 	}
 	for addr, owner := range plain {
-		a.holdings.add(addr, owner)
+		a.index.add(addr, owner)
 	}
 	if a.sources[source] = plain; len(plain) == 0 {
 		delete(a.sources, source)
@@ -103,7 +103,7 @@ func (a *Allocator) Allocate(n Network, owner string) (netip.Addr, error) {
 		return addr, fmt.Errorf("%w from %s to %s", ErrFull, n.first, n.last)
 	}
 	if _, renewed := a.leases[addr]; !renewed {
-		a.holdings.add(addr, owner)
+		a.index.add(addr, owner)
 	}
 	a.leases[addr] = lease{owner, a.clock.Now().Add(leaseTime)}
 	return addr, nil
@@ -114,7 +114,7 @@ func (a *Allocator) Release(owner string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.expire()
-	for _, addr := range slices.Clone(a.holdings.addresses[owner]) {
+	for _, addr := range slices.Clone(a.index.addresses[owner]) {
 		if a.leases[addr].owner == owner {
 			a.endLease(addr)
 		}
@@ -126,7 +126,7 @@ func (a *Allocator) Count(n Network) (used, size int64) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.expire()
-	for addr := range a.holdings.owners {
+	for addr := range a.index.owners {
 		if n.offers(addr) {
 			used++
 		}
@@ -135,21 +135,21 @@ func (a *Allocator) Count(n Network) (used, size int64) {
 }
 
 func (a *Allocator) endLease(addr netip.Addr) {
-	a.holdings.remove(addr, a.leases[addr].owner)
+	a.index.remove(addr, a.leases[addr].owner)
 	delete(a.leases, addr)
 	a.freed[addr] = a.clock.Now()
 }
 
 func (a *Allocator) expire() {
 	now := a.clock.Now()
-	if now.Before(a.due) {
+	if now.Before(a.nextExpiry) {
 		return
 	}
 	// Whatever begins from now on lasts at least so long.
-	a.due = now.Add(leaseTime)
+	a.nextExpiry = now.Add(leaseTime)
 	ended := func(end time.Time) bool {
 		if now.Before(end) {
-			a.due = lo.Earliest(a.due, end)
+			a.nextExpiry = lo.Earliest(a.nextExpiry, end)
 		}
 		return !now.Before(end)
 	}
@@ -158,14 +158,14 @@ func (a *Allocator) expire() {
 			a.endLease(addr)
 		}
 	}
-	maps.DeleteFunc(a.freed, func(_ netip.Addr, at time.Time) bool { return ended(at.Add(restTime)) })
+	maps.DeleteFunc(a.freed, func(_ netip.Addr, at time.Time) bool { return ended(at.Add(reuseDelay)) })
 }
 
 // owned looks in the whole subnet: a machine keeps its address when the range moves.
 // It does not keep one that another has taken since.
 func (a *Allocator) owned(n Network, owner string) netip.Addr {
-	usable := lo.Filter(a.holdings.addresses[owner], func(addr netip.Addr, _ int) bool {
-		return n.isHost(addr) && !n.reserved[addr] && !a.holdings.contested(addr, owner)
+	usable := lo.Filter(a.index.addresses[owner], func(addr netip.Addr, _ int) bool {
+		return n.isHost(addr) && !n.reserved[addr] && !a.index.contested(addr, owner)
 	})
 	leased := lo.Filter(usable, func(addr netip.Addr, _ int) bool { return lo.HasKey(a.leases, addr) })
 	return lo.MinBy(lo.CoalesceSliceOrEmpty(leased, usable), netip.Addr.Less)
@@ -181,9 +181,9 @@ func (a *Allocator) pick(n Network, owner string) netip.Addr {
 	var oldest netip.Addr
 	addr := add(n.first, big.NewInt(int64(crc32.ChecksumIEEE([]byte(owner)))%span))
 	for range span {
-		if !n.reserved[addr] && len(a.holdings.owners[addr]) == 0 {
-			at, resting := a.freed[addr]
-			if !resting {
+		if !n.reserved[addr] && len(a.index.owners[addr]) == 0 {
+			at, recentlyFreed := a.freed[addr]
+			if !recentlyFreed {
 				return addr
 			}
 			if !oldest.IsValid() || at.Before(a.freed[oldest]) {

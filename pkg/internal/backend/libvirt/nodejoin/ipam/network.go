@@ -47,14 +47,14 @@ func Parse(c Config) (Network, error) {
 		n.reserved[n.Gateway] = true
 	}
 	for i, text := range c.DNS {
-		addr, err := n.server(text)
+		addr, err := n.resolveServer(text)
 		if err != nil {
 			return Network{}, fmt.Errorf("dns[%d]: %w", i, err)
 		}
 		n.DNS, n.reserved[addr] = append(n.DNS, addr), true
 	}
 	for i, text := range c.Reserved {
-		addr, err := n.member(text)
+		addr, err := n.resolveInSubnet(text)
 		if err != nil {
 			return Network{}, fmt.Errorf("reserved[%d]: %w", i, err)
 		}
@@ -85,7 +85,7 @@ func parsePrefix(text string) (netip.Prefix, error) {
 func (n *Network) setRange(start, end string) error {
 	n.first, n.last = n.hosts()
 	if start != "" {
-		addr, err := n.member(start)
+		addr, err := n.resolveInSubnet(start)
 		if err != nil {
 			return fmt.Errorf("range.start: %w", err)
 		}
@@ -94,7 +94,7 @@ func (n *Network) setRange(start, end string) error {
 		}
 	}
 	if end != "" {
-		addr, err := n.member(end)
+		addr, err := n.resolveInSubnet(end)
 		if err != nil {
 			return fmt.Errorf("range.end: %w", err)
 		}
@@ -145,8 +145,8 @@ func (n Network) resolve(text string) (netip.Addr, error) {
 	return addr, nil
 }
 
-// member resolves an address that must lie in the subnet.
-func (n Network) member(text string) (netip.Addr, error) {
+// resolveInSubnet resolves an address that must lie in the subnet.
+func (n Network) resolveInSubnet(text string) (netip.Addr, error) {
 	addr, err := n.resolve(text)
 	if err == nil && !n.Prefix.Contains(addr) {
 		err = fmt.Errorf("%s lies outside %s", addr, n.Prefix)
@@ -154,8 +154,8 @@ func (n Network) member(text string) (netip.Addr, error) {
 	return addr, err
 }
 
-// server resolves the address of another machine, in the subnet or beyond.
-func (n Network) server(text string) (netip.Addr, error) {
+// resolveServer resolves the address of another machine, in the subnet or beyond.
+func (n Network) resolveServer(text string) (netip.Addr, error) {
 	addr, err := n.resolve(text)
 	switch {
 	case err != nil:
@@ -169,11 +169,11 @@ func (n Network) server(text string) (netip.Addr, error) {
 }
 
 func (n Network) gateway(text string) (netip.Addr, error) {
-	addr, err := n.server(text)
+	addr, err := n.resolveServer(text)
 	if err != nil || n.Prefix.Addr().Is6() && addr.Is6() && addr.IsLinkLocalUnicast() {
 		return addr, err
 	}
-	return n.member(text)
+	return n.resolveInSubnet(text)
 }
 
 func (n Network) isHost(addr netip.Addr) bool {

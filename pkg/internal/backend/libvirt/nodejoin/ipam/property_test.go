@@ -136,7 +136,7 @@ func TestNoAddressIsGivenTwiceOrLost(t *testing.T) {
 					observe(host)
 				}
 				clear(unseen)
-				clock.Step(time.Duration(r.Int64N(int64(2 * restTime))))
+				clock.Step(time.Duration(r.Int64N(int64(2 * reuseDelay))))
 			default:
 				// No host has answered the new process yet.
 				a = NewAllocator(clock)

@@ -13,20 +13,20 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/virt"
 )
 
-// siteKey is what one class needs on one host.
-type siteKey struct {
+// setupKey is what one class needs on one host.
+type setupKey struct {
 	imageKey
 	bridge, network string
 }
 
-func siteOf(class *v1alpha1.LibvirtNodeClass, h v1alpha1.LibvirtHost) siteKey {
-	return siteKey{imageKey{poolOf(h), class.Spec.Image.SHA256}, class.Spec.Network.Bridge, class.Spec.Network.Name}
+func setupKeyOf(class *v1alpha1.LibvirtNodeClass, h v1alpha1.LibvirtHost) setupKey {
+	return setupKey{imageKey{poolOf(h), class.Spec.Image.SHA256}, class.Spec.Network.Bridge, class.Spec.Network.Name}
 }
 
-// site is what a host has of that.
-type site struct {
+// hostSetup is what a host has of that.
+type hostSetup struct {
 	poolPath string
-	space    space
+	space    poolSpace
 	// writtenGiB is the space that each volume takes.
 	writtenGiB map[string]int64
 	hasImage   bool
@@ -35,62 +35,62 @@ type site struct {
 	checked                 time.Time
 }
 
-func (s site) ready() bool { return s.poolFault == "" && s.networkFault == "" && s.hasImage }
+func (s hostSetup) ready() bool { return s.poolFault == "" && s.networkFault == "" && s.hasImage }
 
-// prepare checks the host for each class that has it, fetches the images that it lacks, and drops those that nothing needs.
-func (b *Backend) prepare(ctx context.Context, h *host) error {
+// refreshSetups checks the host for each class that has it, fetches the images that it lacks, and drops those that nothing needs.
+func (b *Backend) refreshSetups(ctx context.Context, h *host) error {
 	// urls has none for a host in maintenance, which gets no new image.
-	urls := map[siteKey]string{}
+	urls := map[setupKey]string{}
 	b.mu.Lock()
 	for _, class := range b.classes {
 		for _, spec := range class.Spec.Hosts {
-			if key := siteOf(class, spec); spec.URI == h.uri {
+			if key := setupKeyOf(class, spec); spec.URI == h.uri {
 				urls[key] = max(urls[key], lo.Ternary(spec.Maintenance, "", class.Spec.Image.URL))
 			}
 		}
 	}
-	known := maps.Clone(h.sites)
+	known := maps.Clone(h.setups)
 	b.mu.Unlock()
 
 	ctx, cancel := context.WithTimeout(ctx, b.cfg.Timeout)
 	defer cancel()
-	sites, pools := map[siteKey]site{}, map[string]bool{}
+	setups, pools := map[setupKey]hostSetup{}, map[string]bool{}
 	for key := range urls {
 		s := known[key]
 		if stale := time.Since(s.checked) >= b.cfg.Refresh; stale || !s.ready() {
 			var err error
-			if s, err = b.check(ctx, h, key); err != nil {
+			if s, err = b.checkSetup(ctx, h, key); err != nil {
 				return err
 			}
 			pools[key.pool] = pools[key.pool] || stale && s.poolFault == ""
 		}
-		sites[key] = s
+		setups[key] = s
 	}
 
 	b.mu.Lock()
-	if !maps.EqualFunc(h.sites, sites, func(a, b site) bool { a.checked = b.checked; return reflect.DeepEqual(a, b) }) {
+	if !maps.EqualFunc(h.setups, setups, func(a, b hostSetup) bool { a.checked = b.checked; return reflect.DeepEqual(a, b) }) {
 		b.revision.Add(1)
 	}
-	h.sites = sites
-	missing := lo.PickBy(urls, func(key siteKey, url string) bool {
-		return url != "" && sites[key].poolFault == "" && !sites[key].hasImage
+	h.setups = setups
+	missing := lo.PickBy(urls, func(key setupKey, url string) bool {
+		return url != "" && setups[key].poolFault == "" && !setups[key].hasImage
 	})
-	b.syncDownloads(h, lo.MapKeys(missing, func(_ string, key siteKey) imageKey { return key.imageKey }))
+	b.syncDownloads(h, lo.MapKeys(missing, func(_ string, key setupKey) imageKey { return key.imageKey }))
 	b.mu.Unlock()
 
 	var errs []error
 	for pool := range lo.PickByValues(pools, []bool{true}) {
-		errs = append(errs, b.dropImages(ctx, h, pool))
+		errs = append(errs, b.deleteUnusedImages(ctx, h, pool))
 	}
 	return errors.Join(errs...)
 }
 
-// check returns an error only if the host did not answer.
-func (b *Backend) check(ctx context.Context, h *host, key siteKey) (site, error) {
-	s := site{checked: time.Now()}
+// checkSetup returns an error only if the host did not answer.
+func (b *Backend) checkSetup(ctx context.Context, h *host, key setupKey) (hostSetup, error) {
+	s := hostSetup{checked: time.Now()}
 	pool, poolErr := h.virt.Pool(ctx, key.pool)
 	if poolErr == nil {
-		s.poolPath, s.space = pool.Path, space{totalGiB: pool.CapacityBytes / gibibyte, freeGiB: pool.AvailableBytes / gibibyte}
+		s.poolPath, s.space = pool.Path, poolSpace{totalGiB: pool.CapacityBytes / gibibyte, freeGiB: pool.AvailableBytes / gibibyte}
 		s.hasImage, poolErr = h.virt.HasImage(ctx, key.pool, b.imageName(key.sha256))
 	}
 	if poolErr == nil {
@@ -101,7 +101,7 @@ func (b *Backend) check(ctx context.Context, h *host, key siteKey) (site, error)
 	networkErr := h.virt.CheckNetwork(ctx, key.bridge, key.network)
 	for fault, err := range map[*string]error{&s.poolFault: poolErr, &s.networkFault: networkErr} {
 		if err != nil && !refused(err) {
-			return site{}, err
+			return hostSetup{}, err
 		} else if err != nil {
 			*fault = err.Error()
 		}

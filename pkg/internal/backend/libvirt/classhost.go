@@ -24,13 +24,13 @@ const (
 	reasonNoImage     = "DownloadFailed"
 )
 
-// view is one host as one class sees it, at one moment.
-type view struct {
-	spec   v1alpha1.LibvirtHost
-	facts  hardware.Facts
-	guests []guest
-	site   site
-	ledger hostCapacity
+// classHost is one host as one class sees it, at one moment.
+type classHost struct {
+	spec     v1alpha1.LibvirtHost
+	facts    hardware.Facts
+	guests   []guest
+	setup    hostSetup
+	capacity hostCapacity
 	// hostFault, networkFault and imageFault say why the host takes none of the class's machines.
 	// The last two are judged only without the first.
 	hostFault, networkFault, imageFault *backend.Closure
@@ -40,16 +40,16 @@ func closure(reason, format string, args ...any) *backend.Closure {
 	return &backend.Closure{Reason: reason, Message: fmt.Sprintf(format, args...)}
 }
 
-// views needs b.mu. It also returns the class's architecture, which is that of its first host.
-func (b *Backend) views(class *v1alpha1.LibvirtNodeClass) (views []view, arch string) {
+// classHosts needs b.mu. It also returns the class's architecture, which is that of its first host.
+func (b *Backend) classHosts(class *v1alpha1.LibvirtNodeClass) (classHosts []classHost, arch string) {
 	for _, spec := range class.Spec.Hosts {
 		h := cmp.Or(b.hosts[spec.URI], &host{})
-		key := siteOf(class, spec)
-		s, checked := h.sites[key]
-		v := view{spec: spec, facts: h.facts, guests: h.guests, site: s, ledger: newHostCapacity(spec, h.facts, h.guests, s.space)}
+		key := setupKeyOf(class, spec)
+		s, checked := h.setups[key]
+		v := classHost{spec: spec, facts: h.facts, guests: h.guests, setup: s, capacity: newHostCapacity(spec, h.facts, h.guests, s.space)}
 		arch = cmp.Or(arch, h.facts.Arch)
 		switch {
-		case h.err != nil && !h.ended.IsZero():
+		case h.err != nil && !h.readEnded.IsZero():
 			v.hostFault = closure(reasonUnreachable, "host %s cannot be reached: %s", spec.Name, h.err)
 		case spec.Maintenance:
 			v.hostFault = closure(reasonMaintenance, "host %s is in maintenance", spec.Name)
@@ -71,38 +71,38 @@ func (b *Backend) views(class *v1alpha1.LibvirtNodeClass) (views []view, arch st
 				v.imageFault = closure(reasonDownloading, "the image is on its way to host %s", spec.Name)
 			}
 		}
-		views = append(views, v)
+		classHosts = append(classHosts, v)
 	}
-	return views, cmp.Or(arch, "amd64")
+	return classHosts, cmp.Or(arch, "amd64")
 }
 
-func (v view) fault() *backend.Closure { return cmp.Or(v.hostFault, v.networkFault, v.imageFault) }
+func (v classHost) fault() *backend.Closure { return cmp.Or(v.hostFault, v.networkFault, v.imageFault) }
 
-// closed returns why the host takes no machine of the shape, where the quotas do not tell.
-func (v view) closed(s shape) *backend.Closure {
+// launchClosure returns why the host takes no machine of the shape, where the quotas do not tell.
+func (v classHost) launchClosure(s shape) *backend.Closure {
 	if fault := v.fault(); fault != nil {
 		return fault
 	}
-	if _, shortage := v.ledger.reserve(s); shortage != nil && shortage.Reason == reasonGrouped {
+	if _, shortage := v.capacity.fit(s); shortage != nil && shortage.Reason == reasonGPUsShareGroups {
 		return closure(shortage.Reason, "%s", shortage.Message)
 	}
 	return nil
 }
 
-// offered is closed, and also keeps core from deleting a node to make room that would not be enough,
+// offeringClosure is closed, and also keeps core from deleting a node to make room that would not be enough,
 // as after its shape has grown.
-func (v view) offered(class *v1alpha1.LibvirtNodeClass, s shape) *backend.Closure {
-	if closed := v.closed(s); closed != nil {
+func (v classHost) offeringClosure(class *v1alpha1.LibvirtNodeClass, s shape) *backend.Closure {
+	if closed := v.launchClosure(s); closed != nil {
 		return closed
 	}
-	if _, shortage := v.ledger.reserve(s); shortage == nil {
+	if _, shortage := v.capacity.fit(s); shortage == nil {
 		return nil
 	}
 	for i, g := range v.guests {
-		if g.ours && g.mark.Class == class.Name && g.mark.Shape.Name == s.Name {
-			pool := v.site.space
-			pool.freeGiB += v.site.writtenGiB[diskOf(g.Name)]
-			if _, shortage := newHostCapacity(v.spec, v.facts, slices.Delete(slices.Clone(v.guests), i, i+1), pool).reserve(s); shortage != nil {
+		if g.ours && g.ownership.Class == class.Name && g.ownership.Shape.Name == s.Name {
+			pool := v.setup.space
+			pool.freeGiB += v.setup.writtenGiB[diskOf(g.Name)]
+			if _, shortage := newHostCapacity(v.spec, v.facts, slices.Delete(slices.Clone(v.guests), i, i+1), pool).fit(s); shortage != nil {
 				return closure(shortage.Reason, "no room for %s, even in place of machine %s: %s", s.Name, g.Name, shortage.Message)
 			}
 		}
@@ -111,13 +111,13 @@ func (v view) offered(class *v1alpha1.LibvirtNodeClass, s shape) *backend.Closur
 }
 
 // status is the host's entry in its class's status.
-func (v view) status() v1alpha1.HostStatus {
+func (v classHost) status() v1alpha1.HostStatus {
 	free := func(q backend.Quota) int64 { return max(q.Limit-q.Used, 0) }
 	s := v1alpha1.HostStatus{
-		Name: v.spec.Name, State: "Ready", FreeCPUs: free(v.ledger.cpus), FreeMemoryMiB: free(v.ledger.memory),
+		Name: v.spec.Name, State: "Ready", FreeCPUs: free(v.capacity.cpus), FreeMemoryMiB: free(v.capacity.memory),
 		Machines: int32(lo.CountBy(v.guests, func(g guest) bool { return g.ours })),
 	}
-	notes := v.ledger.notes
+	notes := v.capacity.notes
 	if v.facts.CPUs == 0 {
 		// Without facts, every listed GPU would seem to be missing.
 		notes = nil
@@ -131,16 +131,16 @@ func (v view) status() v1alpha1.HostStatus {
 		notes = append([]string{fault.Message}, notes...)
 	}
 	s.Message = strings.Join(notes, "; ")
-	for _, kind := range lo.Uniq(lo.Map(v.cards(), func(g hardware.GPU, _ int) v1alpha1.HostGPUs {
+	for _, kind := range lo.Uniq(lo.Map(v.gpus(), func(g hardware.GPU, _ int) v1alpha1.HostGPUs {
 		return v1alpha1.HostGPUs{Model: g.Model, MemoryMiB: g.MemoryMiB}
 	})) {
-		used, total := v.ledger.gpus(func(g hardware.GPU) bool { return g.Model == kind.Model && g.MemoryMiB == kind.MemoryMiB })
+		used, total := v.capacity.countGPUs(func(g hardware.GPU) bool { return g.Model == kind.Model && g.MemoryMiB == kind.MemoryMiB })
 		kind.Free, kind.Total = int32(total-used), int32(total)
 		s.GPUs = append(s.GPUs, kind)
 	}
 	return s
 }
 
-func (v view) cards() []hardware.GPU {
-	return lo.FlatMap(v.ledger.groups, func(g hardware.Group, _ int) []hardware.GPU { return g.GPUs })
+func (v classHost) gpus() []hardware.GPU {
+	return lo.FlatMap(v.capacity.groups, func(g hardware.Group, _ int) []hardware.GPU { return g.GPUs })
 }

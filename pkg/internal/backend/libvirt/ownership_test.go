@@ -12,22 +12,22 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/domain"
 )
 
-// storedMark is on users' hosts. Add a case for a new format, and never edit this one.
-const storedMark = `<joiner:machine xmlns:joiner="https://joiner.dev/xmlns/libvirt/1" version="1">{"cluster":"c","claimUID":"u","claim":"gpu-x7k2p","phase":"started",
+// storedMetadata is on users' hosts. Add a case for a new format, and never edit this one.
+const storedMetadata = `<joiner:machine xmlns:joiner="https://joiner.dev/xmlns/libvirt/1" version="1">{"cluster":"c","claimUID":"u","claim":"gpu-x7k2p","phase":"started",
 "class":"lab","classHash":"v1-1","host":"a","pool":"default",
 "shape":{"name":"big","cpus":16,"memoryMiB":131072,"diskMiB":204800,"gpus":2,"gpuModel":"a100","gpuMemoryMiB":81920},
 "image":"abc","join":"v1-1-2","address":"10.0.4.7/24","gateway":"10.0.4.1","dns":["10.0.4.2"],
 "labels":{"team":"a&amp;b"},"taints":[{"key":"gpu","effect":"NoSchedule"}]}</joiner:machine>`
 
-func TestStoredMarkIsReadWhole(t *testing.T) {
+func TestStoredOwnershipMetadataIsReadWhole(t *testing.T) {
 	want := ownershipMetadata{
-		Cluster: "c", ClaimUID: "u", Claim: "gpu-x7k2p", Phase: started, Class: "lab", ClassHash: "v1-1", Host: "a", Pool: "default",
+		Cluster: "c", ClaimUID: "u", Claim: "gpu-x7k2p", Phase: phaseStarted, Class: "lab", ClassHash: "v1-1", Host: "a", Pool: "default",
 		Shape: shape{Name: "big", CPUs: 16, MemoryMiB: 128 << 10, DiskMiB: 200 << 10, GPUs: 2, GPUModel: "a100", GPUMemoryMiB: 80 << 10},
 		Image: "abc", Join: "v1-1-2", Address: netip.MustParsePrefix("10.0.4.7/24"), Gateway: netip.MustParseAddr("10.0.4.1"),
 		DNS: []netip.Addr{netip.MustParseAddr("10.0.4.2")}, Labels: map[string]string{"team": "a&b"},
 		Taints: []corev1.Taint{{Key: "gpu", Effect: corev1.TaintEffectNoSchedule}},
 	}
-	if got := parseOwnershipMetadata(storedMark); !reflect.DeepEqual(got, want) {
+	if got := parseOwnershipMetadata(storedMetadata); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v", got)
 	}
 	want.Labels["hostile"] = `"]]></machine><!-- &`
@@ -51,8 +51,8 @@ func TestStoredNamesNeverChange(t *testing.T) {
 		{uuidOf(name), "a34717b4-dab3-5c04-a287-c2845b6cdc4c"},
 		{macOf(name), "52:55:02:e3:21:b1"},
 		{diskOf("m") + " " + seedOf("m"), "m.qcow2 m-seed.img"},
-		{(&Backend{id: "c"}).imageName("abc"), "joiner-image-2e7d2c03-abc.qcow2"},
-		{parseOwnershipMetadata(storedMark).Shape.String(), "big (16 CPUs, 128Gi, 200Gi disk, 2 a100 of 80Gi)"},
+		{(&Backend{clusterID: "c"}).imageName("abc"), "joiner-image-2e7d2c03-abc.qcow2"},
+		{parseOwnershipMetadata(storedMetadata).Shape.String(), "big (16 CPUs, 128Gi, 200Gi disk, 2 a100 of 80Gi)"},
 		{string(lo.Must(json.Marshal(placement))), `{"host":"a","uri":"qemu+tls://a/system","secretName":"tls","shape":"big","address":"10.0.4.7"}`},
 	} {
 		if pair[0] != pair[1] {

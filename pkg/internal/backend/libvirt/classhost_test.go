@@ -23,15 +23,15 @@ func TestAFullHostIsOfferedOnlyIfANodesOwnRoomWouldDo(t *testing.T) {
 		"its own disk fills the pool": {cpus: 8, freeGiB: 350, writtenGiB: 150},
 		"other files fill the pool":   {cpus: 8, freeGiB: 350, writtenGiB: 49, wantClosed: "101 of 500 GiB in the pool default"},
 	} {
-		v := view{
+		v := classHost{
 			spec: v1alpha1.LibvirtHost{Name: "a"}, facts: hardware.Facts{CPUs: 8, MemoryMiB: 8192},
-			guests: []guest{{Info: domain.Info{Name: "m", CPUs: old.CPUs, MemoryMiB: old.MemoryMiB}, mark: ownershipMetadata{Class: class.Name, Shape: old}, ours: true}},
-			site:   site{space: space{totalGiB: 500, freeGiB: tc.freeGiB}, writtenGiB: map[string]int64{diskOf("m"): tc.writtenGiB}},
+			guests: []guest{{Info: domain.Info{Name: "m", CPUs: old.CPUs, MemoryMiB: old.MemoryMiB}, ownership: ownershipMetadata{Class: class.Name, Shape: old}, ours: true}},
+			setup:  hostSetup{space: poolSpace{totalGiB: 500, freeGiB: tc.freeGiB}, writtenGiB: map[string]int64{diskOf("m"): tc.writtenGiB}},
 		}
-		v.ledger = newHostCapacity(v.spec, v.facts, v.guests, v.site.space)
+		v.capacity = newHostCapacity(v.spec, v.facts, v.guests, v.setup.space)
 		now := old
 		now.CPUs = tc.cpus
-		if got := lo.FromPtr(v.offered(class, now)).Message; !strings.Contains(got, tc.wantClosed) || (got == "") != (tc.wantClosed == "") {
+		if got := lo.FromPtr(v.offeringClosure(class, now)).Message; !strings.Contains(got, tc.wantClosed) || (got == "") != (tc.wantClosed == "") {
 			t.Errorf("%s: closed for %q", name, got)
 		}
 	}
