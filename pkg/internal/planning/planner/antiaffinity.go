@@ -13,73 +13,74 @@ import (
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 )
 
-// antiAffinitySlots turns the rules that keep pods off each other's nodes into resources.
-// A seat that Kubernetes does not enforce would hide placements that go wrong, so only mutual rules get any.
+// antiAffinitySlots models the rules that keep pods off each other's nodes (host ports, anti-affinity and spread by host name)
+// as made-up resources: a node has some slots, and each pod under the rule needs one. Only a mutual rule gets slots, one whose
+// pods are exactly those that it selects. Slots for any other rule would rule out bad placements that kube-scheduler allows.
 type antiAffinitySlots struct {
-	// seats are what a node has, and taken is what each pod needs.
-	seats corev1.ResourceList
-	taken map[types.UID]corev1.ResourceList
-	// uneven are the pods on either side of a rule that is not mutual.
-	uneven sets.Set[types.UID]
+	// slots are what each node has, and needs is what each pod takes of them.
+	slots corev1.ResourceList
+	needs map[types.UID]corev1.ResourceList
+	// oneSided holds the pods that have, or are selected by, a rule that is not mutual.
+	oneSided sets.Set[types.UID]
 }
 
 func newAntiAffinitySlots(pods []*corev1.Pod) antiAffinitySlots {
-	s := antiAffinitySlots{seats: corev1.ResourceList{}, taken: map[types.UID]corev1.ResourceList{}, uneven: sets.New[types.UID]()}
-	holders := map[corev1.ResourceName]sets.Set[types.UID]{}
-	var rules []exclusion
+	s := antiAffinitySlots{slots: corev1.ResourceList{}, needs: map[types.UID]corev1.ResourceList{}, oneSided: sets.New[types.UID]()}
+	owners := map[corev1.ResourceName]sets.Set[types.UID]{}
+	var rules []hostLimit
 	for _, pod := range pods {
 		for _, port := range scheduling.GetHostPorts(pod) {
 			s.take(pod.UID, corev1.ResourceName(fmt.Sprintf("%s port %d", port.Protocol, port.Port)), 1)
 		}
-		for _, rule := range exclusions(pod) {
-			if holders[rule.name] == nil {
-				holders[rule.name], rules = sets.New[types.UID](), append(rules, rule)
+		for _, rule := range hostLimits(pod) {
+			if owners[rule.name] == nil {
+				owners[rule.name], rules = sets.New[types.UID](), append(rules, rule)
 			}
-			holders[rule.name].Insert(pod.UID)
+			owners[rule.name].Insert(pod.UID)
 		}
 	}
 	for _, rule := range rules {
-		s.apply(rule, holders[rule.name], rule.selected(pods))
+		s.apply(rule, owners[rule.name], rule.selected(pods))
 	}
 	return s
 }
 
-func (s antiAffinitySlots) apply(rule exclusion, holders, selected sets.Set[types.UID]) {
+func (s antiAffinitySlots) apply(rule hostLimit, owners, selected sets.Set[types.UID]) {
 	if selected.Len() == 0 {
 		return
 	}
-	if rule.namespace == metav1.NamespaceAll || !holders.Equal(selected) {
-		s.uneven.Insert(holders.Union(selected).UnsortedList()...)
+	if rule.namespace == metav1.NamespaceAll || !owners.Equal(selected) {
+		s.oneSided.Insert(owners.Union(selected).UnsortedList()...)
 		return
 	}
-	for pod := range holders {
-		s.take(pod, rule.name, rule.seats)
+	for pod := range owners {
+		s.take(pod, rule.name, rule.slots)
 	}
 }
 
-func (s antiAffinitySlots) take(pod types.UID, name corev1.ResourceName, seats int64) {
-	s.seats[name] = *resource.NewQuantity(seats, resource.DecimalSI)
-	s.taken[pod] = lo.Assign(s.taken[pod], corev1.ResourceList{name: *resource.NewQuantity(1, resource.DecimalSI)})
+func (s antiAffinitySlots) take(pod types.UID, name corev1.ResourceName, slots int64) {
+	s.slots[name] = *resource.NewQuantity(slots, resource.DecimalSI)
+	s.needs[pod] = lo.Assign(s.needs[pod], corev1.ResourceList{name: *resource.NewQuantity(1, resource.DecimalSI)})
 }
 
-// exclusion limits how many of the pods that it selects a node takes.
-type exclusion struct {
+// hostLimit is a pod's rule that allows only so many of the pods that it selects on one node.
+type hostLimit struct {
 	name corev1.ResourceName
-	// namespace is NamespaceAll where the rule picks its own namespaces, so that it may select fewer pods than it seems to.
+	// namespace is NamespaceAll if the rule lists or selects namespaces. It may then match fewer pods than selected returns.
 	namespace string
 	selector  labels.Selector
-	seats     int64
+	slots     int64
 }
 
-func (e exclusion) selected(pods []*corev1.Pod) sets.Set[types.UID] {
+func (e hostLimit) selected(pods []*corev1.Pod) sets.Set[types.UID] {
 	return sets.New(lo.FilterMap(pods, func(pod *corev1.Pod, _ int) (types.UID, bool) {
 		return pod.UID, (e.namespace == metav1.NamespaceAll || e.namespace == pod.Namespace) && e.selector.Matches(labels.Set(pod.Labels))
 	})...)
 }
 
-func exclusions(pod *corev1.Pod) []exclusion {
-	var rules []exclusion
-	add := func(namespace string, among *metav1.LabelSelector, seats int32) {
+func hostLimits(pod *corev1.Pod) []hostLimit {
+	var rules []hostLimit
+	add := func(namespace string, among *metav1.LabelSelector, slots int32) {
 		if among == nil {
 			return
 		}
@@ -87,8 +88,8 @@ func exclusions(pod *corev1.Pod) []exclusion {
 		if err != nil {
 			namespace, selector = metav1.NamespaceAll, labels.Everything()
 		}
-		name := corev1.ResourceName(fmt.Sprintf("%d of %s in %s", seats, selector, namespace))
-		rules = append(rules, exclusion{name, namespace, selector, int64(seats)})
+		name := corev1.ResourceName(fmt.Sprintf("%d of %s in %s", slots, selector, namespace))
+		rules = append(rules, hostLimit{name, namespace, selector, int64(slots)})
 	}
 	for _, term := range lo.FromPtr(lo.FromPtr(pod.Spec.Affinity).PodAntiAffinity).RequiredDuringSchedulingIgnoredDuringExecution {
 		if term.TopologyKey == corev1.LabelHostname {

@@ -16,11 +16,11 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-// budget counts a round's claims against the platforms' quotas and the NodePools' limits.
-// Core checks an offering's quota for one machine at a time, and its limits only for its own claims.
+// budget counts a round's claims against the platforms' quotas and the NodePools' limits. Core cannot do so: it
+// checks quota for one machine at a time, and limits only for the claims that it built itself.
 type budget struct {
-	drawn map[quotaKey]int64
-	// used is by NodePool, and includes the nodes that exist.
+	quotaUsed map[quotaKey]int64
+	// used has the resources of each NodePool, by name, including those of the nodes that already exist.
 	used map[string]corev1.ResourceList
 }
 
@@ -29,64 +29,64 @@ type quotaKey struct {
 	quota    string
 }
 
-// newBudget picks each whole's offer, and charges it.
+// newBudget picks an offer for each original claim, and charges the claim to the new budget.
 func (r *round) newBudget() *budget {
-	b := &budget{drawn: map[quotaKey]int64{}, used: map[string]corev1.ResourceList{}}
-	for _, w := range r.wholes {
-		if _, ok := b.used[w.pool.Name]; !ok {
-			b.used[w.pool.Name] = r.Cluster.NodePoolResourcesFor(w.pool.Name)
+	b := &budget{quotaUsed: map[quotaKey]int64{}, used: map[string]corev1.ResourceList{}}
+	for _, orig := range r.originals {
+		if _, ok := b.used[orig.pool.Name]; !ok {
+			b.used[orig.pool.Name] = r.Cluster.NodePoolResourcesFor(orig.pool.Name)
 		}
-		if !b.pick(&w.plannedClaim) {
-			w.offer = w.offers[0]
+		if !b.pick(&orig.plannedClaim) {
+			orig.offer = orig.offers[0]
 		}
-		b.charge(&w.plannedClaim)
+		b.charge(&orig.plannedClaim)
 	}
 	return b
 }
 
-// pick chooses the offer that a launch would get, and reports whether there is one.
+// pick sets the claim's offer to the cheapest that has quota left, as a launch would, and reports whether there is any.
 func (b *budget) pick(p *plannedClaim) (ok bool) {
 	p.offer, ok = lo.Find(p.offers, func(o offer) bool {
-		return lo.EveryBy(o.draws, func(d backend.QuotaUse) bool {
-			quota, limited := p.pool.quotas[d.Quota]
-			return !limited || quota.Used+b.drawn[quotaKey{p.pool.platform(), d.Quota}]+d.Amount <= quota.Limit
+		return lo.EveryBy(o.quotaUses, func(use backend.QuotaUse) bool {
+			quota, limited := p.pool.quotas[use.Quota]
+			return !limited || quota.Used+b.quotaUsed[quotaKey{p.pool.platform(), use.Quota}]+use.Amount <= quota.Limit
 		})
 	})
 	return ok
 }
 
-func (b *budget) draw(p *plannedClaim, times int64) {
-	for _, d := range p.offer.draws {
-		b.drawn[quotaKey{p.pool.platform(), d.Quota}] += times * d.Amount
+func (b *budget) useQuota(p *plannedClaim, times int64) {
+	for _, use := range p.offer.quotaUses {
+		b.quotaUsed[quotaKey{p.pool.platform(), use.Quota}] += times * use.Amount
 	}
 }
 
-func (b *budget) charge(parts ...*plannedClaim) {
-	for _, p := range parts {
-		b.draw(p, 1)
+func (b *budget) charge(claims ...*plannedClaim) {
+	for _, p := range claims {
+		b.useQuota(p, 1)
 		b.used[p.pool.Name] = resources.Merge(b.used[p.pool.Name], p.largest())
 	}
 }
 
 func (b *budget) release(p *plannedClaim) {
-	b.draw(p, -1)
+	b.useQuota(p, -1)
 	b.used[p.pool.Name] = resources.Subtract(b.used[p.pool.Name], p.largest())
 }
 
-// fit picks an offer for each part of one split, and reports whether all are within quotas and limits. It charges nothing.
-// The parts keep dearer sizes to fall back on, so long as they stay below the whole's price even if all of them do.
-func (b *budget) fit(parts []*plannedClaim, wholePrice float64) bool {
-	trial := &budget{drawn: maps.Clone(b.drawn)}
-	for _, p := range parts {
+// fit picks an offer for each claim of a split, and reports whether they stay within quotas and limits. It charges nothing.
+// Each claim may fall back on dearer sizes, as long as the split would cost no more than the original claim if all of them did.
+func (b *budget) fit(claims []*plannedClaim, originalPrice float64) bool {
+	trial := &budget{quotaUsed: maps.Clone(b.quotaUsed)}
+	for _, p := range claims {
 		if !trial.pick(p) {
 			return false
 		}
-		trial.draw(p, 1)
+		trial.useQuota(p, 1)
 	}
-	pool := parts[0].pool
-	for _, headroom := range []float64{wholePrice / priceOf(parts), 1} {
+	pool := claims[0].pool
+	for _, headroom := range []float64{originalPrice / priceOf(claims), 1} {
 		used := b.used[pool.Name]
-		for _, p := range parts {
+		for _, p := range claims {
 			p.narrow(p.offer.price * headroom)
 			used = resources.Merge(used, p.largest())
 		}
@@ -97,9 +97,9 @@ func (b *budget) fit(parts []*plannedClaim, wholePrice float64) bool {
 	return false
 }
 
-// narrow keeps the claim from falling back on offers above a price, as far as minValues lets it.
+// narrow removes the claim's fallback offers above maxPrice, except those that its minValues requirements need.
 func (p *plannedClaim) narrow(maxPrice float64) {
-	// Core's scheduler has checked that all sizes together are enough.
+	// The result "enough" is not needed: core's scheduler has checked that the full list of sizes satisfies minValues.
 	sizes, _ := p.sizesUpTo(maxPrice, p.offers)
 	p.claim.InstanceTypeOptions = sizes
 	if slices.ContainsFunc(p.offers, func(o offer) bool { return o.price > maxPrice && slices.Contains(sizes, o.size) }) {
@@ -107,7 +107,8 @@ func (p *plannedClaim) narrow(maxPrice float64) {
 	}
 }
 
-// pinCapacityType leaves the claim only its offer's capacity type: a size that is cheap as spot may be dear on demand.
+// pinCapacityType restricts the claim to the capacity type of its offer, because a size that is cheap as spot may
+// exceed maxPrice on demand. It does nothing if the restriction would break minValues.
 func (p *plannedClaim) pinCapacityType(maxPrice float64) {
 	offers := lo.Filter(p.offers, func(o offer, _ int) bool { return o.capacityType == p.offer.capacityType })
 	sizes, enough := p.sizesUpTo(maxPrice, offers)
@@ -118,8 +119,8 @@ func (p *plannedClaim) pinCapacityType(maxPrice float64) {
 	p.claim.Requirements.Add(scheduling.NewRequirement(karpv1.CapacityTypeLabelKey, corev1.NodeSelectorOpIn, p.offer.capacityType))
 }
 
-// sizesUpTo returns the sizes from the part's offer up to a price, and as many more as minValues asks for,
-// and whether there are that many. Cheaper sizes are left out too: their quota is meant for other parts.
+// sizesUpTo returns the sizes priced from the claim's offer up to maxPrice, plus as many more as minValues needs, and
+// reports whether minValues is met. Sizes cheaper than the offer come last, because their quota is meant for other claims.
 func (p *plannedClaim) sizesUpTo(maxPrice float64, offers []offer) (cloudprovider.InstanceTypes, bool) {
 	sizes := lo.UniqBy(append([]offer{p.offer}, offers...), func(o offer) string { return o.size.Name })
 	cheaper, rest := lo.FilterReject(sizes, func(o offer, _ int) bool { return o.price < p.offer.price })
@@ -128,7 +129,7 @@ func (p *plannedClaim) sizesUpTo(maxPrice float64, offers []offer) (cloudprovide
 	return ordered[:max(1, needed, lo.CountBy(rest, func(o offer) bool { return o.price <= maxPrice }))], err == nil
 }
 
-// largest is the most that the claim can count against its pool's limits.
+// largest returns the most that the claim can count against its NodePool's limits, whichever of its sizes launches.
 func (p *plannedClaim) largest() corev1.ResourceList {
 	capacities := lo.Map(p.claim.InstanceTypeOptions, func(it *cloudprovider.InstanceType, _ int) corev1.ResourceList { return it.Capacity })
 	return resources.MaxResources(append(capacities, corev1.ResourceList{resources.Node: resource.MustParse("1")})...)

@@ -8,92 +8,92 @@ import (
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 )
 
-// order decides which parts go first, wherever a small pod could take the machine meant for a large one.
-// Where no order will do, it marks the splits to be kept whole, and returns false.
+// order decides which claims launch first and which are deferred, wherever kube-scheduler could give a small pod the machine
+// meant for a large one. If no order makes some splits safe, it marks their original claims as unsplittable and returns false.
 func (r *round) order() bool {
-	var parts []*plannedClaim
-	wholeOf := map[*plannedClaim]*originalClaim{}
-	for _, w := range r.wholes {
-		for _, p := range w.outcome() {
-			p.first, p.held = false, false
-			parts, wholeOf[p] = append(parts, p), w
+	var claims []*plannedClaim
+	originalOf := map[*plannedClaim]*originalClaim{}
+	for _, orig := range r.originals {
+		for _, p := range orig.claims() {
+			p.goesFirst, p.deferred = false, false
+			claims, originalOf[p] = append(claims, p), orig
 		}
 	}
-	isSplit := func(p *plannedClaim) bool { return wholeOf[p].parts != nil }
-	if !slices.ContainsFunc(parts, isSplit) {
+	isSplit := func(p *plannedClaim) bool { return originalOf[p].replacements != nil }
+	if !slices.ContainsFunc(claims, isSplit) {
 		return true
 	}
 
-	_, all := r.placementModelOf(parts)
+	_, all := r.placementModelOf(claims)
 	ok, done := true, map[*plannedClaim]bool{}
-	for i, p := range parts {
+	for i, p := range claims {
 		if done[p] || !isSplit(p) {
 			continue
 		}
-		group := lo.Map(all.group(i), func(j, _ int) *plannedClaim { return parts[j] })
-		splits := lo.Uniq(lo.FilterMap(group, func(p *plannedClaim, _ int) (*originalClaim, bool) { return wholeOf[p], isSplit(p) }))
-		if !r.orderGroup(group, splits) {
+		competing := lo.Map(all.competitors(i), func(j, _ int) *plannedClaim { return claims[j] })
+		splits := lo.Uniq(lo.FilterMap(competing, func(p *plannedClaim, _ int) (*originalClaim, bool) { return originalOf[p], isSplit(p) }))
+		if !r.orderCompeting(competing, splits) {
 			ok = false
-			for _, w := range splits {
-				w.keep = true
+			for _, orig := range splits {
+				orig.unsplittable = true
 			}
 		}
-		for _, member := range group {
+		for _, member := range competing {
 			done[member] = true
 		}
 	}
 	return ok
 }
 
-// orderGroup orders parts that compete for pods, and reports whether the splits among them can stand.
-func (r *round) orderGroup(group []*plannedClaim, splits []*originalClaim) bool {
-	for _, w := range splits {
-		if slices.ContainsFunc(w.parts, func(p *plannedClaim) bool { return len(r.newHost(r.bonded, p).reach) > 0 }) {
+// orderCompeting orders claims that compete for the same pods, and reports whether the splits among them are safe to make.
+func (r *round) orderCompeting(competing []*plannedClaim, splits []*originalClaim) bool {
+	for _, orig := range splits {
+		if slices.ContainsFunc(orig.replacements, func(p *plannedClaim) bool { return len(r.newPlannedNode(r.tied, p).possible) > 0 }) {
 			return false
 		}
 	}
-	kinds, b := r.placementModelOf(group)
-	if b.alwaysWorks() {
+	groups, model := r.placementModelOf(competing)
+	if model.alwaysWorks() {
 		return true
 	}
-	// The whole group would wait, so the saving must be worth it to the whole group.
-	first, saving := b.first(), lo.SumBy(splits, func(w *originalClaim) float64 { return w.offer.price - priceOf(w.parts) })
-	if first == nil || !allPatient(kinds) || saving < (priceOf(group)+saving)*r.MinSavingPercent/100 {
+	// Competing claims that were not split are deferred too, so the saving must reach the threshold on the price of them all.
+	first, saving := model.first(), lo.SumBy(splits, func(orig *originalClaim) float64 { return orig.offer.price - priceOf(orig.replacements) })
+	if first == nil || !allCanWait(groups) || saving < (priceOf(competing)+saving)*r.MinSavingPercent/100 {
 		return false
 	}
-	for i, p := range group {
-		p.first = slices.Contains(first, i)
-		p.held = !p.first
+	for i, p := range competing {
+		p.goesFirst = slices.Contains(first, i)
+		p.deferred = !p.goesFirst
 	}
-	return !slices.ContainsFunc(group, func(p *plannedClaim) bool { return p.held && p.pool.optedOut() })
+	return !slices.ContainsFunc(competing, func(p *plannedClaim) bool { return p.deferred && p.pool.optedOut() })
 }
 
-func (r *round) placementModelOf(parts []*plannedClaim) ([]*podGroup, placementModel) {
-	kinds, pods := r.sort(lo.FlatMap(parts, func(p *plannedClaim, _ int) []*corev1.Pod { return p.claim.Pods }))
-	return kinds, r.newPlacementModel(kinds, pods, parts)
+func (r *round) placementModelOf(claims []*plannedClaim) ([]*podGroup, placementModel) {
+	groups, pods := r.countByGroup(lo.FlatMap(claims, func(p *plannedClaim, _ int) []*corev1.Pod { return p.claim.Pods }))
+	return groups, r.newPlacementModel(groups, pods, claims)
 }
 
-// holdBehind goes on holding what an earlier round held, while the pods of the claims that went first are
-// pending and could take its machine. It reads this from the cluster alone, so a restart changes nothing.
-func (r *round) holdBehind(leaders []*scheduler.ExistingNode) {
-	for _, w := range r.wholes {
-		for _, p := range w.outcome() {
-			p.held = p.held || r.follows(p, leaders)
+// keepDeferring defers a claim again while the pods of a claim that launched first are still pending and could take its
+// machine. It learns which claims launched first from their annotation, so a restart of the controller changes nothing.
+func (r *round) keepDeferring(launchedFirst []*scheduler.ExistingNode) {
+	for _, orig := range r.originals {
+		for _, p := range orig.claims() {
+			p.deferred = p.deferred || r.mustWaitFor(p, launchedFirst)
 		}
 	}
 }
 
-func (r *round) follows(p *plannedClaim, leaders []*scheduler.ExistingNode) bool {
-	own, _ := r.sort(p.claim.Pods)
-	rivals, _ := r.sort(lo.FlatMap(leaders, func(leader *scheduler.ExistingNode, _ int) []*corev1.Pod {
-		// Pods that came after the leader were no part of its split, and do not wait for it.
-		if lo.EveryBy(p.claim.Pods, func(pod *corev1.Pod) bool { return leader.NodeClaim.CreationTimestamp.Before(&pod.CreationTimestamp) }) {
+func (r *round) mustWaitFor(p *plannedClaim, launchedFirst []*scheduler.ExistingNode) bool {
+	own, _ := r.countByGroup(p.claim.Pods)
+	rivals, _ := r.countByGroup(lo.FlatMap(launchedFirst, func(earlier *scheduler.ExistingNode, _ int) []*corev1.Pod {
+		// Pods that were all created after the earlier claim took no part in its split, so they do not wait for it.
+		if lo.EveryBy(p.claim.Pods, func(pod *corev1.Pod) bool { return earlier.NodeClaim.CreationTimestamp.Before(&pod.CreationTimestamp) }) {
 			return nil
 		}
-		return leader.Pods
+		return earlier.Pods
 	}))
-	return !p.pool.optedOut() && allPatient(own) && slices.ContainsFunc(r.newHost(rivals, p).reach, func(k int) bool {
-		// A pod does no harm by taking the place of its like.
-		return rivals[k].patient && !slices.Equal(own, rivals[k:k+1])
+	return !p.pool.optedOut() && allCanWait(own) && slices.ContainsFunc(r.newPlannedNode(rivals, p).possible, func(k int) bool {
+		// Pods with the same needs can swap machines without breaking the plan.
+		return rivals[k].canWait && !slices.Equal(own, rivals[k:k+1])
 	})
 }

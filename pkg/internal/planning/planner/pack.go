@@ -10,30 +10,31 @@ import (
 )
 
 const (
-	// maxExactSteps bounds the exact search, which covers 11 different pods, or 600 alike.
+	// maxExactSteps bounds the exact search. It is enough for 11 different pods, or 600 identical ones.
 	maxExactSteps = 200_000
-	// tieBreak makes the fewer machines win among plans of one price.
+	// tieBreak is a tiny price added for each machine, so that of two plans with equal prices the one with fewer machines wins.
 	tieBreak = 1e-6
 )
 
-var never = math.Inf(1)
+// impossible is the price of pods that no machine can hold.
+var impossible = math.Inf(1)
 
-// packer divides pods among machines at the least price. It knows only amounts, so its price
-// for a bin is a lower bound, until core's scheduler has corrected it.
+// packer divides pods into bins, one for each machine, at the lowest total price. It considers only resource
+// amounts, so its price for a bin is a lower bound until correct records the price that core's scheduler found.
 type packer struct {
-	// needs and overheads are by kind. An overhead is what DaemonSets take beside that kind.
+	// needs has what one pod of each group requests, and overheads what DaemonSets take on a node for that group.
 	needs, overheads []amounts
 	shapes           []shape
 	prices           map[string]float64
 }
 
-// shape is a size, with the price at which each kind can have it.
+// shape is a machine size: its allocatable resources, and the lowest price at which each pod group can get it.
 type shape struct {
 	room   amounts
 	prices []float64
 }
 
-// price is that of the cheapest machine that holds the bin.
+// price returns the price of the cheapest machine that holds the bin's pods, and caches it.
 func (p *packer) price(bin counts) float64 {
 	key := bin.key()
 	if price, ok := p.prices[key]; ok {
@@ -50,7 +51,7 @@ func (p *packer) price(bin counts) float64 {
 	for _, k := range present {
 		need = need.less(p.needs[k], -bin[k])
 	}
-	best := never
+	best := impossible
 	for _, s := range p.shapes {
 		price := 0.0
 		for _, k := range present {
@@ -64,7 +65,7 @@ func (p *packer) price(bin counts) float64 {
 	return best
 }
 
-// correct records a bin's real price, and reports whether that is news.
+// correct records the price that core's scheduler found for a bin, and reports whether it is higher than the packer's.
 func (p *packer) correct(bin counts, price float64) bool {
 	known := p.price(bin)
 	p.prices[bin.key()] = max(known, price)
@@ -73,18 +74,18 @@ func (p *packer) correct(bin counts, price float64) bool {
 
 func (p *packer) total(bins []counts) float64 {
 	if bins == nil {
-		return never
+		return impossible
 	}
 	return lo.SumBy(bins, p.price)
 }
 
-// pack returns the cheapest bins, where each costs the surcharge on top of its price. It returns nil if it finds
-// none in time. Too many pods for the exact search are first cut down by taking the best bargains one by one.
+// pack returns the cheapest bins for the pods, adding the surcharge to the price of each, or nil if it finds none in time.
+// While there are too many pods for the exact search, it greedily fills the best-value machine and goes on with the rest.
 func (p *packer) pack(ctx context.Context, pods counts, surcharge float64) []counts {
 	surcharge += tieBreak
 	var bins []counts
 	for exactSteps(pods) > maxExactSteps {
-		bin := p.bargain(pods, surcharge)
+		bin := p.bestValueBin(pods, surcharge)
 		if bin == nil || ctx.Err() != nil {
 			return nil
 		}
@@ -97,7 +98,7 @@ func (p *packer) pack(ctx context.Context, pods counts, surcharge float64) []cou
 	return p.merge(append(rest, bins...), surcharge)
 }
 
-// packApart is pack with one kind to a bin, which leaves kube-scheduler fewer ways to go wrong.
+// packApart is like pack, but never mixes pod groups in a bin. That leaves kube-scheduler fewer ways to misplace pods.
 func (p *packer) packApart(ctx context.Context, pods counts, surcharge float64) []counts {
 	var all []counts
 	for k, n := range pods {
@@ -114,14 +115,14 @@ func exactSteps(pods counts) float64 {
 	return lo.ProductBy(pods, func(n int) float64 { return float64((n + 1) * (n + 2) / 2) })
 }
 
-// exact solves each subset of the pods from the smaller ones. Subsets are numbered in mixed radix,
-// so that the number of a difference is the difference of the numbers.
+// exact finds the cheapest bins by dynamic programming over the subsets of the pods. Subsets are numbered in mixed
+// radix, with one digit for each pod group, so subset i without subset j has the number i-j.
 func (p *packer) exact(pods counts, surcharge float64) []counts {
 	strides, n := make([]int, len(pods)), 1
 	for k := range pods {
 		strides[k], n = n, n*(pods[k]+1)
 	}
-	// next steps through the subsets of a limit, and returns 0 after the last.
+	// next advances subset, in place, to the next subset of limit and returns its number. It returns 0 after the last.
 	next := func(subset, limit counts, number int) int {
 		for k := range subset {
 			if subset[k] < limit[k] {
@@ -136,14 +137,14 @@ func (p *packer) exact(pods counts, surcharge float64) []counts {
 	alone, best, lastBin := make([]float64, n), make([]float64, n), make([]int, n)
 	set, bin := make(counts, len(pods)), make(counts, len(pods))
 	for i := next(set, pods, 0); i > 0; i = next(set, pods, i) {
-		alone[i], best[i] = p.price(set)+surcharge, never
+		alone[i], best[i] = p.price(set)+surcharge, impossible
 		for j := next(bin, set, 0); j > 0; j = next(bin, set, j) {
 			if price := alone[j] + best[i-j]; price < best[i] {
 				best[i], lastBin[i] = price, j
 			}
 		}
 	}
-	if best[n-1] == never {
+	if best[n-1] == impossible {
 		return nil
 	}
 	bins := []counts{}
@@ -153,8 +154,8 @@ func (p *packer) exact(pods counts, surcharge float64) []counts {
 	return bins
 }
 
-// bargain fills each shape with the most valuable pods first, and returns the bin with the most value for its price.
-func (p *packer) bargain(pods counts, surcharge float64) counts {
+// bestValueBin fills each shape with the most valuable pods first, and returns the bin with the most value for its price.
+func (p *packer) bestValueBin(pods counts, surcharge float64) counts {
 	values := lo.Map(pods, func(_, k int) float64 { return p.value(k) })
 	order := lo.Filter(lo.Range(len(pods)), func(k, _ int) bool { return pods[k] > 0 })
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(values[b], values[a]) })
@@ -168,7 +169,7 @@ func (p *packer) bargain(pods counts, surcharge float64) counts {
 	for _, s := range p.shapes {
 		bin, room, value, price := make(counts, len(pods)), s.room.less(daemons, 1), 0.0, 0.0
 		for _, k := range order {
-			if n := min(pods[k], room.holds(p.needs[k])); n > 0 && s.prices[k] < never {
+			if n := min(pods[k], room.holds(p.needs[k])); n > 0 && s.prices[k] < impossible {
 				bin[k], room = n, room.less(p.needs[k], n)
 				value, price = value+float64(n)*values[k], max(price, s.prices[k])
 			}
@@ -180,9 +181,9 @@ func (p *packer) bargain(pods counts, surcharge float64) counts {
 	return best
 }
 
-// value is the least that a pod of a kind costs, on a machine full of its like.
+// value returns the lowest cost of one pod of group k: its share of a machine that is filled with pods of that group.
 func (p *packer) value(k int) float64 {
-	value := never
+	value := impossible
 	for _, s := range p.shapes {
 		if n := s.room.holds(p.needs[k]); n > 0 {
 			value = min(value, s.prices[k]/float64(n))
@@ -191,7 +192,7 @@ func (p *packer) value(k int) float64 {
 	return value
 }
 
-// merge joins bins while that is cheaper, as consolidation otherwise would.
+// merge joins two bins whenever one machine for both is cheaper. Otherwise consolidation would merge the nodes later.
 func (p *packer) merge(bins []counts, surcharge float64) []counts {
 	for i := range bins {
 		for j := range i {

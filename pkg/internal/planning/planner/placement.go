@@ -7,79 +7,80 @@ import (
 	"github.com/samber/lo"
 )
 
-// maxPlacementSteps bounds the search through placements. Beyond it, a placement is taken to go wrong.
+// maxPlacementSteps bounds the search through placements. A search that needs more steps counts as having found a bad one.
 const maxPlacementSteps = 100_000
 
-// placementModel is some machines and their pods as kube-scheduler finds them. It knows nothing of the plan,
-// and may put any pod wherever it fits, in any order.
+// placementModel is a set of planned nodes and pending pods as kube-scheduler sees them. kube-scheduler does not
+// know the plan, so the model assumes that it may put any pod on any node where the pod fits, in any order.
 type placementModel struct {
 	needs []amounts
 	pods  counts
-	hosts []host
+	nodes []plannedNode
 }
 
-type host struct {
+type plannedNode struct {
 	room  amounts
 	price float64
-	// reach lists the kinds that may land here, and sure those of them that are certain to be allowed to.
-	reach, sure []int
+	// possible lists the pod groups that may land on the node. certain lists those that it accepts whatever the launch chooses.
+	possible, certain []int
 }
 
 // alwaysWorks reports whether every placement leaves room for every pod.
-func (b placementModel) alwaysWorks() bool {
-	if lo.EveryBy(lo.Range(len(b.pods)), b.cannotBeCrowdedOut) {
+func (m placementModel) alwaysWorks() bool {
+	if lo.EveryBy(lo.Range(len(m.pods)), m.cannotBeCrowdedOut) {
 		return true
 	}
-	leftovers, ok := b.leftovers(lo.Range(len(b.hosts)))
+	leftovers, ok := m.leftovers(lo.Range(len(m.nodes)))
 	return ok && lo.EveryBy(leftovers, counts.empty)
 }
 
-// cannotBeCrowdedOut is a quick proof, which settles pods of like size in any number: the kind's
-// hosts have a slot for every pod that may come to them, even if each is as large as the largest.
-func (b placementModel) cannotBeCrowdedOut(k int) bool {
-	slots, rivals := 0, b.pods.only(k, b.pods[k])
-	for _, h := range b.hosts {
-		if slices.Contains(h.sure, k) {
-			largest := make(amounts, len(h.room))
-			for _, rival := range h.reach {
-				largest.raise(b.needs[rival])
-				rivals[rival] = b.pods[rival]
+// cannotBeCrowdedOut is a quick test that pods of group k always find room. It passes if the nodes that certainly accept the group
+// can hold every pod that may land on them, even if each pod were as large as the largest. It settles any number of similar pods.
+func (m placementModel) cannotBeCrowdedOut(k int) bool {
+	slots, rivals := 0, m.pods.only(k, m.pods[k])
+	for _, node := range m.nodes {
+		if slices.Contains(node.certain, k) {
+			largest := make(amounts, len(node.room))
+			for _, rival := range node.possible {
+				largest.raise(m.needs[rival])
+				rivals[rival] = m.pods[rival]
 			}
-			slots += h.room.holds(largest)
+			slots += node.room.holds(largest)
 		}
 	}
 	return slots >= lo.Sum(rivals)
 }
 
-// leftovers returns each set of pods that can be left pending once some hosts take no more. It fails if there are too many ways.
-func (b placementModel) leftovers(hosts []int) ([]counts, bool) {
-	// A state is the pods left, followed by a 1 for each kind for which an earlier host still has room.
-	n, steps := len(b.pods), 0
-	states := []counts{append(slices.Clone(b.pods), make(counts, n)...)}
-	for _, i := range hosts {
-		h, next := b.hosts[i], map[string]counts{}
-		var fill func(state counts, room amounts, kinds []int)
-		fill = func(state counts, room amounts, kinds []int) {
+// leftovers returns each set of pods that can still be pending once the given nodes are full. It returns false if
+// there are too many placements to try.
+func (m placementModel) leftovers(nodes []int) ([]counts, bool) {
+	// A state has the pending pods of each group, and then a flag for each group that is 1 if an earlier node still has room for it.
+	n, steps := len(m.pods), 0
+	states := []counts{append(slices.Clone(m.pods), make(counts, n)...)}
+	for _, i := range nodes {
+		node, next := m.nodes[i], map[string]counts{}
+		var fill func(state counts, room amounts, groups []int)
+		fill = func(state counts, room amounts, groups []int) {
 			if steps++; steps > maxPlacementSteps {
 				return
 			}
-			if len(kinds) == 0 {
+			if len(groups) == 0 {
 				state = slices.Clone(state)
-				for _, k := range h.sure {
-					state[n+k] |= min(1, room.holds(b.needs[k]))
+				for _, k := range node.certain {
+					state[n+k] |= min(1, room.holds(m.needs[k]))
 				}
 				next[state.key()] = state
 				return
 			}
-			k := kinds[0]
-			for taken := range min(state[k], room.holds(b.needs[k])) + 1 {
+			k := groups[0]
+			for taken := range min(state[k], room.holds(m.needs[k])) + 1 {
 				state[k] -= taken
-				fill(state, room.less(b.needs[k], taken), kinds[1:])
+				fill(state, room.less(m.needs[k], taken), groups[1:])
 				state[k] += taken
 			}
 		}
 		for _, state := range states {
-			fill(state, h.room, h.reach)
+			fill(state, node.room, node.possible)
 		}
 		if steps > maxPlacementSteps {
 			return nil, false
@@ -91,36 +92,36 @@ func (b placementModel) leftovers(hosts []int) ([]counts, bool) {
 	}), counts.key), true
 }
 
-// first returns the hosts to launch before the others: those that the fewest kinds can take, and among them the
-// cheapest. It returns nil if all hosts are alike, so that no order helps.
-func (b placementModel) first() []int {
-	least := slices.MinFunc(b.hosts, func(x, y host) int {
-		return cmp.Or(cmp.Compare(len(x.reach), len(y.reach)), cmp.Compare(x.price, y.price))
+// first returns the nodes to launch before the others: the cheapest of those that accept the fewest pod groups. It
+// returns nil if all nodes are alike, since no order helps then.
+func (m placementModel) first() []int {
+	least := slices.MinFunc(m.nodes, func(x, y plannedNode) int {
+		return cmp.Or(cmp.Compare(len(x.possible), len(y.possible)), cmp.Compare(x.price, y.price))
 	})
-	first := lo.Filter(lo.Range(len(b.hosts)), func(i, _ int) bool {
-		return b.hosts[i].price == least.price && slices.Equal(b.hosts[i].reach, least.reach)
+	first := lo.Filter(lo.Range(len(m.nodes)), func(i, _ int) bool {
+		return m.nodes[i].price == least.price && slices.Equal(m.nodes[i].possible, least.possible)
 	})
-	if len(first) == len(b.hosts) {
+	if len(first) == len(m.nodes) {
 		return nil
 	}
 	return first
 }
 
-// group returns the hosts that compete with one for pods, directly or through others, and that one.
-func (b placementModel) group(start int) []int {
-	group, joined, seen := []int{start}, map[int]bool{start: true}, map[int]bool{}
-	for i := 0; i < len(group); i++ {
-		for _, k := range b.hosts[group[i]].reach {
+// competitors returns the node start and every node that competes with it for pods, directly or through other nodes.
+func (m placementModel) competitors(start int) []int {
+	found, joined, seen := []int{start}, map[int]bool{start: true}, map[int]bool{}
+	for i := 0; i < len(found); i++ {
+		for _, k := range m.nodes[found[i]].possible {
 			if seen[k] {
 				continue
 			}
 			seen[k] = true
-			for j, h := range b.hosts {
-				if !joined[j] && slices.Contains(h.reach, k) {
-					group, joined[j] = append(group, j), true
+			for j, node := range m.nodes {
+				if !joined[j] && slices.Contains(node.possible, k) {
+					found, joined[j] = append(found, j), true
 				}
 			}
 		}
 	}
-	return group
+	return found
 }

@@ -1,9 +1,10 @@
-// Package planner finds a cheaper set of machines for the claims that core's scheduler has packed.
+// Package planner finds a cheaper set of machines for the claims that core's scheduler has packed. It writes nothing.
 //
-// Core fills a claim with as many pods as any size holds, and only then looks at the price. The planner divides
-// each claim's pods anew (pack.go), has core's scheduler build the smaller claims (solver.go), fits them into
-// quotas and limits (budget.go), and orders them so that kube-scheduler cannot spoil the plan (order.go).
-// It writes nothing.
+// Core fills a claim with as many pods as any size holds, and only then looks at the price. The planner splits such an
+// original claim: it divides the pods anew (pack.go), has core's scheduler build the smaller claims (solver.go), fits them
+// into quotas and limits (budget.go), and orders the launches so that kube-scheduler cannot spoil the plan (order.go).
+//
+// It may import core's scheduler, the rest of planning, corecompat, shared/kube, backend and pkg/apis.
 package planner
 
 import (
@@ -27,7 +28,7 @@ import (
 // Catalog says what a NodePool can buy.
 type Catalog interface {
 	GetInstanceTypes(context.Context, *karpv1.NodePool) ([]*cloudprovider.InstanceType, error)
-	// Inspect gives the quotas of the pool's NodeClass, and what each offering draws on them.
+	// Inspect returns the quotas of the pool's NodeClass, and how much of them each offering uses.
 	Inspect(context.Context, *karpv1.NodePool) (backend.Inspection, error)
 }
 
@@ -40,18 +41,18 @@ type Planner struct {
 	Clock   clock.Clock
 }
 
-// Plan replaces the new claims of one scheduling round. Each of their pods is on one claim of Launch or Held.
+// Plan replaces the new claims of one scheduling round. Each of their pods is on exactly one claim of Launch or Deferred.
 type Plan struct {
 	// Launch are the claims to create now.
 	Launch []*scheduler.NodeClaim
-	// Deferred are left to a later round, because pods meant for smaller machines could take theirs.
+	// Deferred claims are left for a later round, because pods meant for smaller machines could land on their machines.
 	Deferred []*scheduler.NodeClaim
 	Splits   []Split
-	// TimedOut means that some claims may have stayed whole for lack of time.
+	// TimedOut means that the search hit its time limit, so some claims that could be split may not have been.
 	TimedOut bool
 }
 
-// Split is one claim that several replace.
+// Split describes one of core's claims and the cheaper claims that replace it.
 type Split struct {
 	NodePool *karpv1.NodePool
 	Pods     []*corev1.Pod
@@ -66,18 +67,18 @@ type Machine struct {
 	Price float64
 }
 
-// Price is that of all parts.
+// Price returns the total price of the replacements, in US dollars an hour.
 func (s Split) Price() float64 { return lo.SumBy(s.Parts, func(m Machine) float64 { return m.Price }) }
 
 // Saving is in US dollars an hour.
 func (s Split) Saving() float64 { return s.Whole.Price - s.Price() }
 
-// Plan leaves the results unchanged. After an error, their claims should be launched as they are.
+// Plan plans one round of core's scheduler, without modifying results. On an error, the caller should launch core's own claims.
 func (p *Planner) Plan(ctx context.Context, results scheduler.Results) (Plan, error) {
-	leaders := lo.Filter(results.ExistingNodes, func(n *scheduler.ExistingNode, _ int) bool {
+	launchedFirst := lo.Filter(results.ExistingNodes, func(n *scheduler.ExistingNode, _ int) bool {
 		return len(n.Pods) > 0 && n.NodeClaim != nil && n.NodeClaim.Annotations[v1alpha1.AnnotationGoesFirst] == "true"
 	})
-	if len(leaders) == 0 && !slices.ContainsFunc(results.NewNodeClaims, func(c *scheduler.NodeClaim) bool { return len(c.Pods) > 1 }) {
+	if len(launchedFirst) == 0 && !slices.ContainsFunc(results.NewNodeClaims, func(c *scheduler.NodeClaim) bool { return len(c.Pods) > 1 }) {
 		return Plan{Launch: results.NewNodeClaims}, nil
 	}
 	r, err := p.newRound(ctx, results)
@@ -89,17 +90,17 @@ func (p *Planner) Plan(ctx context.Context, results scheduler.Results) (Plan, er
 	defer cancel()
 	for {
 		budget := r.newBudget()
-		for _, w := range r.wholes {
-			if err := r.split(search, w, budget); err != nil && search.Err() == nil {
-				log.FromContext(ctx).Error(err, "failed splitting a claim", "NodePool", w.pool.Name)
+		for _, orig := range r.originals {
+			if err := r.split(search, orig, budget); err != nil && search.Err() == nil {
+				log.FromContext(ctx).Error(err, "failed splitting a claim", "NodePool", orig.pool.Name)
 			}
 		}
-		// A split that is taken back needs its quota again, so the others are chosen anew.
+		// If order rejects a split, the original claim needs its quota back, so all other splits are chosen again.
 		if r.order() {
 			break
 		}
 	}
-	r.holdBehind(leaders)
+	r.keepDeferring(launchedFirst)
 
 	plan := r.plan()
 	plan.TimedOut = search.Err() != nil
@@ -108,18 +109,18 @@ func (p *Planner) Plan(ctx context.Context, results scheduler.Results) (Plan, er
 
 func (r *round) plan() Plan {
 	var plan Plan
-	for _, w := range r.wholes {
-		if w.parts != nil {
-			parts := lo.Map(w.parts, func(p *plannedClaim, _ int) Machine { return p.offer.machine() })
-			plan.Splits = append(plan.Splits, Split{NodePool: w.pool.NodePool, Pods: w.claim.Pods, Whole: w.offer.machine(), Parts: parts})
+	for _, orig := range r.originals {
+		if orig.replacements != nil {
+			machines := lo.Map(orig.replacements, func(p *plannedClaim, _ int) Machine { return p.offer.machine() })
+			plan.Splits = append(plan.Splits, Split{NodePool: orig.pool.NodePool, Pods: orig.claim.Pods, Whole: orig.offer.machine(), Parts: machines})
 		}
-		for _, p := range w.outcome() {
+		for _, p := range orig.claims() {
 			claim := p.claim
-			if p.first {
+			if p.goesFirst {
 				claim = cloneClaim(claim, claim.Pods)
 				claim.Annotations = lo.Assign(claim.Annotations, map[string]string{v1alpha1.AnnotationGoesFirst: "true"})
 			}
-			if p.held {
+			if p.deferred {
 				plan.Deferred = append(plan.Deferred, claim)
 			} else {
 				plan.Launch = append(plan.Launch, claim)

@@ -18,37 +18,37 @@ import (
 	volumeutils "sigs.k8s.io/karpenter/pkg/utils/volume"
 )
 
-// podGroup stands for pods that no scheduler tells apart.
+// podGroup stands for pods that are interchangeable for scheduling: same requests, constraints and volume topology.
 type podGroup struct {
 	sample *corev1.Pod
-	// requests includes the pod's seats.
+	// requests includes the pod's anti-affinity slots, and need is the same as a vector.
 	requests corev1.ResourceList
 	need     amounts
-	// volumes are the alternative places that the pod's volumes allow.
+	// volumes has the alternative sets of node requirements that the pod's volumes allow.
 	volumes []scheduling.Requirements
-	// bonded pods may have to share a node with others, which they would strand by landing on a small one.
-	// Pods under a rule that seats cannot express count too, since their placement is as hard to foresee.
-	bonded bool
-	// patient pods can wait for others to be bound, and will be bound once there is room.
-	patient bool
+	// tiedToOthers is set if the pods may have to share a node with other pods, which would be stranded if that node were small.
+	// It is also set for pods with a ResourceClaim or a one-sided anti-affinity rule, whose placement is as hard to predict.
+	tiedToOthers bool
+	// canWait is set if the pods may stay pending while others are bound first, and will be bound as soon as there is room.
+	canWait bool
 }
 
-// podGroups sorts the pods of a round into kinds.
+// podGroups sorts the pods of one round into groups.
 type podGroups struct {
-	kinds     map[types.UID]*podGroup
+	byPod     map[types.UID]*podGroup
 	resources []corev1.ResourceName
-	// bonded are the kinds that no part may attract.
-	bonded []*podGroup
-	// seats are made-up resources for pods that keep each other off a node, with the number that a node has.
-	seats corev1.ResourceList
-	// topologyKeys are the labels by whose values the pods attract, repel or spread.
+	// tied lists the groups that are tiedToOthers. No split may launch a machine on which their pods could land.
+	tied []*podGroup
+	// slots has the anti-affinity slots of one node.
+	slots corev1.ResourceList
+	// topologyKeys has the zone label, and every label but the host name that the pods' affinities and spread constraints use.
 	topologyKeys sets.Set[string]
 }
 
 func (p *Planner) groupPods(ctx context.Context, pods []*corev1.Pod) (*podGroups, error) {
-	c := &podGroups{kinds: map[types.UID]*podGroup{}, topologyKeys: sets.New(corev1.LabelTopologyZone)}
-	antiAffinitySlots := newAntiAffinitySlots(pods)
-	c.seats = antiAffinitySlots.seats
+	c := &podGroups{byPod: map[types.UID]*podGroup{}, topologyKeys: sets.New(corev1.LabelTopologyZone)}
+	slots := newAntiAffinitySlots(pods)
+	c.slots = slots.slots
 	disks, users := map[types.UID][]*corev1.PersistentVolumeClaim{}, map[types.NamespacedName]int{}
 	for _, pod := range pods {
 		c.topologyKeys.Insert(topologyKeys(pod)...)
@@ -74,34 +74,34 @@ func (p *Planner) groupPods(ctx context.Context, pods []*corev1.Pod) (*podGroups
 		if err != nil {
 			return nil, fmt.Errorf("reading the volumes of pod %s, %w", pod.Name, err)
 		}
-		k := &podGroup{
-			sample: pod, volumes: volumes, patient: p.isPatient(pod),
-			requests: lo.Assign(resources.RequestsForPods(pod), antiAffinitySlots.taken[pod.UID]),
-			bonded:   seeksCompany(pod) || antiAffinitySlots.uneven.Has(pod.UID) || len(pod.Spec.ResourceClaims) > 0 || slices.ContainsFunc(disks[pod.UID], tiesToNode),
+		g := &podGroup{
+			sample: pod, volumes: volumes, canWait: p.canWait(pod),
+			requests:     lo.Assign(resources.RequestsForPods(pod), slots.needs[pod.UID]),
+			tiedToOthers: wantsSameNode(pod) || slots.oneSided.Has(pod.UID) || len(pod.Spec.ResourceClaims) > 0 || slices.ContainsFunc(disks[pod.UID], tiesToNode),
 		}
-		key, err := k.key(disks[pod.UID])
+		key, err := g.key(disks[pod.UID])
 		if err != nil {
 			return nil, err
 		}
 		if byKey[key] == nil {
-			byKey[key] = k
-			names.Insert(lo.Keys(k.requests)...)
+			byKey[key] = g
+			names.Insert(lo.Keys(g.requests)...)
 		}
-		c.kinds[pod.UID] = byKey[key]
+		c.byPod[pod.UID] = byKey[key]
 	}
 	c.resources = sets.List(names)
-	for _, k := range byKey {
-		k.need = c.amounts(k.requests)
+	for _, g := range byKey {
+		g.need = c.amounts(g.requests)
 	}
-	c.bonded = lo.Filter(lo.Values(byKey), func(k *podGroup, _ int) bool { return k.bonded })
+	c.tied = lo.Filter(lo.Values(byKey), func(g *podGroup, _ int) bool { return g.tiedToOthers })
 	return c, nil
 }
 
-func (k *podGroup) key(disks []*corev1.PersistentVolumeClaim) (string, error) {
-	spec := k.sample.Spec
+func (g *podGroup) key(disks []*corev1.PersistentVolumeClaim) (string, error) {
+	spec := g.sample.Spec
 	key, err := json.Marshal([]any{
-		k.requests, k.bonded, k.patient, spec.NodeSelector, spec.Affinity, spec.Tolerations, spec.TopologySpreadConstraints,
-		lo.Map(k.volumes, func(r scheduling.Requirements, _ int) map[string]karpv1.NodeSelectorRequirementWithMinValues {
+		g.requests, g.tiedToOthers, g.canWait, spec.NodeSelector, spec.Affinity, spec.Tolerations, spec.TopologySpreadConstraints,
+		lo.Map(g.volumes, func(r scheduling.Requirements, _ int) map[string]karpv1.NodeSelectorRequirementWithMinValues {
 			return lo.MapValues(r, func(r *scheduling.Requirement, _ string) karpv1.NodeSelectorRequirementWithMinValues {
 				return r.NodeSelectorRequirement()
 			})
@@ -118,16 +118,16 @@ func (c *podGroups) amounts(list corev1.ResourceList) amounts {
 	})
 }
 
-// sort returns the kinds among some pods, and how many there are of each.
-func (c *podGroups) sort(pods []*corev1.Pod) ([]*podGroup, counts) {
-	all := lo.Map(pods, func(pod *corev1.Pod, _ int) *podGroup { return c.kinds[pod.UID] })
-	kinds, tally := lo.Uniq(all), lo.CountValues(all)
-	return kinds, lo.Map(kinds, func(k *podGroup, _ int) int { return tally[k] })
+// countByGroup returns the groups that the pods belong to, and how many of the pods are in each.
+func (c *podGroups) countByGroup(pods []*corev1.Pod) ([]*podGroup, counts) {
+	all := lo.Map(pods, func(pod *corev1.Pod, _ int) *podGroup { return c.byPod[pod.UID] })
+	groups, tally := lo.Uniq(all), lo.CountValues(all)
+	return groups, lo.Map(groups, func(g *podGroup, _ int) int { return tally[g] })
 }
 
-// isPatient is false for a pod whose node is going, for a capacity buffer's, which is never bound,
-// and for one whose binding may itself wait for other pods.
-func (p *Planner) isPatient(pod *corev1.Pod) bool {
+// canWait reports whether a pod's claim may be deferred. It may not if the pod has been pending for Wait already, is on a node that
+// is being removed, is a capacity buffer's virtual pod, or has a scheduler or constraint that may make it wait for other pods.
+func (p *Planner) canWait(pod *corev1.Pod) bool {
 	since := pod.CreationTimestamp
 	if scheduled, ok := lo.Find(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodScheduled }); ok {
 		since = lo.CoalesceOrEmpty(scheduled.LastTransitionTime, since)
@@ -145,25 +145,25 @@ func affinityTerms(required []corev1.PodAffinityTerm, preferred []corev1.Weighte
 	return append(lo.Map(preferred, func(t corev1.WeightedPodAffinityTerm, _ int) corev1.PodAffinityTerm { return t.PodAffinityTerm }), required...)
 }
 
-func attractions(pod *corev1.Pod) []corev1.PodAffinityTerm {
+func podAffinityTerms(pod *corev1.Pod) []corev1.PodAffinityTerm {
 	a := lo.FromPtr(lo.FromPtr(pod.Spec.Affinity).PodAffinity)
 	return affinityTerms(a.RequiredDuringSchedulingIgnoredDuringExecution, a.PreferredDuringSchedulingIgnoredDuringExecution)
 }
 
-func seeksCompany(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(attractions(pod), func(t corev1.PodAffinityTerm) bool { return t.TopologyKey == corev1.LabelHostname })
+func wantsSameNode(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(podAffinityTerms(pod), func(t corev1.PodAffinityTerm) bool { return t.TopologyKey == corev1.LabelHostname })
 }
 
-// couldScatter reports whether a claim leaves open the domain in which the kind must meet other pods.
-// Core can leave several, and each part would pick its own.
-func (k *podGroup) couldScatter(claim scheduling.Requirements) bool {
-	required := lo.FromPtr(lo.FromPtr(k.sample.Spec.Affinity).PodAffinity).RequiredDuringSchedulingIgnoredDuringExecution
+// couldScatter reports whether the group has a required pod affinity for which the claim allows several domains,
+// such as zones. Each claim of a split would then choose its own domain, and the pods might not end up together.
+func (g *podGroup) couldScatter(claim scheduling.Requirements) bool {
+	required := lo.FromPtr(lo.FromPtr(g.sample.Spec.Affinity).PodAffinity).RequiredDuringSchedulingIgnoredDuringExecution
 	return slices.ContainsFunc(required, func(t corev1.PodAffinityTerm) bool { return claim.Get(t.TopologyKey).Len() != 1 })
 }
 
 func topologyKeys(pod *corev1.Pod) []string {
 	anti := lo.FromPtr(lo.FromPtr(pod.Spec.Affinity).PodAntiAffinity)
-	terms := append(attractions(pod), affinityTerms(anti.RequiredDuringSchedulingIgnoredDuringExecution, anti.PreferredDuringSchedulingIgnoredDuringExecution)...)
+	terms := append(podAffinityTerms(pod), affinityTerms(anti.RequiredDuringSchedulingIgnoredDuringExecution, anti.PreferredDuringSchedulingIgnoredDuringExecution)...)
 	return append(
 		lo.Map(terms, func(t corev1.PodAffinityTerm, _ int) string { return t.TopologyKey }),
 		lo.Map(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint, _ int) string { return c.TopologyKey })...)

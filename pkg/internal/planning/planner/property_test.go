@@ -13,25 +13,25 @@ func randomAmounts(r *rand.Rand, gpus, cpus int64) amounts {
 	return amounts{r.Int64N(gpus + 1), 1 + r.Int64N(cpus), 1 + r.Int64N(cpus)}
 }
 
-func randomPacker(r *rand.Rand, kinds int) *packer {
+func randomPacker(r *rand.Rand, groups int) *packer {
 	p := &packer{prices: map[string]float64{}}
-	for range kinds {
+	for range groups {
 		p.needs, p.overheads = append(p.needs, randomAmounts(r, 2, 6)), append(p.overheads, amounts{0, 1, 0})
 	}
 	rooms := append(lo.Times(5, func(int) amounts { return randomAmounts(r, 4, 24) }), amounts{8, 48, 48})
 	for i, room := range rooms {
 		price := (float64(room[0]) + float64(room[1])/10) * (0.5 + 2*r.Float64())
-		p.shapes = append(p.shapes, shape{room, lo.Times(kinds, func(int) float64 { return lo.Ternary(i < 5 && r.IntN(6) == 0, never, price) })})
+		p.shapes = append(p.shapes, shape{room, lo.Times(groups, func(int) float64 { return lo.Ternary(i < 5 && r.IntN(6) == 0, impossible, price) })})
 	}
 	return p
 }
 
-// each lists the kind of every pod.
+// each lists the group of every pod.
 func each(pods counts) []int {
 	return lo.FlatMap(pods, func(n, k int) []int { return slices.Repeat([]int{k}, n) })
 }
 
-// bruteForce puts each pod on each machine so far, and on a new one.
+// bruteForce returns the lowest price for the pods, by trying each pod on every machine so far and on a new one.
 func bruteForce(p *packer, pods []int, machines [][]int) float64 {
 	if len(pods) == 0 {
 		return lo.SumBy(machines, func(on []int) float64 { return plainPrice(p, on) })
@@ -46,12 +46,12 @@ func bruteForce(p *packer, pods []int, machines [][]int) float64 {
 }
 
 func plainPrice(p *packer, pods []int) float64 {
-	best := never
+	best := impossible
 	for _, s := range p.shapes {
 		price := lo.Max(lo.Map(pods, func(k, _ int) float64 { return s.prices[k] }))
 		for d, room := range s.room {
 			if p.overheads[0][d]+lo.SumBy(pods, func(k int) int64 { return p.needs[k][d] }) > room {
-				price = never
+				price = impossible
 			}
 		}
 		best = min(best, price)
@@ -69,7 +69,7 @@ func checkBins(t *testing.T, seed uint64, p *packer, pods counts, bins []counts)
 			}
 		}
 	}
-	if slices.Min(pods) < 0 || !pods.empty() || p.total(bins) == never {
+	if slices.Min(pods) < 0 || !pods.empty() || p.total(bins) == impossible {
 		t.Errorf("seed %d: the bins %v leave %v, and cost %v", seed, bins, pods, p.total(bins))
 	}
 }
@@ -77,8 +77,8 @@ func checkBins(t *testing.T, seed uint64, p *packer, pods counts, bins []counts)
 func TestPackingMatchesExhaustiveSearch(t *testing.T) {
 	for seed := range uint64(300) {
 		r := rand.New(rand.NewPCG(seed, 0))
-		kinds := 1 + r.IntN(4)
-		p, pods := randomPacker(r, kinds), counts(lo.Times(kinds, func(int) int { return 1 + r.IntN(7/kinds) }))
+		groups := 1 + r.IntN(4)
+		p, pods := randomPacker(r, groups), counts(lo.Times(groups, func(int) int { return 1 + r.IntN(7/groups) }))
 		bins := p.pack(t.Context(), pods, 0)
 		checkBins(t, seed, p, pods, bins)
 		if got, want := p.total(bins), bruteForce(p, each(pods), nil); math.Abs(got-want) > 1e-4 {
@@ -104,7 +104,7 @@ func TestPackingBeyondTheExactSearchStaysNearTheOptimum(t *testing.T) {
 	}
 }
 
-// strands plays every order of binding, and reports whether one ends with a pod that has no place.
+// strands tries every order in which kube-scheduler could bind the pods, and reports whether any leaves a pod pending.
 func strands(b placementModel, rooms []amounts, pods counts, seen map[string]bool) bool {
 	key := pods.key() + counts(lo.Map(lo.Flatten(rooms), func(n int64, _ int) int { return int(n) })).key()
 	if seen[key] {
@@ -112,10 +112,10 @@ func strands(b placementModel, rooms []amounts, pods counts, seen map[string]boo
 	}
 	seen[key] = true
 	stuck := !pods.empty()
-	for i, h := range b.hosts {
-		for _, k := range h.reach {
+	for i, h := range b.nodes {
+		for _, k := range h.possible {
 			if pods[k] > 0 && rooms[i].holds(b.needs[k]) > 0 {
-				stuck = stuck && !slices.Contains(h.sure, k)
+				stuck = stuck && !slices.Contains(h.certain, k)
 				next := slices.Clone(rooms)
 				next[i] = rooms[i].less(b.needs[k], 1)
 				if strands(b, next, pods.plus(pods.only(k, 1), -1), seen) {
@@ -136,17 +136,17 @@ func TestPlacementMatchesExhaustiveSearch(t *testing.T) {
 			b.needs, b.pods = append(b.needs, randomAmounts(r, 2, 4)), append(b.pods, 1+r.IntN(2))
 		}
 		for range 2 + r.IntN(3) {
-			h := host{room: randomAmounts(r, 6, 14)}
-			h.reach = lo.Filter(lo.Range(len(b.pods)), func(int, int) bool { return r.IntN(8) > 0 })
-			h.sure = lo.Filter(h.reach, func(int, int) bool { return r.IntN(8) > 0 })
-			b.hosts = append(b.hosts, h)
+			h := plannedNode{room: randomAmounts(r, 6, 14)}
+			h.possible = lo.Filter(lo.Range(len(b.pods)), func(int, int) bool { return r.IntN(8) > 0 })
+			h.certain = lo.Filter(h.possible, func(int, int) bool { return r.IntN(8) > 0 })
+			b.nodes = append(b.nodes, h)
 		}
-		want := !strands(b, lo.Map(b.hosts, func(h host, _ int) amounts { return h.room }), b.pods, map[string]bool{})
+		want := !strands(b, lo.Map(b.nodes, func(h plannedNode, _ int) amounts { return h.room }), b.pods, map[string]bool{})
 		if verdicts[want]++; b.alwaysWorks() != want {
 			t.Errorf("seed %d: every placement works: %t, but the planner disagrees, on %+v", seed, want, b)
 		}
 	}
 	if min(verdicts[true], verdicts[false]) < 100 {
-		t.Errorf("the boards are one-sided: %v", verdicts)
+		t.Errorf("nearly all models get the same verdict: %v", verdicts)
 	}
 }

@@ -19,12 +19,12 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-// round is what one plan knows.
+// round holds the state of one call of Plan.
 type round struct {
 	*Planner
 	*podGroups
-	daemons []*corev1.Pod
-	wholes  []*originalClaim
+	daemons   []*corev1.Pod
+	originals []*originalClaim
 }
 
 // pool is a NodePool, with what it can buy.
@@ -35,37 +35,38 @@ type pool struct {
 	quotas map[string]backend.Quota
 }
 
-// platform tells the quotas of different back ends apart.
+// platform returns the kind of the pool's NodeClass, which tells apart quotas of the same name in different back ends.
 func (p *pool) platform() schema.GroupKind { return p.Spec.Template.Spec.NodeClassRef.GroupKind() }
 
-// optedOut pools have no claim split, and none held.
+// optedOut reports whether the NodePool has turned splitting off. Its claims are then neither split nor deferred.
 func (p *pool) optedOut() bool { return p.Annotations[v1alpha1.AnnotationSplit] == "false" }
 
 // plannedClaim is a claim, and the machine that it is expected to launch.
 type plannedClaim struct {
 	pool  *pool
 	claim *scheduler.NodeClaim
-	// offers are cheapest first. offer is the first of them for which there is quota.
+	// offers are sorted by price. offer is the cheapest of them that has quota left.
 	offers []offer
 	offer  offer
-	// first and held are the part's place in the order of launches.
-	first, held bool
+	// goesFirst and deferred give the claim's place in the launch order. Neither is set if the order does not matter.
+	goesFirst, deferred bool
 }
 
-// originalClaim is one of core's claims, and the parts that replace it, if any.
+// originalClaim is a claim that core's scheduler built, with the claims that replace it if it is split.
 type originalClaim struct {
 	plannedClaim
-	parts []*plannedClaim
-	// keep means that the claim must not be split.
-	keep     bool
-	splitter *splitter
+	replacements []*plannedClaim
+	// unsplittable is set once order has rejected a split of the claim.
+	unsplittable bool
+	splitter     *splitter
 }
 
-func (w *originalClaim) outcome() []*plannedClaim {
-	if w.parts == nil {
-		return []*plannedClaim{&w.plannedClaim}
+// claims returns what would launch for this claim: its replacements, or else the claim itself.
+func (orig *originalClaim) claims() []*plannedClaim {
+	if orig.replacements == nil {
+		return []*plannedClaim{&orig.plannedClaim}
 	}
-	return w.parts
+	return orig.replacements
 }
 
 // offer is one way to launch a claim.
@@ -73,7 +74,7 @@ type offer struct {
 	size         *cloudprovider.InstanceType
 	capacityType string
 	price        float64
-	draws        []backend.QuotaUse
+	quotaUses    []backend.QuotaUse
 }
 
 func (o offer) machine() Machine { return Machine{Size: o.size.Name, Price: o.price} }
@@ -81,7 +82,7 @@ func (o offer) machine() Machine { return Machine{Size: o.size.Name, Price: o.pr
 func (p *Planner) newRound(ctx context.Context, results scheduler.Results) (*round, error) {
 	r := &round{Planner: p}
 	pools := map[string]*pool{}
-	// Pods meant for a node that is booting are still pending, so a part can take them too.
+	// Pods that core expects on a booting node are still pending, so they could land on a planned machine too.
 	pods := lo.FlatMap(results.ExistingNodes, func(n *scheduler.ExistingNode, _ int) []*corev1.Pod { return n.Pods })
 	var err error
 	for _, claim := range results.NewNodeClaims {
@@ -91,14 +92,14 @@ func (p *Planner) newRound(ctx context.Context, results scheduler.Results) (*rou
 				return nil, fmt.Errorf("reading NodePool %s, %w", name, err)
 			}
 		}
-		w := &originalClaim{plannedClaim: pools[name].newPart(claim)}
-		if len(w.offers) == 0 {
+		orig := &originalClaim{plannedClaim: pools[name].newPlannedClaim(claim)}
+		if len(orig.offers) == 0 {
 			return nil, fmt.Errorf("a claim of NodePool %s has no open offering", name)
 		}
-		r.wholes, pods = append(r.wholes, w), append(pods, claim.Pods...)
+		r.originals, pods = append(r.originals, orig), append(pods, claim.Pods...)
 	}
-	// Where time or quota is short, it goes to the dearest claims.
-	slices.SortStableFunc(r.wholes, func(a, b *originalClaim) int { return cmp.Compare(b.offers[0].price, a.offers[0].price) })
+	// The dearest claims come first, so that they are the ones to be split if time or quota runs out.
+	slices.SortStableFunc(r.originals, func(a, b *originalClaim) int { return cmp.Compare(b.offers[0].price, a.offers[0].price) })
 	if r.podGroups, err = p.groupPods(ctx, pods); err != nil {
 		return nil, err
 	}
@@ -119,14 +120,14 @@ func (p *Planner) readPool(ctx context.Context, name string) (*pool, error) {
 	return &pool{NodePool: nodePool, types: types, quotas: in.Quotas, sizes: lo.KeyBy(in.Sizes, func(s backend.Size) string { return s.Name })}, err
 }
 
-// newPart lists a claim's offers in the order in which a launch tries them.
-func (p *pool) newPart(claim *scheduler.NodeClaim) plannedClaim {
+// newPlannedClaim wraps a claim, and lists its offers in the order in which a launch tries them.
+func (p *pool) newPlannedClaim(claim *scheduler.NodeClaim) plannedClaim {
 	var offers []offer
 	for _, it := range claim.InstanceTypeOptions {
 		for _, o := range it.Offerings.Launchable().Compatible(claim.Requirements) {
 			zone, capacityType := o.Zone(), o.CapacityType()
 			sold, _ := lo.Find(p.sizes[it.Name].Offerings, func(b backend.Offering) bool { return b.Zone == zone && b.CapacityType == capacityType })
-			offers = append(offers, offer{size: it, capacityType: capacityType, price: o.Price, draws: sold.Draws})
+			offers = append(offers, offer{size: it, capacityType: capacityType, price: o.Price, quotaUses: sold.Draws})
 		}
 	}
 	slices.SortStableFunc(offers, func(a, b offer) int {
@@ -135,12 +136,12 @@ func (p *pool) newPart(claim *scheduler.NodeClaim) plannedClaim {
 	return plannedClaim{pool: p, claim: claim, offers: offers}
 }
 
-// overhead is what DaemonSets take on the claim's machine, at the least.
+// overhead returns the least that DaemonSets take on the claim's machine.
 func overhead(claim *scheduler.NodeClaim) corev1.ResourceList {
 	return resources.Subtract(claim.Spec.Resources.Requests, resources.RequestsForPods(claim.Pods...))
 }
 
-// cloneClaim returns a claim for other pods of the same kinds. Creating a claim writes to its maps.
+// cloneClaim copies a claim for other pods of the same groups. Core writes to a claim's maps when it creates it, so they are copied.
 func cloneClaim(claim *scheduler.NodeClaim, pods []*corev1.Pod) *scheduler.NodeClaim {
 	clone := *claim
 	clone.NodeClaim = *claim.DeepCopy()

@@ -21,35 +21,35 @@ import (
 	"sigs.k8s.io/karpenter/pkg/utils/daemonset"
 )
 
-// solve has core's scheduler build one claim for some of a whole's pods. It returns nil if they do not make one.
+// solve has core's scheduler build one claim for some of an original claim's pods. It returns nil if they do not fit on exactly one.
 //
-// The scheduler sees no other claim or node, so it cannot judge how pods relate. It need not: the part stays in
-// the whole's pool and topology domains, so all that held for the whole still holds, and only hosts get emptier.
-func (r *round) solve(ctx context.Context, w *originalClaim, pods []*corev1.Pod) (*scheduler.NodeClaim, error) {
-	// Core's scheduler resets the gauges of the controller that the context names.
+// The scheduler sees no other claim or node, so it cannot check rules between pods. It does not have to: the new claim stays in
+// the original's NodePool and topology domains, so every rule that the original met still holds, with fewer pods on each node.
+func (r *round) solve(ctx context.Context, orig *originalClaim, pods []*corev1.Pod) (*scheduler.NodeClaim, error) {
+	// Core's scheduler resets the gauges of the controller that the context names, so the planner uses a name of its own.
 	ctx = injection.WithControllerName(log.IntoContext(ctx, logr.Discard()), "fleet")
 	opts := []scheduler.Options{scheduler.DisableReservedCapacityFallback, scheduler.MinValuesPolicy(options.FromContext(ctx).MinValuesPolicy)}
 	if options.FromContext(ctx).PreferencePolicy == options.PreferencePolicyIgnore {
 		opts = append(opts, scheduler.IgnorePreferences)
 	}
 
-	nodePool := w.pool.DeepCopy()
+	nodePool := orig.pool.DeepCopy()
 	// The budget checks the limits, for all claims together.
 	nodePool.Spec.Limits = nil
-	domains := lo.PickByKeys(w.claim.Requirements, r.topologyKeys.UnsortedList())
+	domains := lo.PickByKeys(orig.claim.Requirements, r.topologyKeys.UnsortedList())
 	nodePool.Spec.Template.Spec.Requirements = append(nodePool.Spec.Template.Spec.Requirements, domains.NodeSelectorRequirements()...)
 	pools := []*karpv1.NodePool{nodePool}
-	sizes := map[string][]*cloudprovider.InstanceType{nodePool.Name: slices.Clone(w.pool.types)}
+	sizes := map[string][]*cloudprovider.InstanceType{nodePool.Name: slices.Clone(orig.pool.types)}
 
-	volumes := lo.SliceToMap(pods, func(pod *corev1.Pod) (types.UID, []scheduling.Requirements) { return pod.UID, r.kinds[pod.UID].volumes })
-	pods = lo.Map(pods, func(pod *corev1.Pod, _ int) *corev1.Pod { return unrelated(pod) })
+	volumes := lo.SliceToMap(pods, func(pod *corev1.Pod) (types.UID, []scheduling.Requirements) { return pod.UID, r.byPod[pod.UID].volumes })
+	pods = lo.Map(pods, func(pod *corev1.Pod, _ int) *corev1.Pod { return withoutPodRules(pod) })
 	daemons := lo.Map(r.daemons, func(pod *corev1.Pod, _ int) *corev1.Pod { return pod.DeepCopy() })
 
 	topology, err := scheduler.NewTopology(ctx, r.Client, r.Cluster, nil, pools, sizes, pods, opts...)
 	if err != nil {
 		return nil, fmt.Errorf("counting topology domains, %w", err)
 	}
-	results, err := scheduler.NewScheduler(ctx, r.Client, pools, r.Cluster, nil, topology, sizes, daemons, silence{}, r.Clock, volumes, nil, opts...).Solve(ctx, pods)
+	results, err := scheduler.NewScheduler(ctx, r.Client, pools, r.Cluster, nil, topology, sizes, daemons, discardEvents{}, r.Clock, volumes, nil, opts...).Solve(ctx, pods)
 	if err != nil {
 		return nil, err
 	}
@@ -60,19 +60,19 @@ func (r *round) solve(ctx context.Context, w *originalClaim, pods []*corev1.Pod)
 	return results.NewNodeClaims[0], nil
 }
 
-// unrelated returns a copy of a pod that says nothing about other pods.
-func unrelated(pod *corev1.Pod) *corev1.Pod {
+// withoutPodRules returns a copy of a pod without its pod affinity, pod anti-affinity and topology spread constraints.
+func withoutPodRules(pod *corev1.Pod) *corev1.Pod {
 	pod = pod.DeepCopy()
 	pod.Spec.TopologySpreadConstraints = nil
 	if pod.Spec.Affinity != nil {
 		pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: pod.Spec.Affinity.NodeAffinity}
 	}
-	// Or core would count it among the pending pods a second time.
+	// Clear the phase, or core's metrics would count the pod as pending a second time.
 	pod.Status.Phase = ""
 	return pod
 }
 
-// daemonPods returns a pod for each DaemonSet: a real one where there is any, since admission may have changed it.
+// daemonPods returns a pod for each DaemonSet. It prefers a real pod to the template, since admission may have changed the pod.
 func (p *Planner) daemonPods(ctx context.Context) ([]*corev1.Pod, error) {
 	var list appsv1.DaemonSetList
 	if err := p.Client.List(ctx, &list); err != nil {
@@ -83,13 +83,13 @@ func (p *Planner) daemonPods(ctx context.Context) ([]*corev1.Pod, error) {
 		if pod == nil {
 			return daemonset.PodForDaemonSet(&set)
 		}
-		// A real pod's affinity ties it to its own node.
+		// A real pod has an affinity for its own node, so use the template's affinity instead.
 		pod = pod.DeepCopy()
 		pod.Spec.Affinity = set.Spec.Template.Spec.Affinity
 		return pod
 	}), nil
 }
 
-type silence struct{}
+type discardEvents struct{}
 
-func (silence) Publish(...events.Event) {}
+func (discardEvents) Publish(...events.Event) {}

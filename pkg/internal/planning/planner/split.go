@@ -10,82 +10,83 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 )
 
-// unpriced and above are the stand-ins for prices that are unknown.
+// unpriced is the lowest stand-in price that an offering gets when its real price is unknown.
 const unpriced = 10_000
 
-// surcharges, as shares of the whole's price, are put on each machine in turn to find plans with fewer of them.
+// surcharges are fractions of the original claim's price. The search adds each in turn to the price of every
+// machine, which yields splits with fewer and fewer machines until one is acceptable.
 var surcharges = []float64{0, 1. / 256, 1. / 64, 1. / 32, 1. / 16, 1. / 8, 1. / 4}
 
-// splitter searches the ways to split one whole.
+// splitter searches the ways to split one original claim.
 type splitter struct {
 	*round
-	whole  *originalClaim
-	kinds  []*podGroup
-	pods   counts
-	packer *packer
-	// solved has core's claim for each bin that was tried, or nil where there is none.
+	original *originalClaim
+	groups   []*podGroup
+	pods     counts
+	packer   *packer
+	// solved caches the claim that core's scheduler built for each bin. The entry is nil if the bin does not fit on one claim.
 	solved map[string]*plannedClaim
 }
 
-// candidate is a split that fits the budget, and that kube-scheduler cannot make dearer than the whole.
+// candidate is a split that fits the budget, and costs no more than the original claim however kube-scheduler places the pods.
 type candidate struct {
-	parts []*plannedClaim
-	// price is as planned, and worst is after the worst placement.
+	claims []*plannedClaim
+	// price is the cost as planned, and worst is the cost after the worst placement that kube-scheduler could make.
 	price, worst float64
 }
 
-// split sets the whole's parts, and charges them to the budget in its place, if there is a good split.
-func (r *round) split(ctx context.Context, w *originalClaim, b *budget) (err error) {
-	w.parts = nil
-	kinds, pods := r.sort(w.claim.Pods)
-	if w.keep || len(w.claim.Pods) < 2 || w.offer.price >= unpriced || w.pool.optedOut() ||
-		slices.ContainsFunc(kinds, func(k *podGroup) bool { return k.bonded || k.couldScatter(w.claim.Requirements) }) {
+// split looks for a cheaper set of claims. If it finds one, it sets the replacements and charges them in place of the original.
+func (r *round) split(ctx context.Context, orig *originalClaim, b *budget) (err error) {
+	orig.replacements = nil
+	groups, pods := r.countByGroup(orig.claim.Pods)
+	if orig.unsplittable || len(orig.claim.Pods) < 2 || orig.offer.price >= unpriced || orig.pool.optedOut() ||
+		slices.ContainsFunc(groups, func(g *podGroup) bool { return g.tiedToOthers || g.couldScatter(orig.claim.Requirements) }) {
 		return nil
 	}
-	if w.splitter == nil {
-		s := &splitter{round: r, whole: w, kinds: kinds, pods: pods, solved: map[string]*plannedClaim{}}
+	if orig.splitter == nil {
+		s := &splitter{round: r, original: orig, groups: groups, pods: pods, solved: map[string]*plannedClaim{}}
 		if s.packer, err = s.newPacker(ctx); s.packer == nil {
 			return err
 		}
-		w.splitter = s
+		orig.splitter = s
 	}
-	s := w.splitter
+	s := orig.splitter
 
-	b.release(&w.plannedClaim)
-	defer func() { b.charge(w.outcome()...) }()
+	b.release(&orig.plannedClaim)
+	defer func() { b.charge(orig.claims()...) }()
 	best, err := s.search(ctx, b, s.packer.pack)
-	if err == nil && len(kinds) > 1 && (best == nil || best.worst > best.price+tieBreak) {
+	if err == nil && len(groups) > 1 && (best == nil || best.worst > best.price+tieBreak) {
 		var apart *candidate
 		apart, err = s.search(ctx, b, s.packer.packApart)
-		// kube-scheduler is neither a friend nor an enemy, so both prices count.
+		// kube-scheduler may or may not follow the plan, so the planned price and the worst price count equally.
 		if best == nil || apart != nil && apart.price+apart.worst < best.price+best.worst {
 			best = apart
 		}
 	}
 	if best != nil {
-		w.parts = best.parts
+		orig.replacements = best.claims
 	}
 	return err
 }
 
-// newPacker asks core's scheduler which sizes one pod of each kind can have. It returns nil if a kind can have none.
+// newPacker asks core's scheduler which sizes can hold one pod of each group. It returns nil if some group fits on none.
 func (s *splitter) newPacker(ctx context.Context) (*packer, error) {
 	p := &packer{prices: map[string]float64{}}
 	shapes := map[*cloudprovider.InstanceType]shape{}
-	for k, kind := range s.kinds {
+	for k, group := range s.groups {
 		alone, err := s.solveBin(ctx, s.pods.only(k, 1))
 		if alone == nil {
 			return nil, err
 		}
-		// Pods that shared the whole can share a part, so seats do not matter here.
-		p.needs = append(p.needs, s.amounts(lo.OmitByKeys(kind.requests, lo.Keys(s.seats))))
+		// Pods that could share the original claim can share a smaller one, so anti-affinity slots do not matter here.
+		p.needs = append(p.needs, s.amounts(lo.OmitByKeys(group.requests, lo.Keys(s.slots))))
 		p.overheads = append(p.overheads, s.amounts(overhead(alone.claim)))
 		for _, o := range alone.offers {
-			if o.price >= s.whole.offer.price {
+			if o.price >= s.original.offer.price {
 				break
 			}
 			if _, ok := shapes[o.size]; !ok {
-				shapes[o.size] = shape{room: s.amounts(o.size.Allocatable()), prices: slices.Repeat([]float64{never}, len(s.kinds))}
+				shapes[o.size] = shape{room: s.amounts(o.size.Allocatable()), prices: slices.Repeat([]float64{impossible}, len(s.groups))}
 				p.shapes = append(p.shapes, shapes[o.size])
 			}
 			shapes[o.size].prices[k] = min(shapes[o.size].prices[k], o.price)
@@ -96,26 +97,26 @@ func (s *splitter) newPacker(ctx context.Context) (*packer, error) {
 
 type packFunc func(ctx context.Context, pods counts, surcharge float64) []counts
 
-// search returns the best candidate that a way of packing gives, or nil.
+// search returns the cheapest candidate that pack yields over all surcharges, or nil if there is none.
 func (s *splitter) search(ctx context.Context, b *budget, pack packFunc) (*candidate, error) {
 	var best *candidate
-	ceiling := s.whole.offer.price * (1 - s.MinSavingPercent/100)
+	ceiling := s.original.offer.price * (1 - s.MinSavingPercent/100)
 	for _, surcharge := range surcharges {
-		bins, err := s.packTruly(ctx, pack, surcharge*s.whole.offer.price, ceiling)
+		bins, err := s.packVerified(ctx, pack, surcharge*s.original.offer.price, ceiling)
 		if bins == nil {
 			return best, err
 		}
-		c := &candidate{parts: s.parts(bins)}
-		if !b.fit(c.parts, s.whole.offer.price) {
+		c := &candidate{claims: s.claimsFor(bins)}
+		if !b.fit(c.claims, s.original.offer.price) {
 			continue
 		}
-		if c.price = priceOf(c.parts); c.price > ceiling {
+		if c.price = priceOf(c.claims); c.price > ceiling {
 			continue
 		}
-		if c.worst = s.worstPrice(ctx, c.parts); c.worst > s.whole.offer.price {
+		if c.worst = s.worstPrice(ctx, c.claims); c.worst > s.original.offer.price {
 			continue
 		}
-		// Unless quota made the parts dearer than their bins, a higher surcharge can only raise the price.
+		// A higher surcharge can only raise the price, so stop here, unless a lack of quota made the claims dearer than their bins.
 		if best, ceiling = c, c.price-tieBreak; c.price <= s.packer.total(bins)+tieBreak {
 			break
 		}
@@ -123,8 +124,9 @@ func (s *splitter) search(ctx context.Context, b *budget, pack packFunc) (*candi
 	return best, nil
 }
 
-// packTruly packs until core's scheduler agrees with the price of every bin. It returns nil above the ceiling.
-func (s *splitter) packTruly(ctx context.Context, pack packFunc, surcharge, ceiling float64) ([]counts, error) {
+// packVerified packs again until core's scheduler agrees with the price of every bin. It returns nil if the result
+// is a single bin, or costs more than the ceiling.
+func (s *splitter) packVerified(ctx context.Context, pack packFunc, surcharge, ceiling float64) ([]counts, error) {
 	for {
 		bins := pack(ctx, s.pods, surcharge)
 		if len(bins) < 2 || s.packer.total(bins) > ceiling {
@@ -136,7 +138,7 @@ func (s *splitter) packTruly(ctx context.Context, pack packFunc, surcharge, ceil
 			if err != nil {
 				return nil, err
 			}
-			price := never
+			price := impossible
 			if solved != nil {
 				price = solved.offers[0].price
 			}
@@ -152,13 +154,13 @@ func (s *splitter) solveBin(ctx context.Context, bin counts) (*plannedClaim, err
 	if solved, ok := s.solved[bin.key()]; ok {
 		return solved, nil
 	}
-	claim, err := s.solve(ctx, s.whole, s.deal(bin)[0])
+	claim, err := s.solve(ctx, s.original, s.assignPods(bin)[0])
 	if err != nil {
 		return nil, err
 	}
 	var solved *plannedClaim
 	if claim != nil {
-		if p := s.whole.pool.newPart(claim); len(p.offers) > 0 {
+		if p := s.original.pool.newPlannedClaim(claim); len(p.offers) > 0 {
 			solved = &p
 		}
 	}
@@ -166,53 +168,54 @@ func (s *splitter) solveBin(ctx context.Context, bin counts) (*plannedClaim, err
 	return solved, nil
 }
 
-// deal hands the whole's pods out to bins.
-func (s *splitter) deal(bins ...counts) [][]*corev1.Pod {
-	left := lo.GroupBy(s.whole.claim.Pods, func(pod *corev1.Pod) *podGroup { return s.podGroups.kinds[pod.UID] })
+// assignPods hands the original claim's pods out to the bins, and returns the pods of each.
+func (s *splitter) assignPods(bins ...counts) [][]*corev1.Pod {
+	left := lo.GroupBy(s.original.claim.Pods, func(pod *corev1.Pod) *podGroup { return s.podGroups.byPod[pod.UID] })
 	return lo.Map(bins, func(bin counts, _ int) (pods []*corev1.Pod) {
-		for k, kind := range s.kinds {
-			pods, left[kind] = append(pods, left[kind][:bin[k]]...), left[kind][bin[k]:]
+		for k, group := range s.groups {
+			pods, left[group] = append(pods, left[group][:bin[k]]...), left[group][bin[k]:]
 		}
 		return pods
 	})
 }
 
-// parts turns solved bins into claims, dearest first: those have the most to lose if quota runs out.
-func (s *splitter) parts(bins []counts) []*plannedClaim {
-	parts := lo.Map(s.deal(bins...), func(pods []*corev1.Pod, i int) *plannedClaim {
+// claimsFor turns solved bins into claims. The dearest come first, because they have the most to lose if quota runs out.
+func (s *splitter) claimsFor(bins []counts) []*plannedClaim {
+	claims := lo.Map(s.assignPods(bins...), func(pods []*corev1.Pod, i int) *plannedClaim {
 		p := *s.solved[bins[i].key()]
 		p.claim = cloneClaim(p.claim, pods)
 		return &p
 	})
-	slices.SortStableFunc(parts, func(a, b *plannedClaim) int { return cmp.Compare(b.offers[0].price, a.offers[0].price) })
-	return parts
+	slices.SortStableFunc(claims, func(a, b *plannedClaim) int { return cmp.Compare(b.offers[0].price, a.offers[0].price) })
+	return claims
 }
 
-// worstPrice is what the pods cost if kube-scheduler fills the first machines in the worst way, and the rest is planned again.
-func (s *splitter) worstPrice(ctx context.Context, parts []*plannedClaim) float64 {
-	b := s.newPlacementModel(s.kinds, s.pods, parts)
-	if b.alwaysWorks() {
-		return priceOf(parts)
+// worstPrice returns what the pods cost if kube-scheduler fills the first machines in the worst way, and the pods
+// left over are planned again in a later round.
+func (s *splitter) worstPrice(ctx context.Context, claims []*plannedClaim) float64 {
+	model := s.newPlacementModel(s.groups, s.pods, claims)
+	if model.alwaysWorks() {
+		return priceOf(claims)
 	}
-	first := b.first()
-	if first == nil || !allPatient(s.kinds) {
-		return never
+	first := model.first()
+	if first == nil || !allCanWait(s.groups) {
+		return impossible
 	}
-	leftovers, ok := b.leftovers(first)
+	leftovers, ok := model.leftovers(first)
 	if !ok {
-		return never
+		return impossible
 	}
 	rest := 0.0
 	for _, left := range leftovers {
 		rest = max(rest, s.packer.total(s.packer.pack(ctx, left, 0)))
 	}
-	return max(priceOf(parts), rest+lo.SumBy(first, func(i int) float64 { return parts[i].offer.price }))
+	return max(priceOf(claims), rest+lo.SumBy(first, func(i int) float64 { return claims[i].offer.price }))
 }
 
-func priceOf(parts []*plannedClaim) float64 {
-	return lo.SumBy(parts, func(p *plannedClaim) float64 { return p.offer.price })
+func priceOf(claims []*plannedClaim) float64 {
+	return lo.SumBy(claims, func(p *plannedClaim) float64 { return p.offer.price })
 }
 
-func allPatient(kinds []*podGroup) bool {
-	return lo.EveryBy(kinds, func(k *podGroup) bool { return k.patient })
+func allCanWait(groups []*podGroup) bool {
+	return lo.EveryBy(groups, func(g *podGroup) bool { return g.canWait })
 }

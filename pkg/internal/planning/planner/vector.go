@@ -8,10 +8,10 @@ import (
 	"github.com/samber/lo"
 )
 
-// amounts has one entry for each resource of a round, in thousandths.
+// amounts is a resource list as a vector: one entry for each of podGroups.resources, in thousandths of a unit.
 type amounts []int64
 
-// less returns what is left after n times the need.
+// less returns what remains of a after need has been subtracted n times.
 func (a amounts) less(need amounts, n int) amounts {
 	left := slices.Clone(a)
 	for i := range left {
@@ -20,7 +20,7 @@ func (a amounts) less(need amounts, n int) amounts {
 	return left
 }
 
-// holds returns how many times the need fits.
+// holds returns how many times need fits into a.
 func (a amounts) holds(need amounts) int {
 	n := int64(math.MaxInt32)
 	for i := range a {
@@ -31,17 +31,17 @@ func (a amounts) holds(need amounts) int {
 	return int(n)
 }
 
-// raise makes each entry at least the other's.
+// raise sets each entry of a to the larger of itself and the same entry of other.
 func (a amounts) raise(other amounts) {
 	for i := range a {
 		a[i] = max(a[i], other[i])
 	}
 }
 
-// counts is a set of pods, as the number of each kind.
+// counts is a set of pods, as the number of pods from each group.
 type counts []int
 
-// only returns n pods of kind k, and no others.
+// only returns a set with n pods of group k, and no others.
 func (c counts) only(k, n int) counts {
 	out := make(counts, len(c))
 	out[k] = n
