@@ -54,10 +54,10 @@ type Plan struct {
 
 // Split describes one of core's claims and the cheaper claims that replace it.
 type Split struct {
-	NodePool *karpv1.NodePool
-	Pods     []*corev1.Pod
-	Whole    Machine
-	Parts    []Machine
+	NodePool     *karpv1.NodePool
+	Pods         []*corev1.Pod
+	Original     Machine
+	Replacements []Machine
 }
 
 // Machine is what a claim is expected to launch.
@@ -68,10 +68,12 @@ type Machine struct {
 }
 
 // Price returns the total price of the replacements, in US dollars an hour.
-func (s Split) Price() float64 { return lo.SumBy(s.Parts, func(m Machine) float64 { return m.Price }) }
+func (s Split) Price() float64 {
+	return lo.SumBy(s.Replacements, func(m Machine) float64 { return m.Price })
+}
 
 // Saving is in US dollars an hour.
-func (s Split) Saving() float64 { return s.Whole.Price - s.Price() }
+func (s Split) Saving() float64 { return s.Original.Price - s.Price() }
 
 // Plan plans one round of core's scheduler, without modifying results. On an error, the caller should launch core's own claims.
 func (p *Planner) Plan(ctx context.Context, results scheduler.Results) (Plan, error) {
@@ -112,7 +114,7 @@ func (r *round) plan() Plan {
 	for _, orig := range r.originals {
 		if orig.replacements != nil {
 			machines := lo.Map(orig.replacements, func(p *plannedClaim, _ int) Machine { return p.offer.machine() })
-			plan.Splits = append(plan.Splits, Split{NodePool: orig.pool.NodePool, Pods: orig.claim.Pods, Whole: orig.offer.machine(), Parts: machines})
+			plan.Splits = append(plan.Splits, Split{NodePool: orig.pool.NodePool, Pods: orig.claim.Pods, Original: orig.offer.machine(), Replacements: machines})
 		}
 		for _, p := range orig.claims() {
 			claim := p.claim

@@ -72,8 +72,8 @@ func TestRandomBatchesFitAndNeverCostMore(t *testing.T) {
 			}
 		}
 		for _, split := range plan.Splits {
-			if splits++; split.Price() > 0.9*split.Whole.Price+1e-9 {
-				t.Errorf("seed %d: %v replace %v", seed, split.Parts, split.Whole)
+			if splits++; split.Price() > 0.9*split.Original.Price+1e-9 {
+				t.Errorf("seed %d: %v replace %v", seed, split.Replacements, split.Original)
 			}
 		}
 	}
@@ -115,8 +115,8 @@ func TestTheSavingMustBeClear(t *testing.T) {
 	w.Planner.MinSavingPercent = 26
 	expect(t, w, "1 g4", "")
 	w.Planner.MinSavingPercent = 25
-	if split := expect(t, w, "4 g1-wide", "").Splits[0]; split.Whole != (planner.Machine{Size: "g4", Price: 8}) || split.Saving() != 2 {
-		t.Errorf("saves %v on %v, want 2 on a g4", split.Saving(), split.Whole)
+	if split := expect(t, w, "4 g1-wide", "").Splits[0]; split.Original != (planner.Machine{Size: "g4", Price: 8}) || split.Saving() != 2 {
+		t.Errorf("saves %v on %v, want 2 on a g4", split.Saving(), split.Original)
 	}
 }
 

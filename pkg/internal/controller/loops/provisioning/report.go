@@ -42,8 +42,8 @@ func (c *Controller) report(plan planner.Plan) {
 }
 
 func describe(split planner.Split) string {
-	tally := lo.CountValuesBy(split.Parts, func(m planner.Machine) string { return m.Size })
+	tally := lo.CountValuesBy(split.Replacements, func(m planner.Machine) string { return m.Size })
 	parts := lo.Map(slices.Sorted(maps.Keys(tally)), func(size string, _ int) string { return fmt.Sprintf("%d %s", tally[size], size) })
 	return fmt.Sprintf("%d pods get %s at $%.3f an hour, in place of one %s at $%.3f, which saves $%.3f (%.0f%%)",
-		len(split.Pods), strings.Join(parts, " and "), split.Price(), split.Whole.Size, split.Whole.Price, split.Saving(), 100*split.Saving()/split.Whole.Price)
+		len(split.Pods), strings.Join(parts, " and "), split.Price(), split.Original.Size, split.Original.Price, split.Saving(), 100*split.Saving()/split.Original.Price)
 }
