@@ -60,7 +60,7 @@ func addPlatforms(ctx context.Context, mgr manager.Manager, o *options) (platfor
 	if err != nil {
 		return nil, err
 	}
-	o.polling.UserHold = safeguards.Switch(mgr.GetClient(), o.namespace)
+	o.polling.UserFreeze = safeguards.Switch(mgr.GetClient(), o.namespace)
 
 	var platforms platform.Set
 	for _, b := range backends {
@@ -101,7 +101,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 			&garbagecollection.Controller{Env: env, Interval: o.gcInterval, Grace: o.gcGrace},
 			&safeguards.Controller{Env: env, Recovery: o.repair.NotReady},
 			&interruption.Controller{Env: env},
-			&tags.MarkController{Env: env},
+			&tags.OwnershipController{Env: env},
 		)
 		if _, isKAITO := p.Backend.(*aks.KAITO); isKAITO {
 			// KAITO's claims have neither a NodeClass nor a NodePool to look after.

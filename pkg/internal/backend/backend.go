@@ -50,8 +50,8 @@ type Catalog interface {
 
 // Machines makes, finds and removes machines. It never touches one that lacks Joiner's mark.
 type Machines interface {
-	// MachineName is the name of the one machine that a claim can have.
-	MachineName(claim Owner) string
+	// LaunchID is the name of the one machine that a claim can have.
+	LaunchID(claim Owner) string
 	// MachineOf returns the name of the machine behind a Node's provider ID,
 	// or false if the ID is not one of this platform's.
 	MachineOf(providerID string) (name string, ok bool)

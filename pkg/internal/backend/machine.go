@@ -70,18 +70,26 @@ func (s State) Changing() bool {
 	return s == Creating || s == Updating || s == Deleting
 }
 
+// MachineID identifies a machine on its platform. Users see it as the machine's name.
+type MachineID = string
+
+// Group names what holds a machine on its platform: an agent pool or a host. It may hold other machines too.
+type Group = string
+
 // Machine is what the platform reports about one of Joiner's machines.
 type Machine struct {
-	Name  string
+	ID    MachineID
+	Group Group
+	// Owner is the claim that the machine was made for, which may be gone. It is zero if the machine has none.
 	Owner Owner
 	State State
 	// Failure is the cause of the state Failed, typed like Launch's errors. In another state it says what holds the machine up.
 	Failure error
 	// UpgradeFailed means that the platform gave up upgrading the machine, which runs on. Any change to it would resume the upgrade.
 	UpgradeFailed bool
-	// Unmarked means that someone has removed the machine's mark, and it was recognised by other evidence.
+	// TagsLost means that someone has removed the machine's mark, and it was recognised by other evidence.
 	// Owner.Name and Build.ClassHash may then be empty.
-	Unmarked bool
+	TagsLost bool
 	// HasSpare means that a second machine has the same name and owner.
 	HasSpare bool
 	// RunningVMs is set where the platform shows that it bills none or several VMs for the machine, in place of the usual one.

@@ -45,7 +45,7 @@ func TestTheVersionComesFromAzuresRefusal(t *testing.T) {
 		req.URL.RawQuery = "api-version=" + azuresim.PreviewAPIVersion
 		r.sim.ServeHTTP(w, req)
 	})
-	equal(t, "machines", []backend.Machine{r.get(m.Name), r.get(m.Name)}, []backend.Machine{m, m})
+	equal(t, "machines", []backend.Machine{r.get(m.ID), r.get(m.ID)}, []backend.Machine{m, m})
 	equal(t, "versions", []string{<-asked, <-asked, <-asked}, []string{previewVersion, next, next})
 }
 

@@ -136,7 +136,7 @@ func TestCauseOfAFailedPool(t *testing.T) {
 	failed := func(t *testing.T) (*rig, string) {
 		r := newRig(t)
 		r.fault("sold-out", "size="+d4)
-		name := r.launch(r.plain("a")).Name
+		name := r.launch(r.plain("a")).ID
 		r.finish()
 		return r, name
 	}

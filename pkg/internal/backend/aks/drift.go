@@ -68,7 +68,7 @@ func (b *Backend) Drift(class backend.NodeClass, m backend.Machine) (backend.Dri
 		}
 		return differs("ImageDrifted", "node image", m.Build.Image, p.NodeImageVersion)
 	}
-	if m.Name == "" {
+	if m.ID == "" {
 		// This is the record of a machine that failed and has gone. A newer image is a reason to try again.
 		b.watchImage(m.Build.Image)
 	}

@@ -250,7 +250,7 @@ func (r *rig) run(req backend.Request) backend.Machine {
 	r.Helper()
 	m := r.launch(req)
 	r.finish()
-	return r.get(m.Name)
+	return r.get(m.ID)
 }
 
 func (r *rig) get(name string) backend.Machine {
@@ -269,9 +269,9 @@ func (r *rig) list() backend.Listing {
 
 func (r *rig) vm(m backend.Machine) azuresim.VM {
 	r.Helper()
-	vm, ok := lo.Find(r.sim.VMs(), func(vm azuresim.VM) bool { return strings.Contains(vm.NodeName, "-"+m.Name+"-") })
+	vm, ok := lo.Find(r.sim.VMs(), func(vm azuresim.VM) bool { return strings.Contains(vm.NodeName, "-"+m.ID+"-") })
 	if !ok {
-		r.Fatalf("machine %s has no VM", m.Name)
+		r.Fatalf("machine %s has no VM", m.ID)
 	}
 	return vm
 }

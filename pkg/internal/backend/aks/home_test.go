@@ -29,7 +29,7 @@ func TestSwitchKeepsMachinesInService(t *testing.T) {
 	inBothModes(t, func(t *testing.T, from Mode) {
 		r, old := switched(t, from)
 		vm := r.vm(old)
-		equal(t, "read before any list", r.get(old.Name), old)
+		equal(t, "read before any list", r.get(old.ID), old)
 		equal(t, "drift", r.drift(old), "")
 
 		made := r.run(r.plain("new"))
@@ -38,7 +38,7 @@ func TestSwitchKeepsMachinesInService(t *testing.T) {
 
 		r.must(r.Retag(t.Context(), old, map[string]string{"team": "ml"}, nil))
 		r.finish()
-		equal(t, "tag", r.get(old.Name).Tags["team"], "ml")
+		equal(t, "tag", r.get(old.ID).Tags["team"], "ml")
 		equal(t, "VM", r.vm(old), vm)
 
 		r.fault("new-image")
@@ -55,7 +55,7 @@ func TestSwitchGivesNoClaimASecondMachine(t *testing.T) {
 	t.Parallel()
 	inBothModes(t, func(t *testing.T, from Mode) {
 		r, old := switched(t, from)
-		for _, pattern := range []string{listPools + "/" + old.Name, getMachine} {
+		for _, pattern := range []string{listPools + "/" + old.ID, getMachine} {
 			r.route(pattern, reply(http.StatusBadGateway, ""))
 		}
 		r.wantError("Launch while the old home cannot be read", errOf(r.Launch(t.Context(), r.plain("old"))), "passing")
@@ -82,7 +82,7 @@ func TestNewClaimCostsOneCall(t *testing.T) {
 func TestTwinsGoTogether(t *testing.T) {
 	t.Parallel()
 	r, old := switched(t, ModePools)
-	r.route(listPools+"/"+old.Name, reply(http.StatusNotFound, aksError("NotFound", "Could not find the agentpool")))
+	r.route(listPools+"/"+old.ID, reply(http.StatusNotFound, aksError("NotFound", "Could not find the agentpool")))
 	r.run(r.plain("old"))
 	r.unroute()
 	equal(t, "pools", len(r.poolsOf(old)), 2)

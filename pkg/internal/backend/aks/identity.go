@@ -22,9 +22,9 @@ const (
 	tagClassHash = tagPrefix + "nodeclass-hash"
 )
 
-// MachineName implements backend.Machines. A pool's name has at most twelve letters and
+// LaunchID implements backend.Machines. A pool's name has at most twelve letters and
 // digits. That a claim has only one possible name is what keeps it from having two machines.
-func (b *Backend) MachineName(claim backend.Owner) string {
+func (b *Backend) LaunchID(claim backend.Owner) string {
 	sum := sha256.Sum256([]byte(claim.UID))
 	return "j" + strings.ToLower(base32.StdEncoding.EncodeToString(sum[:]))[:11]
 }
@@ -64,7 +64,7 @@ func (b *Backend) clusterMark() string {
 // ownerOf returns the claim in a pool's mark. A pool with a copy of another's tags has none.
 func (b *Backend) ownerOf(name string, tags map[string]*string) (backend.Owner, bool) {
 	owner, marked := b.mark(tags)
-	return owner, marked && name == b.MachineName(owner)
+	return owner, marked && name == b.LaunchID(owner)
 }
 
 func (b *Backend) mark(tags map[string]*string) (backend.Owner, bool) {

@@ -24,12 +24,12 @@ func (b *Backend) fetchImages(ctx context.Context) (map[string]string, error) {
 		func(m backend.Machine) string { return imageFamily(m.Build.Image) })
 	for family, members := range running {
 		// The GA API can ask only an existing pool.
-		pool, ok := lo.Find(members, func(m backend.Machine) bool { return slices.Contains(b.directory.homes(m.Name), poolLayout(b.own)) })
+		pool, ok := lo.Find(members, func(m backend.Machine) bool { return slices.Contains(b.directory.homes(m.ID), poolLayout(b.own)) })
 		if !ok {
 			unasked = append(unasked, family)
 			continue
 		}
-		image, err := b.latestImageOf(ctx, pool.Name)
+		image, err := b.latestImageOf(ctx, pool.ID)
 		if isMissing(err) {
 			continue
 		} else if err != nil {

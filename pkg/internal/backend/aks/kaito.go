@@ -126,8 +126,8 @@ func (k *KAITO) Drift(backend.NodeClass, backend.Machine) (backend.Drift, error)
 // CheckLabel implements backend.Catalog.
 func (k *KAITO) CheckLabel(key, value string) error { return k.aks.CheckLabel(key, value) }
 
-// MachineName implements backend.Machines. The pool has the claim's own name.
-func (k *KAITO) MachineName(owner backend.Owner) string { return owner.Name }
+// LaunchID implements backend.Machines. The pool has the claim's own name.
+func (k *KAITO) LaunchID(owner backend.Owner) string { return owner.Name }
 
 // MachineOf implements backend.Machines.
 func (k *KAITO) MachineOf(providerID string) (string, bool) {
@@ -247,7 +247,7 @@ func (k *KAITO) List(ctx context.Context) (backend.Listing, error) {
 }
 
 func kaitoMachines(all []backend.Machine) []backend.Machine {
-	return lo.Filter(all, func(m backend.Machine, _ int) bool { return isKAITOName(m.Name) })
+	return lo.Filter(all, func(m backend.Machine, _ int) bool { return isKAITOName(m.ID) })
 }
 
 // Delete implements backend.Machines.

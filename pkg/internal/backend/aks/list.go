@@ -92,7 +92,7 @@ func (b *Backend) List(ctx context.Context) (backend.Listing, error) {
 	if b.lacksImage(machines) && !b.api.limiter.crowded() {
 		b.images.kick()
 	}
-	return backend.Listing{DeletionFreeze: c.hold, Machines: lo.Filter(machines, func(m backend.Machine, _ int) bool { return hashedName.MatchString(m.Name) })}, nil
+	return backend.Listing{DeletionFreeze: c.hold, Machines: lo.Filter(machines, func(m backend.Machine, _ int) bool { return hashedName.MatchString(m.ID) })}, nil
 }
 
 func (b *Backend) listPools(ctx context.Context) (*poolList, error) {
@@ -193,8 +193,8 @@ func (b *Backend) machinesOf(ctx context.Context, pools []*acs.AgentPool) []back
 // It is neither absent nor a reason to fail the list for all others.
 func (b *Backend) unreadable(name string) (backend.Machine, bool) {
 	last, _ := b.fleet.last()
-	m, known := lo.Find(last, func(m backend.Machine) bool { return m.Name == name })
-	m.Name, m.State, m.Failure = name, backend.Unknown, fmt.Errorf("AKS lists %s without its properties", name)
+	m, known := lo.Find(last, func(m backend.Machine) bool { return m.ID == name })
+	m.ID, m.State, m.Failure = name, backend.Unknown, fmt.Errorf("AKS lists %s without its properties", name)
 	return m, known || hashedName.MatchString(name)
 }
 
@@ -204,5 +204,5 @@ func readable(machines []backend.Machine) []backend.Machine {
 }
 
 func namesOf(machines []backend.Machine) []string {
-	return lo.Map(machines, func(m backend.Machine, _ int) string { return m.Name })
+	return lo.Map(machines, func(m backend.Machine, _ int) string { return m.ID })
 }

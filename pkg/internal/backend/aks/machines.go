@@ -28,14 +28,14 @@ func (b *Backend) Launch(ctx context.Context, req backend.Request) (backend.Mach
 	m, err := b.launchIn(ctx, mode, req)
 	// The user may have left a mode because AKS refuses it. A launch in it has then made nothing.
 	if _, refused := errors.AsType[*backend.ConfigError](err); mode != b.cfg.Mode && (refused || hasStatus(err, http.StatusBadRequest, http.StatusNotFound)) {
-		b.directory.forgetUnlisted(b.MachineName(req.Owner))
+		b.directory.forgetUnlisted(b.LaunchID(req.Owner))
 		return b.launchIn(ctx, b.cfg.Mode, req)
 	}
 	return m, err
 }
 
 func (b *Backend) launchIn(ctx context.Context, mode Mode, req backend.Request) (backend.Machine, error) {
-	name, spec := b.MachineName(req.Owner), specOf(req.Class)
+	name, spec := b.LaunchID(req.Owner), specOf(req.Class)
 	// A create-only call guards one home. An earlier leader may have chosen another.
 	if len(b.directory.homes(name)) > 0 || b.mayBeUnlisted(req.Claim) {
 		homes, err := b.homesOf(ctx, name)
@@ -162,7 +162,7 @@ func (b *Backend) Delete(ctx context.Context, m backend.Machine) error {
 	if err := b.settled(ctx); err != nil {
 		return err
 	}
-	return b.inEach(ctx, m.Name, func(h poolLayout) error { return h.remove(ctx, m.Name) })
+	return b.inEach(ctx, m.ID, func(h poolLayout) error { return h.remove(ctx, m.ID) })
 }
 
 // checkMark returns an error unless the machine still has Joiner's mark.
@@ -192,12 +192,12 @@ func (b *Backend) Reboot(ctx context.Context, m backend.Machine, providerID stri
 	if err := b.settled(ctx); err != nil {
 		return err
 	}
-	if err := b.inEach(ctx, m.Name, func(h poolLayout) error { return b.checkMark(ctx, h, m.Name) }); err != nil {
+	if err := b.inEach(ctx, m.ID, func(h poolLayout) error { return b.checkMark(ctx, h, m.ID) }); err != nil {
 		return err
 	}
 	vm, ok := b.parseProviderID(providerID)
-	if !ok || vm.machine != m.Name || !strings.EqualFold(vm.group, b.cluster.get().value.nodeGroup) {
-		return &backend.ConfigError{Reason: "RebootRefused", Message: fmt.Sprintf("%s is no VM of machine %s", providerID, m.Name)}
+	if !ok || vm.machine != m.ID || !strings.EqualFold(vm.group, b.cluster.get().value.nodeGroup) {
+		return &backend.ConfigError{Reason: "RebootRefused", Message: fmt.Sprintf("%s is no VM of machine %s", providerID, m.ID)}
 	}
 	var err error
 	if vm.scaleSet != "" {

@@ -21,10 +21,10 @@ import (
 func TestMachineName(t *testing.T) {
 	b := new(Backend)
 	// Another name for the same claim would orphan every running machine.
-	equal(t, "name", b.MachineName(backend.Owner{UID: "abc"}), "jxj4bnp4pahh")
+	equal(t, "name", b.LaunchID(backend.Owner{UID: "abc"}), "jxj4bnp4pahh")
 	valid := regexp.MustCompile(`^[a-z][a-z0-9]{0,11}$`)
 	for _, uid := range []types.UID{"", "0a0a0a0a-0000-4000-8000-00000000000a", types.UID(strings.Repeat("Ü", 300))} {
-		if name := b.MachineName(backend.Owner{UID: uid}); !valid.MatchString(name) {
+		if name := b.LaunchID(backend.Owner{UID: uid}); !valid.MatchString(name) {
 			t.Errorf("%q is no pool name", name)
 		}
 	}
@@ -32,7 +32,7 @@ func TestMachineName(t *testing.T) {
 
 func TestOwnership(t *testing.T) {
 	b := &Backend{cfg: Config{SubscriptionID: "sub", ResourceGroup: "Group", ClusterName: "prod"}}
-	own := b.MachineName(backend.Owner{UID: "uid"})
+	own := b.LaunchID(backend.Owner{UID: "uid"})
 	for name, tc := range map[string]struct {
 		pool string
 		tags map[string]string
@@ -43,7 +43,7 @@ func TestOwnership(t *testing.T) {
 		"copied tags":   {"copy", map[string]string{tagCluster: "sub/group/prod", tagClaimUID: "uid"}, false},
 		"other cluster": {own, map[string]string{tagCluster: "sub/group/prod2", tagClaimUID: "uid"}, false},
 		"no cluster":    {own, map[string]string{tagClaimUID: "uid"}, false},
-		"no claim":      {b.MachineName(backend.Owner{UID: ""}), map[string]string{tagCluster: "sub/group/prod"}, false},
+		"no claim":      {b.LaunchID(backend.Owner{UID: ""}), map[string]string{tagCluster: "sub/group/prod"}, false},
 		"name alone":    {own, nil, false},
 	} {
 		_, ours := b.ownerOf(tc.pool, lo.MapValues(tc.tags, func(v, _ string) *string { return &v }))
@@ -106,7 +106,7 @@ func TestGetBeforeAnyOtherRead(t *testing.T) {
 		r := newRigIn(t, mode)
 		m := r.run(r.plain("a"))
 		r.restart()
-		equal(t, "machine", r.get(m.Name), m)
+		equal(t, "machine", r.get(m.ID), m)
 	})
 }
 
@@ -129,11 +129,11 @@ func TestDoubtIsNeverAbsence(t *testing.T) {
 			r := newRig(t)
 			m := r.run(r.plain("a"))
 			r.route(listVMs, answer)
-			r.wantError("Get without the VMs", errOf(r.Get(t.Context(), m.Name)), "passing")
+			r.wantError("Get without the VMs", errOf(r.Get(t.Context(), m.ID)), "passing")
 			for _, pattern := range []string{getPool, listPools, deletePool} {
 				r.route(pattern, answer)
 			}
-			r.wantError("Get", errOf(r.Get(t.Context(), m.Name)), "passing")
+			r.wantError("Get", errOf(r.Get(t.Context(), m.ID)), "passing")
 			r.wantError("List", errOf(r.List(t.Context())), "passing")
 			r.wantError("Delete", r.Delete(t.Context(), m), "passing")
 		})
@@ -167,7 +167,7 @@ func TestNothingIsDisturbedWhileTheClusterIsBusy(t *testing.T) {
 			equal(t, "writes", r.sim.Calls().Writes, writes)
 			r.route(listVMs, reply(http.StatusOK, `{"value": []}`))
 			r.edit(getMachine, func(m object) { properties(m)["status"] = object{"vmState": "Deleted"} })
-			if got, _ := r.Get(t.Context(), m.Name); got.State == backend.Lost {
+			if got, _ := r.Get(t.Context(), m.ID); got.State == backend.Lost {
 				t.Errorf("a machine is Lost while the cluster is %s", state)
 			}
 		}
@@ -183,9 +183,9 @@ func TestDelete(t *testing.T) {
 	reads := r.sim.Calls().Reads
 	r.must(r.Delete(t.Context(), m))
 	equal(t, "reads after a fresh list", r.sim.Calls().Reads, reads)
-	equal(t, "state", r.get(m.Name).State, backend.Deleting)
+	equal(t, "state", r.get(m.ID).State, backend.Deleting)
 	r.finish()
-	if m = r.get(m.Name); m.State != backend.Failed || !strings.Contains(m.Failure.Error(), "InternalOperationError") {
+	if m = r.get(m.ID); m.State != backend.Failed || !strings.Contains(m.Failure.Error(), "InternalOperationError") {
 		t.Errorf("after a failed delete: %s, %v", m.State, m.Failure)
 	}
 
@@ -201,10 +201,10 @@ func TestLostMachine(t *testing.T) {
 	inBothModes(t, func(t *testing.T, mode Mode) {
 		r := newRigIn(t, mode)
 		m := r.launch(r.request("a", d4, zone2, spot))
-		equal(t, "state before the VM is listed", r.get(m.Name).State, backend.Creating)
+		equal(t, "state before the VM is listed", r.get(m.ID).State, backend.Creating)
 		r.finish()
 		r.fault("vanish", "node="+r.vm(m).NodeName)
-		equal(t, "state", r.get(m.Name).State, backend.Lost)
+		equal(t, "state", r.get(m.ID).State, backend.Lost)
 		r.must(r.Delete(t.Context(), m))
 		r.finish()
 		equal(t, "machines", r.sim.Machines(), nil)
@@ -218,7 +218,7 @@ func TestReboot(t *testing.T) {
 		equal(t, "on offer by default", r.CanReboot(), false)
 		m := r.run(r.plain("a"))
 		before, writes := r.vm(m), r.sim.Calls().Writes
-		system := backend.Machine{Name: azuresim.SystemPool}
+		system := backend.Machine{ID: azuresim.SystemPool}
 		const refused = "config RebootRefused"
 		r.wantError("another pool's VM", r.Reboot(t.Context(), m, r.vm(system).ProviderID), refused)
 		r.wantError("another cluster's VM", r.Reboot(t.Context(), m, strings.Replace(before.ProviderID, "/mc_", "/other_", 1)), refused)
@@ -249,7 +249,7 @@ func TestRetag(t *testing.T) {
 			r.class.Spec.Tags = map[string]v1alpha1.TagValue{"Team": "ml", "old": "x", "kept": "y"}
 			m := r.run(r.request("a", t4, zone2, capacityType))
 			before := r.vm(m)
-			r.fault("tag", "name="+m.Name, "key=owner", "value=finance")
+			r.fault("tag", "name="+m.ID, "key=owner", "value=finance")
 			r.fault("new-image")
 			r.fault("new-version", "version=1.34.9")
 
@@ -257,7 +257,7 @@ func TestRetag(t *testing.T) {
 			r.finish()
 			want := m
 			want.Tags = lo.Assign(lo.OmitByKeys(m.Tags, []string{"Team", "old"}), map[string]string{"team": "infra", "new": "", "kept": "y", "owner": "finance"})
-			equal(t, "machine", r.get(m.Name), want)
+			equal(t, "machine", r.get(m.ID), want)
 			equal(t, "node", r.vm(m), before)
 		}
 	})
@@ -271,11 +271,11 @@ func TestRetagBringsNothingBack(t *testing.T) {
 			want   string
 		}{
 			"evicted":  {func(r *rig, m backend.Machine) { r.fault("evict", "node="+r.vm(m).NodeName); r.finish() }, "passing"},
-			"deleting": {func(r *rig, m backend.Machine) { r.fault("remove-pool", "name="+m.Name) }, "passing"},
-			"deleted":  {func(r *rig, m backend.Machine) { r.fault("remove-pool", "name="+m.Name); r.finish() }, "not found"},
+			"deleting": {func(r *rig, m backend.Machine) { r.fault("remove-pool", "name="+m.ID) }, "passing"},
+			"deleted":  {func(r *rig, m backend.Machine) { r.fault("remove-pool", "name="+m.ID); r.finish() }, "not found"},
 			"deleted after the read": {func(r *rig, m backend.Machine) {
 				r.route(r.put(), func(w http.ResponseWriter, req *http.Request) {
-					if err := r.sim.Inject("remove-pool", map[string]string{"name": m.Name}); err != nil {
+					if err := r.sim.Inject("remove-pool", map[string]string{"name": m.ID}); err != nil {
 						r.Error(err)
 					}
 					r.finish()
@@ -303,9 +303,9 @@ func TestRetagKeepsTheMark(t *testing.T) {
 		m := r.run(r.plain("a"))
 		r.wantError("remove", r.Retag(t.Context(), m, nil, []string{"Joiner.dev_cluster"}), "config TagReserved")
 		r.wantError("set", r.Retag(t.Context(), m, map[string]string{tagClaimUID: "b"}, nil), "config TagReserved")
-		equal(t, "machine", r.get(m.Name), m)
+		equal(t, "machine", r.get(m.ID), m)
 
-		r.fault("tag", "name="+m.Name, "key="+tagCluster, "value=another")
+		r.fault("tag", "name="+m.ID, "key="+tagCluster, "value=another")
 		if err := r.Delete(t.Context(), m); !errors.Is(err, backend.ErrForeign) || r.sim.Calls().Deletes > 0 {
 			t.Errorf("Delete of a machine that has lost its mark = %v", err)
 		}

@@ -36,9 +36,9 @@ func (b *Backend) modeOf(claim *karpv1.NodeClaim) Mode {
 func mergeSpares(all []backend.Machine) []backend.Machine {
 	machines, index := make([]backend.Machine, 0, len(all)), make(map[string]int, len(all))
 	for _, m := range all {
-		switch i, seen := index[m.Name]; {
+		switch i, seen := index[m.ID]; {
 		case !seen:
-			index[m.Name] = len(machines)
+			index[m.ID] = len(machines)
 			machines = append(machines, m)
 		case m.State != backend.Deleting:
 			hasSpare := machines[i].State != backend.Deleting
@@ -58,18 +58,18 @@ func (b *Backend) DeleteSpare(ctx context.Context, m backend.Machine, keepProvid
 		return err
 	}
 	vm, ok := b.parseProviderID(keepProviderID)
-	homes := b.directory.homes(m.Name)
+	homes := b.directory.homes(m.ID)
 	keep, found := lo.Find(homes, func(h poolLayout) bool {
 		if p, shared := h.(*sharedPool); shared {
 			return strings.HasPrefix(strings.ToLower(vm.id), "aks-"+p.name+"-")
 		}
 		return vm.scaleSet != ""
 	})
-	if !ok || !found || vm.machine != m.Name {
-		return fmt.Errorf("%s is no VM of machine %s", keepProviderID, m.Name)
+	if !ok || !found || vm.machine != m.ID {
+		return fmt.Errorf("%s is no VM of machine %s", keepProviderID, m.ID)
 	}
 	for _, h := range lo.Without(homes, keep) {
-		if err := h.remove(ctx, m.Name); err != nil && !errors.Is(err, backend.ErrNotFound) {
+		if err := h.remove(ctx, m.ID); err != nil && !errors.Is(err, backend.ErrNotFound) {
 			return err
 		}
 	}

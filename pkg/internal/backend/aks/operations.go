@@ -146,17 +146,17 @@ func (b *Backend) withFailure(ctx context.Context, m backend.Machine, pool *acs.
 		cause.add(bodyOf(detail))
 	} else {
 		var final bool
-		if cause, final = b.operations.cause(ctx, m.Name); !final {
+		if cause, final = b.operations.cause(ctx, m.ID); !final {
 			// The cause decides what to avoid, and is worth one more poll.
 			m.State = backend.Updating
 			return m
 		}
 	}
 	if cause == nil {
-		m.Failure = fmt.Errorf("machine %s is %s, and Azure gives no cause; see the cluster's activity log", m.Name, lo.FromPtr(pool.Properties.ProvisioningState))
+		m.Failure = fmt.Errorf("machine %s is %s, and Azure gives no cause; see the cluster's activity log", m.ID, lo.FromPtr(pool.Properties.ProvisioningState))
 		return m
 	}
-	m.Failure = classify(fmt.Errorf("machine %s failed, %w", m.Name, cause), attempt{
+	m.Failure = classify(fmt.Errorf("machine %s failed, %w", m.ID, cause), attempt{
 		sku: b.sku(m.Size), zone: m.Zone, capacityType: m.CapacityType,
 		reserved: lo.FromPtr(pool.Properties.CapacityReservationGroupID) != "",
 	})

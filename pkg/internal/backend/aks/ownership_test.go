@@ -31,13 +31,13 @@ func TestMachineWithReplacedTagsIsFoundMendedAndDeleted(t *testing.T) {
 	inBothModes(t, func(t *testing.T, mode Mode) {
 		r := newRigIn(t, mode)
 		mended, orphan := r.run(r.labelled("a")), r.run(r.labelled("b"))
-		r.fault("replace-tags", "name="+mended.Name, "key=team", "value=ml")
-		r.fault("replace-tags", "name="+orphan.Name)
+		r.fault("replace-tags", "name="+mended.ID, "key=team", "value=ml")
+		r.fault("replace-tags", "name="+orphan.ID)
 		r.switchTo(mode)
-		equal(t, "unmarked machines", lo.CountBy(r.list().Machines, func(m backend.Machine) bool { return m.Unmarked }), 2)
-		equal(t, "owner", r.get(mended.Name).Owner, mended.Owner)
+		equal(t, "unmarked machines", lo.CountBy(r.list().Machines, func(m backend.Machine) bool { return m.TagsLost }), 2)
+		equal(t, "owner", r.get(mended.ID).Owner, mended.Owner)
 
-		r.must(r.Delete(t.Context(), r.get(orphan.Name)))
+		r.must(r.Delete(t.Context(), r.get(orphan.ID)))
 		r.must(any(r.Backend).(backend.OwnershipRestorer).RestoreOwnership(t.Context(), mended, mended.Owner, mended.Build.ClassHash))
 		r.finish()
 		mended.Tags["team"] = "ml"
@@ -52,15 +52,15 @@ func TestACopyOfTheLabelsMakesNoPoolJoiners(t *testing.T) {
 	r.must(errOf(k.Launch(t.Context(), r.labelled("wsa"))))
 	own := r.run(r.labelled("a"))
 	r.fault("replace-tags", "name=wsa")
-	r.fault("replace-tags", "name="+own.Name)
+	r.fault("replace-tags", "name="+own.ID)
 	r.edit(listPools, func(body object) {
 		for _, pool := range body["value"].([]any) {
-			if name, ok := map[any]string{"wsa": "wscopy", own.Name: "jaaaaaaaaaaa"}[pool.(object)["name"]]; ok {
+			if name, ok := map[any]string{"wsa": "wscopy", own.ID: "jaaaaaaaaaaa"}[pool.(object)["name"]]; ok {
 				body["value"] = append(body["value"].([]any), object{"name": name, "properties": properties(pool)})
 			}
 		}
 	})
-	equal(t, "Joiner's", names(r.list()), []string{own.Name + "/a"})
+	equal(t, "Joiner's", names(r.list()), []string{own.ID + "/a"})
 	equal(t, "KAITO's", names(lo.Must(k.List(t.Context()))), []string{"wsa/wsa"})
 }
 
@@ -74,7 +74,7 @@ func TestAnUnreadablePoolBreaksNoList(t *testing.T) {
 		for _, pattern := range []string{listPools, listVMs} {
 			r.edit(pattern, func(body object) {
 				for _, pool := range body["value"].([]any) {
-					if name := pool.(object)["name"]; name == bad.Name || name == "other" {
+					if name := pool.(object)["name"]; name == bad.ID || name == "other" {
 						delete(pool.(object), "properties")
 					}
 				}
@@ -97,7 +97,7 @@ func TestAFailedPoolIsNeverWritten(t *testing.T) {
 			writes := r.count(r.put())
 			r.wantError("Retag after "+code, r.Retag(t.Context(), m, map[string]string{"team": "ml"}, nil), "passing")
 			equal(t, "writes after "+code, writes(), 0)
-			got := r.get(m.Name)
+			got := r.get(m.ID)
 			equal(t, "it runs on after "+code, got.UpgradeFailed && got.State == backend.Running, code == "UpgradeFailed")
 		}
 	})
@@ -137,14 +137,14 @@ func TestAModeThatAKSRefusesIsLeft(t *testing.T) {
 	backend.Record(req.Claim, v1alpha1.AnnotationLaunchMode, string(ModeMachines))
 	r.route("PUT "+azuresim.ClusterID+"/agentPools/joiner0", reply(http.StatusBadRequest, aksError("PreviewFeatureNotRegistered", "")))
 	m := r.launch(req)
-	equal(t, "pools", r.poolsOf(m), []string{m.Name})
+	equal(t, "pools", r.poolsOf(m), []string{m.ID})
 }
 
 func TestASpareIsDeletedAndTheBoundMachineStays(t *testing.T) {
 	t.Parallel()
 	for _, keep := range []int{0, 1} {
 		r, old := switched(t, ModePools)
-		r.route(listPools+"/"+old.Name, reply(http.StatusNotFound, aksError("NotFound", "Could not find the agentpool")))
+		r.route(listPools+"/"+old.ID, reply(http.StatusNotFound, aksError("NotFound", "Could not find the agentpool")))
 		r.run(r.plain("old"))
 		r.unroute()
 		m := r.list().Machines[0]
@@ -153,7 +153,7 @@ func TestASpareIsDeletedAndTheBoundMachineStays(t *testing.T) {
 		}
 		ids := func() []string {
 			return lo.FilterMap(r.sim.VMs(), func(vm azuresim.VM, _ int) (string, bool) {
-				return vm.ProviderID, strings.Contains(vm.NodeName, m.Name)
+				return vm.ProviderID, strings.Contains(vm.NodeName, m.ID)
 			})
 		}
 		kept := ids()[keep]
@@ -173,7 +173,7 @@ func TestAShortageClosesOnlyThePlacementThatWasTried(t *testing.T) {
 			r.fault("sold-out", "size="+t4, "code="+code, "placement="+lo.Ternary(tried == noZone, "regional", "zonal"))
 			m, err := r.Launch(t.Context(), r.request("a", t4, tried, onDemand))
 			if r.finish(); err == nil {
-				err = r.get(m.Name).Failure
+				err = r.get(m.ID).Failure
 			}
 			shortage, ok := errors.AsType[*backend.CapacityError](err)
 			if !ok {

@@ -161,7 +161,7 @@ func (l *quotaTracker) noteCreated(machines []backend.Machine, started time.Time
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, m := range machines {
-		if h, ok := l.holds[m.Name]; ok && h.created.IsZero() && h.acceptedBefore(started) && m.State != backend.Creating && m.State != backend.Unknown {
+		if h, ok := l.holds[m.ID]; ok && h.created.IsZero() && h.acceptedBefore(started) && m.State != backend.Creating && m.State != backend.Unknown {
 			h.created = time.Now()
 		}
 	}

@@ -170,7 +170,7 @@ func TestLedgerProperties(t *testing.T) {
 			for _, end := range underWay {
 				end()
 			}
-			l.noteCreated(lo.Map(names, func(name string, _ int) backend.Machine { return backend.Machine{Name: name} }), time.Now().Add(time.Second))
+			l.noteCreated(lo.Map(names, func(name string, _ int) backend.Machine { return backend.Machine{ID: name} }), time.Now().Add(time.Second))
 			l.observe(cores(used(), limit), time.Now().Add(time.Second), nil)
 			equal(t, fmt.Sprint("at rest with seed ", seed), l.quotas(), cores(used(), limit))
 		})

@@ -28,9 +28,9 @@ func (b *Backend) machineOf(pool *acs.AgentPool) (backend.Machine, bool) {
 		return backend.Machine{}, false
 	}
 	m := backend.Machine{
-		Name:         name,
+		ID:           name,
 		Owner:        owner,
-		Unmarked:     unmarked,
+		TagsLost:     unmarked,
 		State:        stateOf(lo.FromPtr(p.ProvisioningState)),
 		Size:         b.sku(lo.FromPtr(p.VMSize)).name,
 		Zone:         noZone,

@@ -32,7 +32,7 @@ func (r *rig) responses(file string) []response {
 		pool := resource.(object)
 		if id, _ := pool["id"].(string); strings.EqualFold(path.Base(path.Dir(id)), "agentPools") || path.Base(id) == "machinetest" {
 			claim := pool["name"].(string)
-			pool["name"] = r.MachineName(backend.Owner{UID: types.UID(claim)})
+			pool["name"] = r.LaunchID(backend.Owner{UID: types.UID(claim)})
 			properties(pool)["tags"] = object{tagCluster: r.clusterMark(), tagClaimUID: claim}
 		}
 	}
@@ -98,7 +98,7 @@ func TestRecordedPools(t *testing.T) {
 			}
 			r.route(getPool, play(answer))
 			r.route(listVMs, play(r.responses("pool-delete-machines")[5]))
-			equal(t, "machine", summary(r.get(r.MachineName(backend.Owner{UID: types.UID(claim)}))), tc.want)
+			equal(t, "machine", summary(r.get(r.LaunchID(backend.Owner{UID: types.UID(claim)}))), tc.want)
 		})
 	}
 }
@@ -108,7 +108,7 @@ func TestRecordedMachine(t *testing.T) {
 	r := newRig(t)
 	r.switchTo(ModeMachines)
 	recorded := r.responses("machines-api-create")
-	name := r.MachineName(backend.Owner{UID: "machinetest"})
+	name := r.LaunchID(backend.Owner{UID: "machinetest"})
 	r.route(listPools+"/joiner0", play(r.responses("errors")[2], recorded[2]))
 	r.route(putPool, play(recorded[0]))
 	r.route(putMachine, play(recorded[4]))
@@ -155,7 +155,7 @@ func TestRecordedUpdateAndDelete(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	recorded := r.responses("pool-lifecycle-ga")
-	m := backend.Machine{Name: r.MachineName(backend.Owner{UID: "ap2"})}
+	m := backend.Machine{ID: r.LaunchID(backend.Owner{UID: "ap2"})}
 	r.list()
 	r.route(getPool, play(recorded[4], recorded[8], recorded[0]))
 	r.route(listVMs, play(r.responses("pool-create-and-machines")[6]))
@@ -163,7 +163,7 @@ func TestRecordedUpdateAndDelete(t *testing.T) {
 	r.route(deletePool, play(recorded[9]))
 	r.wantError("Retag", r.Retag(t.Context(), m, map[string]string{"team": "ml"}, nil), "none")
 	r.wantError("Delete", r.Delete(t.Context(), m), "none")
-	r.wantError("Get", errOf(r.Get(t.Context(), m.Name)), "not found")
+	r.wantError("Get", errOf(r.Get(t.Context(), m.ID)), "not found")
 }
 
 func TestRecordedPolls(t *testing.T) {
@@ -171,7 +171,7 @@ func TestRecordedPolls(t *testing.T) {
 	r := newRig(t)
 	created, failures := r.responses("pool-lifecycle-ga")[1], r.responses("errors")
 	r.route(putPool, play(created))
-	name := r.launch(r.plain("ap2")).Name
+	name := r.launch(r.plain("ap2")).ID
 
 	canceled := r.responses("pool-lifecycle-ga")[4]
 	properties(canceled.Body)["provisioningState"] = "Canceled"

@@ -32,7 +32,7 @@ func (b *Backend) ownerByLabel(name string, pool *acs.ManagedClusterAgentPoolPro
 		return owner, lo.FromPtr(pool.NodeLabels[v1alpha1.LabelMachine]) == name
 	}
 	owner.Name = lo.FromPtr(pool.NodeLabels[v1alpha1.LabelNodeClaim])
-	return owner, name == b.MachineName(owner)
+	return owner, name == b.LaunchID(owner)
 }
 
 // withNameLabel adds the name that ownerByLabel needs to a new pool: its own if that is no hash, and otherwise its claim's.
@@ -50,8 +50,8 @@ func withNameLabel(name, claim string, pool acs.AgentPool) acs.AgentPool {
 // RestoreOwnership implements backend.Marker. All other tags stay.
 func (b *Backend) RestoreOwnership(ctx context.Context, m backend.Machine, owner backend.Owner, classHash string) error {
 	mark := map[string]string{tagCluster: b.clusterMark(), tagClaimUID: string(owner.UID), tagClaimName: owner.Name, tagClassHash: classHash}
-	return b.inEach(ctx, m.Name, func(h poolLayout) error {
-		return h.retag(ctx, m.Name, func(tags map[string]*string) {
+	return b.inEach(ctx, m.ID, func(h poolLayout) error {
+		return h.retag(ctx, m.ID, func(tags map[string]*string) {
 			maps.DeleteFunc(tags, func(key string, _ *string) bool { return lo.HasKey(mark, strings.ToLower(key)) })
 			for key, value := range lo.OmitByValues(mark, []string{""}) {
 				tags[key] = &value

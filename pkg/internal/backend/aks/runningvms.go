@@ -65,26 +65,26 @@ func (b *Backend) countFailedVMs(ctx context.Context, list *poolList) {
 		if m.State != backend.Failed {
 			continue
 		}
-		list.failedVMs[m.Name] = before[m.Name]
+		list.failedVMs[m.ID] = before[m.ID]
 		// A pool that is known to be stopped lists its deallocated VMs, which are not billed.
-		stopped := lo.FromPtrOr(m.RunningVMs, 1) == 0 && lo.FromPtrOr(before[m.Name].vms, 1) != 0
-		if !stopped && time.Since(before[m.Name].tried) > recountAfter {
+		stopped := lo.FromPtrOr(m.RunningVMs, 1) == 0 && lo.FromPtrOr(before[m.ID].vms, 1) != 0
+		if !stopped && time.Since(before[m.ID].tried) > recountAfter {
 			due = append(due, m)
 		}
 	}
-	slices.SortStableFunc(due, func(x, y *backend.Machine) int { return before[x.Name].tried.Compare(before[y.Name].tried) })
+	slices.SortStableFunc(due, func(x, y *backend.Machine) int { return before[x.ID].tried.Compare(before[y.ID].tried) })
 	ctx, cancel := context.WithTimeout(ctx, countTimeout)
 	defer cancel()
 	for _, m := range lo.Slice(due, 0, countsPerList) {
 		if ctx.Err() != nil || b.api.limiter.crowded() {
 			return
 		}
-		count := vmCount{vms: before[m.Name].vms, tried: time.Now()}
-		if vms, err := b.own.countVMs(ctx, m.Name); err != nil {
-			log.FromContext(ctx).V(1).Info("leaving the cost of a failed machine as it is", "machine", m.Name, "cause", err.Error())
+		count := vmCount{vms: before[m.ID].vms, tried: time.Now()}
+		if vms, err := b.own.countVMs(ctx, m.ID); err != nil {
+			log.FromContext(ctx).V(1).Info("leaving the cost of a failed machine as it is", "machine", m.ID, "cause", err.Error())
 		} else {
 			count.vms, m.RunningVMs = &vms, unlessOne(vms)
 		}
-		list.failedVMs[m.Name] = count
+		list.failedVMs[m.ID] = count
 	}
 }

@@ -10,8 +10,8 @@ import (
 )
 
 func (r *rig) listedVMs(m backend.Machine) int {
-	listed, _ := lo.Find(r.list().Machines, func(other backend.Machine) bool { return other.Name == m.Name })
-	equal(r.T, "listed machine", listed.Name, m.Name)
+	listed, _ := lo.Find(r.list().Machines, func(other backend.Machine) bool { return other.ID == m.ID })
+	equal(r.T, "listed machine", listed.ID, m.ID)
 	return lo.FromPtrOr(listed.RunningVMs, 1)
 }
 
@@ -26,7 +26,7 @@ func TestAFailedAllocationHasNoRunningVM(t *testing.T) {
 		r.finish()
 		r.restart()
 		equal(t, "VMs of the failed machine", r.listedVMs(failed), 0)
-		equal(t, "VMs in a direct read", r.get(failed.Name).RunningVMs, new(0))
+		equal(t, "VMs in a direct read", r.get(failed.ID).RunningVMs, new(0))
 		equal(t, "VMs of the good machine", r.listedVMs(good), 1)
 
 		reads := r.count(lo.Ternary(mode == ModePools, listVMs, getMachine))
@@ -57,7 +57,7 @@ func TestRunningVMsOfAPool(t *testing.T) {
 			m := r.run(r.plain("a"))
 			r.edit(listPools, func(body object) {
 				for _, pool := range body["value"].([]any) {
-					if pool.(object)["name"] == m.Name {
+					if pool.(object)["name"] == m.ID {
 						pool.(object)["properties"] = lo.Assign(properties(pool), tc.shown)
 					}
 				}

@@ -52,7 +52,7 @@ func TestLargeFleetUnderTheRateLimits(t *testing.T) {
 		r.Backend = lo.Must(New(cfg, &memoryStore{}))
 		r.api = lo.Must(newClients(&cfg, distant{r.sim}))
 		inv := inventory.New(r.Backend, clock.RealClock{}, inventory.Options{
-			Poll: 5 * time.Second, IdlePoll: time.Minute, MaxBackoff: 5 * time.Minute, UserHold: func(context.Context) string { return "" },
+			Poll: 5 * time.Second, IdlePoll: time.Minute, MaxBackoff: 5 * time.Minute, UserFreeze: func(context.Context) string { return "" },
 		})
 		ctx, cancel := context.WithCancel(t.Context())
 		var loops sync.WaitGroup

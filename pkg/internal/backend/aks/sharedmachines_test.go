@@ -30,7 +30,7 @@ func (r *rig) runMany(n int) []backend.Machine {
 
 // poolsOf returns the pools that hold a machine of that name.
 func (r *rig) poolsOf(m backend.Machine) []string {
-	return lo.FilterMap(r.sim.Machines(), func(other azuresim.Machine, _ int) (string, bool) { return other.Pool, other.Name == m.Name })
+	return lo.FilterMap(r.sim.Machines(), func(other azuresim.Machine, _ int) (string, bool) { return other.Pool, other.Name == m.ID })
 }
 
 func TestStartupTaintsAreTheRemovableOnes(t *testing.T) {
@@ -55,7 +55,7 @@ func TestDoubtAboutASharedPoolIsNeverAbsence(t *testing.T) {
 				r.route(pattern, answer)
 			}
 			for range 2 {
-				r.wantError("Get", errOf(r.Get(t.Context(), m.Name)), "passing")
+				r.wantError("Get", errOf(r.Get(t.Context(), m.ID)), "passing")
 				r.wantError("List", errOf(r.List(t.Context())), "passing")
 				r.wantError("Delete", r.Delete(t.Context(), m), "passing")
 				r.restart()
@@ -78,7 +78,7 @@ func TestSharedPoolIsGoneOnlyIfTwoCallsAgree(t *testing.T) {
 	})
 	for _, mode := range []Mode{ModePools, ModeMachines} {
 		r.switchTo(mode)
-		equal(t, "machine while the list lacks its pool", r.get(m.Name), m)
+		equal(t, "machine while the list lacks its pool", r.get(m.ID), m)
 		equal(t, "machines while the list lacks their pool", r.list().Machines, []backend.Machine{m})
 	}
 	r.unroute()
@@ -86,7 +86,7 @@ func TestSharedPoolIsGoneOnlyIfTwoCallsAgree(t *testing.T) {
 	r.fault("remove-pool", "name=joiner0")
 	r.finish()
 	equal(t, "machines of a deleted pool", r.list().Machines, nil)
-	r.wantError("Get", errOf(r.Get(t.Context(), m.Name)), "not found")
+	r.wantError("Get", errOf(r.Get(t.Context(), m.ID)), "not found")
 
 	// The pool takes a moment to be made again.
 	r.route(getPool, func(w http.ResponseWriter, req *http.Request) { r.finish(); r.sim.ServeHTTP(w, req) })
@@ -119,10 +119,10 @@ func TestMachinesThatHaveGoneHoldUpNoDelete(t *testing.T) {
 	t.Parallel()
 	r := newRigIn(t, ModeMachines)
 	m := r.run(r.plain("a"))
-	gone := lo.Times(100, func(i int) string { return r.MachineName(backend.Owner{UID: types.UID(fmt.Sprint(i))}) })
+	gone := lo.Times(100, func(i int) string { return r.LaunchID(backend.Owner{UID: types.UID(fmt.Sprint(i))}) })
 	reads := r.count(getMachine)
-	errs := r.shared[0].removeAll(t.Context(), append(gone, m.Name))
-	r.must(errs[m.Name])
+	errs := r.shared[0].removeAll(t.Context(), append(gone, m.ID))
+	r.must(errs[m.ID])
 	equal(t, "answers", lo.CountValuesBy(gone, func(name string) string { return kind(errs[name]) }), map[string]int{"not found": maxReads, "passing": 100 - maxReads})
 	equal(t, "reads and deletes", []int{reads(), r.sim.Calls().Deletes}, []int{maxReads, 1})
 }
@@ -134,7 +134,7 @@ func TestSharedPoolWhoseNameIsTaken(t *testing.T) {
 	r.switchTo(ModeMachines)
 	r.wantError("Launch", errOf(r.Launch(t.Context(), r.plain("a"))), "config NameTaken")
 	equal(t, "machines", r.list().Machines, nil)
-	r.wantError("Delete", r.Delete(t.Context(), backend.Machine{Name: r.MachineName(backend.Owner{UID: "a"})}), "not found")
+	r.wantError("Delete", r.Delete(t.Context(), backend.Machine{ID: r.LaunchID(backend.Owner{UID: "a"})}), "not found")
 	equal(t, "writes", r.sim.Calls().Writes, 0)
 
 	_, _ = r.firstPool.refresh(t.Context())
@@ -160,11 +160,11 @@ func TestDeletesShareACallAndSpareWhatLostItsMark(t *testing.T) {
 	t.Parallel()
 	r := newRigIn(t, ModeMachines)
 	machines := r.runMany(20)
-	r.fault("tag", "name="+machines[0].Name, "key="+tagCluster, "value=another")
+	r.fault("tag", "name="+machines[0].ID, "key="+tagCluster, "value=another")
 	deletes, reads := r.count(deleteMachines), r.count(getMachine)
 
 	errs := r.shared[0].removeAll(t.Context(), namesOf(machines))
-	r.wantError("the machine without its mark", errs[machines[0].Name], "foreign")
+	r.wantError("the machine without its mark", errs[machines[0].ID], "foreign")
 	equal(t, "errors", len(errs), 1)
 	equal(t, "machines being deleted", r.sim.Calls().Deletes, 19)
 	equal(t, "state meanwhile", r.list().Machines[0].State, backend.Deleting)
@@ -172,7 +172,7 @@ func TestDeletesShareACallAndSpareWhatLostItsMark(t *testing.T) {
 	r.finish()
 	r.list()
 	for _, m := range machines[1:] {
-		r.wantError("Get", errOf(r.Get(t.Context(), m.Name)), "not found")
+		r.wantError("Get", errOf(r.Get(t.Context(), m.ID)), "not found")
 	}
 	equal(t, "deletes and reads of single machines", []int{deletes(), reads()}, []int{1, 1})
 	equal(t, "machines left", len(r.sim.Machines()), 1)
@@ -183,7 +183,7 @@ func TestConcurrentDeletesEachGetTheirOwnAnswer(t *testing.T) {
 	r := newRigIn(t, ModeMachines)
 	machines := r.runMany(6)
 	r.list()
-	r.fault("remove-pool", "name="+machines[0].Name)
+	r.fault("remove-pool", "name="+machines[0].ID)
 	r.finish()
 	r.restart()
 	errs := make([]error, len(machines))
@@ -208,7 +208,7 @@ func TestFailedDeleteOfASharedMachineIsNoAbsence(t *testing.T) {
 	// Not even if a list lacks the machine.
 	r.route(listVMs, reply(http.StatusOK, `{"value": []}`))
 	r.list()
-	if m = r.get(m.Name); m.State != backend.Failed || !strings.Contains(m.Failure.Error(), "InternalOperationError") {
+	if m = r.get(m.ID); m.State != backend.Failed || !strings.Contains(m.Failure.Error(), "InternalOperationError") {
 		t.Errorf("after a failed delete: %s, %v", m.State, m.Failure)
 	}
 

@@ -24,8 +24,8 @@ func (b *Backend) Retag(ctx context.Context, m backend.Machine, set map[string]s
 	if key, found := lo.Find(keys, func(k string) bool { return strings.HasPrefix(strings.ToLower(k), tagPrefix) }); found {
 		return &backend.ConfigError{Reason: "TagReserved", Message: fmt.Sprintf("the tag %s is part of Joiner's ownership mark, and cannot change", key)}
 	}
-	return b.inEach(ctx, m.Name, func(h poolLayout) error {
-		return h.retag(ctx, m.Name, func(tags map[string]*string) {
+	return b.inEach(ctx, m.ID, func(h poolLayout) error {
+		return h.retag(ctx, m.ID, func(tags map[string]*string) {
 			for _, key := range keys {
 				maps.DeleteFunc(tags, func(k string, _ *string) bool { return strings.EqualFold(k, key) })
 			}
@@ -41,9 +41,9 @@ func (b *Backend) Retag(ctx context.Context, m backend.Machine, set map[string]s
 func (b *Backend) checkWritable(ctx context.Context, m backend.Machine) error {
 	switch {
 	case m.State.Changing():
-		return fmt.Errorf("machine %s is %s", m.Name, m.State)
-	case m.UpgradeFailed, m.State == backend.Failed && !b.operations.retagFailed(ctx, m.Name):
-		return fmt.Errorf("AKS's last operation on machine %s failed, and any change would resume it, which may reimage the node", m.Name)
+		return fmt.Errorf("machine %s is %s", m.ID, m.State)
+	case m.UpgradeFailed, m.State == backend.Failed && !b.operations.retagFailed(ctx, m.ID):
+		return fmt.Errorf("AKS's last operation on machine %s failed, and any change would resume it, which may reimage the node", m.ID)
 	default:
 		return nil
 	}

@@ -29,10 +29,10 @@ func lifeOfAMachine(s *suite) {
 	req := s.request(claimA, 0)
 	m := s.launch(req)
 	s.wantMachine(m, req)
-	s.wantOnly(m.Name)
+	s.wantOnly(m.ID)
 
 	s.Finish()
-	for _, got := range append(s.list(), s.get(m.Name)) {
+	for _, got := range append(s.list(), s.get(m.ID)) {
 		s.wantMachine(got, req)
 		if got.State != backend.Running {
 			s.Errorf("state = %s, want Running", got.State)
@@ -46,7 +46,7 @@ func lifeOfAMachine(s *suite) {
 	s.remove(m)
 	s.Finish()
 	s.wantOnly()
-	_, err := s.backend.Get(s.Context(), m.Name)
+	_, err := s.backend.Get(s.Context(), m.ID)
 	s.wantError("Get", err, backend.ErrNotFound)
 }
 
@@ -58,7 +58,7 @@ func repeatedLaunch(s *suite) {
 		s.wantMachine(s.launch(s.request(claimA, 1)), first)
 		s.Finish()
 	}
-	s.wantOnly(m.Name)
+	s.wantOnly(m.ID)
 }
 
 func concurrentLaunches(s *suite) {
@@ -72,11 +72,11 @@ func concurrentLaunches(s *suite) {
 		s.Fatalf("Launch: %v", err)
 	}
 	s.Finish()
-	winner := s.request(claimA, lo.Ternary(s.get(machines[0].Name).Size == s.sizes[0].Name, 0, 1))
+	winner := s.request(claimA, lo.Ternary(s.get(machines[0].ID).Size == s.sizes[0].Name, 0, 1))
 	for _, m := range machines {
 		s.wantMachine(m, winner)
 	}
-	s.wantOnly(machines[0].Name)
+	s.wantOnly(machines[0].ID)
 }
 
 func launchAfterRestart(s *suite) {
@@ -87,16 +87,16 @@ func launchAfterRestart(s *suite) {
 		s.wantMachine(s.launch(s.request(claimA, 1)), first)
 		s.Finish()
 	}
-	s.wantOnly(m.Name)
+	s.wantOnly(m.ID)
 }
 
 func claimsOfOneName(s *suite) {
 	a, b := s.launch(s.request(claimA, 0)), s.launch(s.request(claimB, 0))
 	s.Finish()
-	s.wantOnly(a.Name, b.Name)
+	s.wantOnly(a.ID, b.ID)
 	s.remove(a)
 	s.Finish()
-	s.wantOnly(b.Name)
+	s.wantOnly(b.ID)
 }
 
 func deleteDuringLaunch(s *suite) {
@@ -106,8 +106,8 @@ func deleteDuringLaunch(s *suite) {
 }
 
 func absentMachine(s *suite) {
-	m := backend.Machine{Name: s.backend.MachineName(backend.Owner{UID: claimA}), Owner: backend.Owner{UID: claimA}}
-	_, err := s.backend.Get(s.Context(), m.Name)
+	m := backend.Machine{ID: s.backend.LaunchID(backend.Owner{UID: claimA}), Owner: backend.Owner{UID: claimA}}
+	_, err := s.backend.Get(s.Context(), m.ID)
 	s.wantError("Get", err, backend.ErrNotFound)
 	s.wantError("Delete", s.backend.Delete(s.Context(), m), backend.ErrNotFound)
 }
@@ -118,11 +118,11 @@ func noCapacity(s *suite) {
 	m, err := s.backend.Launch(s.Context(), req)
 	if err == nil {
 		s.Finish()
-		if m = s.get(m.Name); m.State != backend.Failed {
+		if m = s.get(m.ID); m.State != backend.Failed {
 			s.Fatalf("state = %s, want Failed", m.State)
 		}
 		err = m.Failure
-		s.wantOnly(m.Name)
+		s.wantOnly(m.ID)
 		s.remove(m)
 		s.Finish()
 	}
@@ -149,7 +149,7 @@ func existingMachineWithoutCapacity(s *suite) {
 func brokenReads(s *suite) {
 	a, b := s.launch(s.request(claimA, 0)), s.launch(s.request(claimB, 0))
 	s.Finish()
-	s.wantOnly(a.Name, b.Name)
+	s.wantOnly(a.ID, b.ID)
 
 	mend := s.BreakReads()
 	listing, err := s.backend.List(s.Context())
@@ -157,24 +157,24 @@ func brokenReads(s *suite) {
 	if err == nil && unknown != 2 || errors.Is(err, backend.ErrNotFound) {
 		s.Errorf("List = %+v, %v; want a passing error, or both machines as Unknown with the cause", listing.Machines, err)
 	}
-	for _, name := range []string{a.Name, b.Name} {
+	for _, name := range []string{a.ID, b.ID} {
 		if _, err := s.backend.Get(s.Context(), name); errors.Is(err, backend.ErrNotFound) || errors.Is(err, backend.ErrForeign) {
 			s.Errorf("Get = %v, want the machine or a passing error", err)
 		}
 	}
 	mend()
-	s.wantOnly(a.Name, b.Name)
+	s.wantOnly(a.ID, b.ID)
 }
 
 func foreignMachine(s *suite) {
 	req := s.request(claimA, 0)
-	m := backend.Machine{Name: s.backend.MachineName(backend.Owner{UID: claimA}), Owner: req.Owner, State: backend.Running}
-	s.AddForeign(m.Name)
+	m := backend.Machine{ID: s.backend.LaunchID(backend.Owner{UID: claimA}), Owner: req.Owner, State: backend.Running}
+	s.AddForeign(m.ID)
 
 	if listed := s.list(); len(listed) > 0 {
 		s.Errorf("List = %+v, want none", listed)
 	}
-	_, err := s.backend.Get(s.Context(), m.Name)
+	_, err := s.backend.Get(s.Context(), m.ID)
 	s.wantError("Get", err, backend.ErrForeign)
 	_, err = s.backend.Launch(s.Context(), req)
 	s.wantError("Launch", err, backend.ErrForeign)
@@ -183,5 +183,5 @@ func foreignMachine(s *suite) {
 	}
 	s.wantError("Delete", s.backend.Delete(s.Context(), m), backend.ErrForeign)
 	s.Finish()
-	s.wantNames("on the platform", s.Names(), m.Name)
+	s.wantNames("on the platform", s.Names(), m.ID)
 }

@@ -98,11 +98,11 @@ func (s *suite) remove(m backend.Machine) {
 func (s *suite) wantMachine(m backend.Machine, req backend.Request) {
 	s.Helper()
 	want := backend.Machine{
-		Name: s.backend.MachineName(req.Owner), Owner: req.Owner, Build: backend.Build{ClassHash: req.ClassHash},
+		ID: s.backend.LaunchID(req.Owner), Owner: req.Owner, Build: backend.Build{ClassHash: req.ClassHash},
 		Size: req.Size.Name, Zone: req.Offering.Zone, CapacityType: req.Offering.CapacityType,
 	}
 	got := backend.Machine{
-		Name: m.Name, Owner: m.Owner, Build: backend.Build{ClassHash: m.Build.ClassHash},
+		ID: m.ID, Owner: m.Owner, Build: backend.Build{ClassHash: m.Build.ClassHash},
 		Size: m.Size, Zone: m.Zone, CapacityType: m.CapacityType, Failure: m.Failure,
 	}
 	if diff := cmp.Diff(want, got, cmpopts.EquateErrors()); diff != "" {
@@ -114,7 +114,7 @@ func (s *suite) wantMachine(m backend.Machine, req backend.Request) {
 func (s *suite) wantOnly(names ...string) {
 	s.Helper()
 	s.wantNames("on the platform", s.Names(), names...)
-	s.wantNames("listed", lo.Map(s.list(), func(m backend.Machine, _ int) string { return m.Name }), names...)
+	s.wantNames("listed", lo.Map(s.list(), func(m backend.Machine, _ int) string { return m.ID }), names...)
 }
 
 func (s *suite) wantNames(where string, got []string, want ...string) {

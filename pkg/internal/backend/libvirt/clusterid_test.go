@@ -18,7 +18,7 @@ func TestAMachineOfAnEarlierClusterIDIsForeignAndNotMissing(t *testing.T) {
 
 	r.cluster.id = "another"
 	p = r.start()
-	_, getErr := p.Get(t.Context(), m.Name)
+	_, getErr := p.Get(t.Context(), m.ID)
 	_, launchErr := p.Launch(t.Context(), r.request("old", "a"))
 	for call, err := range map[string]error{"Get": getErr, "Launch": launchErr, "Delete": p.Delete(t.Context(), m)} {
 		if !errors.Is(err, backend.ErrForeign) {

@@ -199,7 +199,7 @@ func (b *Backend) storeRead(h *host, facts hardware.Facts, domains []domain.Info
 	for i, d := range domains {
 		m := parseOwnershipMetadata(d.Metadata)
 		// A clone has a copy of the mark, and another name.
-		guests[i] = guest{Info: d, ownership: m, ours: m.Cluster == b.clusterID && d.Name == b.MachineName(m.owner())}
+		guests[i] = guest{Info: d, ownership: m, ours: m.Cluster == b.clusterID && d.Name == b.LaunchID(m.owner())}
 		for _, address := range append(slices.Clone(d.Addresses), m.Address.Addr()) {
 			if address.IsValid() {
 				inUse[address] = d.Name

@@ -170,14 +170,14 @@ func TestLaunchResumesAfterAKillAtEachStep(t *testing.T) {
 
 		p := r.start()
 		m := p.running(req.Owner.Name, "a")
-		if err := differs(partsOf(m.Name), r.parts()); err != nil {
+		if err := differs(partsOf(m.ID), r.parts()); err != nil {
 			t.Fatalf("after a kill at %q %v", step, err)
 		}
 		if got := parseOwnershipMetadata(r.hosts[0].domains()[0].Metadata).Address.Addr(); got != placed {
 			t.Errorf("after a kill at %q, the address is %s and was %s", step, got, placed)
 		}
 		token := r.cluster.tokens()[req.Owner.UID]
-		if token == "" || !strings.Contains(r.hosts[0].userData(m.Name), token) {
+		if token == "" || !strings.Contains(r.hosts[0].userData(m.ID), token) {
 			t.Errorf("after a kill at %q, the seed lacks the valid token", step)
 		}
 		if n >= slices.Index(launchSteps, "mark prepared") && token != seen {
@@ -217,7 +217,7 @@ func TestDeleteResumesAfterAKillAtEachStep(t *testing.T) {
 		r.killAfter(deleteSteps[:n+1], func(p *process) { _ = p.Delete(t.Context(), m) })
 
 		p = r.start()
-		if got, err := p.Get(t.Context(), m.Name); step != "undefine" && (err != nil || got.State != backend.Failed) {
+		if got, err := p.Get(t.Context(), m.ID); step != "undefine" && (err != nil || got.State != backend.Failed) {
 			t.Errorf("after a kill at %q, Get = %s, %v; want Failed, so that the delete is sent again", step, got.State, err)
 		}
 		p.remove(m)

@@ -26,7 +26,7 @@ const refusalBlock = 3 * time.Minute
 
 // Launch implements backend.Machines. It defines the domain, and leaves the rest to boot.
 func (b *Backend) Launch(ctx context.Context, req backend.Request) (backend.Machine, error) {
-	name := b.MachineName(req.Owner)
+	name := b.LaunchID(req.Owner)
 	release, err := b.locks.acquire(ctx, name)
 	if err != nil {
 		return backend.Machine{}, err
@@ -71,7 +71,7 @@ func taintsOf(req backend.Request) []corev1.Taint {
 // defineIfRoom reads the class's ith host, and defines the domain if there is room, all under the host's locks.
 // That makes the host's own list of domains its ledger.
 func (b *Backend) defineIfRoom(ctx context.Context, h *host, class *v1alpha1.LibvirtNodeClass, i int, m ownershipMetadata) (ownershipMetadata, error) {
-	name, asked := b.MachineName(m.owner()), time.Now()
+	name, asked := b.LaunchID(m.owner()), time.Now()
 	b.mu.Lock()
 	// Two URIs may lead to one host.
 	hostLock := "host " + h.facts.UUID
@@ -124,7 +124,7 @@ func (b *Backend) allocateAddress(class *v1alpha1.LibvirtNodeClass, m *ownership
 	} else if subnet == nil {
 		return nil
 	}
-	address, err := b.addresses.Allocate(*subnet, b.MachineName(m.owner()))
+	address, err := b.addresses.Allocate(*subnet, b.LaunchID(m.owner()))
 	b.revision.Add(1)
 	if errors.Is(err, ipam.ErrFull) {
 		c := b.addressDemands(class, subnet)[0]

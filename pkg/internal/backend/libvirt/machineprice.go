@@ -11,11 +11,11 @@ var _ backend.Pricer = (*Backend)(nil)
 func (b *Backend) Price(m backend.Machine) float64 {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	h := b.hostOf(m.Name)
+	h := b.hostOf(m.ID)
 	if h == nil {
 		return 0
 	}
-	g, exists := h.guest(m.Name)
+	g, exists := h.guest(m.ID)
 	if !exists {
 		return 0
 	}

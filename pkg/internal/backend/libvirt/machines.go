@@ -119,7 +119,7 @@ func (b *Backend) machine(h *host, name string) (backend.Machine, error) {
 
 func (m ownershipMetadata) machine(name string, state backend.State) backend.Machine {
 	return backend.Machine{
-		Name: name, Owner: m.owner(), State: state, Size: m.Shape.Name, Zone: m.Host, CapacityType: karpv1.CapacityTypeReserved,
+		ID: name, Owner: m.owner(), State: state, Size: m.Shape.Name, Zone: m.Host, CapacityType: karpv1.CapacityTypeReserved,
 		Build: backend.Build{ClassHash: m.ClassHash, Image: m.Image, Shape: m.Shape.String(), Cluster: m.Join},
 	}
 }
@@ -148,7 +148,7 @@ func (b *Backend) withMachine(ctx context.Context, name string, f func(*host, ow
 
 // Delete implements backend.Machines. It returns backend.ErrNotFound once nothing is left.
 func (b *Backend) Delete(ctx context.Context, machine backend.Machine) error {
-	name := machine.Name
+	name := machine.ID
 	return b.withMachine(ctx, name, func(h *host, m ownershipMetadata) error {
 		// A job of its own, which a launch that is still queued cannot mark as done.
 		j := &job{busy: true}
@@ -196,11 +196,11 @@ func (b *Backend) CanReboot() bool { return true }
 
 // Reboot implements backend.Machines.
 func (b *Backend) Reboot(ctx context.Context, machine backend.Machine, _ string) error {
-	return b.withMachine(ctx, machine.Name, func(h *host, m ownershipMetadata) error {
+	return b.withMachine(ctx, machine.ID, func(h *host, m ownershipMetadata) error {
 		if m.Phase != phaseStarted {
-			return fmt.Errorf("machine %s is %s, and cannot be rebooted", machine.Name, m.Phase)
+			return fmt.Errorf("machine %s is %s, and cannot be rebooted", machine.ID, m.Phase)
 		}
-		err := h.virt.Reboot(ctx, machine.Name)
+		err := h.virt.Reboot(ctx, machine.ID)
 		if countCall("reboot", err); refused(err) {
 			return &backend.ConfigError{Reason: "RebootRefused", Message: err.Error()}
 		}

@@ -93,8 +93,8 @@ func (m ownershipMetadata) placement(h *host) Placement {
 	return Placement{Host: m.Host, URI: h.uri, SecretName: h.secretName, Shape: m.Shape.Name, Address: m.Address.Addr()}
 }
 
-// MachineName implements backend.Machines. It is also the name of the domain and of the Node.
-func (b *Backend) MachineName(claim backend.Owner) string {
+// LaunchID implements backend.Machines. It is also the name of the domain and of the Node.
+func (b *Backend) LaunchID(claim backend.Owner) string {
 	return namePrefix + digest(string(claim.UID))
 }
 

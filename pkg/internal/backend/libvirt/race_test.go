@@ -99,7 +99,7 @@ func TestTwentyLaunchesRaceForRoomForFive(t *testing.T) {
 
 			// A made-up card cannot be started.
 			if len(tc.hosts[0].PCI) == 0 {
-				names := lo.Map(winners, func(m backend.Machine, _ int) string { return p.await(m.Name, backend.Running).Name })
+				names := lo.Map(winners, func(m backend.Machine, _ int) string { return p.await(m.ID, backend.Running).ID })
 				r.must(differs(slices.Concat(before, partsOf(names...)), r.parts()))
 			}
 			for _, m := range winners {

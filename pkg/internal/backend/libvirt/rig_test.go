@@ -204,7 +204,7 @@ func (p *process) running(claim, host string) backend.Machine {
 	p.Helper()
 	m, err := p.Launch(p.Context(), p.request(claim, host))
 	p.must(err)
-	return p.await(m.Name, backend.Running)
+	return p.await(m.ID, backend.Running)
 }
 
 func (p *process) await(name string, state backend.State) (m backend.Machine) {
@@ -306,4 +306,4 @@ func partsOf(machines ...string) []string {
 	})
 }
 
-func nameOf(claim types.UID) string { return new(Backend).MachineName(backend.Owner{UID: claim}) }
+func nameOf(claim types.UID) string { return new(Backend).LaunchID(backend.Owner{UID: claim}) }

@@ -93,7 +93,7 @@ func (b *Backend) addressesInUse() map[string]int64 {
 func (b *Backend) syncClaims(placements map[backend.Owner]Placement) {
 	claims := map[string]claim{}
 	for owner, p := range placements {
-		claims[b.MachineName(owner)] = claim{Owner: owner, Placement: p}
+		claims[b.LaunchID(owner)] = claim{Owner: owner, Placement: p}
 	}
 	for name, known := range b.claims {
 		if time.Since(known.written) < cacheLag && claims[name].Placement != known.Placement {
@@ -147,7 +147,7 @@ func (b *Backend) syncHosts(edited bool) {
 
 // place writes a claim's placement, unless it stands already.
 func (b *Backend) place(ctx context.Context, owner backend.Owner, p Placement) error {
-	name := b.MachineName(owner)
+	name := b.LaunchID(owner)
 	b.mu.Lock()
 	unchanged := b.claims[name].Placement == p
 	b.mu.Unlock()

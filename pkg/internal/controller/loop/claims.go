@@ -40,7 +40,7 @@ func (e Env) ForClaims(m manager.Manager, name string, interest Interest, r reco
 				}
 				// The machine has lost the tag with its claim's name. A watcher must not block.
 				go func() {
-					if name, ok := e.claimOfMachine(ctx, m.Name); ok {
+					if name, ok := e.claimOfMachine(ctx, m.ID); ok {
 						queue.Add(request(name))
 					}
 				}()
@@ -75,7 +75,7 @@ func (e Env) claimOfMachine(ctx context.Context, machine string) (string, bool) 
 	// A list from the cache fails only when the manager stops.
 	_ = e.Client.List(ctx, &claims, client.UnsafeDisableDeepCopy)
 	for i := range claims.Items {
-		if claim := &claims.Items[i]; e.Serves(claim.Spec.NodeClassRef) && e.MachineName(claim) == machine {
+		if claim := &claims.Items[i]; e.Serves(claim.Spec.NodeClassRef) && e.MachineID(claim) == machine {
 			return claim.Name, true
 		}
 	}

@@ -26,7 +26,7 @@ func TestCostFollowsTheMachines(t *testing.T) {
 		w.Fake.Put(m)
 	}
 	w.Fake.Put(backendfake.Running("orphan"))
-	w.UserHold = "an incident"
+	w.UserFreeze = "an incident"
 	w.Pass(0)
 
 	c := collectorOf(w)
@@ -36,8 +36,8 @@ func TestCostFollowsTheMachines(t *testing.T) {
 	expect(t, c, "joiner_failed_", map[string]float64{"machines[fake]": 1})
 	expect(t, c, "joiner_hold_", map[string]float64{"active[fake user]": 1, "active[fake platform]": 0})
 
-	w.UserHold = ""
-	w.Fake.Turn(func(k *backendfake.Knobs) { k.Hold = "the cluster is Upgrading" })
+	w.UserFreeze = ""
+	w.Fake.Turn(func(k *backendfake.Knobs) { k.DeletionFreeze = "the cluster is Upgrading" })
 	w.Fake.Remove("m-failed")
 	w.Pass(w.Resync)
 	expect(t, c, "joiner_failed_", map[string]float64{"machines[fake]": 0})

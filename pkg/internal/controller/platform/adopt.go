@@ -29,7 +29,7 @@ func (p *Platform) Adopt(ctx context.Context, c client.Reader, claim *karpv1.Nod
 		return err
 	}
 	owner := backend.OwnerOf(claim)
-	own := p.Backend.MachineName(owner)
+	own := p.Backend.LaunchID(owner)
 	if m, ok := p.Inventory.Lookup(own); ok && m.Owner.UID == owner.UID {
 		return nil
 	}
@@ -41,11 +41,11 @@ func (p *Platform) Adopt(ctx context.Context, c client.Reader, claim *karpv1.Nod
 		misfit, err := p.misfit(ctx, c, claim, m)
 		switch {
 		case err != nil:
-			return fmt.Errorf("comparing the claim with machine %s, which an earlier claim of its name has left, %w", m.Name, err)
+			return fmt.Errorf("comparing the claim with machine %s, which an earlier claim of its name has left, %w", m.ID, err)
 		case misfit == "":
 			// Names of claims are unique, so only a machine without one can be contested.
 			if m.Owner.Name == "" {
-				if won, err := p.reserve(ctx, c, claim, m.Name); !won {
+				if won, err := p.reserve(ctx, c, claim, m.ID); !won {
 					return err
 				}
 			}
@@ -54,10 +54,10 @@ func (p *Platform) Adopt(ctx context.Context, c client.Reader, claim *karpv1.Nod
 				backend.Record(claim, v1alpha1.AnnotationAdoptedFrom, string(m.Owner.UID))
 			}
 			return nil
-		case m.Name == own:
-			backend.Record(claim, v1alpha1.AnnotationNameTaken, m.Name)
+		case m.ID == own:
+			backend.Record(claim, v1alpha1.AnnotationNameTaken, m.ID)
 			launch.SetFailure(claim, &offerings.Unavailable{Reason: "NameTaken", Message: fmt.Sprintf(
-				"machine %s is left from an earlier claim of this name, and %s; give the claim another name", m.Name, misfit)})
+				"machine %s is left from an earlier claim of this name, and %s; give the claim another name", m.ID, misfit)})
 			return nil
 		}
 	}

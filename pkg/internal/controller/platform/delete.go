@@ -44,8 +44,8 @@ func (p *Platform) DeleteMachine(ctx context.Context, c client.Client, owner bac
 // claim's name, the one of that name may be another's, and the claim may end before Adopt has compared the two. An error means doubt.
 func (p *Platform) OwnerToDelete(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim) (backend.Owner, error) {
 	owner := backend.OwnerOf(claim)
-	name := p.Backend.MachineName(owner)
-	if name != p.Backend.MachineName(backend.Owner{Name: owner.Name}) {
+	name := p.Backend.LaunchID(owner)
+	if name != p.Backend.LaunchID(backend.Owner{Name: owner.Name}) {
 		return p.Owner(claim), nil
 	}
 	m, known := p.Inventory.Lookup(name)
@@ -80,7 +80,7 @@ func (p *Platform) DeleteSpare(ctx context.Context, c client.Client, owner backe
 	if empty, err := p.Vacate(ctx, c, owner, keepID, "its NodeClaim has another machine"); !empty {
 		return err
 	}
-	return p.Inventory.Update(ctx, p.Backend.MachineName(owner), func(ctx context.Context, m backend.Machine) error {
+	return p.Inventory.Update(ctx, p.Backend.LaunchID(owner), func(ctx context.Context, m backend.Machine) error {
 		return modal.DeleteSpare(ctx, m, keepID)
 	})
 }
@@ -93,7 +93,7 @@ func (p *Platform) Vacate(ctx context.Context, c client.Client, owner backend.Ow
 		return false, err
 	}
 	joined = lo.Reject(joined, func(node *corev1.Node, _ int) bool { return node.Spec.ProviderID == exceptID })
-	m, known := p.Inventory.Lookup(p.Backend.MachineName(owner))
+	m, known := p.Inventory.Lookup(p.Backend.LaunchID(owner))
 	mayRun := known && m.State != backend.Lost && m.State != backend.Deleting || p.Inventory.Listed() != nil
 	closed := true
 	var working []*corev1.Pod

@@ -23,7 +23,7 @@ func (p *Platform) namelessMachines(ctx context.Context, c client.Reader, claim 
 		// A copy under another name has the same status and annotations, so the Node's owners count for more.
 		owners := claimsOwning(joined)
 		inStatus, _ := p.OtherMachine(claim)
-		if slices.Contains(owners, claim.Name) || len(owners) == 0 && (inStatus == m.Name || backend.DescendsFrom(claim, m.Owner.UID)) {
+		if slices.Contains(owners, claim.Name) || len(owners) == 0 && (inStatus == m.ID || backend.DescendsFrom(claim, m.Owner.UID)) {
 			tied = append(tied, m)
 		}
 	}
@@ -53,7 +53,7 @@ func (p *Platform) reserve(ctx context.Context, c client.Reader, claim *karpv1.N
 	}
 	for i := range claims.Items {
 		other := &claims.Items[i]
-		if other.UID != claim.UID && p.Serves(other.Spec.NodeClassRef) && (other.UID == earlier || p.MachineName(other) == machine) {
+		if other.UID != claim.UID && p.Serves(other.Spec.NodeClassRef) && (other.UID == earlier || p.MachineID(other) == machine) {
 			p.adopters.CompareAndSwap(machine, claim.UID, other.UID)
 			return false, nil
 		}

@@ -56,14 +56,14 @@ func (n nodePools) Machines() (map[string]offerings.Share, error) {
 				pool = cmp.Or(pool, node.Labels[karpv1.NodePoolLabelKey])
 			}
 		}
-		shares[m.Name] = offerings.Share{Pool: pool, Size: m.Size}
+		shares[m.ID] = offerings.Share{Pool: pool, Size: m.Size}
 	}
 	for i := range claims.Items {
 		claim := &claims.Items[i]
 		if !n.platform.Serves(claim.Spec.NodeClassRef) || kaito.Is(claim) {
 			continue
 		}
-		name, pool := n.platform.MachineName(claim), claim.Labels[karpv1.NodePoolLabelKey]
+		name, pool := n.platform.MachineID(claim), claim.Labels[karpv1.NodePoolLabelKey]
 		if existing, ok := shares[name]; ok {
 			shares[name] = offerings.Share{Pool: pool, Size: existing.Size}
 		} else if len(claim.Status.Allocatable) > 0 && launch.Failure(claim) == nil {

@@ -25,7 +25,7 @@ func (s Set) IndexNode(node client.Object) []string {
 // Nodes returns the Nodes of a machine. A platform may add a spare one during a launch or an upgrade.
 // The client must read from a cache that has the index NodeMachineField.
 func (p *Platform) Nodes(ctx context.Context, c client.Reader, owner backend.Owner) ([]*corev1.Node, error) {
-	machine := p.Backend.MachineName(owner)
+	machine := p.Backend.LaunchID(owner)
 	var list corev1.NodeList
 	if err := c.List(ctx, &list, client.MatchingFields{NodeMachineField: machine}); err != nil {
 		return nil, fmt.Errorf("listing nodes, %w", err)

@@ -81,15 +81,15 @@ func (p *Platform) Owner(claim *karpv1.NodeClaim) backend.Owner {
 	return backend.OwnerOf(claim)
 }
 
-// MachineName is the name of the one machine that a claim can have.
-func (p *Platform) MachineName(claim *karpv1.NodeClaim) string {
-	return p.Backend.MachineName(p.Owner(claim))
+// MachineID is the name of the one machine that a claim can have.
+func (p *Platform) MachineID(claim *karpv1.NodeClaim) string {
+	return p.Backend.LaunchID(p.Owner(claim))
 }
 
 // OtherMachine returns the machine in a claim's provider ID, if that is not the claim's own.
 // The status was then copied from another claim, as by a restore.
 func (p *Platform) OtherMachine(claim *karpv1.NodeClaim) (string, bool) {
-	id, own := claim.Status.ProviderID, p.Backend.MachineName(backend.OwnerOf(claim))
+	id, own := claim.Status.ProviderID, p.Backend.LaunchID(backend.OwnerOf(claim))
 	// Every event comes through here, and parsing an ID is slow.
 	if id == "" || strings.HasSuffix(id, "/"+own) || strings.Contains(id, "-"+own+"-") {
 		return "", false
@@ -108,8 +108,8 @@ func (p *Platform) Unadopted(claim *karpv1.NodeClaim) (string, bool) {
 	}
 	// Where a machine has its claim's name, only the UID in its mark tells a restored claim from the original.
 	owner := backend.OwnerOf(claim)
-	m, _ := p.Inventory.Lookup(p.Backend.MachineName(owner))
-	return m.Name, m.Owner.UID != "" && m.Owner.UID != owner.UID
+	m, _ := p.Inventory.Lookup(p.Backend.LaunchID(owner))
+	return m.ID, m.Owner.UID != "" && m.Owner.UID != owner.UID
 }
 
 // ProvisionalID stands in for a machine's provider ID until its Node has joined.
@@ -139,10 +139,10 @@ func (p *Platform) Drift(ctx context.Context, c client.Reader, claim *karpv1.Nod
 	if drift.Paused(class) {
 		return backend.Drift{}, nil
 	}
-	if err := cmp.Or(p.Inventory.SafeToAct(ctx), p.Inventory.StateUnknown(p.MachineName(claim))); err != nil {
+	if err := cmp.Or(p.Inventory.SafeToAct(ctx), p.Inventory.StateUnknown(p.MachineID(claim))); err != nil {
 		return backend.Drift{}, err
 	}
-	m, ok := p.Inventory.Lookup(p.MachineName(claim))
+	m, ok := p.Inventory.Lookup(p.MachineID(claim))
 	if !ok {
 		return backend.Drift{}, backend.ErrNotFound
 	}

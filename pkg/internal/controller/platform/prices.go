@@ -22,14 +22,14 @@ const maxFailure = 200
 // PricedMachines prices the machines that exist on a platform, whatever has become of their claims.
 // It reads the cache and memory, and ignores the claims of other platforms.
 func (p *Platform) PricedMachines(ctx context.Context, c client.Reader, claims []karpv1.NodeClaim) (cost.Fleet, error) {
-	fleet := cost.Fleet{PlatformHold: p.Inventory.PlatformHold()}
+	fleet := cost.Fleet{PlatformHold: p.Inventory.PlatformFreeze()}
 	if hold := p.Inventory.DeletionFreeze(ctx); hold != fleet.PlatformHold {
 		fleet.UserHold = hold
 	}
 	claimOf := map[string]*karpv1.NodeClaim{}
 	for i := range claims {
 		if p.Serves(claims[i].Spec.NodeClassRef) {
-			claimOf[p.MachineName(&claims[i])] = &claims[i]
+			claimOf[p.MachineID(&claims[i])] = &claims[i]
 		}
 	}
 	existing, err := p.Inventory.Machines()
@@ -46,7 +46,7 @@ func (p *Platform) PricedMachines(ctx context.Context, c client.Reader, claims [
 		if found.State == backend.Lost {
 			continue
 		}
-		m, err := p.priceVM(ctx, c, found, claimOf[found.Name])
+		m, err := p.priceVM(ctx, c, found, claimOf[found.ID])
 		if err != nil {
 			return cost.Fleet{}, err
 		}
@@ -65,7 +65,7 @@ func (p *Platform) PricedMachines(ctx context.Context, c client.Reader, claims [
 
 // priceVM prices one VM. It takes a nil claim for an orphan.
 func (p *Platform) priceVM(ctx context.Context, c client.Reader, found backend.Machine, claim *karpv1.NodeClaim) (cost.Machine, error) {
-	m := cost.Machine{Name: found.Name, State: found.State, Size: found.Size, CapacityType: found.CapacityType}
+	m := cost.Machine{Name: found.ID, State: found.State, Size: found.Size, CapacityType: found.CapacityType}
 	if found.State == backend.Failed {
 		m.Failure = "the platform reports that its last operation failed"
 		if found.Failure != nil {

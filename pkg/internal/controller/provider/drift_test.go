@@ -17,7 +17,7 @@ func TestInDoubtDriftStaysAsItWas(t *testing.T) {
 	for name, doubt := range map[string]func(*testenv.World){
 		"outage":       outage,
 		"restart":      func(w *testenv.World) { outage(w); w.Restart() },
-		"hold":         func(w *testenv.World) { w.UserHold = "of an incident" },
+		"hold":         func(w *testenv.World) { w.UserFreeze = "of an incident" },
 		"unlisted":     lag,
 		"no class":     func(w *testenv.World) { w.Must(w.Client.Delete(t.Context(), backendfake.Class())) },
 		"image unread": func(w *testenv.World) { w.Fake.Turn(func(k *backendfake.Knobs) { k.DriftErr = backendfake.ErrOutage }) },

@@ -51,7 +51,7 @@ func TestListAndGetOmitOnlyWhatIsGone(t *testing.T) {
 		"a list with a gap":    {lag, there, there},
 		"a gap, and no Get":    {func(w *testenv.World) { lag(w); w.Fake.Fail(backendfake.ErrOutage, backendfake.Get) }, there, doubt},
 		"a gap, and no mark":   {func(w *testenv.World) { lag(w); w.Fake.Fail(backend.ErrForeign, backendfake.Get) }, there, doubt},
-		"a hold":               {func(w *testenv.World) { w.UserHold = "of an incident" }, there, there},
+		"a hold":               {func(w *testenv.World) { w.UserFreeze = "of an incident" }, there, there},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w, _ := running(t)

@@ -83,7 +83,7 @@ func (c *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 	adoptErr := p.Adopt(ctx, c.client, claim)
 	old := nearCoresLimit(claim)
 	claim.Status = karpv1.NodeClaimStatus{}
-	provisional := p.ProvisionalID(p.MachineName(claim))
+	provisional := p.ProvisionalID(p.MachineID(claim))
 	class, err := p.Class(ctx, c.client, claim.Spec.NodeClassRef)
 	unusable := platform.WhyUnusable(class, err)
 	// The scheduler plans again. A user's claim waits for its class, unless it would keep that from being deleted.
@@ -114,7 +114,7 @@ func (c *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 	p.Describe(class, claim, m)
 	// Core deletes an old claim in this very pass, unless it can register it. A young one can wait for its machine to be listed.
 	joined, err := p.Nodes(ctx, c.client, backend.OwnerOf(claim))
-	if err == nil && len(joined) == 1 && (m.Name != "" || old && (adoptErr == nil || platform.MadeFor(joined[0], claim))) && p.PrepareNode(ctx, c.client, claim, joined[0]) == nil {
+	if err == nil && len(joined) == 1 && (m.ID != "" || old && (adoptErr == nil || platform.MadeFor(joined[0], claim))) && p.PrepareNode(ctx, c.client, claim, joined[0]) == nil {
 		launch.TakeLabels(claim, joined[0])
 		if c.correctLabels(ctx, stored, claim.Labels) == nil {
 			claim.Status.ProviderID = joined[0].Spec.ProviderID
@@ -141,7 +141,7 @@ func (c *CloudProvider) correctLabels(ctx context.Context, stored *karpv1.NodeCl
 // hasNoMachine is false in doubt. Core calls Create again after a restart, when the first call may have launched one.
 func (c *CloudProvider) hasNoMachine(ctx context.Context, p *platform.Platform, claim *karpv1.NodeClaim) bool {
 	listErr := p.Inventory.Err()
-	_, known := p.Inventory.Lookup(p.MachineName(claim))
+	_, known := p.Inventory.Lookup(p.MachineID(claim))
 	joined, nodesErr := p.Nodes(ctx, c.client, backend.OwnerOf(claim))
 	return listErr == nil && !known && nodesErr == nil && len(joined) == 0
 }
@@ -217,7 +217,7 @@ func (c *CloudProvider) List(ctx context.Context) ([]*karpv1.NodeClaim, error) {
 			}
 			name, ok := p.OtherMachine(&claim)
 			if !ok {
-				name = p.MachineName(&claim)
+				name = p.MachineID(&claim)
 			}
 			m, exists := p.Inventory.Lookup(name)
 			if !exists && !p.IsProvisional(&claim) {
@@ -231,8 +231,8 @@ func (c *CloudProvider) List(ctx context.Context) ([]*karpv1.NodeClaim, error) {
 		// A platform that was never listed has no known machine without a claim.
 		machines, _ := p.Inventory.Machines()
 		for _, m := range machines {
-			if !claimed[m.Name] {
-				listed = append(listed, asNodeClaim(m, p.ProvisionalID(m.Name)))
+			if !claimed[m.ID] {
+				listed = append(listed, asNodeClaim(m, p.ProvisionalID(m.ID)))
 			}
 		}
 	}
@@ -298,7 +298,7 @@ func (c *CloudProvider) Reboot(ctx context.Context, claim *karpv1.NodeClaim, _ s
 	if !p.Backend.CanReboot() {
 		return core.NewNodeRebootNotImplementedError()
 	}
-	err = p.Inventory.Reboot(ctx, p.MachineName(claim), claim.Status.ProviderID)
+	err = p.Inventory.Reboot(ctx, p.MachineID(claim), claim.Status.ProviderID)
 	if _, refused := errors.AsType[*backend.ConfigError](err); refused {
 		return core.NewNodeRebootFailedError(err)
 	}

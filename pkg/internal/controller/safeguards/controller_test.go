@@ -64,7 +64,7 @@ func TestAHoldsEndKeepsTheUsersAnnotations(t *testing.T) {
 		node := backendfake.Node("a", corev1.ConditionTrue)
 		node.Annotations = maps.Clone(tc.before)
 		w := testenv.New(t, node)
-		w.UserHold = "of an incident"
+		w.UserFreeze = "of an incident"
 		first := vetoedAfter(t, w, 0, node)
 		node.Annotations = lo.Assign(node.Annotations, tc.during)
 		w.Must(w.Client.Update(t.Context(), node))
@@ -72,7 +72,7 @@ func TestAHoldsEndKeepsTheUsersAnnotations(t *testing.T) {
 			t.Errorf("%s: core may disrupt the node during the hold: %v", name, node.Annotations)
 		}
 		w.Restart()
-		w.UserHold = ""
+		w.UserFreeze = ""
 		vetoedAfter(t, w, time.Minute, node)
 		if diff := cmp.Diff(tc.want, node.Annotations, cmpopts.EquateEmpty()); diff != "" {
 			t.Errorf("%s: %s", name, diff)
@@ -99,7 +99,7 @@ func TestOtherNodesAreNotTouched(t *testing.T) {
 	node := backendfake.Node("a", corev1.ConditionTrue)
 	node.Labels = nil
 	w := testenv.New(t, node)
-	w.UserHold = "of an incident"
+	w.UserFreeze = "of an incident"
 	if vetoedAfter(t, w, 0, node) || len(node.Annotations) > 0 {
 		t.Errorf("got %v", node.Annotations)
 	}
@@ -108,11 +108,11 @@ func TestOtherNodesAreNotTouched(t *testing.T) {
 func TestVetoesOutlastDoubtAndANodesRecovery(t *testing.T) {
 	node := backendfake.Node("a", corev1.ConditionUnknown)
 	w := testenv.New(t, node)
-	w.Fake.Turn(func(k *backendfake.Knobs) { k.Hold = "it is stopped" })
+	w.Fake.Turn(func(k *backendfake.Knobs) { k.DeletionFreeze = "it is stopped" })
 	got := []bool{vetoedAfter(t, w, 0, node)}
 
 	w.Restart()
-	w.Fake.Turn(func(k *backendfake.Knobs) { k.Hold = "" })
+	w.Fake.Turn(func(k *backendfake.Knobs) { k.DeletionFreeze = "" })
 	w.Fake.Fail(backendfake.ErrOutage, backendfake.List)
 	got = append(got, vetoedAfter(t, w, time.Hour, node))
 

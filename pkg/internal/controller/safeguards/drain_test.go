@@ -121,8 +121,8 @@ func TestAHoldStopsDrains(t *testing.T) {
 		"its Node joined after its time": {changes{func(d *deletion) { d.set(karpv1.ConditionTypeRegistered, time.Hour) }}, true},
 	} {
 		for hold, set := range map[string]func(*testenv.World, string){
-			"the user's":     func(w *testenv.World, why string) { w.UserHold = why },
-			"the platform's": func(w *testenv.World, why string) { w.Fake.Turn(func(k *backendfake.Knobs) { k.Hold = why }) },
+			"the user's":     func(w *testenv.World, why string) { w.UserFreeze = why },
+			"the platform's": func(w *testenv.World, why string) { w.Fake.Turn(func(k *backendfake.Knobs) { k.DeletionFreeze = why }) },
 		} {
 			t.Run(name+"/"+hold, func(t *testing.T) {
 				d, w := newDeletion(t, tc.changes...)
@@ -154,7 +154,7 @@ func (noticed) EvictionNotice(*corev1.Node) (time.Time, bool) { return time.Time
 
 func TestAHoldDoesNotStopTheDrainOfAnEvictedSpotNode(t *testing.T) {
 	d, w := newDeletion(t, withoutPool, func(d *deletion) { d.claim.Labels[karpv1.CapacityTypeLabelKey] = karpv1.CapacityTypeSpot })
-	w.UserHold, w.Backend = "of an incident", noticed{w.Fake}
+	w.UserFreeze, w.Backend = "of an incident", noticed{w.Fake}
 	if steps := d.drain(t, w); len(steps) != 4 {
 		t.Errorf("core could only %q", steps)
 	}
@@ -166,9 +166,9 @@ func TestAHoldDoesNotUseUpTheGracePeriod(t *testing.T) {
 		d.claim.Spec.TerminationGracePeriod = &metav1.Duration{Duration: grace}
 		d.claim.Annotations[karpv1.NodeClaimTerminationTimestampAnnotationKey] = d.claim.DeletionTimestamp.Add(grace).Format(time.RFC3339)
 	})
-	w.UserHold = "of an incident"
+	w.UserFreeze = "of an incident"
 	vetoedAfter(t, w, 0, d.node)
-	w.UserHold = ""
+	w.UserFreeze = ""
 	if !vetoedAfter(t, w, 3*grace, d.node) || len(d.drain(t, w)) > 0 {
 		t.Error("the drain could begin before core had read the new deadline")
 	}
@@ -200,11 +200,11 @@ func TestANodeThatIsNotReadyAtTheEndOfAHoldKeepsItsGracePeriod(t *testing.T) {
 				d.node.Status.Conditions[0].Status = status
 				w.Must(w.Client.Status().Update(t.Context(), d.node))
 			}
-			w.UserHold = "of an incident"
+			w.UserFreeze = "of an incident"
 			vetoedAfter(t, w, 0, d.node)
 			vetoedAfter(t, w, 2*grace, d.node)
 			setReady(corev1.ConditionUnknown)
-			w.UserHold = ""
+			w.UserFreeze = ""
 			vetoedAfter(t, w, w.Resync, d.node)
 			if steps := d.drain(t, w); len(steps) > 0 {
 				t.Fatalf("with the deadline in the past, core could %q", steps)
@@ -228,7 +228,7 @@ func TestNoRebootBeginsDuringAHold(t *testing.T) {
 	for _, hold := range []string{"", "of an incident"} {
 		claim := backendfake.Claim("a")
 		w := testenv.New(t, claim)
-		w.UserHold = hold
+		w.UserFreeze = hold
 		before := claim.DeepCopy()
 		claim.StatusConditions().SetTrueWithReason(karpv1.ConditionTypeRebooting, karpv1.RebootReasonRequested, "")
 		ctx := injection.WithControllerName(t.Context(), new(disruption.Controller).Name())

@@ -75,7 +75,7 @@ func (g guard) mayGo(ctx context.Context, claim *karpv1.NodeClaim) error {
 	if err := g.isSurplus(ctx, claim); err != nil || !loop.Registered(claim) {
 		return err
 	}
-	return errors.Join(p.Inventory.SafeToActNow(ctx), p.Inventory.StateUnknown(p.MachineName(claim)), g.stillBroken(ctx, claim), g.awaitProof(ctx, p, claim))
+	return errors.Join(p.Inventory.SafeToActNow(ctx), p.Inventory.StateUnknown(p.MachineID(claim)), g.stillBroken(ctx, claim), g.awaitProof(ctx, p, claim))
 }
 
 // disrupting reports whether the call carries out one of core's disruption commands.

@@ -85,10 +85,10 @@ func TestGuardEndsARepairOnlyOnceTheFaultIsGone(t *testing.T) {
 func TestGuardKeepsOnlyRegisteredClaims(t *testing.T) {
 	for name, unsettle := range map[string]func(*testenv.World){
 		"settled":     func(*testenv.World) {},
-		"user's hold": func(w *testenv.World) { w.UserHold = "of an incident" },
+		"user's hold": func(w *testenv.World) { w.UserFreeze = "of an incident" },
 		"outage":      func(w *testenv.World) { w.Fake.Fail(backendfake.ErrOutage, backendfake.List) },
 		// No poll has seen this hold yet.
-		"platform's hold": func(w *testenv.World) { w.Fake.Turn(func(k *backendfake.Knobs) { k.Hold = "it is stopped" }) },
+		"platform's hold": func(w *testenv.World) { w.Fake.Turn(func(k *backendfake.Knobs) { k.DeletionFreeze = "it is stopped" }) },
 	} {
 		registered, foreign := backendfake.Claim("registered"), backendfake.Claim("foreign")
 		registered.StatusConditions().SetTrue(karpv1.ConditionTypeRegistered)

@@ -34,7 +34,7 @@ func (g guard) awaitProof(ctx context.Context, p *platform.Platform, claim *karp
 	for i := range peers.Items {
 		switch peer := &peers.Items[i]; {
 		// A claim on a silent host may stay as it is for days.
-		case peer.Name == claim.Name, p.Inventory.StateUnknown(p.MachineName(peer)) != nil:
+		case peer.Name == claim.Name, p.Inventory.StateUnknown(p.MachineID(peer)) != nil:
 		case !peer.DeletionTimestamp.IsZero(), !loop.Condition(peer, karpv1.ConditionTypeInitialized).IsTrue():
 			underWay = true
 		case peer.CreationTimestamp.After(claim.CreationTimestamp.Time) && upToDate(ctx, g.Client, p, peer):

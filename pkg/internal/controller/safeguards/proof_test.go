@@ -61,10 +61,10 @@ func TestASecondDriftedNodeWaitsForANewOneToComeUp(t *testing.T) {
 		for _, obj := range append(objects, backendfake.Claim("gone")) {
 			w.Fake.Put(backendfake.Running(obj.GetName()))
 		}
-		w.Fake.SetState(backendfake.Running("silent").Name, backend.Unknown)
+		w.Fake.SetState(backendfake.Running("silent").ID, backend.Unknown)
 		w.Pass(0)
 		if tc.justWent {
-			w.Fake.Remove(backendfake.Running("gone").Name)
+			w.Fake.Remove(backendfake.Running("gone").ID)
 		}
 		w.Pass(time.Minute)
 

@@ -23,7 +23,7 @@ func TestLabelsAreJudgedOnceTheNodeHasJoined(t *testing.T) {
 		claim := backendfake.Claim("a")
 		w := testenv.New(t, claim)
 		before := claim.DeepCopy()
-		if claim.Status.ProviderID = w.ProvisionalID(w.MachineName(claim)); tc.joined {
+		if claim.Status.ProviderID = w.ProvisionalID(w.MachineID(claim)); tc.joined {
 			claim.Status.ProviderID = "fake://a"
 		}
 		claim.StatusConditions().SetTrue(karpv1.ConditionTypeLaunched)

@@ -75,7 +75,7 @@ func newCluster(b *testing.B) *cluster {
 	go func() { _ = azure.Start(b.Context()) }() // It ends with the benchmark, and never fails.
 
 	c.Platform = platform.New(azure, c.clock,
-		inventory.Options{Poll: time.Second, IdlePoll: time.Minute, MaxBackoff: time.Minute, UserHold: func(context.Context) string { return "" }},
+		inventory.Options{Poll: time.Second, IdlePoll: time.Minute, MaxBackoff: time.Minute, UserFreeze: func(context.Context) string { return "" }},
 		offerings.Options{})
 	c.provider = provider.New(classCache{class: c.class}, nil, platform.Set{c.Platform}, nil)
 	c.await(b, func() bool { return len(c.Types.Inspect(c.class).Sizes) == regionSizes })

@@ -121,7 +121,7 @@ func (p *Provider) NodeFailed(class backend.NodeClass, c Requester, m backend.Ma
 	r, _ := p.table(class).find(m)
 	key, config := failureStreakKey{c.name, r != nil && r.GPU.Count > 0}, configOf(class, c)
 	s := p.failureStreak[key]
-	if s.last == m.Name {
+	if s.last == m.ID {
 		return
 	}
 	if s.config != config {
@@ -131,7 +131,7 @@ func (p *Provider) NodeFailed(class backend.NodeClass, c Requester, m backend.Ma
 	if s.count == 0 || c.created.IsZero() || !c.created.Before(s.at) {
 		s.count++
 	}
-	s = failureStreak{s.count, config, m.Name, p.clock.Now()}
+	s = failureStreak{s.count, config, m.ID, p.clock.Now()}
 	p.failureStreak[key] = s
 
 	const reason = "NodesFailing"
@@ -142,11 +142,11 @@ func (p *Provider) NodeFailed(class backend.NodeClass, c Requester, m backend.Ma
 		_ = p.add(block{config: config, gpuOnly: key.gpu}, min(pause, p.opts.MaxFailureBackoff),
 			reason, fmt.Sprintf("%d tries in a row gave no working node: %s", s.count, cause))
 	}
-	if _, exists := p.fleet.Lookup(m.Name); !exists {
+	if _, exists := p.fleet.Lookup(m.ID); !exists {
 		return
 	}
-	p.blocks = append(p.blocks, block{config: config, gpuOnly: key.gpu, whileExists: m.Name, until: s.at.Add(maxRemainsWait), cause: &Unavailable{
-		Reason: reason, Message: fmt.Sprintf("machine %s failed to come up, and is being deleted first", m.Name), Temporary: true,
+	p.blocks = append(p.blocks, block{config: config, gpuOnly: key.gpu, whileExists: m.ID, until: s.at.Add(maxRemainsWait), cause: &Unavailable{
+		Reason: reason, Message: fmt.Sprintf("machine %s failed to come up, and is being deleted first", m.ID), Temporary: true,
 	}})
 }
 
@@ -179,7 +179,7 @@ func (p *Provider) expireBlocks() {
 		}
 	}
 	p.remove(func(b block) bool { return !now.Before(b.until) })
-	if hold := p.fleet.PlatformHold(); hold != p.hold {
+	if hold := p.fleet.PlatformFreeze(); hold != p.hold {
 		p.hold = hold
 		p.blockRevision++
 	}

@@ -39,10 +39,10 @@ type rig struct {
 // fakeFleet has at most one machine.
 type fakeFleet struct{ machine, hold string }
 
-func (f *fakeFleet) PlatformHold() string { return f.hold }
+func (f *fakeFleet) PlatformFreeze() string { return f.hold }
 
 func (f *fakeFleet) Lookup(name string) (backend.Machine, bool) {
-	return backend.Machine{Name: name}, name != "" && name == f.machine
+	return backend.Machine{ID: name}, name != "" && name == f.machine
 }
 
 func small() backend.Size { return backendfake.Size("small", 2, 0.1) }

@@ -36,8 +36,8 @@ type Options struct {
 // Fleet is what the provider needs to know of the machines. It answers from memory.
 type Fleet interface {
 	Lookup(name string) (backend.Machine, bool)
-	// PlatformHold says why the platform takes no launch at present, if so.
-	PlatformHold() string
+	// PlatformFreeze says why the platform takes no launch at present, if so.
+	PlatformFreeze() string
 }
 
 // Provider serves instance types from memory.

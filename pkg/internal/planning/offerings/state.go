@@ -120,7 +120,7 @@ type frozen struct{ state State }
 func (frozen) Revision() uint64                      { return 0 }
 func (frozen) Settings(backend.NodeClass) any        { return nil }
 func (frozen) Lookup(string) (backend.Machine, bool) { return backend.Machine{}, false }
-func (f frozen) PlatformHold() string                { return f.state.Hold }
+func (f frozen) PlatformFreeze() string              { return f.state.Hold }
 
 func (frozen) Drift(backend.NodeClass, backend.Machine) (backend.Drift, error) {
 	return backend.Drift{}, errors.ErrUnsupported

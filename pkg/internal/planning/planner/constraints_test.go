@@ -390,7 +390,7 @@ func TestEachKindOfNodeClassHasItsOwnSizesAndQuotas(t *testing.T) {
 	pool.Spec.Template.Spec.NodeClassRef.Kind = "OtherNodeClass"
 	w := plannertest.New(t, plannertest.Pool("gpu"), pool, &OtherNodeClass{*backendfake.Class()})
 	fake := backendfake.New(w.Time, backendfake.GPUSize("h1", 4, 1, 1), backendfake.GPUSize("h4", 16, 4, 9))
-	polling := inventory.Options{Poll: w.Resync, IdlePoll: w.Resync, MaxBackoff: w.MaxBackoff, UserHold: func(context.Context) string { return "" }}
+	polling := inventory.Options{Poll: w.Resync, IdlePoll: w.Resync, MaxBackoff: w.MaxBackoff, UserFreeze: func(context.Context) string { return "" }}
 	other := platform.New(otherBackend{fake}, w.Time, polling, offerings.Options{})
 	w.Must(other.Inventory.SafeToActNow(w.Ctx))
 	w.Wire(w.Platform, other)

@@ -77,7 +77,7 @@ func TestStatusCountsTheMachinesThatExist(t *testing.T) {
 			w.Fake.Put(m)
 		}, 3.1, 3, []string{"Joiner did not make it"}, nil},
 		"a node that failed during a hold": {func(w *world, c claim, _ node) {
-			c.Annotations[v1alpha1.AnnotationLaunchFailure], w.UserHold = "InitializationTimeout: no GPU", "an incident"
+			c.Annotations[v1alpha1.AnnotationLaunchFailure], w.UserFreeze = "InitializationTimeout: no GPU", "an incident"
 		}, 3, 3, []string{"m-a node-a general gpu $3.000 InitializationTimeout: no GPU", "once the hold ends", "an incident", "joiner.dev/hold-"}, nil},
 		"a machine that the platform calls failed": {func(w *world, _ claim, _ node) { w.Fake.SetState("m-a", backend.Failed) }, 3, 3, []string{"FAILED"}, nil},
 		"a failed machine without a VM": {func(w *world, _ claim, _ node) { w.putVMs(backend.Failed, 0) },
@@ -95,7 +95,7 @@ func TestStatusCountsTheMachinesThatExist(t *testing.T) {
 			w.Fake.Put(m)
 		}, 6, 6, []string{"ORPHAN", "a second machine"}, nil},
 		"a machine that the platform cannot describe": {func(w *world, _ claim, _ node) {
-			w.Fake.Put(backend.Machine{Name: "m-a", State: backend.Unknown})
+			w.Fake.Put(backend.Machine{ID: "m-a", State: backend.Unknown})
 		}, 3, 3, nil, nil},
 		"a launch that is only queued": {func(w *world, _ claim, _ node) {
 			w.addClaim("queued", "Launched").Status.ProviderID = w.ProvisionalID("m-queued")

@@ -147,7 +147,7 @@ func (w *world) soldOut(size, zone string, d time.Duration) {
 }
 
 func (w *world) upgrading() {
-	w.Fake.Turn(func(k *bf.Knobs) { k.Hold = "the cluster is Upgrading" })
+	w.Fake.Turn(func(k *bf.Knobs) { k.DeletionFreeze = "the cluster is Upgrading" })
 	w.Pass(0)
 }
 

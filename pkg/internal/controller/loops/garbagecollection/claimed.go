@@ -26,7 +26,7 @@ func (c *Controller) tidyClaimed(ctx context.Context) error {
 		if !c.Serves(claim.Spec.NodeClassRef) || !loop.Registered(claim) || !claim.DeletionTimestamp.IsZero() {
 			continue
 		}
-		if m, _ := c.Inventory.Lookup(c.MachineName(claim)); m.HasSpare {
+		if m, _ := c.Inventory.Lookup(c.MachineID(claim)); m.HasSpare {
 			errs = append(errs, c.collectSpare(ctx, claim.DeepCopy()))
 		}
 		if backend.OwnerOf(claim).UID != claim.UID {

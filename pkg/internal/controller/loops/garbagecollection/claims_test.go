@@ -24,7 +24,7 @@ func TestClaims(t *testing.T) {
 		"not registered yet":     {func(_ *testenv.World, c *karpv1.NodeClaim) { c.Status.Conditions = nil }, never},
 		"another provider's":     {func(_ *testenv.World, c *karpv1.NodeClaim) { c.Spec.NodeClassRef.Kind = "Other" }, never},
 		"a silent host":          {func(w *testenv.World, _ *karpv1.NodeClaim) { w.Fake.SetState("m-a", backend.Unknown) }, never},
-		"a hold":                 {func(w *testenv.World, _ *karpv1.NodeClaim) { w.UserHold = "of an incident" }, never},
+		"a hold":                 {func(w *testenv.World, _ *karpv1.NodeClaim) { w.UserFreeze = "of an incident" }, never},
 	} {
 		w, claim := testenv.New(t), backendfake.Claim("a")
 		w.Live = testenv.Client()

@@ -73,8 +73,8 @@ func (c *Controller) collectMachines(ctx context.Context) error {
 	if err := c.Client.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
 		return fmt.Errorf("listing nodeclaims, %w", err)
 	}
-	claimed := lo.SliceToMap(claims.Items, func(claim karpv1.NodeClaim) (string, bool) { return c.MachineName(&claim), true })
-	machines = lo.Reject(machines, func(m backend.Machine, _ int) bool { return claimed[m.Name] })
+	claimed := lo.SliceToMap(claims.Items, func(claim karpv1.NodeClaim) (string, bool) { return c.MachineID(&claim), true })
+	machines = lo.Reject(machines, func(m backend.Machine, _ int) bool { return claimed[m.ID] })
 	return errors.Join(lo.Map(machines, func(m backend.Machine, _ int) error { return c.collectMachine(ctx, m) })...)
 }
 
@@ -85,7 +85,7 @@ func (c *Controller) collectMachine(ctx context.Context, m backend.Machine) erro
 	// The cache may be behind.
 	var namesake karpv1.NodeClaim
 	if m.Owner.Name != "" {
-		if err := c.Live.Get(ctx, client.ObjectKey{Name: m.Owner.Name}, &namesake); client.IgnoreNotFound(err) != nil || err == nil && c.MachineName(&namesake) == m.Name {
+		if err := c.Live.Get(ctx, client.ObjectKey{Name: m.Owner.Name}, &namesake); client.IgnoreNotFound(err) != nil || err == nil && c.MachineID(&namesake) == m.ID {
 			return err
 		}
 	}
@@ -97,7 +97,7 @@ func (c *Controller) collectMachine(ctx context.Context, m backend.Machine) erro
 	if m.Owner.UID == "" {
 		for _, node := range joined {
 			c.Recorder.Publish(event.Warning(node, "OrphanedMachine", fmt.Sprintf(
-				"Machine %s has no NodeClaim, and is still billed. Joiner did not make it, so it stays until you delete it.", m.Name)))
+				"Machine %s has no NodeClaim, and is still billed. Joiner did not make it, so it stays until you delete it.", m.ID)))
 		}
 		return nil
 	}
@@ -107,18 +107,18 @@ func (c *Controller) collectMachine(ctx context.Context, m backend.Machine) erro
 		for _, node := range joined {
 			c.Recorder.Publish(event.Warning(node, "OrphanedMachine", fmt.Sprintf(
 				"NodeClaim %s is gone. Machine %s is still billed, and goes once these pods end: %s. To remove it now, run: kubectl drain %s --ignore-daemonsets",
-				cmp.Or(m.Owner.Name, string(m.Owner.UID)), m.Name, nodes.Names(inUse.Pods), node.Name)))
+				cmp.Or(m.Owner.Name, string(m.Owner.UID)), m.ID, nodes.Names(inUse.Pods), node.Name)))
 		}
 		return nil
 	} else if err != nil {
 		return err
 	}
 	// A claim that was only just restored may be about to take the machine back.
-	if !c.overdue("machine/"+m.Name) || c.Clock.Since(namesake.CreationTimestamp.Time) < c.Grace {
+	if !c.overdue("machine/"+m.ID) || c.Clock.Since(namesake.CreationTimestamp.Time) < c.Grace {
 		return nil
 	}
 	if m.State != backend.Deleting {
-		log.FromContext(ctx).Info("collecting machine without a nodeclaim", "machine", m.Name, "NodeClaim", m.Owner.Name)
+		log.FromContext(ctx).Info("collecting machine without a nodeclaim", "machine", m.ID, "NodeClaim", m.Owner.Name)
 	}
 	if err := c.DeleteMachine(ctx, c.Client, m.Owner, ""); !errors.Is(err, backend.ErrNotFound) {
 		return err
@@ -136,7 +136,7 @@ func (c *Controller) collectNodes(ctx context.Context) error {
 
 func (c *Controller) collectNode(ctx context.Context, node *corev1.Node) error {
 	name, ok := c.Backend.MachineOf(node.Spec.ProviderID)
-	ours := ok && name == c.Backend.MachineName(backend.Owner{UID: types.UID(node.Labels[v1alpha1.LabelNodeClaimUID]), Name: name})
+	ours := ok && name == c.Backend.LaunchID(backend.Owner{UID: types.UID(node.Labels[v1alpha1.LabelNodeClaimUID]), Name: name})
 	// A kubelet that still reports is proof of a machine, whatever the platform says.
 	if !ours || nodes.Ready(node) || !node.DeletionTimestamp.IsZero() {
 		return nil

@@ -81,8 +81,8 @@ func TestAnOrphanThatWorksIsReportedAndGoesAfterItsPods(t *testing.T) {
 func TestDoubtStartsTheGraceAnew(t *testing.T) {
 	for name, doubt := range map[string]func(*testenv.World){
 		"outage":          func(w *testenv.World) { w.Fake.Fail(backendfake.ErrOutage, backendfake.List) },
-		"user's hold":     func(w *testenv.World) { w.UserHold = "of an incident" },
-		"platform's hold": func(w *testenv.World) { w.Fake.Turn(func(k *backendfake.Knobs) { k.Hold = "it is stopped" }) },
+		"user's hold":     func(w *testenv.World) { w.UserFreeze = "of an incident" },
+		"platform's hold": func(w *testenv.World) { w.Fake.Turn(func(k *backendfake.Knobs) { k.DeletionFreeze = "it is stopped" }) },
 	} {
 		node := backendfake.Node("b", corev1.ConditionUnknown)
 		w := testenv.New(t, node)
@@ -91,9 +91,9 @@ func TestDoubtStartsTheGraceAnew(t *testing.T) {
 		collectUntil(t, w, c, grace-interval, collected)
 		doubt(w)
 		during := collectUntil(t, w, c, never, collected)
-		w.UserHold = ""
+		w.UserFreeze = ""
 		w.Fake.Fail(nil, backendfake.List)
-		w.Fake.Turn(func(k *backendfake.Knobs) { k.Hold = "" })
+		w.Fake.Turn(func(k *backendfake.Knobs) { k.DeletionFreeze = "" })
 		if after := collectUntil(t, w, c, never, collected); during != never || after != grace {
 			t.Errorf("%s: collected %s into it, or %s after it", name, during, after)
 		}

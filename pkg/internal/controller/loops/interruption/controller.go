@@ -110,7 +110,7 @@ func (c *Controller) evacuate(ctx context.Context, claim *karpv1.NodeClaim, node
 
 // probe asks whether a silent node still has its machine, the less often the longer it has been silent.
 func (c *Controller) probe(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) (reconcile.Result, error) {
-	name := c.MachineName(claim)
+	name := c.MachineID(claim)
 	// Once the machine is being deleted, its absence says nothing about the platform.
 	if m, _ := c.Inventory.Lookup(name); m.State == backend.Deleting || loop.Condition(claim, karpv1.ConditionTypeInstanceTerminating).IsTrue() {
 		return reconcile.Result{}, nil

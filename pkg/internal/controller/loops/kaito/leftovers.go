@@ -135,7 +135,7 @@ func (c *Leftovers) unserved(h holding, f finding, remedy string) []cost.Unserve
 	}
 	return lo.Map(h.claims, func(claim *karpv1.NodeClaim, _ int) cost.Unserved {
 		m, _ := cost.Estimate(claim)
-		m.Name = c.MachineName(claim)
+		m.Name = c.MachineID(claim)
 		return cost.Unserved{Machine: m, Backend: c.Backend.Name(), Reason: ReasonLeftover, Message: f.why + ".", Remedy: remedy}
 	})
 }

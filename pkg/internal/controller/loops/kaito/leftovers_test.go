@@ -62,7 +62,7 @@ func TestLeftoversGoOnlyWhenNothingNeedsThem(t *testing.T) {
 					objects = append(objects, pod)
 				}
 				w := testenv.New(t, objects...)
-				w.Live, w.UserHold, w.ClassKind = &tc.api, tc.hold, claim.Spec.NodeClassRef.GroupKind()
+				w.Live, w.UserFreeze, w.ClassKind = &tc.api, tc.hold, claim.Spec.NodeClassRef.GroupKind()
 				c := &Leftovers{Env: w.Env, Grace: grace}
 				for _, wait := range []time.Duration{0, grace - time.Second, time.Second} {
 					if !w.Exists(claim) || !w.Exists(pool) || *pool.Spec.Replicas != 1 {

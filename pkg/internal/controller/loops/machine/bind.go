@@ -26,7 +26,7 @@ import (
 func bind(ctx context.Context, c client.Client, p *platform.Platform, claim *karpv1.NodeClaim, joined []*corev1.Node) error {
 	// A scale set may briefly have a spare instance. The ID cannot change later, so wait to see which one stays.
 	// A spare machine does not go by itself: garbage collection deletes the one that is not bound.
-	if m, _ := p.Inventory.Lookup(p.MachineName(claim)); len(joined) == 0 || len(joined) > 1 && !m.HasSpare {
+	if m, _ := p.Inventory.Lookup(p.MachineID(claim)); len(joined) == 0 || len(joined) > 1 && !m.HasSpare {
 		return nil
 	}
 	node := slices.MinFunc(joined, func(a, b *corev1.Node) int {
@@ -70,7 +70,7 @@ func BindJoined(ctx context.Context, c client.Client, p *platform.Platform) erro
 			if err != nil {
 				return fmt.Errorf("listing nodes, %w", err)
 			}
-			errs = append(errs, bindAtStart(ctx, c, p, claim, joined[p.MachineName(claim)]))
+			errs = append(errs, bindAtStart(ctx, c, p, claim, joined[p.MachineID(claim)]))
 		}
 	}
 	return errors.Join(errs...)

@@ -38,7 +38,7 @@ func (c *Controller) noteCollision(claim *karpv1.NodeClaim, m backend.Machine) b
 		return false
 	}
 	c.relaunches.Store(claim.UID, relaunch{count: r.count + 1, pending: true})
-	c.Recorder.Publish(event.Warning(claim, "LaunchDelayed", fmt.Sprintf("Machine %s is deleted and launched again, because %s", m.Name, m.Failure)))
+	c.Recorder.Publish(event.Warning(claim, "LaunchDelayed", fmt.Sprintf("Machine %s is deleted and launched again, because %s", m.ID, m.Failure)))
 	return true
 }
 

@@ -62,7 +62,7 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 	class, classErr := c.Class(ctx, c.Client, claim.Spec.NodeClassRef)
 	if !c.IsProvisional(claim) {
 		// The Node was bound before the platform, the catalogue or the class could be read.
-		if m, ok := c.Inventory.Lookup(c.MachineName(claim)); ok && classErr == nil && undescribed(claim) {
+		if m, ok := c.Inventory.Lookup(c.MachineID(claim)); ok && classErr == nil && undescribed(claim) {
 			return reconcile.Result{}, c.describe(ctx, class, claim, m)
 		}
 		return reconcile.Result{}, nil
@@ -81,7 +81,7 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 	// Where machines have their claim's name, a Node is not the claim's until Adopt has compared the two.
 	joined = lo.Filter(joined, func(node *corev1.Node, _ int) bool { return adoptErr == nil || platform.MadeFor(node, claim) })
 	if len(joined) > 0 {
-		if m, ok := c.Inventory.Lookup(c.MachineName(claim)); ok && classErr == nil {
+		if m, ok := c.Inventory.Lookup(c.MachineID(claim)); ok && classErr == nil {
 			if err := c.describe(ctx, class, claim, m); err != nil {
 				return reconcile.Result{}, err
 			}
@@ -90,7 +90,7 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 	}
 	if unusable := platform.WhyUnusable(class, classErr); unusable != nil && adoptErr == nil && c.Inventory.Err() == nil {
 		// Pods wait for the claim's room, though another NodePool might take them.
-		_, exists := c.Inventory.Lookup(c.MachineName(claim))
+		_, exists := c.Inventory.Lookup(c.MachineID(claim))
 		if maker, err := launch.CreatorOf(ctx, c.Client, claim); err == nil && maker == launch.Scheduler && !exists {
 			return reconcile.Result{}, c.giveUp(ctx, claim, &offerings.Unavailable{Reason: "NodeClassNotReady", Message: unusable.Error()})
 		}
@@ -161,18 +161,18 @@ func (c *Controller) delayed(ctx context.Context, claim *karpv1.NodeClaim, err e
 // await watches a machine whose Node has not joined.
 func (c *Controller) await(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim, m backend.Machine) (reconcile.Result, error) {
 	if m.Failure != nil && m.State != backend.Failed {
-		c.Recorder.Publish(event.Warning(claim, "LaunchDelayed", fmt.Sprintf("Machine %s is held up, and Joiner keeps trying: %s", m.Name, m.Failure)))
+		c.Recorder.Publish(event.Warning(claim, "LaunchDelayed", fmt.Sprintf("Machine %s is held up, and Joiner keeps trying: %s", m.ID, m.Failure)))
 	}
 	if m.State == backend.Creating {
 		return c.Again(), c.extendRegistration(ctx, claim)
 	}
 	// The user's hold is no reason to wait: it keeps the remains, and launches go on.
-	if c.Inventory.Err() != nil || c.Inventory.PlatformHold() != "" {
+	if c.Inventory.Err() != nil || c.Inventory.PlatformFreeze() != "" {
 		return c.Again(), nil //nolint:nilerr // The NodeClass shows why.
 	}
 	var cause *offerings.Unavailable
 	// A restored claim's machine may have run for days, and its Node may be restored only after the claim.
-	waited := min(c.Inventory.TimeInState(m.Name), c.Clock.Since(claim.CreationTimestamp.Time))
+	waited := min(c.Inventory.TimeInState(m.ID), c.Clock.Since(claim.CreationTimestamp.Time))
 	switch {
 	case m.Owner.UID != claim.UID && m.State != backend.Unknown:
 		// The machine was adopted. Its VM may run even if its last operation failed, and it says nothing about a new one of its size.
@@ -180,7 +180,7 @@ func (c *Controller) await(ctx context.Context, class backend.NodeClass, claim *
 			return c.Again(), nil
 		}
 		return reconcile.Result{}, c.giveUp(ctx, claim, &offerings.Unavailable{Reason: launch.ReasonNodeNeverJoined, Message: fmt.Sprintf(
-			"the claim has taken over machine %s, whose node has not appeared within %s", m.Name, c.JoinTimeout)})
+			"the claim has taken over machine %s, whose node has not appeared within %s", m.ID, c.JoinTimeout)})
 	case m.State == backend.Failed:
 		if c.noteCollision(claim, m) {
 			return reconcile.Result{RequeueAfter: time.Millisecond}, nil
@@ -198,7 +198,7 @@ func (c *Controller) await(ctx context.Context, class backend.NodeClass, claim *
 		return reconcile.Result{}, c.failed(ctx, claim, &offerings.Unavailable{Reason: "HostUnreachable", Message: m.Failure.Error()})
 	case !m.State.Changing() && waited >= c.JoinTimeout:
 		cause = &offerings.Unavailable{Reason: launch.ReasonNodeNeverJoined, Message: fmt.Sprintf(
-			"machine %s has run for %s and its node has not joined; check that its subnet reaches the API server", m.Name, c.JoinTimeout)}
+			"machine %s has run for %s and its node has not joined; check that its subnet reaches the API server", m.ID, c.JoinTimeout)}
 	default:
 		return c.Again(), nil
 	}
@@ -212,7 +212,7 @@ func (c *Controller) await(ctx context.Context, class backend.NodeClass, claim *
 // is still making. The scheduler's claims are left to that limit, since it has other choices.
 func (c *Controller) extendRegistration(ctx context.Context, claim *karpv1.NodeClaim) error {
 	const limit = time.Hour
-	if c.Clock.Since(lo.Latest(claim.CreationTimestamp.Time, c.Inventory.LaunchedAt(c.MachineName(claim)))) > limit {
+	if c.Clock.Since(lo.Latest(claim.CreationTimestamp.Time, c.Inventory.LaunchedAt(c.MachineID(claim)))) > limit {
 		return nil
 	}
 	if maker, err := launch.CreatorOf(ctx, c.Client, claim); err != nil || maker == launch.Scheduler {

@@ -19,7 +19,7 @@ import (
 // launched returns a world with one claim of the pool, as Create leaves it, whose machine is in the state.
 func launched(t *testing.T, pool *karpv1.NodePool, state backend.State, change func(*karpv1.NodeClaim)) (*testenv.World, *karpv1.NodeClaim) {
 	claim, m := backendfake.ClaimOf(pool, "a"), backendfake.Running("a")
-	claim.Finalizers, claim.Status.ProviderID = []string{karpv1.TerminationFinalizer}, "joiner://fake/"+m.Name
+	claim.Finalizers, claim.Status.ProviderID = []string{karpv1.TerminationFinalizer}, "joiner://fake/"+m.ID
 	claim.StatusConditions().SetTrue(karpv1.ConditionTypeLaunched)
 	change(claim)
 	w := testenv.New(t, pool, claim)
@@ -90,7 +90,7 @@ func TestSlowMachineIsWaitedForUpToAnHour(t *testing.T) {
 	static.Spec.Replicas = new(int64(1))
 	for pool, want := range map[*karpv1.NodePool]time.Duration{static: 75 * time.Minute, backendfake.Pool("dynamic"): 15 * time.Minute} {
 		w, claim := launched(t, pool, backend.Creating, func(*karpv1.NodeClaim) {})
-		w.Fake.Turn(func(k *backendfake.Knobs) { k.Hold = "it is updating, which changes nothing" })
+		w.Fake.Turn(func(k *backendfake.Knobs) { k.DeletionFreeze = "it is updating, which changes nothing" })
 		// Core deletes a claim 15 minutes after this condition last changed.
 		for w.Time.Since(loop.Condition(claim, karpv1.ConditionTypeRegistered).LastTransitionTime.Time) < 15*time.Minute {
 			w.Pass(time.Minute)
@@ -104,14 +104,14 @@ func TestSlowMachineIsWaitedForUpToAnHour(t *testing.T) {
 
 func TestOnlyThePlatformsHoldDelaysAFallBack(t *testing.T) {
 	w, claim := launched(t, backendfake.Pool("pool"), backend.Failed, func(*karpv1.NodeClaim) {})
-	w.Fake.Turn(func(k *backendfake.Knobs) { k.Hold = "it is upgrading" })
+	w.Fake.Turn(func(k *backendfake.Knobs) { k.DeletionFreeze = "it is upgrading" })
 	w.Pass(time.Minute)
 	if reconcileOnce(t, w, claim); launch.Failure(claim) != nil {
 		t.Fatal("the launch was judged during the platform's hold")
 	}
-	w.Fake.Turn(func(k *backendfake.Knobs) { k.Hold = "" })
+	w.Fake.Turn(func(k *backendfake.Knobs) { k.DeletionFreeze = "" })
 	w.Pass(time.Minute)
-	w.UserHold = "of an incident"
+	w.UserFreeze = "of an incident"
 	if reconcileOnce(t, w, claim); launch.Failure(claim) == nil {
 		t.Error("the user's hold kept a sold-out launch from falling back")
 	}
@@ -120,7 +120,7 @@ func TestOnlyThePlatformsHoldDelaysAFallBack(t *testing.T) {
 func TestOnlyAFailedLaunchThatGotAVMWasPaidFor(t *testing.T) {
 	for vms := range 2 {
 		w, claim := launched(t, backendfake.Pool("pool"), backend.Creating, func(*karpv1.NodeClaim) {})
-		m, _ := w.Inventory.Lookup(w.MachineName(claim))
+		m, _ := w.Inventory.Lookup(w.MachineID(claim))
 		m.State, m.Failure, m.RunningVMs = backend.Failed, errors.New("no cause given"), &vms
 		w.Fake.Put(m)
 		w.Pass(time.Minute)

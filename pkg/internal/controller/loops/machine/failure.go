@@ -42,14 +42,14 @@ func (c *Controller) giveUp(ctx context.Context, claim *karpv1.NodeClaim, cause 
 // noteTimeout counts a claim that core has given up as a node that failed to come up. With a slow boot core's
 // fixed limits come before Joiner's own, and the same machine would be bought again and again.
 func (c *Controller) noteTimeout(ctx context.Context, claim *karpv1.NodeClaim) error {
-	m, exists := c.Inventory.Lookup(c.MachineName(claim))
+	m, exists := c.Inventory.Lookup(c.MachineID(claim))
 	waited := claim.DeletionTimestamp.Sub(claim.CreationTimestamp.Time)
 	cameUp := loop.Condition(claim, karpv1.ConditionTypeInitialized).IsTrue() || loop.Condition(claim, karpv1.ConditionTypeRebooting) != nil
 	if !exists || cameUp || waited < launch.CoresPatience || launch.Failure(claim) != nil {
 		return nil //nolint:nilerr // The failure is on record already.
 	}
 	// The claim's time went on an outage, a queue or a restore, and not on this machine.
-	if m.Owner.UID != claim.UID || claim.DeletionTimestamp.Sub(c.Inventory.LaunchedAt(m.Name)) < launch.CoresPatience {
+	if m.Owner.UID != claim.UID || claim.DeletionTimestamp.Sub(c.Inventory.LaunchedAt(m.ID)) < launch.CoresPatience {
 		return nil
 	}
 	class, err := c.Class(ctx, c.Client, claim.Spec.NodeClassRef)

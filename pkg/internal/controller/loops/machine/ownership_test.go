@@ -33,12 +33,12 @@ func changeMachine(w *testenv.World, change func(*backend.Machine)) {
 	w.Pass(time.Hour)
 }
 
-func replaceTags(m *backend.Machine) { m.Unmarked, m.Owner.Name, m.Build.ClassHash = true, "", "" }
+func replaceTags(m *backend.Machine) { m.TagsLost, m.Owner.Name, m.Build.ClassHash = true, "", "" }
 
 // restartByName starts again with a back end whose machines have their claim's name.
 func restartByName(w *testenv.World) {
 	w.Platform = platform.New(byName{w.Fake}, w.Time,
-		inventory.Options{Poll: w.Resync, IdlePoll: time.Minute, MaxBackoff: time.Minute, UserHold: func(context.Context) string { return "" }}, offerings.Options{})
+		inventory.Options{Poll: w.Resync, IdlePoll: time.Minute, MaxBackoff: time.Minute, UserFreeze: func(context.Context) string { return "" }}, offerings.Options{})
 }
 
 func TestANodeWhoseLabelsWereReplacedIsStillItsMachines(t *testing.T) {
@@ -169,8 +169,8 @@ func TestOnlyOneClaimTakesAMachineWhoseTagsWereReplaced(t *testing.T) {
 		}
 		settle(t, w, second)
 		settle(t, w, first)
-		if w.MachineName(first) != "m-a" || w.MachineName(second) != "m-copy" {
-			t.Errorf("stored: %t: the claims have %s and %s", stored, w.MachineName(first), w.MachineName(second))
+		if w.MachineID(first) != "m-a" || w.MachineID(second) != "m-copy" {
+			t.Errorf("stored: %t: the claims have %s and %s", stored, w.MachineID(first), w.MachineID(second))
 		}
 	}
 }
@@ -195,7 +195,7 @@ func TestACollisionDuringAHoldKeepsNoPodsWaiting(t *testing.T) {
 	changeMachine(w, func(m *backend.Machine) {
 		m.State, m.Failure = backend.Failed, &backend.CollisionError{Message: "the network was busy"}
 	})
-	w.UserHold = "of an incident"
+	w.UserFreeze = "of an incident"
 	c, class := &Controller{Env: w.Env, JoinTimeout: 10 * time.Minute}, backendfake.Class()
 	for range 4 {
 		w.Exists(claim)

@@ -26,7 +26,7 @@ func (c *Controller) adopt(ctx context.Context, claim *karpv1.NodeClaim) error {
 	if err := loop.Patch(ctx, c.Client, claim, func() { claim.Annotations = want.Annotations }); err != nil {
 		return err
 	}
-	return loop.PatchStatus(ctx, c.Client, claim, func() { claim.Status.ProviderID = c.ProvisionalID(c.MachineName(claim)) })
+	return loop.PatchStatus(ctx, c.Client, claim, func() { claim.Status.ProviderID = c.ProvisionalID(c.MachineID(claim)) })
 }
 
 // reclaim handles a claim that was created with the status of another, so that its provider ID names a machine that
@@ -77,7 +77,7 @@ func isCopy(p *platform.Platform, claim *karpv1.NodeClaim, claims []karpv1.NodeC
 func disown(ctx context.Context, c client.Client, p *platform.Platform, claim *karpv1.NodeClaim) error {
 	return loop.PatchStatus(ctx, c, claim, func() {
 		claim.Status = karpv1.NodeClaimStatus{
-			ProviderID: p.ProvisionalID(p.Backend.MachineName(backend.OwnerOf(claim))),
+			ProviderID: p.ProvisionalID(p.Backend.LaunchID(backend.OwnerOf(claim))),
 			Capacity:   claim.Status.Capacity, Allocatable: claim.Status.Allocatable,
 		}
 		claim.StatusConditions().SetTrue(karpv1.ConditionTypeLaunched)

@@ -170,13 +170,13 @@ func TestACopyOfAClaimGetsAMachineOfItsOwn(t *testing.T) {
 // byName is a back end whose machines have their claim's name, as KAITO's do.
 type byName struct{ *backendfake.Backend }
 
-func (byName) MachineName(claim backend.Owner) string { return "m-" + claim.Name }
+func (byName) LaunchID(claim backend.Owner) string { return "m-" + claim.Name }
 
 func TestAMachineWithTheClaimsNameIsLeftAloneIfItDoesNotSuit(t *testing.T) {
 	w, _, node := backedUp(t)
 	w.Must(w.Client.Create(t.Context(), node))
 	w.Platform = platform.New(byName{w.Fake}, w.Time,
-		inventory.Options{Poll: w.Resync, IdlePoll: time.Minute, MaxBackoff: time.Minute, UserHold: func(context.Context) string { return "" }}, offerings.Options{})
+		inventory.Options{Poll: w.Resync, IdlePoll: time.Minute, MaxBackoff: time.Minute, UserFreeze: func(context.Context) string { return "" }}, offerings.Options{})
 	w.Pass(0)
 	claim := backendfake.Claim("a", backendfake.Require(corev1.LabelInstanceTypeStable, corev1.NodeSelectorOpIn, "large"))
 	claim.UID = "new"

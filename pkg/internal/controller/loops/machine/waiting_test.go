@@ -106,7 +106,7 @@ func TestALaunchThatCollidedIsRepeatedWithoutBlame(t *testing.T) {
 		for range 400 {
 			switch m, _ := w.Fake.Machine("m-a"); {
 			case m.State == backend.Deleting:
-				w.Fake.Remove(m.Name)
+				w.Fake.Remove(m.ID)
 			case m.State == backend.Creating && w.Fake.Calls(backendfake.Launch) <= collisions:
 				m.State, m.Failure = backend.Failed, &backend.CollisionError{Message: "the network was busy"}
 				w.Fake.Put(m)

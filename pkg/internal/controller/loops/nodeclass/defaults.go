@@ -32,7 +32,7 @@ func (c *Controller) pinDefaults(ctx context.Context, pinner defaultsPinner, cla
 	classOf := map[string]string{}
 	for i := range claims.Items {
 		if claim := &claims.Items[i]; c.Serves(claim.Spec.NodeClassRef) {
-			classOf[c.MachineName(claim)] = claim.Spec.NodeClassRef.Name
+			classOf[c.MachineID(claim)] = claim.Spec.NodeClassRef.Name
 		}
 	}
 	var running []backend.Machine
@@ -41,7 +41,7 @@ func (c *Controller) pinDefaults(ctx context.Context, pinner defaultsPinner, cla
 		if err != nil {
 			return err
 		}
-		name := classOf[m.Name]
+		name := classOf[m.ID]
 		for _, node := range joined {
 			name = cmp.Or(name, node.Labels[karpv1.NodeClassLabelKey(c.ClassKind)])
 		}
@@ -51,6 +51,6 @@ func (c *Controller) pinDefaults(ctx context.Context, pinner defaultsPinner, cla
 		}
 	}
 	// The inventory has no order, and the defaults must not depend on chance.
-	slices.SortFunc(running, func(a, b backend.Machine) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortFunc(running, func(a, b backend.Machine) int { return cmp.Compare(a.ID, b.ID) })
 	return loop.PatchStatus(ctx, c.Client, class, func() { pinner.PinDefaults(class, running) })
 }

@@ -39,8 +39,8 @@ func (c *Controller) finalize(ctx context.Context, class backend.NodeClass) (rec
 	} else if err != nil && class.NodeClassStatus().Location != "" {
 		return c.wait(ctx, class, "WaitingForPlatform", "Waiting for the platform to show that no machine is left: "+err.Error())
 	}
-	claimed := lo.Keyify(lo.Map(claims, func(claim *karpv1.NodeClaim, _ int) string { return c.MachineName(claim) }))
-	orphans := lo.FilterMap(machines, func(m backend.Machine, _ int) (string, bool) { return m.Name, !lo.HasKey(claimed, m.Name) })
+	claimed := lo.Keyify(lo.Map(claims, func(claim *karpv1.NodeClaim, _ int) string { return c.MachineID(claim) }))
+	orphans := lo.FilterMap(machines, func(m backend.Machine, _ int) (string, bool) { return m.ID, !lo.HasKey(claimed, m.ID) })
 	if len(orphans) > 0 {
 		slices.Sort(orphans)
 		return c.wait(ctx, class, "WaitingForMachines", fmt.Sprintf(

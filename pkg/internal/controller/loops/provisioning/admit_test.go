@@ -66,7 +66,7 @@ func TestAMachineCountsUntilItIsGone(t *testing.T) {
 	l.Must(l.Client.Update(l.Ctx, claim))
 	l.Planner.Cluster.DeleteNodeClaim(claim.Name)
 	l.wantBuys(0, "while the machine runs on without its claim")
-	l.Fake.Remove(l.MachineName(claim))
+	l.Fake.Remove(l.MachineID(claim))
 	l.Pass(2 * time.Minute)
 	l.wantBuys(1, "once it has gone")
 }
@@ -111,7 +111,7 @@ func (paced) ListGap() time.Duration { return 0 }
 func TestClaimsAreMadeOnlyAsFastAsTheyLaunch(t *testing.T) {
 	l := newLoopWith(t, limited())
 	l.Platform = platform.New(paced{l.Fake}, l.Time, inventory.Options{Poll: time.Second, IdlePoll: time.Minute, MaxBackoff: time.Minute,
-		UserHold: func(context.Context) string { return "" }}, offerings.Options{})
+		UserFreeze: func(context.Context) string { return "" }}, offerings.Options{})
 	l.Pass(time.Second)
 	l.restart()
 	l.Submit(230, 1, 2)

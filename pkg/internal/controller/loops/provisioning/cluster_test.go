@@ -82,7 +82,7 @@ func (l *loop) remove(claim *karpv1.NodeClaim) {
 		l.Must(l.Client.Delete(l.Ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}))
 		l.Planner.Cluster.DeleteNode(name)
 	}
-	l.Fake.Remove(l.Fake.MachineName(backend.OwnerOf(claim)))
+	l.Fake.Remove(l.Fake.LaunchID(backend.OwnerOf(claim)))
 	l.Pass(2 * time.Minute)
 }
 

@@ -130,7 +130,7 @@ func (c *Controller) holdOn(ctx context.Context, claim *karpv1.NodeClaim) string
 	if hold := c.Inventory.DeletionFreeze(ctx); hold != "" {
 		return hold
 	}
-	if err := c.Inventory.StateUnknown(c.MachineName(claim)); err != nil {
+	if err := c.Inventory.StateUnknown(c.MachineID(claim)); err != nil {
 		return err.Error()
 	}
 	return ""

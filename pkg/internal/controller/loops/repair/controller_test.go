@@ -29,7 +29,7 @@ func TestVerdicts(t *testing.T) {
 		node.Status.Conditions[0].Status, node.Status.Conditions[0].LastTransitionTime = corev1.ConditionUnknown, metav1.NewTime(w.Time.Now())
 	}
 	hold := func(why string) func(*testenv.World, *corev1.Node) {
-		return func(w *testenv.World, _ *corev1.Node) { w.UserHold = why }
+		return func(w *testenv.World, _ *corev1.Node) { w.UserFreeze = why }
 	}
 	for name, tc := range map[string]struct {
 		initialized, longJob bool

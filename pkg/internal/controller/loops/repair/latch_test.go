@@ -99,9 +99,9 @@ func TestAnXIDTooOldToBeReportedAgainExcusesNothing(t *testing.T) {
 
 func TestAReportDuringAHoldIsKeptAndCanBeDismissed(t *testing.T) {
 	m := newRig(t).add("a", withJob)
-	m.UserHold = "of an incident"
+	m.UserFreeze = "of an incident"
 	m.pulse("XIDError", xids("48"))
-	m.UserHold = ""
+	m.UserFreeze = ""
 	m.run(3 * time.Minute)
 	m.expect("after the hold", "RepairDeferred")
 

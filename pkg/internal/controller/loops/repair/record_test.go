@@ -15,7 +15,7 @@ func TestADeferredRepairSaysWhatItWaitsFor(t *testing.T) {
 		want    nodes.RepairWait
 	}{
 		"a job":  {withJob, nodes.WaitDoNotDisrupt},
-		"a hold": {func(m *member) { m.UserHold = "of an incident" }, nodes.WaitHold},
+		"a hold": {func(m *member) { m.UserFreeze = "of an incident" }, nodes.WaitHold},
 		"a veto": {func(m *member) {
 			m.claim.Annotations = map[string]string{karpv1.DoNotRepairAnnotationKey: "true"}
 			m.Must(m.Client.Update(t.Context(), m.claim))

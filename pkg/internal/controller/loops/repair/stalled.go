@@ -25,7 +25,7 @@ func (c *Controller) replaceIfStalled(ctx context.Context, claim *karpv1.NodeCla
 	}
 	// Core withdraws Initialized when the platform accepts. After a hold or an outage, the Node needs time to catch up.
 	waited := min(c.Clock.Since(initialized.LastTransitionTime.Time), c.Inventory.SafeToActFor(ctx))
-	if waited <= c.opts.RebootStart || c.Inventory.StateUnknown(c.MachineName(claim)) != nil {
+	if waited <= c.opts.RebootStart || c.Inventory.StateUnknown(c.MachineID(claim)) != nil {
 		return nil //nolint:nilerr // Doubt is a reason to wait, and no failure.
 	}
 	if err := nodeclaimutils.TightenTerminationTimestampAnnotation(ctx, c.Client, claim, c.Clock.Now().Add(c.opts.DrainTimeout)); err != nil {

@@ -46,7 +46,7 @@ func TestARebootThatNeverBeginsEndsInReplacement(t *testing.T) {
 			conditions.SetTrueWithReason(karpv1.ConditionTypeRebooting, tc.phase, "")
 			w.Must(w.Client.Status().Update(t.Context(), claim))
 			if tc.held {
-				w.UserHold = "of an incident"
+				w.UserFreeze = "of an incident"
 			}
 			if tc.silent {
 				machine := backendfake.Running("a")

@@ -34,9 +34,9 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 // Reconcile records new keys before it writes them, and forgets old ones only
 // once they are seen to be gone. So no crash can leave a tag that nobody removes.
 func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
-	m, ok := c.Inventory.Lookup(c.MachineName(claim))
+	m, ok := c.Inventory.Lookup(c.MachineID(claim))
 	// A lost mark is put back first, and any write would resume a failed upgrade.
-	if !ok || m.State.Changing() || m.Unmarked || m.UpgradeFailed || !loop.Registered(claim) || !claim.DeletionTimestamp.IsZero() {
+	if !ok || m.State.Changing() || m.TagsLost || m.UpgradeFailed || !loop.Registered(claim) || !claim.DeletionTimestamp.IsZero() {
 		return reconcile.Result{}, nil
 	}
 	class, err := c.Class(ctx, c.Client, claim.Spec.NodeClassRef)
@@ -55,7 +55,7 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 	if c.Inventory.SafeToAct(ctx) != nil {
 		return c.Again(), nil //nolint:nilerr // The NodeClass shows why.
 	}
-	if err := c.Inventory.Update(ctx, m.Name, func(ctx context.Context, m backend.Machine) error {
+	if err := c.Inventory.Update(ctx, m.ID, func(ctx context.Context, m backend.Machine) error {
 		return tagger.Retag(ctx, m, lo.PickByKeys(wanted, slices.Concat(ch.added, ch.changed)), ch.removed)
 	}); err != nil {
 		c.Recorder.Publish(event.Warning(claim, "TagUpdateFailed", fmt.Sprintf("The tags are not updated yet, and Joiner keeps trying: %s", err)))

@@ -16,13 +16,13 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 )
 
-// MarkController puts Joiner's mark back on a machine whose tags were replaced.
-type MarkController struct {
+// OwnershipController puts Joiner's mark back on a machine whose tags were replaced.
+type OwnershipController struct {
 	loop.Env
 }
 
 // Register adds the controller to a manager, if the back end's machines can lose their mark.
-func (c *MarkController) Register(_ context.Context, m manager.Manager) error {
+func (c *OwnershipController) Register(_ context.Context, m manager.Manager) error {
 	if _, ok := c.Backend.(backend.OwnershipRestorer); !ok {
 		return nil
 	}
@@ -30,10 +30,10 @@ func (c *MarkController) Register(_ context.Context, m manager.Manager) error {
 }
 
 // Reconcile is in no hurry, since the machine is served without its mark too.
-func (c *MarkController) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
-	m, _ := c.Inventory.Lookup(c.MachineName(claim))
+func (c *OwnershipController) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
+	m, _ := c.Inventory.Lookup(c.MachineID(claim))
 	_, copied := c.OtherMachine(claim)
-	if !m.Unmarked || copied || m.State.Changing() || m.UpgradeFailed || !claim.DeletionTimestamp.IsZero() {
+	if !m.TagsLost || copied || m.State.Changing() || m.UpgradeFailed || !claim.DeletionTimestamp.IsZero() {
 		return reconcile.Result{}, nil
 	}
 	if class, err := c.Class(ctx, c.Client, claim.Spec.NodeClassRef); err == nil && drift.Paused(class) {
@@ -42,12 +42,12 @@ func (c *MarkController) Reconcile(ctx context.Context, claim *karpv1.NodeClaim)
 	if c.Inventory.SafeToAct(ctx) != nil {
 		return c.Again(), nil //nolint:nilerr // The NodeClass shows why.
 	}
-	if err := c.Inventory.Update(ctx, m.Name, func(ctx context.Context, m backend.Machine) error {
+	if err := c.Inventory.Update(ctx, m.ID, func(ctx context.Context, m backend.Machine) error {
 		return c.Backend.(backend.OwnershipRestorer).RestoreOwnership(ctx, m, backend.Owner{UID: m.Owner.UID, Name: claim.Name}, cmp.Or(m.Build.ClassHash, platform.LaunchedClassHash(claim)))
 	}); err != nil {
 		c.Recorder.Publish(event.Warning(claim, "TagUpdateFailed", fmt.Sprintf("Joiner's own tags were removed, and it keeps trying to put them back: %s", err)))
 		return reconcile.Result{}, err
 	}
-	c.Recorder.Publish(event.Normal(claim, "TagsRestored", fmt.Sprintf("Joiner's own tags were removed from machine %s, and are put back", m.Name)))
+	c.Recorder.Publish(event.Normal(claim, "TagsRestored", fmt.Sprintf("Joiner's own tags were removed from machine %s, and are put back", m.ID)))
 	return reconcile.Result{}, nil
 }

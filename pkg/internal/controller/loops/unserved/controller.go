@@ -143,7 +143,7 @@ type pass struct {
 func (p *pass) checkClaim(ctx context.Context, claim *karpv1.NodeClaim) {
 	m, launched := cost.Estimate(claim)
 	if owner, on := p.Platforms.For(claim.Spec.NodeClassRef); on {
-		m.Name = owner.MachineName(claim)
+		m.Name = owner.MachineID(claim)
 		p.checkOnPlatform(ctx, owner, claim, m, launched)
 		return
 	}

@@ -17,7 +17,7 @@ func (e *FrozenError) Error() string { return "on hold, because " + e.Reason }
 
 // DeletionFreeze returns why no machine may be deleted or rebooted now, if so.
 func (inv *Inventory) DeletionFreeze(ctx context.Context) string {
-	hold := inv.opts.UserHold(ctx)
+	hold := inv.opts.UserFreeze(ctx)
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
 	if hold == "" {
@@ -27,8 +27,8 @@ func (inv *Inventory) DeletionFreeze(ctx context.Context) string {
 	return hold
 }
 
-// PlatformHold is the part of Hold that comes from the platform, and stops launches too.
-func (inv *Inventory) PlatformHold() string {
+// PlatformFreeze is the part of Hold that comes from the platform, and stops launches too.
+func (inv *Inventory) PlatformFreeze() string {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
 	return inv.hold

@@ -41,7 +41,7 @@ func run(t *testing.T, test func(*rig)) {
 
 func (r *rig) restart() {
 	r.Inventory = New(r.fake, clock.RealClock{}, Options{
-		Poll: quick, IdlePoll: idle, MaxBackoff: 5 * time.Minute, UserHold: func(context.Context) string { return r.userHold },
+		Poll: quick, IdlePoll: idle, MaxBackoff: 5 * time.Minute, UserFreeze: func(context.Context) string { return r.userHold },
 	})
 }
 

@@ -7,8 +7,10 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
 )
 
-func holdByUser(r *rig, why string)     { r.userHold = why }
-func holdByPlatform(r *rig, why string) { r.fake.Turn(func(k *backendfake.Knobs) { k.Hold = why }) }
+func holdByUser(r *rig, why string) { r.userHold = why }
+func holdByPlatform(r *rig, why string) {
+	r.fake.Turn(func(k *backendfake.Knobs) { k.DeletionFreeze = why })
+}
 
 func TestAHoldStopsDeletesAndReboots(t *testing.T) {
 	for who, hold := range map[string]func(*rig, string){"user": holdByUser, "platform": holdByPlatform} {

@@ -27,8 +27,8 @@ type Options struct {
 	Poll, IdlePoll time.Duration
 	// MaxBackoff caps the wait before a failed delete is sent again.
 	MaxBackoff time.Duration
-	// UserHold returns why the user wants no machine deleted or rebooted, if so.
-	UserHold func(context.Context) string
+	// UserFreeze returns why the user wants no machine deleted or rebooted, if so.
+	UserFreeze func(context.Context) string
 }
 
 // Inventory is the only way to a back end's machines.
@@ -325,8 +325,8 @@ func (inv *Inventory) count(m *backend.Machine, delta int) {
 	}
 	claim := m.Owner.Name
 	if delta > 0 {
-		inv.madeFor[claim] = append(inv.madeFor[claim], m.Name)
-	} else if inv.madeFor[claim] = lo.Without(inv.madeFor[claim], m.Name); len(inv.madeFor[claim]) == 0 {
+		inv.madeFor[claim] = append(inv.madeFor[claim], m.ID)
+	} else if inv.madeFor[claim] = lo.Without(inv.madeFor[claim], m.ID); len(inv.madeFor[claim]) == 0 {
 		delete(inv.madeFor, claim)
 	}
 }

@@ -137,11 +137,11 @@ func (inv *Inventory) poll(ctx context.Context, maxAge time.Duration) error {
 func (inv *Inventory) merge(machines []backend.Machine, started time.Time) {
 	listed := make(map[string]bool, len(machines))
 	for _, m := range machines {
-		listed[m.Name] = true
-		e := inv.entries[m.Name]
+		listed[m.ID] = true
+		e := inv.entries[m.ID]
 		if e == nil {
 			e = &entry{}
-			inv.entries[m.Name] = e
+			inv.entries[m.ID] = e
 		}
 		if e.touched.After(started) {
 			continue

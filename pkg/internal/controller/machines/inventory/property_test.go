@@ -55,11 +55,11 @@ func TestEveryMachineHasOneOwner(t *testing.T) {
 					switch {
 					case !exists || !m.State.Changing():
 					case rng.IntN(3) == 0:
-						r.fake.SetState(m.Name, backend.Failed)
+						r.fake.SetState(m.ID, backend.Failed)
 					case m.State == backend.Deleting:
-						r.fake.Remove(m.Name)
+						r.fake.Remove(m.ID)
 					default:
-						r.fake.SetState(m.Name, backend.Running)
+						r.fake.SetState(m.ID, backend.Running)
 					}
 				case 7:
 					r.fake.Turn(func(k *backendfake.Knobs) {
@@ -92,7 +92,7 @@ func TestEveryMachineHasOneOwner(t *testing.T) {
 				for _, claim := range claims {
 					remove(claim)
 					if m, _ := r.fake.Machine("m-" + claim); m.State == backend.Deleting {
-						r.fake.Remove(m.Name)
+						r.fake.Remove(m.ID)
 					}
 				}
 			}

@@ -30,14 +30,14 @@ func (inv *Inventory) lag() time.Duration { return min(maxLag, inv.opts.MaxBacko
 func (inv *Inventory) Queue(claim backend.Owner, created time.Time) {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
-	inv.entry(inv.backend.MachineName(claim)).queued = !inv.began.IsZero() && created.After(inv.began)
+	inv.entry(inv.backend.LaunchID(claim)).queued = !inv.began.IsZero() && created.After(inv.began)
 }
 
 // OnlyQueued reports whether the claim has waited, and no launch was ever sent for it.
 func (inv *Inventory) OnlyQueued(claim backend.Owner) bool {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
-	e := inv.entries[inv.backend.MachineName(claim)]
+	e := inv.entries[inv.backend.LaunchID(claim)]
 	return e != nil && e.onlyQueued()
 }
 
@@ -47,7 +47,7 @@ func (e *entry) onlyQueued() bool { return e.queued && !e.asked && !e.seen }
 func (inv *Inventory) Launch(ctx context.Context, req backend.Request) (backend.Machine, error) {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
-	name := inv.backend.MachineName(req.Owner)
+	name := inv.backend.LaunchID(req.Owner)
 	if e := inv.entry(name); e.claim != "" && e.claim != req.Owner.UID && e.machine == nil && !e.busy {
 		delete(inv.entries, name)
 	}
@@ -88,7 +88,7 @@ func (inv *Inventory) Launch(ctx context.Context, req backend.Request) (backend.
 // backend.ErrNotFound. Nil means "still going". At most one delete is in flight.
 // It does not look for pods, so controllers call platform.DeleteMachine.
 func (inv *Inventory) Delete(ctx context.Context, claim backend.Owner) error {
-	name := inv.backend.MachineName(claim)
+	name := inv.backend.LaunchID(claim)
 	inv.mu.Lock()
 	e := inv.entry(name)
 	e.doomed, e.claim = true, claim.UID
@@ -158,7 +158,7 @@ func (inv *Inventory) Delete(ctx context.Context, claim backend.Owner) error {
 func (inv *Inventory) AllowRelaunch(claim backend.Owner) {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
-	name := inv.backend.MachineName(claim)
+	name := inv.backend.LaunchID(claim)
 	if e := inv.entries[name]; e != nil && e.gone {
 		// The time keeps a list that began before the delete ended from bringing the machine back.
 		inv.entries[name] = &entry{touched: inv.clock.Now(), asked: true, seen: true}

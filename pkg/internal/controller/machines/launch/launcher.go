@@ -80,7 +80,7 @@ func New(b backend.Backend, inv *inventory.Inventory, instanceTypes *offerings.P
 // An *instancetype.Unavailable error is final for the claim. After any other, call again;
 // the machine is then the one being tried, or the zero Machine.
 func (l *Launcher) Launch(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim) (backend.Machine, error) {
-	if m, ok := l.inventory.Lookup(l.backend.MachineName(backend.OwnerOf(claim))); ok {
+	if m, ok := l.inventory.Lookup(l.backend.LaunchID(backend.OwnerOf(claim))); ok {
 		return m, nil
 	}
 	a := l.start(ctx, class, claim)
@@ -145,7 +145,7 @@ func (l *Launcher) run(ctx context.Context, class backend.NodeClass, claim *karp
 	if !admitted && claim.Status.ProviderID != "" && !Estimated(claim) {
 		return ErrQueued
 	}
-	consumer, name := offerings.ForNodeClaim(claim), l.backend.MachineName(backend.OwnerOf(claim))
+	consumer, name := offerings.ForNodeClaim(claim), l.backend.LaunchID(backend.OwnerOf(claim))
 	for tries := 0; ; tries++ {
 		// Its own machine may be what has used up the claim's quota.
 		if m, ok := l.inventory.Lookup(name); ok {
@@ -176,7 +176,7 @@ func (l *Launcher) run(ctx context.Context, class backend.NodeClass, claim *karp
 		switch {
 		case err == nil:
 			l.types.Release(name)
-			log.FromContext(ctx).Info("launched machine", "machine", m.Name, "instance-type", m.Size, "zone", m.Zone, "capacity-type", m.CapacityType)
+			log.FromContext(ctx).Info("launched machine", "machine", m.ID, "instance-type", m.Size, "zone", m.Zone, "capacity-type", m.CapacityType)
 			report(m)
 			return nil
 		case errors.Is(err, inventory.ErrDeleted):
@@ -211,7 +211,7 @@ func (l *Launcher) ready(class backend.NodeClass) error {
 	if err := l.inventory.Listed(); err != nil {
 		return err
 	}
-	if hold := l.inventory.PlatformHold(); hold != "" {
+	if hold := l.inventory.PlatformFreeze(); hold != "" {
 		return &inventory.FrozenError{Reason: hold}
 	}
 	conditions := class.StatusConditions()

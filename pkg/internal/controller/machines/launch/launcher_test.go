@@ -64,8 +64,8 @@ func TestFallBack(t *testing.T) {
 			tried := lo.Map(w.Fake.Requests(), func(r backend.Request, _ int) string {
 				return strings.TrimSuffix(r.Size.Name+"/"+r.Offering.CapacityType, "/on-demand")
 			})
-			if diff := cmp.Diff(strings.Fields(tc.tried), tried); diff != "" || finalReason(err) != tc.final || (m.Name == "") != (tc.final != "") {
-				t.Errorf("got the machine %q and %v; %s", m.Name, err, diff)
+			if diff := cmp.Diff(strings.Fields(tc.tried), tried); diff != "" || finalReason(err) != tc.final || (m.ID == "") != (tc.final != "") {
+				t.Errorf("got the machine %q and %v; %s", m.ID, err, diff)
 			}
 		})
 	}
@@ -120,7 +120,7 @@ func TestALaunchOutlivesItsCallers(t *testing.T) {
 		release()
 		synctest.Wait()
 	})
-	if m, err := w.Launcher.Launch(t.Context(), class, claim); err != nil || m.Name != "m-a" || w.Fake.Calls(backendfake.Launch) != 1 {
+	if m, err := w.Launcher.Launch(t.Context(), class, claim); err != nil || m.ID != "m-a" || w.Fake.Calls(backendfake.Launch) != 1 {
 		t.Errorf("got %+v and %v after %d launches", m, err, w.Fake.Calls(backendfake.Launch))
 	}
 }

@@ -41,9 +41,9 @@ type Knobs struct {
 	LoseLaunches bool
 	LaunchDelay  time.Duration
 	// Refuse may turn a launch down.
-	Refuse    func(backend.Request) error
-	Hold      string
-	CanReboot bool
+	Refuse         func(backend.Request) error
+	DeletionFreeze string
+	CanReboot      bool
 	// Image is what new machines get. Machines with another one have drifted.
 	Image    string
 	DriftErr error
@@ -122,8 +122,8 @@ func (b *Backend) CheckLabel(key, value string) error {
 	return nil
 }
 
-// MachineName implements backend.Machines.
-func (b *Backend) MachineName(claim backend.Owner) string { return "m-" + string(claim.UID) }
+// LaunchID implements backend.Machines.
+func (b *Backend) LaunchID(claim backend.Owner) string { return "m-" + string(claim.UID) }
 
 // MachineOf disregards case, as real platforms do.
 func (b *Backend) MachineOf(providerID string) (string, bool) {
@@ -137,7 +137,7 @@ func (b *Backend) Launch(ctx context.Context, req backend.Request) (backend.Mach
 	}
 	defer b.lock()()
 	b.requests = append(b.requests, req)
-	now, name := b.clock.Now(), b.MachineName(req.Owner)
+	now, name := b.clock.Now(), b.LaunchID(req.Owner)
 	if m, ok := b.at(now)[name]; ok {
 		return m, nil
 	}
@@ -147,12 +147,12 @@ func (b *Backend) Launch(ctx context.Context, req backend.Request) (backend.Mach
 		}
 	}
 	m := backend.Machine{
-		Name: name, Owner: req.Owner, State: backend.Creating,
+		ID: name, Owner: req.Owner, State: backend.Creating,
 		Size: req.Size.Name, Zone: req.Offering.Zone, CapacityType: req.Offering.CapacityType,
 		Build: backend.Build{ClassHash: req.ClassHash, Image: b.knobs.Image},
 	}
 	// A repeated launch takes the place of one that is still to come.
-	b.changes = slices.DeleteFunc(b.changes, func(c change) bool { return c.machine.Name == name && c.at.After(now) })
+	b.changes = slices.DeleteFunc(b.changes, func(c change) bool { return c.machine.ID == name && c.at.After(now) })
 	if b.knobs.LoseLaunches {
 		b.record(change{at: now.Add(b.knobs.LaunchDelay), machine: m})
 		return backend.Machine{}, ErrOutage
@@ -173,7 +173,7 @@ func (b *Backend) Get(ctx context.Context, name string) (backend.Machine, error)
 // List reads before it hangs, as Get does.
 func (b *Backend) List(ctx context.Context) (backend.Listing, error) {
 	unlock := b.lock()
-	listing := backend.Listing{DeletionFreeze: b.knobs.Hold}
+	listing := backend.Listing{DeletionFreeze: b.knobs.DeletionFreeze}
 	for m := range maps.Values(b.at(b.clock.Now().Add(-b.knobs.ListLag))) {
 		if m.State == backend.Lost {
 			m.State = backend.Running
@@ -192,7 +192,7 @@ func (b *Backend) Delete(ctx context.Context, m backend.Machine) error {
 	if err := b.call(ctx, Delete); err != nil {
 		return err
 	}
-	return lo.Ternary(b.SetState(m.Name, backend.Deleting), nil, backend.ErrNotFound)
+	return lo.Ternary(b.SetState(m.ID, backend.Deleting), nil, backend.ErrNotFound)
 }
 
 // EvictionNotice implements backend.Machines.
@@ -241,9 +241,9 @@ func (b *Backend) at(t time.Time) map[string]backend.Machine {
 		switch {
 		case c.at.After(t):
 		case c.removed:
-			delete(machines, c.machine.Name)
+			delete(machines, c.machine.ID)
 		default:
-			machines[c.machine.Name] = c.machine
+			machines[c.machine.ID] = c.machine
 		}
 	}
 	return machines

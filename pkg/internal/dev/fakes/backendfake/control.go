@@ -74,7 +74,7 @@ func (b *Backend) Machine(name string) (backend.Machine, bool) {
 // Coming reports whether a launch whose answer was lost has yet to take effect.
 func (b *Backend) Coming(name string) bool {
 	defer b.lock()()
-	return slices.ContainsFunc(b.changes, func(c change) bool { return c.machine.Name == name && c.at.After(b.clock.Now()) })
+	return slices.ContainsFunc(b.changes, func(c change) bool { return c.machine.ID == name && c.at.After(b.clock.Now()) })
 }
 
 // Put adds or replaces a machine.
@@ -97,5 +97,5 @@ func (b *Backend) SetState(name string, state backend.State) bool {
 // Remove makes a machine go.
 func (b *Backend) Remove(name string) {
 	defer b.lock()()
-	b.record(change{at: b.clock.Now(), machine: backend.Machine{Name: name}, removed: true})
+	b.record(change{at: b.clock.Now(), machine: backend.Machine{ID: name}, removed: true})
 }

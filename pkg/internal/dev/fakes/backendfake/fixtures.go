@@ -66,7 +66,7 @@ func Resources(pairs ...string) corev1.ResourceList {
 // Running returns the machine of Claim(claim): an on-demand "small" in west-1.
 func Running(claim string) backend.Machine {
 	return backend.Machine{
-		Name: "m-" + claim, Owner: backend.Owner{UID: types.UID(claim), Name: claim}, State: backend.Running,
+		ID: "m-" + claim, Owner: backend.Owner{UID: types.UID(claim), Name: claim}, State: backend.Running,
 		Size: "small", Zone: "west-1", CapacityType: karpv1.CapacityTypeOnDemand,
 	}
 }
@@ -106,7 +106,7 @@ func ClaimOf(pool *karpv1.NodePool, name string) *karpv1.NodeClaim {
 
 // Node returns the registered Node of Running(claim).
 func Node(claim string, ready corev1.ConditionStatus) *corev1.Node {
-	node := &corev1.Node{ObjectMeta: meta("node-" + claim), Spec: corev1.NodeSpec{ProviderID: ProviderID(Running(claim).Name)}}
+	node := &corev1.Node{ObjectMeta: meta("node-" + claim), Spec: corev1.NodeSpec{ProviderID: ProviderID(Running(claim).ID)}}
 	node.Labels = map[string]string{v1alpha1.LabelNodeClaimUID: claim, karpv1.NodeClassLabelKey(classRef().GroupKind()): Class().Name}
 	node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: ready}}
 	return node

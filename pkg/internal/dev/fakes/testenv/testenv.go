@@ -27,9 +27,9 @@ type World struct {
 	loop.Env
 	Fake *backendfake.Backend
 	Time *clocktesting.FakeClock
-	// UserHold is the user's reason for a hold, if any.
-	UserHold string
-	Events   []events.Event
+	// UserFreeze is the user's reason for a hold, if any.
+	UserFreeze string
+	Events     []events.Event
 
 	t testing.TB
 }
@@ -59,7 +59,7 @@ func Client(objects ...client.Object) client.WithWatch {
 // Restart forgets all that the controller holds in memory.
 func (w *World) Restart() {
 	w.Platform = platform.New(w.Fake, w.Time,
-		inventory.Options{Poll: w.Resync, IdlePoll: time.Minute, MaxBackoff: w.MaxBackoff, UserHold: func(context.Context) string { return w.UserHold }},
+		inventory.Options{Poll: w.Resync, IdlePoll: time.Minute, MaxBackoff: w.MaxBackoff, UserFreeze: func(context.Context) string { return w.UserFreeze }},
 		offerings.Options{RefusalBlock: w.MaxBackoff, FailureBackoff: time.Minute, MaxFailureBackoff: time.Hour})
 }
 
