@@ -1,8 +1,8 @@
-// Package libvirt runs machines as QEMU domains on libvirt hosts.
+// Package libvirt runs machines as QEMU domains on libvirt hosts. It may import backend, corecompat, shared/kube and the API.
 //
-// A domain is the whole record of its machine. It is defined first, with the ownership mark, and undefined last.
-// Defining it takes the room, the GPUs and the address, and every other part is found from it. Each host is
-// watched, and locked, on its own, so one that hangs holds up no other.
+// All state of a machine is stored in its domain. Joiner defines the domain first, with its ownership metadata,
+// which reserves the CPUs, memory, GPUs and address. It undefines the domain last, because the metadata is how it
+// finds the volumes and the token. Each host has its own goroutine and locks, so a host that hangs delays no other.
 package libvirt
 
 import (
@@ -27,7 +27,7 @@ const Name = "libvirt"
 type Config struct {
 	// Poll is how often each host's domains are read.
 	Poll time.Duration
-	// Refresh is how often what seldom changes is read: hardware, pools, networks, and the cluster's endpoint and CA.
+	// Refresh is how often Joiner reads data that seldom changes: hardware, pools, networks, and the cluster's endpoint and CA.
 	Refresh time.Duration
 	// Timeout is how long a host may take to answer before it counts as unreachable.
 	Timeout time.Duration
@@ -43,17 +43,17 @@ type Backend struct {
 	revision  atomic.Uint64
 	wake      chan struct{}
 
-	// background is the context of all work in the background. It is set when started is closed.
+	// background is the context of all background work. Start sets it, and then closes started.
 	background context.Context //nolint:containedctx // The work outlives the calls that begin it.
 	started    chan struct{}
 
 	mu      sync.Mutex
 	workers sync.WaitGroup
 	stopped bool
-	// clusterID is the cluster's identity in the ownership mark.
+	// clusterID goes into the ownership metadata, to tell this cluster's domains from those of other clusters.
 	clusterID string
 	classes   map[string]*v1alpha1.LibvirtNodeClass
-	// hosts is keyed by URI, joins by the class's endpoint, and claims and jobs by machine name.
+	// hosts is keyed by URI, joins by a NodeClass's join.endpoint, and claims and jobs by machine name.
 	hosts  map[string]*host
 	joins  map[string]joinData
 	claims map[string]claim
@@ -61,6 +61,7 @@ type Backend struct {
 }
 
 var _ backend.Backend = (*Backend)(nil)
+var _ backend.Pricer = (*Backend)(nil)
 
 // New returns a back end that does nothing until it is started.
 func New(cfg Config, cluster Cluster) *Backend {
@@ -80,10 +81,10 @@ func (b *Backend) NewNodeClass() backend.NodeClass { return &v1alpha1.LibvirtNod
 // Revision implements backend.Catalog.
 func (b *Backend) Revision() uint64 { return b.revision.Load() }
 
-// CheckLabel implements backend.Catalog. A hypervisor keeps no label for itself.
+// CheckLabel implements backend.Catalog. libvirt reserves no labels, so it accepts all.
 func (b *Backend) CheckLabel(_, _ string) error { return nil }
 
-// Start follows the cluster's classes and claims, and returns once all work in the background has ended.
+// Start polls the cluster's NodeClasses and NodeClaims until ctx ends, and then waits for all background work to stop.
 func (b *Backend) Start(ctx context.Context) error {
 	b.background = ctx
 	close(b.started)
@@ -100,7 +101,7 @@ func (b *Backend) Start(ctx context.Context) error {
 	return nil
 }
 
-// spawn runs f in the background, unless the back end has stopped. It needs b.mu.
+// spawn runs f in the background, unless the back end has stopped. The caller must hold b.mu.
 func (b *Backend) spawn(f func(context.Context)) {
 	if !b.stopped {
 		b.workers.Go(func() { f(b.background) })
@@ -116,7 +117,7 @@ func (b *Backend) awaitStart(ctx context.Context) error {
 	}
 }
 
-// sleep waits for the interval or a nudge, and reports whether ctx goes on.
+// sleep waits until the interval has passed or wakeUp is called on the channel. It returns false if ctx has ended.
 func sleep(ctx context.Context, interval time.Duration, wake <-chan struct{}) bool {
 	select {
 	case <-ctx.Done():

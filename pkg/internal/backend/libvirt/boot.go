@@ -1,6 +1,7 @@
 package libvirt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,13 +14,13 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/nodejoin/bootstrap"
 )
 
-// startTimeout is long because a guest with GPUs has all of its memory pinned before it starts.
+// startTimeout is long because QEMU pins all the memory of a guest with GPUs before it starts the guest.
 const startTimeout = 10 * time.Minute
 
-// job is what this process knows of the work on a machine. Backend.mu guards its fields.
+// job tracks the boot or deletion of one machine by this process. Backend.mu guards its fields.
 type job struct {
 	busy bool
-	// err is why the last try failed. A *backend.CapacityError is final, and any other is retried.
+	// err is why the last attempt failed. A boot is retried unless this is a *backend.CapacityError.
 	err error
 }
 
@@ -28,21 +29,21 @@ func (j *job) failedForGood() bool {
 	return final
 }
 
-// resumeLaunches carries on each launch of the host's that is not done, whichever process began it.
+// resumeLaunches boots, in the background, each of the host's domains that has not started yet, even one from before a restart.
 func (b *Backend) resumeLaunches(h *host) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.jobs = lo.PickBy(b.jobs, func(name string, j *job) bool { return j.busy || b.hostOf(name) != nil })
 	for _, g := range h.guests {
-		// One without a claim is left for garbage collection.
-		if !g.ours || g.ownership.Phase != phaseDefined && g.ownership.Phase != phasePrepared || !lo.HasKey(b.claims, g.Name) || b.hostOf(g.Name) != h {
+		// A domain without a NodeClaim is not booted: garbage collection will delete it.
+		if !g.needsBoot() || !lo.HasKey(b.claims, g.Name) || b.hostOf(g.Name) != h {
 			continue
 		}
-		j := b.job(g.Name)
+		j := cmp.Or(b.jobs[g.Name], &job{})
 		if j.busy || j.failedForGood() {
 			continue
 		}
-		j.busy = true
+		b.jobs[g.Name], j.busy = j, true
 		b.spawn(func(ctx context.Context) {
 			err := b.boot(ctx, h, g.Name)
 			if err != nil && ctx.Err() == nil {
@@ -55,15 +56,7 @@ func (b *Backend) resumeLaunches(h *host) {
 	}
 }
 
-// job needs b.mu.
-func (b *Backend) job(name string) *job {
-	if b.jobs[name] == nil {
-		b.jobs[name] = &job{}
-	}
-	return b.jobs[name]
-}
-
-// boot takes a domain from wherever its mark says that it stands to started.
+// boot runs the launch steps that remain after the phase in the domain's metadata, up to phaseStarted.
 func (b *Backend) boot(ctx context.Context, h *host, name string) error {
 	release, err := b.locks.acquire(ctx, name)
 	if err != nil {
@@ -76,13 +69,13 @@ func (b *Backend) boot(ctx context.Context, h *host, name string) error {
 	b.mu.Lock()
 	g, _ := h.guest(name)
 	b.mu.Unlock()
-	if !g.ours || g.ownership.Phase != phaseDefined && g.ownership.Phase != phasePrepared {
+	if !g.needsBoot() {
 		return nil
 	}
 
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
-	// A guest that runs has its disk in use, whatever the mark says.
+	// Never recreate the disk of a running guest, even if the metadata still says phaseDefined.
 	if !g.Active && g.ownership.Phase == phaseDefined {
 		err = b.createTokenAndVolumes(ctx, h, name, g.ownership)
 	}
@@ -105,7 +98,8 @@ func (b *Backend) boot(ctx context.Context, h *host, name string) error {
 	return b.read(ctx, h)
 }
 
-// createTokenAndVolumes makes the token, the disk and the seed. No guest has seen what an earlier try left, so each replaces it.
+// createTokenAndVolumes creates the bootstrap token, the root disk and the cloud-init seed. It replaces whatever
+// an earlier attempt left behind, which is safe because the guest has never run.
 func (b *Backend) createTokenAndVolumes(ctx context.Context, h *host, name string, m ownershipMetadata) error {
 	b.mu.Lock()
 	class := b.classes[m.Class]

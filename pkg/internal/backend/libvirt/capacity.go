@@ -16,18 +16,18 @@ const (
 	reasonGPUsShareGroups = "GPUsShareGroups"
 )
 
-// poolSpace is that of a storage pool.
+// poolSpace is the size and the free space of a storage pool.
 type poolSpace struct{ totalGiB, freeGiB int64 }
 
-// hostCapacity is what a host has, and what its domains take. Every domain counts, whoever made it and
-// whether it runs or not: one that is started later must not find its memory or its GPU given away.
+// hostCapacity is a host's resources and how much of them its domains use. Stopped domains and other people's
+// domains count too, because a domain that someone starts later must not find its memory or its GPU given away.
 type hostCapacity struct {
 	host, pool         string
 	cpus, memory, disk backend.Quota
 	groups             []hardware.Group
-	// taken has the PCI address of each device that a domain has.
+	// taken holds the PCI addresses of the devices that are assigned to domains.
 	taken map[string]bool
-	// notes say why some GPUs are not on offer.
+	// notes tell the user why some of the host's GPUs cannot be given to guests.
 	notes []string
 }
 
@@ -56,12 +56,12 @@ func (hc hostCapacity) quota(what string, used, limit int64) backend.Quota {
 	return backend.Quota{Used: used, Limit: limit, Name: what + " on host " + hc.host, Reason: reasonHostFull, Remedy: "free some, or add a host to the NodeClass"}
 }
 
-// matches takes the shape's word for the memory of a card that Joiner does not know.
+// matches reports whether the shape can use the GPU. Memory is compared only if it is known for both.
 func (s shape) matches(g hardware.GPU) bool {
 	return g.Model == s.GPUModel && (s.GPUMemoryMiB == 0 || g.MemoryMiB == 0 || g.MemoryMiB == s.GPUMemoryMiB)
 }
 
-// countGPUs counts the cards that pass the test. A card is in use once any device of its IOMMU group is.
+// countGPUs counts the GPUs that pass the test. A GPU counts as used if any device in its IOMMU group is assigned.
 func (hc hostCapacity) countGPUs(test func(hardware.GPU) bool) (used, total int64) {
 	for _, group := range hc.groups {
 		n := int64(lo.CountBy(group.GPUs, test))
@@ -72,13 +72,13 @@ func (hc hostCapacity) countGPUs(test func(hardware.GPU) bool) (used, total int6
 	return used, total
 }
 
-// demand is a draw, with the quota that it is on.
+// demand pairs the amount that one machine needs with the quota that the amount counts against.
 type demand struct {
 	backend.QuotaUse
 	quota backend.Quota
 }
 
-// demands is what one machine takes of the host.
+// demands lists the host resources that one machine of the shape needs.
 func (hc hostCapacity) demands(s shape) []demand {
 	demands := []demand{
 		{backend.QuotaUse{Quota: hc.host + "/cpus", Amount: s.CPUs}, hc.cpus},
@@ -88,13 +88,13 @@ func (hc hostCapacity) demands(s shape) []demand {
 	if s.GPUs > 0 {
 		used, total := hc.countGPUs(s.matches)
 		key := hc.host + "/" + s.GPUModel + lo.Ternary(s.GPUMemoryMiB == 0, "", fmt.Sprint("-", s.GPUMemoryMiB))
-		// First, since it is the shortage that a user would want to hear of.
+		// GPUs go first: fit reports only the first shortage, and a lack of GPUs matters most to the user.
 		demands = slices.Insert(demands, 0, demand{backend.QuotaUse{Quota: key, Amount: s.GPUs}, hc.quota(s.gpuKind()+" GPUs", used, total)})
 	}
 	return demands
 }
 
-// fit returns the IOMMU groups that a machine of the shape would get, or why the host has no room for it.
+// fit returns the IOMMU groups that a machine of the shape would get, or why the host has no room for it. It reserves nothing.
 func (hc hostCapacity) fit(s shape) ([]hardware.Group, *backend.CapacityError) {
 	for _, c := range hc.demands(s) {
 		if shortage := c.quota.Shortage(c.QuotaUse); shortage != nil {
@@ -104,8 +104,7 @@ func (hc hostCapacity) fit(s shape) ([]hardware.Group, *backend.CapacityError) {
 	if s.GPUs == 0 {
 		return nil, nil
 	}
-	suitable := lo.Filter(hc.groups, func(g hardware.Group, _ int) bool { return lo.EveryBy(g.GPUs, s.matches) })
-	groups, ok := hardware.Pick(suitable, hc.taken, s.GPUModel, 0, int(s.GPUs))
+	groups, ok := hardware.Pick(hc.groups, hc.taken, s.matches, int(s.GPUs))
 	if !ok {
 		return nil, &backend.CapacityError{
 			Reason: reasonGPUsShareGroups, Scope: backend.Scope{Size: s.Name, Zone: hc.host},
@@ -115,7 +114,7 @@ func (hc hostCapacity) fit(s shape) ([]hardware.Group, *backend.CapacityError) {
 	return groups, nil
 }
 
-// preferWithout returns the ledger as it would be without the devices, if the shape fits that too.
+// preferWithout returns a copy in which the devices count as taken, or hc itself if the shape would not fit without them.
 func (hc hostCapacity) preferWithout(devices map[string]bool, s shape) hostCapacity {
 	without := hc
 	without.taken = lo.Assign(hc.taken, devices)

@@ -19,7 +19,7 @@ const (
 	gibibyte = 1 << 30
 )
 
-// shape is a class's shape in plain numbers, as the mark stores it.
+// shape is a v1alpha1.LibvirtShape in plain numbers. Its JSON form is stored in the ownership metadata.
 type shape struct {
 	Name         string `json:"name"`
 	CPUs         int64  `json:"cpus"`
@@ -40,7 +40,7 @@ func shapesOf(class *v1alpha1.LibvirtNodeClass) []shape {
 	})
 }
 
-// String is stored in a class's status, and compared for drift, so its wording must not change.
+// String describes the shape. The text is stored in NodeClass status and compared to detect drift, so it must not change.
 func (s shape) String() string {
 	text := fmt.Sprintf("%s (%d CPUs, %s, %s disk", s.Name, s.CPUs, mebibytes(s.MemoryMiB), mebibytes(s.DiskMiB))
 	if s.GPUs > 0 {
@@ -49,7 +49,7 @@ func (s shape) String() string {
 	return text + ")"
 }
 
-// gpuKind names the shape's kind of GPU.
+// gpuKind names the shape's GPU model, with its memory if the shape sets that.
 func (s shape) gpuKind() string {
 	if s.GPUMemoryMiB == 0 {
 		return s.GPUModel
@@ -60,18 +60,19 @@ func (s shape) gpuKind() string {
 func mebibytes(n int64) string { return resource.NewQuantity(n*mebibyte, resource.BinarySI).String() }
 
 func (s shape) price(p *v1alpha1.LibvirtPrice) float64 {
-	// The API server has checked the form.
+	// The CRD's validation ensures that an amount is empty or a valid number.
 	dollars := func(amount v1alpha1.Dollars, otherwise float64) float64 {
 		parsed, _ := strconv.ParseFloat(string(amount), 64)
 		return cmp.Or(parsed, otherwise)
 	}
 	each := lo.FromPtr(p)
 	sum := float64(s.CPUs)*dollars(each.CPU, 0.01) + float64(s.MemoryMiB)/1024*dollars(each.MemoryGiB, 0.001) + float64(s.GPUs)*dollars(each.GPU, 0.25)
+	// Round away floating-point noise, such as 0.30000000000000004.
 	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(sum, 'g', 9, 64), 64)
 	return rounded
 }
 
-// subnetOf returns nil for a class with DHCP.
+// subnetOf parses the NodeClass's network. It returns nil if the NodeClass uses DHCP.
 func subnetOf(class *v1alpha1.LibvirtNodeClass) (*ipam.Network, error) {
 	n := class.Spec.Network
 	if n.CIDR == "" {
@@ -94,17 +95,17 @@ func poolOf(h v1alpha1.LibvirtHost) string { return cmp.Or(h.StoragePool, "defau
 
 func wantsUEFI(class *v1alpha1.LibvirtNodeClass) bool { return class.Spec.Image.Firmware != "BIOS" }
 
-// settings is the part of a class that a running machine cannot take on. Its JSON is hashed and stored.
+// settings holds the NodeClass fields that cannot be applied to a running machine. A hash of its JSON is stored to detect drift.
 type settings struct {
 	Firmware string                  `json:"firmware,omitempty"`
 	Network  v1alpha1.LibvirtNetwork `json:"network"`
 	Method   string                  `json:"joinMethod,omitempty"`
-	// These are digests, because drift shows old and new values in events.
+	// Template and UserData are digests, because drift events show old and new values and these may contain secrets.
 	Template string `json:"joinTemplate,omitempty"`
 	UserData string `json:"userData,omitempty"`
 }
 
-// Settings implements backend.Catalog. Spelling out a default changes nothing.
+// Settings implements backend.Catalog. It leaves out default values, so that setting a field to its default causes no drift.
 func (b *Backend) Settings(nodeClass backend.NodeClass) any {
 	spec := nodeClass.(*v1alpha1.LibvirtNodeClass).Spec
 	join := lo.FromPtr(spec.Join)
@@ -142,4 +143,23 @@ func (b *Backend) Drift(nodeClass backend.NodeClass, m backend.Machine) (backend
 	}
 	reason, detail := join.cluster.Drift(m.Build.Cluster)
 	return backend.Drift{Reason: reason, Detail: detail}, nil
+}
+
+// Price implements backend.Pricer. It uses the shape stored in the domain, and the default rates if the NodeClass is gone.
+func (b *Backend) Price(m backend.Machine) float64 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	h := b.hostOf(m.ID)
+	if h == nil {
+		return 0
+	}
+	g, exists := h.guest(m.ID)
+	if !exists {
+		return 0
+	}
+	var prices *v1alpha1.LibvirtPrice
+	if class := b.classes[g.ownership.Class]; class != nil {
+		prices = class.Spec.Price
+	}
+	return g.ownership.Shape.price(prices)
 }

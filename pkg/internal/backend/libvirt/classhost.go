@@ -13,7 +13,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/hardware"
 )
 
-// The reasons for which a host takes no machine.
+// These are the reasons why a host accepts no new machines.
 const (
 	reasonPending     = "HostNotRead"
 	reasonUnreachable = "HostUnreachable"
@@ -24,15 +24,14 @@ const (
 	reasonNoImage     = "DownloadFailed"
 )
 
-// classHost is one host as one class sees it, at one moment.
+// classHost combines a NodeClass's entry for a host with a snapshot of that host's state.
 type classHost struct {
 	spec     v1alpha1.LibvirtHost
 	facts    hardware.Facts
 	guests   []guest
 	setup    hostSetup
 	capacity hostCapacity
-	// hostFault, networkFault and imageFault say why the host takes none of the class's machines.
-	// The last two are judged only without the first.
+	// Each fault says why the host cannot run the NodeClass's machines. The last two are set only if hostFault is nil.
 	hostFault, networkFault, imageFault *backend.Closure
 }
 
@@ -40,7 +39,7 @@ func closure(reason, format string, args ...any) *backend.Closure {
 	return &backend.Closure{Reason: reason, Message: fmt.Sprintf(format, args...)}
 }
 
-// classHosts needs b.mu. It also returns the class's architecture, which is that of its first host.
+// classHosts returns the NodeClass's hosts, and the architecture of the first that has been read. The caller must hold b.mu.
 func (b *Backend) classHosts(class *v1alpha1.LibvirtNodeClass) (classHosts []classHost, arch string) {
 	for _, spec := range class.Spec.Hosts {
 		h := cmp.Or(b.hosts[spec.URI], &host{})
@@ -49,7 +48,7 @@ func (b *Backend) classHosts(class *v1alpha1.LibvirtNodeClass) (classHosts []cla
 		v := classHost{spec: spec, facts: h.facts, guests: h.guests, setup: s, capacity: newHostCapacity(spec, h.facts, h.guests, s.space)}
 		arch = cmp.Or(arch, h.facts.Arch)
 		switch {
-		case h.err != nil && !h.readEnded.IsZero():
+		case h.knownDown():
 			v.hostFault = closure(reasonUnreachable, "host %s cannot be reached: %s", spec.Name, h.err)
 		case spec.Maintenance:
 			v.hostFault = closure(reasonMaintenance, "host %s is in maintenance", spec.Name)
@@ -78,7 +77,7 @@ func (b *Backend) classHosts(class *v1alpha1.LibvirtNodeClass) (classHosts []cla
 
 func (v classHost) fault() *backend.Closure { return cmp.Or(v.hostFault, v.networkFault, v.imageFault) }
 
-// launchClosure returns why the host takes no machine of the shape, where the quotas do not tell.
+// launchClosure returns why the shape cannot launch on the host, or nil. It ignores plain shortages, which the quotas express.
 func (v classHost) launchClosure(s shape) *backend.Closure {
 	if fault := v.fault(); fault != nil {
 		return fault
@@ -89,8 +88,8 @@ func (v classHost) launchClosure(s shape) *backend.Closure {
 	return nil
 }
 
-// offeringClosure is closed, and also keeps core from deleting a node to make room that would not be enough,
-// as after its shape has grown.
+// offeringClosure returns why the shape's offering on this host is closed, or nil. If an open offering is full, core deletes a
+// node before it launches the replacement. So the offering also closes if that would not free enough, as when the shape has grown.
 func (v classHost) offeringClosure(class *v1alpha1.LibvirtNodeClass, s shape) *backend.Closure {
 	if closed := v.launchClosure(s); closed != nil {
 		return closed
@@ -110,7 +109,7 @@ func (v classHost) offeringClosure(class *v1alpha1.LibvirtNodeClass, s shape) *b
 	return nil
 }
 
-// status is the host's entry in its class's status.
+// status returns the host's entry for the NodeClass's status.
 func (v classHost) status() v1alpha1.HostStatus {
 	free := func(q backend.Quota) int64 { return max(q.Limit-q.Used, 0) }
 	s := v1alpha1.HostStatus{
@@ -119,7 +118,7 @@ func (v classHost) status() v1alpha1.HostStatus {
 	}
 	notes := v.capacity.notes
 	if v.facts.CPUs == 0 {
-		// Without facts, every listed GPU would seem to be missing.
+		// The hardware has not been read yet, so the notes would wrongly report every listed GPU as missing.
 		notes = nil
 	} else if !v.facts.KVM {
 		notes = append(notes, "it has no KVM, so its machines are emulated and slow")

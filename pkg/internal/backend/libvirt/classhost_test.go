@@ -11,7 +11,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/hardware"
 )
 
-// On an offering that is full and not closed, core deletes a node to make room for its replacement.
+// If an open offering is full, core deletes a node before launching its replacement, so the freed capacity must be enough.
 func TestAFullHostIsOfferedOnlyIfANodesOwnRoomWouldDo(t *testing.T) {
 	class, old := testClass(), shape{Name: "big", CPUs: 8, MemoryMiB: 1024, DiskMiB: 400 << 10}
 	for name, tc := range map[string]struct {

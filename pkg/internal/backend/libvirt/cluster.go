@@ -11,7 +11,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/nodejoin/bootstrap"
 )
 
-// Cluster is what the back end needs of Kubernetes.
+// Cluster is the back end's access to Kubernetes. The type Kubernetes implements it, and tests use a fake.
 type Cluster interface {
 	// ID tells this cluster's machines from those of others on the same hosts.
 	ID(ctx context.Context) (string, error)
@@ -19,7 +19,7 @@ type Cluster interface {
 	State(ctx context.Context) (State, error)
 	// Secret reads a host's credentials.
 	Secret(ctx context.Context, name string) (map[string][]byte, error)
-	// Place records where a claim's machine is.
+	// Place stores the Placement in an annotation on the NodeClaim.
 	Place(ctx context.Context, claim backend.Owner, p Placement) error
 
 	Discover(ctx context.Context, endpoint string) (bootstrap.Cluster, error)
@@ -27,17 +27,17 @@ type Cluster interface {
 	Revoke(ctx context.Context, claimUID types.UID) error
 }
 
-// State is one look at the cluster.
+// State is a snapshot of the Kubernetes objects that the back end uses.
 type State struct {
 	Classes []v1alpha1.LibvirtNodeClass
-	// Claims has the zero Placement for a claim that has none yet.
+	// Claims holds every libvirt NodeClaim. The Placement is zero until a host has been chosen.
 	Claims map[backend.Owner]Placement
-	// Addresses are those of all Nodes, with their names.
+	// Addresses maps the IP address of every Node to the Node's name.
 	Addresses map[netip.Addr]string
 }
 
-// Placement is stored on a claim before its domain is defined. While the host does not answer, it is all that
-// keeps a restarted controller from taking the machine for gone, launching a second, or giving its address away.
+// Placement records a machine's host and address on its NodeClaim, before the domain is defined. If the controller restarts
+// while the host is down, only this stops it from treating the machine as gone, launching a second or reusing the address.
 type Placement struct {
 	Host       string     `json:"host"`
 	URI        string     `json:"uri"`

@@ -28,7 +28,7 @@ func newCA() []byte {
 	return ca
 }
 
-// memoryCluster is a Cluster with one class. The end-to-end tests use the real one.
+// memoryCluster is an in-memory Cluster with one NodeClass. The end-to-end tests cover the real implementation.
 type memoryCluster struct {
 	bootstrap.Tokens
 	t       *testing.T

@@ -8,7 +8,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/dev/libvirtd"
 )
 
-// ErrNotFound would end the claim, and leave a guest that nothing reports.
+// If the back end returned ErrNotFound, core would delete the NodeClaim and leave a running guest that nothing reports.
 func TestAMachineOfAnEarlierClusterIDIsForeignAndNotMissing(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, libvirtd.Options{})

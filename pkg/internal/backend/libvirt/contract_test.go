@@ -20,7 +20,7 @@ func TestContract(t *testing.T) {
 	backendtest.Run(t, func(t *testing.T) backendtest.Fixture {
 		r := newRig(t, libvirtd.Options{})
 		h := r.hosts[0]
-		// The suite launches at once, so the image must be there.
+		// The contract suite launches without waiting, so run a back end first to download the image.
 		r.start().stop()
 		var current *process
 		return backendtest.Fixture{
@@ -39,7 +39,7 @@ func TestContract(t *testing.T) {
 					return nil
 				})
 			},
-			// Any disk or token counts as its machine.
+			// Report a machine for every disk and token too, so that the suite notices any that leak.
 			Names: func() []string {
 				return lo.Compact(lo.UniqMap(r.parts(), func(part string, _ int) string { return machineName.FindString(part) }))
 			},

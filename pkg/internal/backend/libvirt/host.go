@@ -27,33 +27,37 @@ type host struct {
 	virt hypervisor
 	wake chan struct{}
 	stop context.CancelFunc
-	// unanswered holds the definitions whose outcome is unknown. The connection's lock guards it.
+	// unanswered holds the Define calls that got no answer, and so may still take effect. The URI's lock guards it.
 	unanswered []domain.Spec
 
 	// Backend.mu guards the rest.
 	name, secretName string
-	// inClass means that a class has the host, and not just a claim.
+	// inClass is true if a NodeClass lists the host, and false if only a NodeClaim or a leftover machine refers to it.
 	inClass bool
-	// facts and guests, which are sorted by name, are from the last good read, and err is from the last read.
+	// facts and guests (sorted by name) come from the last successful read. err is the result of the latest read.
 	facts  hardware.Facts
 	guests []guest
 	err    error
-	// readBegan and ended are the times of the last read, and surveyed is that of the last good one with facts.
+	// readBegan and readEnded time the latest read. factsReadAt is when facts was last refreshed.
 	readBegan, readEnded, factsReadAt time.Time
 
-	// refusedDevices has the devices of each machine whose last start was refused.
+	// refusedDevices is true for the PCI devices of each domain that libvirt refused to start. Later launches prefer other GPUs.
 	refusedDevices map[string]bool
 
 	setups    map[setupKey]hostSetup
 	downloads map[imageKey]*download
 }
 
-// guest is a domain, Joiner's or not.
+// guest is any domain on a host. ours is true if this cluster's Joiner created it.
 type guest struct {
 	domain.Info
-	// ownership is zero without one, and may be another cluster's.
+	// ownership is zero if the domain has no ownership metadata. It may name another cluster.
 	ownership ownershipMetadata
 	ours      bool
+}
+
+func (g guest) needsBoot() bool {
+	return g.ours && (g.ownership.Phase == phaseDefined || g.ownership.Phase == phasePrepared)
 }
 
 func (h *host) guest(name string) (guest, bool) {
@@ -64,12 +68,13 @@ func (h *host) guest(name string) (guest, bool) {
 	return h.guests[i], true
 }
 
-func (h *host) everRead() bool { return !h.factsReadAt.IsZero() }
+// knownDown reports whether the latest read failed. It is false until the first read has ended.
+func (h *host) knownDown() bool { return h.err != nil && !h.readEnded.IsZero() }
 
 func (h *host) unreachable() error { return fmt.Errorf("host %s cannot be reached: %w", h.name, h.err) }
 
-// hostOf returns the host that has the machine, or else the one that its claim names. Where two URIs lead
-// to one host, it prefers one that answers, and then one that a class has. It needs b.mu.
+// hostOf returns the host on which the machine was last seen, else the host in its NodeClaim's Placement, else nil. If two
+// URIs lead to the same host, it prefers one that answers, and then one that a NodeClass lists. The caller must hold b.mu.
 func (b *Backend) hostOf(name string) *host {
 	best, bestRank := b.hosts[b.claims[name].URI], 0
 	for _, h := range b.hosts {
@@ -83,7 +88,7 @@ func (b *Backend) hostOf(name string) *host {
 	return best
 }
 
-// watch starts to follow a host. It needs b.mu.
+// watch starts the goroutine that polls a host, resumes its launches and keeps its images current. The caller must hold b.mu.
 func (b *Backend) watch(uri string) *host {
 	h := &host{uri: uri, err: errNotRead, wake: make(chan struct{}, 1), refusedDevices: map[string]bool{}, downloads: map[imageKey]*download{}}
 	h.virt = b.connect(uri, func(ctx context.Context) (map[string][]byte, error) {
@@ -109,7 +114,7 @@ func (b *Backend) watch(uri string) *host {
 	return h
 }
 
-// read brings a host's domains up to date. Callers that wait together share one read.
+// read refreshes the host's list of domains. Callers that queue for the lock at the same time share one read.
 func (b *Backend) read(ctx context.Context, h *host) error {
 	asked := time.Now()
 	release, err := b.locks.acquire(ctx, h.uri)
@@ -126,7 +131,7 @@ func (b *Backend) read(ctx context.Context, h *host) error {
 	return b.readLocked(ctx, h, false)
 }
 
-// failedSince spares each caller in the queue of a host that hangs its own time-out.
+// failedSince returns an error if a read of the host has failed since t, so that callers queued for a hung host share one timeout.
 func (b *Backend) failedSince(h *host, t time.Time) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -136,7 +141,7 @@ func (b *Backend) failedSince(h *host, t time.Time) error {
 	return nil
 }
 
-// readLocked needs the connection's lock, so that no older read can overwrite a newer.
+// readLocked reads the host. The caller must hold the URI's lock, so that an older read cannot overwrite a newer one.
 func (b *Backend) readLocked(ctx context.Context, h *host, withFacts bool) error {
 	readBegan := time.Now()
 	b.mu.Lock()
@@ -164,7 +169,7 @@ func (b *Backend) readLocked(ctx context.Context, h *host, withFacts bool) error
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	changed := fmt.Sprint(h.err) != fmt.Sprint(err)
-	if (h.err == nil || h.readEnded.IsZero()) && err != nil {
+	if !h.knownDown() && err != nil {
 		log.FromContext(ctx).Error(err, "failed reading libvirt host, keeping its machines", "host", h.name)
 	}
 	h.err, h.readBegan, h.readEnded = err, readBegan, time.Now()
@@ -181,8 +186,8 @@ func (b *Backend) readLocked(ctx context.Context, h *host, withFacts bool) error
 	return nil
 }
 
-// resendDefinitions sends again each definition that got no answer. A host that hung may yet carry out the first,
-// so the only safe way to count its room is to make sure that it is taken.
+// resendDefinitions repeats each Define call that got no answer. A host that hung may still carry out the first call
+// at any time, so Joiner can trust the host's free capacity only after it has made sure that the domain exists.
 func (h *host) resendDefinitions(ctx context.Context) error {
 	for len(h.unanswered) > 0 {
 		if err := h.virt.Define(ctx, h.unanswered[0]); err != nil && !refused(err) {
@@ -193,12 +198,12 @@ func (h *host) resendDefinitions(ctx context.Context) error {
 	return nil
 }
 
-// storeRead stores a good read, and reports whether it differs from the last. It needs b.mu.
+// storeRead saves a successful read, and reports whether it differs from the previous one. The caller must hold b.mu.
 func (b *Backend) storeRead(h *host, facts hardware.Facts, domains []domain.Info) bool {
 	guests, inUse := make([]guest, len(domains)), map[netip.Addr]string{}
 	for i, d := range domains {
 		m := parseOwnershipMetadata(d.Metadata)
-		// A clone has a copy of the mark, and another name.
+		// Check the name too: a clone of one of Joiner's domains carries the same metadata under another name.
 		guests[i] = guest{Info: d, ownership: m, ours: m.Cluster == b.clusterID && d.Name == b.LaunchID(m.owner())}
 		for _, address := range append(slices.Clone(d.Addresses), m.Address.Addr()) {
 			if address.IsValid() {
@@ -215,31 +220,30 @@ func (b *Backend) storeRead(h *host, facts hardware.Facts, domains []domain.Info
 	return changed
 }
 
-// readAll reads the hosts that last answered. It does not wait long for one, whose last read then stands.
+// readAll reads all hosts in parallel, except those known to be down. It waits only briefly, and a slow host keeps its old data.
 func (b *Backend) readAll(ctx context.Context) {
 	b.mu.Lock()
-	hosts := lo.Filter(lo.Values(b.hosts), func(h *host, _ int) bool { return h.err == nil || h.readEnded.IsZero() })
+	hosts := lo.Filter(lo.Values(b.hosts), func(h *host, _ int) bool { return !h.knownDown() })
 	done := make(chan struct{}, len(hosts))
 	for _, h := range hosts {
 		b.spawn(func(life context.Context) {
-			_ = b.read(life, h) // The host keeps the error.
+			_ = b.read(life, h) // read stores the error in h.err.
 			done <- struct{}{}
 		})
 	}
 	b.mu.Unlock()
-	timeout := time.After(b.cfg.Timeout / 4)
+	ctx, cancel := context.WithTimeout(ctx, b.cfg.Timeout/4)
+	defer cancel()
 	for range hosts {
 		select {
 		case <-done:
-		case <-timeout:
-			return
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-// refused reports whether libvirt answered, and said no.
+// refused reports whether libvirt rejected a call. After any other error, the call may or may not have taken effect.
 func refused(err error) bool {
 	return errors.As(err, new(*virt.RefusedError)) || errors.Is(err, virt.ErrNotFound)
 }

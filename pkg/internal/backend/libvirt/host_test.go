@@ -25,7 +25,7 @@ func (p *process) states() map[string]backend.State {
 	return lo.Associate(listing.Machines, func(m backend.Machine) (string, backend.State) { return m.Owner.Name, m.State })
 }
 
-// The time-out is longer than the test may take, so any wait for the host that hangs fails it.
+// The back end's timeout is longer than the test's, so the test fails if anything waits for the hung host.
 func TestHostThatHangsHoldsUpNoOther(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, libvirtd.Options{}, libvirtd.Options{})
@@ -60,7 +60,7 @@ func TestMachinesOfASilentHostAreKept(t *testing.T) {
 			kept := p.running("kept", "a")
 			r.must(outage.begin(r.hosts[0]))
 
-			// A new process has only the claim to go by.
+			// After a restart, only the Placement on the NodeClaim tells the back end that the machine exists.
 			p.stop()
 			p = r.run(New(r.config, r.cluster))
 			p.awaitHosts("Unreachable", "Ready")

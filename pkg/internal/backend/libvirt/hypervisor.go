@@ -9,7 +9,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/virt"
 )
 
-// hypervisor is a *virt.Host. Tests wrap one, to end a launch between any two of its steps.
+// hypervisor is the interface of *virt.Host. Tests wrap it to simulate a crash between any two steps of a launch.
 type hypervisor interface {
 	Facts(ctx context.Context) (hardware.Facts, error)
 	Domains(ctx context.Context) ([]domain.Info, error)

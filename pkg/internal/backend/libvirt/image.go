@@ -20,9 +20,9 @@ import (
 
 const (
 	imageSuffix = ".qcow2"
-	// stallTimeout is how long a download may make no progress.
+	// stallTimeout is how long a download may make no progress before it is cancelled.
 	stallTimeout = 2 * time.Minute
-	// badImagePause is the wait before a file that came whole, and was wrong, is fetched again from the same URL.
+	// badImagePause is how long to wait before retrying a URL that served an unusable file, such as one with the wrong checksum.
 	badImagePause = 15 * time.Minute
 )
 
@@ -30,22 +30,22 @@ var errStalled = fmt.Errorf("the download made no progress for %s", stallTimeout
 
 type imageKey struct{ pool, sha256 string }
 
-// download is the fetching of one image to one pool. Backend.mu guards its fields.
+// download tracks the copying of one image to one storage pool. Backend.mu guards its fields.
 type download struct {
 	url    string
 	cancel context.CancelFunc
-	// err is why the last try failed. It stands during the next.
+	// err is why the last attempt failed. It stays set during the next attempt, so that the NodeClass keeps showing it.
 	err error
-	// retryAt is zero while a try is under way.
+	// retryAt is the earliest time for the next attempt. It is zero while an attempt is running.
 	retryAt time.Time
 }
 
-// imagePrefix has the cluster in it, so that no cluster drops an image that another is about to use.
+// imagePrefix includes a hash of the cluster ID, so that clusters that share a pool never delete each other's images.
 func (b *Backend) imagePrefix() string { return namePrefix + "image-" + digest(b.clusterID)[:8] + "-" }
 
 func (b *Backend) imageName(sha256 string) string { return b.imagePrefix() + sha256 + imageSuffix }
 
-// syncDownloads fetches the given images from their URLs, and no others. It needs b.mu.
+// syncDownloads starts or retries a download for each image in urls, and cancels all others. The caller must hold b.mu.
 func (b *Backend) syncDownloads(h *host, urls map[imageKey]string) {
 	for key, d := range h.downloads {
 		if urls[key] != d.url {
@@ -80,7 +80,7 @@ func (b *Backend) syncDownloads(h *host, urls map[imageKey]string) {
 	}
 }
 
-// fetch streams an image from its URL to a host, which checks the sum on the way.
+// fetch streams an image from its URL through the controller to the host, and verifies its checksum on the way.
 func (b *Backend) fetch(ctx context.Context, h *host, hostUUID string, key imageKey, source string) error {
 	name := b.imageName(key.sha256)
 	release, err := b.locks.acquire(ctx, path.Join(hostUUID, key.pool, name))
@@ -115,7 +115,7 @@ func (b *Backend) fetch(ctx context.Context, h *host, hostUUID string, key image
 	return err
 }
 
-// withoutURL drops the URL from an error, because its query may be a signature.
+// withoutURL removes the URL from an error, because the URL's query may contain an access token.
 func withoutURL(err error) error {
 	if wrapper, ok := errors.AsType[*url.Error](err); ok {
 		return wrapper.Err
@@ -133,9 +133,9 @@ func (p watchedReader) Read(into []byte) (int, error) {
 	return p.Reader.Read(into)
 }
 
-// deleteUnusedImages deletes this cluster's images that no class names and no disk is built on.
+// deleteUnusedImages deletes this cluster's images from the pool, except those that a NodeClass, a domain or a disk still uses.
 func (b *Backend) deleteUnusedImages(ctx context.Context, h *host, pool string) error {
-	// With the connection's lock, no launch can come between the look and the delete.
+	// Holding the URI's lock stops a launch from choosing an image between the check and the delete.
 	release, err := b.locks.acquire(ctx, h.uri)
 	if err != nil {
 		return err

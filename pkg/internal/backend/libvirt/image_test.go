@@ -31,7 +31,7 @@ func TestImageIsFetchedOnceAndKeptWhileADiskNeedsIt(t *testing.T) {
 		t.Errorf("%d downloads, want one across a restart", n)
 	}
 
-	// That the second image goes shows that the first was looked at.
+	// The deletion of the second image proves that a clean-up ran, and that it kept the first image.
 	for _, image := range []v1alpha1.LibvirtImage{second, third} {
 		r.edit(func(spec *classSpec) { spec.Image = image })
 		r.eventually("the images", func() error { return differs([]string{first.SHA256, image.SHA256}, p.images()) })

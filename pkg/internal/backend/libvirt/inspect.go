@@ -17,10 +17,10 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/nodejoin/ipam"
 )
 
-// maxListed keeps a message about many hosts readable. The status has them all.
+// maxListed is how many items a condition's message lists. The NodeClass's status.hosts shows every host.
 const maxListed = 3
 
-// Inspect implements backend.Catalog. Each shape is a size, and each host a zone with one reserved offering of it.
+// Inspect implements backend.Catalog. Each shape becomes a size, and each host a zone with one reserved offering of that size.
 func (b *Backend) Inspect(nodeClass backend.NodeClass) backend.Inspection {
 	class := nodeClass.(*v1alpha1.LibvirtNodeClass)
 	b.mu.Lock()
@@ -65,13 +65,13 @@ func (b *Backend) Inspect(nodeClass backend.NodeClass) backend.Inspection {
 	return in
 }
 
-// FillStatus writes what each host has left into the class's status.
+// FillStatus writes each host's state and free capacity into the NodeClass's status.
 func (b *Backend) FillStatus(nodeClass backend.NodeClass) {
 	class := nodeClass.(*v1alpha1.LibvirtNodeClass)
 	b.mu.Lock()
 	hosts, _ := b.classHosts(class)
 	b.mu.Unlock()
-	subnet, _ := subnetOf(class) // NetworkReady shows the error.
+	subnet, _ := subnetOf(class) // Inspect reports the error in the NetworkReady condition.
 	class.Status.Hosts = lo.Map(hosts, func(v classHost, _ int) v1alpha1.HostStatus {
 		s := v.status()
 		for _, c := range b.addressDemands(class, subnet) {
@@ -81,7 +81,7 @@ func (b *Backend) FillStatus(nodeClass backend.NodeClass) {
 	})
 }
 
-// addressDemands is empty with DHCP.
+// addressDemands returns a machine's need for one IP address, or nothing if the NodeClass uses DHCP.
 func (b *Backend) addressDemands(class *v1alpha1.LibvirtNodeClass, subnet *ipam.Network) []demand {
 	if subnet == nil {
 		return nil
@@ -115,13 +115,13 @@ func sizeOf(s shape, arch string, hosts []classHost) backend.Size {
 			Count: s.GPUs, Name: s.GPUModel, MemoryMiB: s.GPUMemoryMiB, Plugin: v1alpha1.GPUPluginExternal,
 			Manufacturer: cmp.Or(lo.FirstOrEmpty(cards).Manufacturer, backend.NVIDIA),
 		}
-		// Where cards of one model differ, no label is better than a wrong one.
+		// Report the GPU memory only if all matching GPUs have the same amount. A missing label is better than a wrong one.
 		if memories := lo.UniqMap(cards, func(g hardware.GPU, _ int) int64 { return g.MemoryMiB }); len(memories) == 1 {
 			size.GPU.MemoryMiB = cmp.Or(s.GPUMemoryMiB, memories[0])
 		}
 	}
 
-	// A host that has not been read may be the one that fits.
+	// The size is unusable only if it would not fit on any host even if that were empty. A host not yet read is assumed to fit.
 	misfits := lo.Map(hosts, func(v classHost, _ int) string {
 		empty := poolSpace{totalGiB: v.setup.space.totalGiB, freeGiB: v.setup.space.totalGiB}
 		if _, shortage := newHostCapacity(v.spec, v.facts, nil, empty).fit(s); shortage != nil && empty.totalGiB > 0 {
@@ -139,7 +139,7 @@ func hostsCheck(hosts []classHost) backend.Check {
 	return passIfAny(v1alpha1.ConditionHostsReady, lo.Map(hosts, func(v classHost, _ int) *backend.Closure { return v.hostFault }))
 }
 
-// anyHost judges only the hosts that have no fault of their own.
+// anyHost applies passIfAny to one kind of fault, on the hosts without a hostFault. With no such host, the result is Unknown.
 func anyHost(conditionType string, hosts []classHost, fault func(classHost) *backend.Closure) backend.Check {
 	faults := lo.FilterMap(hosts, func(v classHost, _ int) (*backend.Closure, bool) { return fault(v), v.hostFault == nil })
 	if len(faults) == 0 {
@@ -148,7 +148,7 @@ func anyHost(conditionType string, hosts []classHost, fault func(classHost) *bac
 	return passIfAny(conditionType, faults)
 }
 
-// passIfAny passes while one host is without a fault, and names the faults either way.
+// passIfAny returns a check that passes if at least one entry in faults is nil. Its message lists the faults in either case.
 func passIfAny(conditionType string, faults []*backend.Closure) backend.Check {
 	check, found := backend.Passed(conditionType), lo.Compact(faults)
 	check.Message = summary(lo.Map(found, func(c *backend.Closure, _ int) string { return c.Message }), "; ")
@@ -161,7 +161,7 @@ func passIfAny(conditionType string, faults []*backend.Closure) backend.Check {
 	return check
 }
 
-// reachableCheck fails for a single host, which HostsReady does not.
+// reachableCheck fails as soon as one host is unreachable, whereas HostsReady fails only when no host is usable.
 func reachableCheck(hosts []classHost) backend.Check {
 	check := backend.Passed(v1alpha1.ConditionAllHostsReachable)
 	if down := lo.FilterMap(hosts, func(v classHost, _ int) (string, bool) {

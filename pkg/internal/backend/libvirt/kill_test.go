@@ -23,7 +23,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/dev/libvirtd"
 )
 
-// These are all the writes, in order. The tests fail if the back end makes others.
+// These list, in order, every write of a launch and of a delete. The tests fail if the back end makes any other write.
 var (
 	launchSteps = []string{"place", "define", "issue token", "create disk", "put seed", "mark prepared", "start", "mark started"}
 	deleteSteps = []string{"mark deleting", "revoke token", "stop", "delete volume", "delete volume", "undefine"}
@@ -31,7 +31,7 @@ var (
 
 var errKilled = errors.New("killed")
 
-// fuse lets a number of writes through. The last takes effect, and nothing hears its answer.
+// fuse simulates a crash after a number of writes. The last write takes effect but returns an error, and later writes do nothing.
 type fuse struct {
 	mu    sync.Mutex
 	left  int
@@ -112,7 +112,7 @@ func (f fusedCluster) Revoke(ctx context.Context, uid types.UID) error {
 	return f.write("revoke token", func() error { return f.Cluster.Revoke(ctx, uid) })
 }
 
-// killAfter has a new back end begin some work, and ends it right after the last of the steps.
+// killAfter starts a new back end, gives it work, and kills it right after the last of the given steps.
 func (r *rig) killAfter(steps []string, work func(*process)) {
 	r.Helper()
 	f := &fuse{left: len(steps), blown: make(chan struct{})}
@@ -137,7 +137,7 @@ func (r *rig) killAfter(steps []string, work func(*process)) {
 	}
 }
 
-// wantEmpty checks that nothing is left, and that the back end knows it.
+// wantEmpty checks that no domain, disk or token is left, and that the back end reports the capacity as free.
 func (p *process) wantEmpty(when string) {
 	p.Helper()
 	if err := differs(nil, p.parts()); err != nil {
@@ -197,7 +197,7 @@ func TestAbandonedLaunchLeaksNothing(t *testing.T) {
 		r.killAfter(launchSteps[:n+1], func(p *process) { _, _ = p.Launch(t.Context(), req) })
 		r.cluster.removeClaim(req.Owner)
 
-		// Garbage collection knows only what List shows.
+		// Act as garbage collection does: delete only the machines that List returns.
 		p := r.start()
 		for _, m := range lo.Must(p.List(t.Context())).Machines {
 			p.remove(m)

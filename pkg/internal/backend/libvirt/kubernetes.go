@@ -23,12 +23,12 @@ import (
 // Kubernetes implements Cluster.
 type Kubernetes struct {
 	bootstrap.Tokens
-	// Cache is the manager's client. Live reads single objects that Joiner may not list.
+	// Cache is the manager's cached client. Live is uncached, for objects that Joiner may get but has no right to list.
 	Cache client.Client
 	Live  client.Reader
 	// Namespace holds the hosts' Secrets.
 	Namespace string
-	// ClusterID, if set, stands in for the UID of kube-system.
+	// ClusterID, if set, replaces the default cluster ID, which is the UID of the kube-system namespace.
 	ClusterID string
 }
 
@@ -58,7 +58,7 @@ func (k Kubernetes) State(ctx context.Context) (State, error) {
 	for i := range claims.Items {
 		if claim := &claims.Items[i]; claim.Spec.NodeClassRef != nil && claim.Spec.NodeClassRef.GroupKind() == kind {
 			var p Placement
-			// A record that is missing or spoilt is written again when the machine is next seen.
+			// Ignore a missing or corrupt annotation: updatePlacements rewrites it when it next sees the domain.
 			_ = json.Unmarshal([]byte(claim.Annotations[v1alpha1.AnnotationPlacement]), &p)
 			state.Claims[backend.OwnerOf(claim)] = p
 		}
@@ -82,9 +82,9 @@ func (k Kubernetes) Secret(ctx context.Context, name string) (map[string][]byte,
 	return secret.Data, nil
 }
 
-// Place implements Cluster. The UID in the patch makes it fail for a later claim of the same name.
+// Place implements Cluster. The patch includes the UID, so it fails on a newer NodeClaim of the same name.
 func (k Kubernetes) Place(ctx context.Context, claim backend.Owner, p Placement) error {
-	// A restored claim owns its machine under the UID that it had before.
+	// A NodeClaim restored from a backup owns its machine under its old UID, but the patch needs the current UID.
 	var current karpv1.NodeClaim
 	if k.Cache.Get(ctx, client.ObjectKey{Name: claim.Name}, &current) == nil && backend.OwnerOf(&current) == claim {
 		claim.UID = current.UID

@@ -15,7 +15,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings" //nolint:depguard // Only the two together show which labels a pod can select.
 )
 
-// A guest gets the labels of the chosen offering and of its NodePool, and no other that a pod may select without naming it there.
+// A libvirt Node has only the labels of its offering and its NodePool, so selecting any other well-known label must launch nothing.
 func TestAPodGetsALaunchOnlyForLabelsThatTheNodeWillHave(t *testing.T) {
 	t.Parallel()
 	size := sizeOf(shape{Name: "small", CPUs: 2, MemoryMiB: 4096, DiskMiB: 20 << 10, GPUs: 1, GPUModel: "t4"}, karpv1.ArchitectureAmd64, []classHost{{}})

@@ -21,10 +21,10 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/nodejoin/ipam"
 )
 
-// refusalBlock is how long a shape stays off a host whose libvirt has refused it.
+// refusalBlock is how long Joiner avoids a shape on a host after libvirt has refused to define or start it there.
 const refusalBlock = 3 * time.Minute
 
-// Launch implements backend.Machines. It defines the domain, and leaves the rest to boot.
+// Launch implements backend.Machines. It only defines the domain; boot then prepares and starts it in the background.
 func (b *Backend) Launch(ctx context.Context, req backend.Request) (backend.Machine, error) {
 	name := b.LaunchID(req.Owner)
 	release, err := b.locks.acquire(ctx, name)
@@ -63,17 +63,17 @@ func (b *Backend) Launch(ctx context.Context, req backend.Request) (backend.Mach
 	return m.machine(name, backend.Creating), nil
 }
 
-// taintsOf has all of them, because Joiner sets up the kubelet itself. No pod then lands before core has registered the node.
+// taintsOf returns the kubelet's initial taints. They include core's unregistered taint, which keeps pods off until registration.
 func taintsOf(req backend.Request) []corev1.Taint {
 	return scheduling.Taints(req.Taints).Merge(lo.FromPtr(req.Claim).Spec.StartupTaints).Merge([]corev1.Taint{karpv1.UnregisteredNoExecuteTaint})
 }
 
-// defineIfRoom reads the class's ith host, and defines the domain if there is room, all under the host's locks.
-// That makes the host's own list of domains its ledger.
+// defineIfRoom rereads the NodeClass's i-th host, and defines the domain there if it fits. It holds the host's
+// locks throughout, so two launches cannot both take the same free capacity.
 func (b *Backend) defineIfRoom(ctx context.Context, h *host, class *v1alpha1.LibvirtNodeClass, i int, m ownershipMetadata) (ownershipMetadata, error) {
 	name, asked := b.LaunchID(m.owner()), time.Now()
 	b.mu.Lock()
-	// Two URIs may lead to one host.
+	// Two URIs may lead to the same host, so lock the host's UUID as well as the URI.
 	hostLock := "host " + h.facts.UUID
 	b.mu.Unlock()
 	for _, lock := range []string{h.uri, hostLock} {
@@ -83,7 +83,7 @@ func (b *Backend) defineIfRoom(ctx context.Context, h *host, class *v1alpha1.Lib
 		}
 		defer release()
 	}
-	// The facts say which GPUs the host itself has taken since.
+	// For a GPU shape, reread the hardware too: the host may have bound a GPU to its own driver since the last read.
 	if b.failedSince(h, asked) == nil && b.readLocked(ctx, h, m.Shape.GPUs > 0) != nil && ctx.Err() != nil {
 		return m, ctx.Err()
 	}
@@ -100,7 +100,7 @@ func (b *Backend) defineIfRoom(ctx context.Context, h *host, class *v1alpha1.Lib
 	if closed := v.launchClosure(m.Shape); closed != nil {
 		return m, &backend.CapacityError{Reason: closed.Reason, Message: closed.Message, Scope: backend.Scope{Size: m.Shape.Name, Zone: m.Host}}
 	}
-	// A card that will not reset must not be the first choice for ever.
+	// Avoid GPUs whose last start was refused, or a GPU that cannot be reset would be chosen for every launch.
 	groups, shortage := v.capacity.preferWithout(refusedDevices, m.Shape).fit(m.Shape)
 	if shortage != nil {
 		return m, shortage
@@ -148,7 +148,7 @@ func domainOf(name string, class *v1alpha1.LibvirtNodeClass, v classHost, groups
 	return spec
 }
 
-// define needs the connection's lock.
+// define sends the domain's definition to the host. The caller must hold the URI's lock.
 func (b *Backend) define(ctx context.Context, h *host, m ownershipMetadata, spec domain.Spec) error {
 	call, cancel := context.WithTimeout(ctx, b.cfg.Timeout)
 	defer cancel()
@@ -161,12 +161,12 @@ func (b *Backend) define(ctx context.Context, h *host, m ownershipMetadata, spec
 		h.unanswered = append(h.unanswered, spec)
 		err = fmt.Errorf("defining the domain on host %s, %w", m.Host, err)
 	}
-	// Whatever became of the caller, the next to take the lock must find the domain, or a host in doubt.
+	// Reread the host even if ctx has ended, so that the next launch either sees this domain or sees the host as unreachable.
 	_ = b.readLocked(b.background, h, false)
 	return err
 }
 
-// capacityError moves on to another host. What libvirt refuses there, such as a GPU that will not reset, may well work elsewhere.
+// capacityError turns libvirt's refusal into an error that sends the launch elsewhere, since the cause may be local to the host.
 func (m ownershipMetadata) capacityError(err error) *backend.CapacityError {
 	return &backend.CapacityError{
 		Reason: "HostRefused", Message: fmt.Sprintf("host %s refused a %s: %s", m.Host, m.Shape.Name, err),

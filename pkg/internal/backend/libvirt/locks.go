@@ -6,36 +6,25 @@ import (
 	"sync"
 )
 
-// locks is a set of named mutexes that can be waited for under a context. They are taken
-// in this order: a machine's, a connection's, a ledger's.
+// locks is a set of named mutexes whose waiters give up when their context ends. To avoid deadlock, take
+// them in this order: a machine's name, a host's URI, a host's UUID.
 type locks struct {
-	mu sync.Mutex
-	// held has, for each name that is taken, a channel that closes on release.
-	held map[string]chan struct{}
+	// held maps each locked name to a channel that is closed on release.
+	held sync.Map
 }
 
 func (l *locks) acquire(ctx context.Context, name string) (release func(), err error) {
+	released := make(chan struct{})
 	for {
-		l.mu.Lock()
-		released, taken := l.held[name]
-		if !taken {
-			released = make(chan struct{})
-			if l.held == nil {
-				l.held = map[string]chan struct{}{}
-			}
-			l.held[name] = released
-		}
-		l.mu.Unlock()
+		holder, taken := l.held.LoadOrStore(name, released)
 		if !taken {
 			return func() {
-				l.mu.Lock()
-				defer l.mu.Unlock()
-				delete(l.held, name)
+				l.held.Delete(name)
 				close(released)
 			}, nil
 		}
 		select {
-		case <-released:
+		case <-holder.(chan struct{}):
 		case <-ctx.Done():
 			return nil, fmt.Errorf("waiting for other work on %s, %w", name, ctx.Err())
 		}

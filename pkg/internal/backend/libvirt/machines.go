@@ -43,7 +43,7 @@ func (b *Backend) Get(ctx context.Context, name string) (backend.Machine, error)
 	return m, err
 }
 
-// findOnAnyHost is find for a machine that may have lost its claim, and so be on any host.
+// findOnAnyHost is like findOnKnownHost, but falls back to reading all hosts, because the machine's NodeClaim may be gone.
 func (b *Backend) findOnAnyHost(ctx context.Context, name string) (*host, backend.Machine, error) {
 	if err := b.sync(ctx); err != nil {
 		return nil, backend.Machine{}, err
@@ -58,25 +58,25 @@ func (b *Backend) findOnAnyHost(ctx context.Context, name string) (*host, backen
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	// A claim without a placement has no domain anywhere.
+	// Placement is written before the domain, so a NodeClaim without one has no domain, not even on a host that was never read.
 	_, claimed := b.claims[name]
 	err := backend.ErrNotFound
 	for _, h := range b.hosts {
 		if _, taken := h.guest(name); taken {
 			return nil, backend.Machine{}, backend.ErrForeign
-		} else if !h.everRead() && !claimed {
+		} else if h.factsReadAt.IsZero() && !claimed {
 			err = h.unreachable()
 		}
 	}
 	return nil, backend.Machine{}, err
 }
 
-// findOnKnownHost reads a machine from the host that was last seen to have it, or that its claim names. Without one, the host is nil.
+// findOnKnownHost reads a machine from the host that hostOf names. If there is none, it returns a nil host and ErrNotFound.
 func (b *Backend) findOnKnownHost(ctx context.Context, name string) (*host, backend.Machine, error) {
 	b.mu.Lock()
 	h := b.hostOf(name)
-	// The watch is already waiting for a host that does not answer.
-	ask := h != nil && (h.err == nil || h.readEnded.IsZero())
+	// Do not wait for a host that is known to be down. Its watch goroutine keeps retrying.
+	ask := h != nil && !h.knownDown()
 	b.mu.Unlock()
 	if ask && b.read(ctx, h) != nil && ctx.Err() != nil {
 		return h, backend.Machine{}, ctx.Err()
@@ -87,7 +87,7 @@ func (b *Backend) findOnKnownHost(ctx context.Context, name string) (*host, back
 	return h, m, err
 }
 
-// machine reports from the host's last read. It needs b.mu.
+// machine builds a Machine from the host's last read, without calling the host. The caller must hold b.mu.
 func (b *Backend) machine(h *host, name string) (backend.Machine, error) {
 	if h == nil {
 		return backend.Machine{}, backend.ErrNotFound
@@ -108,12 +108,12 @@ func (b *Backend) machine(h *host, name string) (backend.Machine, error) {
 	case g.ownership.Phase == phaseDeleting && j.busy:
 		m.State = backend.Deleting
 	case g.ownership.Phase == phaseDeleting:
-		// The inventory sends the delete of a failed machine again.
+		// Reporting Failed makes the controller send the delete again.
 		m.State, m.Failure = backend.Failed, cmp.Or(j.err, errInterrupted)
 	case g.ownership.Phase != phaseStarted:
 		m.State, m.Failure = lo.Ternary(j.failedForGood(), backend.Failed, backend.Creating), j.err
 	}
-	// A guest that is off counts as running. Its Node goes silent, and repair takes it from there.
+	// A guest that is powered off still counts as Running. Its Node stops reporting, and node repair then handles it.
 	return m, nil
 }
 
@@ -124,7 +124,7 @@ func (m ownershipMetadata) machine(name string, state backend.State) backend.Mac
 	}
 }
 
-// withMachine runs f on one of Joiner's machines, just read, with no other work on it under way.
+// withMachine locks a machine, rereads it and calls f. It fails if the machine is missing, foreign or on an unreachable host.
 func (b *Backend) withMachine(ctx context.Context, name string, f func(*host, ownershipMetadata) error) error {
 	release, err := b.locks.acquire(ctx, name)
 	if err != nil {
@@ -150,7 +150,7 @@ func (b *Backend) withMachine(ctx context.Context, name string, f func(*host, ow
 func (b *Backend) Delete(ctx context.Context, machine backend.Machine) error {
 	name := machine.ID
 	return b.withMachine(ctx, name, func(h *host, m ownershipMetadata) error {
-		// A job of its own, which a launch that is still queued cannot mark as done.
+		// Use a new job. A boot that is waiting for the machine's lock still has the old job, and will overwrite its fields.
 		j := &job{busy: true}
 		b.mu.Lock()
 		b.jobs[name] = j
@@ -174,7 +174,7 @@ func (b *Backend) Delete(ctx context.Context, machine backend.Machine) error {
 	})
 }
 
-// deleteResources removes the domain last, because it is the only record of the rest.
+// deleteResources removes a machine's token, volumes and domain. The domain goes last, because only it records the others.
 func (b *Backend) deleteResources(ctx context.Context, h *host, name string, m ownershipMetadata) error {
 	for _, step := range []func() error{
 		func() error { return b.setPhase(ctx, h, name, m, phaseDeleting) },
@@ -208,5 +208,5 @@ func (b *Backend) Reboot(ctx context.Context, machine backend.Machine, _ string)
 	})
 }
 
-// EvictionNotice implements backend.Machines. A host takes no machine away.
+// EvictionNotice implements backend.Machines. libvirt hosts never evict machines.
 func (b *Backend) EvictionNotice(*corev1.Node) (time.Time, bool) { return time.Time{}, false }

@@ -21,24 +21,24 @@ import (
 const (
 	namePrefix = "joiner-"
 	scheme     = "libvirt:///"
-	// metadataVersion is the format of the mark. Later releases must go on reading every earlier one.
+	// metadataVersion is the format version of the ownership metadata. Later releases must still read all earlier versions.
 	metadataVersion = 1
 )
 
-// phase is the last step of a machine's life that is known to be done.
+// phase is the last step of a machine's launch or deletion that is known to be complete. Its values are stored on hosts.
 type phase string
 
 const (
-	// phaseDefined has its room and its address. Its token and volumes may be missing or half made.
+	// phaseDefined means that capacity and an address are reserved. The token and the volumes may be missing or incomplete.
 	phaseDefined phase = "defined"
-	// phasePrepared has all that it needs, and may have started.
+	// phasePrepared means that the token and the volumes exist. The guest may already have started.
 	phasePrepared phase = "prepared"
 	phaseStarted  phase = "started"
-	// phaseDeleting is being deleted, and must never be started again.
+	// phaseDeleting means that deletion has begun, so the guest must never be started again.
 	phaseDeleting phase = "deleting"
 )
 
-// ownershipMetadata is the domain's metadata: whose it is, what it was made from, and all that it takes to finish its launch.
+// ownershipMetadata is stored in each domain: its cluster and NodeClaim, its settings, and all that is needed to resume its launch.
 type ownershipMetadata struct {
 	Cluster  string    `json:"cluster"`
 	ClaimUID types.UID `json:"claimUID"`
@@ -61,7 +61,7 @@ type ownershipMetadata struct {
 	Taints  []corev1.Taint    `json:"taints,omitempty"`
 }
 
-// metadataElement is the mark's place in the domain's XML.
+// metadataElement is the XML element that wraps the ownership metadata's JSON.
 type metadataElement struct {
 	Version int    `xml:"version,attr"`
 	JSON    string `xml:",chardata"`
@@ -75,7 +75,7 @@ func (m ownershipMetadata) xml() string {
 	return out.String()
 }
 
-// parseOwnershipMetadata returns the zero mark for what it cannot read. Such a domain is nobody's, and is never touched.
+// parseOwnershipMetadata returns the zero value for unreadable metadata. Joiner then treats the domain as someone else's.
 func parseOwnershipMetadata(metadata string) ownershipMetadata {
 	var e metadataElement
 	var m ownershipMetadata
@@ -106,18 +106,18 @@ func (b *Backend) MachineOf(providerID string) (string, bool) {
 	return "", false
 }
 
-// digest is part of stored names and hashes, and must never change.
+// digest returns a short hash. Stored names and hashes contain it, so it must never change.
 func digest(text string) string {
 	sum := sha256.Sum256([]byte(text))
 	return fmt.Sprintf("%x", sum[:8])
 }
 
-// uuidOf is fixed for a machine, so that libvirt refuses to define it over another domain of the same name.
+// uuidOf derives a domain's UUID from its name. Define can then be repeated, but cannot replace someone else's domain of that name.
 func uuidOf(machine string) string {
 	return uuid.NewSHA1(uuid.NameSpaceURL, []byte(scheme+machine)).String()
 }
 
-// macOf is a locally administered address with 40 bits from the name.
+// macOf derives a locally administered MAC address from 40 bits of the name's hash.
 func macOf(machine string) string {
 	sum := sha256.Sum256([]byte(machine))
 	return append(net.HardwareAddr{0x52}, sum[:5]...).String()

@@ -12,7 +12,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/domain"
 )
 
-// storedMetadata is on users' hosts. Add a case for a new format, and never edit this one.
+// storedMetadata is the format that exists on users' hosts. Never edit it; add another case for a new format.
 const storedMetadata = `<joiner:machine xmlns:joiner="https://joiner.dev/xmlns/libvirt/1" version="1">{"cluster":"c","claimUID":"u","claim":"gpu-x7k2p","phase":"started",
 "class":"lab","classHash":"v1-1","host":"a","pool":"default",
 "shape":{"name":"big","cpus":16,"memoryMiB":131072,"diskMiB":204800,"gpus":2,"gpuModel":"a100","gpuMemoryMiB":81920},
@@ -41,7 +41,7 @@ func TestStoredOwnershipMetadataIsReadWhole(t *testing.T) {
 	}
 }
 
-// A later release finds machines, and judges their drift, by these.
+// Later releases use these values to find existing machines and to detect their drift.
 func TestStoredNamesNeverChange(t *testing.T) {
 	name := nameOf("0a0a0a0a-0000-4000-8000-00000000000a")
 	placement := Placement{Host: "a", URI: "qemu+tls://a/system", SecretName: "tls", Shape: "big", Address: netip.MustParseAddr("10.0.4.7")}

@@ -97,7 +97,7 @@ func TestTwentyLaunchesRaceForRoomForFive(t *testing.T) {
 				t.Errorf("the domains have the devices %v, want each card once", devices)
 			}
 
-			// A made-up card cannot be started.
+			// libvirt cannot start a domain with a fake GPU, so wait for Running only in the cases without GPUs.
 			if len(tc.hosts[0].PCI) == 0 {
 				names := lo.Map(winners, func(m backend.Machine, _ int) string { return p.await(m.ID, backend.Running).ID })
 				r.must(differs(slices.Concat(before, partsOf(names...)), r.parts()))

@@ -43,7 +43,7 @@ func init() { log.SetLogger(logr.Discard()) }
 
 type classSpec = v1alpha1.LibvirtNodeClassSpec
 
-// rig is real libvirt hosts, a web server with an image, and a cluster with one class for them.
+// rig is a test environment: real libvirt hosts, a web server with an image, and an in-memory cluster with one NodeClass.
 type rig struct {
 	*testing.T
 	cluster *memoryCluster
@@ -55,7 +55,7 @@ type rig struct {
 	imageDir  string
 }
 
-// testHost is a libvirtd, with a connection that no back end shares.
+// testHost is a libvirtd, with a connection for the test that is separate from the back end's.
 type testHost struct {
 	*libvirtd.Daemon
 	*testing.T
@@ -95,7 +95,7 @@ func newRig(t *testing.T, hosts ...libvirtd.Options) *rig {
 	return r
 }
 
-// newImage publishes an empty disk. Each size has another checksum.
+// newImage serves an empty disk image. Use different sizes to get different checksums.
 func (r *rig) newImage(size string) v1alpha1.LibvirtImage {
 	r.Helper()
 	file := filepath.Join(r.imageDir, size)
@@ -105,11 +105,11 @@ func (r *rig) newImage(size string) v1alpha1.LibvirtImage {
 	return v1alpha1.LibvirtImage{URL: r.images.URL + "/" + size, SHA256: fmt.Sprintf("%x", sha256.Sum256(lo.Must(os.ReadFile(file))))}
 }
 
-// process is a running back end, as one run of the controller has it.
+// process is a running Backend. Tests start a second process to simulate a restart of the controller.
 type process struct {
 	*Backend
 	*rig
-	// kill returns at once, and stop once the back end has ended.
+	// kill cancels the back end and returns at once. stop also waits for it to end.
 	kill, stop func()
 }
 
@@ -155,7 +155,7 @@ func (r *rig) eventually(what string, check func() error) {
 	}
 }
 
-// differs compares lists in any order.
+// differs returns an error that shows the difference, or nil. It ignores the order of string slices.
 func differs[T any](want, got T) error {
 	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.SortSlices(strings.Compare)); diff != "" {
 		return errors.New("(-want +got):\n" + diff)
@@ -258,7 +258,7 @@ func (h *testHost) virsh(args ...string) string {
 	return string(out)
 }
 
-// files lists the pool's folder, the images apart.
+// files lists the pool's directory, split into machines' volumes and base images.
 func (h *testHost) files() (disks, images []string) {
 	for _, entry := range lo.Must(os.ReadDir(h.PoolPath())) {
 		if strings.HasPrefix(entry.Name(), namePrefix+"image-") {
@@ -299,7 +299,7 @@ func (r *rig) parts() []string {
 	return parts
 }
 
-// partsOf lists what running machines consist of.
+// partsOf returns what parts should list if exactly these machines are running.
 func partsOf(machines ...string) []string {
 	return lo.FlatMap(machines, func(name string, _ int) []string {
 		return []string{"token of " + name, "running " + name, diskOf(name), seedOf(name)}

@@ -13,7 +13,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/virt"
 )
 
-// setupKey is what one class needs on one host.
+// setupKey names the storage pool, image and network that a NodeClass needs on a host.
 type setupKey struct {
 	imageKey
 	bridge, network string
@@ -23,23 +23,23 @@ func setupKeyOf(class *v1alpha1.LibvirtNodeClass, h v1alpha1.LibvirtHost) setupK
 	return setupKey{imageKey{poolOf(h), class.Spec.Image.SHA256}, class.Spec.Network.Bridge, class.Spec.Network.Name}
 }
 
-// hostSetup is what a host has of that.
+// hostSetup is the last known state, on one host, of the pool, image and network that a setupKey names.
 type hostSetup struct {
 	poolPath string
 	space    poolSpace
-	// writtenGiB is the space that each volume takes.
+	// writtenGiB is the disk space that each volume occupies, by volume name.
 	writtenGiB map[string]int64
 	hasImage   bool
-	// poolFault and networkFault are libvirt's words for what is wrong, if anything is.
+	// poolFault and networkFault hold libvirt's error message if the pool or the network is unusable.
 	poolFault, networkFault string
 	checked                 time.Time
 }
 
 func (s hostSetup) ready() bool { return s.poolFault == "" && s.networkFault == "" && s.hasImage }
 
-// refreshSetups checks the host for each class that has it, fetches the images that it lacks, and drops those that nothing needs.
+// refreshSetups checks the host for each NodeClass that lists it, starts downloads of missing images and deletes unused images.
 func (b *Backend) refreshSetups(ctx context.Context, h *host) error {
-	// urls has none for a host in maintenance, which gets no new image.
+	// urls holds each setup's image URL. The URL is empty for a host in maintenance, so that the host gets no new image.
 	urls := map[setupKey]string{}
 	b.mu.Lock()
 	for _, class := range b.classes {
@@ -85,7 +85,7 @@ func (b *Backend) refreshSetups(ctx context.Context, h *host) error {
 	return errors.Join(errs...)
 }
 
-// checkSetup returns an error only if the host did not answer.
+// checkSetup reads a setup from the host. It records libvirt's refusals as faults, and fails only if the host does not answer.
 func (b *Backend) checkSetup(ctx context.Context, h *host, key setupKey) (hostSetup, error) {
 	s := hostSetup{checked: time.Now()}
 	pool, poolErr := h.virt.Pool(ctx, key.pool)

@@ -18,26 +18,26 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/nodejoin/bootstrap"
 )
 
-// cacheLag is how long the cluster's cache may lack a placement that was just written.
+// cacheLag is how long Joiner trusts a Placement that it has written over a different one in the informer cache.
 const cacheLag = time.Minute
 
-// claim is a NodeClaim of a libvirt class.
+// claim is what the back end keeps of a NodeClaim that uses a LibvirtNodeClass.
 type claim struct {
 	backend.Owner
 	Placement
-	// written is when this process wrote the placement, until the cache shows it.
+	// written is when this process wrote the Placement. It is reset once the informer cache has caught up.
 	written time.Time
 }
 
-// joinData is the last look at the endpoint and CA that new machines get.
+// joinData is the latest result of looking up the API server endpoint and the CA that new machines join with.
 type joinData struct {
-	// cluster is the last good answer, which err does not undo.
+	// cluster is from the last successful lookup, and is kept when a later one fails.
 	cluster bootstrap.Cluster
 	err     error
 	at      time.Time
 }
 
-// sync takes in the cluster's classes, claims and nodes, and starts or ends the watch of each host.
+// sync rereads NodeClasses, NodeClaims and Node addresses from the cache, and starts or stops watching hosts to match.
 func (b *Backend) sync(ctx context.Context) error {
 	if err := b.awaitStart(ctx); err != nil {
 		return err
@@ -47,7 +47,7 @@ func (b *Backend) sync(ctx context.Context) error {
 		return err
 	}
 	defer release()
-	// Only sync writes id, so reading it needs no other lock.
+	// Only sync writes clusterID, and calls to sync do not overlap, so this read does not need b.mu.
 	id := b.clusterID
 	if id == "" {
 		if id, err = b.cluster.ID(ctx); err != nil {
@@ -103,7 +103,7 @@ func (b *Backend) syncClaims(placements map[backend.Owner]Placement) {
 	b.claims = claims
 }
 
-// syncHosts watches each host that a class or a claim names. Any other stays for as long as it answers and has machines.
+// syncHosts watches each host that a NodeClass or NodeClaim names. It drops any other host once that is empty or unreachable.
 func (b *Backend) syncHosts(edited bool) {
 	wanted := map[string]v1alpha1.LibvirtHost{}
 	for _, c := range b.claims {
@@ -111,7 +111,7 @@ func (b *Backend) syncHosts(edited bool) {
 			wanted[c.URI] = v1alpha1.LibvirtHost{Name: c.Host, URI: c.URI, SecretName: c.SecretName}
 		}
 	}
-	// Where classes disagree about a URI's Secret, the first by name wins.
+	// If NodeClasses give different Secrets for one URI, the NodeClass whose name sorts first wins.
 	inClass := map[string]v1alpha1.LibvirtHost{}
 	for _, name := range slices.Backward(slices.Sorted(maps.Keys(b.classes))) {
 		maps.Copy(inClass, lo.KeyBy(b.classes[name].Spec.Hosts, func(h v1alpha1.LibvirtHost) string { return h.URI }))
@@ -145,7 +145,7 @@ func (b *Backend) syncHosts(edited bool) {
 	}
 }
 
-// place writes a claim's placement, unless it stands already.
+// place writes the Placement to the NodeClaim, unless the NodeClaim already has it.
 func (b *Backend) place(ctx context.Context, owner backend.Owner, p Placement) error {
 	name := b.LaunchID(owner)
 	b.mu.Lock()
@@ -163,7 +163,7 @@ func (b *Backend) place(ctx context.Context, owner backend.Owner, p Placement) e
 	return nil
 }
 
-// updatePlacements brings the placements of a host's machines up to date, as when the host has a new URI.
+// updatePlacements corrects the Placement of each machine on the host, for example after the host's URI has changed.
 func (b *Backend) updatePlacements(ctx context.Context, h *host) error {
 	moved := map[backend.Owner]Placement{}
 	b.mu.Lock()
@@ -180,7 +180,7 @@ func (b *Backend) updatePlacements(ctx context.Context, h *host) error {
 	return errors.Join(errs...)
 }
 
-// refreshJoinData reads the join data of each class, when it is new, stale or failing.
+// refreshJoinData looks up the endpoint and CA for each NodeClass whose data is missing, stale or failed to load.
 func (b *Backend) refreshJoinData(ctx context.Context) {
 	b.mu.Lock()
 	endpoints := lo.Uniq(lo.Map(lo.Values(b.classes), func(class *v1alpha1.LibvirtNodeClass, _ int) string { return endpointOf(class) }))
@@ -188,7 +188,7 @@ func (b *Backend) refreshJoinData(ctx context.Context) {
 	due := lo.Filter(endpoints, func(e string, _ int) bool { return b.joins[e].err != nil || time.Since(b.joins[e].at) >= b.cfg.Refresh })
 	b.mu.Unlock()
 	for _, endpoint := range due {
-		_, _ = b.discoverNow(ctx, endpoint) // The class's status shows the error.
+		_, _ = b.discoverNow(ctx, endpoint) // Inspect reports the error in the JoinReady condition.
 	}
 }
 

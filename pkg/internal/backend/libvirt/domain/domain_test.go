@@ -107,7 +107,7 @@ func TestParseCountsAllThatADomainMayTake(t *testing.T) {
 	}
 	got := running.With(Info{CPUs: 8, MemoryMiB: 1, Devices: []string{"0000:41:00.1", "0000:42:00.0"}})
 	want := Info{
-		Name: "db", UUID: "u", Active: true, CPUs: 8, MemoryMiB: 2049, Disks: []string{"/db.img"},
+		Name: "db", UUID: "u", Active: true, CPUs: 8, MemoryMiB: 2049,
 		Devices:   []string{"0000:41:00.1", "0000:03:00.0", "0000:05:10.2", "0000:42:00.0"},
 		Addresses: []netip.Addr{netip.MustParseAddr("fd00::5"), netip.MustParseAddr("10.0.0.5")},
 	}

@@ -16,22 +16,22 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/hardware"
 )
 
-// Info is what a domain, Joiner's or not, takes of its host.
+// Info describes a domain, Joiner's or not, and the host resources that it uses.
 type Info struct {
 	Name, UUID string
-	// Active means that it has a QEMU process, which may be paused.
+	// Active means that the domain has a QEMU process, which may be paused.
 	Active bool
-	// CPUs and MemoryMiB are the most that it may use.
+	// CPUs and MemoryMiB are the domain's maximums, not its current allocation.
 	CPUs, MemoryMiB int64
-	// Devices are the PCI addresses of the host's devices that it has, and Disks the paths of its files.
-	Devices, Disks []string
-	// Addresses are those that its definition names.
+	// Devices are the PCI addresses of the host devices that are passed through to the domain.
+	Devices []string
+	// Addresses are the IP addresses that appear in the domain's definition.
 	Addresses []netip.Addr
-	// Metadata is its element in Namespace, if it has one.
+	// Metadata is the domain's metadata element in Joiner's Namespace, if it has one.
 	Metadata string
 }
 
-// Parse reads a domain as libvirt prints it.
+// Parse reads a domain's XML as libvirt returns it.
 func Parse(text string) (Info, error) {
 	var d libvirtxml.Domain
 	if err := d.Unmarshal(text); err != nil {
@@ -53,12 +53,8 @@ func Parse(text string) (Info, error) {
 		info.addDevice(lo.FromPtr(hostdev.SubsysPCI).Source)
 	}
 	for _, disk := range devices.Disks {
-		source := lo.FromPtr(disk.Source)
-		if source.File != nil && source.File.File != "" {
-			info.Disks = append(info.Disks, source.File.File)
-		}
-		if source.NVME != nil && source.NVME.PCI != nil {
-			info.addDevice(&libvirtxml.DomainHostdevSubsysPCISource{Address: source.NVME.PCI.Address})
+		if nvme := lo.FromPtr(disk.Source).NVME; nvme != nil && nvme.PCI != nil {
+			info.addDevice(&libvirtxml.DomainHostdevSubsysPCISource{Address: nvme.PCI.Address})
 		}
 	}
 	for _, nic := range devices.Interfaces {
@@ -87,17 +83,17 @@ func (i *Info) addAddress(text string) {
 	}
 }
 
-// With adds to a running domain what its stored definition will take at the next start.
+// With merges a running domain with its stored definition, which may ask for more resources at the next start.
 func (i Info) With(stored Info) Info {
 	i.CPUs, i.MemoryMiB = max(i.CPUs, stored.CPUs), max(i.MemoryMiB, stored.MemoryMiB)
-	i.Devices, i.Disks, i.Addresses = union(i.Devices, stored.Devices), union(i.Disks, stored.Disks), union(i.Addresses, stored.Addresses)
+	i.Devices, i.Addresses = union(i.Devices, stored.Devices), union(i.Addresses, stored.Addresses)
 	i.Metadata = cmp.Or(stored.Metadata, i.Metadata)
 	return i
 }
 
 func union[T comparable](a, b []T) []T { return slices.Concat(a, lo.Without(b, a...)) }
 
-// ownElement returns the first top-level element in Namespace, as it is written.
+// ownElement returns the unchanged text of the first top-level element in Namespace, or "" if there is none.
 func ownElement(metadata string) (string, error) {
 	decoder := xml.NewDecoder(strings.NewReader(metadata))
 	for {

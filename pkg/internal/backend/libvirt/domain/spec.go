@@ -1,4 +1,4 @@
-// Package domain writes the XML of Joiner's domains, and reads what any domain takes of its host.
+// Package domain writes the XML of Joiner's domains and parses that of any domain. Of Joiner's packages, it may import only hardware.
 package domain
 
 import (
@@ -11,7 +11,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/hardware"
 )
 
-// Namespace is that of Joiner's element in a domain's metadata. It is stored on hosts, and must never change.
+// Namespace is the XML namespace of Joiner's element in a domain's metadata. It is stored on hosts, and must never change.
 const Namespace = "https://joiner.dev/xmlns/libvirt/1"
 
 // Spec is a domain to be defined.
@@ -21,18 +21,18 @@ type Spec struct {
 	Arch            string
 	KVM, UEFI       bool
 	CPUs, MemoryMiB int64
-	// Disk is the path of the qcow2 root disk, and Seed that of cloud-init's raw one.
+	// Disk is the path of the qcow2 root disk. Seed is the path of the raw disk with cloud-init's data.
 	Disk, Seed string
-	// Bridge or Network is where the one interface goes.
+	// Exactly one of Bridge and Network must be set. The domain's only interface attaches to it.
 	Bridge, Network, MAC string
-	// Devices are the PCI addresses to pass through, and GPUMemoryMiB is the memory of all the cards among them.
+	// Devices are the PCI addresses to pass through. GPUMemoryMiB is the total memory of the GPUs among them.
 	Devices      []string
 	GPUMemoryMiB int64
 	// Metadata is one XML element in Namespace.
 	Metadata string
 }
 
-// ConsoleLog is the file on the host that has what the guest wrote to its serial port.
+// ConsoleLog returns the path of the host file that records the guest's serial console.
 func ConsoleLog(name string) string { return "/var/log/libvirt/qemu/" + name + "-console.log" }
 
 // XML returns the domain's definition.
@@ -41,7 +41,7 @@ func (s Spec) XML() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	// The metadata is the one field that goes in unescaped.
+	// Metadata is the only field that is inserted without escaping, so check that it is exactly one element.
 	if element, err := ownElement(s.Metadata); err != nil || element == "" || element != s.Metadata {
 		return "", errors.New("the metadata is not one XML element in Joiner's namespace")
 	}
@@ -67,13 +67,13 @@ func (s Spec) XML() (string, error) {
 		d.Features.APIC = &libvirtxml.DomainFeatureAPIC{}
 	}
 	if s.UEFI {
-		// Secure Boot would refuse a GPU driver that was built with the image.
+		// Turn Secure Boot off, because it would reject an unsigned GPU driver that was compiled into the image.
 		d.OS.Firmware, d.OS.FirmwareInfo = "efi", &libvirtxml.DomainOSFirmwareInfo{Features: []libvirtxml.DomainOSFirmwareFeature{
 			{Name: "enrolled-keys", Enabled: "no"}, {Name: "secure-boot", Enabled: "no"},
 		}}
 	}
 	if s.UEFI && s.Arch == hardware.AMD64 && len(s.Devices) > 0 {
-		// libvirt's own element for fw_cfg refuses names below opt/ovmf.
+		// Enlarge the firmware's PCI window to fit the GPUs. This needs a raw QEMU argument, as libvirt rejects names under opt/ovmf.
 		d.QEMUCommandline = &libvirtxml.DomainQEMUCommandline{Args: []libvirtxml.DomainQEMUCommandlineArg{
 			{Value: "-fw_cfg"}, {Value: fmt.Sprint("name=opt/ovmf/X-PciMmio64Mb,string=", windowMiB(s.GPUMemoryMiB))},
 		}}
@@ -81,10 +81,10 @@ func (s Spec) XML() (string, error) {
 	return d.Marshal()
 }
 
-// windowMiB is the size of the 64-bit PCI window. A card maps its memory rounded up to a power of two,
-// and with its smaller regions and their alignment takes twice that.
+// windowMiB returns the size of the 64-bit PCI window: four times the GPU memory, rounded up to a power of two. A GPU's
+// memory region is itself rounded up to a power of two, and its smaller regions and their alignment can double that again.
 func windowMiB(gpuMemoryMiB int64) int64 {
-	// The least leaves room for a card of unknown size, and the most is what the firmware accepts.
+	// The minimum leaves room for a GPU of unknown size. The maximum is the largest window that the firmware accepts.
 	const least, most = 128 << 10, 16 << 20
 	return 1 << bits.Len64(uint64(min(max(4*gpuMemoryMiB, least), most)-1))
 }
@@ -99,7 +99,7 @@ func (s Spec) cpu() *libvirtxml.DomainCPU {
 			cpu.MaxPhysAddr = &libvirtxml.DomainCPUMaxPhysAddr{Mode: "passthrough"}
 		}
 	case s.Arch == hardware.AMD64:
-		// x86-64-v2, which most distributions need. Anything more is slow to emulate.
+		// Without KVM, emulate x86-64-v2, which most distributions need. More CPU features would slow the emulation.
 		cpu.Mode, cpu.Check, cpu.Model = "custom", "none", &libvirtxml.DomainCPUModel{Value: "qemu64"}
 		for _, name := range []string{"popcnt", "ssse3", "sse4.1", "sse4.2"} {
 			cpu.Features = append(cpu.Features, libvirtxml.DomainCPUFeature{Policy: "require", Name: name})
@@ -118,7 +118,7 @@ func (s Spec) devices() (*libvirtxml.DomainDeviceList, error) {
 	if s.Network != "" {
 		source = &libvirtxml.DomainInterfaceSource{Network: &libvirtxml.DomainInterfaceSourceNetwork{Network: s.Network}}
 	}
-	// The seed is no CD-ROM, because cloud kernels have no driver for one.
+	// Attach the seed as a disk and not as a CD-ROM, because cloud kernels have no CD-ROM driver.
 	root, seed := disk("vda", s.Disk, "qcow2"), disk("vdb", s.Seed, "raw")
 	root.Boot, root.Driver.Discard = &libvirtxml.DomainDeviceBoot{Order: 1}, "unmap"
 	seed.ReadOnly = &libvirtxml.DomainDiskReadOnly{}
@@ -127,7 +127,7 @@ func (s Spec) devices() (*libvirtxml.DomainDeviceList, error) {
 		Disks: []libvirtxml.DomainDisk{root, seed},
 		Interfaces: []libvirtxml.DomainInterface{{
 			Source: source, MAC: &libvirtxml.DomainInterfaceMAC{Address: s.MAC}, Model: &libvirtxml.DomainInterfaceModel{Type: "virtio"},
-			// No guest boots from the network, so no host needs the ROM for it.
+			// Guests never boot from the network, so disable the boot ROM, which the host would otherwise need to have installed.
 			ROM: &libvirtxml.DomainROM{Enabled: "no"},
 		}},
 		Serials: []libvirtxml.DomainSerial{{
@@ -138,7 +138,7 @@ func (s Spec) devices() (*libvirtxml.DomainDeviceList, error) {
 			Model: "virtio", Backend: &libvirtxml.DomainRNGBackend{Random: &libvirtxml.DomainRNGBackendRandom{Device: "/dev/urandom"}},
 		}},
 		Controllers: []libvirtxml.DomainController{{Type: "usb", Model: "none"}},
-		// The kubelet counts on all of its memory.
+		// Disable the memory balloon, because the kubelet assumes that the node's memory never shrinks.
 		MemBalloon: &libvirtxml.DomainMemBalloon{Model: "none"},
 	}
 	for _, address := range s.Devices {

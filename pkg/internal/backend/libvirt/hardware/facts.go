@@ -1,4 +1,4 @@
-// Package hardware describes a host, and finds the GPUs that may be given to its guests.
+// Package hardware describes a host and finds the GPUs that its guests may get. Of Joiner's packages, it may import only backend.
 package hardware
 
 import (
@@ -18,30 +18,30 @@ const (
 	ARM64 = "arm64"
 )
 
-// Facts is what a host has.
+// Facts describes a host's hardware and its support for virtualization.
 type Facts struct {
 	UUID string
 	// Arch is amd64 or arm64.
 	Arch string
-	// CPUs counts threads.
+	// CPUs counts hardware threads, not cores.
 	CPUs, MemoryMiB int64
 	KVM, UEFI       bool
-	// Devices are sorted by address. DevicesFault is libvirt's reason if it would not list them.
+	// Devices are the PCI devices, sorted by address. DevicesFault holds libvirt's error if it refused to list them.
 	Devices      []Device
 	DevicesFault string
 }
 
 // Device is one PCI function.
 type Device struct {
-	// Address is such as 0000:41:00.0.
+	// Address is the PCI address, such as 0000:41:00.0.
 	Address         string
 	Vendor, Product uint16
 	Class           uint32
-	// Name is the product's in the host's PCI database, and Driver is empty if none is bound.
+	// Name is the product name in the host's PCI database. Driver is the bound kernel driver, or empty.
 	Name, Driver string
 	// IOMMUGroup is NoGroup on a host without an IOMMU.
 	IOMMUGroup, NUMANode int
-	// Shared marks an SR-IOV virtual function, and a device that has some.
+	// Shared is true for an SR-IOV virtual function, and for a device that has virtual functions enabled.
 	Shared bool
 }
 
@@ -53,7 +53,7 @@ type Platform struct{ Arch, Machine string }
 
 var platforms = map[string]Platform{AMD64: {"x86_64", "q35"}, ARM64: {"aarch64", "virt"}}
 
-// PlatformOf takes amd64 or arm64.
+// PlatformOf returns the Platform for amd64 or arm64, and an error for any other architecture.
 func PlatformOf(arch string) (Platform, error) {
 	platform, ok := platforms[arch]
 	if !ok {
@@ -81,7 +81,7 @@ func ParseCapabilities(text string) (Facts, error) {
 	return Facts{UUID: caps.Host.UUID, Arch: arch, KVM: kvm}, nil
 }
 
-// HasUEFI reads a host's domain capabilities.
+// HasUEFI reports whether a host's domain capabilities XML offers UEFI firmware.
 func HasUEFI(text string) (bool, error) {
 	var caps libvirtxml.DomainCaps
 	if err := caps.Unmarshal(text); err != nil {
@@ -117,7 +117,7 @@ func ParseDevice(text string) (Device, error) {
 	return d, nil
 }
 
-// hex is zero for what libvirt left out, which no rule takes for a GPU or a bridge.
+// hex parses a PCI ID or class. It returns zero if libvirt omitted the value, and zero matches no GPU or bridge.
 func hex(text string) uint64 {
 	n, _ := strconv.ParseUint(strings.TrimPrefix(text, "0x"), 16, 32)
 	return n

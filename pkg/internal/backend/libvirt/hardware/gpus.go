@@ -8,23 +8,23 @@ import (
 	"github.com/samber/lo"
 )
 
-// GPU is one card.
+// GPU is one physical GPU of a host.
 type GPU struct {
 	Address, Manufacturer, Model string
-	// MemoryMiB is zero for a card that Joiner does not know.
+	// MemoryMiB is zero if the GPU is not in the models table.
 	MemoryMiB int64
 }
 
-// Group is an IOMMU group, which a guest gets whole or not at all.
+// Group is an IOMMU group: a set of PCI devices that can only be passed to a guest together.
 type Group struct {
-	// Devices are the addresses of all its members but bridges, which stay with the host.
+	// Devices are the PCI addresses of the group's members, except for bridges, which stay with the host.
 	Devices  []string
 	GPUs     []GPU
 	NUMANode int
 }
 
-// GPUs returns the groups whose GPUs are all bound to vfio or listed, and that hold nothing that the host uses.
-// The notes say why any other GPU is not on offer.
+// GPUs returns the IOMMU groups that guests may get: all their GPUs are bound to vfio-pci or listed in the
+// NodeClass, and the host uses none of their devices. The notes tell the user why each other GPU was left out.
 func GPUs(facts Facts, listed []string) (groups []Group, notes []string) {
 	if facts.DevicesFault != "" {
 		return nil, []string{"no GPU is on offer, because libvirt does not list the host's devices: " + facts.DevicesFault}
@@ -35,7 +35,7 @@ func GPUs(facts Facts, listed []string) (groups []Group, notes []string) {
 		}
 	}
 	members := lo.GroupBy(lo.Reject(facts.Devices, func(d Device, _ int) bool { return d.isBridge() }), func(d Device) int { return d.IOMMUGroup })
-	// Cards that are kept for one reason share a note.
+	// GPUs that stay with the host for the same reason share one note.
 	var reasons []string
 	kept, offered := map[string][]string{}, map[int]bool{}
 	for _, d := range facts.Devices {
@@ -55,7 +55,7 @@ func GPUs(facts Facts, listed []string) (groups []Group, notes []string) {
 	return groups, notes
 }
 
-// whyKeptByHost returns why a GPU must stay with the host, if it must.
+// whyKeptByHost returns why a GPU cannot be passed to a guest, or "" if it can.
 func whyKeptByHost(gpu Device, group []Device, listed []string) string {
 	given := func(d Device) bool { return d.onVFIO() || slices.Contains(listed, d.Address) }
 	switch {
@@ -67,13 +67,13 @@ func whyKeptByHost(gpu Device, group []Device, listed []string) string {
 		return "split by SR-IOV, and only whole cards are passed through"
 	}
 	for _, d := range group {
-		// Listing a card gives its audio and USB functions with it.
+		// Listing a GPU also releases the other functions in its PCI slot, such as audio and USB.
 		onListedCard := slices.ContainsFunc(group, func(card Device) bool {
 			return card.isGPU() && card.slot() == d.slot() && slices.Contains(listed, card.Address)
 		})
 		switch {
 		case d.isDisplay() && (!d.isGPU() || !given(d) || d.Shared):
-			// The host's console needs no driver.
+			// A display device may be the host's console even with no driver bound, so it counts as in use.
 			return fmt.Sprintf("in one IOMMU group with %s, which the host keeps", d.Address)
 		case !d.onVFIO() && !onListedCard && d.Driver != "" && d.Driver != "pci-stub":
 			return fmt.Sprintf("in one IOMMU group with %s, which the host's %s driver uses", d.Address, d.Driver)
@@ -92,13 +92,13 @@ func groupOf(members []Device) Group {
 	return group
 }
 
-// isDisplay includes AMD's data-centre cards, which call themselves accelerators.
+// isDisplay reports whether d is a display controller or one of AMD's data-centre GPUs, whose PCI class is "accelerator".
 func (d Device) isDisplay() bool {
 	const display, accelerator = 0x03, 0x12
 	return d.Class>>16 == display || d.Class>>16 == accelerator && d.Vendor == amd
 }
 
-// isGPU leaves out the likes of a management controller's screen.
+// isGPU reports whether d is a display device from NVIDIA or AMD. This excludes, for example, a management controller's VGA chip.
 func (d Device) isGPU() bool { return d.isDisplay() && manufacturers[d.Vendor] != "" }
 
 func (d Device) isBridge() bool {
@@ -106,7 +106,7 @@ func (d Device) isBridge() bool {
 	return d.Class>>8 == host || d.Class>>8 == pciToPCI
 }
 
-// onVFIO includes the variant drivers, such as nvgrace_gpu_vfio_pci.
+// onVFIO reports whether d is bound to vfio-pci or to a variant of it, such as nvgrace_gpu_vfio_pci.
 func (d Device) onVFIO() bool {
 	return strings.HasSuffix(strings.ReplaceAll(d.Driver, "_", "-"), "vfio-pci")
 }

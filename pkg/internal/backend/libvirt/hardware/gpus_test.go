@@ -15,7 +15,7 @@ func card(address, driver string, group int) Device {
 	return Device{Address: address, Vendor: nvidia, Product: 0x20b5, Class: 0x030200, Driver: driver, IOMMUGroup: group}
 }
 
-// other is in IOMMU group 1.
+// other returns a PCI device in IOMMU group 1 that is not a supported GPU.
 func other(address string, class uint32, driver string) Device {
 	return Device{Address: address, Vendor: 0x8086, Class: class, Driver: driver, IOMMUGroup: 1}
 }
@@ -83,7 +83,7 @@ func group(name string, node, size int, model string, memoryMiB int64) Group {
 func TestPickKeepsToTheFullestNUMANode(t *testing.T) {
 	groups := []Group{group("a", 0, 1, "t4", 0), group("b", 0, 1, "t4", 0), group("c", 0, 1, "t4", 0), group("d", 1, 1, "t4", 0), group("e", 1, 1, "t4", 0)}
 	for count, want := range map[int]string{1: "d", 2: "de", 3: "abc", 4: "abcd", 6: ""} {
-		picked, _ := Pick(groups, nil, "t4", 0, count)
+		picked, _ := Pick(groups, nil, func(GPU) bool { return true }, count)
 		if got := strings.Join(lo.Map(picked, func(g Group, _ int) string { return g.Devices[0] }), ""); got != want {
 			t.Errorf("for %d picked %q, want %q", count, got, want)
 		}
@@ -109,7 +109,7 @@ func TestPickAgreesWithTryingEveryChoice(t *testing.T) {
 		for mask := range uint(1) << len(groups) {
 			possible = possible || bits.OnesCount(mask) <= count && valid(lo.Filter(groups, func(_ Group, i int) bool { return mask>>i&1 == 1 }))
 		}
-		if picked, ok := Pick(groups, taken, "a100", 80, count); ok != possible || ok && !valid(picked) {
+		if picked, ok := Pick(groups, taken, func(g GPU) bool { return g == GPU{Model: "a100", MemoryMiB: 80} }, count); ok != possible || ok && !valid(picked) {
 			t.Fatalf("round %d: picked %v (%t) for %d of %v", round, picked, ok, count, groups)
 		}
 	}

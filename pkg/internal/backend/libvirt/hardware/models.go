@@ -17,7 +17,7 @@ type model struct {
 	gib  int64
 }
 
-// models has cards by vendor and product. Those that Azure has too get the name and the nominal memory that they have there.
+// models lists known GPUs by PCI vendor and product ID. A GPU that Azure also offers has the same name and memory as on AKS.
 var models = map[uint16]map[uint16]model{
 	nvidia: {
 		0x13f2: {"m60", 8},
@@ -61,7 +61,7 @@ var (
 	separators = regexp.MustCompile(`[^a-z0-9]+`)
 )
 
-// identify names a card that is not in models after the host's PCI database, or failing that its IDs.
+// identify finds a GPU's model in the models table. Failing that, it uses the name in the host's PCI database, or else the PCI IDs.
 func identify(d Device) GPU {
 	known := models[d.Vendor][d.Product]
 	gpu := GPU{Address: d.Address, Manufacturer: manufacturers[d.Vendor], Model: known.name, MemoryMiB: known.gib << 10}

@@ -7,14 +7,13 @@ import (
 	"github.com/samber/lo"
 )
 
-// Pick chooses whole groups, with no taken device, that have exactly count GPUs of the model. A memoryMiB
-// of zero matches any card. It keeps to one NUMA node if it can, and then to the one with the least to spare.
-func Pick(groups []Group, taken map[string]bool, model string, memoryMiB int64, count int) ([]Group, bool) {
+// Pick chooses free IOMMU groups that together have exactly count GPUs, all of which match. It uses a single NUMA
+// node if it can, and prefers the NUMA node with the fewest free GPUs.
+func Pick(groups []Group, taken map[string]bool, matches func(GPU) bool, count int) ([]Group, bool) {
 	free := lo.Filter(groups, func(g Group, _ int) bool {
-		return !slices.ContainsFunc(g.Devices, func(d string) bool { return taken[d] }) &&
-			lo.EveryBy(g.GPUs, func(gpu GPU) bool { return gpu.Model == model && (memoryMiB == 0 || gpu.MemoryMiB == memoryMiB) })
+		return !slices.ContainsFunc(g.Devices, func(d string) bool { return taken[d] }) && lo.EveryBy(g.GPUs, matches)
 	})
-	// Large groups go first, since single cards fit any later request.
+	// Use large groups first, because single GPUs can fill any later request.
 	slices.SortStableFunc(free, func(a, b Group) int { return cmp.Compare(len(b.GPUs), len(a.GPUs)) })
 	nodes := lo.PartitionBy(free, func(g Group) int { return g.NUMANode })
 	slices.SortStableFunc(nodes, func(a, b []Group) int { return cmp.Compare(countGPUs(a), countGPUs(b)) })
@@ -28,7 +27,7 @@ func Pick(groups []Group, taken map[string]bool, model string, memoryMiB int64, 
 
 func countGPUs(groups []Group) int { return lo.SumBy(groups, func(g Group) int { return len(g.GPUs) }) }
 
-// exactly solves the subset sum, with the earliest groups that do.
+// exactly finds groups whose GPUs add up to count (the subset-sum problem). It prefers groups that come earlier in the slice.
 func exactly(groups []Group, count int) ([]Group, bool) {
 	ways := map[int][]Group{0: nil}
 	for _, g := range groups {

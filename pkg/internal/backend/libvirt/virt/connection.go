@@ -16,23 +16,23 @@ import (
 	"github.com/digitalocean/go-libvirt/socket/dialers"
 )
 
-// defaultSockets are libvirtd's, and that of the daemon which replaces it on newer hosts.
+// defaultSockets are the sockets of libvirtd and of virtqemud, which replaces libvirtd on newer hosts.
 var defaultSockets = []string{"/var/run/libvirt/libvirt-sock", "/var/run/libvirt/virtqemud-sock"}
 
-// connection is an open session with libvirt, and the net.Conn that its client reads.
+// connection is an open libvirt session. It is also the net.Conn that the client library reads, so that Read can check packets.
 type connection struct {
 	net.Conn
 	client *libvirt.Libvirt
-	// wire lies beneath TLS or SSH. Closing it never waits for the host.
+	// wire is the TCP or Unix socket beneath TLS or SSH. Unlike those layers, it can be closed without waiting for the host.
 	wire   io.Closer
 	closed atomic.Bool
 
 	reader *bufio.Reader
-	// unread is what remains of the current packet.
+	// unread is how many bytes of the current packet have yet to be read.
 	unread int
 }
 
-// handshake turns a TCP connection into one that leads to libvirt.
+// handshake sets up TLS or SSH on a socket, and returns the stream that carries libvirt's protocol.
 type handshake func(net.Conn) (net.Conn, error)
 
 func (h *Host) connect(ctx context.Context) (*connection, error) {
@@ -91,7 +91,7 @@ func (h *Host) dial(ctx context.Context) (net.Conn, handshake, error) {
 	return wire, secure, err
 }
 
-// parseURI does not quote the URI in its error, in case that has a password.
+// parseURI accepts only the supported forms of URI. Its error omits the URI, which may contain a password.
 func parseURI(uri string) (*url.URL, error) {
 	if u, err := url.Parse(uri); err == nil && u.Path == "/system" {
 		parameters, err := url.ParseQuery(u.RawQuery)
@@ -109,7 +109,7 @@ func parseURI(uri string) (*url.URL, error) {
 	return nil, errors.New("the URI must be qemu+ssh://USER@HOST/system, qemu+tls://HOST/system or qemu:///system, with no password and no parameter but socket")
 }
 
-// dialFirst returns the first path's error if none works.
+// dialFirst connects to the first path that works. If none does, it returns the first path's error.
 func dialFirst(paths []string, dial func(string) (net.Conn, error)) (net.Conn, error) {
 	var first error
 	for _, path := range paths {
@@ -131,8 +131,8 @@ func requireKeys(secret map[string][]byte, keys ...string) error {
 	return nil
 }
 
-// Read ends the connection at any fault. The client would spin on some, and trusts each packet's length
-// so far as to panic, or to allocate gigabytes, when something other than libvirt answers.
+// Read closes the connection and returns io.EOF on any error or implausible packet length. The client library retries
+// some errors forever, and a bad length, as from a server that is not libvirt, makes it panic or allocate gigabytes.
 func (c *connection) Read(into []byte) (int, error) {
 	const shortest, longest = 28, 32<<20 + 4
 	if c.unread == 0 {

@@ -9,7 +9,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/domain"
 )
 
-// Domains returns every domain, running or not, or else an error: never some of them.
+// Domains returns all domains, running or not. It fails rather than return a partial list.
 func (h *Host) Domains(ctx context.Context) ([]domain.Info, error) {
 	return query(ctx, h, func(l *libvirt.Libvirt) ([]domain.Info, error) {
 		listed, _, err := l.ConnectListAllDomains(1, 0)
@@ -25,7 +25,7 @@ func (h *Host) Domains(ctx context.Context) ([]domain.Info, error) {
 				info = info.With(stored)
 			}
 			if hasCode(err, libvirt.ErrNoDomain) {
-				continue // It went after the listing.
+				continue // The domain was removed after it was listed.
 			} else if err != nil {
 				return nil, fmt.Errorf("reading domain %s: %w", d.Name, err)
 			}
@@ -43,7 +43,7 @@ func describe(l *libvirt.Libvirt, d libvirt.Domain, flags libvirt.DomainXMLFlags
 	return domain.Parse(text)
 }
 
-// Define stores a domain, and may be repeated. libvirt refuses it if the name is another UUID's.
+// Define creates or updates a domain's definition. libvirt refuses it if a domain with another UUID has the same name.
 func (h *Host) Define(ctx context.Context, spec domain.Spec) error {
 	text, err := spec.XML()
 	if err != nil {
@@ -65,10 +65,10 @@ func (h *Host) onDomain(ctx context.Context, name string, f func(*libvirt.Libvir
 	})
 }
 
-// SetMetadata replaces the element in domain.Namespace, in both the running and the stored domain.
+// SetMetadata replaces Joiner's metadata element in both the running domain and its stored definition.
 func (h *Host) SetMetadata(ctx context.Context, name, xml string) error {
 	return h.onDomain(ctx, name, func(l *libvirt.Libvirt, d libvirt.Domain) (err error) {
-		// libvirt refuses to touch a half that the domain does not have.
+		// A stopped domain has no live state and a transient one has no stored definition. libvirt rejects a flag for either.
 		const live, stored = libvirt.DomainAffectLive, libvirt.DomainAffectConfig
 		for _, halves := range []libvirt.DomainModificationImpact{live | stored, stored, live} {
 			err = l.DomainSetMetadata(d, int32(libvirt.DomainMetadataElement), []string{xml}, []string{"joiner"}, []string{domain.Namespace}, halves)
@@ -80,7 +80,7 @@ func (h *Host) SetMetadata(ctx context.Context, name, xml string) error {
 	})
 }
 
-// Start also has the domain start whenever its host does. It leaves one that runs already as it is.
+// Start starts a domain unless it is running, and sets it to start whenever the host boots.
 func (h *Host) Start(ctx context.Context, name string) error { return h.onDomain(ctx, name, start) }
 
 func start(l *libvirt.Libvirt, d libvirt.Domain) error {
@@ -90,14 +90,14 @@ func start(l *libvirt.Libvirt, d libvirt.Domain) error {
 	return unlessAlready(l, d, true, l.DomainCreate(d))
 }
 
-// Stop cuts the power, if it is on.
+// Stop powers a domain off at once, without a clean shutdown. It does nothing to a stopped domain.
 func (h *Host) Stop(ctx context.Context, name string) error { return h.onDomain(ctx, name, stop) }
 
 func stop(l *libvirt.Libvirt, d libvirt.Domain) error {
 	return unlessAlready(l, d, false, l.DomainDestroy(d))
 }
 
-// unlessAlready drops libvirt's complaint that a domain is in the state that was asked for.
+// unlessAlready returns err, or nil if the call failed only because the domain was already in the wanted state.
 func unlessAlready(l *libvirt.Libvirt, d libvirt.Domain, wantActive bool, err error) error {
 	if !hasCode(err, libvirt.ErrOperationInvalid) {
 		return err
@@ -108,8 +108,7 @@ func unlessAlready(l *libvirt.Libvirt, d libvirt.Domain, wantActive bool, err er
 	return err
 }
 
-// Reboot presses the reset button, because a guest that needs a reboot may not heed a request.
-// A domain that is off, paused or crashed is started afresh.
+// Reboot hard-resets a running domain, because a broken guest may ignore a request. It stops and starts one in any other state.
 func (h *Host) Reboot(ctx context.Context, name string) error {
 	return h.onDomain(ctx, name, func(l *libvirt.Libvirt, d libvirt.Domain) error {
 		state, _, err := l.DomainGetState(d, 0)
@@ -128,7 +127,7 @@ func (h *Host) Reboot(ctx context.Context, name string) error {
 // Undefine removes a domain that is off, with its UEFI variables and saved state.
 func (h *Host) Undefine(ctx context.Context, name string) error {
 	return h.onDomain(ctx, name, func(l *libvirt.Libvirt, d libvirt.Domain) error {
-		// libvirt would let it run on, without a definition.
+		// libvirt would undefine a running domain but leave it running.
 		if active, err := l.DomainIsActive(d); err != nil {
 			return err
 		} else if active == 1 {

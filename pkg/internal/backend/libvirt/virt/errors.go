@@ -9,16 +9,16 @@ import (
 )
 
 var (
-	// ErrNotFound means that libvirt answered that there is no such thing.
+	// ErrNotFound means that libvirt answered that the domain, volume or other object does not exist.
 	ErrNotFound = errors.New("not found")
-	// ErrBadImage means that fetching the same file again would not help.
+	// ErrBadImage means that an image file is unusable, so downloading the same file again would not help.
 	ErrBadImage = errors.New("the image is unusable")
 
 	errClosed = errors.New("the connection to the host is closed")
 )
 
-// RefusedError means that the host answered, and the answer was no. After any other error but
-// ErrNotFound and ErrBadImage, it is unknown whether the call took effect, or still will.
+// RefusedError means that the host rejected the call. After an error other than this, ErrNotFound or ErrBadImage,
+// the caller cannot know whether the call took effect, or still will.
 type RefusedError struct{ Message string }
 
 func (e *RefusedError) Error() string { return e.Message }
@@ -27,7 +27,7 @@ func refuse(format string, args ...any) error {
 	return &RefusedError{Message: fmt.Sprintf(format, args...)}
 }
 
-// notFoundError is ErrNotFound in libvirt's words.
+// notFoundError wraps ErrNotFound, but keeps libvirt's message.
 type notFoundError struct{ message string }
 
 func (e notFoundError) Error() string { return e.message }
@@ -44,7 +44,7 @@ func missing(err error) bool {
 		libvirt.ErrNoDomain, libvirt.ErrNoStoragePool, libvirt.ErrNoStorageVol, libvirt.ErrNoNetwork, libvirt.ErrNoInterface, libvirt.ErrNoNodeDevice)
 }
 
-// answered leaves out the errors with which libvirt says that it got no answer itself, from QEMU or from another daemon.
+// answered reports whether err is a definite rejection. libvirt's own failure to reach QEMU or another daemon is not one.
 func answered(err error) bool {
 	_, fromHost := errors.AsType[libvirt.Error](err)
 	_, refused := errors.AsType[*RefusedError](err)

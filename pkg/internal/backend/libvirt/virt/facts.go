@@ -13,7 +13,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/hardware"
 )
 
-// Facts reads what the host has.
+// Facts reads the host's architecture, CPUs, memory, firmware and PCI devices.
 func (h *Host) Facts(ctx context.Context) (hardware.Facts, error) {
 	return query(ctx, h, func(l *libvirt.Libvirt) (facts hardware.Facts, err error) {
 		capabilities, err := l.ConnectGetCapabilities()
@@ -74,7 +74,7 @@ func devices(l *libvirt.Libvirt) ([]hardware.Device, error) {
 	return all, nil
 }
 
-// CheckNetwork checks that guests can be put on the libvirt network, or without one on the bridge.
+// CheckNetwork checks that the named libvirt network is active or, if network is empty, that the bridge exists.
 func (h *Host) CheckNetwork(ctx context.Context, bridge, network string) error {
 	return h.do(ctx, func(l *libvirt.Libvirt) error {
 		if network == "" {
@@ -100,7 +100,7 @@ func checkBridge(l *libvirt.Libvirt, name string) error {
 		text, err = l.InterfaceGetXMLDesc(link, 0)
 	}
 	if answered(err) {
-		// libvirt's interface driver is optional, and cannot describe every link. The first start will tell.
+		// libvirt's interface driver is optional and cannot describe every link. Accept the bridge; a bad one will fail at start.
 		return nil
 	} else if err != nil {
 		return err

@@ -1,4 +1,5 @@
-// Package virt talks to one libvirt host. Every call ends with its context, even when the host hangs.
+// Package virt is a client for one libvirt host. Every call returns when its context ends, even if the host hangs.
+// Of Joiner's packages, it may import only domain and hardware.
 package virt
 
 import (
@@ -15,8 +16,8 @@ const (
 	maxDials = 4
 )
 
-// Host is safe for concurrent use. libvirt's protocol cannot cancel a call, so each call has a connection
-// to itself, which is closed if the caller gives up. No other call suffers from that, or queues behind an upload.
+// Host is a libvirt client that is safe for concurrent use. libvirt's protocol cannot cancel a call, so each call gets its
+// own pooled connection, which is closed if the caller gives up. Cancelled calls and long uploads thus affect no other call.
 type Host struct {
 	uri    string
 	secret func(context.Context) (map[string][]byte, error)
@@ -28,7 +29,7 @@ type Host struct {
 	idle []*connection
 }
 
-// New does not connect yet. It asks for the Secret's data on each new TLS or SSH connection.
+// New returns a Host without connecting. It calls secret for the credentials of each new TLS or SSH connection.
 func New(uri string, secret func(context.Context) (map[string][]byte, error)) *Host {
 	open, cancel := context.WithCancel(context.Background())
 	return &Host{uri: uri, secret: secret, dials: make(chan struct{}, maxDials), open: open, cancel: cancel}
@@ -40,7 +41,7 @@ func (h *Host) Close() {
 	h.dropIdle()
 }
 
-// query runs f on a connection of its own. f may outlive the query, and so must share nothing with the caller but its result.
+// query runs f on a connection of its own. If ctx ends, query returns while f still runs, so f must not write to the caller's data.
 func query[T any](ctx context.Context, h *Host, f func(*libvirt.Libvirt) (T, error)) (T, error) {
 	var none T
 	if h.open.Err() != nil {
@@ -55,7 +56,7 @@ func query[T any](ctx context.Context, h *Host, f func(*libvirt.Libvirt) (T, err
 		if ctx.Err() != nil {
 			err = context.Cause(ctx)
 		}
-		// Not classified: a host that turns the connection down has not answered the call.
+		// Do not classify this error: a refused connection must not look like libvirt's answer to the call.
 		return none, fmt.Errorf("connecting to libvirt: %w", err)
 	}
 	result, err := await(ctx, func() (T, error) { return f(c.client) })
@@ -66,11 +67,11 @@ func query[T any](ctx context.Context, h *Host, f func(*libvirt.Libvirt) (T, err
 	if missing(err) {
 		h.release(c)
 	} else {
-		// A failed upload leaves packets in flight.
+		// Do not reuse the connection: a failed upload can leave packets in flight.
 		c.close()
 	}
 	if !answered(err) {
-		// Whatever cut this one off has probably cut off the others, and each would cost a call its time-out.
+		// The idle connections are probably dead too, and each would make a later call wait for its timeout.
 		h.dropIdle()
 	}
 	return none, classify(err)
@@ -82,7 +83,7 @@ func (h *Host) do(ctx context.Context, f func(*libvirt.Libvirt) error) error {
 	return err
 }
 
-// await returns what f does, unless the context ends first.
+// await runs f in a goroutine and returns its result, or an error if ctx ends first.
 func await[T any](ctx context.Context, f func() (T, error)) (T, error) {
 	var none, result T
 	done := make(chan error, 1)

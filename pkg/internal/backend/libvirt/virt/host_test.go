@@ -20,7 +20,7 @@ import (
 
 const pool = libvirtd.Pool
 
-// TestHost shares one daemon, and so its subtests run in turn.
+// The subtests share one libvirtd, so they do not run in parallel.
 func TestHost(t *testing.T) {
 	d := libvirtdtest.Start(t, libvirtd.Options{TLS: true, CPUs: 12, MemoryMiB: 32 << 10, PCI: pciDevices})
 	for _, test := range []struct {
@@ -91,7 +91,7 @@ func testHang(t *testing.T, d *libvirtd.Daemon, socket *virt.Host) {
 	must(t, d.Freeze())
 	defer func() { must(t, d.Thaw()) }()
 	for _, h := range hosts {
-		// The first call has a connection, and the second hangs while it makes one.
+		// The first call hangs on a pooled connection, and the second hangs while it opens a new one.
 		for range 2 {
 			ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 			err := h.Stop(ctx, "absent")

@@ -16,11 +16,11 @@ import (
 	"libvirt.org/go/libvirtxml"
 )
 
-// markerOf names the volume that vouches for an image, since libvirt cannot rename one into place. A seal is made
-// last and deleted first. It is a hole as long as the image, which shows up an image that a power cut left short.
+// markerOf names the volume that marks an image as complete, which is needed because libvirt cannot rename a finished upload. The
+// marker is created last and deleted first. It is a sparse file of the image's length, to reveal an image truncated by a crash.
 func markerOf(image string) string { return image + ".verified" }
 
-// HasImage reports whether a PutImage of that name has run to its end.
+// HasImage reports whether the pool has a complete, verified image of that name.
 func (h *Host) HasImage(ctx context.Context, pool, name string) (bool, error) {
 	return queryPool(ctx, h, pool, func(s poolClient) (bool, error) { return s.hasImage(name) })
 }
@@ -33,7 +33,7 @@ func (s poolClient) hasImage(name string) (bool, error) {
 	return err == nil, err
 }
 
-// image returns ErrNotFound for one that is not sealed.
+// image describes an image's volume. It returns ErrNotFound if the marker is missing or the image is shorter than the marker.
 func (s poolClient) image(name string) (image libvirtxml.StorageVolume, _ error) {
 	marker, err := s.describe(markerOf(name))
 	if err == nil {
@@ -45,10 +45,10 @@ func (s poolClient) image(name string) (image libvirtxml.StorageVolume, _ error)
 	return image, err
 }
 
-// PutImage streams a qcow2 file into a pool, unless that has it already. The size is negative if it is unknown.
-// Calls for one image must not overlap.
+// PutImage streams a qcow2 file into the pool and verifies its checksum, unless the pool has the image already. A
+// negative size means that the size is unknown. Calls for the same image must not overlap.
 func (h *Host) PutImage(ctx context.Context, pool, name, checksum string, size int64, r io.Reader) error {
-	// The source's fault comes back as a result, because it says nothing about the host.
+	// Errors from reading r are returned as the result, because query would treat them as a broken connection to the host.
 	fault, err := queryPool(ctx, h, pool, func(s poolClient) (fault, err error) {
 		if has, err := s.hasImage(name); has || err != nil {
 			return nil, err
@@ -71,7 +71,7 @@ func (h *Host) PutImage(ctx context.Context, pool, name, checksum string, size i
 		return nil, err
 	})
 	if _, refused := errors.AsType[*RefusedError](err); refused {
-		// What was written may have filled the disk. If this fails too, the next try replaces it.
+		// The partial upload may have filled the disk, so delete it. If that fails too, the next attempt replaces it.
 		_ = h.onPool(ctx, pool, func(s poolClient) error { return s.deleteUnverified(name) })
 	}
 	return errors.Join(fault, err)
@@ -93,7 +93,7 @@ func (s poolClient) upload(name string, size int64, r io.Reader) error {
 	} else if size > pool.AvailableBytes {
 		return refuse("the image has %d MiB, and the pool %s has %d MiB free", size>>20, s.pool.Name, pool.AvailableBytes>>20)
 	}
-	// Made as qcow2 and then overwritten, so that libvirt reads the disk's size from its header.
+	// Create the volume as qcow2 before overwriting it, so that libvirt reads the virtual disk size from the uploaded header.
 	v, err := s.replace(name, qcow2, 1<<20, "")
 	if err != nil {
 		return err
@@ -106,7 +106,7 @@ func (h *Host) DeleteImage(ctx context.Context, pool, name string) error {
 	return h.onPool(ctx, pool, func(s poolClient) error { return s.deleteIfPresent(markerOf(name), name) })
 }
 
-// checksumReader sums what it reads. It passes a fault off as the end, because the client library cannot abort an upload cleanly.
+// checksumReader hashes what it reads. It saves a read error and returns io.EOF, as the client library cannot abort an upload cleanly.
 type checksumReader struct {
 	r    io.Reader
 	hash hash.Hash
@@ -121,13 +121,12 @@ func (s *checksumReader) Read(into []byte) (int, error) {
 	n, err := s.r.Read(into)
 	s.hash.Write(into[:n])
 	s.read += int64(n)
-	if err != nil && !errors.Is(err, io.EOF) {
+	if err == nil {
+		return n, nil
+	} else if !errors.Is(err, io.EOF) {
 		s.err = err
 	}
-	if err != nil {
-		return n, io.EOF
-	}
-	return n, nil
+	return n, io.EOF
 }
 
 func (s *checksumReader) verify(checksum string, size int64) error {
@@ -142,10 +141,10 @@ func (s *checksumReader) verify(checksum string, size int64) error {
 	return nil
 }
 
-// headerSize reaches to the end of a qcow2 header's incompatible features.
+// headerSize covers a qcow2 header up to the end of its incompatible_features field.
 const headerSize = 80
 
-// checkHeader refuses an image that names another file, which would show that file of the host's to the guest.
+// checkHeader accepts only a plain, self-contained qcow2 image. A backing or data file could expose any host file to the guest.
 func checkHeader(header []byte) error {
 	if len(header) < headerSize || string(header[:4]) != "QFI\xfb" {
 		return fmt.Errorf("%w: it is not a qcow2 file", ErrBadImage)

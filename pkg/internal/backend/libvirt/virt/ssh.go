@@ -18,7 +18,7 @@ import (
 
 const knownHostsKey = "known_hosts"
 
-// overSSH has sshd forward to libvirt's socket, so that the user needs no shell.
+// overSSH returns a handshake that asks sshd to forward to libvirt's socket, so the SSH user needs no shell.
 func overSSH(user, address string, sockets []string, secret map[string][]byte) (handshake, error) {
 	if err := requireKeys(secret, corev1.SSHAuthPrivateKey, knownHostsKey); err != nil {
 		return nil, err
@@ -54,7 +54,7 @@ func overSSH(user, address string, sockets []string, secret map[string][]byte) (
 	}, nil
 }
 
-// parseKnownHosts goes through a pipe, because the library reads only files and the controller can write none.
+// parseKnownHosts feeds the text through a pipe: knownhosts reads only files, and the controller's file system is read-only.
 func parseKnownHosts(text []byte) (ssh.HostKeyCallback, error) {
 	r, w, err := os.Pipe()
 	if err != nil {
@@ -68,7 +68,7 @@ func parseKnownHosts(text []byte) (ssh.HostKeyCallback, error) {
 	path := fmt.Sprint("/dev/fd/", r.Fd())
 	verify, err := knownhosts.New(path)
 	if err != nil {
-		// The rest may quote the line, and a private key is easily put under the wrong name.
+		// Report only the line number. The error may quote the line, which could be a private key stored here by mistake.
 		if _, rest, ok := strings.Cut(err.Error(), path+":"); ok {
 			if line, _, _ := strings.Cut(rest, ":"); strings.TrimSpace(line) == line {
 				return nil, fmt.Errorf("line %s is not a host and its key", line)
@@ -78,7 +78,7 @@ func parseKnownHosts(text []byte) (ssh.HostKeyCallback, error) {
 	return verify, err
 }
 
-// knownAlgorithms are those of the keys that are known for the address. A host has several, and may otherwise show another.
+// knownAlgorithms lists the algorithms of the address's keys in known_hosts, so that the host does not offer a key of another type.
 func knownAlgorithms(verify ssh.HostKeyCallback, address string, text []byte) []string {
 	nobody := lo.Must(ssh.NewPublicKey(make(ed25519.PublicKey, ed25519.PublicKeySize)))
 	mismatch, ok := errors.AsType[*knownhosts.KeyError](verify(address, &net.TCPAddr{}, nobody))

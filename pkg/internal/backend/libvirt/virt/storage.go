@@ -12,7 +12,7 @@ import (
 
 const raw, qcow2 = "raw", "qcow2"
 
-// Pool is a folder of volumes.
+// Pool is a libvirt storage pool, which is a directory of volumes.
 type Pool struct {
 	Path                          string
 	CapacityBytes, AvailableBytes int64
@@ -21,13 +21,13 @@ type Pool struct {
 // Volume is a file in a pool.
 type Volume struct {
 	Name string
-	// BackingPath is the file that it is an overlay of, if any.
+	// BackingPath is the base image of a copy-on-write volume, and empty for any other volume.
 	BackingPath string
-	// WrittenBytes is the space that deleting it would free.
+	// WrittenBytes is the disk space that the volume occupies.
 	WrittenBytes int64
 }
 
-// poolClient is one pool on one connection.
+// poolClient runs calls on one storage pool over one connection.
 type poolClient struct {
 	*libvirt.Libvirt
 	pool libvirt.StoragePool
@@ -37,7 +37,7 @@ func queryPool[T any](ctx context.Context, h *Host, name string, f func(poolClie
 	return query(ctx, h, func(l *libvirt.Libvirt) (none T, _ error) {
 		pool, err := l.StoragePoolLookupByName(name)
 		if missing(err) {
-			// Not ErrNotFound, since its files may well be there.
+			// Do not return ErrNotFound: the pool's files may still exist, and a caller would take them for deleted.
 			return none, refuse("there is no pool %s; define it with virsh pool-define-as", name)
 		} else if err != nil {
 			return none, err
@@ -51,7 +51,7 @@ func (h *Host) onPool(ctx context.Context, name string, f func(poolClient) error
 	return err
 }
 
-// Pool refuses a pool that is not active, or does not hold files.
+// Pool describes a storage pool. It returns a RefusedError if the pool is inactive or is not a local directory.
 func (h *Host) Pool(ctx context.Context, name string) (Pool, error) {
 	return queryPool(ctx, h, name, poolClient.inspect)
 }
@@ -82,7 +82,7 @@ func (s poolClient) inspect() (Pool, error) {
 	}, nil
 }
 
-// refresh has libvirt look at the folder again. It declines while a volume is being made, and its last look then stands.
+// refresh has libvirt rescan the pool. libvirt refuses while a volume is being created, and then its last scan is good enough.
 func (s poolClient) refresh() error {
 	if err := s.StoragePoolRefresh(s.pool, 0); !answered(err) {
 		return err
@@ -90,7 +90,7 @@ func (s poolClient) refresh() error {
 	return nil
 }
 
-// Volumes returns all of a pool's volumes, or else an error.
+// Volumes returns all of a pool's volumes. It fails rather than return a partial list.
 func (h *Host) Volumes(ctx context.Context, pool string) ([]Volume, error) {
 	return queryPool(ctx, h, pool, func(s poolClient) ([]Volume, error) {
 		if err := s.refresh(); err != nil {
@@ -104,7 +104,7 @@ func (h *Host) Volumes(ctx context.Context, pool string) ([]Volume, error) {
 		for _, v := range listed {
 			volume, err := s.describe(v.Name)
 			if hasCode(err, libvirt.ErrNoStorageVol) {
-				continue // It went after the listing.
+				continue // The volume was removed after it was listed.
 			} else if err != nil {
 				return nil, fmt.Errorf("reading volume %s: %w", v.Name, err)
 			}
@@ -127,7 +127,7 @@ func (s poolClient) describe(name string) (volume libvirtxml.StorageVolume, _ er
 	return volume, err
 }
 
-// PutVolume writes a raw volume that only libvirt can read, in place of any of that name.
+// PutVolume writes data to a raw volume with mode 0600, replacing any volume of that name.
 func (h *Host) PutVolume(ctx context.Context, pool, name string, data []byte) error {
 	data = bytes.Clone(data)
 	return h.onPool(ctx, pool, func(s poolClient) error {
@@ -139,14 +139,14 @@ func (h *Host) PutVolume(ctx context.Context, pool, name string, data []byte) er
 	})
 }
 
-// CreateOverlay makes a copy-on-write disk over an image from PutImage, in place of any volume of that name.
+// CreateOverlay creates a copy-on-write disk on top of an image from PutImage, replacing any volume of that name.
 func (h *Host) CreateOverlay(ctx context.Context, pool, name, base string, size int64) error {
 	return h.onPool(ctx, pool, func(s poolClient) error {
 		image, err := s.image(base)
 		if err != nil {
 			return err
 		}
-		// QEMU would cut the guest's file system short.
+		// QEMU accepts an overlay that is smaller than its image, but that truncates the guest's file system.
 		if least := int64(lo.FromPtr(image.Capacity).Value); size < least {
 			return refuse("a disk of %d MiB is smaller than the image's %d MiB; give the shape a larger one", size>>20, least>>20)
 		}
@@ -155,14 +155,14 @@ func (h *Host) CreateOverlay(ctx context.Context, pool, name, base string, size 
 	})
 }
 
-// DeleteVolume returns ErrNotFound if there is none.
+// DeleteVolume deletes a volume. It returns ErrNotFound if the volume does not exist.
 func (h *Host) DeleteVolume(ctx context.Context, pool, name string) error {
 	return h.onPool(ctx, pool, func(s poolClient) error {
 		err := s.delete(name)
 		if !missing(err) {
 			return err
 		}
-		// The file may be there without libvirt knowing.
+		// The file may have appeared since libvirt last scanned the pool, so rescan and try again.
 		if err := s.refresh(); err != nil {
 			return err
 		}
@@ -188,7 +188,7 @@ func (s poolClient) deleteIfPresent(names ...string) error {
 	return nil
 }
 
-// replace makes a sparse volume.
+// replace creates an empty sparse volume, after deleting any volume of that name.
 func (s poolClient) replace(name, format string, size uint64, backingPath string) (libvirt.StorageVol, error) {
 	volume := libvirtxml.StorageVolume{
 		Name: name, Capacity: &libvirtxml.StorageVolumeSize{Value: size}, Allocation: &libvirtxml.StorageVolumeSize{},
@@ -198,7 +198,7 @@ func (s poolClient) replace(name, format string, size uint64, backingPath string
 		},
 	}
 	if format == qcow2 {
-		volume.Target.Compat = "1.1" // The older format cannot give discarded blocks back.
+		volume.Target.Compat = "1.1" // The older qcow2 format cannot free the blocks that the guest discards.
 	}
 	if backingPath != "" {
 		volume.BackingStore = &libvirtxml.StorageVolumeBackingStore{Path: backingPath, Format: &libvirtxml.StorageVolumeTargetFormat{Type: qcow2}}

@@ -24,7 +24,7 @@ import (
 
 const diskSize = 64 << 20
 
-// newImage is padded to take more than one packet.
+// newImage returns a qcow2 file that is padded so that its upload takes more than one packet.
 func newImage(t *testing.T, options ...string) []byte {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), "qemu-img", slices.Concat([]string{"create", "-f", "qcow2"}, options, []string{"image", fmt.Sprint(diskSize)})...)
@@ -160,7 +160,7 @@ func testVolumes(t *testing.T, d *libvirtd.Daemon, h *virt.Host) {
 	ctx := t.Context()
 	must(t, put(t, h, "base", newImage(t)))
 	expect(t, h.CreateOverlay(ctx, pool, disk, "base", diskSize/2), refused, "smaller than the image's 64 MiB")
-	// libvirt knows nothing of this file.
+	// Write the file directly, so that libvirt's last scan of the pool does not include it.
 	must(t, os.WriteFile(filepath.Join(d.PoolPath(), disk), []byte("left over"), 0o600))
 	for _, data := range []string{strings.Repeat("first", 999), "second"} {
 		must(t, h.PutVolume(ctx, pool, seed, []byte(data)))

@@ -13,7 +13,7 @@ import (
 
 const caKey = "ca.crt"
 
-// overTLS trusts the Secret's CA, and no other.
+// overTLS returns a handshake that presents the Secret's client certificate and trusts only the Secret's CA.
 func overTLS(host string, secret map[string][]byte) (handshake, error) {
 	if err := requireKeys(secret, corev1.TLSCertKey, corev1.TLSPrivateKeyKey, caKey); err != nil {
 		return nil, err

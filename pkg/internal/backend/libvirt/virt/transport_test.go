@@ -27,7 +27,7 @@ import (
 
 type secret = map[string][]byte
 
-// reach expects the daemon's own answer, or else a fault with those words.
+// reach connects to the URI. It expects an answer from libvirtd or, if fault is set, an error that contains fault.
 func reach(t *testing.T, uri string, data secret, fault string) {
 	t.Helper()
 	err := open(t, uri, data).Stop(t.Context(), "absent")

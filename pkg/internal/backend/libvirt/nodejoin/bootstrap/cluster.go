@@ -22,7 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// The reasons for which a node no longer fits its cluster.
+// These are the drift reasons for a node that joined with an outdated endpoint or CA.
 const (
 	ReasonEndpointDrifted = "ClusterEndpointDrifted"
 	ReasonCADrifted       = "ClusterCADrifted"
@@ -35,8 +35,8 @@ type Cluster struct {
 	CA []byte
 }
 
-// Discover reads the cluster's public join data. An endpoint that is not empty overrides the cluster's own.
-// Give it a reader without a cache, since Joiner may get two ConfigMaps and list none.
+// Discover reads the API server's endpoint and CA from ConfigMaps in kube-public. A non-empty endpoint overrides the
+// published one. The reader must be uncached, because Joiner has the right to get these two ConfigMaps but not to list them.
 func Discover(ctx context.Context, r client.Reader, endpoint string) (Cluster, error) {
 	c, err := clusterInfo(ctx, r)
 	if err != nil {
@@ -63,7 +63,7 @@ func Discover(ctx context.Context, r client.Reader, endpoint string) (Cluster, e
 	return c, nil
 }
 
-// clusterInfo returns an empty Cluster where there is no such ConfigMap, as on k3s.
+// clusterInfo reads the cluster-info ConfigMap. It returns an empty Cluster if the ConfigMap does not exist, as on k3s.
 func clusterInfo(ctx context.Context, r client.Reader) (Cluster, error) {
 	text, err := readPublic(ctx, r, "cluster-info", "kubeconfig")
 	if err != nil {
@@ -91,11 +91,11 @@ func readPublic(ctx context.Context, r client.Reader, name, key string) (string,
 	return cm.Data[key], nil
 }
 
-// normalize gives all spellings of an endpoint one form. Stamps depend on that form.
+// normalize returns an endpoint in canonical form. Stored fingerprints depend on this form, so it must not change.
 func normalize(endpoint string) (string, error) {
 	u, err := url.Parse(endpoint)
 	if err != nil || u.Scheme != "https" || u.Hostname() == "" || u.User != nil || u.RawQuery != "" || u.Fragment != "" {
-		// The endpoint is not quoted, since it may hold a password.
+		// The error omits the endpoint, which may contain a password.
 		return "", errors.New("the API server's endpoint must have the form https://HOST:PORT: set spec.join.endpoint")
 	}
 	port, err := strconv.ParseUint(cmp.Or(u.Port(), "443"), 10, 16)
@@ -112,8 +112,8 @@ func normalize(endpoint string) (string, error) {
 
 var fingerprintV1 = regexp.MustCompile(`^v1-([0-9a-f]{12})-([0-9a-f]{12}(?:\.[0-9a-f]{12})*)$`)
 
-// Fingerprint is a fingerprint, v1-ENDPOINT-CA.CA, that is stored with each machine: a release must never
-// change what v1 means. It is empty for a Cluster that Discover would not return.
+// Fingerprint returns hashes of the endpoint and of each CA, as v1-ENDPOINT-CA.CA, or "" if either is invalid. It
+// is stored with each machine to detect drift, so the meaning of v1 must never change.
 func (c Cluster) Fingerprint() string {
 	endpoint, err := normalize(c.Endpoint)
 	if err != nil {
@@ -131,8 +131,8 @@ func (c Cluster) Fingerprint() string {
 	return "v1-" + shortHash([]byte(endpoint)) + "-" + strings.Join(slices.Compact(cas), ".")
 }
 
-// Drift says why a machine with the stamp no longer fits, or nothing. A CA that has left the bundle
-// is no drift, so a rotation replaces each node once. Neither is a stamp that it cannot read.
+// Drift compares a machine's stored fingerprint with c, and returns empty strings if they agree or either cannot
+// be parsed. Adding a CA causes drift but removing one does not, so a CA rotation replaces each node only once.
 func (c Cluster) Drift(stored string) (reason, detail string) {
 	then, now := fingerprintV1.FindStringSubmatch(stored), fingerprintV1.FindStringSubmatch(c.Fingerprint())
 	if then == nil || now == nil {

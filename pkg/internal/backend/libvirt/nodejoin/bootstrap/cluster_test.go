@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// public is the ConfigMaps of kube-public. One without data cannot be read.
+// public is a fake reader of the ConfigMaps in kube-public. Reading a ConfigMap that has no data fails.
 type public struct {
 	client.Reader
 	data map[string]map[string]string
@@ -74,7 +74,7 @@ func TestDiscover(t *testing.T) {
 	}
 }
 
-// A change here would replace every node.
+// The fingerprint is stored with each machine, so changing its format would make every node drift.
 func TestFingerprintIsStable(t *testing.T) {
 	equal(t, "the stamp", Cluster{"https://a:6443", []byte(oldCA.pem + nextCA.pem)}.Fingerprint(), "v1-b4ea7c301b6f-7e22d325d879.a4104f4d4bbb")
 }

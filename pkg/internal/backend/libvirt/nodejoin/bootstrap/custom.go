@@ -26,30 +26,25 @@ type values struct {
 	KubeletArgs                                           words
 }
 
-// unquotable is any of the values.
+// unquotable is a value that the template function raw can print without shell quotes.
 type unquotable interface{ raw() string }
 
 func (w word) raw() string { return string(w) }
 
 type words []word
 
-func (ws words) raw() string {
-	plain := make([]string, len(ws))
+func (ws words) raw() string    { return ws.join(word.raw) }
+func (ws words) String() string { return ws.join(word.String) }
+
+func (ws words) join(format func(word) string) string {
+	texts := make([]string, len(ws))
 	for i, w := range ws {
-		plain[i] = w.raw()
+		texts[i] = format(w)
 	}
-	return strings.Join(plain, " ")
+	return strings.Join(texts, " ")
 }
 
-func (ws words) String() string {
-	quoted := make([]string, len(ws))
-	for i, w := range ws {
-		quoted[i] = w.String()
-	}
-	return strings.Join(quoted, " ")
-}
-
-// labelWords has plain keys, so that index takes a literal. A valid key needs no quotes.
+// labelWords has string keys, so that a template can pass a literal to index. A valid label key needs no shell quotes.
 type labelWords map[string]word
 
 func (l labelWords) String() string { return word(l.raw()).String() }
@@ -84,7 +79,7 @@ func valuesOf(c Cluster, t Token, n Node) values {
 func custom(text string, c Cluster, t Token, n Node) (procedure, error) {
 	script, err := render(text, valuesOf(c, t, n))
 	if err != nil {
-		// Some errors quote the value that the template was working on, so report that of a run without the secret.
+		// A template error may quote the token, so render again with a blank token and report that error instead.
 		_, err = render(text, valuesOf(c, t.blank(), n))
 		return procedure{}, fmt.Errorf("join.template: %w", cmp.Or(err, errors.New("fails for some tokens")))
 	}
@@ -100,7 +95,7 @@ func render(text string, v values) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	// A label that one node lacks, another may have.
+	// A missing label renders as empty and is no error, because the nodes of one NodeClass have different labels.
 	parsed, err := template.New("line").Option("missingkey=zero").Funcs(template.FuncMap{"raw": unquotable.raw}).Parse(text)
 	var out boundedText
 	if err == nil {
@@ -119,7 +114,7 @@ func render(text string, v values) (string, error) {
 	}
 }
 
-// plainTemplateError makes errors start with "line 3:", as those of user data do.
+// plainTemplateError shortens text/template's errors so that they start with "line 3:", like the errors for user data.
 var plainTemplateError = strings.NewReplacer("template: line:", "line ", `executing "line" `, "", " in type bootstrap.values", "")
 
 // boundedText keeps a template that loops from filling the controller's memory.

@@ -14,14 +14,13 @@ import (
 
 const (
 	sectorBytes = 512
-	// imageBytes is 2 MiB, which the largest class needs, after FAT32's 32 reserved sectors.
-	// The library's tables cover only multiples of 64 KiB.
+	// imageBytes is FAT32's 32 reserved sectors plus 2 MiB, which fits the largest user data and template that the CRD
+	// allows. The second term must be a multiple of 64 KiB, or the library's allocation tables do not cover it.
 	imageBytes = 32*sectorBytes + 2*mib
 )
 
-// diskImage returns a FAT file system with the files. The libraries for ISO 9660 stage
-// them on disk, where a token must not go and the controller cannot write.
-// It has fewer clusters than FAT32 should: Linux reads it, but mtools does not.
+// diskImage builds a FAT file system with the files, in memory. The ISO 9660 libraries need temporary files, but the token must stay
+// off disk and the controller's file system is read-only. The image is below FAT32's minimum size: Linux reads it, mtools does not.
 func diskImage(label string, files []file) ([]byte, error) {
 	disk := newMemoryDisk(make([]byte, imageBytes))
 	fat, err := fat32.Create(disk, imageBytes, 0, sectorBytes, label)

@@ -1,9 +1,10 @@
 // Package bootstrap turns a virtual machine into a node: it finds the cluster's address and CA,
 // issues a bootstrap token for each claim, and writes the cloud-init seed that joins with them.
+// Of Joiner's packages, it may import only the API and corecompat.
 //
 // The join runs on the first boot only, after the user's own user data. If it fails, it is run
-// again until the token expires. The seed, and cloud-init's copy of it, keep the token for as long
-// as the machine lives, so it is revocation that makes it harmless.
+// again until the token expires. The token stays in the seed, and in cloud-init's copy of the seed,
+// for the machine's whole life, so Joiner revokes it as soon as the node has registered.
 //
 // # Custom templates
 //

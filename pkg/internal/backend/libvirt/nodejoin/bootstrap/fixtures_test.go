@@ -32,11 +32,11 @@ const (
 	testSecret = "s3cr3ts3cr3ts3cr"
 	testToken  = "abc123." + testSecret
 
-	// hostile would run a command, or end a quotation, a document or a MIME part, if it were not kept as text.
+	// hostile is text that runs a command, or ends a quotation, a YAML document or a MIME part, unless it is escaped properly.
 	hostile = "it's \"$(mkdir escaped)\" `mkdir escaped`; mkdir escaped '; mkdir escaped #\nEOF\n--joiner-part--\n---\n%s \\n \\ * $HOME {{.Token}} é 日本\n"
 )
 
-// ok is for calls that fail only if the test itself is broken.
+// ok returns v and panics on an error. Use it for calls that fail only if the test itself is broken.
 func ok[T any](v T, err error) T {
 	if err != nil {
 		panic(err)
@@ -77,7 +77,7 @@ type authority struct {
 	pem  string
 }
 
-// newCA returns a root if it has no parent. A name always gives the same certificate.
+// newCA returns a CA signed by parent, or a root CA if parent is nil. The same name always gives the same certificate.
 func newCA(name string, parent *authority) *authority {
 	key := ed25519.NewKeyFromSeed([]byte(strings.Repeat(name, ed25519.SeedSize)[:ed25519.SeedSize]))
 	cert := &x509.Certificate{

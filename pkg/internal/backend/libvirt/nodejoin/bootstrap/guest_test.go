@@ -10,10 +10,10 @@ import (
 	"testing"
 )
 
-// guest runs a seed's join script in a real shell, with a folder for its root and stand-ins for its programs.
+// guest runs a seed's join script in a real shell, with a temporary directory as its root and fake programs on its PATH.
 type guest struct {
 	t *testing.T
-	// Stand-ins and templates leave what they saw in seen, which they know as $SEEN.
+	// Fake programs and test templates record their input in the directory seen, whose path they get as $SEEN.
 	root, bin, seen string
 }
 
@@ -27,20 +27,20 @@ func newGuest(t *testing.T) guest {
 	for _, name := range []string{"kubeadm", "sync", "systemctl"} {
 		g.program(name, "")
 	}
-	// Time passes only in sleep, and the token has 12 seconds left.
+	// The fake clock advances only when the script calls sleep, and the token expires in 12 seconds.
 	g.program("date", `cat "$SEEN/now"`)
 	g.program("sleep", `echo $(($(cat "$SEEN/now") + $1)) >"$SEEN/now"`)
 	must(t, os.WriteFile(filepath.Join(g.seen, "now"), []byte("1999999988"), 0o600))
 	return g
 }
 
-// program adds a stand-in. Each call is noted in the file "calls".
+// program adds a fake program, which logs each of its calls to the file "calls".
 func (g guest) program(name, body string) {
 	script := "#!/bin/sh -e\necho " + name + ` "$@" >>"$SEEN/calls"` + "\n" + rootless.Replace(body)
 	must(g.t, os.WriteFile(filepath.Join(g.bin, name), []byte(script), 0o700))
 }
 
-// join also checks what holds for every join: no text escapes, and the secret is neither printed, passed nor left behind.
+// join runs the script. It fails the test if input text runs as a command, or if the token leaks into output, arguments or files.
 func (g guest) join(in input) (output string, err error) {
 	g.t.Helper()
 	documents := in.documents(g.t)
@@ -69,7 +69,7 @@ func (g guest) mustJoin(in input) {
 	}
 }
 
-// saw is empty for a file that nobody wrote.
+// saw returns the content of a file in seen, or "" if nothing wrote that file.
 func (g guest) saw(name string) string {
 	text, _ := os.ReadFile(filepath.Join(g.seen, name))
 	return string(text)

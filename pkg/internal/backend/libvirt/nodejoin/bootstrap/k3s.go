@@ -14,7 +14,7 @@ const (
 	k3sTokenPath  = "/etc/rancher/k3s/joiner-token"
 )
 
-// k3sConfig is a drop-in. A key that ends in + adds to what the image or the user data has set.
+// k3sConfig is a k3s drop-in configuration file. A key that ends in + appends to the value from the image or the user data.
 type k3sConfig struct {
 	Server      string   `json:"server"`
 	TokenFile   string   `json:"token-file"`
@@ -32,18 +32,18 @@ func k3s(c Cluster, t Token, n Node) (procedure, error) {
 	}
 	configFile, err := yamlFile(k3sConfigPath, config)
 	pin := fmt.Sprintf("K10%x::", sha256.Sum256(k3sPinned(c.CA)))
-	// At later starts the agent signs in with its certificate, but still wants a token for the CA's hash.
+	// After the join, the agent uses its certificate but still reads the CA's hash from the token file, so leave a blank token there.
 	spent := word(pin + t.blank().reveal())
 	return procedure{
 		files: []file{configFile, {k3sTokenPath, pin + t.reveal()}},
-		// The unit counts as started once the agent has its certificates.
+		// systemctl returns once the agent has its certificates, so success means that the node has joined.
 		attempt: "systemctl enable --now k3s-agent",
 		cleanup: fmt.Sprintf("printf %%s %s >%s", spent, k3sTokenPath),
 	}, err
 }
 
-// k3sPinned returns the bytes whose hash k3s compares: the root that the bundle's
-// first certificate leads to, or the bundle's very text if there is no such chain.
+// k3sPinned returns the bytes that k3s hashes to verify the CA: the root of the first certificate's chain or, if
+// the bundle has no such chain, the whole bundle.
 func k3sPinned(bundle []byte) []byte {
 	certs, err := certutil.ParseCertsPEM(bundle)
 	if err != nil || len(certs) == 1 {

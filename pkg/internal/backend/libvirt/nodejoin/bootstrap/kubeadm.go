@@ -8,11 +8,11 @@ import (
 const (
 	kubeconfigPath = workDir + "/bootstrap.kubeconfig"
 	kubeadmPath    = workDir + "/kubeadm.yaml"
-	// kubeletCertPath exists once the kubelet has an identity of its own, and needs no token.
+	// kubeletCertPath exists once the kubelet has its own client certificate, and so no longer needs the token.
 	kubeletCertPath = "/var/lib/kubelet/pki/kubelet-client-current.pem"
 )
 
-// joinConfiguration is the part of kubeadm's type that Joiner sets. The whole is only in k8s.io/kubernetes.
+// joinConfiguration has the fields of kubeadm's JoinConfiguration that Joiner sets. The full type is only in k8s.io/kubernetes.
 type joinConfiguration struct {
 	APIVersion string `json:"apiVersion"`
 	Kind       string `json:"kind"`
@@ -30,7 +30,7 @@ type joinConfiguration struct {
 }
 
 func kubeadm(c Cluster, t Token, n Node) (procedure, error) {
-	// The preflight checks are slow, and fail on what an earlier attempt has left.
+	// Skip the preflight checks: they are slow, and on a retry they fail because of files from the earlier attempt.
 	config := joinConfiguration{APIVersion: "kubeadm.k8s.io/v1beta4", Kind: "JoinConfiguration", SkipPhases: []string{"preflight"}}
 	config.Discovery.File.KubeConfigPath = kubeconfigPath
 	config.NodeRegistration.Name = n.Name
@@ -49,7 +49,8 @@ func kubeadm(c Cluster, t Token, n Node) (procedure, error) {
 	}, err
 }
 
-// kubeconfig pins the CA by holding it, so cluster-info needs no signature, and need not name the same endpoint.
+// kubeconfig returns a bootstrap kubeconfig. It embeds the CA, so joining works even if cluster-info is unsigned
+// or has another endpoint.
 func kubeconfig(c Cluster, t Token) (file, error) {
 	const name = "bootstrap"
 	return yamlFile(kubeconfigPath, clientcmdv1.Config{

@@ -15,17 +15,17 @@ const (
 	maxPods = 110
 )
 
-// Kubelet is what a node's kubelet keeps from pods.
+// Kubelet holds a kubelet's pod limit, reserved resources and eviction thresholds.
 type Kubelet struct {
 	MaxPods            int64
 	Reserved, Eviction corev1.ResourceList
 }
 
-// KubeletFor returns the settings for a machine, and a little less than the capacity that its kubelet will report.
+// KubeletFor returns the kubelet settings for a machine, and a slightly low estimate of the capacity that its Node will report.
 func KubeletFor(cpus, memoryMiB, diskBytes int64) (k Kubelet, capacity corev1.ResourceList) {
 	// The kernel keeps 1.6% for its page structures, and a fixed part for itself, the firmware and bounce buffers.
 	usableMiB := max(0, memoryMiB-memoryMiB/40-112)
-	// The boot partitions and the file system's own tables take their share.
+	// Subtract the boot partitions (512 MiB) and the file system's own tables (5%).
 	diskMiB := max(0, diskBytes/mib-512) * 95 / 100
 	k = Kubelet{
 		MaxPods: maxPods,
@@ -49,7 +49,7 @@ func KubeletFor(cpus, memoryMiB, diskBytes int64) (k Kubelet, capacity corev1.Re
 
 func mebibytes(n int64) resource.Quantity { return *resource.NewQuantity(n*mib, resource.BinarySI) }
 
-// flag is a kubelet flag without its dashes. Flags win over the cluster's KubeletConfiguration, and every join method can pass them.
+// flag is a kubelet flag without its dashes. Joiner uses flags because they override the cluster's KubeletConfiguration.
 type flag struct {
 	Name  string `json:"name"`
 	Value string `json:"value"`

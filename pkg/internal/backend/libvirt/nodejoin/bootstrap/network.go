@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// networkConfig is version 1 of cloud-init's format, which all of its renderers translate in full.
+// networkConfig is version 1 of cloud-init's network format, which cloud-init fully supports on every distribution.
 type networkConfig struct {
 	Version int    `json:"version"`
 	Config  []link `json:"config"`
@@ -13,7 +13,7 @@ type networkConfig struct {
 
 type link struct {
 	Type string `json:"type"`
-	// Name is given to the interface that has the MAC address.
+	// cloud-init renames the interface that has the MAC address to Name.
 	Name    string   `json:"name"`
 	MAC     string   `json:"mac_address"`
 	Subnets []subnet `json:"subnets"`

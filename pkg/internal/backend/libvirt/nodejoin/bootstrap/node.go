@@ -18,7 +18,7 @@ type Node struct {
 	Name, ProviderID, MAC string
 	Labels                map[string]string
 	Taints                []corev1.Taint
-	// Address is invalid for DHCP.
+	// Address is the zero Prefix if the node uses DHCP.
 	Address netip.Prefix
 	Gateway netip.Addr
 	DNS     []netip.Addr
@@ -27,7 +27,7 @@ type Node struct {
 
 var plainProviderID = regexp.MustCompile(`^[\w:/.@+-]+$`)
 
-// validate refuses what no quoting can protect: kubeadm and the kubelet split flags at spaces and commas.
+// validate rejects values that shell quoting cannot make safe, because kubeadm and the kubelet split flags at spaces and commas.
 func (n Node) validate() error {
 	if problems := validation.IsDNS1123Subdomain(n.Name); len(problems) > 0 {
 		return fmt.Errorf("node name %q: %s", n.Name, problems[0])
@@ -62,7 +62,7 @@ func validatePair(key, value string) error {
 	return nil
 }
 
-// ip is empty for DHCP.
+// ip returns the node's address, or "" if the node uses DHCP.
 func (n Node) ip() string {
 	if !n.Address.IsValid() {
 		return ""
@@ -89,13 +89,13 @@ func (n Node) taints() []string {
 	return taints
 }
 
-// flags leaves out the name and the taints, for which kubeadm has fields.
+// flags returns the kubelet's flags, except for the node name and the taints, which kubeadm takes in fields of their own.
 func (n Node) flags() []flag {
 	identity := nonEmpty(flag{"provider-id", n.ProviderID}, flag{"node-ip", n.ip()}, flag{"node-labels", strings.Join(n.labels(), ",")})
 	return append(identity, n.Kubelet.flags()...)
 }
 
-// kubeletMaySet is NodeRestriction's rule. A kubelet that is given any other label does not start.
+// kubeletMaySet reports whether NodeRestriction lets a kubelet set the label. A kubelet given any other label refuses to start.
 func kubeletMaySet(key string) bool {
 	switch key {
 	case corev1.LabelHostname, corev1.LabelOSStable, corev1.LabelArchStable, corev1.LabelTopologyZone, corev1.LabelTopologyRegion,

@@ -10,15 +10,15 @@ import (
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 )
 
-// workDir holds the files of a join, and goes when the join ends. /run may forbid running scripts.
+// workDir holds the join's files, and is removed when the join ends. It is not under /run, which may be mounted noexec.
 const workDir = "/var/lib/joiner-join"
 
-// word is text that a template prints as one shell word.
+// word is a string that templates print as one quoted shell word.
 type word string
 
 func (w word) String() string { return "'" + strings.ReplaceAll(string(w), "'", `'\''`) + "'" }
 
-// procedure is how one method joins.
+// procedure holds the files and commands of one join method: kubeadm, k3s or custom.
 type procedure struct {
 	files []file
 	// attempt is the shell command that joins, and is run until it succeeds.

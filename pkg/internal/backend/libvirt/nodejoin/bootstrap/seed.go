@@ -15,8 +15,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 )
 
-// Seed returns a disk image for cloud-init's NoCloud data source, which makes the machine the given node.
-// The image holds the token.
+// Seed returns the disk image from which cloud-init (NoCloud) sets up the machine and joins it as node n. It contains the token.
 func Seed(join *v1alpha1.Join, userData string, c Cluster, t Token, n Node) ([]byte, error) {
 	if t.secret == nil {
 		return nil, errors.New("the seed needs an issued token")
@@ -37,14 +36,14 @@ func Seed(join *v1alpha1.Join, userData string, c Cluster, t Token, n Node) ([]b
 	return diskImage("CIDATA", files)
 }
 
-// Check returns the error, with its line, that a class's template or user data would give at a launch.
+// Check validates a NodeClass's join template and user data with dummy values, so that mistakes show up before a launch.
 func Check(join *v1alpha1.Join, userData string) error {
 	if _, err := userParts(userData); err != nil {
 		return err
 	}
 	c := Cluster{Endpoint: "https://example.invalid:6443", CA: []byte("CA")}
 	t := Token{ID: strings.Repeat("0", tokenapi.BootstrapTokenIDBytes)}.blank()
-	// A template may slice the name, so it is no shorter than a real one.
+	// A template may take a substring of the name, so the dummy name must be at least as long as a real one.
 	name := strings.Repeat("n", validation.DNS1123LabelMaxLength)
 	bare := Node{Name: name, ProviderID: "example://" + name}
 	bare.Kubelet, _ = KubeletFor(1, 1024, 4096*mib)
@@ -52,7 +51,7 @@ func Check(join *v1alpha1.Join, userData string) error {
 	full.Address = netip.MustParsePrefix("192.0.2.2/24")
 	full.Labels = map[string]string{v1alpha1.LabelNodeClaimUID: "uid"}
 	full.Taints = append(full.Taints, karpv1.UnregisteredNoExecuteTaint)
-	// A template's errors show only in the branches that run, so it gets a node with all values and one with few.
+	// A template fails only in the branches that run, so render it once with the optional values and once without.
 	for _, n := range []Node{full, bare} {
 		if _, err := joinScript(join, c, t, n); err != nil {
 			return err

@@ -60,7 +60,7 @@ func TestSeedRefuses(t *testing.T) {
 	}
 }
 
-// The API counts characters, of up to four bytes, and a quote takes four once it is quoted.
+// The CRD limits lengths in characters. A character takes up to four bytes, and so does a single quote once it is shell-quoted.
 func TestTheLargestClassFitsTheSeed(t *testing.T) {
 	in := newInput()
 	in.userData = "#!" + strings.Repeat("😀", 65534)

@@ -29,18 +29,18 @@ const (
 	k3sGroup     = "system:bootstrappers:k3s:default-node-token"
 )
 
-// Token is a bootstrap token. Only a seed reveals its secret.
+// Token is a bootstrap token. Its secret leaves this package only in the token's Secret and in the cloud-init seed.
 type Token struct {
 	// ID is the public half.
 	ID      string
 	Expires time.Time
-	// secret is a pointer because fmt prints no more than its address, even where it cannot call a String method.
+	// secret is a pointer so that logging a Token prints an address. fmt would print an unexported string in full.
 	secret *string
 }
 
 func (t Token) reveal() string { return tokenutil.TokenFromIDAndSecret(t.ID, *t.secret) }
 
-// blank returns a token of the same form that opens nothing.
+// blank returns a copy whose secret is all zeros, which is well formed but authenticates nobody.
 func (t Token) blank() Token {
 	t.secret = new(strings.Repeat("0", tokenapi.BootstrapTokenSecretBytes))
 	return t
@@ -52,7 +52,7 @@ type Tokens struct {
 	Clock  clock.PassiveClock
 }
 
-// Issue makes a token for the claim, in place of any earlier one. Do not call it once a guest may have that one.
+// Issue creates a token for the NodeClaim and revokes any earlier one. Do not call it once a guest may be using the earlier token.
 func (t Tokens) Issue(ctx context.Context, claimName string, claimUID types.UID, join *v1alpha1.Join) (Token, error) {
 	token := Token{
 		ID:      tokenID(claimUID),
@@ -96,7 +96,7 @@ func secretOf(claimUID types.UID) *corev1.Secret {
 	return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: tokenutil.BootstrapTokenSecretName(tokenID(claimUID))}}
 }
 
-// tokenID lets Joiner find a claim's token without reading. It uses all 36⁶ IDs, to make a clash unlikely.
+// tokenID derives the ID from the UID, so that Joiner can delete the token without reading Secrets. Base 36 keeps collisions rare.
 func tokenID(claimUID types.UID) string {
 	sum := sha256.Sum256([]byte(claimUID))
 	digits := new(big.Int).SetBytes(sum[:]).Text(36)

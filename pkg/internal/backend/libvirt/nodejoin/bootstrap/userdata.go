@@ -12,17 +12,17 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// part is one document of the user data. Each travels on its own, so nothing is merged and no text is rewritten.
+// part is one MIME part of the user data. The user's document and the join script are separate parts, so neither is rewritten.
 type part struct {
 	contentType string
 	file
 }
 
-// joinPart is a script, which no cloud-config can overwrite. cloud-init runs its scripts
-// in the order of their names, so this one follows "runcmd" and the user's.
+// joinPart wraps the join as a script, which the user's cloud-config cannot override. cloud-init runs scripts in
+// order of name, so the "zz" prefix makes the join run after runcmd and after the user's script.
 func joinPart(script string) part { return part{"text/x-shellscript", file{"zz-joiner-join", script}} }
 
-// mimeArchive writes a MIME message. No content can end its part, since base64 has no dashes.
+// mimeArchive writes a multipart MIME message. The parts are in base64, which has no dashes, so none can contain the boundary.
 func mimeArchive(parts []part) string {
 	const boundary, lineLength = "joiner-part", 76
 	var b strings.Builder
@@ -38,7 +38,7 @@ func mimeArchive(parts []part) string {
 	return b.String()
 }
 
-// unixText undoes what an editor on Windows adds, and refuses what is not text.
+// unixText removes a byte order mark and Windows line endings, and rejects anything that is not UTF-8 text.
 func unixText(text string) (string, error) {
 	text = strings.ReplaceAll(strings.TrimPrefix(text, "\ufeff"), "\r\n", "\n")
 	for i, line := range strings.Split(text, "\n") {
@@ -52,10 +52,9 @@ func unixText(text string) (string, error) {
 	return text, nil
 }
 
-// trimLeadingSpace drops the blank space before a document's first line.
 func trimLeadingSpace(text string) string { return strings.TrimLeft(text, " \t\n") }
 
-// userParts returns the user's document, or nothing if it is empty.
+// userParts validates the NodeClass's user data and returns it as one part, or as none if it is empty.
 func userParts(userData string) (parts []part, err error) {
 	defer func() {
 		if err != nil {
@@ -103,7 +102,7 @@ func parseCloudConfig(text string) (*yaml.Node, error) {
 	return nil, nil
 }
 
-// checkCloudConfig finds what cloud-init would skip with no more than a line in the guest's log.
+// checkCloudConfig rejects mistakes that cloud-init would only log inside the guest, where the user is unlikely to see them.
 func checkCloudConfig(root *yaml.Node) error {
 	if root.Kind != yaml.MappingNode {
 		return fmt.Errorf("line %d: a cloud-config must be a mapping", root.Line)
@@ -115,7 +114,7 @@ func checkCloudConfig(root *yaml.Node) error {
 			if tag := value.ShortTag(); tag != "!!seq" && tag != "!!null" {
 				return fmt.Errorf("line %d: %s must be a list", key.Line, key.Value)
 			}
-			// One such command, as "echo a: b", makes cloud-init drop them all.
+			// An unquoted command such as echo a: b parses as a mapping, and cloud-init then skips the whole list.
 			if i := slices.IndexFunc(value.Content, isNoCommand); i >= 0 && key.Value != "write_files" {
 				return fmt.Errorf("line %d: a command in %s must be text or a list of words: put it in quotes", value.Content[i].Line, key.Value)
 			}
@@ -132,7 +131,7 @@ func isNoCommand(item *yaml.Node) bool {
 	return !slices.Contains([]string{"!!str", "!!seq", "!!null"}, item.ShortTag())
 }
 
-// isScriptsUser knows a module by its name, or by a list of its name and frequency.
+// isScriptsUser reports whether an entry of cloud_final_modules, either NAME or [NAME, FREQUENCY], is the scripts-user module.
 func isScriptsUser(module *yaml.Node) bool {
 	if module.Kind == yaml.SequenceNode && len(module.Content) > 0 {
 		module = module.Content[0]

@@ -16,9 +16,9 @@ import (
 )
 
 const (
-	// leaseTime covers a launch, from its address to the first read of a host that shows its machine.
+	// leaseTime is how long Allocate reserves an address. By then, the host or the NodeClaim should report it through Observe.
 	leaseTime = 10 * time.Minute
-	// reuseDelay is how long a freed address is avoided, since neighbours may remember its last MAC address.
+	// reuseDelay is how long a freed address is avoided, because other machines may still have its old MAC address cached.
 	reuseDelay = 4 * time.Hour
 )
 
@@ -30,8 +30,8 @@ type lease struct {
 	until time.Time
 }
 
-// Allocator knows every address in use. One serves the whole process, so that networks may overlap.
-// It is safe for concurrent use. After a start, observe every source before the first Allocate.
+// Allocator tracks the addresses in use and picks free ones. It is safe for concurrent use, and all networks share one, so they
+// may overlap. It starts empty: call Observe for every source, such as a host or the list of Nodes, before the first Allocate.
 type Allocator struct {
 	clock clock.PassiveClock
 
@@ -40,9 +40,9 @@ type Allocator struct {
 	leases  map[netip.Addr]lease
 	// index has an entry for each address of each source, and for each lease.
 	index ownerIndex
-	// nextExpiry is a time before which no lease and no rest ends.
+	// Nothing expires before nextExpiry, so expire can skip its scan until then.
 	nextExpiry time.Time
-	// freed is when a source or a lease last let go of an address.
+	// freed records when a source or a lease last gave up each address. Entries are dropped after reuseDelay.
 	freed map[netip.Addr]time.Time
 }
 
@@ -57,8 +57,8 @@ func NewAllocator(c clock.PassiveClock) *Allocator {
 	}
 }
 
-// Observe replaces what a source holds, by address and owner. The owner may be empty.
-// Do not observe a source that cannot be read: it then keeps its addresses.
+// Observe replaces the addresses that a source reports as in use. Each maps to its owner, which may be empty. If a
+// source cannot be read, do not call Observe for it, so that its addresses stay reserved.
 func (a *Allocator) Observe(source string, inUse map[netip.Addr]string) {
 	plain := make(map[netip.Addr]string, len(inUse))
 	for addr, owner := range inUse {
@@ -83,11 +83,11 @@ func (a *Allocator) Observe(source string, inUse map[netip.Addr]string) {
 	}
 }
 
-// Forget drops a source, and frees what it alone held.
+// Forget drops a source, and so frees the addresses that only this source reported.
 func (a *Allocator) Forget(source string) { a.Observe(source, nil) }
 
-// Allocate returns the owner's address in the network, picking one if it has none. The address is
-// leased until Release, or for ten minutes from this call, whatever the sources show meanwhile.
+// Allocate returns the owner's address in the network, and picks one if the owner has none. The address stays
+// reserved for leaseTime or until Release, even if no source reports it.
 func (a *Allocator) Allocate(n Network, owner string) (netip.Addr, error) {
 	if owner == "" {
 		return netip.Addr{}, errors.New("an address needs an owner")
@@ -109,7 +109,7 @@ func (a *Allocator) Allocate(n Network, owner string) (netip.Addr, error) {
 	return addr, nil
 }
 
-// Release ends the owner's leases, once its machine is gone. An address that a source shows stays in use.
+// Release ends the owner's leases; call it when the machine is gone. An address that a source still reports stays in use.
 func (a *Allocator) Release(owner string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -145,7 +145,7 @@ func (a *Allocator) expire() {
 	if now.Before(a.nextExpiry) {
 		return
 	}
-	// Whatever begins from now on lasts at least so long.
+	// No lease or reuse delay that starts from now on can end sooner than this.
 	a.nextExpiry = now.Add(leaseTime)
 	ended := func(end time.Time) bool {
 		if now.Before(end) {
@@ -161,8 +161,8 @@ func (a *Allocator) expire() {
 	maps.DeleteFunc(a.freed, func(_ netip.Addr, at time.Time) bool { return ended(at.Add(reuseDelay)) })
 }
 
-// owned looks in the whole subnet: a machine keeps its address when the range moves.
-// It does not keep one that another has taken since.
+// owned returns the owner's current address, unless another owner has taken it too. It searches the whole subnet,
+// so that a machine keeps its address when the user changes the range.
 func (a *Allocator) owned(n Network, owner string) netip.Addr {
 	usable := lo.Filter(a.index.addresses[owner], func(addr netip.Addr, _ int) bool {
 		return n.isHost(addr) && !n.reserved[addr] && !a.index.contested(addr, owner)
@@ -171,8 +171,8 @@ func (a *Allocator) owned(n Network, owner string) netip.Addr {
 	return lo.MinBy(lo.CoalesceSliceOrEmpty(leased, usable), netip.Addr.Less)
 }
 
-// pick returns a free address that has rested, or else the one that has been free for longest. The search
-// starts at a hash of the owner, so that a restart, which forgets what was freed, favours no address.
+// pick returns a free address that was not freed recently or, failing that, the one freed longest ago. A restart forgets what
+// was freed, so the search starts at a hash of the owner, which makes it unlikely to hit an address that was just in use.
 func (a *Allocator) pick(n Network, owner string) netip.Addr {
 	span := n.span()
 	if span == 0 {

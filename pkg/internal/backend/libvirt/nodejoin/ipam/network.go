@@ -1,4 +1,5 @@
-// Package ipam gives out node addresses. It stores nothing: what is in use is read back from the hosts and the cluster.
+// Package ipam allocates node IP addresses. It keeps them in memory only, because the hosts and the cluster show
+// which are in use. It may import none of Joiner's packages.
 package ipam
 
 import (
@@ -10,7 +11,7 @@ import (
 	"strconv"
 )
 
-// maxSpan is how many addresses of a range are used at most, so that sums of sizes cannot overflow.
+// maxSpan caps the length of a range, so that counts of addresses cannot overflow in a large IPv6 subnet.
 const maxSpan = 1 << 32
 
 // Config is a network as the user wrote it. Each value but CIDR is an address, or a decimal index into the subnet.
@@ -22,7 +23,7 @@ type Config struct {
 // Network is a subnet, and the part of it that may be given out.
 type Network struct {
 	Prefix netip.Prefix
-	// Gateway is invalid if there is none.
+	// Gateway is the zero Addr if there is none.
 	Gateway netip.Addr
 	DNS     []netip.Addr
 
@@ -30,7 +31,7 @@ type Network struct {
 	reserved    map[netip.Addr]bool
 }
 
-// Parse checks a Config. Its errors start with the field's name.
+// Parse validates a Config and returns its Network. Each error starts with the name of the field at fault.
 func Parse(c Config) (Network, error) {
 	prefix, err := parsePrefix(c.CIDR)
 	if err != nil {
@@ -75,7 +76,7 @@ func parsePrefix(text string) (netip.Prefix, error) {
 		return netip.Prefix{}, fmt.Errorf("%s is IPv4 written as IPv6", text)
 	}
 	prefix = prefix.Masked()
-	// That takes in private subnets. A kubelet refuses any other address.
+	// IsGlobalUnicast is true for private ranges too. The kubelet rejects the other kinds of address as a node IP.
 	if !prefix.Addr().IsGlobalUnicast() {
 		return netip.Prefix{}, fmt.Errorf("%s is not a subnet for machines", prefix)
 	}
@@ -111,7 +112,7 @@ func (n *Network) setRange(start, end string) error {
 	return nil
 }
 
-// hosts leaves out the subnet's own address and IPv4's broadcast. Subnets of one or two addresses have neither.
+// hosts returns the subnet's first and last host address. That excludes the network and IPv4 broadcast addresses, if it has them.
 func (n Network) hosts() (first, last netip.Addr) {
 	first = n.Prefix.Addr()
 	hostBits, one := first.BitLen()-n.Prefix.Bits(), big.NewInt(1)
@@ -145,7 +146,7 @@ func (n Network) resolve(text string) (netip.Addr, error) {
 	return addr, nil
 }
 
-// resolveInSubnet resolves an address that must lie in the subnet.
+// resolveInSubnet resolves an address or index that must lie in the subnet.
 func (n Network) resolveInSubnet(text string) (netip.Addr, error) {
 	addr, err := n.resolve(text)
 	if err == nil && !n.Prefix.Contains(addr) {
@@ -154,7 +155,7 @@ func (n Network) resolveInSubnet(text string) (netip.Addr, error) {
 	return addr, err
 }
 
-// resolveServer resolves the address of another machine, in the subnet or beyond.
+// resolveServer resolves the address of a gateway or a name server, which may lie outside the subnet.
 func (n Network) resolveServer(text string) (netip.Addr, error) {
 	addr, err := n.resolve(text)
 	switch {
@@ -211,7 +212,7 @@ func between(first, addr, last netip.Addr) bool { return !addr.Less(first) && !l
 
 func number(addr netip.Addr) *big.Int { return new(big.Int).SetBytes(addr.AsSlice()) }
 
-// add returns an invalid address if the sum lies beyond the address family.
+// add returns addr plus offset, or the zero Addr if the sum overflows the address family.
 func add(addr netip.Addr, offset *big.Int) netip.Addr {
 	sum := new(big.Int).Add(number(addr), offset)
 	if sum.BitLen() > addr.BitLen() {

@@ -5,10 +5,10 @@ import (
 	"slices"
 )
 
-// ownerIndex says who has which address, both ways round. A pair counts as often as it was added.
+// ownerIndex maps addresses to owners and owners to addresses. A pair that was added twice must be removed twice.
 type ownerIndex struct {
 	owners map[netip.Addr][]string
-	// addresses leaves out the empty owner, who may have thousands and is never asked for.
+	// addresses omits the empty owner, which may have thousands of addresses and is never looked up.
 	addresses map[string][]netip.Addr
 }
 

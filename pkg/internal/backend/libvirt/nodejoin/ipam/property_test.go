@@ -89,7 +89,7 @@ func TestNoAddressIsGivenTwiceOrLost(t *testing.T) {
 
 		a, clock := newAllocator()
 		machines := map[string]machine{}
-		// The source "claims" knows of every machine, and a host of its own.
+		// The source "claims" reports every machine, and each host reports only its own machines.
 		observe := func(source string) {
 			held := map[netip.Addr]string{}
 			for name, m := range machines {
@@ -99,7 +99,7 @@ func TestNoAddressIsGivenTwiceOrLost(t *testing.T) {
 			}
 			a.Observe(source, held)
 		}
-		// unseen are the hosts with a machine that only its lease protects.
+		// unseen holds the hosts with a machine that no source has reported yet, so that only a lease reserves its address.
 		unseen := map[string]bool{}
 		for step := range 150 {
 			n, host := networks[r.IntN(2)], hosts[r.IntN(len(hosts))]

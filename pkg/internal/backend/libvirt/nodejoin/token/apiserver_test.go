@@ -126,7 +126,7 @@ func (c cluster) exists(t *testing.T, secret *corev1.Secret) bool {
 	return err == nil
 }
 
-// review asks the API server who holds the token. It remembers a yes for 10 seconds, but not a no.
+// review asks the API server to authenticate the token. The API server caches a success for 10 seconds, but not a failure.
 func (c cluster) review(t *testing.T, secret *corev1.Secret) authenticationv1.TokenReviewStatus {
 	review := &authenticationv1.TokenReview{}
 	review.Spec.Token = string(secret.Data["token-id"]) + "." + string(secret.Data["token-secret"])

@@ -1,4 +1,4 @@
-// Package token revokes a claim's bootstrap token as soon as no machine needs it.
+// Package token revokes a NodeClaim's bootstrap token as soon as no machine needs it. It may import bootstrap and backend.
 package token
 
 import (
@@ -16,17 +16,17 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 )
 
-// Controller may not read Secrets, so it revokes unseen: once for each claim and restart.
-// The token of a claim that vanishes unnoticed goes by its owner reference.
+// Controller has no right to read Secrets, so it deletes each token without checking for it, once per NodeClaim
+// and process. If it misses a NodeClaim's deletion, Kubernetes deletes the token through its owner reference.
 type Controller struct {
 	loop.Env
 	Tokens bootstrap.Tokens
 
-	// revoked maps a claim's name to its UID.
+	// revoked maps the name of each NodeClaim whose token has been revoked to the NodeClaim's UID.
 	revoked sync.Map
 }
 
-// Register adds the controller to a manager. ForClaims would not tell it of claims that are gone.
+// Register adds the controller to a manager. It watches all NodeClaims, because ForClaims does not report deleted ones.
 func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 	return c.Builder(m, "token").For(&karpv1.NodeClaim{}).Complete(c)
 }
@@ -41,7 +41,7 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 		return reconcile.Result{}, err
 	}
 	if !c.Serves(claim.Spec.NodeClassRef) || joining(claim) {
-		// A claim whose failure was cleared gets a new token.
+		// Forget any earlier revocation: a NodeClaim that is launched again after a failure gets a new token.
 		c.revoked.Delete(claim.Name)
 		return reconcile.Result{}, nil
 	}

@@ -17,7 +17,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/testenv"
 )
 
-// deletions counts the deletes that work.
+// deletions is a client that counts successful Delete calls.
 type deletions struct {
 	client.Writer
 	count int
