@@ -10,7 +10,9 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat/labels"
 )
 
 // The values of --backends.
@@ -62,6 +64,7 @@ func (o *backendOptions) gates() string {
 }
 
 func (o *backendOptions) build(caches backend.Store, cluster libvirt.Cluster) ([]backend.Backend, error) {
+	labels.Register(catalog.Labels)
 	var backends []backend.Backend
 	if o.has(backendAKS) {
 		azure, err := aks.New(o.azure, caches)
@@ -73,7 +76,7 @@ func (o *backendOptions) build(caches backend.Store, cluster libvirt.Cluster) ([
 		}
 	}
 	if o.has(backendLibvirt) {
-		aks.ReleaseUnprefixedLabels()
+		labels.ReleaseUnprefixed(catalog.Labels)
 		backends = append(backends, libvirt.New(o.libvirt, cluster))
 	}
 	return backends, nil

@@ -16,20 +16,26 @@ import (
 
 const module = "github.com/joiner-dev/joiner"
 
-func TestTheControllerLinksNoStandIns(t *testing.T) {
-	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", module+"/cmd/joiner").CombinedOutput()
-	linked := strings.Fields(string(out))
-	if err != nil || !slices.Contains(linked, module+"/pkg/operator") {
-		t.Fatalf("go list: %v\n%s", err, out)
-	}
-	for _, banned := range []string{
-		module + "/pkg/internal/dev",
-		"go.etcd.io/etcd/server", "sigs.k8s.io/kwok", "sigs.k8s.io/karpenter/kwok",
+func TestEachProgramLinksOnlyWhatItNeeds(t *testing.T) {
+	const internal = module + "/pkg/internal/"
+	neither := []string{
+		internal + "dev", "go.etcd.io/etcd/server", "sigs.k8s.io/kwok", "sigs.k8s.io/karpenter/kwok",
 		// Its init overwrites core's well-known labels.
 		"sigs.k8s.io/karpenter/pkg/cloudprovider/fake",
+	}
+	for program, banned := range map[string][]string{
+		"joiner":         {internal + "plugin"},
+		"kubectl-joiner": {internal + "controller", internal + "kaito", internal + "backend/libvirt", "github.com/Azure/azure-sdk-for-go", "github.com/digitalocean/go-libvirt", "libvirt.org"},
 	} {
-		if i := slices.IndexFunc(linked, func(pkg string) bool { return strings.HasPrefix(pkg+"/", banned+"/") }); i >= 0 {
-			t.Errorf("cmd/joiner links %s", linked[i])
+		out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", module+"/cmd/"+program).CombinedOutput()
+		linked := strings.Fields(string(out))
+		if err != nil || !slices.Contains(linked, internal+"backend") {
+			t.Fatalf("go list: %v\n%s", err, out)
+		}
+		for _, prefix := range slices.Concat(neither, banned) {
+			if i := slices.IndexFunc(linked, func(pkg string) bool { return strings.HasPrefix(pkg+"/", prefix+"/") }); i >= 0 {
+				t.Errorf("cmd/%s links %s", program, linked[i])
+			}
 		}
 	}
 }

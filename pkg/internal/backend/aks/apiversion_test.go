@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim"
 )
 
@@ -13,14 +14,14 @@ func TestMachinesOutliveARetiredAPIVersion(t *testing.T) {
 	for _, version := range []string{azuresim.PreviewAPIVersion, azuresim.APIVersion} {
 		t.Run(version, func(t *testing.T) {
 			t.Parallel()
-			r := newRigIn(t, ModeMachines)
+			r := newRigIn(t, catalog.ModeMachines)
 			old := r.run(r.plain("a"))
 			r.fault("retire-api", "version="+version)
 			r.run(r.plain("b"))
 			equal(t, "machines", len(r.list().Machines), 2)
 			r.refresh()
 
-			r.switchTo(ModePools)
+			r.switchTo(catalog.ModePools)
 			equal(t, "machines after a restart in pools mode", len(r.list().Machines), 2)
 			r.must(r.Delete(t.Context(), old))
 			r.finish()
@@ -32,7 +33,7 @@ func TestMachinesOutliveARetiredAPIVersion(t *testing.T) {
 func TestTheVersionComesFromAzuresRefusal(t *testing.T) {
 	t.Parallel()
 	const next = "2027-03-02-preview"
-	r := newRigIn(t, ModeMachines)
+	r := newRigIn(t, catalog.ModeMachines)
 	m := r.run(r.plain("a"))
 	asked := make(chan string, 2*maxVersionTries)
 	r.route(getMachine, func(w http.ResponseWriter, req *http.Request) {

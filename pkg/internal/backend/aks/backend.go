@@ -8,30 +8,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/samber/lo"
-	corev1 "k8s.io/api/core/v1"
-	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/scheduling"
-
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/akslabels"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
-
-// Core keeps these tables in globals, and reads them without a lock.
-func init() {
-	karpv1.WellKnownLabels.Insert(akslabels.PredictedKeys()...).Insert(lo.Keys(akslabels.Unprefixed())...)
-	// A new node has one of these taints until its network works. Core would take it for a
-	// node that the pod cannot use, and buy another. It compares keys and effects, and not values.
-	const ciliumNotReady = "node.cilium.io/agent-not-ready"
-	scheduling.KnownEphemeralTaints = append(scheduling.KnownEphemeralTaints,
-		corev1.Taint{Key: ciliumNotReady, Effect: corev1.TaintEffectNoSchedule},
-		corev1.Taint{Key: ciliumNotReady, Effect: corev1.TaintEffectNoExecute},
-		corev1.Taint{Key: corev1.TaintNodeNetworkUnavailable, Effect: corev1.TaintEffectNoSchedule})
-	// The disk driver has its own key for the zone, and spells "none" as the empty string.
-	karpv1.NormalizedLabels["topology.disk.csi.azure.com/zone"] = corev1.LabelTopologyZone
-	karpv1.NormalizedLabelValues[corev1.LabelTopologyZone] = map[string]string{"": noZone}
-}
 
 // Backend is the AKS back end.
 type Backend struct {
@@ -40,9 +20,9 @@ type Backend struct {
 	store backend.Store
 
 	revision atomic.Uint64
-	cluster  *feed[cluster]
-	skus     *feed[map[string]sku]
-	prices   *feed[priceList]
+	cluster  *feed[catalog.Cluster]
+	skus     *feed[map[string]catalog.SKU]
+	prices   *feed[catalog.PriceList]
 	usages   *feed[map[string]backend.Quota]
 	images   *feed[map[string]string]
 	// firstPool is the setting up of the first shared pool, ahead of any launch.
@@ -133,7 +113,7 @@ func (b *Backend) Start(ctx context.Context) error {
 	feeds.Go(func() { b.skus.run(ctx, b.cfg.CatalogRefresh) })
 	feeds.Go(func() { b.usages.run(ctx, b.cfg.QuotaRefresh) })
 	feeds.Go(func() { b.images.run(ctx, b.cfg.CatalogRefresh) })
-	if b.cfg.Mode == ModeMachines {
+	if b.cfg.Mode == catalog.ModeMachines {
 		feeds.Go(func() { b.firstPool.run(ctx, b.cfg.CatalogRefresh) })
 	}
 	feeds.Go(func() {
@@ -145,7 +125,7 @@ func (b *Backend) Start(ctx context.Context) error {
 	return nil
 }
 
-func (b *Backend) region() string { return b.cluster.get().value.region }
+func (b *Backend) region() string { return b.cluster.get().value.Region }
 
 func specOf(class backend.NodeClass) *v1alpha1.AzureNodeClassSpec {
 	return class.(*v1alpha1.AzureNodeClass).Spec.Canonical()

@@ -7,19 +7,20 @@ import (
 	"github.com/samber/lo"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/backendtest"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim"
 )
 
 func TestContract(t *testing.T) {
-	inBothModes(t, func(t *testing.T, mode Mode) {
+	inBothModes(t, func(t *testing.T, mode catalog.Mode) {
 		// Azure has two ways to run out and many to fail a read, so the suite runs twice.
 		t.Run("sold out, last page lost", func(t *testing.T) {
 			backendtest.Run(t, func(t *testing.T) backendtest.Fixture {
 				r, f := fixture(t, mode)
 				f.Exhaust = func(size string) { r.fault("sold-out", "size="+size) }
 				f.BreakReads = func() func() {
-					r.route(lo.Ternary(mode == ModeMachines, listVMs, listPools), func(w http.ResponseWriter, req *http.Request) {
+					r.route(lo.Ternary(mode == catalog.ModeMachines, listVMs, listPools), func(w http.ResponseWriter, req *http.Request) {
 						if req.URL.Query().Has("$skipToken") {
 							reply(http.StatusNotFound, `{"code": "NotFound"}`)(w, req)
 							return
@@ -49,9 +50,9 @@ func TestContract(t *testing.T) {
 
 // Each restart here is also a switch of mode.
 func TestContractAcrossSwitches(t *testing.T) {
-	inBothModes(t, func(t *testing.T, first Mode) {
+	inBothModes(t, func(t *testing.T, first catalog.Mode) {
 		backendtest.Run(t, func(t *testing.T) backendtest.Fixture {
-			r, f := fixture(t, ModeMachines)
+			r, f := fixture(t, catalog.ModeMachines)
 			r.config.Mode = first
 			f.New = func() backend.Backend {
 				r.restart()
@@ -68,7 +69,7 @@ func TestContractAcrossSwitches(t *testing.T) {
 	})
 }
 
-func fixture(t *testing.T, mode Mode) (*rig, backendtest.Fixture) {
+func fixture(t *testing.T, mode catalog.Mode) (*rig, backendtest.Fixture) {
 	r := newRigIn(t, mode)
 	return r, backendtest.Fixture{
 		New:    func() backend.Backend { r.restart(); return r.Backend },
@@ -78,7 +79,7 @@ func fixture(t *testing.T, mode Mode) (*rig, backendtest.Fixture) {
 			return lo.Map(r.sim.Machines(), func(m azuresim.Machine, _ int) string { return m.Name })
 		},
 		AddForeign: func(name string) {
-			if mode == ModeMachines {
+			if mode == catalog.ModeMachines {
 				r.fault("foreign", "name="+name, "pool=joiner0")
 			} else {
 				r.fault("foreign", "name="+name)

@@ -9,6 +9,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
 // How long to avoid an offering after Azure has refused it.
@@ -21,7 +22,7 @@ const (
 
 // attempt is what was asked of Azure.
 type attempt struct {
-	sku          sku
+	sku          catalog.SKU
 	zone         string
 	capacityType string
 	// reserved machines come out of a capacity reservation, and their offerings draw on no vCPU quota.
@@ -55,35 +56,35 @@ func (a attempt) quotaShortage(e *apiError) *backend.CapacityError {
 	if !e.has("ErrCode_InsufficientVCPUQuota", "QuotaExceeded") && (!e.has("OperationNotAllowed") || !e.says("cores quota", "vcpu quota", "quota limit", "LowPriorityCores")) {
 		return nil
 	}
-	quota := a.sku.quota
+	quota := a.sku.Quota
 	switch {
 	case a.capacityType == karpv1.CapacityTypeSpot:
-		quota = quotaSpot
+		quota = catalog.QuotaSpot
 	case a.reserved:
 		quota = ""
 	case e.says("regional vcpu quota", "Total Regional Cores"):
-		quota = quotaRegion
+		quota = catalog.QuotaRegion
 	}
 	// Smaller sizes may still fit.
-	scope := backend.Scope{Draw: backend.QuotaUse{Quota: quota, Amount: a.sku.billedCPUs}}
+	scope := backend.Scope{Draw: backend.QuotaUse{Quota: quota, Amount: a.sku.BilledCPUs}}
 	if quota == "" {
-		scope = backend.Scope{Size: a.sku.name, CapacityType: a.capacityType}
+		scope = backend.Scope{Size: a.sku.Name, CapacityType: a.capacityType}
 	}
 	return &backend.CapacityError{
 		Reason:  backend.ReasonQuotaExceeded,
-		Message: fmt.Sprintf("no quota for %s; %s (%s)", a.sku.name, quotaRemedy, e),
+		Message: fmt.Sprintf("no quota for %s; %s (%s)", a.sku.Name, quotaRemedy, e),
 		Scope:   scope,
 		For:     quotaBlock,
 	}
 }
 
 func (a attempt) capacityShortage(e *apiError) *backend.CapacityError {
-	out := &backend.CapacityError{Reason: backend.ReasonSoldOut, Scope: backend.Scope{Size: a.sku.name}, For: soldOutBlock}
+	out := &backend.CapacityError{Reason: backend.ReasonSoldOut, Scope: backend.Scope{Size: a.sku.Name}, For: soldOutBlock}
 	unsupported := func() { out.Reason, out.For = "SizeNotAvailable", unsupportedBlock }
 	// Azure places machines with a zone and those without one apart, so a shortage of one kind says nothing about the other.
 	samePlacement := func() {
-		if out.Scope.Zonal = a.zone != noZone; !out.Scope.Zonal {
-			out.Scope.Zone = noZone
+		if out.Scope.Zonal = a.zone != catalog.NoZone; !out.Scope.Zonal {
+			out.Scope.Zone = catalog.NoZone
 		}
 	}
 	switch {
@@ -110,14 +111,14 @@ func (a attempt) capacityShortage(e *apiError) *backend.CapacityError {
 	default:
 		return nil
 	}
-	what := a.sku.name
+	what := a.sku.Name
 	if out.Scope.CapacityType != "" {
 		what = out.Scope.CapacityType + " " + what
 	}
 	switch {
 	case out.Scope.Zonal:
 		what += " in any zone"
-	case out.Scope.Zone == noZone:
+	case out.Scope.Zone == catalog.NoZone:
 		what += " without a zone"
 	case out.Scope.Zone != "":
 		what += " in zone " + out.Scope.Zone
@@ -143,8 +144,8 @@ func (a attempt) refusal(e *apiError) *backend.ConfigError {
 	default:
 		return nil
 	}
-	if e.says(a.sku.name) {
-		out.Size = a.sku.name
+	if e.says(a.sku.Name) {
+		out.Size = a.sku.Name
 	}
 	return out
 }

@@ -15,6 +15,8 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/cloud"
 	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
 const (
@@ -39,17 +41,6 @@ var (
 	}
 )
 
-// Mode is how new machines are made.
-type Mode string
-
-// The modes.
-const (
-	// ModePools makes an agent pool for each machine.
-	ModePools Mode = "pools"
-	// ModeMachines uses the Machines API, which is a preview.
-	ModeMachines Mode = "machines"
-)
-
 // Config says which cluster to scale, and how to reach Azure.
 type Config struct {
 	SubscriptionID string
@@ -70,7 +61,7 @@ type Config struct {
 	// PreviewAPIVersion is the first preview that is tried.
 	PreviewAPIVersion string
 
-	Mode           Mode
+	Mode           catalog.Mode
 	MaxPools       int
 	RateLimits     bool
 	Reboot         bool
@@ -95,7 +86,7 @@ func (c *Config) AddFlags(fs *flag.FlagSet) {
 	fs.StringVar(&c.ARMEndpoint, "azure-arm-endpoint", "", "Replaces the cloud's Resource Manager endpoint.")
 	fs.StringVar(&c.PricesEndpoint, "azure-prices-endpoint", "", "Replaces the Retail Prices endpoint. Only the public cloud has one by default.")
 	fs.StringVar(&c.CAFile, "azure-ca-file", "", "A PEM file of certificate authorities to trust for these endpoints, beside the system's.")
-	fs.StringVar((*string)(&c.Mode), "azure-mode", string(ModePools), "How new nodes are made: pools, one for each, or machines, with the preview of the Machines API. A change replaces no node.")
+	fs.StringVar((*string)(&c.Mode), "azure-mode", string(catalog.ModePools), "How new nodes are made: pools, one for each, or machines, with the preview of the Machines API. A change replaces no node.")
 	fs.StringVar(&c.PreviewAPIVersion, "azure-preview-api-version", previewVersion, "The preview of AKS's API that machines mode uses. When Azure retires it, Joiner moves to the next one by itself.")
 	fs.BoolVar(&c.RateLimits, "azure-rate-limits", true, "Stay under Azure's documented rate limits. With false, only a Retry-After holds calls back.")
 	fs.IntVar(&c.MaxPools, "azure-max-pools", poolLimit-5, "Give no node a pool once the cluster has this many agent pools. AKS allows 100; the rest are left to you.")
@@ -135,7 +126,7 @@ func (c *Config) Validate(invalid func(flag, problem string) error) error {
 		{!isHTTPS(c.ARMEndpoint), "azure-arm-endpoint", "must be an https URL"},
 		{!isHTTPS(c.PricesEndpoint), "azure-prices-endpoint", "must be an https URL"},
 		{caErr != nil, "azure-ca-file", "must name a file of PEM certificates"},
-		{c.Mode != ModePools && c.Mode != ModeMachines, "azure-mode", "must be pools or machines"},
+		{c.Mode != catalog.ModePools && c.Mode != catalog.ModeMachines, "azure-mode", "must be pools or machines"},
 		{!previewName.MatchString(c.PreviewAPIVersion), "azure-preview-api-version", "must be a preview version, such as " + previewVersion},
 		{c.MaxPools < 1 || c.MaxPools > poolLimit, "azure-max-pools", fmt.Sprintf("must be from 1 to %d", poolLimit)},
 		{c.CatalogRefresh < time.Second, "catalog-refresh", "must be at least 1s"},

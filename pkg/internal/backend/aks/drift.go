@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
 // Settings implements backend.Catalog.
@@ -33,9 +33,9 @@ func (b *Backend) Drift(class backend.NodeClass, m backend.Machine) (backend.Dri
 		return backend.Drift{}, c.err
 	case !c.known:
 		return backend.Drift{}, errors.New("the cluster has not been read")
-	case c.value.hold != "":
+	case c.value.DeletionFreeze != "":
 		// An upgrade moves the control plane first, and will get to the pools by itself.
-		return backend.Drift{}, errors.New(c.value.hold)
+		return backend.Drift{}, errors.New(c.value.DeletionFreeze)
 	}
 	differs := func(reason, field, from, to string) (backend.Drift, error) {
 		return backend.Drift{Reason: reason, Detail: fmt.Sprintf("%s: %s -> %s", field, cmp.Or(from, "unset"), to)}, nil
@@ -53,17 +53,17 @@ func (b *Backend) Drift(class backend.NodeClass, m backend.Machine) (backend.Dri
 	case m.UpgradeFailed:
 		// The pool may show the new image already, though its node never got it.
 		return backend.Drift{Reason: "UpgradeFailed", Detail: "AKS could not drain the node for an upgrade"}, nil
-	case moved(m.Build.Subnet, p.subnet, p.SubnetID):
-		return differs("SubnetDrifted", "subnetID", m.Build.Subnet, p.subnet)
-	case moved(m.Build.PodSubnet, p.podSubnet, p.PodSubnetID):
-		return differs("SubnetDrifted", "podSubnetID", m.Build.PodSubnet, p.podSubnet)
-	case older(m.Build.KubernetesVersion, c.value.version) && b.fleet.obtainable(c.value.version):
-		return differs("KubernetesVersionDrifted", "Kubernetes version", m.Build.KubernetesVersion, c.value.version)
+	case moved(m.Build.Subnet, p.Subnet, p.SubnetID):
+		return differs("SubnetDrifted", "subnetID", m.Build.Subnet, p.Subnet)
+	case moved(m.Build.PodSubnet, p.PodSubnet, p.PodSubnetID):
+		return differs("SubnetDrifted", "podSubnetID", m.Build.PodSubnet, p.PodSubnet)
+	case catalog.Older(m.Build.KubernetesVersion, c.value.Version) && b.fleet.obtainable(c.value.Version):
+		return differs("KubernetesVersionDrifted", "Kubernetes version", m.Build.KubernetesVersion, c.value.Version)
 	case m.Build.Image == "":
 		return backend.Drift{}, nil
 	case p.NodeImageVersion != "":
 		// A node is replaced only if a new one would get the image.
-		if m.Build.Image == p.NodeImageVersion || p.mode != ModeMachines || b.fleet.ignores(p.NodeImageVersion) {
+		if m.Build.Image == p.NodeImageVersion || p.Mode != catalog.ModeMachines || b.fleet.ignores(p.NodeImageVersion) {
 			return backend.Drift{}, nil
 		}
 		return differs("ImageDrifted", "node image", m.Build.Image, p.NodeImageVersion)
@@ -84,17 +84,4 @@ func (b *Backend) Drift(class backend.NodeClass, m backend.Machine) (backend.Dri
 	default:
 		return backend.Drift{}, nil
 	}
-}
-
-// older compares dotted numbers as far as both go. What it cannot read is not older.
-func older(version, than string) bool {
-	a, b := strings.Split(version, "."), strings.Split(than, ".")
-	for i := range min(len(a), len(b)) {
-		x, errX := strconv.Atoi(a[i])
-		y, errY := strconv.Atoi(b[i])
-		if errX != nil || errY != nil || x != y {
-			return errX == nil && errY == nil && x < y
-		}
-	}
-	return false
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
 const (
@@ -61,7 +62,7 @@ func TestDrift(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			inBothModes(t, func(t *testing.T, mode Mode) {
+			inBothModes(t, func(t *testing.T, mode catalog.Mode) {
 				r := newRigIn(t, mode)
 				if tc.before != nil {
 					tc.before(r)
@@ -88,7 +89,7 @@ func (r *rig) hideImages() {
 // Replacing nodes to get an image that new machines are not given would never end.
 func TestWithheldImageIsNoDrift(t *testing.T) {
 	t.Parallel()
-	inBothModes(t, func(t *testing.T, mode Mode) {
+	inBothModes(t, func(t *testing.T, mode catalog.Mode) {
 		r := newRigIn(t, mode)
 		m := r.run(r.plain("a"))
 		drifted := "ImageDrifted node image: " + oldImage + " -> " + newImage

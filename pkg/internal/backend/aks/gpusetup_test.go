@@ -1,14 +1,13 @@
 package aks
 
 import (
-	"fmt"
-	"strings"
 	"testing"
 
 	"github.com/samber/lo"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim"
 )
 
@@ -17,7 +16,7 @@ func withMIG(profile string) *v1alpha1.GPUSharing { return &v1alpha1.GPUSharing{
 func withSlices(n int32) *v1alpha1.GPUSharing { return &v1alpha1.GPUSharing{TimeSlices: &n} }
 
 func gpuSize(gpu v1alpha1.GPU, name string, reported int64) backend.Size {
-	return resolve(&spec{GPU: &gpu}, cluster{}, ModePools).size(sku{name: name, gpu: gpuOf(name, reported)}, priceList{})
+	return catalog.Resolve(&spec{GPU: &gpu}, catalog.Cluster{}, catalog.ModePools).Size(catalog.SKU{Name: name, GPU: catalog.GPUOf(name, reported)}, catalog.PriceList{})
 }
 
 // The emulator works out a node's GPUs from the pool alone.
@@ -45,7 +44,7 @@ func TestSharedGPUsAreAsPredicted(t *testing.T) {
 			launched := map[string]backend.Size{}
 			for _, size := range r.Inspect(r.class).Sizes {
 				if size.Unusable == "" && size.GPU.Count > 0 {
-					req := r.request(size.Name, size.Name, noZone, onDemand)
+					req := r.request(size.Name, size.Name, catalog.NoZone, onDemand)
 					req.Labels = lo.Assign(size.Labels, map[string]string{v1alpha1.LabelGPUPlugin: size.GPU.Plugin})
 					launched[r.launch(req).ID] = size
 				}
@@ -91,60 +90,6 @@ func checkDevices(t *testing.T, size backend.Size, vm azuresim.VM) {
 	}
 }
 
-func TestGPUSizesThatAreLeftOut(t *testing.T) {
-	const a10, amd, a100, unknown = "Standard_NV36ads_A10_v5", "Standard_ND96isr_MI300X_v5", "Standard_NC24ads_A100_v4", "Standard_ND200isr_X1_v9"
-	facts := func(f v1alpha1.GPUSize) []v1alpha1.GPUSize { return []v1alpha1.GPUSize{f} }
-	for _, tc := range []struct {
-		gpu         v1alpha1.GPU
-		size, cause string
-	}{
-		{v1alpha1.GPU{Sharing: withMIG("MIG1g")}, t4, "migProfile MIG1g"},
-		{v1alpha1.GPU{Sharing: withMIG("MIG1g")}, amd, "migProfile MIG1g"},
-		{v1alpha1.GPU{Sharing: withMIG("MIG1g")}, unknown, "migProfile MIG1g"},
-		{v1alpha1.GPU{Sharing: withMIG("MIG1g")}, "Standard_ND112asr_A100_v4", ""},
-		{v1alpha1.GPU{Sharing: withMIG("MIG1g"), DRA: true, Driver: "None"}, d4, ""},
-		{v1alpha1.GPU{Sharing: withMIG("MIG1g"), Sizes: facts(v1alpha1.GPUSize{Name: a100, MIG: new(false)})}, a100, "migProfile"},
-		{v1alpha1.GPU{Sharing: withMIG("MIG1g"), Sizes: facts(v1alpha1.GPUSize{Name: unknown, MIG: new(true)})}, unknown, ""},
-		{v1alpha1.GPU{Sharing: withMIG("MIG1g"), DRA: true, Sizes: facts(v1alpha1.GPUSize{Name: unknown, MIG: new(true)})}, unknown, "memoryMiB"},
-		{v1alpha1.GPU{Sharing: withSlices(2)}, amd, "timeSlices"},
-		{v1alpha1.GPU{DRA: true}, amd, "gpu.dra"},
-		{v1alpha1.GPU{}, a10, ""},
-		{v1alpha1.GPU{Driver: "None"}, a10, "GRID"},
-		{v1alpha1.GPU{Driver: "None"}, "Standard_NC128ds_xl_RTXPRO6000BSE_v6", "GRID"},
-		{v1alpha1.GPU{Driver: "None"}, t4, ""},
-		{v1alpha1.GPU{Driver: "None", AllowGRIDSizes: true}, a10, ""},
-		{v1alpha1.GPU{Driver: "None", Sizes: facts(v1alpha1.GPUSize{Name: unknown, GRID: new(true)})}, unknown, "GRID"},
-	} {
-		got := gpuSize(tc.gpu, tc.size, lo.Ternary[int64](tc.size == d4, 0, 1)).Unusable
-		if (got == "") != (tc.cause == "") || !strings.Contains(got, tc.cause) {
-			t.Errorf("%s with %s: got %q, want %q", tc.size, encode(tc.gpu), got, tc.cause)
-		}
-	}
-}
-
-func TestUsersFactsWin(t *testing.T) {
-	const unknown, unreported = "Standard_ND200isr_X1_v9", "Standard_ND96is_MI400X_v9"
-	gpu := v1alpha1.GPU{Sizes: []v1alpha1.GPUSize{
-		{Name: strings.ToLower(unknown), Model: "x1", MemoryMiB: new(int32(4096)), Fractional: new(true)},
-		{Name: unreported, Count: new(int32(8))},
-		{Name: t4, Count: new(int32(2))},
-		{Name: "Standard_NX4_v1", Count: new(int32(0))},
-	}}
-	for _, tc := range []struct {
-		size     string
-		reported int64
-		want     backend.GPU
-	}{
-		{unknown, 4, backend.GPU{Count: 4, Manufacturer: "nvidia", Name: "x1", MemoryMiB: 4096, Fractional: true, Plugin: "external"}},
-		{"Standard_ND200isr_X2_v9", 4, backend.GPU{Count: 4, Manufacturer: "nvidia", Plugin: "external"}},
-		{unreported, 0, backend.GPU{Count: 8, Manufacturer: "amd", Plugin: "operator"}},
-		{t4, 1, backend.GPU{Count: 2, Manufacturer: "nvidia", Name: "t4", MemoryMiB: 16384, Plugin: "external"}},
-		{"Standard_NX4_v1", 1, backend.GPU{}},
-	} {
-		equal(t, tc.size, gpuSize(gpu, tc.size, tc.reported).GPU, tc.want)
-	}
-}
-
 func TestFactsReachThePoolAndNotTheHash(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
@@ -152,32 +97,11 @@ func TestFactsReachThePoolAndNotTheHash(t *testing.T) {
 	before, sent := encode(r.Settings(r.class)), r.sentPools()
 	r.class.Spec.GPU.AllowGRIDSizes, r.class.Spec.GPU.Sizes = true, []v1alpha1.GPUSize{{Name: t4, Manufacturer: "amd"}}
 	equal(t, "settings", encode(r.Settings(r.class)), before)
-	r.launch(r.request("a", t4, noZone, onDemand))
+	r.launch(r.request("a", t4, catalog.NoZone, onDemand))
 	equal(t, "gpuProfile", encode(sent()["gpuProfile"]), `{"driver":"None"}`)
 
 	r.class.Spec.GPU.Sharing = withMIG("MIG1g")
 	equal(t, "sharing changes the settings", encode(r.Settings(r.class)) != before, true)
-}
-
-func TestMIGProfileNames(t *testing.T) {
-	for size, want := range map[string]string{
-		"Standard_ND96asr_v4":      "[1g.5gb 2g.10gb 3g.20gb 4g.20gb 7g.40gb]",
-		"Standard_NC40ads_H100_v5": "[1g.12gb 2g.24gb 3g.47gb 4g.47gb 7g.94gb]",
-		"Standard_ND96isr_H200_v5": "[1g.18gb 2g.35gb 3g.71gb 4g.71gb 7g.141gb]",
-	} {
-		equal(t, size, fmt.Sprint(lo.Map([]string{"MIG1g", "MIG2g", "MIG3g", "MIG4g", "MIG7g"}, func(profile string, _ int) string {
-			return strings.TrimPrefix(gpuSize(v1alpha1.GPU{Driver: "None", Sharing: withMIG(profile)}, size, 0).Labels[labelMIGConfig], "all-")
-		})), want)
-	}
-}
-
-func TestInfiniBandGoesByTheName(t *testing.T) {
-	for size, want := range map[string]bool{
-		"Standard_ND96isr_H100_v5": true, "Standard_NC24rs_v3": true, "Standard_HB120-16rs_v3": true,
-		"Standard_ND96is_MI300X_v5": false, "Standard_D2_v2_Promo": false, t4: false,
-	} {
-		equal(t, size, gpuSize(v1alpha1.GPU{}, size, 0).InfiniBand, want)
-	}
 }
 
 func TestRecordedMIGAndInfiniBand(t *testing.T) {

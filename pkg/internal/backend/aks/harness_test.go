@@ -31,6 +31,8 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat/labels"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim"
 )
 
@@ -54,6 +56,7 @@ type (
 // TestMain confines the back end, which clones the default transport, to loopback. Recordings hold links to Azure.
 func TestMain(m *testing.M) {
 	log.SetLogger(logr.Discard())
+	labels.Register(catalog.Labels)
 	transport := http.DefaultTransport.(*http.Transport)
 	transport.Proxy = nil
 	transport.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
@@ -88,19 +91,19 @@ func newRig(t *testing.T) *rig {
 }
 
 // newRigIn is newRig in either mode. In machines mode the first shared pool is there.
-func newRigIn(t *testing.T, mode Mode) *rig {
+func newRigIn(t *testing.T, mode catalog.Mode) *rig {
 	t.Helper()
 	r := newColdRig(t, azuresim.Catalog{})
 	r.switchTo(mode)
-	if mode == ModeMachines {
+	if mode == catalog.ModeMachines {
 		r.addSharedPool(0)
 	}
 	return r
 }
 
-func inBothModes(t *testing.T, test func(*testing.T, Mode)) {
+func inBothModes(t *testing.T, test func(*testing.T, catalog.Mode)) {
 	t.Helper()
-	for _, mode := range []Mode{ModePools, ModeMachines} {
+	for _, mode := range []catalog.Mode{catalog.ModePools, catalog.ModeMachines} {
 		t.Run(string(mode), func(t *testing.T) {
 			t.Parallel()
 			test(t, mode)
@@ -109,11 +112,11 @@ func inBothModes(t *testing.T, test func(*testing.T, Mode)) {
 }
 
 // newColdRig has a back end that has read nothing.
-func newColdRig(t *testing.T, catalog azuresim.Catalog) *rig {
+func newColdRig(t *testing.T, sizes azuresim.Catalog) *rig {
 	t.Helper()
 	r := &rig{T: t, clock: clocktesting.NewFakeClock(time.Date(2026, 10, 1, 12, 0, 0, 0, time.UTC)), saved: &memoryStore{}, class: &v1alpha1.AzureNodeClass{}}
 	var err error
-	r.sim, err = azuresim.New(azuresim.Config{Catalog: catalog, Clock: r.clock, BootDelay: 10 * time.Second})
+	r.sim, err = azuresim.New(azuresim.Config{Catalog: sizes, Clock: r.clock, BootDelay: 10 * time.Second})
 	r.must(err)
 	r.unroute()
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
@@ -166,7 +169,7 @@ func (r *rig) restart() {
 	r.must(err)
 }
 
-func (r *rig) switchTo(mode Mode) {
+func (r *rig) switchTo(mode catalog.Mode) {
 	r.Helper()
 	r.config.Mode = mode
 	r.restart()
@@ -297,7 +300,9 @@ const (
 )
 
 // put is the call that writes a machine in the rig's mode.
-func (r *rig) put() string { return lo.Ternary(r.config.Mode == ModeMachines, putMachine, putPool) }
+func (r *rig) put() string {
+	return lo.Ternary(r.config.Mode == catalog.ModeMachines, putMachine, putPool)
+}
 
 func (r *rig) route(pattern string, handler http.HandlerFunc) {
 	r.routes.Load().Handle(pattern, handler)

@@ -10,14 +10,17 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
-func otherMode(mode Mode) Mode { return lo.Ternary(mode == ModePools, ModeMachines, ModePools) }
+func otherMode(mode catalog.Mode) catalog.Mode {
+	return lo.Ternary(mode == catalog.ModePools, catalog.ModeMachines, catalog.ModePools)
+}
 
 // switched returns a rig that has just left the given mode, and a machine made in it.
-func switched(t *testing.T, from Mode) (*rig, backend.Machine) {
+func switched(t *testing.T, from catalog.Mode) (*rig, backend.Machine) {
 	t.Helper()
-	r := newRigIn(t, ModeMachines)
+	r := newRigIn(t, catalog.ModeMachines)
 	r.switchTo(from)
 	m := r.run(r.plain("old"))
 	r.switchTo(otherMode(from))
@@ -26,14 +29,14 @@ func switched(t *testing.T, from Mode) (*rig, backend.Machine) {
 
 func TestSwitchKeepsMachinesInService(t *testing.T) {
 	t.Parallel()
-	inBothModes(t, func(t *testing.T, from Mode) {
+	inBothModes(t, func(t *testing.T, from catalog.Mode) {
 		r, old := switched(t, from)
 		vm := r.vm(old)
 		equal(t, "read before any list", r.get(old.ID), old)
 		equal(t, "drift", r.drift(old), "")
 
 		made := r.run(r.plain("new"))
-		equal(t, "the new machine shares a pool", r.poolsOf(made)[0] == "joiner0", from == ModePools)
+		equal(t, "the new machine shares a pool", r.poolsOf(made)[0] == "joiner0", from == catalog.ModePools)
 		equal(t, "listed", len(r.list().Machines), 2)
 
 		r.must(r.Retag(t.Context(), old, map[string]string{"team": "ml"}, nil))
@@ -53,7 +56,7 @@ func TestSwitchKeepsMachinesInService(t *testing.T) {
 
 func TestSwitchGivesNoClaimASecondMachine(t *testing.T) {
 	t.Parallel()
-	inBothModes(t, func(t *testing.T, from Mode) {
+	inBothModes(t, func(t *testing.T, from catalog.Mode) {
 		r, old := switched(t, from)
 		for _, pattern := range []string{listPools + "/" + old.ID, getMachine} {
 			r.route(pattern, reply(http.StatusBadGateway, ""))
@@ -67,7 +70,7 @@ func TestSwitchGivesNoClaimASecondMachine(t *testing.T) {
 
 func TestNewClaimCostsOneCall(t *testing.T) {
 	t.Parallel()
-	inBothModes(t, func(t *testing.T, mode Mode) {
+	inBothModes(t, func(t *testing.T, mode catalog.Mode) {
 		r := newRigIn(t, mode)
 		r.leading.Store(new(time.Now().Add(-time.Second)))
 		req := r.plain("a")
@@ -81,7 +84,7 @@ func TestNewClaimCostsOneCall(t *testing.T) {
 // Only a claim with no record of its mode can come to this, if its create was on the wire when the next leader looked.
 func TestTwinsGoTogether(t *testing.T) {
 	t.Parallel()
-	r, old := switched(t, ModePools)
+	r, old := switched(t, catalog.ModePools)
 	r.route(listPools+"/"+old.ID, reply(http.StatusNotFound, aksError("NotFound", "Could not find the agentpool")))
 	r.run(r.plain("old"))
 	r.unroute()

@@ -1,7 +1,6 @@
 package aks
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -9,10 +8,10 @@ import (
 
 	acs "github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/containerservice/armcontainerservice/v9"
 	"github.com/samber/lo"
-	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
 // fetchImages returns the latest image of each family in use. It is empty where AKS names none.
@@ -52,7 +51,7 @@ func (b *Backend) fetchImages(ctx context.Context) (map[string]string, error) {
 		return nil, err
 	} else if err != nil {
 		// Pools mode needs no right to the region's list, and the system pool is likely to be of the same family.
-		image, _ := b.latestImageOf(ctx, b.cluster.get().value.systemPools[0].SystemPool) // A failure must not stop the drift of running machines.
+		image, _ := b.latestImageOf(ctx, b.cluster.get().value.SystemPools[0].SystemPool) // A failure must not stop the drift of running machines.
 		if slices.Contains(idle, imageFamily(image)) {
 			latest[imageFamily(image)] = image
 		}
@@ -103,37 +102,6 @@ func (b *Backend) imageCheck(pin string) backend.Check {
 	}
 }
 
-// pinProblem says why a size cannot start from the pinned image, if so.
-func (p profile) pinProblem(s sku) string {
-	switch pin := p.NodeImageVersion; {
-	case pin == "":
-		return ""
-	case p.mode != ModeMachines:
-		return "can have a nodeImageVersion only with --azure-mode=machines"
-	case strings.Contains(pin, "arm64") != (s.arch == karpv1.ArchitectureArm64):
-		return "has another architecture than nodeImageVersion"
-	case strings.Contains(pin, "gen2") == s.gen1Only:
-		return "is of another VM generation than nodeImageVersion"
-	default:
-		return ""
-	}
-}
-
-// osSKU is the class's, or else that of its pinned image.
-func (p profile) osSKU() string { return cmp.Or(p.OSSKU, p.pinnedOS()) }
-
-// pinnedOS is the operating system of the pinned image, if there is one that Joiner knows.
-func (p profile) pinnedOS() string {
-	switch pin := p.NodeImageVersion; {
-	case strings.HasPrefix(pin, "AKSUbuntu-2204"):
-		return ubuntu2204
-	case strings.HasPrefix(pin, "AKSUbuntu-2404"):
-		return ubuntu2404
-	default:
-		return when(strings.HasPrefix(pin, "AKSAzureLinux-V3"), azureLinux3)
-	}
-}
-
 func hasImage(m backend.Machine) bool { return m.State == backend.Running && m.Build.Image != "" }
 
 // imageFamily is all of a name such as AKSUbuntu-2204gen2containerd-202601.07.0 but the version.
@@ -141,5 +109,5 @@ func imageFamily(image string) string { return image[:strings.LastIndex(image, "
 
 func olderImage(image, than string) bool {
 	family := imageFamily(image)
-	return family == imageFamily(than) && older(image[len(family):], than[len(family):])
+	return family == imageFamily(than) && catalog.Older(image[len(family):], than[len(family):])
 }

@@ -6,11 +6,12 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
 func TestPinnedImage(t *testing.T) {
 	t.Parallel()
-	r := newRigIn(t, ModeMachines)
+	r := newRigIn(t, catalog.ModeMachines)
 	r.fault("new-image")
 	latest := r.run(r.plain("latest"))
 
@@ -31,7 +32,7 @@ func TestPinnedImage(t *testing.T) {
 
 func TestPinThatAKSLacks(t *testing.T) {
 	t.Parallel()
-	r := newRigIn(t, ModeMachines)
+	r := newRigIn(t, catalog.ModeMachines)
 	r.class.Spec.NodeImageVersion = newImage
 	r.wantError("Launch", errOf(r.Launch(t.Context(), r.plain("a"))), "config InvalidRequest")
 	equal(t, "machines", r.sim.Machines(), nil)
@@ -40,7 +41,7 @@ func TestPinThatAKSLacks(t *testing.T) {
 // The API's definition calls the field read-only, so AKS may one day pass over it.
 func TestIgnoredPinStopsTheRollOut(t *testing.T) {
 	t.Parallel()
-	r := newRigIn(t, ModeMachines)
+	r := newRigIn(t, catalog.ModeMachines)
 	r.fault("new-image")
 	m := r.run(r.plain("a"))
 	r.class.Spec.NodeImageVersion = oldImage
@@ -66,7 +67,7 @@ func TestPinInPoolsModeKeepsNodesAndMakesNone(t *testing.T) {
 
 func TestPinLeavesOutSizesThatCannotBootIt(t *testing.T) {
 	t.Parallel()
-	r := newRigIn(t, ModeMachines)
+	r := newRigIn(t, catalog.ModeMachines)
 	for _, tc := range []struct{ pin, size, want string }{
 		{oldImage, d4, ""},
 		{oldImage, "Standard_D4ps_v5", "has another architecture than nodeImageVersion"},
@@ -86,7 +87,7 @@ func TestPinLeavesOutSizesThatCannotBootIt(t *testing.T) {
 
 func TestImagesThatMayNotBeReadAreShown(t *testing.T) {
 	t.Parallel()
-	r := newRigIn(t, ModeMachines)
+	r := newRigIn(t, catalog.ModeMachines)
 	m := r.run(r.plain("a"))
 	r.fault("new-image")
 	r.fault("forbidden", "only=compute")

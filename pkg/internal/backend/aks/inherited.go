@@ -11,6 +11,7 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
 // settingsOf returns what a class can inherit from a system pool.
@@ -35,15 +36,6 @@ func podIPModeOf(pool *acs.ManagedClusterAgentPoolProfile) string {
 	return string(cmp.Or(lo.FromPtr(pool.PodIPAllocationMode), acs.PodIPAllocationModeDynamicIndividual))
 }
 
-// withDefaults returns the cluster as a class with these inherited settings sees it. Nil changes nothing.
-func (c cluster) withDefaults(s *v1alpha1.InheritedSettings) cluster {
-	if s != nil {
-		c.subnet, c.podSubnet, c.podIPMode = s.SubnetID, s.PodSubnetID, s.PodIPAllocationMode
-		c.security = security{encryptionAtHost: s.EncryptionAtHost, fips: s.FIPS, secureBoot: s.SecureBoot, vTPM: s.VTPM}
-	}
-	return c
-}
-
 // inherited returns the defaults that are pinned for a class, or nil if there are none yet.
 func (b *Backend) inherited(class backend.NodeClass) *v1alpha1.InheritedSettings {
 	if stored := class.(*v1alpha1.AzureNodeClass).Status.Inherited; stored != nil {
@@ -55,8 +47,8 @@ func (b *Backend) inherited(class backend.NodeClass) *v1alpha1.InheritedSettings
 }
 
 // profileOf resolves a class with the defaults that it has inherited.
-func (b *Backend) profileOf(class backend.NodeClass, c cluster, mode Mode) profile {
-	return resolve(specOf(class), c.withDefaults(b.inherited(class)), mode)
+func (b *Backend) profileOf(class backend.NodeClass, c catalog.Cluster, mode catalog.Mode) catalog.Profile {
+	return catalog.Resolve(specOf(class), c.WithDefaults(b.inherited(class)), mode)
 }
 
 // DefaultsPinned reports whether the class's status holds the defaults that it has inherited.
@@ -79,23 +71,23 @@ func (b *Backend) PinDefaults(class backend.NodeClass, running []backend.Machine
 }
 
 // inherit takes the system pool that shares its subnets with the most machines, and the first by name among equals.
-func inherit(spec *v1alpha1.AzureNodeClassSpec, c cluster, running []backend.Machine) *v1alpha1.InheritedSettings {
+func inherit(spec *v1alpha1.AzureNodeClassSpec, c catalog.Cluster, running []backend.Machine) *v1alpha1.InheritedSettings {
 	// A subnet that the spec names says nothing about the default. Nor does one that AKS picked in its own network.
 	var subnets, podSubnets []string
 	for _, m := range running {
-		if spec.SubnetID == "" && c.subnet != "" {
+		if spec.SubnetID == "" && c.Subnet != "" {
 			subnets = append(subnets, m.Build.Subnet)
 		}
 		if spec.PodSubnetID == "" {
 			podSubnets = append(podSubnets, m.Build.PodSubnet)
 		}
 	}
-	s := slices.MaxFunc(c.systemPools, func(a, b v1alpha1.InheritedSettings) int {
+	s := slices.MaxFunc(c.SystemPools, func(a, b v1alpha1.InheritedSettings) int {
 		return cmp.Compare(countID(subnets, a.SubnetID)+countID(podSubnets, a.PodSubnetID), countID(subnets, b.SubnetID)+countID(podSubnets, b.PodSubnetID))
 	})
 	s.SubnetID = usedOrCommonest(s.SubnetID, subnets)
 	if used := usedOrCommonest(s.PodSubnetID, podSubnets); used != s.PodSubnetID {
-		s.PodSubnetID, s.PodIPAllocationMode = used, c.podIPModes[strings.ToLower(used)]
+		s.PodSubnetID, s.PodIPAllocationMode = used, c.PodIPModes[strings.ToLower(used)]
 	}
 	for _, id := range slices.Concat(subnets, podSubnets) {
 		if countID(append([]string{s.SubnetID, s.PodSubnetID}, s.OtherSubnetIDs...), id) == 0 && id != "" {
@@ -119,11 +111,11 @@ func usedOrCommonest(id string, used []string) string {
 }
 
 // inheritedCheck tells the user when the system pools have moved on, and the class's nodes have not.
-func inheritedCheck(p profile) backend.Check {
+func inheritedCheck(p catalog.Profile) backend.Check {
 	var differences []string
-	for i := range p.cluster.systemPools {
-		pool := &p.cluster.systemPools[i]
-		changes := p.changesTo(resolve(p.AzureNodeClassSpec, p.cluster.withDefaults(pool), p.mode))
+	for i := range p.Cluster.SystemPools {
+		pool := &p.Cluster.SystemPools[i]
+		changes := p.ChangesTo(catalog.Resolve(p.AzureNodeClassSpec, p.Cluster.WithDefaults(pool), p.Mode))
 		if len(changes) == 0 {
 			return backend.Passed(v1alpha1.ConditionSystemPoolMatched)
 		}
@@ -131,21 +123,4 @@ func inheritedCheck(p profile) backend.Check {
 	}
 	return check(v1alpha1.ConditionSystemPoolMatched, "SystemPoolChanged", strings.Join(differences, "; ")+
 		"; nodes keep the settings in status.inherited, so set these fields in the spec if they should follow, which replaces them")
-}
-
-// changesTo lists the inherited fields in which another profile differs, with that profile's values.
-func (p profile) changesTo(other profile) []string {
-	var changes []string
-	compare := func(field string, mine, theirs any) {
-		if value := fmt.Sprint(theirs); !strings.EqualFold(fmt.Sprint(mine), value) {
-			changes = append(changes, field+" "+cmp.Or(value, "unset"))
-		}
-	}
-	compare("subnetID", p.subnet, other.subnet)
-	compare("podSubnetID", p.podSubnet, other.podSubnet)
-	compare("security.encryptionAtHost", p.security.encryptionAtHost, other.security.encryptionAtHost)
-	compare("security.fips", p.security.fips, other.security.fips)
-	compare("security.secureBoot", p.security.secureBoot, other.security.secureBoot)
-	compare("security.vTPM", p.security.vTPM, other.security.vTPM)
-	return changes
 }

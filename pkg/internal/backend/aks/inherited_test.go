@@ -7,6 +7,7 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
 // showSystemPools makes the cluster show these pools, each as a change to the emulator's system pool.
@@ -55,7 +56,7 @@ func TestSystemPoolsReplaceNoNode(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			inBothModes(t, func(t *testing.T, mode Mode) {
+			inBothModes(t, func(t *testing.T, mode catalog.Mode) {
 				r := newRigIn(t, mode)
 				r.showSystemPools(first)
 				r.PinDefaults(r.class, nil)
@@ -121,7 +122,7 @@ func TestPodIPAllocationMode(t *testing.T) {
 	t.Parallel()
 	system := object{"vnetSubnetID": subnets + "a", "podSubnetID": subnets + "blocks", "podIPAllocationMode": "StaticBlock"}
 	user := object{"name": "user", "mode": "User", "podSubnetID": subnets + "users", "podIPAllocationMode": "StaticBlock"}
-	inBothModes(t, func(t *testing.T, mode Mode) {
+	inBothModes(t, func(t *testing.T, mode catalog.Mode) {
 		r := newRigIn(t, mode)
 		for name, tc := range map[string]struct {
 			spec spec
@@ -137,7 +138,7 @@ func TestPodIPAllocationMode(t *testing.T) {
 			sent := r.sent(r.put())
 			r.launch(r.plain(name))
 			body := sent()
-			if mode == ModeMachines {
+			if mode == catalog.ModeMachines {
 				body = body["network"].(object)
 			}
 			equal(t, name, encode(body["podIPAllocationMode"]), tc.want)

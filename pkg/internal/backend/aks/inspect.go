@@ -14,6 +14,7 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
 // Inspect implements backend.Catalog.
@@ -22,11 +23,11 @@ func (b *Backend) Inspect(class backend.NodeClass) backend.Inspection {
 }
 
 // inspect is for a spec that belongs to no AzureNodeClass, and so has the defaults that the system pool has now.
-func (b *Backend) inspect(spec *v1alpha1.AzureNodeClassSpec, mode Mode) backend.Inspection {
+func (b *Backend) inspect(spec *v1alpha1.AzureNodeClassSpec, mode catalog.Mode) backend.Inspection {
 	return b.inspectWith(spec, nil, mode)
 }
 
-func (b *Backend) inspectWith(spec *v1alpha1.AzureNodeClassSpec, inherited *v1alpha1.InheritedSettings, mode Mode) backend.Inspection {
+func (b *Backend) inspectWith(spec *v1alpha1.AzureNodeClassSpec, inherited *v1alpha1.InheritedSettings, mode catalog.Mode) backend.Inspection {
 	// It is read first, so that a change meanwhile is not missed.
 	edition := b.sizes.edition.Load()
 	c, skus, prices, usages := b.cluster.get(), b.skus.get(), b.prices.get(), b.usages.get()
@@ -41,25 +42,25 @@ func (b *Backend) inspectWith(spec *v1alpha1.AzureNodeClassSpec, inherited *v1al
 		return backend.Inspection{}
 	}
 
-	p := resolve(spec, c.value.withDefaults(inherited), mode)
-	in := backend.Inspection{Location: c.value.region, Quotas: b.ledger.quotas()}
+	p := catalog.Resolve(spec, c.value.WithDefaults(inherited), mode)
+	in := backend.Inspection{Location: c.value.Region, Quotas: b.ledger.quotas()}
 	if hasStatus(skus.err, http.StatusForbidden) {
 		in.Caveat = "as far as is known without Microsoft.Compute/skus/read"
 	}
 	in.Sizes = b.sizes.get(edition, spec, inherited, mode, func() []backend.Size {
-		return lo.Map(slices.Sorted(maps.Keys(skus.value)), func(name string, _ int) backend.Size { return p.size(skus.value[name], prices.value) })
+		return lo.Map(slices.Sorted(maps.Keys(skus.value)), func(name string, _ int) backend.Size { return p.Size(skus.value[name], prices.value) })
 	})
 	in.Checks = []backend.Check{
 		credentialsCheck(c),
 		b.clusterCheck(c),
-		check(v1alpha1.ConditionNetworkReady, "SubnetUnsuitable", p.networkProblem()),
-		sizesCheck(in.Sizes, p.unsupported(), p.strayFacts(skus.value), skus.err),
+		check(v1alpha1.ConditionNetworkReady, "SubnetUnsuitable", p.NetworkProblem()),
+		sizesCheck(in.Sizes, p.Unsupported(), p.StrayFacts(skus.value), skus.err),
 		feedCheck(v1alpha1.ConditionPricesKnown, prices, "sizes rank by their resources"),
 		feedCheck(v1alpha1.ConditionQuotaKnown, usages, "every size is taken to have quota"),
 		b.poolsCheck(in.Quotas, mode),
 		b.imageCheck(spec.NodeImageVersion),
 		upgradeCheck(c.value),
-		p.gpu.healthCheck(),
+		gpuHealthCheck(p.GPU),
 		inheritedCheck(p),
 	}
 	return in
@@ -82,7 +83,7 @@ func unreachable(conditionType string, err error) backend.Check {
 	return backend.Check{Type: conditionType, Status: metav1.ConditionUnknown, Reason: "AzureUnreachable", Message: err.Error() + "; Joiner keeps trying"}
 }
 
-func credentialsCheck(c reading[cluster]) backend.Check {
+func credentialsCheck(c reading[catalog.Cluster]) backend.Check {
 	const conditionType = v1alpha1.ConditionCredentialsReady
 	switch {
 	case isDenied(c.err):
@@ -94,7 +95,7 @@ func credentialsCheck(c reading[cluster]) backend.Check {
 	}
 }
 
-func (b *Backend) clusterCheck(c reading[cluster]) backend.Check {
+func (b *Backend) clusterCheck(c reading[catalog.Cluster]) backend.Check {
 	const conditionType = v1alpha1.ConditionClusterFound
 	switch {
 	case hasStatus(c.err, http.StatusNotFound):
@@ -151,24 +152,35 @@ func feedCheck[T any](conditionType string, r reading[T], consequence string) ba
 	}
 }
 
-func (b *Backend) poolsCheck(quotas map[string]backend.Quota, mode Mode) backend.Check {
+func (b *Backend) poolsCheck(quotas map[string]backend.Quota, mode catalog.Mode) backend.Check {
 	const conditionType = v1alpha1.ConditionPoolsAvailable
-	if room, ok := quotas[mode.room().Quota]; ok {
-		if shortage := room.Shortage(mode.room()); shortage != nil {
+	if room, ok := quotas[mode.Room().Quota]; ok {
+		if shortage := room.Shortage(mode.Room()); shortage != nil {
 			return check(conditionType, shortage.Reason, shortage.Message)
 		}
 	}
-	if err := b.firstPool.get().err; mode == ModeMachines && err != nil {
+	if err := b.firstPool.get().err; mode == catalog.ModeMachines && err != nil {
 		return check(conditionType, "MachinesPoolFailed", errors.Unwrap(err).Error()+"; Joiner keeps trying")
 	}
 	return backend.Passed(conditionType)
 }
 
-func upgradeCheck(c cluster) backend.Check {
-	if c.upgradeChannel == "" {
+func upgradeCheck(c catalog.Cluster) backend.Check {
+	if c.UpgradeChannel == "" {
 		return backend.Passed(v1alpha1.ConditionAutoUpgradeOff)
 	}
 	return check(v1alpha1.ConditionAutoUpgradeOff, "AKSReimagesNodes", fmt.Sprintf(
 		"the cluster has %s, so AKS drains and reimages Joiner's nodes regardless of the NodePools' disruption budgets; "+
-			"run az aks update with --auto-upgrade-channel none --node-os-upgrade-channel None, and Joiner replaces outdated nodes instead", c.upgradeChannel))
+			"run az aks update with --auto-upgrade-channel none --node-os-upgrade-channel None, and Joiner replaces outdated nodes instead", c.UpgradeChannel))
+}
+
+func gpuHealthCheck(g catalog.GPUSetup) backend.Check {
+	const conditionType = v1alpha1.ConditionGPUHealthReported
+	if g.OwnDriver() {
+		return check(conditionType, "NoGPUHealthChecks", "AKS checks no GPU with gpu.driver None, so a node with a failed GPU is repaired only if its GPU count drops; "+
+			"use driver Install, or run a detector of your own that sets node conditions such as GPUMissing and XIDErrors")
+	}
+	reported := backend.Passed(conditionType)
+	reported.Message = "AKS checks NVIDIA GPUs; nothing checks AMD's"
+	return reported
 }

@@ -19,7 +19,7 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/akslabels"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
 )
 
@@ -47,8 +47,8 @@ var (
 
 	// perClaimLabels follow from the system and the disk that each claim asks for, so no size can promise a value.
 	perClaimLabels = []string{
-		akslabels.OSSKU, akslabels.OSSKURequested, akslabels.OSSKUEffective,
-		akslabels.StorageProfile, akslabels.StorageTier, "storageprofile", "storagetier",
+		catalog.LabelOSSKU, catalog.LabelOSSKURequested, catalog.LabelOSSKUEffective,
+		catalog.LabelStorageProfile, catalog.LabelStorageTier, "storageprofile", "storagetier",
 	}
 )
 
@@ -77,7 +77,7 @@ func (k *KAITO) Revision() uint64 { return k.aks.Revision() }
 func (k *KAITO) Inspect(backend.NodeClass) backend.Inspection {
 	in := k.aks.inspect(&v1alpha1.AzureNodeClassSpec{
 		Security: &v1alpha1.Security{EncryptionAtHost: new(false), FIPS: new(false), SecureBoot: new(false), VTPM: new(false)},
-	}, ModePools)
+	}, catalog.ModePools)
 	in.Sizes = slices.Clone(in.Sizes)
 	for i := range in.Sizes {
 		size := &in.Sizes[i]
@@ -91,7 +91,7 @@ func (k *KAITO) Inspect(backend.NodeClass) backend.Inspection {
 		// KAITO brings its own device plug-in, so the chart's must keep off.
 		size.GPU.Plugin = ""
 		// KAITO lists such sizes, and gpu-provisioner leaves the verdict to AKS.
-		if size.Unusable == unusableConfidential {
+		if size.Unusable == catalog.UnusableConfidential {
 			size.Unusable = ""
 		}
 	}
@@ -111,7 +111,7 @@ func requestedDiskGiB(claim *karpv1.NodeClaim) int32 {
 // PredictDisk returns the resources of a node with the disk that the claim asks for. Only the disk's figures mean anything.
 func (k *KAITO) PredictDisk(claim *karpv1.NodeClaim) (capacity, allocatable corev1.ResourceList) {
 	spec := &v1alpha1.AzureNodeClassSpec{OSDisk: &v1alpha1.OSDisk{SizeGB: lo.EmptyableToPtr(requestedDiskGiB(claim))}}
-	size := resolve(spec, k.aks.cluster.get().value, ModePools).size(k.aks.sku(claim.Labels[corev1.LabelInstanceTypeStable]), priceList{})
+	size := catalog.Resolve(spec, k.aks.cluster.get().value, catalog.ModePools).Size(k.aks.sku(claim.Labels[corev1.LabelInstanceTypeStable]), catalog.PriceList{})
 	return size.Capacity, resources.Subtract(size.Capacity, size.Eviction)
 }
 
@@ -168,7 +168,7 @@ func (k *KAITO) Launch(ctx context.Context, req backend.Request) (backend.Machin
 		return backend.Machine{}, &backend.ConfigError{Reason: "InvalidName", Message: fmt.Sprintf(
 			"the claim's name becomes that of its agent pool, so it must match %s and not look like one of Joiner's own", poolName)}
 	}
-	m, err := k.aks.launch(ctx, k.aks.assign(name, ModePools), req, name, false, func(_ cluster, s sku) acs.AgentPool { return k.newPool(s, req) })
+	m, err := k.aks.launch(ctx, k.aks.assign(name, catalog.ModePools), req, name, false, func(_ catalog.Cluster, s catalog.SKU) acs.AgentPool { return k.newPool(s, req) })
 	k.launched.Store(new(time.Now()))
 	if errors.Is(err, backend.ErrForeign) {
 		return m, &backend.ConfigError{Reason: "NameTaken", Message: fmt.Sprintf("the agent pool %s is someone else's; give the claim another name", name)}
@@ -177,13 +177,13 @@ func (k *KAITO) Launch(ctx context.Context, req backend.Request) (backend.Machin
 }
 
 // newPool leaves to AKS all that gpu-provisioner does: subnet, driver and security, and the zone unless the offering has one.
-func (k *KAITO) newPool(s sku, req backend.Request) acs.AgentPool {
+func (k *KAITO) newPool(s catalog.SKU, req backend.Request) acs.AgentPool {
 	claim := req.Claim
 	labels := lo.Assign(req.Labels, map[string]string{
 		// A Workspace may select this label, and its Node cannot get it from the claim, which does not keep it.
 		karpv1.CapacityTypeLabelKey:  req.Offering.CapacityType,
 		karpv1.NodePoolLabelKey:      cmp.Or(claim.Labels[karpv1.NodePoolLabelKey], kaito.NodePool),
-		kaito.LabelMachineType:       machineType(s.name),
+		kaito.LabelMachineType:       machineType(s.Name),
 		kaito.LabelCreationTimestamp: claim.CreationTimestamp.UTC().Format("2006-01-02T15-04-05Z"),
 	})
 	var zones []*string
@@ -194,7 +194,7 @@ func (k *KAITO) newPool(s sku, req backend.Request) acs.AgentPool {
 		Count:             new(int32(1)),
 		Mode:              new(acs.AgentPoolModeUser),
 		Type:              new(acs.AgentPoolTypeVirtualMachineScaleSets),
-		VMSize:            &s.name,
+		VMSize:            &s.Name,
 		OSType:            new(acs.OSTypeLinux),
 		OSSKU:             new(lo.Ternary(strings.EqualFold(claim.Annotations[kaito.AnnotationImageFamily], "azurelinux"), acs.OSSKUAzureLinux, acs.OSSKUUbuntu)),
 		OSDiskSizeGB:      lo.EmptyableToPtr(requestedDiskGiB(claim)),
@@ -229,7 +229,7 @@ func (k *KAITO) List(ctx context.Context) (backend.Listing, error) {
 	age, sinceLaunch := time.Since(last.started), last.started.Sub(lo.FromPtr(k.launched.Load()))
 	unused := len(known) == 0 && age < idleListAge && sinceLaunch > listLag
 	if c := k.aks.cluster.get(); c.known && c.err == nil && (unused || age < fresh && sinceLaunch > 0) {
-		return backend.Listing{Machines: known, DeletionFreeze: c.value.hold}, nil
+		return backend.Listing{Machines: known, DeletionFreeze: c.value.DeletionFreeze}, nil
 	}
 	c, err := k.aks.cluster.refresh(ctx)
 	if err != nil {
@@ -243,7 +243,7 @@ func (k *KAITO) List(ctx context.Context) (backend.Listing, error) {
 	if !sameStates(known, machines) {
 		k.aks.usages.kick()
 	}
-	return backend.Listing{Machines: machines, DeletionFreeze: c.hold}, nil
+	return backend.Listing{Machines: machines, DeletionFreeze: c.DeletionFreeze}, nil
 }
 
 func kaitoMachines(all []backend.Machine) []backend.Machine {

@@ -12,6 +12,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
 func names(l backend.Listing) []string {
@@ -21,7 +22,7 @@ func names(l backend.Listing) []string {
 func TestKAITOsPoolHasOnlyWhatGPUProvisionerSends(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	sent, req := r.sentPools(), r.request("uid", "Standard_NC24ads_A100_v4", noZone, onDemand)
+	sent, req := r.sentPools(), r.request("uid", "Standard_NC24ads_A100_v4", catalog.NoZone, onDemand)
 	req.Owner.Name, req.Labels = "wsa", map[string]string{"kaito.sh/workspace": "chat", karpv1.CapacityTypeLabelKey: onDemand}
 	req.Taints = []corev1.Taint{{Key: "sku", Value: "gpu", Effect: corev1.TaintEffectNoSchedule}}
 	req.Claim = &karpv1.NodeClaim{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(r.clock.Now())}}
@@ -80,9 +81,9 @@ func TestEachBackEndListsItsOwnPools(t *testing.T) {
 func TestBuiltinSizesMatchTheRecordedOnes(t *testing.T) {
 	t.Parallel()
 	recorded := lo.KeyBy(recordedRows(t, "vm-sizes-2026.csv"), func(row map[string]string) string { return row["size"] })
-	for _, s := range builtinSKUs() {
-		row := recorded[s.name]
-		equal(t, s.name, []float64{float64(s.cpus), float64(s.memoryMiB)}, []float64{number("0" + row["vcpus"]), number("0" + row["memory_mib"])})
-		equal(t, s.name+" has a GPU", s.gpu.Count > 0, strings.HasPrefix(s.name, "Standard_N"))
+	for _, s := range catalog.BuiltinSKUs() {
+		row := recorded[s.Name]
+		equal(t, s.Name, []float64{float64(s.CPUs), float64(s.MemoryMiB)}, []float64{number("0" + row["vcpus"]), number("0" + row["memory_mib"])})
+		equal(t, s.Name+" has a GPU", s.GPU.Count > 0, strings.HasPrefix(s.Name, "Standard_N"))
 	}
 }

@@ -2,7 +2,6 @@ package aks
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/samber/lo"
@@ -10,57 +9,14 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/akslabels"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
-const (
-	aksDomain = akslabels.Domain
-
-	// noZone is the zone label of a node that is in none.
-	noZone = "0"
-)
-
-// unprefixedValues are all the values that AKS gives to the labels without a domain that Joiner predicts.
-var unprefixedValues = map[string][]string{
-	akslabels.Accelerator:    {backend.NVIDIA},
-	akslabels.StorageProfile: {storageManaged, storageEphemeral},
-	akslabels.StorageTier:    {tierPremium, tierStandard},
-}
-
-// ReleaseUnprefixedLabels lets the NodePools of another platform use accelerator, storageprofile and storagetier as
-// labels of their own, which core's one table of well-known labels would prevent. It must be called before core starts.
-// A pod that selects one of them on AKS then needs a NodePool that names it.
-func ReleaseUnprefixedLabels() { karpv1.WellKnownLabels.Delete(lo.Keys(akslabels.Unprefixed())...) }
-
-// zoneLabel spells one of the APIs' zones, such as "2", as Nodes do.
-func zoneLabel(region, zone string) string { return region + "-" + zone }
-
-// apiZone is the reverse of zoneLabel.
+// apiZone is the zone of a Node's label as Azure's APIs spell it, such as "2".
 func apiZone(label string) string { return label[strings.LastIndex(label, "-")+1:] }
 
 // CheckLabel implements backend.Catalog.
-func (b *Backend) CheckLabel(key, value string) error { return CheckLabel(key, value) }
-
-// CheckLabel returns a *backend.ConfigError for a node label that AKS keeps for itself. A label
-// that Joiner predicts is never sent: it selects the sizes on which AKS sets it.
-func CheckLabel(key, value string) error {
-	full, unprefixed := akslabels.Unprefixed()[key]
-	switch {
-	case !ownedByAKS(key), akslabels.KindOf(key) == akslabels.Predicted && !unprefixed:
-		return nil
-	case unprefixed && slices.Contains(unprefixedValues[full], value):
-		return nil
-	case unprefixed && value == "" && karpv1.WellKnownLabels.Has(key):
-		// Core makes up a value for a requirement that names none, unless the key is well known.
-		return nil
-	}
-	return &backend.ConfigError{
-		Reason:  "LabelOwnedByAKS",
-		Message: fmt.Sprintf("AKS sets the label %s itself and lets nobody change it; use another key", key),
-	}
-}
-
-func ownedByAKS(key string) bool { return akslabels.KindOf(key) != akslabels.NotAKS }
+func (b *Backend) CheckLabel(key, value string) error { return catalog.CheckLabel(key, value) }
 
 func inDomain(key, domain string) bool {
 	prefix := karpv1.GetLabelDomain(key)
@@ -71,7 +27,7 @@ func inDomain(key, domain string) bool {
 func poolLabels(labels map[string]string) map[string]*string {
 	out := map[string]*string{}
 	for key, value := range labels {
-		if value != "" && !ownedByAKS(key) && !inDomain(key, "kubernetes.io") && !inDomain(key, "k8s.io") {
+		if value != "" && catalog.Labels.KindOf(key) == backend.UserLabel && !inDomain(key, "kubernetes.io") && !inDomain(key, "k8s.io") {
 			out[key] = &value
 		}
 	}
@@ -83,7 +39,7 @@ func poolLabels(labels map[string]string) map[string]*string {
 func poolTaints(taints []corev1.Taint) []*string {
 	var out []*string
 	for _, t := range taints {
-		if !inDomain(t.Key, aksDomain) && t.Key != karpv1.UnregisteredTaintKey {
+		if !inDomain(t.Key, catalog.LabelDomain) && t.Key != karpv1.UnregisteredTaintKey {
 			out = append(out, spell(t))
 		}
 	}

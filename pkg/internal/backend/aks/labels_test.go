@@ -13,7 +13,7 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/akslabels"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim"
 )
 
@@ -26,7 +26,7 @@ func TestPredictedLabelsAreThoseOfTheNodes(t *testing.T) {
 		systemPool []string
 		unknown    []string
 	}{
-		"overlay on AKS's network": {unknown: []string{akslabels.NetworkName, akslabels.NetworkGroup}},
+		"overlay on AKS's network": {unknown: []string{catalog.LabelNetworkName, catalog.LabelNetworkGroup}},
 		"Cilium":                   {config: azuresim.Config{Network: azuresim.Network{Dataplane: "cilium"}, KubernetesVersion: "1.35.1"}, systemPool: []string{system}},
 		"an older overlay":         {config: azuresim.Config{KubernetesVersion: "1.33.5", NodeResourceGroup: "MC_(prod)_" + strings.Repeat("long_", 12) + "x"}, systemPool: []string{system}},
 		"kubenet":                  {config: azuresim.Config{Network: azuresim.Network{Plugin: "kubenet", Policy: "calico"}}},
@@ -44,7 +44,7 @@ func TestPredictedLabelsAreThoseOfTheNodes(t *testing.T) {
 	for name, tc := range clusters {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			inBothModes(t, func(t *testing.T, mode Mode) {
+			inBothModes(t, func(t *testing.T, mode catalog.Mode) {
 				r := newColdRig(t, azuresim.Catalog{})
 				config := tc.config
 				config.Clock, config.NoRateLimits = r.clock, true
@@ -52,7 +52,7 @@ func TestPredictedLabelsAreThoseOfTheNodes(t *testing.T) {
 				if tc.systemPool != nil {
 					r.fault("system-pool", tc.systemPool...)
 				}
-				if r.switchTo(mode); mode == ModeMachines {
+				if r.switchTo(mode); mode == catalog.ModeMachines {
 					r.addSharedPool(0)
 				}
 				for i, spec := range specs {
@@ -76,42 +76,19 @@ func TestPredictedLabelsAreThoseOfTheNodes(t *testing.T) {
 
 func compareLabels(t *testing.T, req backend.Request, node map[string]string, unknown []string) {
 	t.Helper()
-	if node[akslabels.StorageProfile] == "ephemeral" {
-		unknown = slices.Concat(unknown, []string{akslabels.StorageTier, "storagetier"})
+	if node[catalog.LabelStorageProfile] == "ephemeral" {
+		unknown = slices.Concat(unknown, []string{catalog.LabelStorageTier, "storagetier"})
 	}
 	predicted := lo.Assign(req.Size.Labels, req.Offering.Labels)
-	for _, key := range slices.Concat(akslabels.PredictedKeys(), lo.Keys(akslabels.Unprefixed())) {
+	for _, key := range slices.Concat(catalog.Labels.Predicted, catalog.Labels.PredictedUnprefixed()) {
 		if value, ok := predicted[key]; !ok || value != node[key] && (value != "" || !slices.Contains(unknown, key)) {
 			t.Errorf("%s: %s is predicted as %q (%t), and the node has %q", req.Owner.Name, key, value, ok, node[key])
 		}
 	}
 	for key, value := range node {
-		switch kind := akslabels.KindOf(key); {
-		case kind == akslabels.Predicted && (CheckLabel(key, value) != nil || !karpv1.WellKnownLabels.Has(key)):
+		if catalog.Labels.KindOf(key) == backend.PredictedLabel && (catalog.CheckLabel(key, value) != nil || !karpv1.WellKnownLabels.Has(key)) {
 			t.Errorf("%s: a NodePool or a pod cannot ask for %s=%s", req.Owner.Name, key, value)
-		case !akslabels.MayHave(key, value):
-			t.Errorf("%s: the node has %s=%s, which no node should", req.Owner.Name, key, value)
 		}
-	}
-}
-
-func TestListedSizesLeaveTheClusterOpen(t *testing.T) {
-	labels := InspectListed(&v1alpha1.AzureNodeClass{}, ListRegion).Sizes[0].Labels
-	equal(t, "os-sku", labels[akslabels.OSSKU], "Ubuntu")
-	equal(t, "has a data plane", lo.HasKey(labels, akslabels.Dataplane), false)
-}
-
-func TestClusterLabel(t *testing.T) {
-	long := strings.Repeat("a", 62)
-	for group, want := range map[string]string{
-		"MC_rg_aks_eastus": "MC_rg_aks_eastus",
-		"MC_(rg)_aks":      "MC_-rg-_aks",
-		"nodes(prod)":      "nodes-prod-z",
-		long + "bcd":       long + "b",
-		long + "_eastus":   long + "z",
-		"MC_größe":         "",
-	} {
-		equal(t, group, resolve(&spec{}, cluster{nodeGroup: group}, ModePools).size(sku{}, priceList{}).Labels[akslabels.Cluster], want)
 	}
 }
 

@@ -18,6 +18,8 @@ import (
 	"github.com/samber/lo"
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
 const (
@@ -110,7 +112,7 @@ func (b *bucket) empty() {
 
 func newLimiter(cfg *Config) *limiter {
 	return &limiter{
-		enabled: cfg.RateLimits, other: lo.Ternary(cfg.Mode == ModeMachines, machineCalls, otherAKSCalls),
+		enabled: cfg.RateLimits, other: lo.Ternary(cfg.Mode == catalog.ModeMachines, machineCalls, otherAKSCalls),
 		readTurn: semaphore.NewWeighted(1), writeTurn: semaphore.NewWeighted(1), buckets: map[string]*bucket{},
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
 	"github.com/samber/lo"
 
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim"
 )
 
@@ -62,7 +63,7 @@ func TestLimiterLearnsThatOthersSpentTheTokens(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sim := lo.Must(azuresim.New(azuresim.Config{}))
 		for range 3 {
-			leader := through(newLimiter(&Config{RateLimits: true, Mode: ModeMachines}), sim)
+			leader := through(newLimiter(&Config{RateLimits: true, Mode: catalog.ModeMachines}), sim)
 			for range machineCalls.burst {
 				for leader(t.Context(), "GET", poolsURL) != nil {
 					time.Sleep(100 * time.Millisecond)
@@ -99,7 +100,7 @@ func TestLimiterStaysUnderAzuresBuckets(t *testing.T) {
 
 func TestBurstOfMachinesFillsTheBucketAndLetsListsPass(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		sim, l, started := lo.Must(azuresim.New(azuresim.Config{})), newLimiter(&Config{RateLimits: true, Mode: ModeMachines}), time.Now()
+		sim, l, started := lo.Must(azuresim.New(azuresim.Config{})), newLimiter(&Config{RateLimits: true, Mode: catalog.ModeMachines}), time.Now()
 		call := through(l, sim)
 		var callers sync.WaitGroup
 		for i := range 200 {

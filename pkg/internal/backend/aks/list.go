@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
 const (
@@ -51,13 +52,13 @@ func (b *Backend) ListGap() time.Duration {
 
 // MaxLaunches implements backend.Pacer. A pool of its own has a bucket of its own.
 func (b *Backend) MaxLaunches() int {
-	return lo.Ternary(b.cfg.RateLimits && b.cfg.Mode == ModeMachines, maxLaunches, 0)
+	return lo.Ternary(b.cfg.RateLimits && b.cfg.Mode == catalog.ModeMachines, maxLaunches, 0)
 }
 
 // ReadDeletionFreeze implements backend.Pacer.
 func (b *Backend) ReadDeletionFreeze(ctx context.Context) (string, error) {
 	c, err := b.cluster.within(ctx, fresh)
-	return c.hold, err
+	return c.DeletionFreeze, err
 }
 
 // List implements backend.Machines. It takes note of KAITO's machines too, and leaves them out.
@@ -80,7 +81,7 @@ func (b *Backend) List(ctx context.Context) (backend.Listing, error) {
 	machines := mergeSpares(slices.Concat(pools.machines, shared))
 
 	live := sets.New(namesOf(machines)...)
-	if b.cfg.Mode == ModeMachines {
+	if b.cfg.Mode == catalog.ModeMachines {
 		b.ledger.observe(nodeQuota(pools.nodes+nodes), started, live)
 	}
 	b.ledger.prune(live, started.Add(-listLag))
@@ -92,7 +93,7 @@ func (b *Backend) List(ctx context.Context) (backend.Listing, error) {
 	if b.lacksImage(machines) && !b.api.limiter.crowded() {
 		b.images.kick()
 	}
-	return backend.Listing{DeletionFreeze: c.hold, Machines: lo.Filter(machines, func(m backend.Machine, _ int) bool { return hashedName.MatchString(m.ID) })}, nil
+	return backend.Listing{DeletionFreeze: c.DeletionFreeze, Machines: lo.Filter(machines, func(m backend.Machine, _ int) bool { return hashedName.MatchString(m.ID) })}, nil
 }
 
 func (b *Backend) listPools(ctx context.Context) (*poolList, error) {

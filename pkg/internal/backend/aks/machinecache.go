@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
 // machineCache is what the back end remembers of its own machines between lists.
@@ -56,7 +57,7 @@ func (f *machineCache) launched(got backend.Build, image, pin, version string) b
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.withheld.Delete(got.Image, got.KubernetesVersion)
-	if older(got.KubernetesVersion, version) {
+	if catalog.Older(got.KubernetesVersion, version) {
 		f.withheld.Insert(version)
 	}
 	if pin == "" {

@@ -13,6 +13,7 @@ import (
 	"github.com/samber/lo"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
 const (
@@ -34,7 +35,7 @@ func (b *Backend) Launch(ctx context.Context, req backend.Request) (backend.Mach
 	return m, err
 }
 
-func (b *Backend) launchIn(ctx context.Context, mode Mode, req backend.Request) (backend.Machine, error) {
+func (b *Backend) launchIn(ctx context.Context, mode catalog.Mode, req backend.Request) (backend.Machine, error) {
 	name, spec := b.LaunchID(req.Owner), specOf(req.Class)
 	// A create-only call guards one home. An earlier leader may have chosen another.
 	if len(b.directory.homes(name)) > 0 || b.mayBeUnlisted(req.Claim) {
@@ -47,14 +48,14 @@ func (b *Backend) launchIn(ctx context.Context, mode Mode, req backend.Request) 
 			return m, err
 		}
 	}
-	return b.launch(ctx, b.assign(name, mode), req, name, spec.CapacityReservationGroupID != "", func(c cluster, s sku) acs.AgentPool {
+	return b.launch(ctx, b.assign(name, mode), req, name, spec.CapacityReservationGroupID != "", func(c catalog.Cluster, s catalog.SKU) acs.AgentPool {
 		return b.newPool(b.profileOf(req.Class, c, mode), s, req)
 	})
 }
 
-func (b *Backend) launch(ctx context.Context, h poolLayout, req backend.Request, name string, reserved bool, body func(cluster, sku) acs.AgentPool) (backend.Machine, error) {
+func (b *Backend) launch(ctx context.Context, h poolLayout, req backend.Request, name string, reserved bool, body func(catalog.Cluster, catalog.SKU) acs.AgentPool) (backend.Machine, error) {
 	s := b.sku(req.Size.Name)
-	m, err := b.create(ctx, h, req, name, func(c cluster) acs.AgentPool { return withNameLabel(name, req.Owner.Name, body(c, s)) })
+	m, err := b.create(ctx, h, req, name, func(c catalog.Cluster) acs.AgentPool { return withNameLabel(name, req.Owner.Name, body(c, s)) })
 	if err == nil {
 		return m, nil
 	}
@@ -78,7 +79,7 @@ func (b *Backend) launch(ctx context.Context, h poolLayout, req backend.Request,
 	}
 }
 
-func (b *Backend) create(ctx context.Context, h poolLayout, req backend.Request, name string, body func(cluster) acs.AgentPool) (backend.Machine, error) {
+func (b *Backend) create(ctx context.Context, h poolLayout, req backend.Request, name string, body func(catalog.Cluster) acs.AgentPool) (backend.Machine, error) {
 	c, err := b.knownCluster(ctx)
 	if err != nil {
 		return backend.Machine{}, err
@@ -96,7 +97,7 @@ func (b *Backend) create(ctx context.Context, h poolLayout, req backend.Request,
 	if !ours {
 		return backend.Machine{}, fmt.Errorf("new machine %s came back without its tags", name)
 	}
-	if b.fleet.launched(m.Build, images[imageFamily(m.Build.Image)], lo.FromPtr(wanted.Properties.NodeImageVersion), c.version) {
+	if b.fleet.launched(m.Build, images[imageFamily(m.Build.Image)], lo.FromPtr(wanted.Properties.NodeImageVersion), c.Version) {
 		b.revision.Add(1)
 	}
 	return m, nil
@@ -178,8 +179,8 @@ func (b *Backend) checkMark(ctx context.Context, h poolLayout, name string) erro
 // settled returns an error while AKS is at work on the cluster. Deleting a pool then can leave the cluster Failed.
 func (b *Backend) settled(ctx context.Context) error {
 	c, err := b.cluster.within(ctx, fresh)
-	if err == nil && c.hold != "" {
-		return fmt.Errorf("waiting, because %s", c.hold)
+	if err == nil && c.DeletionFreeze != "" {
+		return fmt.Errorf("waiting, because %s", c.DeletionFreeze)
 	}
 	return err
 }
@@ -196,7 +197,7 @@ func (b *Backend) Reboot(ctx context.Context, m backend.Machine, providerID stri
 		return err
 	}
 	vm, ok := b.parseProviderID(providerID)
-	if !ok || vm.machine != m.ID || !strings.EqualFold(vm.group, b.cluster.get().value.nodeGroup) {
+	if !ok || vm.machine != m.ID || !strings.EqualFold(vm.group, b.cluster.get().value.NodeGroup) {
 		return &backend.ConfigError{Reason: "RebootRefused", Message: fmt.Sprintf("%s is no VM of machine %s", providerID, m.ID)}
 	}
 	var err error

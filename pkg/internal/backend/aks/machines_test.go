@@ -15,6 +15,7 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim"
 )
 
@@ -80,7 +81,7 @@ func TestMachineOf(t *testing.T) {
 
 func TestLaunchWhoseAnswerWasLost(t *testing.T) {
 	t.Parallel()
-	inBothModes(t, func(t *testing.T, mode Mode) {
+	inBothModes(t, func(t *testing.T, mode catalog.Mode) {
 		r := newRigIn(t, mode)
 		r.route(r.put(), func(w http.ResponseWriter, req *http.Request) {
 			r.sim.ServeHTTP(httptest.NewRecorder(), req)
@@ -91,7 +92,7 @@ func TestLaunchWhoseAnswerWasLost(t *testing.T) {
 
 		// While the machine cannot be read, a refusal proves nothing.
 		r.route(r.put(), reply(http.StatusBadRequest, aksError("ErrCode_InsufficientVCPUQuota", "")))
-		r.route(lo.Ternary(mode == ModeMachines, getMachine, getPool), reply(http.StatusServiceUnavailable, ""))
+		r.route(lo.Ternary(mode == catalog.ModeMachines, getMachine, getPool), reply(http.StatusServiceUnavailable, ""))
 		r.wantError("Launch", errOf(r.Launch(t.Context(), r.plain("a"))), "passing")
 		r.unroute()
 
@@ -102,7 +103,7 @@ func TestLaunchWhoseAnswerWasLost(t *testing.T) {
 
 func TestGetBeforeAnyOtherRead(t *testing.T) {
 	t.Parallel()
-	inBothModes(t, func(t *testing.T, mode Mode) {
+	inBothModes(t, func(t *testing.T, mode catalog.Mode) {
 		r := newRigIn(t, mode)
 		m := r.run(r.plain("a"))
 		r.restart()
@@ -155,7 +156,7 @@ func TestListFollowsPages(t *testing.T) {
 
 func TestNothingIsDisturbedWhileTheClusterIsBusy(t *testing.T) {
 	t.Parallel()
-	inBothModes(t, func(t *testing.T, mode Mode) {
+	inBothModes(t, func(t *testing.T, mode catalog.Mode) {
 		for _, state := range []string{"Stopped", "Starting", "Upgrading"} {
 			r := newRigIn(t, mode)
 			m := r.run(r.plain("a"))
@@ -198,7 +199,7 @@ func TestDelete(t *testing.T) {
 
 func TestLostMachine(t *testing.T) {
 	t.Parallel()
-	inBothModes(t, func(t *testing.T, mode Mode) {
+	inBothModes(t, func(t *testing.T, mode catalog.Mode) {
 		r := newRigIn(t, mode)
 		m := r.launch(r.request("a", d4, zone2, spot))
 		equal(t, "state before the VM is listed", r.get(m.ID).State, backend.Creating)
@@ -213,7 +214,7 @@ func TestLostMachine(t *testing.T) {
 
 func TestReboot(t *testing.T) {
 	t.Parallel()
-	inBothModes(t, func(t *testing.T, mode Mode) {
+	inBothModes(t, func(t *testing.T, mode catalog.Mode) {
 		r := newRigIn(t, mode)
 		equal(t, "on offer by default", r.CanReboot(), false)
 		m := r.run(r.plain("a"))
@@ -243,7 +244,7 @@ func TestReboot(t *testing.T) {
 
 func TestRetag(t *testing.T) {
 	t.Parallel()
-	inBothModes(t, func(t *testing.T, mode Mode) {
+	inBothModes(t, func(t *testing.T, mode catalog.Mode) {
 		for _, capacityType := range []string{onDemand, spot} {
 			r := newRigIn(t, mode)
 			r.class.Spec.Tags = map[string]v1alpha1.TagValue{"Team": "ml", "old": "x", "kept": "y"}
@@ -265,7 +266,7 @@ func TestRetag(t *testing.T) {
 
 func TestRetagBringsNothingBack(t *testing.T) {
 	t.Parallel()
-	inBothModes(t, func(t *testing.T, mode Mode) {
+	inBothModes(t, func(t *testing.T, mode catalog.Mode) {
 		for name, tc := range map[string]struct {
 			mishap func(*rig, backend.Machine)
 			want   string
@@ -298,7 +299,7 @@ func TestRetagBringsNothingBack(t *testing.T) {
 
 func TestRetagKeepsTheMark(t *testing.T) {
 	t.Parallel()
-	inBothModes(t, func(t *testing.T, mode Mode) {
+	inBothModes(t, func(t *testing.T, mode catalog.Mode) {
 		r := newRigIn(t, mode)
 		m := r.run(r.plain("a"))
 		r.wantError("remove", r.Retag(t.Context(), m, nil, []string{"Joiner.dev_cluster"}), "config TagReserved")

@@ -12,6 +12,7 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
 var (
@@ -23,9 +24,9 @@ var (
 func (b *Backend) LaunchMode() string { return string(b.cfg.Mode) }
 
 // modeOf returns the mode in which a claim's launch may have been sent already, or else the current one.
-func (b *Backend) modeOf(claim *karpv1.NodeClaim) Mode {
+func (b *Backend) modeOf(claim *karpv1.NodeClaim) catalog.Mode {
 	if claim != nil {
-		if mode := Mode(backend.Recorded(claim, v1alpha1.AnnotationLaunchMode)); mode == ModePools || mode == ModeMachines {
+		if mode := catalog.Mode(backend.Recorded(claim, v1alpha1.AnnotationLaunchMode)); mode == catalog.ModePools || mode == catalog.ModeMachines {
 			return mode
 		}
 	}
@@ -83,5 +84,5 @@ func (b *Backend) RefusesTaint(taint corev1.Taint) bool {
 
 // LateStartupTaints implements backend.TaintLimiter.
 func (b *Backend) LateStartupTaints() string {
-	return lo.Ternary(b.cfg.Mode == ModePools, "AKS cannot give an agent pool a taint that may be removed later; set azure.mode=machines", "")
+	return lo.Ternary(b.cfg.Mode == catalog.ModePools, "AKS cannot give an agent pool a taint that may be removed later; set azure.mode=machines", "")
 }

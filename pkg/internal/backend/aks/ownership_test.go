@@ -15,6 +15,7 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim"
 )
 
@@ -28,7 +29,7 @@ func (r *rig) labelled(claim string) backend.Request {
 
 func TestMachineWithReplacedTagsIsFoundMendedAndDeleted(t *testing.T) {
 	t.Parallel()
-	inBothModes(t, func(t *testing.T, mode Mode) {
+	inBothModes(t, func(t *testing.T, mode catalog.Mode) {
 		r := newRigIn(t, mode)
 		mended, orphan := r.run(r.labelled("a")), r.run(r.labelled("b"))
 		r.fault("replace-tags", "name="+mended.ID, "key=team", "value=ml")
@@ -66,7 +67,7 @@ func TestACopyOfTheLabelsMakesNoPoolJoiners(t *testing.T) {
 
 func TestAnUnreadablePoolBreaksNoList(t *testing.T) {
 	t.Parallel()
-	inBothModes(t, func(t *testing.T, mode Mode) {
+	inBothModes(t, func(t *testing.T, mode catalog.Mode) {
 		r := newRigIn(t, mode)
 		good, bad := r.run(r.plain("a")), r.run(r.plain("b"))
 		r.fault("foreign", "name=other")
@@ -87,11 +88,11 @@ func TestAnUnreadablePoolBreaksNoList(t *testing.T) {
 
 func TestAFailedPoolIsNeverWritten(t *testing.T) {
 	t.Parallel()
-	inBothModes(t, func(t *testing.T, mode Mode) {
+	inBothModes(t, func(t *testing.T, mode catalog.Mode) {
 		for _, code := range []string{"UpgradeFailed", "SomethingElse", ""} {
 			r := newRigIn(t, mode)
 			m := r.run(r.plain("a"))
-			r.edit(lo.Ternary(mode == ModePools, getPool, getMachine), func(body object) {
+			r.edit(lo.Ternary(mode == catalog.ModePools, getPool, getMachine), func(body object) {
 				properties(body)["provisioningState"], properties(body)["status"] = "Failed", object{"provisioningError": object{"code": code}}
 			})
 			writes := r.count(r.put())
@@ -105,8 +106,8 @@ func TestAFailedPoolIsNeverWritten(t *testing.T) {
 
 func TestACreateOnItsWayDuringASwitchMakesOneMachine(t *testing.T) {
 	t.Parallel()
-	inBothModes(t, func(t *testing.T, from Mode) {
-		r := newRigIn(t, ModeMachines)
+	inBothModes(t, func(t *testing.T, from catalog.Mode) {
+		r := newRigIn(t, catalog.ModeMachines)
 		r.switchTo(from)
 		req := r.labelled("a")
 		backend.Record(req.Claim, v1alpha1.AnnotationLaunchMode, string(from))
@@ -134,7 +135,7 @@ func TestAModeThatAKSRefusesIsLeft(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	req := r.labelled("a")
-	backend.Record(req.Claim, v1alpha1.AnnotationLaunchMode, string(ModeMachines))
+	backend.Record(req.Claim, v1alpha1.AnnotationLaunchMode, string(catalog.ModeMachines))
 	r.route("PUT "+azuresim.ClusterID+"/agentPools/joiner0", reply(http.StatusBadRequest, aksError("PreviewFeatureNotRegistered", "")))
 	m := r.launch(req)
 	equal(t, "pools", r.poolsOf(m), []string{m.ID})
@@ -143,7 +144,7 @@ func TestAModeThatAKSRefusesIsLeft(t *testing.T) {
 func TestASpareIsDeletedAndTheBoundMachineStays(t *testing.T) {
 	t.Parallel()
 	for _, keep := range []int{0, 1} {
-		r, old := switched(t, ModePools)
+		r, old := switched(t, catalog.ModePools)
 		r.route(listPools+"/"+old.ID, reply(http.StatusNotFound, aksError("NotFound", "Could not find the agentpool")))
 		r.run(r.plain("old"))
 		r.unroute()
@@ -168,9 +169,9 @@ func TestASpareIsDeletedAndTheBoundMachineStays(t *testing.T) {
 func TestAShortageClosesOnlyThePlacementThatWasTried(t *testing.T) {
 	t.Parallel()
 	for _, code := range []string{"AllocationFailed", "OverconstrainedAllocationRequest", "SkuNotAvailable"} {
-		for _, tried := range []string{zone2, noZone} {
+		for _, tried := range []string{zone2, catalog.NoZone} {
 			r := newRig(t)
-			r.fault("sold-out", "size="+t4, "code="+code, "placement="+lo.Ternary(tried == noZone, "regional", "zonal"))
+			r.fault("sold-out", "size="+t4, "code="+code, "placement="+lo.Ternary(tried == catalog.NoZone, "regional", "zonal"))
 			m, err := r.Launch(t.Context(), r.request("a", t4, tried, onDemand))
 			if r.finish(); err == nil {
 				err = r.get(m.ID).Failure
@@ -181,7 +182,7 @@ func TestAShortageClosesOnlyThePlacementThatWasTried(t *testing.T) {
 			}
 			for _, o := range r.size(t4).Offerings {
 				if o.CapacityType == onDemand {
-					equal(t, code+" in "+tried+" covers "+o.Zone, shortage.Scope.Covers(t4, &o), o.Anywhere == (tried == noZone))
+					equal(t, code+" in "+tried+" covers "+o.Zone, shortage.Scope.Covers(t4, &o), o.Anywhere == (tried == catalog.NoZone))
 				}
 			}
 		}

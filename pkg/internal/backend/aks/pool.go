@@ -10,42 +10,43 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
 // newPool is the body of the call that creates a machine.
-func (b *Backend) newPool(p profile, s sku, req backend.Request) acs.AgentPool {
+func (b *Backend) newPool(p catalog.Profile, s catalog.SKU, req backend.Request) acs.AgentPool {
 	tags := lo.Assign(b.Tags(req.Class), map[string]string{
 		tagCluster:   b.clusterMark(),
 		tagClaimUID:  string(req.Owner.UID),
 		tagClaimName: req.Owner.Name,
 		tagClassHash: req.ClassHash,
 	})
-	card := p.card(s)
+	card := p.Card(s)
 	pool := &acs.ManagedClusterAgentPoolProfileProperties{
 		Count:               new(int32(1)),
 		EnableAutoScaling:   new(false),
 		Mode:                new(acs.AgentPoolModeUser),
 		Type:                new(acs.AgentPoolTypeVirtualMachineScaleSets),
-		VMSize:              &s.name,
+		VMSize:              &s.Name,
 		OSType:              new(acs.OSTypeLinux),
-		OSSKU:               lo.EmptyableToPtr(acs.OSSKU(p.osSKU())),
+		OSSKU:               lo.EmptyableToPtr(acs.OSSKU(p.RequestedOSSKU())),
 		NodeImageVersion:    lo.EmptyableToPtr(p.NodeImageVersion),
-		OSDiskType:          lo.EmptyableToPtr(acs.OSDiskType(p.diskType())),
-		OSDiskSizeGB:        new(p.diskGiB(s)),
-		MaxPods:             &p.maxPods,
-		VnetSubnetID:        lo.EmptyableToPtr(p.subnet),
-		PodSubnetID:         lo.EmptyableToPtr(p.podSubnet),
-		PodIPAllocationMode: lo.EmptyableToPtr(acs.PodIPAllocationMode(p.podIPMode)),
+		OSDiskType:          lo.EmptyableToPtr(acs.OSDiskType(p.DiskType())),
+		OSDiskSizeGB:        new(p.DiskGiB(s)),
+		MaxPods:             &p.MaxPods,
+		VnetSubnetID:        lo.EmptyableToPtr(p.Subnet),
+		PodSubnetID:         lo.EmptyableToPtr(p.PodSubnet),
+		PodIPAllocationMode: lo.EmptyableToPtr(acs.PodIPAllocationMode(p.PodIPMode)),
 		NodeLabels:          poolLabels(req.Labels),
 		NodeTaints:          poolTaints(req.Taints),
 		Tags:                lo.MapValues(tags, func(value, _ string) *string { return &value }),
 		KubeletConfig:       kubeletConfig(p.Kubelet),
-		GpuProfile:          p.gpu.poolProfile(card),
+		GpuProfile:          gpuProfile(p.GPU, card),
 
-		GpuInstanceProfile:     p.gpu.instanceProfile(card),
-		EnableEncryptionAtHost: &p.security.encryptionAtHost,
-		EnableFIPS:             &p.security.fips,
-		SecurityProfile:        &acs.AgentPoolSecurityProfile{EnableSecureBoot: &p.security.secureBoot, EnableVTPM: &p.security.vTPM},
+		GpuInstanceProfile:     instanceProfile(p.GPU, card),
+		EnableEncryptionAtHost: &p.Security.EncryptionAtHost,
+		EnableFIPS:             &p.Security.FIPS,
+		SecurityProfile:        &acs.AgentPoolSecurityProfile{EnableSecureBoot: &p.Security.SecureBoot, EnableVTPM: &p.Security.VTPM},
 	}
 	if !req.Offering.Anywhere {
 		pool.AvailabilityZones = []*string{new(apiZone(req.Offering.Zone))}
@@ -92,4 +93,25 @@ func kubeletConfig(k *v1alpha1.Kubelet) *acs.KubeletConfig {
 		config.AllowedUnsafeSysctls = lo.ToSlicePtr(k.AllowedUnsafeSysctls)
 	}
 	return config
+}
+
+func gpuProfile(g catalog.GPUSetup, c catalog.Card) *acs.GPUProfile {
+	switch {
+	case c.Count == 0:
+		return nil
+	case c.Manufacturer != backend.NVIDIA || g.OwnDriver():
+		return &acs.GPUProfile{Driver: new(acs.GPUDriverNone)}
+	case g.Plugin(c) == v1alpha1.GPUPluginManaged:
+		return &acs.GPUProfile{Driver: new(acs.GPUDriverInstall), Nvidia: &acs.NvidiaGPUProfile{ManagementMode: new(acs.ManagementModeManaged)}}
+	default:
+		return &acs.GPUProfile{Driver: new(acs.GPUDriverInstall)}
+	}
+}
+
+// instanceProfile asks AKS to cut the cards, which it can do only with its own driver.
+func instanceProfile(g catalog.GPUSetup, c catalog.Card) *acs.GPUInstanceProfile {
+	if lo.FromPtr(g.Sharing).MIGProfile == "" || c.Count == 0 || g.OwnDriver() {
+		return nil
+	}
+	return new(acs.GPUInstanceProfile(g.Sharing.MIGProfile))
 }

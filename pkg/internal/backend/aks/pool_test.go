@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
 func TestDefaultPool(t *testing.T) {
@@ -124,7 +125,7 @@ func TestPoolOfEachField(t *testing.T) {
 			// An update sends every field back, and must change none.
 			r.must(r.Retag(t.Context(), m, map[string]string{"team": "ml"}, nil))
 
-			r.switchTo(ModeMachines)
+			r.switchTo(catalog.ModeMachines)
 			r.addSharedPool(0)
 			sent = r.sent(putMachine)
 			twin := r.run(r.request("b", req.Size.Name, req.Offering.Zone, req.Offering.CapacityType))

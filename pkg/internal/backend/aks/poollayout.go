@@ -9,6 +9,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
 // poolLayout is where a machine lives: in an agent pool of its own, or in a pool that many share.
@@ -43,8 +44,8 @@ func (b *Backend) homesOf(ctx context.Context, name string) ([]poolLayout, error
 }
 
 // intended returns the home that assign will, or nil if that is still open.
-func (b *Backend) intended(name string, mode Mode) poolLayout {
-	if mode == ModePools {
+func (b *Backend) intended(name string, mode catalog.Mode) poolLayout {
+	if mode == catalog.ModePools {
 		return b.own
 	}
 	known, _ := lo.Find(b.directory.homes(name), func(h poolLayout) bool { return h != b.own })
@@ -52,8 +53,8 @@ func (b *Backend) intended(name string, mode Mode) poolLayout {
 }
 
 // assign returns the home for a launch.
-func (b *Backend) assign(name string, mode Mode) poolLayout {
-	if mode == ModeMachines {
+func (b *Backend) assign(name string, mode catalog.Mode) poolLayout {
+	if mode == catalog.ModeMachines {
 		return b.directory.assign(name, b.shared)
 	}
 	b.directory.note(name, b.own)

@@ -15,6 +15,8 @@ import (
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
 const (
@@ -23,12 +25,6 @@ const (
 	// maxPricePause is how long a read may get nowhere before the pages that it has are too old to go on from.
 	maxPricePause = time.Hour
 )
-
-// priceList holds US dollars an hour by lower-case size. Its JSON form is stored.
-type priceList struct {
-	OnDemand map[string]float64 `json:"onDemand"`
-	Spot     map[string]float64 `json:"spot"`
-}
 
 type priceRow struct {
 	Type        string  `json:"type"`
@@ -45,17 +41,17 @@ var notLinuxVM = regexp.MustCompile(`(?i) Win(dows)?$|Cloud ?Services|Dedicated 
 
 // fetchPrices lays the current prices over the last ones. A size that drops out
 // of the feed would otherwise rank as dearest, and its nodes would be replaced.
-func (b *Backend) fetchPrices(ctx context.Context) (priceList, error) {
+func (b *Backend) fetchPrices(ctx context.Context) (catalog.PriceList, error) {
 	rows, err := b.fetchPriceRows(ctx)
 	if err != nil {
-		return priceList{}, err
+		return catalog.PriceList{}, err
 	}
 	current := linuxPrices(rows, time.Now())
 	if len(current.OnDemand) == 0 {
-		return priceList{}, errors.New("the list has no Linux VM in " + b.region())
+		return catalog.PriceList{}, errors.New("the list has no Linux VM in " + b.region())
 	}
 	last := b.prices.get().value
-	prices := priceList{OnDemand: overlay(last.OnDemand, current.OnDemand), Spot: overlay(last.Spot, current.Spot)}
+	prices := catalog.PriceList{OnDemand: overlay(last.OnDemand, current.OnDemand), Spot: overlay(last.Spot, current.Spot)}
 	if err := b.savePrices(ctx, prices); err != nil {
 		log.FromContext(ctx).Error(err, "failed saving prices")
 	}
@@ -133,7 +129,7 @@ func (b *Backend) fetchPricePage(ctx context.Context, link string) (pricePage, e
 }
 
 // linuxPrices picks the price of each Linux VM that is in effect at the given time.
-func linuxPrices(rows []priceRow, now time.Time) priceList {
+func linuxPrices(rows []priceRow, now time.Time) catalog.PriceList {
 	type key struct {
 		size string
 		spot bool
@@ -151,7 +147,7 @@ func linuxPrices(rows []priceRow, now time.Time) priceList {
 			latest[k] = row
 		}
 	}
-	prices := priceList{OnDemand: map[string]float64{}, Spot: map[string]float64{}}
+	prices := catalog.PriceList{OnDemand: map[string]float64{}, Spot: map[string]float64{}}
 	for k, row := range latest {
 		if k.spot {
 			prices.Spot[k.size] = row.RetailPrice
@@ -164,7 +160,7 @@ func linuxPrices(rows []priceRow, now time.Time) priceList {
 
 func (b *Backend) pricesKey() string { return "aks-prices-" + b.region() + ".json" }
 
-func (b *Backend) savePrices(ctx context.Context, prices priceList) error {
+func (b *Backend) savePrices(ctx context.Context, prices catalog.PriceList) error {
 	data, err := json.Marshal(prices)
 	if err != nil {
 		return err
@@ -174,7 +170,7 @@ func (b *Backend) savePrices(ctx context.Context, prices priceList) error {
 
 // restorePrices lets a controller that starts during an outage of the price API rank sizes as before.
 func (b *Backend) restorePrices(ctx context.Context) {
-	var prices priceList
+	var prices catalog.PriceList
 	data, err := b.store.Load(ctx, b.pricesKey())
 	if err == nil && data != nil {
 		err = json.Unmarshal(data, &prices)
@@ -186,6 +182,6 @@ func (b *Backend) restorePrices(ctx context.Context) {
 		b.prices.record(prices, nil)
 	}
 	if b.cfg.pricesEndpoint() == "" {
-		b.prices.record(priceList{}, fmt.Errorf("the %s cloud has no Retail Prices endpoint unless --azure-prices-endpoint names one", b.cfg.Cloud))
+		b.prices.record(catalog.PriceList{}, fmt.Errorf("the %s cloud has no Retail Prices endpoint unless --azure-prices-endpoint names one", b.cfg.Cloud))
 	}
 }

@@ -13,44 +13,24 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
 	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/util/sets"
-	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
-const (
-	quotaRegion = "cores"
-	quotaSpot   = "lowprioritycores"
-	// These are no quotas to Azure, but run out like them.
-	quotaPools = "agentpools"
-	quotaNodes = "nodes"
-
-	quotaRemedy = "request more under Quotas in the Azure portal, or allow other sizes"
-)
+const quotaRemedy = "request more under Quotas in the Azure portal, or allow other sizes"
 
 // quotaKey evens out the case and spaces in which the two APIs spell one family.
 func quotaKey(name string) string { return strings.ToLower(strings.ReplaceAll(name, " ", "")) }
 
-// room is what a machine takes of the cluster.
-func (m Mode) room() backend.QuotaUse {
-	return backend.QuotaUse{Quota: lo.Ternary(m == ModeMachines, quotaNodes, quotaPools), Amount: 1}
-}
-
-func drawsOf(s sku, capacityType string, mode Mode) []backend.QuotaUse {
-	if capacityType == karpv1.CapacityTypeSpot {
-		return []backend.QuotaUse{mode.room(), {Quota: quotaSpot, Amount: s.billedCPUs}}
-	}
-	return []backend.QuotaUse{mode.room(), {Quota: s.quota, Amount: s.billedCPUs}, {Quota: quotaRegion, Amount: s.billedCPUs}}
-}
-
 func nodeQuota(used int) map[string]backend.Quota {
-	return map[string]backend.Quota{quotaNodes: {
+	return map[string]backend.Quota{catalog.QuotaNodes: {
 		Used: int64(used), Limit: nodeLimit, Name: "nodes", Reason: "NodeLimitReached", Remedy: "AKS allows a cluster no more, so use larger nodes",
 	}}
 }
 
 func (b *Backend) poolQuota(used int) map[string]backend.Quota {
-	return map[string]backend.Quota{quotaPools: {
+	return map[string]backend.Quota{catalog.QuotaPools: {
 		Used: int64(used), Limit: int64(b.cfg.MaxPools), Name: "agent pools", Reason: "PoolLimitReached",
 		Remedy: fmt.Sprintf("AKS allows a cluster %d and each node takes one, so use larger nodes, remove pools, raise --azure-max-pools or set --azure-mode=machines", poolLimit),
 	}}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
 // burst launches that many claims at once, and counts the outcomes.
@@ -94,7 +95,7 @@ func cores(used, limit int64) map[string]backend.Quota {
 func TestMachineAcceptedDuringAListCountsOnce(t *testing.T) {
 	l, started := newQuotaTracker(func() {}), time.Now().Add(-time.Minute)
 	for _, name := range []string{"listed", "unlisted"} {
-		equal(t, "reserve", kind(l.reserve(name, []backend.QuotaUse{ModeMachines.room()})), "none")
+		equal(t, "reserve", kind(l.reserve(name, []backend.QuotaUse{catalog.ModeMachines.Room()})), "none")
 		l.settle(name, true)
 	}
 	l.observe(nodeQuota(1), started, sets.New("listed"))

@@ -9,6 +9,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
 // machineOf reads a pool. It returns false for one that is not Joiner's.
@@ -32,8 +33,8 @@ func (b *Backend) machineOf(pool *acs.AgentPool) (backend.Machine, bool) {
 		Owner:        owner,
 		TagsLost:     unmarked,
 		State:        stateOf(lo.FromPtr(p.ProvisioningState)),
-		Size:         b.sku(lo.FromPtr(p.VMSize)).name,
-		Zone:         noZone,
+		Size:         b.sku(lo.FromPtr(p.VMSize)).Name,
+		Zone:         catalog.NoZone,
 		CapacityType: karpv1.CapacityTypeOnDemand,
 		Build: backend.Build{
 			ClassHash:         tag(p.Tags, tagClassHash),
@@ -53,7 +54,7 @@ func (b *Backend) machineOf(pool *acs.AgentPool) (backend.Machine, bool) {
 	}
 	m.RunningVMs = b.runningVMs(name, m.State, &p)
 	if len(p.AvailabilityZones) > 0 {
-		m.Zone = zoneLabel(b.region(), lo.FromPtr(p.AvailabilityZones[0]))
+		m.Zone = catalog.ZoneLabel(b.region(), lo.FromPtr(p.AvailabilityZones[0]))
 	}
 	if lo.FromPtr(p.ScaleSetPriority) == acs.ScaleSetPrioritySpot {
 		m.CapacityType = karpv1.CapacityTypeSpot
@@ -62,11 +63,11 @@ func (b *Backend) machineOf(pool *acs.AgentPool) (backend.Machine, bool) {
 }
 
 // sku returns what is known of a size, which may be no more than its name.
-func (b *Backend) sku(name string) sku {
+func (b *Backend) sku(name string) catalog.SKU {
 	if s, ok := b.skus.get().value[strings.ToLower(name)]; ok {
 		return s
 	}
-	return sku{name: name}
+	return catalog.SKU{Name: name}
 }
 
 // stateOf takes any state that it does not know for one that will pass.

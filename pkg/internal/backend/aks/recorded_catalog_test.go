@@ -14,6 +14,7 @@ import (
 	"github.com/samber/lo"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim"
 )
 
@@ -141,7 +142,7 @@ func TestRecordedGPUs(t *testing.T) {
 				MemoryMiB: int64(number(row["memory_gb_per_gpu"]) * 1024), Fractional: row["share_of_gpu"] != "1",
 			}
 		}
-		equal(t, row["size"], gpuOf(row["size"], int64(number("0"+row["gpus_reported"]))), want)
+		equal(t, row["size"], catalog.GPUOf(row["size"], int64(number("0"+row["gpus_reported"]))), want)
 	}
 }
 
@@ -191,7 +192,7 @@ func TestRecordedUsages(t *testing.T) {
 }
 
 // wantPrices serves a page unfiltered, and checks the on-demand and spot prices that come of it.
-func wantPrices(t *testing.T, page string, want map[string][2]float64) priceList {
+func wantPrices(t *testing.T, page string, want map[string][2]float64) catalog.PriceList {
 	t.Helper()
 	r := newColdRig(t, azuresim.Catalog{})
 	r.route(listPrices, reply(http.StatusOK, page))

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
 type response struct {
@@ -106,7 +107,7 @@ func TestRecordedPools(t *testing.T) {
 func TestRecordedMachine(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	r.switchTo(ModeMachines)
+	r.switchTo(catalog.ModeMachines)
 	recorded := r.responses("machines-api-create")
 	name := r.LaunchID(backend.Owner{UID: "machinetest"})
 	r.route(listPools+"/joiner0", play(r.responses("errors")[2], recorded[2]))

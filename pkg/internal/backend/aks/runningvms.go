@@ -33,7 +33,7 @@ func (b *Backend) runningVMs(name string, state backend.State, p *acs.ManagedClu
 	case state.Changing():
 		// The pool already shows what it is to become, while its VMs are still billed.
 		count = max(count, 1)
-	case lo.FromPtr(lo.FromPtr(p.PowerState).Code) == acs.CodeStopped, b.cluster.get().value.stopped:
+	case lo.FromPtr(lo.FromPtr(p.PowerState).Code) == acs.CodeStopped, b.cluster.get().value.Stopped:
 		count = 0
 	case state == backend.Failed && p.Count != nil:
 		// A failed pool shows the count that was asked for, whether or not it got those VMs.

@@ -7,6 +7,7 @@ import (
 	"github.com/samber/lo"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
 func (r *rig) listedVMs(m backend.Machine) int {
@@ -17,7 +18,7 @@ func (r *rig) listedVMs(m backend.Machine) int {
 
 func TestAFailedAllocationHasNoRunningVM(t *testing.T) {
 	t.Parallel()
-	inBothModes(t, func(t *testing.T, mode Mode) {
+	inBothModes(t, func(t *testing.T, mode catalog.Mode) {
 		r := newRigIn(t, mode)
 		good := r.run(r.plain("good"))
 		r.fault("sold-out", "size="+d4)
@@ -29,7 +30,7 @@ func TestAFailedAllocationHasNoRunningVM(t *testing.T) {
 		equal(t, "VMs in a direct read", r.get(failed.ID).RunningVMs, new(0))
 		equal(t, "VMs of the good machine", r.listedVMs(good), 1)
 
-		reads := r.count(lo.Ternary(mode == ModePools, listVMs, getMachine))
+		reads := r.count(lo.Ternary(mode == catalog.ModePools, listVMs, getMachine))
 		r.list()
 		equal(t, "further reads", reads(), 0)
 	})
@@ -53,7 +54,7 @@ func TestRunningVMsOfAPool(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := newRigIn(t, ModePools)
+			r := newRigIn(t, catalog.ModePools)
 			m := r.run(r.plain("a"))
 			r.edit(listPools, func(body object) {
 				for _, pool := range body["value"].([]any) {
@@ -72,7 +73,7 @@ func TestRunningVMsOfAPool(t *testing.T) {
 
 func TestAStoppedClusterRunsNoVM(t *testing.T) {
 	t.Parallel()
-	inBothModes(t, func(t *testing.T, mode Mode) {
+	inBothModes(t, func(t *testing.T, mode catalog.Mode) {
 		r := newRigIn(t, mode)
 		m := r.run(r.plain("a"))
 		r.fault("cluster", "state=Stopped")

@@ -20,6 +20,7 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/inventory"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim"
 )
@@ -44,7 +45,7 @@ func (d distant) Do(req *http.Request) (*http.Response, error) {
 func TestLargeFleetUnderTheRateLimits(t *testing.T) {
 	t.Parallel()
 	cfg := validConfig(t)
-	cfg.Mode, cfg.AuthorityHost, cfg.ARMEndpoint, cfg.PricesEndpoint = ModeMachines, "https://127.0.0.1", "https://127.0.0.1", "https://127.0.0.1"+azuresim.PricesPath
+	cfg.Mode, cfg.AuthorityHost, cfg.ARMEndpoint, cfg.PricesEndpoint = catalog.ModeMachines, "https://127.0.0.1", "https://127.0.0.1", "https://127.0.0.1"+azuresim.PricesPath
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{T: t, class: &v1alpha1.AzureNodeClass{}, sim: lo.Must(azuresim.New(azuresim.Config{BootDelay: 80 * time.Second}))}
 		r.fault("quota", "total=cores", "limit=20000")

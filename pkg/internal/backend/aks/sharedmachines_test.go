@@ -15,6 +15,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim"
 )
 
@@ -35,7 +36,7 @@ func (r *rig) poolsOf(m backend.Machine) []string {
 
 func TestStartupTaintsAreTheRemovableOnes(t *testing.T) {
 	t.Parallel()
-	r := newRigIn(t, ModeMachines)
+	r := newRigIn(t, catalog.ModeMachines)
 	lasting, startup := corev1.Taint{Key: "team", Value: "ml", Effect: "NoSchedule"}, corev1.Taint{Key: "example.com/warming", Effect: "NoExecute"}
 	req := r.plain("a")
 	req.Taints, req.Claim = []corev1.Taint{lasting}, &karpv1.NodeClaim{Spec: karpv1.NodeClaimSpec{StartupTaints: []corev1.Taint{startup}}}
@@ -49,7 +50,7 @@ func TestDoubtAboutASharedPoolIsNeverAbsence(t *testing.T) {
 	for name, answer := range doubtfulAnswers {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := newRigIn(t, ModeMachines)
+			r := newRigIn(t, catalog.ModeMachines)
 			m := r.run(r.plain("a"))
 			for _, pattern := range []string{getMachine, listVMs, deleteMachines} {
 				r.route(pattern, answer)
@@ -66,7 +67,7 @@ func TestDoubtAboutASharedPoolIsNeverAbsence(t *testing.T) {
 
 func TestSharedPoolIsGoneOnlyIfTwoCallsAgree(t *testing.T) {
 	t.Parallel()
-	r := newRigIn(t, ModeMachines)
+	r := newRigIn(t, catalog.ModeMachines)
 	m := r.run(r.plain("a"))
 
 	r.route(listVMs, reply(http.StatusNotFound, aksError("NotFound", "Could not find the agentpool")))
@@ -76,7 +77,7 @@ func TestSharedPoolIsGoneOnlyIfTwoCallsAgree(t *testing.T) {
 	r.edit(listPools, func(page object) {
 		page["value"] = lo.Filter(page["value"].([]any), func(p any, _ int) bool { return p.(object)["name"] != "joiner0" })
 	})
-	for _, mode := range []Mode{ModePools, ModeMachines} {
+	for _, mode := range []catalog.Mode{catalog.ModePools, catalog.ModeMachines} {
 		r.switchTo(mode)
 		equal(t, "machine while the list lacks its pool", r.get(m.ID), m)
 		equal(t, "machines while the list lacks their pool", r.list().Machines, []backend.Machine{m})
@@ -106,7 +107,7 @@ func TestPoolsModeOutlivesThePreview(t *testing.T) {
 
 func TestKAITOListsNoSharedPool(t *testing.T) {
 	t.Parallel()
-	r := newRigIn(t, ModeMachines)
+	r := newRigIn(t, catalog.ModeMachines)
 	r.run(r.plain("a"))
 	r.fault("gpu-provisioner", "name=wsold", "size="+d4, "workspace=chat")
 	r.restart()
@@ -117,7 +118,7 @@ func TestKAITOListsNoSharedPool(t *testing.T) {
 
 func TestMachinesThatHaveGoneHoldUpNoDelete(t *testing.T) {
 	t.Parallel()
-	r := newRigIn(t, ModeMachines)
+	r := newRigIn(t, catalog.ModeMachines)
 	m := r.run(r.plain("a"))
 	gone := lo.Times(100, func(i int) string { return r.LaunchID(backend.Owner{UID: types.UID(fmt.Sprint(i))}) })
 	reads := r.count(getMachine)
@@ -131,7 +132,7 @@ func TestSharedPoolWhoseNameIsTaken(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	r.fault("foreign", "name=joiner0")
-	r.switchTo(ModeMachines)
+	r.switchTo(catalog.ModeMachines)
 	r.wantError("Launch", errOf(r.Launch(t.Context(), r.plain("a"))), "config NameTaken")
 	equal(t, "machines", r.list().Machines, nil)
 	r.wantError("Delete", r.Delete(t.Context(), backend.Machine{ID: r.LaunchID(backend.Owner{UID: "a"})}), "not found")
@@ -143,7 +144,7 @@ func TestSharedPoolWhoseNameIsTaken(t *testing.T) {
 
 func TestFullSharedPoolOverflowsIntoTheNext(t *testing.T) {
 	t.Parallel()
-	r := newRigIn(t, ModeMachines)
+	r := newRigIn(t, catalog.ModeMachines)
 	r.fault("foreign", "name=theirs", "pool=joiner0", fmt.Sprint("count=", sharedPoolSize-1))
 	r.fault("quota", "total=cores", "limit=100000")
 	r.refresh()
@@ -158,7 +159,7 @@ func TestFullSharedPoolOverflowsIntoTheNext(t *testing.T) {
 
 func TestDeletesShareACallAndSpareWhatLostItsMark(t *testing.T) {
 	t.Parallel()
-	r := newRigIn(t, ModeMachines)
+	r := newRigIn(t, catalog.ModeMachines)
 	machines := r.runMany(20)
 	r.fault("tag", "name="+machines[0].ID, "key="+tagCluster, "value=another")
 	deletes, reads := r.count(deleteMachines), r.count(getMachine)
@@ -180,7 +181,7 @@ func TestDeletesShareACallAndSpareWhatLostItsMark(t *testing.T) {
 
 func TestConcurrentDeletesEachGetTheirOwnAnswer(t *testing.T) {
 	t.Parallel()
-	r := newRigIn(t, ModeMachines)
+	r := newRigIn(t, catalog.ModeMachines)
 	machines := r.runMany(6)
 	r.list()
 	r.fault("remove-pool", "name="+machines[0].ID)
@@ -200,7 +201,7 @@ func TestConcurrentDeletesEachGetTheirOwnAnswer(t *testing.T) {
 
 func TestFailedDeleteOfASharedMachineIsNoAbsence(t *testing.T) {
 	t.Parallel()
-	r := newRigIn(t, ModeMachines)
+	r := newRigIn(t, catalog.ModeMachines)
 	m := r.run(r.plain("a"))
 	r.fault("delete-fails")
 	r.must(r.Delete(t.Context(), m))
@@ -220,7 +221,7 @@ func TestFailedDeleteOfASharedMachineIsNoAbsence(t *testing.T) {
 
 func TestIdleListCostsTheSameForAnyFleet(t *testing.T) {
 	t.Parallel()
-	r := newRigIn(t, ModeMachines)
+	r := newRigIn(t, catalog.ModeMachines)
 	r.runMany(20)
 	r.restart()
 	r.list()

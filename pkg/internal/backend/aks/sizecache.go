@@ -9,6 +9,7 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
 // maxSizeLists bounds what classes that were edited or deleted leave behind.
@@ -25,7 +26,7 @@ type sizeCache struct {
 	lists  map[string][]backend.Size
 }
 
-func (c *sizeCache) get(edition uint64, spec *v1alpha1.AzureNodeClassSpec, inherited *v1alpha1.InheritedSettings, mode Mode, build func() []backend.Size) []backend.Size {
+func (c *sizeCache) get(edition uint64, spec *v1alpha1.AzureNodeClassSpec, inherited *v1alpha1.InheritedSettings, mode catalog.Mode, build func() []backend.Size) []backend.Size {
 	// The class came from the API server as JSON, so it can be JSON again.
 	key := string(mode) + string(lo.Must(json.Marshal([]any{spec, inherited})))
 	c.mu.Lock()

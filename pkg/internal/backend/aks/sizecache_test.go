@@ -7,6 +7,7 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
 func TestSizesAreBuiltAnewOnlyIfTheyMayDiffer(t *testing.T) {
@@ -20,7 +21,7 @@ func TestSizesAreBuiltAnewOnlyIfTheyMayDiffer(t *testing.T) {
 		{"a launch", func() { r.launch(r.plain("a")) }, false},
 		{"a new quota", func() { r.fault("quota", "size="+d4, "limit=8") }, false},
 		{"a dropped size", func() { r.fault("drop-size", "size="+t4) }, true},
-		{"other prices", func() { r.prices.record(priceList{}, nil) }, true},
+		{"other prices", func() { r.prices.record(catalog.PriceList{}, nil) }, true},
 		{"a changed cluster", func() { r.fault("system-pool", "fips=true") }, true},
 		{"an edited class", func() { r.class.Spec.MaxPods = new(int32(50)) }, true},
 	} {

@@ -20,7 +20,7 @@ func (b *Backend) ProtectedChannel() (channel string, known bool) {
 		return "", true
 	}
 	c := b.cluster.get()
-	return c.value.upgradeChannel, c.known
+	return c.value.UpgradeChannel, c.known
 }
 
 // poolUpgradeSettings returns the settings of an on-demand pool, or nil to leave them all to AKS. The class's may be nil.

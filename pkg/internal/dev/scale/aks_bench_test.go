@@ -26,6 +26,7 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/inventory"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/provider"
@@ -64,7 +65,7 @@ func newCluster(b *testing.B) *cluster {
 
 	var config aks.Config
 	config.AddFlags(flag.NewFlagSet("", flag.PanicOnError))
-	config.Mode, config.RateLimits = aks.ModeMachines, false
+	config.Mode, config.RateLimits = catalog.ModeMachines, false
 	config.SubscriptionID, config.ResourceGroup, config.ClusterName = azuresim.SubscriptionID, azuresim.ResourceGroup, azuresim.ClusterName
 	config.Identity, config.TenantID, config.ClientID = "workload", azuresim.TenantID, azuresim.ClientID
 	config.FederatedTokenFile = tempFile(b, azuresim.FederatedToken)

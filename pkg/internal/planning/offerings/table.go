@@ -19,14 +19,10 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat/labels"
 )
 
-// Core keeps these in globals, and reads them without a lock.
-func init() {
-	karpv1.WellKnownLabels.Insert(lo.Keys(sizeLabels(&backend.Size{}))...).Insert(v1alpha1.LabelReservation)
-	cloudprovider.ReservationIDLabel = v1alpha1.LabelReservation
-	cloudprovider.ReservedCapacityLabels.Insert(v1alpha1.LabelReservation)
-}
+func init() { labels.RegisterOwn(lo.Keys(sizeLabels(&backend.Size{})), v1alpha1.LabelReservation) }
 
 // table is one inspection of a class, in core's terms. Its sizes never change.
 type table struct {

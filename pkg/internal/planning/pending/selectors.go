@@ -15,7 +15,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/akslabels"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat/labels"
 )
 
 // LabelOnAKS is on every claim and node that Joiner launches for a NodePool on AKS.
@@ -59,11 +60,28 @@ func setTerms(spec *corev1.PodSpec, terms []corev1.NodeSelectorTerm) {
 	affinity.NodeAffinity, spec.Affinity = &nodeAffinity, &affinity
 }
 
-// TranslateAKSLabels restates a pod's requirements on the labels, such as agentpool, whose values are known only
+// TranslatePlatformLabels restates a pod's requirements on the labels, such as AKS's agentpool, whose values are known only
 // once a node has joined. Core takes such a label to be absent from a new node, or to be Joiner's to set.
-func TranslateAKSLabels(spec *corev1.PodSpec) {
-	onAKS := corev1.NodeSelectorRequirement{Key: LabelOnAKS, Operator: corev1.NodeSelectorOpExists}
-	offAKS := corev1.NodeSelectorRequirement{Key: LabelOnAKS, Operator: corev1.NodeSelectorOpDoesNotExist}
+func TranslatePlatformLabels(spec *corev1.PodSpec) {
+	for _, platform := range labels.Platforms() {
+		translate(spec, platform)
+	}
+}
+
+func translate(spec *corev1.PodSpec, platform *backend.NodeLabels) {
+	on := corev1.NodeSelectorRequirement{Key: platform.ClassLabel, Operator: corev1.NodeSelectorOpExists}
+	off := corev1.NodeSelectorRequirement{Key: platform.ClassLabel, Operator: corev1.NodeSelectorOpDoesNotExist}
+	alwaysMet := func(r corev1.NodeSelectorRequirement) bool {
+		return r.Operator == corev1.NodeSelectorOpExists && platform.KindOf(r.Key) == backend.PresentLabel
+	}
+	// unmet is true of a requirement that no new node can be counted on to meet.
+	unmet := func(r corev1.NodeSelectorRequirement) bool {
+		kind := platform.KindOf(r.Key)
+		if kind == backend.UserLabel || kind == backend.PredictedLabel || r.Operator == corev1.NodeSelectorOpNotIn || alwaysMet(r) {
+			return false
+		}
+		return r.Operator != corev1.NodeSelectorOpDoesNotExist || kind == backend.PresentLabel
+	}
 	selected := lo.MapToSlice(spec.NodeSelector, func(key, value string) corev1.NodeSelectorRequirement {
 		return corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{value}}
 	})
@@ -71,33 +89,16 @@ func TranslateAKSLabels(spec *corev1.PodSpec) {
 	changed := false
 	for _, term := range Terms(spec) {
 		switch expressions := term.MatchExpressions; {
-		case slices.ContainsFunc(expressions, unmetOnAKS) || slices.ContainsFunc(selected, unmetOnAKS):
-			term.MatchExpressions, changed = append(slices.Clone(expressions), offAKS), true
-		case slices.ContainsFunc(expressions, existsOnAKS):
+		case slices.ContainsFunc(expressions, unmet) || slices.ContainsFunc(selected, unmet):
+			term.MatchExpressions, changed = append(slices.Clone(expressions), off), true
+		case slices.ContainsFunc(expressions, alwaysMet):
 			// The term as it was stays first, for the nodes that exist.
 			terms = append(terms, term)
-			term.MatchExpressions, changed = append(slices.DeleteFunc(slices.Clone(expressions), existsOnAKS), onAKS), true
+			term.MatchExpressions, changed = append(slices.DeleteFunc(slices.Clone(expressions), alwaysMet), on), true
 		}
 		terms = append(terms, term)
 	}
 	if changed {
 		setTerms(spec, terms)
-	}
-}
-
-func existsOnAKS(r corev1.NodeSelectorRequirement) bool {
-	return r.Operator == corev1.NodeSelectorOpExists && akslabels.KindOf(r.Key) == akslabels.Present
-}
-
-// unmetOnAKS is true of a requirement that no new node can be counted on to meet.
-func unmetOnAKS(r corev1.NodeSelectorRequirement) bool {
-	kind := akslabels.KindOf(r.Key)
-	switch {
-	case kind == akslabels.NotAKS || kind == akslabels.Predicted || r.Operator == corev1.NodeSelectorOpNotIn || existsOnAKS(r):
-		return false
-	case r.Operator == corev1.NodeSelectorOpDoesNotExist:
-		return kind == akslabels.Present
-	default:
-		return true
 	}
 }

@@ -13,6 +13,8 @@ import (
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat/labels"
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/commands/doctor"
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/commands/explain"
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/commands/instancetypes"
@@ -26,8 +28,10 @@ import (
 // completer is the name under which kubectl runs a plug-in for completions.
 const completer = "kubectl_complete-joiner"
 
-// The libraries' logs would repeat, unescaped, what the commands report.
 func init() {
+	// A plan may have no cluster to ask, and the controller publishes only some of what it tells core about AKS.
+	labels.Register(catalog.Labels)
+	// The libraries' logs would repeat, unescaped, what the commands report.
 	log.SetLogger(logr.Discard())
 	klog.SetLogger(logr.Discard())
 }

@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks"
+	akscatalog "github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
 // applyObjects lays all but the workloads over the cluster's objects.
@@ -62,7 +62,7 @@ func (w *world) applyAzureClass(class *v1alpha1.AzureNodeClass) {
 	}
 	if !w.offline() {
 		w.note("the cluster does not have AzureNodeClass %s as the files do, so its pools are planned from the built-in %s, with no quota; "+
-			"for your own sizes, prices and quota, create the class first", class.Name, aks.ListPrices)
+			"for your own sizes, prices and quota, create the class first", class.Name, akscatalog.ListPrices)
 	}
 	class.Status = v1alpha1.AzureNodeClass{}.Status
 	w.store.put(class)

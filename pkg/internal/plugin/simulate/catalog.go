@@ -15,7 +15,7 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks"
+	akscatalog "github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/planner"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
@@ -64,11 +64,11 @@ func (c *catalog) addListed(class *v1alpha1.AzureNodeClass) {
 	if p == nil {
 		return
 	}
-	region := lo.CoalesceOrEmpty(lo.FirstOrEmpty(p.Classes).Inspection.Location, aks.ListRegion)
+	region := lo.CoalesceOrEmpty(lo.FirstOrEmpty(p.Classes).Inspection.Location, akscatalog.ListRegion)
 	p.Omitted = lo.Without(p.Omitted, class.Name)
 	p.Classes = append(
 		slices.DeleteFunc(p.Classes, func(s offerings.ClassState) bool { return s.Name == class.Name }),
-		offerings.ClassState{Name: class.Name, UID: class.UID, Inspection: aks.InspectListed(class, region)})
+		offerings.ClassState{Name: class.Name, UID: class.UID, Inspection: akscatalog.InspectListed(class, region)})
 }
 
 // draw takes a machine's share of the quotas. Choose sees that at once, and core's instance types after Restore.

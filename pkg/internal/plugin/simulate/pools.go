@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks"
+	akscatalog "github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 )
 
@@ -118,7 +118,7 @@ func checkLabels(pool *karpv1.NodePool) error {
 	declared := offerings.ForNodePool(pool).Requirements
 	for _, key := range slices.Sorted(maps.Keys(declared)) {
 		for _, value := range declared[key].Values() {
-			if err := aks.CheckLabel(key, value); err != nil && declared[key].Has(value) {
+			if err := akscatalog.CheckLabel(key, value); err != nil && declared[key].Has(value) {
 				return err
 			}
 		}

@@ -114,7 +114,7 @@ func Plan(ctx context.Context, q Question) (*Answer, error) {
 	}
 	for _, load := range w.workloads {
 		for _, pod := range load.pods {
-			pending.TranslateAKSLabels(&pod.Spec)
+			pending.TranslatePlatformLabels(&pod.Spec)
 			w.store.put(pod)
 		}
 	}

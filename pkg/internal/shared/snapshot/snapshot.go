@@ -17,6 +17,7 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat/labels"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/cost"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/planner"
@@ -30,10 +31,10 @@ type Snapshot struct {
 	// Controller is the version of the binary that wrote it.
 	Controller string `json:"Controller"`
 	// Published is when it last changed. An old one is still true while the controller runs.
-	Published time.Time  `json:"Published"`
-	Settings  Settings   `json:"Settings"`
-	Labels    Labels     `json:"Labels"`
-	Platforms []Platform `json:"Platforms"`
+	Published time.Time     `json:"Published"`
+	Settings  Settings      `json:"Settings"`
+	Labels    labels.Tables `json:"Labels"`
+	Platforms []Platform    `json:"Platforms"`
 	// Unserved is what no platform looks after.
 	Unserved []cost.Unserved `json:"Unserved,omitempty"`
 }

@@ -84,7 +84,7 @@ func (d *Pods) Diagnose(ctx context.Context) error {
 		if claim := d.Cluster.PodNodeClaimMapping(client.ObjectKeyFromObject(pod)); claim != "" && d.Cluster.NodeClaimExists(claim) {
 			continue
 		}
-		pending.TranslateAKSLabels(&pod.Spec)
+		pending.TranslatePlatformLabels(&pod.Spec)
 		selectors, requests := pending.Selectors(&pod.Spec), resources.RequestsForPods(pod)
 		if dra.ClaimsGPU(ctx, d.Client, pod) {
 			for _, selector := range selectors {

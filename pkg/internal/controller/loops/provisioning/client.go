@@ -84,7 +84,7 @@ func (c coreClient) preparePending(ctx context.Context, list *corev1.PodList) er
 		} else if obstacle != nil {
 			continue
 		}
-		pending.TranslateAKSLabels(&pod.Spec)
+		pending.TranslatePlatformLabels(&pod.Spec)
 		c.loop.refusals.avoid(pod)
 		kept = append(kept, *pod)
 	}

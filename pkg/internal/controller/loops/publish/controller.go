@@ -24,6 +24,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/inventory"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat/labels"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/cost"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/version"
@@ -75,7 +76,7 @@ func (c *Controller) Publish(ctx context.Context) error {
 	// This is cheap: unchanged sizes are the very same slice.
 	if c.encoded == nil || !reflect.DeepEqual(current, c.last) {
 		s := current
-		s.Controller, s.Published, s.Settings, s.Labels = version.Version, c.Clock.Now().UTC(), c.Settings, snapshot.CoreLabels()
+		s.Controller, s.Published, s.Settings, s.Labels = version.Version, c.Clock.Now().UTC(), c.Settings, labels.Current()
 		encoded, omitted, err := snapshot.Encode(s, snapshot.Budget)
 		if err != nil {
 			return err

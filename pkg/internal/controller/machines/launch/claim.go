@@ -17,9 +17,9 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/akslabels"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/drift"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat/labels"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 )
 
@@ -63,11 +63,11 @@ func TakeLabels(claim *karpv1.NodeClaim, node *corev1.Node) {
 	required := scheduling.NewNodeSelectorRequirementsWithMinValues(claim.Spec.Requirements...)
 	// AKS also refuses a label of its own that is added. One that the claim requires stays, or core would take the claim for drifted.
 	kept := lo.OmitBy(claim.Labels, func(key, _ string) bool {
-		return akslabels.KindOf(key) == akslabels.Predicted && describesOffering(key) && !required.Has(key)
+		return labels.IsPredicted(key) && describesOffering(key) && !required.Has(key)
 	})
 	claim.Labels = lo.Assign(kept, lo.PickBy(node.Labels, func(key, value string) bool {
 		// A label that could not be predicted must not drift the claim, since each replacement would have it too.
-		unforeseen := akslabels.KindOf(key) == akslabels.Predicted && !lo.HasKey(claim.Labels, key) && !required.Get(key).Has(value)
+		unforeseen := labels.IsPredicted(key) && !lo.HasKey(claim.Labels, key) && !required.Get(key).Has(value)
 		return describesOffering(key) && !unforeseen
 	}))
 	if kaito.Is(claim) {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/samber/lo"
 
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/manifest"
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/output"
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/simulate"
@@ -54,7 +54,7 @@ func newReport(set *manifest.Set, answer *simulate.Answer, offline bool) *report
 	}
 	r.MonthlyPrice = output.Round(r.HourlyPrice * hoursAMonth)
 	if offline {
-		r.Notes = slices.Insert(r.Notes, 0, "no cluster was read: this plan is from the built-in "+aks.ListPrices+", with no quota and no existing nodes")
+		r.Notes = slices.Insert(r.Notes, 0, "no cluster was read: this plan is from the built-in "+catalog.ListPrices+", with no quota and no existing nodes")
 		if slices.ContainsFunc(r.Machines, func(m simulate.Machine) bool { return m.CapacityType == "spot" }) {
 			r.Notes = append(r.Notes, "spot machines are counted at the on-demand price, since there is no list price for them")
 		}

@@ -60,7 +60,7 @@ func (e *Explainer) demandOf(ctx context.Context, pod *corev1.Pod) (demand, *Cau
 	d := demand{pod: pod, requests: resources.RequestsForPods(pod), daemons: e.daemons(ctx)}
 	claimsGPU := dra.ClaimsGPU(ctx, e.Client, pod)
 	spec := pod.Spec
-	pending.TranslateAKSLabels(&spec)
+	pending.TranslatePlatformLabels(&spec)
 	for _, own := range pending.Selectors(&spec) {
 		if claimsGPU {
 			own.Add(dra.Requirement())

@@ -1,4 +1,4 @@
-package aks
+package catalog
 
 import (
 	"fmt"
@@ -54,18 +54,18 @@ func generalPurpose(largest int64) map[int64]int64 {
 	return sizes
 }
 
-// builtinSKUs know no zones or restrictions. What they cannot know they take to be possible, and AKS has the last word.
-func builtinSKUs() map[string]sku {
-	skus := map[string]sku{}
+// BuiltinSKUs know no zones or restrictions. What they cannot know they take to be possible, and AKS has the last word.
+func BuiltinSKUs() map[string]SKU {
+	skus := map[string]SKU{}
 	for format, sizes := range builtinSeries {
 		for cpus, memoryGiB := range sizes {
 			name := "Standard_" + fmt.Sprintf(format, cpus)
-			s := sku{
-				name: name, arch: karpv1.ArchitectureAmd64, cpus: cpus, billedCPUs: cpus, memoryMiB: memoryGiB * 1024, gpu: gpuOf(name, 0),
-				spot: true, encryptionAtHost: true, trustedLaunch: true, builtin: true,
+			s := SKU{
+				Name: name, Arch: karpv1.ArchitectureAmd64, CPUs: cpus, BilledCPUs: cpus, MemoryMiB: memoryGiB * 1024, GPU: GPUOf(name, 0),
+				Spot: true, EncryptionAtHost: true, TrustedLaunch: true, builtin: true,
 			}
 			if strings.HasPrefix(format, "NCC") {
-				s.unusable = unusableConfidential
+				s.Unusable = UnusableConfidential
 			}
 			skus[strings.ToLower(name)] = s
 		}

@@ -1,10 +1,9 @@
-package aks
+package catalog
 
 import (
 	"fmt"
 	"math"
 
-	acs "github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/containerservice/armcontainerservice/v9"
 	"github.com/samber/lo"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
@@ -33,44 +32,44 @@ var migProfiles = map[string]migProfile{
 }
 
 // name is NVIDIA's for one instance on a card, such as 1g.10gb.
-func (m migProfile) name(c card) string {
+func (m migProfile) name(c Card) string {
 	return fmt.Sprintf("%dg.%.0fgb", m.compute, math.Round(float64(c.MemoryMiB*m.memory)/8/1024))
 }
 
-// gpuSetup is what a class asks of GPUs.
-type gpuSetup struct{ v1alpha1.GPU }
+// GPUSetup is what a class asks of GPUs.
+type GPUSetup struct{ v1alpha1.GPU }
 
-func (g gpuSetup) ownDriver() bool { return g.Driver == string(acs.GPUDriverNone) }
+func (g GPUSetup) OwnDriver() bool { return g.Driver == "None" }
 
-func (g gpuSetup) timeSlices() int64 { return int64(lo.FromPtr(lo.FromPtr(g.Sharing).TimeSlices)) }
+func (g GPUSetup) timeSlices() int64 { return int64(lo.FromPtr(lo.FromPtr(g.Sharing).TimeSlices)) }
 
-func (g gpuSetup) mig() (migProfile, bool) {
+func (g GPUSetup) mig() (migProfile, bool) {
 	m, ok := migProfiles[lo.FromPtr(g.Sharing).MIGProfile]
 	return m, ok
 }
 
 // offered adds to the hardware how pods get at it.
-func (g gpuSetup) offered(c card) backend.GPU {
+func (g GPUSetup) offered(c Card) backend.GPU {
 	gpu := c.GPU
 	if gpu.Count == 0 {
 		return gpu
 	}
-	gpu.Plugin = g.plugin(c)
+	gpu.Plugin = g.Plugin(c)
 	if m, _ := g.mig(); g.unusable(c) == "" {
 		gpu.Shares = max(m.instances, g.timeSlices())
 	}
 	return gpu
 }
 
-func (g gpuSetup) plugin(c card) string {
+func (g GPUSetup) Plugin(c Card) string {
 	switch {
 	case c.Manufacturer != backend.NVIDIA:
 		return v1alpha1.GPUPluginOperator
 	case g.DRA:
 		return v1alpha1.GPUPluginDRA
-	case g.ownDriver():
+	case g.OwnDriver():
 		return v1alpha1.GPUPluginOperator
-	case g.DevicePlugin == string(acs.ManagementModeManaged):
+	case g.DevicePlugin == "Managed":
 		return v1alpha1.GPUPluginManaged
 	default:
 		return v1alpha1.GPUPluginExternal
@@ -78,20 +77,20 @@ func (g gpuSetup) plugin(c card) string {
 }
 
 // unusable says why the cards cannot be set up as asked, if so.
-func (g gpuSetup) unusable(c card) string {
+func (g GPUSetup) unusable(c Card) string {
 	_, mig := g.mig()
 	switch {
 	case c.Count == 0:
 		return ""
 	case mig && !c.mig:
 		return "cannot do gpu.sharing.migProfile " + g.Sharing.MIGProfile
-	case mig && c.MemoryMiB == 0 && (g.DRA || g.ownDriver()):
+	case mig && c.MemoryMiB == 0 && (g.DRA || g.OwnDriver()):
 		return "needs its memoryMiB in gpu.sizes, which gives the MIG profile its name"
 	case c.Manufacturer != backend.NVIDIA && g.timeSlices() > 0:
 		return "cannot do gpu.sharing.timeSlices"
 	case c.Manufacturer != backend.NVIDIA && g.DRA:
 		return "cannot do gpu.dra"
-	case c.grid && g.ownDriver() && !g.AllowGRIDSizes:
+	case c.grid && g.OwnDriver() && !g.AllowGRIDSizes:
 		return "needs a GRID driver, which the GPU Operator does not bring by default (set gpu.allowGRIDSizes if you install one)"
 	default:
 		return ""
@@ -99,16 +98,16 @@ func (g gpuSetup) unusable(c card) string {
 }
 
 // labels configure NVIDIA's software. A key that the class has no use for is left to the NodePool.
-func (g gpuSetup) labels(c card) map[string]string {
+func (g GPUSetup) labels(c Card) map[string]string {
 	labels := map[string]string{}
 	if c.Count == 0 || g.unusable(c) != "" {
 		return labels
 	}
 	m, mig := g.mig()
-	if mig && g.ownDriver() {
+	if mig && g.OwnDriver() {
 		labels[labelMIGConfig] = "all-" + m.name(c)
 	}
-	switch plugin := g.plugin(c); {
+	switch plugin := g.Plugin(c); {
 	case plugin == v1alpha1.GPUPluginDRA:
 		labels[labelDeployPlugin] = "false"
 	case g.timeSlices() > 0:
@@ -118,36 +117,4 @@ func (g gpuSetup) labels(c card) map[string]string {
 		labels[labelPluginConfig] = "mig-single"
 	}
 	return labels
-}
-
-func (g gpuSetup) poolProfile(c card) *acs.GPUProfile {
-	switch {
-	case c.Count == 0:
-		return nil
-	case c.Manufacturer != backend.NVIDIA || g.ownDriver():
-		return &acs.GPUProfile{Driver: new(acs.GPUDriverNone)}
-	case g.plugin(c) == v1alpha1.GPUPluginManaged:
-		return &acs.GPUProfile{Driver: new(acs.GPUDriverInstall), Nvidia: &acs.NvidiaGPUProfile{ManagementMode: new(acs.ManagementModeManaged)}}
-	default:
-		return &acs.GPUProfile{Driver: new(acs.GPUDriverInstall)}
-	}
-}
-
-// instanceProfile asks AKS to cut the cards, which it can do only with its own driver.
-func (g gpuSetup) instanceProfile(c card) *acs.GPUInstanceProfile {
-	if _, mig := g.mig(); !mig || c.Count == 0 || g.ownDriver() {
-		return nil
-	}
-	return new(acs.GPUInstanceProfile(g.Sharing.MIGProfile))
-}
-
-func (g gpuSetup) healthCheck() backend.Check {
-	const conditionType = v1alpha1.ConditionGPUHealthReported
-	if g.ownDriver() {
-		return check(conditionType, "NoGPUHealthChecks", "AKS checks no GPU with gpu.driver None, so a node with a failed GPU is repaired only if its GPU count drops; "+
-			"use driver Install, or run a detector of your own that sets node conditions such as GPUMissing and XIDErrors")
-	}
-	reported := backend.Passed(conditionType)
-	reported.Message = "AKS checks NVIDIA GPUs; nothing checks AMD's"
-	return reported
 }

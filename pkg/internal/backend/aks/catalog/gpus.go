@@ -1,4 +1,4 @@
-package aks
+package catalog
 
 import (
 	"regexp"
@@ -8,7 +8,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-const gpuMI25 = "mi25"
+const GPUMI25 = "mi25"
 
 // gpuSeries is a series of sizes with one model of GPU. The SKUs API names no model, reports
 // a sixth of a card as one GPU, omits some GPUs, miscounts others and counts FPGAs.
@@ -55,15 +55,15 @@ var (
 		series(`ND#isr?_MI300X_v5`, backend.AMD, "mi300x", 192, map[int]float64{96: 8}),
 		series(`NV#adm?s_V710_v5`, backend.AMD, "v710", 24, map[int]float64{4: 1. / 6, 8: 1. / 3, 12: 1. / 2, 24: 1, 28: 1}),
 		series(`NG#adm?s_V620_v1`, backend.AMD, "v620", 32, map[int]float64{8: 1. / 4, 16: 1. / 2, 32: 1}),
-		series(`NV#as_v4`, backend.AMD, gpuMI25, 16, map[int]float64{4: 1. / 8, 8: 1. / 4, 16: 1. / 2, 32: 1}),
+		series(`NV#as_v4`, backend.AMD, GPUMI25, 16, map[int]float64{4: 1. / 8, 8: 1. / 4, 16: 1. / 2, 32: 1}),
 	}
 	// notGPUSize matches the sizes with FPGAs or video encoders.
 	notGPUSize = regexp.MustCompile(`(?i)^Standard_N[PM]\d`)
 	amdModel   = regexp.MustCompile(`(?i)_(MI\d+[A-Z]?|V[67]\d0)_`)
 )
 
-// gpuOf returns the GPUs of a size. One that is in no series gets the reported count, and no model.
-func gpuOf(size string, reported int64) backend.GPU {
+// GPUOf returns the GPUs of a size. One that is in no series gets the reported count, and no model.
+func GPUOf(size string, reported int64) backend.GPU {
 	for _, s := range allSeries {
 		match := s.pattern.FindStringSubmatch(size)
 		if match == nil {

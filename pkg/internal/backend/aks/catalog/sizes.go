@@ -1,4 +1,4 @@
-package aks
+package catalog
 
 import (
 	"regexp"
@@ -37,41 +37,41 @@ func familyOf(size string) string {
 	return ""
 }
 
-// size describes the node that the profile makes of a SKU.
-func (p profile) size(s sku, prices priceList) backend.Size {
-	card := p.card(s)
-	s.gpu = card.GPU
-	disk := int64(float64(p.diskGiB(s))*visibleDisk*1024) * mib
-	memory := max(min(int64(float64(s.memoryMiB)*visibleMemory), s.memoryMiB-minHiddenMiB), 0) * mib
+// Size describes the node that the profile makes of a SKU.
+func (p Profile) Size(s SKU, prices PriceList) backend.Size {
+	card := p.Card(s)
+	s.GPU = card.GPU
+	disk := int64(float64(p.DiskGiB(s))*visibleDisk*1024) * mib
+	memory := max(min(int64(float64(s.MemoryMiB)*visibleMemory), s.MemoryMiB-minHiddenMiB), 0) * mib
 	size := backend.Size{
-		Name:       s.name,
-		Family:     familyOf(s.name),
-		Arch:       s.arch,
-		CPUs:       s.cpus,
-		MemoryMiB:  s.memoryMiB,
-		GPU:        p.gpu.offered(card),
-		Devices:    p.gpu.devices(card),
-		InfiniBand: rdmaName.MatchString(s.name),
+		Name:       s.Name,
+		Family:     familyOf(s.Name),
+		Arch:       s.Arch,
+		CPUs:       s.CPUs,
+		MemoryMiB:  s.MemoryMiB,
+		GPU:        p.GPU.offered(card),
+		Devices:    p.GPU.devices(card),
+		InfiniBand: rdmaName.MatchString(s.Name),
 		Capacity: corev1.ResourceList{
-			corev1.ResourceCPU:              *resource.NewQuantity(s.cpus, resource.DecimalSI),
+			corev1.ResourceCPU:              *resource.NewQuantity(s.CPUs, resource.DecimalSI),
 			corev1.ResourceMemory:           bytes(memory),
 			corev1.ResourceEphemeralStorage: bytes(disk),
-			corev1.ResourcePods:             *resource.NewQuantity(int64(p.maxPods), resource.DecimalSI),
+			corev1.ResourcePods:             *resource.NewQuantity(int64(p.MaxPods), resource.DecimalSI),
 		},
 		Reserved: corev1.ResourceList{
-			corev1.ResourceCPU:    *resource.NewMilliQuantity(reservedMilliCPU(s.cpus), resource.DecimalSI),
-			corev1.ResourceMemory: bytes(min(20*int64(p.maxPods)+50, s.memoryMiB/4) * mib),
+			corev1.ResourceCPU:    *resource.NewMilliQuantity(reservedMilliCPU(s.CPUs), resource.DecimalSI),
+			corev1.ResourceMemory: bytes(min(20*int64(p.MaxPods)+50, s.MemoryMiB/4) * mib),
 		},
 		Eviction: corev1.ResourceList{
 			corev1.ResourceMemory:           bytes(100 * mib),
 			corev1.ResourceEphemeralStorage: bytes(disk / mib / 10 * mib),
 		},
-		Labels:    lo.Assign(p.sizeLabels(s), p.gpu.labels(card)),
+		Labels:    lo.Assign(p.sizeLabels(s), p.GPU.labels(card)),
 		Offerings: p.offerings(s, prices),
 		Unusable:  p.unusable(s),
 	}
-	if s.dataDisks > 0 {
-		size.VolumeLimits = map[string]int{"disk.csi.azure.com": s.dataDisks}
+	if s.DataDisks > 0 {
+		size.VolumeLimits = map[string]int{"disk.csi.azure.com": s.DataDisks}
 	}
 	return size
 }
@@ -90,25 +90,25 @@ func reservedMilliCPU(cpus int64) int64 {
 	}
 }
 
-func (p profile) offerings(s sku, prices priceList) []backend.Offering {
-	key := strings.ToLower(s.name)
+func (p Profile) offerings(s SKU, prices PriceList) []backend.Offering {
+	key := strings.ToLower(s.Name)
 	kinds := []backend.Offering{{CapacityType: karpv1.CapacityTypeOnDemand, Price: prices.OnDemand[key], Labels: onDemandLabels}}
-	if s.spot {
+	if s.Spot {
 		kinds = append(kinds, backend.Offering{CapacityType: karpv1.CapacityTypeSpot, Price: prices.Spot[key], Labels: spotLabels, Taints: spotTaints})
 	}
-	offerings := make([]backend.Offering, 0, len(kinds)*(len(s.zones)+1))
+	offerings := make([]backend.Offering, 0, len(kinds)*(len(s.Zones)+1))
 	for _, o := range kinds {
-		o.Draws = drawsOf(s, o.CapacityType, p.mode)
+		o.Draws = drawsOf(s, o.CapacityType, p.Mode)
 		if o.CapacityType == karpv1.CapacityTypeOnDemand && p.CapacityReservationGroupID != "" {
 			// A reservation took its quota when it was made, and usage already counts it.
-			o.Draws = []backend.QuotaUse{p.mode.room()}
+			o.Draws = []backend.QuotaUse{p.Mode.Room()}
 		}
-		for _, zone := range s.zones {
-			o.Zone = zoneLabel(p.cluster.region, zone)
+		for _, zone := range s.Zones {
+			o.Zone = ZoneLabel(p.Cluster.Region, zone)
 			offerings = append(offerings, o)
 		}
 		// GPU sizes that fail in each zone often succeed when Azure may pick the place.
-		o.Zone, o.Anywhere = noZone, true
+		o.Zone, o.Anywhere = NoZone, true
 		offerings = append(offerings, o)
 	}
 	return offerings

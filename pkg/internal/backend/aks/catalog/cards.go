@@ -1,4 +1,4 @@
-package aks
+package catalog
 
 import (
 	"cmp"
@@ -14,8 +14,8 @@ import (
 // visibleGPUMemory is for cards whose figure is not in products. Like visibleMemory, it errs on the low side.
 const visibleGPUMemory = 0.93
 
-// card is all that is known of a size's GPUs.
-type card struct {
+// Card is all that is known of a size's GPUs.
+type Card struct {
 	backend.GPU
 	chip
 	product
@@ -68,31 +68,31 @@ var (
 	}
 )
 
-// card lays the class's facts about a size over Joiner's own.
-func (p profile) card(s sku) card {
-	facts, _ := lo.Find(p.gpu.Sizes, func(f v1alpha1.GPUSize) bool { return strings.EqualFold(f.Name, s.name) })
-	count := int64(lo.FromPtrOr(facts.Count, int32(s.gpu.Count)))
+// Card lays the class's facts about a size over Joiner's own.
+func (p Profile) Card(s SKU) Card {
+	facts, _ := lo.Find(p.GPU.Sizes, func(f v1alpha1.GPUSize) bool { return strings.EqualFold(f.Name, s.Name) })
+	count := int64(lo.FromPtrOr(facts.Count, int32(s.GPU.Count)))
 	if count == 0 {
-		return card{}
+		return Card{}
 	}
-	c := card{GPU: backend.GPU{
+	c := Card{GPU: backend.GPU{
 		Count:        count,
-		Manufacturer: cmp.Or(facts.Manufacturer, s.gpu.Manufacturer, manufacturerOf(s.name)),
-		Name:         cmp.Or(facts.Model, s.gpu.Name),
-		MemoryMiB:    cmp.Or(int64(lo.FromPtr(facts.MemoryMiB)), s.gpu.MemoryMiB),
-		Fractional:   lo.FromPtrOr(facts.Fractional, s.gpu.Fractional),
+		Manufacturer: cmp.Or(facts.Manufacturer, s.GPU.Manufacturer, manufacturerOf(s.Name)),
+		Name:         cmp.Or(facts.Model, s.GPU.Name),
+		MemoryMiB:    cmp.Or(int64(lo.FromPtr(facts.MemoryMiB)), s.GPU.MemoryMiB),
+		Fractional:   lo.FromPtrOr(facts.Fractional, s.GPU.Fractional),
 	}}
 	if c.Manufacturer != backend.NVIDIA {
 		return c
 	}
-	known := chips[cmp.Or(c.Name, modelInName(s.name))]
+	known := chips[cmp.Or(c.Name, modelInName(s.Name))]
 	c.chip = chip{
 		architecture: cmp.Or(facts.Architecture, known.architecture),
 		capability:   cmp.Or(facts.CUDAComputeCapability, known.capability),
 		mig:          lo.FromPtrOr(facts.MIG, known.mig && !c.Fractional),
 		grid:         lo.FromPtrOr(facts.GRID, known.grid),
 	}
-	c.product = products[fitting{familyOf(s.name), c.Name, c.MemoryMiB / 1024}]
+	c.product = products[fitting{familyOf(s.Name), c.Name, c.MemoryMiB / 1024}]
 	c.productName = cmp.Or(facts.ProductName, c.productName)
 	c.visibleMiB = cmp.Or(c.visibleMiB, int64(float64(c.MemoryMiB)*visibleGPUMemory))
 	return c
@@ -107,9 +107,9 @@ func modelInName(size string) string {
 	return lo.FindOrElse(parts, "", func(part string) bool { return lo.HasKey(chips, part) })
 }
 
-// strayFacts returns the names in gpu.sizes that the region has no size of.
-func (p profile) strayFacts(skus map[string]sku) []string {
-	return lo.FilterMap(p.gpu.Sizes, func(f v1alpha1.GPUSize, _ int) (string, bool) {
+// StrayFacts returns the names in gpu.sizes that the region has no size of.
+func (p Profile) StrayFacts(skus map[string]SKU) []string {
+	return lo.FilterMap(p.GPU.Sizes, func(f v1alpha1.GPUSize, _ int) (string, bool) {
 		return f.Name, !lo.HasKey(skus, strings.ToLower(f.Name))
 	})
 }

@@ -1,4 +1,4 @@
-package aks
+package catalog
 
 import (
 	"cmp"
@@ -14,7 +14,7 @@ import (
 const visibleMIGMemory = 0.9
 
 // devices predicts what NVIDIA's DRA driver will publish for the cards.
-func (g gpuSetup) devices(c card) []backend.Device {
+func (g GPUSetup) devices(c Card) []backend.Device {
 	if !g.DRA || g.unusable(c) != "" {
 		return nil
 	}

@@ -1,4 +1,4 @@
-package aks
+package catalog
 
 import (
 	"cmp"
@@ -56,19 +56,19 @@ var listedSeries = []struct {
 // InspectListed is Inspect by the built-in prices, for a cluster with AKS's defaults and no quota.
 // The region gives the labels and the three zones their names, and has no effect on a price.
 func InspectListed(class *v1alpha1.AzureNodeClass, region string) backend.Inspection {
-	p := resolve(specOf(class), cluster{region: region, azureCNI: true, overlay: true}, ModeMachines)
+	p := Resolve(class.Spec.Canonical(), Cluster{Region: region, AzureCNI: true, Overlay: true}, ModeMachines)
 	in := backend.Inspection{Location: region, Caveat: "of those with a built-in price"}
 	for _, series := range listedSeries {
 		for _, l := range series.sizes {
 			name := "Standard_" + fmt.Sprintf(series.format, l.cpus)
 			key := strings.ToLower(name)
-			in.Sizes = append(in.Sizes, p.size(sku{
-				name: name, arch: lo.Ternary(series.arm, karpv1.ArchitectureArm64, karpv1.ArchitectureAmd64),
-				cpus: l.cpus, billedCPUs: l.cpus, memoryMiB: l.memoryGiB * 1024, gpu: gpuOf(name, 0),
-				zones:        lo.Ternary(series.zoneless, nil, []string{"1", "2", "3"}),
-				ephemeralGiB: lo.Ternary[int32](series.localDisk, maxEphemeralGiB, 0),
-				spot:         true, encryptionAtHost: true, trustedLaunch: true, premiumIO: true,
-			}, priceList{
+			in.Sizes = append(in.Sizes, p.Size(SKU{
+				Name: name, Arch: lo.Ternary(series.arm, karpv1.ArchitectureArm64, karpv1.ArchitectureAmd64),
+				CPUs: l.cpus, BilledCPUs: l.cpus, MemoryMiB: l.memoryGiB * 1024, GPU: GPUOf(name, 0),
+				Zones:        lo.Ternary(series.zoneless, nil, []string{"1", "2", "3"}),
+				EphemeralGiB: lo.Ternary[int32](series.localDisk, maxEphemeralGiB, 0),
+				Spot:         true, EncryptionAtHost: true, TrustedLaunch: true, PremiumIO: true,
+			}, PriceList{
 				OnDemand: map[string]float64{key: l.price},
 				// Spot has no list price. This is its ceiling, and still wins where a pool allows both.
 				Spot: map[string]float64{key: math.Nextafter(l.price, 0)},

@@ -1,18 +1,16 @@
-package aks
+package catalog
 
 import (
 	"cmp"
 	"strconv"
 	"strings"
 
-	acs "github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/containerservice/armcontainerservice/v9"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/akslabels"
 )
 
 // In this file an empty value stands both for a label that the node will lack and for one that is not
@@ -30,81 +28,81 @@ const (
 const tagNoServingCA = "aks-disable-kubelet-serving-certificate-rotation"
 
 var (
-	onDemandLabels = map[string]string{akslabels.ScaleSetPriority: "", akslabels.Priority: "regular"}
-	spotLabels     = map[string]string{akslabels.ScaleSetPriority: "spot", akslabels.Priority: "spot"}
-	spotTaints     = []corev1.Taint{{Key: akslabels.ScaleSetPriority, Value: "spot", Effect: corev1.TaintEffectNoSchedule}}
+	onDemandLabels = map[string]string{LabelScaleSetPriority: "", LabelPriority: "regular"}
+	spotLabels     = map[string]string{LabelScaleSetPriority: "spot", LabelPriority: "spot"}
+	spotTaints     = []corev1.Taint{{Key: LabelScaleSetPriority, Value: "spot", Effect: corev1.TaintEffectNoSchedule}}
 )
 
 // sizeLabels predicts the labels that AKS puts on a node of the size, whatever its offering.
-func (p profile) sizeLabels(s sku) map[string]string {
+func (p Profile) sizeLabels(s SKU) map[string]string {
 	storage, tier := p.storage(s)
 	labels := lo.Assign(p.clusterLabels(), map[string]string{
-		corev1.LabelTopologyRegion: p.cluster.region,
-		akslabels.Mode:             "user",
-		akslabels.Role:             "agent",
-		akslabels.OSSKU:            p.distribution(),
-		akslabels.OSSKURequested:   cmp.Or(p.osSKU(), ubuntu),
-		akslabels.FIPS:             when(p.security.fips, "true"),
+		corev1.LabelTopologyRegion: p.Cluster.Region,
+		LabelMode:                  "user",
+		LabelRole:                  "agent",
+		LabelOSSKU:                 p.distribution(),
+		LabelOSSKURequested:        cmp.Or(p.RequestedOSSKU(), ubuntu),
+		LabelFIPS:                  when(p.Security.FIPS, "true"),
 		// It is not known which of its two counts a constrained size shows.
-		akslabels.CPUs:           when(s.cpus == s.billedCPUs, strconv.FormatInt(s.cpus, 10)),
-		akslabels.Memory:         strconv.FormatInt(s.memoryMiB, 10),
-		akslabels.Accelerator:    when(s.gpu.Manufacturer == backend.NVIDIA, backend.NVIDIA),
-		akslabels.StorageProfile: storage,
-		akslabels.StorageTier:    tier,
+		LabelCPUs:           when(s.CPUs == s.BilledCPUs, strconv.FormatInt(s.CPUs, 10)),
+		LabelMemory:         strconv.FormatInt(s.MemoryMiB, 10),
+		LabelAccelerator:    when(s.GPU.Manufacturer == backend.NVIDIA, backend.NVIDIA),
+		LabelStorageProfile: storage,
+		LabelStorageTier:    tier,
 	})
-	for short, key := range akslabels.Unprefixed() {
-		labels[short] = labels[key]
+	for short := range unprefixedValues {
+		labels[short] = labels[Labels.Unprefixed[short]]
 	}
 	return labels
 }
 
 // clusterLabels are those that depend on the cluster, or on how Joiner is set up in it.
-func (p profile) clusterLabels() map[string]string {
-	c := p.cluster
+func (p Profile) clusterLabels() map[string]string {
+	c := p.Cluster
 	// Nodes name their subnet only where AKS's own network agent needs to know it.
-	nodes, pods := parseSubnet(when(c.overlay || p.podSubnet != "", p.subnet)), parseSubnet(p.podSubnet)
-	if c.overlay && p.subnet == "" {
+	nodes, pods := parseSubnet(when(c.Overlay || p.PodSubnet != "", p.Subnet)), parseSubnet(p.PodSubnet)
+	if c.Overlay && p.Subnet == "" {
 		// The name of a network that AKS made ends in a number that Joiner cannot read.
-		nodes = subnetLabels{subscription: c.subscription, name: managedSubnet}
+		nodes = subnetLabels{subscription: c.Subscription, name: managedSubnet}
 	}
 	_, noServingCA := lo.FindKeyBy(p.Tags, func(key string, _ v1alpha1.TagValue) bool { return strings.EqualFold(key, tagNoServingCA) })
 	return map[string]string{
-		akslabels.Cluster:          clusterLabel(c.nodeGroup),
-		akslabels.PoolType:         string(lo.Ternary(p.mode == ModeMachines, acs.AgentPoolTypeVirtualMachines, acs.AgentPoolTypeVirtualMachineScaleSets)),
-		akslabels.OSSKUEffective:   p.effectiveOS(),
-		akslabels.KubeletIdentity:  labelValue(c.kubeletIdentity),
-		akslabels.KubeletServingCA: when(!noServingCA, "cluster"),
+		LabelCluster:          clusterLabel(c.NodeGroup),
+		LabelPoolType:         lo.Ternary(p.Mode == ModeMachines, "VirtualMachines", "VirtualMachineScaleSets"),
+		LabelOSSKUEffective:   p.effectiveOS(),
+		LabelKubeletIdentity:  labelValue(c.KubeletIdentity),
+		LabelKubeletServingCA: when(!noServingCA, "cluster"),
 		// From 1.36 on, AKS may turn it on unasked.
-		akslabels.LocalDNS: when(older(c.version, "1.36"), "disabled"),
+		LabelLocalDNS: when(Older(c.Version, "1.36"), "disabled"),
 
-		akslabels.Dataplane: when(c.cilium, "cilium"),
+		LabelDataplane: when(c.Cilium, "cilium"),
 		// Without an engine, some nodes have the value "none" and others no label.
-		akslabels.NetworkPolicy:  when(c.networkPolicy != string(acs.NetworkPolicyNone), c.networkPolicy),
-		akslabels.Overlay:        when(c.overlay, "true"),
-		akslabels.PodNetworkType: when(c.overlay, "overlay"),
-		akslabels.StatelessCNI:   when(c.overlay, strconv.FormatBool(!older(c.version, "1.34"))),
+		LabelNetworkPolicy:  when(c.NetworkPolicy != "none", c.NetworkPolicy),
+		LabelOverlay:        when(c.Overlay, "true"),
+		LabelPodNetworkType: when(c.Overlay, "overlay"),
+		LabelStatelessCNI:   when(c.Overlay, strconv.FormatBool(!Older(c.Version, "1.34"))),
 
-		akslabels.NetworkName:         nodes.network,
-		akslabels.NetworkSubnet:       nodes.name,
-		akslabels.NetworkGroup:        nodes.group,
-		akslabels.NetworkSubscription: nodes.subscription,
+		LabelNetworkName:         nodes.network,
+		LabelNetworkSubnet:       nodes.name,
+		LabelNetworkGroup:        nodes.group,
+		LabelNetworkSubscription: nodes.subscription,
 
-		akslabels.PodNetworkName:         pods.network,
-		akslabels.PodNetworkSubnet:       pods.name,
-		akslabels.PodNetworkGroup:        pods.group,
-		akslabels.PodNetworkSubscription: pods.subscription,
+		LabelPodNetworkName:         pods.network,
+		LabelPodNetworkSubnet:       pods.name,
+		LabelPodNetworkGroup:        pods.group,
+		LabelPodNetworkSubscription: pods.subscription,
 	}
 }
 
 // storage predicts the kind of the OS disk and its tier. Reports differ on the tier of an ephemeral disk.
-func (p profile) storage(s sku) (kind, tier string) {
+func (p Profile) storage(s SKU) (kind, tier string) {
 	switch {
-	case p.diskType() == diskEphemeral, p.diskType() == "" && min(s.ephemeralGiB, maxEphemeralGiB) >= p.diskGiB(s):
+	case p.DiskType() == diskEphemeral, p.DiskType() == "" && min(s.EphemeralGiB, maxEphemeralGiB) >= p.DiskGiB(s):
 		return storageEphemeral, ""
 	case s.builtin:
-		return when(p.diskType() != "", storageManaged), ""
+		return when(p.DiskType() != "", storageManaged), ""
 	default:
-		return storageManaged, lo.Ternary(s.premiumIO, tierPremium, tierStandard)
+		return storageManaged, lo.Ternary(s.PremiumIO, tierPremium, tierStandard)
 	}
 }
 

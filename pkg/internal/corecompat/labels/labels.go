@@ -1,0 +1,88 @@
+// Package labels makes all of Joiner's writes to the tables in which core keeps what it knows about node labels and taints.
+// Core holds them in globals and reads them without a lock, so every write must come before core starts.
+// The package may import shared/kube, backend and pkg/apis.
+package labels
+
+import (
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+)
+
+var platforms []*backend.NodeLabels
+
+// RegisterOwn lets a pod select Joiner's labels though no NodePool names them, and tells core which one names a reservation.
+func RegisterOwn(keys []string, reservation string) {
+	karpv1.WellKnownLabels.Insert(keys...).Insert(reservation)
+	cloudprovider.ReservationIDLabel = reservation
+	cloudprovider.ReservedCapacityLabels.Insert(reservation)
+}
+
+// Register tells core and Joiner about the labels and taints that a platform sets. A second call for the same platform does nothing.
+func Register(l *backend.NodeLabels) {
+	if slices.Contains(platforms, l) {
+		return
+	}
+	platforms = append(platforms, l)
+	karpv1.WellKnownLabels.Insert(l.Predicted...).Insert(l.PredictedUnprefixed()...)
+	// Otherwise core would decide that a pod cannot use the new node, and buy another. It compares keys and effects, and not values.
+	scheduling.KnownEphemeralTaints = append(scheduling.KnownEphemeralTaints, l.EphemeralTaints...)
+	if l.ZoneAlias != "" {
+		karpv1.NormalizedLabels[l.ZoneAlias] = corev1.LabelTopologyZone
+		karpv1.NormalizedLabelValues[corev1.LabelTopologyZone] = map[string]string{"": l.NoZone}
+	}
+}
+
+// ReleaseUnprefixed lets the NodePools of other platforms use a platform's unprefixed keys as labels of their own, which core's
+// one table of well-known labels would prevent. A pod that selects such a key on that platform then needs a NodePool that names it.
+func ReleaseUnprefixed(l *backend.NodeLabels) {
+	karpv1.WellKnownLabels.Delete(l.PredictedUnprefixed()...)
+}
+
+// Platforms returns all that was registered. The caller must not change it.
+func Platforms() []*backend.NodeLabels { return platforms }
+
+// IsPredicted reports whether some platform sets the label itself, with a value that Joiner predicts.
+func IsPredicted(key string) bool {
+	return slices.ContainsFunc(platforms, func(l *backend.NodeLabels) bool { return l.KindOf(key) == backend.PredictedLabel })
+}
+
+// Tables is a copy of core's tables, which the controller publishes for the plug-in.
+type Tables struct {
+	// WellKnown are the labels that a pod may select though no NodePool names them.
+	WellKnown []string `json:"WellKnown"`
+	// Normalized maps other spellings to them.
+	Normalized map[string]string `json:"Normalized"`
+}
+
+// Current returns the tables of this process.
+func Current() Tables {
+	return Tables{WellKnown: sets.List(karpv1.WellKnownLabels), Normalized: maps.Clone(karpv1.NormalizedLabels)}
+}
+
+// Adopt makes core in this process read selectors as it does in the controller. It writes only what differs.
+func (l Tables) Adopt() {
+	for _, key := range l.WellKnown {
+		if !karpv1.WellKnownLabels.Has(key) {
+			karpv1.WellKnownLabels.Insert(key)
+		}
+	}
+	// The controller's sizes say nothing of a key that only this process knows, so any of its values would match them.
+	for key := range karpv1.WellKnownLabels {
+		if len(l.WellKnown) > 0 && !slices.Contains(l.WellKnown, key) {
+			karpv1.WellKnownLabels.Delete(key)
+		}
+	}
+	for alias, key := range l.Normalized {
+		if karpv1.NormalizedLabels[alias] != key {
+			karpv1.NormalizedLabels[alias] = key
+		}
+	}
+}
