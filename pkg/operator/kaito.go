@@ -7,7 +7,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/karpenter/pkg/controllers/state"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
@@ -25,7 +24,7 @@ func (o *backendOptions) client(c client.Client) client.Client {
 
 // kaitoControllers prepares the platforms for KAITO's two modes, and returns the controllers that those need.
 // The Env gives all but the platform.
-func kaitoControllers(ctx context.Context, mgr manager.Manager, o *options, env loop.Env, platforms platform.Set, cluster *state.Cluster) ([]controller.Controller, error) {
+func kaitoControllers(ctx context.Context, mgr manager.Manager, o *options, env loop.Env, platforms platform.Set, forgetClaim func(name string)) ([]controller.Controller, error) {
 	other := &kaito.GPUProvisioner{Pods: mgr.GetCache(), Clock: env.Clock, Linger: 3 * env.Resync}
 	var all []controller.Controller
 	for _, p := range platforms {
@@ -42,7 +41,7 @@ func kaitoControllers(ctx context.Context, mgr manager.Manager, o *options, env 
 		case *aks.Backend:
 			// These must go on while KAITO's platform has yielded.
 			all = append(all,
-				&kaito.Handover{Env: env, Other: other, Forget: cluster.DeleteNodeClaim},
+				&kaito.Handover{Env: env, Other: other, Forget: forgetClaim},
 				&kaito.ReservedName{Env: env, Unhidden: mgr.GetCache(), Platforms: platforms})
 			if err := mgr.GetFieldIndexer().IndexField(ctx, &corev1.Pod{}, kaito.ProgramField, kaito.IndexProgram); err != nil {
 				return nil, explainAPIError(err)

@@ -7,25 +7,15 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/awslabs/operatorpkg/serrors"
-	"github.com/go-logr/logr"
-	"github.com/go-logr/zapr"
-	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
-	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/client-go/rest"
-	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
-	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/operator/logging"
 
-	"github.com/joiner-dev/joiner/pkg/internal/corecompat/speedups"
-	"github.com/joiner-dev/joiner/pkg/internal/corecompat/unpriced"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/install/preflight"
 )
 
@@ -33,19 +23,7 @@ import (
 // ends. controller-runtime's priority queue can deadlock when it is shut down while handing out an item.
 const shutdownTimeout = 10 * time.Second
 
-// newLogger returns core's JSON logger, and makes it that of all libraries.
-func newLogger(ctx context.Context) (logr.Logger, error) {
-	z, err := logging.DefaultZapConfig(ctx, "controller").Build()
-	if err != nil {
-		return logr.Logger{}, fmt.Errorf("setting up the log, %w", err)
-	}
-	logger := serrors.NewLogger(speedups.LazyLogger(unpriced.Logger(zapr.NewLogger(z.Named("controller")))))
-	log.SetLogger(logger)
-	klog.SetLogger(logger)
-	return logger, nil
-}
-
-// newManager stands in for core's NewOperator, which reads os.Args, panics on errors and listens on all interfaces.
+// newManager builds the manager that runs core's controllers and Joiner's, in place of core's NewOperator.
 func newManager(ctx context.Context, config *rest.Config, o *options) (manager.Manager, error) {
 	mgr, err := manager.New(o.limited(config), managerOptions(ctx, config, o))
 	if err != nil {
@@ -62,7 +40,7 @@ func newManager(ctx context.Context, config *rest.Config, o *options) (manager.M
 			return nil, explainAPIError(err)
 		}
 	}
-	return mgr, errors.Join(addIndexes(ctx, mgr), mgr.AddReadyzCheck("cache", func(req *http.Request) error {
+	return mgr, errors.Join(explainAPIError(corecompat.AddIndexes(ctx, mgr.GetFieldIndexer())), mgr.AddReadyzCheck("cache", func(req *http.Request) error {
 		if !mgr.GetCache().WaitForCacheSync(req.Context()) {
 			return errors.New("the cache has not synced")
 		}
@@ -72,7 +50,7 @@ func newManager(ctx context.Context, config *rest.Config, o *options) (manager.M
 
 func managerOptions(ctx context.Context, config *rest.Config, o *options) manager.Options {
 	return manager.Options{
-		Logger:                        logging.IgnoreDebugEvents(log.FromContext(ctx)),
+		Logger:                        corecompat.ManagerLogger(ctx),
 		BaseContext:                   func() context.Context { return context.WithoutCancel(ctx) },
 		LeaderElection:                !o.core.DisableLeaderElection,
 		LeaderElectionID:              preflight.LeaseName,
@@ -97,31 +75,6 @@ func (o *options) limited(config *rest.Config) *rest.Config {
 	config = rest.CopyConfig(config)
 	config.QPS, config.Burst = float32(o.core.KubeClientQPS), o.core.KubeClientBurst
 	return config
-}
-
-// addIndexes adds the field indexes that the controllers count on.
-func addIndexes(ctx context.Context, mgr manager.Manager) (err error) {
-	add := func(obj client.Object, field string, value func(client.Object) string) {
-		if err == nil {
-			err = mgr.GetFieldIndexer().IndexField(ctx, obj, field, func(o client.Object) []string { return []string{value(o)} })
-		}
-	}
-	// Pending pods are found under the empty name.
-	add(&corev1.Pod{}, "spec.nodeName", func(o client.Object) string { return o.(*corev1.Pod).Spec.NodeName })
-	add(&corev1.Node{}, "spec.providerID", func(o client.Object) string { return o.(*corev1.Node).Spec.ProviderID })
-	add(&storagev1.VolumeAttachment{}, "spec.nodeName", func(o client.Object) string { return o.(*storagev1.VolumeAttachment).Spec.NodeName })
-	add(&karpv1.NodeClaim{}, "status.providerID", func(o client.Object) string { return o.(*karpv1.NodeClaim).Status.ProviderID })
-	for field, part := range map[string]func(*karpv1.NodeClassReference) string{
-		"group": func(ref *karpv1.NodeClassReference) string { return ref.Group },
-		"kind":  func(ref *karpv1.NodeClassReference) string { return ref.Kind },
-		"name":  func(ref *karpv1.NodeClassReference) string { return ref.Name },
-	} {
-		add(&karpv1.NodeClaim{}, "spec.nodeClassRef."+field, func(o client.Object) string { return part(o.(*karpv1.NodeClaim).Spec.NodeClassRef) })
-		add(&karpv1.NodePool{}, "spec.template.spec.nodeClassRef."+field, func(o client.Object) string {
-			return part(o.(*karpv1.NodePool).Spec.Template.Spec.NodeClassRef)
-		})
-	}
-	return explainAPIError(err)
 }
 
 func explainAPIError(err error) error {

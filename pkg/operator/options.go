@@ -8,18 +8,16 @@ import (
 	"io"
 	"net"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/util/validation"
-	coreoptions "sigs.k8s.io/karpenter/pkg/operator/options"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/repair"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/inventory"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat/coreconfig"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 )
 
@@ -28,14 +26,8 @@ const (
 	namespaceFile = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
 )
 
-// coreFlags are those of core's that Joiner offers as they are.
-var coreFlags = []string{
-	"batch-idle-duration", "batch-max-duration", "cpu-requests", "disable-cluster-state-observability", "disable-leader-election",
-	"kube-client-burst", "kube-client-qps", "log-level", "memory-limit", "min-values-policy", "preference-policy", "scheduler-config",
-}
-
 type options struct {
-	core     coreoptions.Options
+	core     coreconfig.Options
 	backends backendOptions
 	polling  inventory.Options
 	blocking offerings.Options
@@ -81,6 +73,7 @@ func (o *options) flagSet() *flag.FlagSet {
 	fs.DurationVar(&o.repair.DrainTimeout, "repair-drain-timeout", 10*time.Minute, "How long the drain of a broken node may take.")
 	fs.DurationVar(&o.repair.QuotaWait, "repair-quota-wait", 10*time.Minute, "How long a broken node waits for quota for its replacement before it is deleted first, or 0 for ever.")
 	fs.DurationVar(&o.repair.RelapseWindow, "repair-relapse-window", 24*time.Hour, "How long after a reboot any fault means replacement. With 0, Karpenter allows two reboots a day.")
+	o.core.AddFlags(fs)
 	o.fleet.addFlags(fs)
 	o.backends.addFlags(fs)
 	return fs
@@ -90,12 +83,6 @@ func (o *options) flagSet() *flag.FlagSet {
 func parseOptions(args []string, usage io.Writer) (*options, error) {
 	o := &options{}
 	fs := o.flagSet()
-	core := &coreoptions.FlagSet{FlagSet: flag.NewFlagSet("core", flag.ContinueOnError)}
-	o.core.AddFlags(core)
-	for _, name := range coreFlags {
-		f := core.Lookup(name)
-		fs.Var(f.Value, f.Name, f.Usage)
-	}
 	if err := fs.Parse(args); errors.Is(err, flag.ErrHelp) {
 		_, _ = fmt.Fprintln(usage, "Usage: joiner [flags]\n\nEach flag can also be set by its environment variable: LOG_LEVEL for --log-level, and so on.")
 		fs.SetOutput(usage)
@@ -128,9 +115,7 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 	if err := cmp.Or(o.backends.validate(invalid), o.validate(fs, invalid)); err != nil {
 		return nil, err
 	}
-	// Core reads the environment for the flags that Joiner does not offer, too.
-	return o, o.core.Parse(core, "--feature-gates="+defaultGates+","+o.backends.gates()+o.featureGates,
-		"--ignore-dra-requests=true", "--legacy-node-repair=false", "--log-output-paths=stdout", "--log-error-output-paths=stderr")
+	return o, o.core.Parse(defaultGates + "," + o.backends.gates() + o.featureGates)
 }
 
 func envName(flagName string) string { return strings.ToUpper(strings.ReplaceAll(flagName, "-", "_")) }
@@ -189,20 +174,10 @@ func (o *options) validate(fs *flag.FlagSet, invalid func(name, problem string) 
 	})
 	require(o.polling.IdlePoll >= o.polling.Poll, "idle-poll-interval", "must be at least --poll-interval")
 	o.fleet.validate(require)
-	require(o.core.KubeClientQPS > 0, "kube-client-qps", "must be above zero")
-	require(o.core.KubeClientBurst > 0, "kube-client-burst", "must be above zero")
-	require(slices.Contains([]string{"", "debug", "info", "error"}, o.core.LogLevel), "log-level", "must be debug, info or error")
-
-	_, schedulerErr := coreoptions.ParseSchedulerConfiguration(fs.Lookup("scheduler-config").Value.String())
-	require(schedulerErr == nil, "scheduler-config", fmt.Sprintf("must be a document that Karpenter accepts (%s)", strings.Join(strings.Fields(fmt.Sprint(schedulerErr)), " ")))
-
-	// Create picks by list price, and would not honour an overlay.
-	gates := lo.Without(lo.Map(coreoptions.KarpenterFeatureGates, func(g coreoptions.FeatureGate, _ int) string { return g.Name }), "NodeOverlay")
+	o.core.Validate(o.featureGates, require)
 	for _, gate := range strings.FieldsFunc(o.featureGates, func(r rune) bool { return r == ',' }) {
 		name, value, _ := strings.Cut(strings.TrimSpace(gate), "=")
-		on, parseErr := strconv.ParseBool(value)
-		require(parseErr == nil && (slices.Contains(gates, name) || name == "NodeOverlay" && !on),
-			"feature-gates", "must list Name=true or Name=false, with names among "+strings.Join(gates, ", "))
+		on, _ := strconv.ParseBool(value)
 		require(on || name != "ReservedCapacity" || !o.backends.has(backendLibvirt), "feature-gates", "must leave ReservedCapacity on, because a libvirt host's room is reserved capacity")
 	}
 	return err

@@ -5,7 +5,6 @@ import (
 	"flag"
 	"io"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -13,7 +12,7 @@ import (
 
 // validEnvironment sets the required variables, and clears those of all other flags.
 func validEnvironment(t *testing.T) {
-	names := slices.Clone(coreFlags)
+	var names []string
 	(&options{}).flagSet().VisitAll(func(f *flag.Flag) { names = append(names, f.Name) })
 	for _, name := range names {
 		t.Setenv(envName(name), "")

@@ -6,8 +6,11 @@ import (
 	"runtime/debug"
 
 	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/version"
 )
 
@@ -22,10 +25,12 @@ func run(ctx context.Context, o *options) error {
 		debug.SetMemoryLimit(o.core.MemoryLimit / 10 * 9)
 	}
 	ctx = o.core.ToContext(ctx)
-	logger, err := newLogger(ctx)
+	logger, err := corecompat.NewLogger(ctx, offerings.FromStandIn)
 	if err != nil {
 		return err
 	}
+	log.SetLogger(logger)
+	klog.SetLogger(logger)
 	ctx = log.IntoContext(ctx, logger)
 	config, err := loadConfig(o.kubeconfig)
 	if err != nil {

@@ -6,20 +6,16 @@ import (
 	"fmt"
 
 	"github.com/awslabs/operatorpkg/controller"
-	"github.com/awslabs/operatorpkg/option"
 	corev1 "k8s.io/api/core/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	crmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
+	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	coremetrics "sigs.k8s.io/karpenter/pkg/cloudprovider/metrics"
-	corecontrollers "sigs.k8s.io/karpenter/pkg/controllers"
-	"sigs.k8s.io/karpenter/pkg/controllers/node/health"
-	"sigs.k8s.io/karpenter/pkg/controllers/nodeoverlay"
-	"sigs.k8s.io/karpenter/pkg/controllers/state"
 	"sigs.k8s.io/karpenter/pkg/events"
-	"sigs.k8s.io/karpenter/pkg/state/prediction"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt"
@@ -27,6 +23,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/nodejoin/token"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/buffers"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/deletionfreeze"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/diagnosis"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/drift"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/garbagecollection"
@@ -38,11 +35,13 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/provisioning"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/repair"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/tags"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/metrics"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/provider"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/safeguards"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat"
 	"github.com/joiner-dev/joiner/pkg/internal/corecompat/speedups"
-	"github.com/joiner-dev/joiner/pkg/internal/corecompat/unpriced"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/planner"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/store"
 )
@@ -60,7 +59,7 @@ func addPlatforms(ctx context.Context, mgr manager.Manager, o *options) (platfor
 	if err != nil {
 		return nil, err
 	}
-	o.polling.UserFreeze = safeguards.Switch(mgr.GetClient(), o.namespace)
+	o.polling.UserFreeze = deletionfreeze.ReadUserFreeze(mgr.GetClient(), o.namespace)
 
 	var platforms platform.Set
 	for _, b := range backends {
@@ -90,7 +89,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 	recorder := events.NewRecorder(mgr.GetEventRecorderFor("joiner")) //nolint:staticcheck // Core's recorder takes only the old interface.
 
 	var all []controller.Controller
-	var hooks []option.Function[corecontrollers.ControllerOptions]
+	var hooks []cloudprovider.NodeLifecycleHook
 	for _, p := range platforms {
 		env := loop.Env{
 			Platform: p, Client: mgr.GetClient(), Live: mgr.GetAPIReader(), Recorder: recorder, Clock: clk,
@@ -99,7 +98,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 		all = append(all,
 			&machine.Controller{Env: env, JoinTimeout: o.initializationTimeout},
 			&garbagecollection.Controller{Env: env, Interval: o.gcInterval, Grace: o.gcGrace},
-			&safeguards.Controller{Env: env, Recovery: o.repair.NotReady},
+			&deletionfreeze.Controller{Env: env, Recovery: o.repair.NotReady},
 			&interruption.Controller{Env: env},
 			&tags.OwnershipController{Env: env},
 		)
@@ -108,7 +107,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 			all = append(all, &kaito.Controller{Env: env})
 		} else {
 			initializer := &initialization.Controller{Env: env, Timeout: o.initializationTimeout}
-			hooks = append(hooks, corecontrollers.WithRegistrationHook(initializer))
+			hooks = append(hooks, initializer)
 			all = append(all, initializer, &nodeclass.Controller{Env: env, Checks: o.checks}, &diagnosis.Controller{Env: env}, &drift.Controller{Env: env}, &tags.Controller{Env: env})
 		}
 		all = append(all, upgradeControllers(env, platforms)...)
@@ -121,47 +120,38 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 	}
 
 	cloudProvider := coremetrics.Decorate(provider.New(mgr.GetClient(), recorder, platforms, o.repair.Policies(platforms.CanReboot())))
-	matcher, err := health.NewRepairPolicyMatcher(ctx, cloudProvider)
-	if err != nil {
-		return fmt.Errorf("checking the repair policies, %w", err)
-	}
 	provisioner, err := newProvisioning(mgr, o, recorder, platforms)
 	if err != nil {
 		return err
 	}
-	guarded := provisioner.CoreClient(repair.Guard(safeguards.Guard(provider.NoDriftWithoutClass(speedups.SkipIdlePatches(mgr.GetClient()), platforms), platforms), clk))
-	cluster := state.NewCluster(clk, guarded, cloudProvider, state.WithRepairPolicyMatcher(matcher))
-	all = append(all, corecontrollers.NewControllers(ctx, mgr, clk, guarded, unpriced.Recorder(recorder), unpriced.Provider(cloudProvider), cloudProvider,
-		cluster, nodeoverlay.NewInstanceTypeStore(), prediction.NewStore(), hooks...)...)
-	all = append(all, &diagnosis.Pods{Client: mgr.GetClient(), Recorder: recorder, Platforms: platforms, Cluster: cluster, Interval: o.polling.Poll})
+	guarded := provisioner.CoreClient(safeguards.Guard(speedups.SkipIdlePatches(mgr.GetClient()), clk, platforms))
+	core, err := corecompat.New(ctx, mgr, corecompat.Config{
+		Client: guarded, Clock: clk, Recorder: recorder, Provider: cloudProvider, RegistrationHooks: hooks, Unpriced: offerings.FromStandIn,
+		KeepNode: func(ctx context.Context, node *corev1.Node) (bool, error) {
+			return safeguards.AwaitsRestore(ctx, mgr.GetClient(), platforms, node)
+		},
+	})
+	if err != nil {
+		return err
+	}
+	provisioner.Core, provisioner.Planner = core.Provisioner, &planner.Planner{
+		Options: o.fleet.Options, Client: guarded, Cluster: core.Cluster, Clock: clk,
+		Catalog: provisioning.Catalog{CloudProvider: cloudProvider, Client: guarded, Platforms: platforms},
+	}
+	all = append(append(all, core.Controllers...), provisioner)
+	all = append(all, &diagnosis.Pods{Client: mgr.GetClient(), Recorder: recorder, Platforms: platforms, Cluster: core.Cluster, Interval: o.polling.Poll})
 	forKAITO, err := kaitoControllers(ctx, mgr, o, loop.Env{
 		Client: mgr.GetClient(), Live: mgr.GetAPIReader(), Recorder: recorder, Clock: clk, Resync: o.polling.Poll, MaxBackoff: o.polling.MaxBackoff,
-	}, platforms, cluster)
+	}, platforms, core.Cluster.DeleteNodeClaim)
 	if err != nil {
 		return err
 	}
 	all = append(all, forKAITO...)
-	if err := unpriced.NamePricingController(all); err != nil {
-		return err
-	}
-	speedups.IndexGauges(all)
-	speedups.HydrateOnDemand(all)
-	machine.KeepRestorableNodes(all, mgr.GetClient(), platforms)
 	if o.core.FeatureGates.CapacityBuffer {
-		recount, err := buffers.New(all)
-		if err != nil {
-			return err
-		}
-		all = append(all, recount)
+		all = append(all, &buffers.Controller{Trigger: core.Provisioner.TriggerReconcile})
 	}
-	if all, err = provisioner.Replace(all, &planner.Planner{
-		Options: o.fleet.Options, Client: guarded, Cluster: cluster, Clock: clk,
-		Catalog: provisioning.Catalog{CloudProvider: cloudProvider, Client: guarded, Platforms: platforms},
-	}); err != nil {
-		return err
-	}
-
-	if err := errors.Join(addReports(mgr, o, platforms, all), addMetrics(mgr, o, platforms)); err != nil {
+	launches := metrics.NewLaunches(platforms, mgr.Elected())
+	if err := errors.Join(addReports(mgr, o, platforms, all), loop.OnClaimChange(ctx, mgr, launches.Changed), crmetrics.Registry.Register(launches)); err != nil {
 		return err
 	}
 	for _, c := range all {

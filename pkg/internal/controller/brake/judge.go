@@ -11,7 +11,6 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
@@ -19,6 +18,7 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/fruitless"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
@@ -79,10 +79,10 @@ func (b *Brake) judgeEnded(ctx context.Context, claim *karpv1.NodeClaim, pending
 }
 
 // judgePlan counts the machines that core's plan does not use for their workloads, though these still lack room.
-func (b *Brake) judgePlan(ctx context.Context, plan scheduler.Results) error {
-	homeless := lo.FlatMap(plan.NewNodeClaims, func(c *scheduler.NodeClaim, _ int) []*corev1.Pod { return c.Pods })
+func (b *Brake) judgePlan(ctx context.Context, plan corecompat.Schedule) error {
+	homeless := lo.FlatMap(plan.NewNodeClaims, func(c *corecompat.NewClaim, _ int) []*corev1.Pod { return c.Pods })
 	for pod, err := range plan.PodErrors {
-		if !scheduler.IsReservedOfferingError(err) {
+		if corecompat.LacksRoom(err) {
 			homeless = append(homeless, pod)
 		}
 	}
@@ -125,7 +125,7 @@ func (b *Brake) judgePlan(ctx context.Context, plan scheduler.Results) error {
 
 // misfit says why a pod cannot use the node that was bought for it. If it finds no cause and
 // other pods use the node, it is empty: they have probably just taken the room, and the machine is not wasted.
-func misfit(node *scheduler.ExistingNode, pod *corev1.Pod, occupied bool) string {
+func misfit(node *corecompat.ExistingNode, pod *corev1.Pod, occupied bool) string {
 	if node.Node != nil {
 		if !resources.Fits(resources.RequestsForPods(pod), resources.Subtract(node.Allocatable(), node.DaemonSetRequests())) {
 			return "its node had too little room for the pod beside its DaemonSets"

@@ -15,10 +15,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/fruitless"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
@@ -27,7 +27,7 @@ import (
 
 // Review counts the launches that have turned out fruitless, ends the stops that no longer hold, and tells users of the rest.
 // It must see each plan of core's before machines are bought for it. Between plans it takes an empty one.
-func (b *Brake) Review(ctx context.Context, plan scheduler.Results) error {
+func (b *Brake) Review(ctx context.Context, plan corecompat.Schedule) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.load(ctx)

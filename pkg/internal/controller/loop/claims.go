@@ -2,8 +2,10 @@ package loop
 
 import (
 	"context"
+	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
+	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -104,4 +106,16 @@ func (e Env) claimsOf(ctx context.Context, node *corev1.Node) []karpv1.NodeClaim
 
 func request(name string) reconcile.Request {
 	return reconcile.Request{NamespacedName: client.ObjectKey{Name: name}}
+}
+
+// OnClaimChange calls f with both versions of each claim that changes. They are the cache's copies, which f must not write to.
+func OnClaimChange(ctx context.Context, m manager.Manager, f func(before, after *karpv1.NodeClaim)) error {
+	claims, err := m.GetCache().GetInformer(ctx, &karpv1.NodeClaim{})
+	if err != nil {
+		return fmt.Errorf("watching nodeclaims, %w", err)
+	}
+	_, err = claims.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
+		UpdateFunc: func(before, after any) { f(before.(*karpv1.NodeClaim), after.(*karpv1.NodeClaim)) },
+	})
+	return err
 }

@@ -59,17 +59,6 @@ func (e Env) Every(m manager.Manager, name string, interval time.Duration, f fun
 	}))
 }
 
-// Typed makes a quiet reconciler of a function that takes the object.
-func Typed[T client.Object](c client.Client, f func(context.Context, T) (reconcile.Result, error)) reconcile.Reconciler {
-	return Quiet(reconcile.AsReconciler[T](c, objectFunc[T](f)).Reconcile)
-}
-
-type objectFunc[T client.Object] func(context.Context, T) (reconcile.Result, error)
-
-func (f objectFunc[T]) Reconcile(ctx context.Context, o T) (reconcile.Result, error) {
-	return f(ctx, o)
-}
-
 // Quiet retries a pass that worked from a stale cache, without calling it an error.
 func Quiet(f reconcile.Func) reconcile.Func {
 	return func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {

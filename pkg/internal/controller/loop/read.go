@@ -29,11 +29,11 @@ func (e Env) RegisteredNode(ctx context.Context, claim *karpv1.NodeClaim) (*core
 }
 
 // Registered reports whether core has tied the claim to its Node.
-func Registered(claim *karpv1.NodeClaim) bool {
-	// Every event comes through here, and Condition allocates.
-	return slices.ContainsFunc(claim.Status.Conditions, func(c status.Condition) bool {
-		return c.Type == karpv1.ConditionTypeRegistered && c.Status == metav1.ConditionTrue
-	})
+func Registered(claim *karpv1.NodeClaim) bool { return Is(claim, karpv1.ConditionTypeRegistered) }
+
+// Is reports whether a claim's condition is True. Unlike Condition it allocates nothing, so it can be used on every event.
+func Is(claim *karpv1.NodeClaim, conditionType string) bool {
+	return slices.ContainsFunc(claim.Status.Conditions, func(c status.Condition) bool { return c.Type == conditionType && c.Status == metav1.ConditionTrue })
 }
 
 // UnderRepair reports whether core has begun to reboot or replace the claim's node as unhealthy.

@@ -8,6 +8,7 @@ import (
 	coredisruption "sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/disruption"
 
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/safeguards"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
 )
 
@@ -23,7 +24,7 @@ func TestAPoolWithoutItsClassListsItsMachinesAndDriftsNone(t *testing.T) {
 	w.Must(w.Client.Update(t.Context(), claim))
 	w.Pass(2 * time.Hour)
 	drifted := func() bool {
-		_, err := coredisruption.NewController(w.Clock, NoDriftWithoutClass(w.Client, platform.Set{w.Platform}), provider(w)).Reconcile(t.Context(), claim)
+		_, err := coredisruption.NewController(w.Clock, safeguards.Guard(w.Client, w.Clock, platform.Set{w.Platform}), provider(w)).Reconcile(t.Context(), claim)
 		w.Must(err)
 		return w.Exists(claim) && claim.StatusConditions().IsTrue(karpv1.ConditionTypeDrifted)
 	}

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"time"
 
 	"github.com/awslabs/operatorpkg/status"
@@ -17,12 +16,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	core "sigs.k8s.io/karpenter/pkg/cloudprovider"
-	coredisruption "sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/disruption"
 	"sigs.k8s.io/karpenter/pkg/events"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat/coreconfig"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
@@ -116,26 +116,11 @@ func (c *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 	joined, err := p.Nodes(ctx, c.client, backend.OwnerOf(claim))
 	if err == nil && len(joined) == 1 && (m.ID != "" || old && (adoptErr == nil || platform.MadeFor(joined[0], claim))) && p.PrepareNode(ctx, c.client, claim, joined[0]) == nil {
 		launch.TakeLabels(claim, joined[0])
-		if c.correctLabels(ctx, stored, claim.Labels) == nil {
+		if corecompat.SetLabelsInCreate(ctx, c.client, stored, claim.Labels) == nil {
 			claim.Status.ProviderID = joined[0].Spec.ProviderID
 		}
 	}
 	return claim, nil
-}
-
-// correctLabels changes and removes labels of a claim, which the answer of Create can only add to.
-// It also changes core's copy, from which core goes on to register the Node in the same pass.
-func (c *CloudProvider) correctLabels(ctx context.Context, stored *karpv1.NodeClaim, labels map[string]string) error {
-	if maps.Equal(lo.Assign(labels, stored.Labels), labels) {
-		return nil
-	}
-	corrected := stored.DeepCopy()
-	corrected.Labels = maps.Clone(labels)
-	if err := c.client.Patch(ctx, corrected, client.MergeFrom(stored)); err != nil {
-		return err
-	}
-	stored.Labels = corrected.Labels
-	return nil
 }
 
 // hasNoMachine is false in doubt. Core calls Create again after a restart, when the first call may have launched one.
@@ -148,7 +133,7 @@ func (c *CloudProvider) hasNoMachine(ctx context.Context, p *platform.Platform, 
 
 func nearCoresLimit(claim *karpv1.NodeClaim) bool {
 	registered := claim.StatusConditions().Get(karpv1.ConditionTypeRegistered)
-	return registered != nil && time.Since(registered.LastTransitionTime.Time) > launch.CoresPatience
+	return registered != nil && time.Since(registered.LastTransitionTime.Time) > coreconfig.NewNodeTimeout
 }
 
 // Delete is called every few seconds, until it says that the machine is gone.
@@ -277,16 +262,11 @@ func (c *CloudProvider) IsDrifted(ctx context.Context, claim *karpv1.NodeClaim) 
 		return core.DriftReason(found.Reason), nil
 	}
 	before := claim.StatusConditions().Get(karpv1.ConditionTypeDrifted)
-	if !before.IsTrue() {
+	// Core asks only once its own reasons no longer apply.
+	if !before.IsTrue() || corecompat.IsCoreDriftReason(before.Reason) {
 		return "", nil
 	}
-	switch reason := core.DriftReason(before.Reason); reason {
-	case coredisruption.NodePoolDrifted, coredisruption.RequirementsDrifted, coredisruption.InstanceTypeNotFound:
-		// Core asks only once its own reasons no longer hold.
-		return "", nil
-	default:
-		return reason, nil
-	}
+	return core.DriftReason(before.Reason), nil
 }
 
 // Reboot returns once the platform has accepted the request.

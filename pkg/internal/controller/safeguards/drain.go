@@ -2,9 +2,7 @@ package safeguards
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -14,20 +12,42 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
-	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
 
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/install/crds"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
-var errDrainHeld = errors.New("the node is not drained during a hold")
+var (
+	errFrozen   = fmt.Errorf("%w: the node is not drained during a hold", corecompat.ErrWait)
+	errOrphaned = fmt.Errorf("%w: the node has lost its claim, and still runs pods", corecompat.ErrWait)
+)
 
-// heldDrain returns a Node's claim if that has been deleted and its drain must wait for the end of a hold, and otherwise nil.
+// mayBeginDrain refuses to drain a Node that has lost its claim and still runs pods. Kubernetes deletes such a Node
+// because its owner is gone, and not because anyone decided to end the pods. Garbage collection reports the machine.
+func (g guard) mayBeginDrain(ctx context.Context, node *corev1.Node) error {
+	if _, err := nodeutils.NodeClaimForNode(ctx, g.Client, node); !nodeutils.IsNodeClaimNotFoundError(err) {
+		return nil
+	}
+	if pods, err := nodes.Working(ctx, g.Client, []*corev1.Node{node}); len(pods) == 0 {
+		return err
+	}
+	return errOrphaned
+}
+
+func (g guard) mayDrain(ctx context.Context, node *corev1.Node) error {
+	if claim, err := FrozenDrain(ctx, g.Client, g.platforms, node); claim == nil {
+		return err
+	}
+	return errFrozen
+}
+
+// FrozenDrain returns a Node's claim if that has been deleted and its drain must wait for the end of a hold, and otherwise nil.
 // Three drains do not wait: that of a spot machine that goes anyway, that of a claim that someone has deleted by
 // name, and one that core had begun by its own decision.
-func heldDrain(ctx context.Context, c client.Client, platforms platform.Set, node *corev1.Node) (*karpv1.NodeClaim, error) {
+func FrozenDrain(ctx context.Context, c client.Client, platforms platform.Set, node *corev1.Node) (*karpv1.NodeClaim, error) {
 	claim, err := nodeutils.NodeClaimForNode(ctx, c, node)
 	if err != nil || claim.DeletionTimestamp.IsZero() {
 		return nil, nodeutils.IgnoreDuplicateNodeClaimError(nodeutils.IgnoreNodeClaimNotFoundError(err))
@@ -38,9 +58,9 @@ func heldDrain(ctx context.Context, c client.Client, platforms platform.Set, nod
 	}
 	// The Node's annotation covers the time after a restart, when the platform's hold has not been read yet, and the
 	// time after the hold, until the grace period has been restarted. That must not depend on the Node being Ready.
-	held := p.Inventory.DeletionFreeze(ctx) != "" || nodes.Held(node)
+	frozen := p.Inventory.DeletionFreeze(ctx) != "" || nodes.Held(node)
 	drained := loop.Condition(claim, karpv1.ConditionTypeDrained)
-	if !held || drained.IsTrue() {
+	if !frozen || drained.IsTrue() {
 		return nil, nil
 	}
 	if _, noticed := p.Backend.EvictionNotice(node); noticed && claim.Labels[karpv1.CapacityTypeLabelKey] == karpv1.CapacityTypeSpot {
@@ -93,62 +113,4 @@ func uncached(kind schema.GroupVersionKind) client.Object {
 	obj := &unstructured.Unstructured{}
 	obj.SetGroupVersionKind(kind)
 	return obj
-}
-
-// refuseHeldDrain returns the refusal if the drain of the Node must wait.
-func (g guard) refuseHeldDrain(ctx context.Context, node *corev1.Node, refusal error) error {
-	if claim, err := heldDrain(ctx, g.Client, g.platforms, node); claim == nil {
-		return err
-	}
-	return refusal
-}
-
-// refuseHeldPod is refuseHeldDrain for the Node of a pod.
-func (g guard) refuseHeldPod(ctx context.Context, pod *corev1.Pod, refusal error) error {
-	var node corev1.Node
-	if err := g.Client.Get(ctx, client.ObjectKey{Name: pod.Spec.NodeName}, &node); err != nil {
-		return client.IgnoreNotFound(err)
-	}
-	return g.refuseHeldDrain(ctx, &node, refusal)
-}
-
-func (g guard) SubResource(name string) client.SubResourceClient {
-	if name != "eviction" {
-		return g.Client.SubResource(name)
-	}
-	return evictionGuard{g.Client.SubResource(name), g}
-}
-
-type evictionGuard struct {
-	client.SubResourceClient
-	guard guard
-}
-
-// Create refuses with a conflict, on which core quietly drops the pod from its queue. The drain adds it again.
-func (e evictionGuard) Create(ctx context.Context, obj, eviction client.Object, opts ...client.SubResourceCreateOption) error {
-	if pod, ok := obj.(*corev1.Pod); ok {
-		if err := e.guard.refuseHeldPod(ctx, pod, apierrors.NewConflict(corev1.Resource("pods"), pod.Name, errDrainHeld)); err != nil {
-			return err
-		}
-	}
-	return e.SubResourceClient.Create(ctx, obj, eviction, opts...)
-}
-
-// restartGracePeriod gives the pods of a drain that has waited their whole terminationGracePeriod, which core counts from
-// the claim's deletion. It reports whether it has moved the deadline. The hold must then last until core's cache has the new one.
-func (c *Controller) restartGracePeriod(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) (bool, error) {
-	if claim == nil || claim.Spec.TerminationGracePeriod == nil {
-		return false, nil
-	}
-	// Repair cuts short the drain of a node that has not come back. Moving that deadline at each pass would hold the node for ever.
-	if loop.UnderRepair(claim) && !nodes.Ready(node) {
-		return false, nil
-	}
-	earliest := c.Clock.Now().Add(claim.Spec.TerminationGracePeriod.Duration)
-	if deadline, err := time.Parse(time.RFC3339, claim.Annotations[karpv1.NodeClaimTerminationTimestampAnnotationKey]); err == nil && !deadline.Before(earliest) {
-		return false, nil
-	}
-	// The margin keeps the new deadline valid until the next pass.
-	margin := c.Resync + 30*time.Second
-	return true, nodeclaimutils.PatchTerminationTimestampAnnotation(ctx, c.Client, claim, earliest.Add(margin))
 }

@@ -7,19 +7,18 @@ import (
 	"github.com/samber/lo"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	deprovisioning "sigs.k8s.io/karpenter/pkg/controllers/static/deprovisioning"
-	"sigs.k8s.io/karpenter/pkg/operator/injection"
 	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
 
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat"
 )
 
 var errNoSurplus = errors.New("the pool's extra node is a replacement")
 
-// isSurplus counts a static pool again before core scales it down. For a moment after core has
+// refuseFalseSurplus counts a static pool again before core scales it down. For a moment after core has
 // begun to replace a node, it can count both that node and the replacement, and would delete any one.
-func (g guard) isSurplus(ctx context.Context, claim *karpv1.NodeClaim) error {
-	if injection.GetControllerName(ctx) != new(deprovisioning.Controller).Name() {
+func (g guard) refuseFalseSurplus(ctx context.Context, claim *karpv1.NodeClaim) error {
+	if !corecompat.InStaticScaleDown(ctx) {
 		return nil
 	}
 	var pool karpv1.NodePool

@@ -29,7 +29,7 @@ func TestAReplacementIsNoSurplus(t *testing.T) {
 			old.StatusConditions().SetTrue(karpv1.ConditionTypeDisruptionReason)
 		}
 		w := testenv.New(t, pool, old, fresh, backendfake.ClaimOf(pool, "other"))
-		err := Guard(w.Client, platform.Set{w.Platform}).Delete(injection.WithControllerName(t.Context(), new(deprovisioning.Controller).Name()), fresh)
+		err := Guard(w.Client, w.Clock, platform.Set{w.Platform}).Delete(injection.WithControllerName(t.Context(), new(deprovisioning.Controller).Name()), fresh)
 		if errors.Is(err, errNoSurplus) != tc.wantKept || w.Exists(fresh) != tc.wantKept {
 			t.Errorf("%s: Delete answered %v", name, err)
 		}

@@ -12,22 +12,20 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 )
 
-// IndexGauges speeds up core's metrics of conditions, and must precede the controllers' start. Whenever a condition
-// changes they drop its old series, which Prometheus looks for among those of all nodes: a burst of n nodes costs n².
-func IndexGauges(all []controller.Controller) {
-	// These two are the deprecated ones, which all kinds share.
-	gauges := []*metrics.GaugeMetric{&status.ConditionCount, &status.ConditionCurrentStatusSeconds}
-	for _, c := range all {
-		switch c := c.(type) {
-		case *status.Controller[*karpv1.NodeClaim]:
-			gauges = append(gauges, &c.ConditionCount, &c.ConditionCurrentStatusSeconds)
-		case *status.GenericObjectController[*corev1.Node]:
-			gauges = append(gauges, &c.ConditionCount, &c.ConditionCurrentStatusSeconds)
-		}
-	}
-	for _, gauge := range gauges {
+// IndexClaimGauges speeds up core's metrics of conditions, and must be called before the controller starts. Whenever a condition
+// changes, the controller drops its old series, which Prometheus looks for among those of all nodes, so a burst of n nodes costs n².
+func IndexClaimGauges(c *status.Controller[*karpv1.NodeClaim]) controller.Controller {
+	// The first two are the deprecated gauges, which all kinds share.
+	for _, gauge := range []*metrics.GaugeMetric{&status.ConditionCount, &status.ConditionCurrentStatusSeconds, &c.ConditionCount, &c.ConditionCurrentStatusSeconds} {
 		*gauge = indexGauge(*gauge)
 	}
+	return c
+}
+
+// IndexNodeGauges does the same for the conditions of Nodes.
+func IndexNodeGauges(c *status.GenericObjectController[*corev1.Node]) controller.Controller {
+	c.ConditionCount, c.ConditionCurrentStatusSeconds = indexGauge(c.ConditionCount), indexGauge(c.ConditionCurrentStatusSeconds)
+	return c
 }
 
 // indexedGauge knows the series of each object.

@@ -7,7 +7,6 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/awslabs/operatorpkg/controller"
 	"github.com/awslabs/operatorpkg/metrics"
 	"github.com/awslabs/operatorpkg/status"
 	"github.com/prometheus/client_golang/prometheus"
@@ -72,7 +71,8 @@ func TestAnIndexedGaugeShowsWhatAPlainOneDoes(t *testing.T) {
 
 func TestTheGaugesOfClaimsAndNodesAreIndexed(t *testing.T) {
 	claims, nodes := statusControllers()
-	IndexGauges([]controller.Controller{claims, nodes})
+	IndexClaimGauges(claims)
+	IndexNodeGauges(nodes)
 	for i, gauge := range []metrics.GaugeMetric{
 		status.ConditionCount, status.ConditionCurrentStatusSeconds,
 		claims.ConditionCount, claims.ConditionCurrentStatusSeconds,

@@ -24,18 +24,14 @@ import (
 
 const hydrationWorkers = 10
 
-// HydrateOnDemand runs core's two hydration controllers only for objects that lack the label of their class,
-// which is all that they add. Few do, and core gives each 1,000 workers and a pass for every event.
-func HydrateOnDemand(all []controller.Controller) {
-	for i, c := range all {
-		switch c := c.(type) {
-		case *claimhydration.Controller:
-			all[i] = claimHydration{c}
-		case *nodehydration.Controller:
-			all[i] = nodeHydration{c}
-		}
-	}
+// HydrateClaimsOnDemand runs core's hydration controller only for claims that lack the label of their class, which is
+// all that it adds. Few claims lack it, and core gives the controller 1,000 workers and a pass for every event.
+func HydrateClaimsOnDemand(c *claimhydration.Controller) controller.Controller {
+	return claimHydration{c}
 }
+
+// HydrateNodesOnDemand does the same for Nodes.
+func HydrateNodesOnDemand(c *nodehydration.Controller) controller.Controller { return nodeHydration{c} }
 
 type claimHydration struct{ *claimhydration.Controller }
 

@@ -1,10 +1,9 @@
-// Package unpriced keeps the stand-in price of a size without a real one out of what core shows.
-// Core's scheduler and consolidation need that number, since they can order sizes only by price.
+// Package unpriced keeps made-up prices out of core's metrics, events and logs. A size whose price is unknown gets a very high
+// stand-in, because core's scheduler and consolidation can order sizes only by price. Of the project, it may import nothing.
 package unpriced
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/awslabs/operatorpkg/controller"
@@ -17,23 +16,30 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/controllers/state/informer"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
-
-	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 )
+
+// Filter hides the figures for which it returns true, which are the stand-ins and whatever core works out from them.
+type Filter func(figure float64) bool
 
 // costTrackers names the controllers of core that feed its cost metric.
 var costTrackers = []string{(&informer.NodeClaimController{}).Name(), (&informer.PricingController{}).Name()}
 
 // Provider returns a provider that gives core's cost tracking zero in place of each stand-in. It needs NamePricingController.
-func Provider(p cloudprovider.CloudProvider) cloudprovider.CloudProvider { return provider{p} }
+func (f Filter) Provider(p cloudprovider.CloudProvider) cloudprovider.CloudProvider {
+	return provider{p, f}
+}
 
-type provider struct{ cloudprovider.CloudProvider }
+type provider struct {
+	cloudprovider.CloudProvider
+	isStandIn Filter
+}
 
 func (p provider) GetInstanceTypes(ctx context.Context, pool *karpv1.NodePool) ([]*cloudprovider.InstanceType, error) {
 	types, err := p.CloudProvider.GetInstanceTypes(ctx, pool)
 	if err != nil || !slices.Contains(costTrackers, injection.GetControllerName(ctx)) {
 		return types, err
 	}
+	hasStandIn := func(o *cloudprovider.Offering) bool { return p.isStandIn(o.Price) }
 	// All callers share the instance types, so the ones that change are copied.
 	return lo.Map(types, func(it *cloudprovider.InstanceType, _ int) *cloudprovider.InstanceType {
 		if !slices.ContainsFunc(it.Offerings, hasStandIn) {
@@ -48,17 +54,9 @@ func (p provider) GetInstanceTypes(ctx context.Context, pool *karpv1.NodePool) (
 	}), nil
 }
 
-func hasStandIn(o *cloudprovider.Offering) bool { return offerings.FromStandIn(o.Price) }
-
 // NamePricingController makes core's pricing controller put its name in the context, as core's other controllers do.
-func NamePricingController(all []controller.Controller) error {
-	for i, c := range all {
-		if pricing, ok := c.(*informer.PricingController); ok {
-			all[i] = namedPricing{pricing}
-			return nil
-		}
-	}
-	return errors.New("core has no pricing controller")
+func NamePricingController(c *informer.PricingController) controller.Controller {
+	return namedPricing{c}
 }
 
 type namedPricing struct{ *informer.PricingController }

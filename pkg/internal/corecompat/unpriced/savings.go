@@ -7,8 +7,6 @@ import (
 
 	"github.com/go-logr/logr"
 	"sigs.k8s.io/karpenter/pkg/events"
-
-	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 )
 
 const unknown = "unknown"
@@ -16,13 +14,13 @@ const unknown = "unknown"
 // figure matches a saving or a score in core's text about a consolidation. Core passes them on in no other form.
 var figure = regexp.MustCompile(`(savings:? |score )\$?(-?\d+\.\d+)%?`)
 
-// figureKeys are the keys under which core logs the same as numbers.
+// figureKeys are the keys under which core logs those figures as numbers.
 var figureKeys = []any{"savings", "savings_fraction", "score", "nodepool_total_cost"}
 
-func hideFigures(text string) string {
+func (f Filter) hideFigures(text string) string {
 	return figure.ReplaceAllStringFunc(text, func(match string) string {
 		parts := figure.FindStringSubmatch(match)
-		if n, err := strconv.ParseFloat(parts[2], 64); err == nil && offerings.FromStandIn(n) {
+		if n, err := strconv.ParseFloat(parts[2], 64); err == nil && f(n) {
 			return parts[1] + unknown
 		}
 		return match
@@ -30,24 +28,30 @@ func hideFigures(text string) string {
 }
 
 // Recorder returns a recorder that calls a saving unknown if core has worked it out from a stand-in.
-func Recorder(r events.Recorder) events.Recorder { return recorder{r} }
+func (f Filter) Recorder(r events.Recorder) events.Recorder { return recorder{r, f} }
 
-type recorder struct{ events.Recorder }
+type recorder struct {
+	events.Recorder
+	filter Filter
+}
 
 func (r recorder) Publish(all ...events.Event) {
 	for _, e := range all {
-		e.Message = hideFigures(e.Message)
+		e.Message = r.filter.hideFigures(e.Message)
 		r.Recorder.Publish(e)
 	}
 }
 
 // Logger does for log lines what Recorder does for events.
-func Logger(logger logr.Logger) logr.Logger {
+func (f Filter) Logger(logger logr.Logger) logr.Logger {
 	// Each method of sink is one more frame between the caller and the real sink.
-	return logger.WithSink(sink{logger.WithCallDepth(1).GetSink()})
+	return logger.WithSink(sink{logger.WithCallDepth(1).GetSink(), f})
 }
 
-type sink struct{ logr.LogSink }
+type sink struct {
+	logr.LogSink
+	filter Filter
+}
 
 func (s sink) Info(level int, message string, values ...any) {
 	values = slices.Clone(values)
@@ -55,10 +59,10 @@ func (s sink) Info(level int, message string, values ...any) {
 		switch v := values[i].(type) {
 		case string:
 			if values[i-1] == "command" {
-				values[i] = hideFigures(v)
+				values[i] = s.filter.hideFigures(v)
 			}
 		case float64:
-			if offerings.FromStandIn(v) && slices.Contains(figureKeys, values[i-1]) {
+			if s.filter(v) && slices.Contains(figureKeys, values[i-1]) {
 				values[i] = unknown
 			}
 		}
@@ -66,17 +70,20 @@ func (s sink) Info(level int, message string, values ...any) {
 	s.LogSink.Info(level, message, values...)
 }
 
+// Error is spelled out so that it adds one frame to the call stack, as Info does.
 func (s sink) Error(err error, message string, values ...any) {
 	s.LogSink.Error(err, message, values...)
 }
 
-func (s sink) WithValues(values ...any) logr.LogSink { return sink{s.LogSink.WithValues(values...)} }
+func (s sink) WithValues(values ...any) logr.LogSink {
+	return sink{s.LogSink.WithValues(values...), s.filter}
+}
 
-func (s sink) WithName(name string) logr.LogSink { return sink{s.LogSink.WithName(name)} }
+func (s sink) WithName(name string) logr.LogSink { return sink{s.LogSink.WithName(name), s.filter} }
 
 func (s sink) WithCallDepth(depth int) logr.LogSink {
 	if deeper, ok := s.LogSink.(logr.CallDepthLogSink); ok {
-		return sink{deeper.WithCallDepth(depth)}
+		return sink{deeper.WithCallDepth(depth), s.filter}
 	}
 	return s
 }

@@ -1,11 +1,11 @@
-package unpriced
+package unpriced_test
 
 import (
 	"context"
 	"strings"
 	"testing"
 
-	"github.com/awslabs/operatorpkg/controller"
+	"github.com/awslabs/operatorpkg/singleton"
 	"github.com/go-logr/logr/funcr"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
@@ -22,9 +22,13 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
 	joiner "github.com/joiner-dev/joiner/pkg/internal/controller/provider"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat/unpriced"
 	bf "github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/testenv"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 )
+
+var filter = unpriced.Filter(offerings.FromStandIn)
 
 // newWorld sells one size at $2, and two without a price that differ by a single CPU.
 func newWorld(t *testing.T, objects ...client.Object) (*testenv.World, cloudprovider.CloudProvider) {
@@ -33,7 +37,7 @@ func newWorld(t *testing.T, objects ...client.Object) (*testenv.World, cloudprov
 		in.Sizes = []backend.Size{bf.Size("priced", 2, 2), bf.Size("two", 2, 0), bf.Size("three", 3, 0)}
 	})
 	w.Pass(0)
-	return w, Provider(joiner.New(w.Client, w, platform.Set{w.Platform}, nil))
+	return w, filter.Provider(joiner.New(w.Client, w, platform.Set{w.Platform}, nil))
 }
 
 func pricesOf(ctx context.Context, p cloudprovider.CloudProvider, pool *karpv1.NodePool) map[string]float64 {
@@ -62,9 +66,7 @@ func TestCoresCostLeavesOutUnpricedNodes(t *testing.T) {
 		t.Errorf("the pool costs $%v", got)
 	}
 
-	all := []controller.Controller{claims, informer.NewPricingController(w.Client, p, tracker)}
-	w.Must(NamePricingController(all))
-	lo.Must(all[1].(namedPricing).Reconcile(t.Context()))
+	lo.Must(unpriced.NamePricingController(informer.NewPricingController(w.Client, p, tracker)).(singleton.Reconciler).Reconcile(t.Context()))
 	if got := tracker.GetNodepoolCost(pool); got != 2 {
 		t.Errorf("after the prices were read again, the pool costs $%v", got)
 	}
@@ -91,13 +93,13 @@ func TestASavingFromAStandInIsShownAsUnknown(t *testing.T) {
 			{StateNode: &state.StateNode{Node: node, NodeClaim: claim}, NodePool: pool, Price: tc.saving},
 		}}
 		w.Events = nil
-		command.EmitCandidateEvents(Recorder(w))
-		Recorder(w).Publish(disruptionevents.ConsolidationApproved(node, claim, tc.saving, 0.5, 2, tc.saving*100, 10)[0])
+		command.EmitCandidateEvents(filter.Recorder(w))
+		filter.Recorder(w).Publish(disruptionevents.ConsolidationApproved(node, claim, tc.saving, 0.5, 2, tc.saving*100, 10)[0])
 		var line string
-		logger := Logger(funcr.New(func(_, args string) { line = args }, funcr.Options{}))
+		logger := filter.Logger(funcr.New(func(_, args string) { line = args }, funcr.Options{}))
 		logger.WithName("disruption").WithValues("id", 1).Info("disrupting node(s)", "command", command.String(), "savings", tc.saving)
 
-		known, score := !strings.Contains(tc.want, unknown), w.Events[2].Message
+		known, score := !strings.Contains(tc.want, "unknown"), w.Events[2].Message
 		if !strings.Contains(w.Events[0].Message, tc.want) || !strings.Contains(line, tc.want) || strings.Contains(line, `"savings"="unknown"`) == known ||
 			strings.Contains(score, "score unknown >= threshold 0.50 (k: 2, savings unknown, disruption 10.0%)") == known {
 			t.Errorf("%s: want %s, got the events %q and %q, and the line %s", name, tc.want, w.Events[0].Message, score, line)

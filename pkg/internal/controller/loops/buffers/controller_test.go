@@ -10,7 +10,7 @@ import (
 func TestAClaimAsksForOneRoundWhenItInitializes(t *testing.T) {
 	var step string
 	var rounds []string
-	c, claim := &Controller{trigger: func() { rounds = append(rounds, step) }}, &karpv1.NodeClaim{}
+	c, claim := &Controller{Trigger: func() { rounds = append(rounds, step) }}, &karpv1.NodeClaim{}
 	for _, step = range []string{karpv1.ConditionTypeLaunched, karpv1.ConditionTypeRegistered, karpv1.ConditionTypeInitialized, karpv1.ConditionTypeConsolidatable} {
 		before := claim.DeepCopy()
 		claim.StatusConditions().SetTrue(step)

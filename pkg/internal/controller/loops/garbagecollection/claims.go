@@ -14,7 +14,7 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
-	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat/coreconfig"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 )
 
@@ -40,7 +40,7 @@ func (c *Controller) collectClaims(ctx context.Context) error {
 func (c *Controller) collectClaim(ctx context.Context, claim *karpv1.NodeClaim) error {
 	m, _ := c.Inventory.Lookup(c.MachineID(claim))
 	// A restore may bring the Node back well after the claim.
-	restoring := c.Owner(claim).UID != claim.UID && c.Clock.Since(claim.CreationTimestamp.Time) < launch.CoresPatience
+	restoring := c.Owner(claim).UID != claim.UID && c.Clock.Since(claim.CreationTimestamp.Time) < coreconfig.NewNodeTimeout
 	if !loop.Registered(claim) || restoring || m.State == backend.Unknown || !c.overdue("claim/"+string(claim.UID)) {
 		return nil
 	}

@@ -22,6 +22,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/drift"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat/coreconfig"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
@@ -133,7 +134,7 @@ func (c *Controller) enforceDeadline(ctx context.Context, class backend.NodeClas
 		start = reboot.LastTransitionTime.Time
 	}
 	deadline := start.Add(c.Timeout)
-	if limit := claim.CreationTimestamp.Add(launch.CoresPatience); limit.Before(deadline) && loop.Condition(claim, karpv1.ConditionTypeRebooting) == nil {
+	if limit := claim.CreationTimestamp.Add(coreconfig.NewNodeTimeout); limit.Before(deadline) && loop.Condition(claim, karpv1.ConditionTypeRebooting) == nil {
 		if replacing, err := c.replacesStaticNode(ctx, claim); err != nil {
 			return reconcile.Result{}, err
 		} else if replacing {

@@ -19,6 +19,8 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat/coreconfig"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
@@ -81,21 +83,10 @@ func bindAtStart(ctx context.Context, c client.Client, p *platform.Platform, cla
 		return bind(ctx, c, p, claim, joined)
 	}
 	// The claim may be about to adopt a machine, which cannot be told until the platform is listed. It must last until then.
-	if time.Since(claim.StatusConditions().Get(karpv1.ConditionTypeRegistered).LastTransitionTime.Time) < launch.CoresPatience {
+	if time.Since(claim.StatusConditions().Get(karpv1.ConditionTypeRegistered).LastTransitionTime.Time) < coreconfig.NewNodeTimeout {
 		return nil
 	}
-	return resetRegistered(ctx, c, claim, time.Now())
-}
-
-// resetRegistered moves the time from which core counts its 15 minutes.
-func resetRegistered(ctx context.Context, c client.Client, claim *karpv1.NodeClaim, now time.Time) error {
-	return loop.PatchStatus(ctx, c, claim, func() {
-		for i, condition := range claim.Status.Conditions {
-			if condition.Type == karpv1.ConditionTypeRegistered {
-				claim.Status.Conditions[i].LastTransitionTime.Time = now
-			}
-		}
-	})
+	return loop.PatchStatus(ctx, c, claim, func() { corecompat.RestartRegistrationTimeout(claim, time.Now()) })
 }
 
 // registerForDrain handles a claim that was deleted before it registered, though its Node has

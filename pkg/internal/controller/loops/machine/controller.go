@@ -21,6 +21,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/inventory"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 )
@@ -227,7 +228,7 @@ func (c *Controller) restartRegistrationClock(ctx context.Context, claim *karpv1
 	if registered := loop.Condition(claim, karpv1.ConditionTypeRegistered); registered == nil || c.Clock.Since(registered.LastTransitionTime.Time) < step {
 		return nil
 	}
-	return resetRegistered(ctx, c.Client, claim, c.Clock.Now())
+	return loop.PatchStatus(ctx, c.Client, claim, func() { corecompat.RestartRegistrationTimeout(claim, c.Clock.Now()) })
 }
 
 // describe makes the claim say what its machine is, which Create may have had no time to learn.

@@ -17,6 +17,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat/coreconfig"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 )
@@ -45,11 +46,11 @@ func (c *Controller) noteTimeout(ctx context.Context, claim *karpv1.NodeClaim) e
 	m, exists := c.Inventory.Lookup(c.MachineID(claim))
 	waited := claim.DeletionTimestamp.Sub(claim.CreationTimestamp.Time)
 	cameUp := loop.Condition(claim, karpv1.ConditionTypeInitialized).IsTrue() || loop.Condition(claim, karpv1.ConditionTypeRebooting) != nil
-	if !exists || cameUp || waited < launch.CoresPatience || launch.Failure(claim) != nil {
+	if !exists || cameUp || waited < coreconfig.NewNodeTimeout || launch.Failure(claim) != nil {
 		return nil //nolint:nilerr // The failure is on record already.
 	}
 	// The claim's time went on an outage, a queue or a restore, and not on this machine.
-	if m.Owner.UID != claim.UID || claim.DeletionTimestamp.Sub(c.Inventory.LaunchedAt(m.ID)) < launch.CoresPatience {
+	if m.Owner.UID != claim.UID || claim.DeletionTimestamp.Sub(c.Inventory.LaunchedAt(m.ID)) < coreconfig.NewNodeTimeout {
 		return nil
 	}
 	class, err := c.Class(ctx, c.Client, claim.Spec.NodeClassRef)

@@ -1,17 +1,15 @@
 package machine
 
 import (
-	"context"
 	"testing"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/safeguards"
 )
 
 func TestOnlyANodeThatLostItsClaimIsKeptFromTermination(t *testing.T) {
@@ -37,11 +35,7 @@ func TestOnlyANodeThatLostItsClaimIsKeptFromTermination(t *testing.T) {
 		}
 		w.Fake.SetState("m-a", tc.state)
 		w.Pass(time.Minute)
-		kept := true
-		_, err := (&nodeKeeper{client: w.Client, platforms: platform.Set{w.Platform}, terminate: func(context.Context, *corev1.Node) (reconcile.Result, error) {
-			kept = false
-			return reconcile.Result{}, nil
-		}}).Reconcile(t.Context(), node)
+		kept, err := safeguards.AwaitsRestore(t.Context(), w.Client, platform.Set{w.Platform}, node)
 		if err != nil || kept != tc.kept {
 			t.Errorf("%s: kept: %t, with the error %v", name, kept, err)
 		}

@@ -16,13 +16,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
-	"sigs.k8s.io/karpenter/pkg/operator/options"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/drift"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/inventory"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat/coreconfig"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 )
 
@@ -143,7 +143,7 @@ func (c *Controller) checks(ctx context.Context, class backend.NodeClass) []back
 
 func draCheck(ctx context.Context) backend.Check {
 	available := backend.Passed(v1alpha1.ConditionDRAAvailable)
-	if options.FromContext(ctx).IgnoreDRARequests {
+	if !coreconfig.HonoursDRA(ctx) {
 		available.Fail("NoResourceAPI", "the cluster did not serve resource.k8s.io/v1 when Joiner started, so ResourceClaims get no node; "+
 			"upgrade to Kubernetes 1.34 and restart Joiner, or remove gpu.dra")
 	}

@@ -12,12 +12,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	core "sigs.k8s.io/karpenter/pkg/cloudprovider"
-	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 )
@@ -35,11 +35,11 @@ type admission struct {
 
 // admit returns the claims that can launch now, each marked with the pods that it is for.
 // The pods of the others stay pending, and core asks for them again.
-func (c *Controller) admit(ctx context.Context, claims []*scheduler.NodeClaim) ([]*scheduler.NodeClaim, error) {
+func (c *Controller) admit(ctx context.Context, claims []*corecompat.NewClaim) ([]*corecompat.NewClaim, error) {
 	claims = slices.Clone(claims)
-	slices.SortStableFunc(claims, func(a, b *scheduler.NodeClaim) int { return cmp.Compare(priority(b), priority(a)) })
+	slices.SortStableFunc(claims, func(a, b *corecompat.NewClaim) int { return cmp.Compare(priority(b), priority(a)) })
 	admissions := map[*platform.Platform]*admission{}
-	var admitted []*scheduler.NodeClaim
+	var admitted []*corecompat.NewClaim
 	for _, claim := range claims {
 		pods := lo.FilterMap(claim.Pods, func(pod *corev1.Pod, _ int) (*corev1.Pod, bool) { return c.Brake.Original(ctx, pod) })
 		p, served := c.Platforms.For(claim.Spec.NodeClassRef)
@@ -72,7 +72,7 @@ func (c *Controller) admit(ctx context.Context, claims []*scheduler.NodeClaim) (
 	return admitted, nil
 }
 
-func priority(claim *scheduler.NodeClaim) int32 {
+func priority(claim *corecompat.NewClaim) int32 {
 	return lo.Max(lo.Map(claim.Pods, func(pod *corev1.Pod, _ int) int32 { return lo.FromPtr(pod.Spec.Priority) }))
 }
 
@@ -84,7 +84,7 @@ func (c *Controller) stopped(pods []*corev1.Pod) bool {
 }
 
 // fits adds a claim to the batch if limits and quotas have room for it too. A pool or class that has just gone has none.
-func (c *Controller) fits(ctx context.Context, p *platform.Platform, batch *offerings.Batch, claim *scheduler.NodeClaim) bool {
+func (c *Controller) fits(ctx context.Context, p *platform.Platform, batch *offerings.Batch, claim *corecompat.NewClaim) bool {
 	var pool karpv1.NodePool
 	class, err := p.Class(ctx, c.Client, claim.Spec.NodeClassRef)
 	if err != nil || c.Client.Get(ctx, client.ObjectKey{Name: claim.NodePoolName}, &pool, client.UnsafeDisableDeepCopy) != nil {

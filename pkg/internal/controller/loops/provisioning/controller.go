@@ -6,10 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
-	"github.com/awslabs/operatorpkg/controller"
 	"github.com/awslabs/operatorpkg/reconciler"
 	"github.com/awslabs/operatorpkg/singleton"
 	"k8s.io/apimachinery/pkg/types"
@@ -18,14 +16,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	core "sigs.k8s.io/karpenter/pkg/controllers/provisioning"
 	"sigs.k8s.io/karpenter/pkg/events"
-	"sigs.k8s.io/karpenter/pkg/metrics"
-	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
 	"github.com/joiner-dev/joiner/pkg/internal/controller/brake"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/daemonlearner"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/planner"
 )
 
@@ -43,9 +39,10 @@ type Controller struct {
 	RefusalTimeout time.Duration
 	// Resync is how often the brake and the learner look at the cluster between rounds.
 	Resync time.Duration
+	// Core and Planner are built with CoreClient, and must be set before the controller runs.
+	Core    corecompat.Provisioner
+	Planner *planner.Planner
 
-	core     *core.Provisioner
-	planner  *planner.Planner
 	refusals refusals
 	// observed is when a plan of core's was last looked at.
 	observed time.Time
@@ -53,35 +50,15 @@ type Controller struct {
 	counted sets.Set[types.UID]
 }
 
-// Replace returns core's controllers with c in the place of the provisioner. They and the planner must use CoreClient.
-func (c *Controller) Replace(all []controller.Controller, planner *planner.Planner) ([]controller.Controller, error) {
-	all = slices.Clone(all)
-	for i, other := range all {
-		if provisioner, ok := other.(*core.Provisioner); ok {
-			all[i], c.core, c.planner = c, provisioner, planner
-			return all, nil
-		}
-	}
-	return nil, errors.New("core's controllers include no provisioner")
-}
-
 // Register takes the name of core's loop, so that its metrics and logs stay where they were.
 func (c *Controller) Register(ctx context.Context, mgr manager.Manager) error {
 	return errors.Join(followPools(ctx, mgr.GetCache()), c.registerReview(mgr),
-		builder.ControllerManagedBy(mgr).Named(c.core.Name()).WatchesRawSource(singleton.Source()).Complete(singleton.AsReconciler(c)))
+		builder.ControllerManagedBy(mgr).Named(c.Core.Name()).WatchesRawSource(singleton.Source()).Complete(singleton.AsReconciler(c)))
 }
 
-// Reconcile rehearses core's own loop, which batches triggers, waits for the cluster's state and keeps the
-// capacity buffers' books in ways that it does not export. Only if that wants claims is there anything to plan.
+// Reconcile runs one round.
 func (c *Controller) Reconcile(ctx context.Context) (reconciler.Result, error) {
-	_, err := c.core.Reconcile(rehearsal(ctx))
-	switch ctx := injection.WithControllerName(ctx, c.core.Name()); {
-	case errors.Is(err, errClaimsWanted):
-		err = c.provision(ctx)
-	case err == nil:
-		err = c.checkOnPending(ctx)
-	}
-	if err != nil {
+	if err := c.Core.Round(ctx, c.provision, c.checkOnPending); err != nil {
 		return reconciler.Result{}, err
 	}
 	return reconciler.Result{RequeueAfter: singleton.RequeueImmediately}, nil
@@ -89,8 +66,8 @@ func (c *Controller) Reconcile(ctx context.Context) (reconciler.Result, error) {
 
 func (c *Controller) provision(ctx context.Context) error {
 	// Disruption may have made a claim meanwhile. The pods that wanted one must not lose their trigger.
-	if !c.planner.Cluster.Synced(ctx) {
-		c.core.TriggerReconcile()
+	if !c.Planner.Cluster.Synced(ctx) {
+		c.Core.TriggerReconcile()
 		return nil
 	}
 	results, err := c.schedule(ctx)
@@ -99,7 +76,7 @@ func (c *Controller) provision(ctx context.Context) error {
 	}
 	plan := planner.Plan{Launch: results.NewNodeClaims}
 	if c.Split {
-		if cheaper, err := c.planner.Plan(ctx, results); err != nil {
+		if cheaper, err := c.Planner.Plan(ctx, results); err != nil {
 			log.FromContext(ctx).Error(err, "failed planning the fleet, launching the claims as they are")
 		} else {
 			plan = cheaper
@@ -109,12 +86,12 @@ func (c *Controller) provision(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("checking which claims can launch, %w", err)
 	}
-	if _, err := c.core.CreateNodeClaims(ctx, claims, core.WithReason(metrics.ProvisionedReason), core.RecordPodNomination); err != nil {
+	if err := c.Core.Launch(ctx, claims); err != nil {
 		return err
 	}
 	if len(claims) > 0 && len(claims) < len(plan.Launch) {
 		// The pods that were left out may fit another NodePool.
-		c.core.TriggerReconcile()
+		c.Core.TriggerReconcile()
 	}
 	c.report(plan)
 	return nil

@@ -19,11 +19,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/pending"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
@@ -56,12 +56,12 @@ func (c *Controller) registerReview(mgr manager.Manager) error {
 
 // Review learns from the nodes and claims as they are now.
 func (c *Controller) Review(ctx context.Context) error {
-	return errors.Join(c.Daemons.Learn(ctx), c.Brake.Review(ctx, scheduler.Results{}))
+	return errors.Join(c.Daemons.Learn(ctx), c.Brake.Review(ctx, corecompat.Schedule{}))
 }
 
 // checkOnPending looks at core's plan for the pods that have waited a while, though it wants no claim for them.
 func (c *Controller) checkOnPending(ctx context.Context) error {
-	clk, interval := c.planner.Clock, min(checkInterval, c.RefusalTimeout)
+	clk, interval := c.Planner.Clock, min(checkInterval, c.RefusalTimeout)
 	if clk.Since(c.observed) < interval {
 		return nil
 	}
@@ -71,7 +71,7 @@ func (c *Controller) checkOnPending(ctx context.Context) error {
 	}
 	if !slices.ContainsFunc(lo.ToSlicePtr(pods.Items), func(pod *corev1.Pod) bool {
 		return podutils.IsProvisionable(pod) && clk.Since(pod.CreationTimestamp.Time) >= interval
-	}) || !c.planner.Cluster.Synced(ctx) {
+	}) || !c.Planner.Cluster.Synced(ctx) {
 		return nil
 	}
 	_, err := c.schedule(ctx)
@@ -79,12 +79,12 @@ func (c *Controller) checkOnPending(ctx context.Context) error {
 }
 
 // schedule has core plan for the pending pods, and draws the lessons from that plan.
-func (c *Controller) schedule(ctx context.Context) (scheduler.Results, error) {
+func (c *Controller) schedule(ctx context.Context) (corecompat.Schedule, error) {
 	learnErr := c.Daemons.Learn(ctx)
-	c.observed = c.planner.Clock.Now()
-	results, err := c.core.Schedule(ctx)
+	c.observed = c.Planner.Clock.Now()
+	results, err := c.Core.Schedule(ctx)
 	if err != nil {
-		return scheduler.Results{}, fmt.Errorf("scheduling, %w", err)
+		return corecompat.Schedule{}, fmt.Errorf("scheduling, %w", err)
 	}
 	// Both keep their state in memory too, so a ConfigMap that cannot be written is no reason to launch nothing.
 	if err := errors.Join(learnErr, c.Brake.Review(ctx, results)); err != nil {
@@ -100,7 +100,7 @@ func (c *Controller) schedule(ctx context.Context) (scheduler.Results, error) {
 			"A running node seems to have room for this pod, but the scheduler has refused it for %s, so Joiner looks for a new one", c.RefusalTimeout)))
 	}
 	if len(refused) > 0 {
-		c.core.TriggerReconcile()
+		c.Core.TriggerReconcile()
 	}
 	return results, c.reconsider(ctx, lo.Keys(results.PodErrors))
 }

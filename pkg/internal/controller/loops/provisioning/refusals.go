@@ -12,10 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/fruitless"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/pending"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
@@ -49,14 +49,14 @@ type refusal struct {
 
 // observe takes in one of core's plans, and returns the pods that have now been refused for the whole timeout.
 // A pod that is accepted has a node, and only waits for its volumes.
-func (r *refusals) observe(plan scheduler.Results, now time.Time, timeout time.Duration, accepted func(*corev1.Pod) bool) (refused []*corev1.Pod) {
-	running, starting := lo.FilterReject(plan.ExistingNodes, func(n *scheduler.ExistingNode, _ int) bool { return n.Initialized() && nodes.Ready(n.Node) })
-	podsOf := func(n *scheduler.ExistingNode, _ int) []*corev1.Pod { return n.Pods }
+func (r *refusals) observe(plan corecompat.Schedule, now time.Time, timeout time.Duration, accepted func(*corev1.Pod) bool) (refused []*corev1.Pod) {
+	running, starting := lo.FilterReject(plan.ExistingNodes, func(n *corecompat.ExistingNode, _ int) bool { return n.Initialized() && nodes.Ready(n.Node) })
+	podsOf := func(n *corecompat.ExistingNode, _ int) []*corev1.Pod { return n.Pods }
 	waiting := slices.Concat(lo.FlatMap(starting, podsOf), lo.Keys(plan.PodErrors),
-		lo.FlatMap(plan.NewNodeClaims, func(c *scheduler.NodeClaim, _ int) []*corev1.Pod { return c.Pods }))
+		lo.FlatMap(plan.NewNodeClaims, func(c *corecompat.NewClaim, _ int) []*corev1.Pod { return c.Pods }))
 	incomplete := sets.New(lo.Map(waiting, func(pod *corev1.Pod, _ int) string { return gangOf(pod) })...).Delete("")
 	up := sync.OnceValue(func() []string {
-		return lo.Compact(lo.Map(running, func(n *scheduler.ExistingNode, _ int) string { return n.Labels()[v1alpha1.LabelNodeClaimUID] }))
+		return lo.Compact(lo.Map(running, func(n *corecompat.ExistingNode, _ int) string { return n.Labels()[v1alpha1.LabelNodeClaimUID] }))
 	})
 
 	r.mu.Lock()

@@ -36,7 +36,7 @@ func (c *Controller) report(plan planner.Plan) {
 			c.Recorder.Publish(event.Normal(pod, "WaitingForSmallerNodes", fmt.Sprintf(
 				`Its machine starts once other pods, which could take it, are bound to their cheaper ones, or once it has been pending for %s. `+
 					`To start it now, annotate NodePool %s with %s: "false"; --split-wait sets the time`,
-				c.planner.Wait, claim.NodePoolName, v1alpha1.AnnotationSplit)))
+				c.Planner.Wait, claim.NodePoolName, v1alpha1.AnnotationSplit)))
 		}
 	}
 }

@@ -3,7 +3,6 @@ package repair
 import (
 	"context"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/samber/lo"
@@ -16,14 +15,12 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat/coreconfig"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
 // This file has the two repairs that core cannot make.
-
-// breakerShare is core's: with more of a pool unhealthy than this, the cause is probably not in the nodes.
-const breakerShare = 0.2
 
 const reasonBlocked = "RepairBlocked"
 
@@ -113,7 +110,7 @@ type tally struct {
 func (t tally) breaker() (wait, bool) {
 	return wait{nodes.WaitTooManyUnhealthy, fmt.Sprintf(
 		"%d of %d nodes are unhealthy, which points to a cause outside them; to replace this one, delete its claim", t.unhealthy, t.total,
-	)}, t.unhealthy > int(math.Ceil(breakerShare*float64(t.total)))
+	)}, coreconfig.TooManyUnhealthy(t.unhealthy, t.total)
 }
 
 func (c *Controller) count(ctx context.Context, claims []karpv1.NodeClaim) (tally, error) {

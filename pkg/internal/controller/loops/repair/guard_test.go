@@ -9,6 +9,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
+
+	"github.com/joiner-dev/joiner/pkg/internal/controller/safeguards"
 )
 
 func TestCoreCannotEndAJobOnAnOldVerdict(t *testing.T) {
@@ -30,7 +32,7 @@ func TestCoreCannotEndAJobOnAnOldVerdict(t *testing.T) {
 		m := newRig(t).add("a")
 		tc.arrange(m)
 		m.changeClaim(m.markUnderRepair)
-		err := Guard(m.Client, m.Clock).Delete(injection.WithControllerName(t.Context(), new(disruption.Queue).Name()), m.claim)
+		err := safeguards.Guard(m.Client, m.Clock, nil).Delete(injection.WithControllerName(t.Context(), new(disruption.Queue).Name()), m.claim)
 		got := retried
 		if m.read(); !m.claim.DeletionTimestamp.IsZero() {
 			got = deleted
@@ -54,7 +56,7 @@ func TestCoreCannotRebootUnderAJob(t *testing.T) {
 		m.markUnderRepair()
 		m.conditions().SetTrueWithReason(karpv1.ConditionTypeRebooting, karpv1.RebootReasonRequested, "")
 		ctx := injection.WithControllerName(t.Context(), new(disruption.Controller).Name())
-		if err := Guard(m.Client, m.Clock).Status().Patch(ctx, m.claim, client.MergeFrom(before)); (err != nil) != job {
+		if err := safeguards.Guard(m.Client, m.Clock, nil).Status().Patch(ctx, m.claim, client.MergeFrom(before)); (err != nil) != job {
 			t.Errorf("with a job: %t; got %v", job, err)
 		}
 	}

@@ -26,8 +26,6 @@ import (
 const (
 	// Deadline is how long Launch waits. Core plans nothing while a claim lacks a provider ID.
 	Deadline = 3 * time.Second
-	// CoresPatience is just under the shortest time that core gives a new node: 10 minutes, for a replacement.
-	CoresPatience = 9*time.Minute + 30*time.Second
 	// maxTries keeps the fall-backs of one claim within the platform's limit on writes.
 	maxTries = 8
 	// keepFailure is how long a failure waits for a caller, who looks each second.

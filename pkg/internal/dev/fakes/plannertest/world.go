@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/awslabs/operatorpkg/controller"
 	"github.com/awslabs/operatorpkg/status"
 	"github.com/go-logr/logr"
 	"github.com/samber/lo"
@@ -31,6 +30,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/provisioning"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/provider"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/testenv"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/planner"
@@ -100,8 +100,7 @@ func (w *World) Wire(platforms ...*platform.Platform) {
 		Client:  c, Cluster: cluster, Clock: w.Time,
 		Catalog: provisioning.Catalog{CloudProvider: w.Provider, Client: c, Platforms: platforms},
 	}
-	_, err := w.Loop.Replace([]controller.Controller{w.Core}, w.Planner)
-	w.Must(err)
+	w.Loop.Core, w.Loop.Planner = corecompat.Provisioner{Provisioner: w.Core}, w.Planner
 }
 
 // MemoryStore stands in for the controller's ConfigMap.

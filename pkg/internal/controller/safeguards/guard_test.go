@@ -1,14 +1,10 @@
 package safeguards
 
 import (
-	"context"
-	"errors"
-	"strings"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
@@ -19,33 +15,6 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/testenv"
 )
-
-type unreadable struct{ client.Reader }
-
-func (unreadable) Get(context.Context, client.ObjectKey, client.Object, ...client.GetOption) error {
-	return errors.New("forbidden")
-}
-
-func TestSwitch(t *testing.T) {
-	annotated := func(key, value string) client.Reader {
-		return testenv.Client(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "joiner", Annotations: map[string]string{key: value}}})
-	}
-	for name, tc := range map[string]struct {
-		reader client.Reader
-		want   string
-	}{
-		"no annotation": {annotated("other", "true"), ""},
-		"false":         {annotated(v1alpha1.AnnotationHold, "false"), ""},
-		"no namespace":  {testenv.Client(), ""},
-		"a reason":      {annotated(v1alpha1.AnnotationHold, "incident 7"), `joiner.dev/hold="incident 7"`},
-		"empty":         {annotated(v1alpha1.AnnotationHold, ""), `joiner.dev/hold=""`},
-		"doubt":         {unreadable{}, "cannot be read"},
-	} {
-		if got := Switch(tc.reader, "joiner")(t.Context()); !strings.HasSuffix(got, tc.want) || (got == "") != (tc.want == "") {
-			t.Errorf("%s: got %q", name, got)
-		}
-	}
-}
 
 func TestGuardEndsARepairOnlyOnceTheFaultIsGone(t *testing.T) {
 	const deleted, retried, ended = "deleted", "retried", "ended"
@@ -69,7 +38,7 @@ func TestGuardEndsARepairOnlyOnceTheFaultIsGone(t *testing.T) {
 		}
 		w := testenv.New(t, claim, node)
 		w.Pass(0)
-		err := Guard(w.Client, platform.Set{w.Platform}).Delete(injection.WithControllerName(t.Context(), new(disruption.Queue).Name()), claim)
+		err := Guard(w.Client, w.Clock, platform.Set{w.Platform}).Delete(injection.WithControllerName(t.Context(), new(disruption.Queue).Name()), claim)
 		got := retried
 		if !w.Exists(claim) {
 			got = deleted
@@ -99,7 +68,7 @@ func TestGuardKeepsOnlyRegisteredClaims(t *testing.T) {
 		unsettle(w)
 		w.Time.Step(10 * time.Second)
 		for _, obj := range objects {
-			err := Guard(w.Client, platform.Set{w.Platform}).Delete(t.Context(), obj)
+			err := Guard(w.Client, w.Clock, platform.Set{w.Platform}).Delete(t.Context(), obj)
 			if keep := name != "settled" && obj == registered; w.Exists(obj) != keep || (err != nil) != keep {
 				t.Errorf("%s: deleting %s answered %v", name, obj.GetName(), err)
 			}

@@ -68,8 +68,8 @@ func TestASecondDriftedNodeWaitsForANewOneToComeUp(t *testing.T) {
 		}
 		w.Pass(time.Minute)
 
-		err := Guard(w.Client, platform.Set{w.Platform}).Delete(injection.WithControllerName(t.Context(), new(disruption.Queue).Name()), claim)
-		if errors.Is(err, errUnproven) != tc.wantKept || w.Exists(claim) != tc.wantKept {
+		err := Guard(w.Client, w.Clock, platform.Set{w.Platform}).Delete(injection.WithControllerName(t.Context(), new(disruption.Queue).Name()), claim)
+		if errors.Is(err, errNoWorkingReplacement) != tc.wantKept || w.Exists(claim) != tc.wantKept {
 			t.Errorf("%s: Delete answered %v", name, err)
 		}
 	}

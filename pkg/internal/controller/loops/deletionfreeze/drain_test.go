@@ -1,4 +1,4 @@
-package safeguards
+package deletionfreeze
 
 import (
 	"errors"
@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/safeguards"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/testenv"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/install/crds"
@@ -76,7 +77,7 @@ func newDeletion(t *testing.T, changes ...func(*deletion)) (*deletion, *testenv.
 // drain tries each step of core's drain, and returns those that took effect.
 func (d *deletion) drain(t *testing.T, w *testenv.World) (steps []string) {
 	t.Helper()
-	ctx, core := t.Context(), Guard(w.Client, platform.Set{w.Platform})
+	ctx, core := t.Context(), safeguards.Guard(w.Client, w.Clock, platform.Set{w.Platform})
 	did := func(step string, err error, happened bool) {
 		if happened != (err == nil) {
 			t.Errorf("the step %q answered %v, and took effect: %t", step, err, happened)
@@ -232,7 +233,7 @@ func TestNoRebootBeginsDuringAHold(t *testing.T) {
 		before := claim.DeepCopy()
 		claim.StatusConditions().SetTrueWithReason(karpv1.ConditionTypeRebooting, karpv1.RebootReasonRequested, "")
 		ctx := injection.WithControllerName(t.Context(), new(disruption.Controller).Name())
-		err := Guard(w.Client, platform.Set{w.Platform}).Status().Patch(ctx, claim, client.MergeFrom(before))
+		err := safeguards.Guard(w.Client, w.Clock, platform.Set{w.Platform}).Status().Patch(ctx, claim, client.MergeFrom(before))
 		if begun := w.Exists(before) && before.StatusConditions().IsTrue(karpv1.ConditionTypeRebooting); begun != (hold == "") || begun != (err == nil) {
 			t.Errorf("with the hold %q, the reboot has begun: %t, %v", hold, begun, err)
 		}

@@ -1,7 +1,10 @@
-package safeguards
+package deletionfreeze
 
 import (
+	"context"
+	"errors"
 	"maps"
+	"strings"
 	"testing"
 	"time"
 
@@ -9,6 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -20,6 +24,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/provider"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/safeguards"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/testenv"
 )
@@ -31,7 +36,7 @@ func vetoedAfter(t *testing.T, w *testenv.World, d time.Duration, node *corev1.N
 	t.Helper()
 	w.Pass(d)
 	w.Must((&Controller{Env: w.Env, Recovery: recovery}).Sync(t.Context()))
-	ctx, guarded := options.ToContext(t.Context(), &options.Options{}), Guard(w.Client, platform.Set{w.Platform})
+	ctx, guarded := options.ToContext(t.Context(), &options.Options{}), safeguards.Guard(w.Client, w.Clock, platform.Set{w.Platform})
 	cluster := state.NewCluster(w.Clock, guarded, provider.New(w.Client, w, platform.Set{w.Platform}, nil))
 	_, err := informer.NewNodeController(guarded, cluster).Reconcile(ctx, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(node)})
 	w.Must(err)
@@ -132,7 +137,7 @@ func TestOnlyTheNodesOfASilentHostAreVetoed(t *testing.T) {
 	w.Fake.Put(backendfake.Running("b"))
 	w.Fake.SetState("m-a", backend.Unknown)
 	got := []bool{vetoedAfter(t, w, 0, cutOff), vetoedAfter(t, w, time.Hour, cutOff), vetoedAfter(t, w, 0, other)}
-	if err := Guard(w.Client, platform.Set{w.Platform}).Delete(t.Context(), claim); err == nil {
+	if err := safeguards.Guard(w.Client, w.Clock, platform.Set{w.Platform}).Delete(t.Context(), claim); err == nil {
 		t.Error("core could delete the claim")
 	}
 
@@ -140,5 +145,32 @@ func TestOnlyTheNodesOfASilentHostAreVetoed(t *testing.T) {
 	got = append(got, vetoedAfter(t, w, time.Minute, cutOff), vetoedAfter(t, w, recovery, cutOff))
 	if diff := cmp.Diff([]bool{true, true, false, true, false}, got); diff != "" {
 		t.Error(diff)
+	}
+}
+
+type unreadable struct{ client.Reader }
+
+func (unreadable) Get(context.Context, client.ObjectKey, client.Object, ...client.GetOption) error {
+	return errors.New("forbidden")
+}
+
+func TestReadUserFreeze(t *testing.T) {
+	annotated := func(key, value string) client.Reader {
+		return testenv.Client(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "joiner", Annotations: map[string]string{key: value}}})
+	}
+	for name, tc := range map[string]struct {
+		reader client.Reader
+		want   string
+	}{
+		"no annotation": {annotated("other", "true"), ""},
+		"false":         {annotated(v1alpha1.AnnotationHold, "false"), ""},
+		"no namespace":  {testenv.Client(), ""},
+		"a reason":      {annotated(v1alpha1.AnnotationHold, "incident 7"), `joiner.dev/hold="incident 7"`},
+		"empty":         {annotated(v1alpha1.AnnotationHold, ""), `joiner.dev/hold=""`},
+		"doubt":         {unreadable{}, "cannot be read"},
+	} {
+		if got := ReadUserFreeze(tc.reader, "joiner")(t.Context()); !strings.HasSuffix(got, tc.want) || (got == "") != (tc.want == "") {
+			t.Errorf("%s: got %q", name, got)
+		}
 	}
 }

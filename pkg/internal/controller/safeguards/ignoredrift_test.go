@@ -28,7 +28,7 @@ func TestLabelsAreJudgedOnceTheNodeHasJoined(t *testing.T) {
 		}
 		claim.StatusConditions().SetTrue(karpv1.ConditionTypeLaunched)
 		claim.StatusConditions().SetTrueWithReason(karpv1.ConditionTypeDrifted, tc.reason, tc.reason)
-		if err := Guard(w.Client, platform.Set{w.Platform}).Status().Patch(t.Context(), claim, client.MergeFrom(before)); err != nil {
+		if err := Guard(w.Client, w.Clock, platform.Set{w.Platform}).Status().Patch(t.Context(), claim, client.MergeFrom(before)); err != nil {
 			t.Fatal(err)
 		}
 		var stored karpv1.NodeClaim

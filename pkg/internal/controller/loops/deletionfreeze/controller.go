@@ -1,4 +1,6 @@
-package safeguards
+// Package deletionfreeze marks the Nodes that core must leave alone during a deletion freeze, which users know as a hold.
+// The user or the platform declares a freeze. It may import safeguards and the controller's shared parts.
+package deletionfreeze
 
 import (
 	"cmp"
@@ -14,16 +16,16 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/safeguards"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
-
-// vetoes are the annotations by which core is told to leave a node alone.
-var vetoes = map[string]string{karpv1.DoNotDisruptAnnotationKey: "true", karpv1.DoNotRepairAnnotationKey: "true"}
 
 // Controller marks all Nodes as held during a hold, and those of a host that does not answer. Guard acts on the mark.
 type Controller struct {
@@ -39,11 +41,11 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 
 // Sync makes one pass.
 func (c *Controller) Sync(ctx context.Context) error {
-	allHeld := c.Inventory.DeletionFreeze(ctx) != ""
-	if !allHeld && c.Inventory.Err() != nil {
+	allFrozen := c.Inventory.DeletionFreeze(ctx) != ""
+	if !allFrozen && c.Inventory.Err() != nil {
 		return nil //nolint:nilerr // Whether the platform's hold has ended cannot be told.
 	}
-	settled := c.Inventory.SafeToActFor(ctx)
+	safeFor := c.Inventory.SafeToActFor(ctx)
 	var list corev1.NodeList
 	if err := c.Client.List(ctx, &list, client.HasLabels{karpv1.NodeClassLabelKey(c.ClassKind)}, client.UnsafeDisableDeepCopy); err != nil {
 		return fmt.Errorf("listing nodes, %w", err)
@@ -51,12 +53,12 @@ func (c *Controller) Sync(ctx context.Context) error {
 	var errs []error
 	for i := range list.Items {
 		machine, _ := c.MachineOf(list.Items[i].Spec.ProviderID)
-		held := allHeld || c.Inventory.StateUnknown(machine) != nil
-		if !held && !nodes.Held(&list.Items[i]) {
+		frozen := allFrozen || c.Inventory.StateUnknown(machine) != nil
+		if !frozen && !nodes.Held(&list.Items[i]) {
 			continue
 		}
 		node := list.Items[i].DeepCopy()
-		over := !held && (nodes.Ready(node) || c.recovered(machine, settled))
+		over := !frozen && (nodes.Ready(node) || c.recovered(machine, safeFor))
 		errs = append(errs, c.syncNode(ctx, node, over))
 	}
 	return errors.Join(errs...)
@@ -64,7 +66,7 @@ func (c *Controller) Sync(ctx context.Context) error {
 
 // syncNode marks a Node as held, or releases it if its hold is over.
 func (c *Controller) syncNode(ctx context.Context, node *corev1.Node, over bool) error {
-	claim, drainErr := heldDrain(ctx, c.Client, platform.Set{c.Platform}, node)
+	claim, drainErr := safeguards.FrozenDrain(ctx, c.Client, platform.Set{c.Platform}, node)
 	if over && drainErr == nil {
 		var moved bool
 		moved, drainErr = c.restartGracePeriod(ctx, claim, node)
@@ -86,11 +88,11 @@ func (c *Controller) syncNode(ctx context.Context, node *corev1.Node, over bool)
 }
 
 // recovered reports whether a node has had its time to turn Ready, since both the platform and its own host came back.
-func (c *Controller) recovered(machine string, settled time.Duration) bool {
+func (c *Controller) recovered(machine string, safeFor time.Duration) bool {
 	if _, exists := c.Inventory.Lookup(machine); exists {
-		settled = min(settled, c.Inventory.TimeInState(machine))
+		safeFor = min(safeFor, c.Inventory.TimeInState(machine))
 	}
-	return settled >= c.Recovery
+	return safeFor >= c.Recovery
 }
 
 // removeStoredVetoes undoes a hold of version 0.1, which wrote the vetoes on the Node. Its mark lists them as JSON, each with the value that it replaced.
@@ -99,11 +101,45 @@ func removeStoredVetoes(node *corev1.Node) {
 	// Any other mark means that every veto is the user's.
 	_ = json.Unmarshal([]byte(node.Annotations[v1alpha1.AnnotationHeld]), &replaced)
 	for key, before := range replaced {
-		if written, isVeto := vetoes[key]; !isVeto || node.Annotations[key] != written {
+		if written, isVeto := corecompat.Vetoes[key]; !isVeto || node.Annotations[key] != written {
 			continue
 		}
 		if node.Annotations[key] = before; before == "" {
 			delete(node.Annotations, key)
 		}
+	}
+}
+
+// restartGracePeriod gives the pods of a drain that has waited their whole terminationGracePeriod, which core counts from
+// the claim's deletion. It reports whether it has moved the deadline. The hold must then last until core's cache has the new one.
+func (c *Controller) restartGracePeriod(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) (bool, error) {
+	if claim == nil || claim.Spec.TerminationGracePeriod == nil {
+		return false, nil
+	}
+	// Repair cuts short the drain of a node that has not come back. Moving that deadline at each pass would hold the node for ever.
+	if loop.UnderRepair(claim) && !nodes.Ready(node) {
+		return false, nil
+	}
+	earliest := c.Clock.Now().Add(claim.Spec.TerminationGracePeriod.Duration)
+	if deadline, err := time.Parse(time.RFC3339, claim.Annotations[karpv1.NodeClaimTerminationTimestampAnnotationKey]); err == nil && !deadline.Before(earliest) {
+		return false, nil
+	}
+	// The margin keeps the new deadline valid until the next pass.
+	margin := c.Resync + 30*time.Second
+	return true, nodeclaimutils.PatchTerminationTimestampAnnotation(ctx, c.Client, claim, earliest.Add(margin))
+}
+
+// ReadUserFreeze returns a function that reads the user's hold from the controller's namespace.
+func ReadUserFreeze(c client.Reader, namespace string) func(context.Context) string {
+	return func(ctx context.Context) string {
+		var ns corev1.Namespace
+		if err := c.Get(ctx, client.ObjectKey{Name: namespace}, &ns); client.IgnoreNotFound(err) != nil {
+			return fmt.Sprintf("namespace %s cannot be read", namespace)
+		}
+		// In an incident, any value that could mean "stop" does.
+		if value, ok := ns.Annotations[v1alpha1.AnnotationHold]; ok && value != "false" {
+			return fmt.Sprintf("namespace %s has the annotation %s=%q", namespace, v1alpha1.AnnotationHold, value)
+		}
+		return ""
 	}
 }

@@ -1,0 +1,80 @@
+package safeguards
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat"
+)
+
+// refillTime is how long core may take to make a claim for the room that a machine has left.
+const refillTime = time.Minute
+
+var errNoWorkingReplacement = errors.New("an earlier node made room for its replacement, and no new node has come up yet")
+
+// awaitWorkingReplacement lets one drifted node go before its replacement, and no second until a new node has come up.
+// On full hosts core would go on deleting while the first replacement boots, and a broken image would end them all.
+func (g guard) awaitWorkingReplacement(ctx context.Context, p *platform.Platform, claim *karpv1.NodeClaim) error {
+	why := loop.Condition(claim, karpv1.ConditionTypeDisruptionReason)
+	if !corecompat.InDisruptionCommand(ctx) || claim.Labels[v1alpha1.LabelReservation] == "" || !why.IsTrue() || why.Reason != string(karpv1.DisruptionReasonDrifted) {
+		return nil
+	}
+	var peers karpv1.NodeClaimList
+	if err := g.List(ctx, &peers, nodeclaimutils.ForNodePool(claim.Labels[karpv1.NodePoolLabelKey]), client.UnsafeDisableDeepCopy); err != nil {
+		return err
+	}
+	underWay := p.Inventory.SinceRemoval() < refillTime
+	for i := range peers.Items {
+		switch peer := &peers.Items[i]; {
+		// A claim on a silent host may stay as it is for days.
+		case peer.Name == claim.Name, p.Inventory.StateUnknown(p.MachineID(peer)) != nil:
+		case !peer.DeletionTimestamp.IsZero(), !loop.Condition(peer, karpv1.ConditionTypeInitialized).IsTrue():
+			underWay = true
+		case peer.CreationTimestamp.After(claim.CreationTimestamp.Time) && upToDate(ctx, g.Client, p, peer):
+			return nil
+		}
+	}
+	if underWay {
+		return errNoWorkingReplacement
+	}
+	return nil
+}
+
+// upToDate does not rely on the condition alone, which core sets on one claim after another.
+func upToDate(ctx context.Context, c client.Reader, p *platform.Platform, claim *karpv1.NodeClaim) bool {
+	found, err := p.Drift(ctx, c, claim)
+	return err == nil && found.Reason == "" && !loop.Condition(claim, karpv1.ConditionTypeDrifted).IsTrue()
+}
+
+// ignoreDrift reports whether a claim that core finds drifted must not be marked so.
+func (g guard) ignoreDrift(ctx context.Context, claim *karpv1.NodeClaim, reason string) bool {
+	// A claim whose launch still waits has no labels, so it fails its NodePool's requirements.
+	// Core's patches take no lock, and could carry that condition over to the node that comes later.
+	p, ours := g.platforms.For(claim.Spec.NodeClassRef)
+	return ours && reason == corecompat.RequirementsDrifted && p.IsProvisional(claim) || g.poolLacksClass(ctx, claim)
+}
+
+// poolLacksClass reports whether a claim's NodePool names a class that does not exist.
+// Core finds that drift by itself, so a misspelt name would have it drain nodes that the pool cannot replace.
+func (g guard) poolLacksClass(ctx context.Context, claim *karpv1.NodeClaim) bool {
+	var pool karpv1.NodePool
+	if g.Get(ctx, client.ObjectKey{Name: claim.Labels[karpv1.NodePoolLabelKey]}, &pool) != nil {
+		return false
+	}
+	ref := pool.Spec.Template.Spec.NodeClassRef
+	p, ours := g.platforms.For(ref)
+	if !ours {
+		return false
+	}
+	_, err := p.Class(ctx, g, ref)
+	return apierrors.IsNotFound(err)
+}

@@ -1,0 +1,33 @@
+package corecompat
+
+import (
+	"context"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
+)
+
+// ClaimCheck refuses something that core is about to do to a claim, by returning an error.
+type ClaimCheck func(context.Context, *karpv1.NodeClaim) error
+
+// GuardDeletes returns a client for core that deletes a claim only if check allows it. Core tries again after a refusal.
+func GuardDeletes(c client.Client, check ClaimCheck) client.Client { return deleteGuard{c, check} }
+
+// EndCommand returns a refusal on which core gives up its disruption command, and opens the node to pods again.
+// After any other refusal, core keeps the node tainted and retries for 10 minutes.
+func EndCommand(refusal error) error { return disruption.NewUnrecoverableError(refusal) }
+
+type deleteGuard struct {
+	client.Client
+	check ClaimCheck
+}
+
+func (g deleteGuard) Delete(ctx context.Context, obj client.Object, opts ...client.DeleteOption) error {
+	if claim, ok := obj.(*karpv1.NodeClaim); ok {
+		if err := g.check(ctx, claim); err != nil {
+			return err
+		}
+	}
+	return g.Client.Delete(ctx, obj, opts...)
+}

@@ -1,0 +1,84 @@
+package corecompat
+
+import (
+	"context"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+)
+
+// SchedulerInputs change what core's scheduler reads and creates, both when it provisions and when it plans a disruption.
+type SchedulerInputs struct {
+	// ExtraDaemonSets returns DaemonSets to add to those that exist.
+	ExtraDaemonSets func([]appsv1.DaemonSet) []appsv1.DaemonSet
+	// EditPending may remove or change pods that have no node.
+	EditPending func(context.Context, *corev1.PodList) error
+	// EditRunning may change the pods of a node that core considers for disruption.
+	EditRunning func([]corev1.Pod)
+	// NoReplacements reports whether disruption may launch no node in a NodePool.
+	NoReplacements func(nodePool string) bool
+	// EditClaim may change a claim before core creates it.
+	EditClaim func(context.Context, *karpv1.NodeClaim) error
+}
+
+// FeedScheduler returns a client for core that applies the inputs, and that creates no claim in Provisioner's dry run.
+func FeedScheduler(c client.Client, inputs SchedulerInputs) client.Client {
+	return schedulerClient{c, inputs}
+}
+
+type schedulerClient struct {
+	client.Client
+	inputs SchedulerInputs
+}
+
+func (c schedulerClient) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
+	if err := c.Client.List(ctx, list, opts...); err != nil {
+		return err
+	}
+	disrupting := calledBy(ctx, new(disruption.Controller))
+	switch list := list.(type) {
+	case *appsv1.DaemonSetList:
+		list.Items = append(list.Items, c.inputs.ExtraDaemonSets(list.Items)...)
+	case *karpv1.NodePoolList:
+		for i := range list.Items {
+			// With a limit of zero nodes, core plans no replacement in the pool, and still removes the nodes that need none.
+			if pool := &list.Items[i]; disrupting && c.inputs.NoReplacements(pool.Name) {
+				pool.Spec.Limits = karpv1.Limits{resources.Node: resource.Quantity{}}
+			}
+		}
+	case *corev1.PodList:
+		if node, byNode := nodeAskedFor(opts); byNode && node == "" {
+			return c.inputs.EditPending(ctx, list)
+		} else if byNode && disrupting {
+			c.inputs.EditRunning(list.Items)
+		}
+	}
+	return nil
+}
+
+func nodeAskedFor(opts []client.ListOption) (string, bool) {
+	for _, opt := range opts {
+		if fields, ok := opt.(client.MatchingFields); ok {
+			node, byNode := fields["spec.nodeName"]
+			return node, byNode
+		}
+	}
+	return "", false
+}
+
+func (c schedulerClient) Create(ctx context.Context, obj client.Object, opts ...client.CreateOption) error {
+	if claim, isClaim := obj.(*karpv1.NodeClaim); isClaim {
+		if ctx.Value(dryRunKey{}) != nil {
+			return errClaimsWanted
+		}
+		if err := c.inputs.EditClaim(ctx, claim); err != nil {
+			return err
+		}
+	}
+	return c.Client.Create(ctx, obj, opts...)
+}
