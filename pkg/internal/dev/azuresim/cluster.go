@@ -28,7 +28,7 @@ func (c clusterState) power() *powerState {
 	return &powerState{Code: "Running"}
 }
 
-// provisioningState is Succeeded for a stopped cluster: it is the stop that succeeded.
+// provisioningState reports a stopped cluster as Succeeded, as AKS does, because the stop operation succeeded.
 func (c clusterState) provisioningState() string {
 	if c == "" || c == clusterStopped {
 		return stateSucceeded
@@ -104,7 +104,7 @@ const maxMinorSkew = 3
 
 var poolVersion = regexp.MustCompile(`^1\.\d+(\.\d+)?$`)
 
-// resolveVersion gives an orchestratorVersion its patch, and checks it against the control plane.
+// resolveVersion turns an orchestratorVersion such as 1.34 into a full version, and checks its skew against the control plane.
 func (s *Sim) resolveVersion(text string) (*version.Version, *reply) {
 	v, err := version.ParseGeneric(text)
 	if err != nil || !poolVersion.MatchString(text) {

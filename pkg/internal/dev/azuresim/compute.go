@@ -62,7 +62,7 @@ func (s *Sim) restartVM(r *request) *reply {
 	}
 	poll := fmt.Sprintf("%s/subscriptions/%s/providers/Microsoft.Compute/locations/%s/operations/%s?api-version=%s",
 		r.origin(), SubscriptionID, s.Region(), op.Name, r.URL.Query().Get("api-version"))
-	return empty(http.StatusAccepted).with("Azure-AsyncOperation", poll).with("Location", poll+"&monitor=true")
+	return emptyReply(http.StatusAccepted).with("Azure-AsyncOperation", poll).with("Location", poll+"&monitor=true")
 }
 
 func (s *Sim) findVM(matches func(*pool, *vm) bool) (*pool, *vm) {

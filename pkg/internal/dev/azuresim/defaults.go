@@ -18,7 +18,7 @@ const (
 	maxEphemeralDiskGiB = 2040
 )
 
-// setDefaults fills in what AKS does for a new pool or machine.
+// setDefaults fills in the defaults that AKS gives a new pool or machine.
 func (s *Sim) setDefaults(spec *poolProperties, size *catalog.Size) {
 	spec.Count = cmp.Or(spec.Count, new(1))
 	spec.Mode = cmp.Or(spec.Mode, modeUser)
@@ -44,7 +44,7 @@ func (s *Sim) setDefaults(spec *poolProperties, size *catalog.Size) {
 	} else {
 		spec.ScaleSetPriority, spec.ScaleSetEvictionPolicy, spec.SpotMaxPrice = "", "", nil
 	}
-	markSpot(spec)
+	addSpotLabelAndTaint(spec)
 	setDiskDefaults(spec, size)
 }
 
@@ -70,8 +70,8 @@ func setDiskDefaults(spec *poolProperties, size *catalog.Size) {
 	}
 }
 
-// markSpot adds the label and the taint that no spot pool is without.
-func markSpot(spec *poolProperties) {
+// addSpotLabelAndTaint adds the label and the taint that AKS puts on every spot pool.
+func addSpotLabelAndTaint(spec *poolProperties) {
 	if !spec.spot() {
 		return
 	}
@@ -90,7 +90,7 @@ func withUpgradeDefaults(given *upgradeSettings) *upgradeSettings {
 	return &settings
 }
 
-// effectiveGPUProfile spells out the defaults, which replies leave out.
+// effectiveGPUProfile returns the profile with its defaults filled in. AKS leaves these defaults out of its replies.
 func effectiveGPUProfile(given *gpuProfile) gpuProfile {
 	profile := ptr.Deref(given, gpuProfile{})
 	profile.Driver = cmp.Or(profile.Driver, "Install")

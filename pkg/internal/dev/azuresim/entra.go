@@ -29,7 +29,7 @@ func checkTenant(r *request) *reply {
 	return nil
 }
 
-func discover(r *request) *reply {
+func serveOpenIDConfiguration(r *request) *reply {
 	if refusal := checkTenant(r); refusal != nil {
 		return refusal
 	}

@@ -10,11 +10,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
+
 	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim/catalog"
 )
 
-// arguments reads a fault's key=value pairs and keeps the first error, after
-// which the values that it returns mean nothing.
+// arguments reads a fault's key=value pairs. It records the first error in err; values returned after that must not be used.
 type arguments struct {
 	sim    *Sim
 	values map[string]string
@@ -31,7 +32,7 @@ func (a *arguments) want(key, what string) { a.failf("%s is %q, want %s", key, a
 
 var usageKey = regexp.MustCompile(`(\[?)(\w+)=`)
 
-// checkKeys takes the keys from the usage text, so that the two cannot disagree.
+// checkKeys refuses unknown keys and missing required ones. It reads both from the usage text, so the help is always right.
 func (a *arguments) checkKeys(usage string) {
 	var allowed, required []string
 	for _, m := range usageKey.FindAllStringSubmatch(usage, -1) {
@@ -57,14 +58,14 @@ func (a *arguments) has(key string) bool {
 	return ok
 }
 
-// either needs exactly one of two keys.
+// either fails unless exactly one of the two keys is given.
 func (a *arguments) either(one, other string) {
 	if a.has(one) == a.has(other) {
 		a.failf("give either %s or %s", one, other)
 	}
 }
 
-// name returns a value that must not be empty if it is given.
+// name returns the key's value, and fails if the key is given with an empty value.
 func (a *arguments) name(key string) string {
 	if a.has(key) && a.values[key] == "" {
 		a.want(key, "a name")
@@ -72,7 +73,7 @@ func (a *arguments) name(key string) string {
 	return a.values[key]
 }
 
-// oneOf returns the choice in its own spelling, and "" if the key is absent.
+// oneOf matches the key's value against the choices, ignoring case, and returns the matching choice. It returns "" for an absent key.
 func (a *arguments) oneOf(key string, choices ...string) string {
 	choice, ok := findFold(choices, a.values[key])
 	if a.has(key) && !ok {
@@ -97,7 +98,7 @@ func listChoices(choices []string) string {
 
 func (a *arguments) flag(key string) bool { return a.oneOf(key, "true", "false") == "true" }
 
-// number returns fallback if the key is absent.
+// number returns the key's value as a whole number of at least lowest, or fallback if the key is absent.
 func (a *arguments) number(key string, lowest, fallback int) int {
 	if !a.has(key) {
 		return fallback
@@ -120,22 +121,19 @@ func (a *arguments) duration(key string, fallback time.Duration) time.Duration {
 	return d
 }
 
-// size takes a name in any case, with or without "Standard_". It never returns nil.
+// size returns the size that the key "size" names, in any case and with or without "Standard_". It never returns nil.
 func (a *arguments) size() *catalog.Size {
 	name := strings.ToLower(a.values["size"])
 	if size := cmp.Or(a.sim.sizes[name], a.sim.sizes["standard_"+name]); size != nil {
 		return size
 	}
-	var names []string
-	for _, size := range a.sim.sizes {
-		names = append(names, size.Name)
-	}
+	names := lo.MapToSlice(a.sim.sizes, func(_ string, size *catalog.Size) string { return size.Name })
 	slices.Sort(names)
 	a.oneOf("size", names...)
 	return &catalog.Size{}
 }
 
-// zone takes either spelling, and returns the API's.
+// zone accepts a zone as the API spells it (2) or as Kubernetes does (eastus-2), and returns the API's spelling.
 func (a *arguments) zone() string {
 	zones := a.sim.zones()
 	for _, zone := range slices.Clone(zones) {
@@ -157,8 +155,7 @@ func (a *arguments) node() (*pool, *vm) {
 	return a.sim.findVM(func(_ *pool, v *vm) bool { return v.name == name })
 }
 
-// pool returns the pool or machine that the key names, out of those that qualify.
-// A pool goes before a machine of the same name.
+// pool returns the pool or machine that the key names, among those that qualify. If both have the name, it returns the pool.
 func (a *arguments) pool(key string, qualifies func(*pool) bool) *pool {
 	named := map[string]*pool{}
 	for _, p := range a.sim.sorted() {
@@ -169,7 +166,7 @@ func (a *arguments) pool(key string, qualifies func(*pool) bool) *pool {
 	return named[a.oneOf(key, slices.Sorted(maps.Keys(named))...)]
 }
 
-// target returns any pool or machine but the last system pool.
+// target returns the pool or machine that the key "name" names. It refuses the last system pool.
 func (a *arguments) target() *pool {
 	return a.pool("name", func(p *pool) bool { return !a.sim.isLastSystemPool(p) })
 }

@@ -14,12 +14,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 )
 
+// faultKind is a fault that "joiner-sandbox fault" can inject. To add one, add a row to faultKinds.
 type faultKind struct {
 	name string
 	// usage lists the keys, the optional ones in brackets.
 	usage  string
 	effect string
-	// parse reads the arguments and returns the change, which is made only if all were valid.
+	// parse reads the arguments, and must change nothing itself. Inject calls apply only if all arguments were valid.
 	parse func(*Sim, *arguments) (apply func())
 }
 
@@ -69,12 +70,12 @@ var faultKinds = []faultKind{
 
 func turnOn(flag *bool) func() { return func() { *flag = true } }
 
-func put[V any](m map[string]V, key string, value V) func() { return func() { m[key] = value } }
+func setEntry[V any](m map[string]V, key string, value V) func() { return func() { m[key] = value } }
 
 func quotaFault(s *Sim, a *arguments) func() {
 	a.either("size", "total")
 	name := cmp.Or(a.oneOf("total", regionalQuota, spotQuota), a.size().Family)
-	return put(s.faults.quotas, strings.ToLower(name), a.number("limit", 0, 0))
+	return setEntry(s.faults.quotas, strings.ToLower(name), a.number("limit", 0, 0))
 }
 
 func soldOutFault(s *Sim, a *arguments) func() {
@@ -89,15 +90,15 @@ func soldOutFault(s *Sim, a *arguments) func() {
 }
 
 func noGPUFault(s *Sim, a *arguments) func() {
-	return put(s.faults.noGPU, a.size().Name, a.number("count", 1, math.MaxInt))
+	return setEntry(s.faults.noGPU, a.size().Name, a.number("count", 1, math.MaxInt))
 }
 
 func noJoinFault(s *Sim, a *arguments) func() {
-	return put(s.faults.noJoin, a.size().Name, a.number("count", 1, math.MaxInt))
+	return setEntry(s.faults.noJoin, a.size().Name, a.number("count", 1, math.MaxInt))
 }
 
 func slowBootFault(s *Sim, a *arguments) func() {
-	return put(s.faults.slowBoot, a.size().Name, a.duration("delay", 0))
+	return setEntry(s.faults.slowBoot, a.size().Name, a.duration("delay", 0))
 }
 
 func memoryFault(s *Sim, a *arguments) func() {
@@ -105,17 +106,17 @@ func memoryFault(s *Sim, a *arguments) func() {
 	if most := size.MemoryMiB * 3 / 4; less > most {
 		a.want("lessMiB", fmt.Sprintf("at most %d", most))
 	}
-	return put(s.faults.lostMiB, size.Name, less)
+	return setEntry(s.faults.lostMiB, size.Name, less)
 }
 
 func vanishFault(_ *Sim, a *arguments) func() {
 	p, v := a.node()
-	return func() { p.lose(v) }
+	return func() { p.loseVM(v) }
 }
 
 func conditionFault(s *Sim, a *arguments) func() {
 	_, v := a.node()
-	c := heldCondition{
+	c := vmCondition{
 		NodeCondition: corev1.NodeCondition{
 			Type:    corev1.NodeConditionType(a.name("type")),
 			Status:  corev1.ConditionStatus(a.oneOf("status", "True", "False", "Unknown")),
@@ -179,14 +180,16 @@ func slowPutFault(s *Sim, a *arguments) func() {
 	return func() { s.faults.slowPut = delay }
 }
 
-func dropSizeFault(s *Sim, a *arguments) func() { return put(s.faults.dropped, a.size().Name, true) }
+func dropSizeFault(s *Sim, a *arguments) func() {
+	return setEntry(s.faults.dropped, a.size().Name, true)
+}
 
 func noPriceFault(s *Sim, a *arguments) func() {
-	return put(s.faults.unpriced, strings.ToLower(a.size().Name), true)
+	return setEntry(s.faults.unpriced, strings.ToLower(a.size().Name), true)
 }
 
 func gpuCountFault(s *Sim, a *arguments) func() {
-	return put(s.faults.gpuCounts, a.size().Name, a.number("count", 0, 0))
+	return setEntry(s.faults.gpuCounts, a.size().Name, a.number("count", 0, 0))
 }
 
 func newImageFault(s *Sim, a *arguments) func() {
@@ -249,8 +252,7 @@ func systemPoolFault(s *Sim, a *arguments) func() {
 	return func() {
 		spec, size := s.unmanagedSpec(modeSystem, 1)
 		change(&spec)
-		p := s.addPool(name, spec, size, s.controlPlane())
-		s.boot(p, s.addVM(p))
+		s.addUnmanagedPool(name, spec, size)
 	}
 }
 
@@ -287,9 +289,31 @@ func foreignFault(s *Sim, a *arguments) func() {
 			if parent != nil {
 				s.addUnmanagedMachine(parent, name)
 			} else {
-				s.addUnmanagedPool(name, modeUser, nodes)
+				spec, size := s.unmanagedSpec(modeUser, nodes)
+				s.addUnmanagedPool(name, spec, size)
 			}
 		}
+	}
+}
+
+// gpuProvisionerFault adds a running pool as gpu-provisioner leaves one: with KAITO's labels and taint, and no tags.
+func gpuProvisionerFault(s *Sim, a *arguments) func() {
+	name, size, workspace := a.values["name"], a.size(), a.name("workspace")
+	if !poolName.MatchString(name) || s.pools[name] != nil || len(s.pools) >= maxPools {
+		a.failf("the pool name %q must match %s, and the cluster must have room for it", name, poolName)
+	}
+	return func() {
+		spec := poolProperties{
+			Count: new(1), VMSize: size.Name, Mode: modeUser, NodeTaints: []string{"sku=gpu:NoSchedule"},
+			NodeLabels: map[string]string{
+				"karpenter.sh/nodepool":       "kaito",
+				"kaito.sh/workspace":          workspace,
+				"kaito.sh/machine-type":       "gpu",
+				"kaito.sh/creation-timestamp": s.now.UTC().Format("2006-01-02T15-04-05Z"),
+			},
+		}
+		s.setDefaults(&spec, size)
+		s.addUnmanagedPool(name, spec, size)
 	}
 }
 

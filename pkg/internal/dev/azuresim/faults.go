@@ -6,12 +6,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 )
 
-// faults is everything that Clear undoes. Unless noted, maps are keyed by a size's name.
+// faults holds the active faults, which Clear resets. Unless noted, its maps are keyed by a size's name.
 type faults struct {
-	// quotas is keyed by a quota's name, and unpriced by a size's, both in lower case.
+	// quotas is keyed by a quota's name and unpriced by a size's name, both in lower case.
 	quotas        map[string]int
 	unpriced      map[string]bool
 	dropped       map[string]bool
@@ -30,7 +31,7 @@ type faults struct {
 	forbidCompute                 bool
 	forbidReads, forbidWrites     bool
 	slowPut                       time.Duration
-	// The next slowAccepts creates wait for acceptDelay, in pendingCreates.
+	// The next slowAccepts create requests each wait for acceptDelay. pendingCreates lists those delayed so far.
 	slowAccepts       int
 	acceptDelay       time.Duration
 	pendingCreates    []*pendingCreate
@@ -41,13 +42,13 @@ type faults struct {
 
 	cluster    clusterState
 	systemPool func(*poolProperties)
-	// drainTimeout shortens that of every pool, unless it is zero.
+	// drainTimeout, unless it is zero, caps the drain timeout of every pool.
 	drainTimeout time.Duration
 	forceUpgrade bool
 
 	deleteFails, restartFails, kubeletAhead, keepNodes, vnetRace, quotaLags bool
 
-	// cleared is closed by Clear, to let go of held replies.
+	// cleared is closed by Clear, which releases the replies that slow-put delays.
 	cleared chan struct{}
 }
 
@@ -64,7 +65,7 @@ func (f *faults) throttles(r *request) bool {
 	return f.throttleWrites || f.throttleReads && r.isRead()
 }
 
-// soldOut matches every zone, placement or capacity type where it names none. Without a code, one follows from those.
+// soldOut is one sold-out fault. An empty zone, placement or capacityType matches any; allocationFailure derives an empty code.
 type soldOut struct{ size, zone, placement, capacityType, code string }
 
 // A request is zonal if it names a zone.
@@ -73,10 +74,10 @@ const (
 	placementRegional = "regional"
 )
 
-// defects counts how many more machines of each size are made faulty.
+// defects counts, for each size, how many more new machines get a defect.
 type defects map[string]int
 
-func (d defects) claim(size string) bool {
+func (d defects) take(size string) bool {
 	if d[size] == 0 {
 		return false
 	}
@@ -89,14 +90,11 @@ func (d defects) claim(size string) bool {
 func (s *Sim) Inject(kind string, args map[string]string) error {
 	i := slices.IndexFunc(faultKinds, func(k faultKind) bool { return k.name == kind })
 	if i < 0 {
-		names := make([]string, len(faultKinds))
-		for i, k := range faultKinds {
-			names[i] = k.name
-		}
+		names := lo.Map(faultKinds, func(k faultKind, _ int) string { return k.name })
 		return fmt.Errorf("unknown fault %q, want one of %s", kind, strings.Join(names, ", "))
 	}
 	k := faultKinds[i]
-	s.lock()
+	s.lockAndAdvance()
 	defer s.mu.Unlock()
 	a := &arguments{sim: s, values: args}
 	a.checkKeys(k.usage)
@@ -108,18 +106,18 @@ func (s *Sim) Inject(kind string, args map[string]string) error {
 	return nil
 }
 
-// Clear ends every fault. What has happened stays: events, and the defects of machines already made.
+// Clear ends every fault. It does not undo events such as evictions, nor the defects of machines that already exist.
 func (s *Sim) Clear() {
-	s.lock()
+	s.lockAndAdvance()
 	defer s.mu.Unlock()
 	s.setClusterState("")
 	for p := range s.all {
 		for _, v := range p.vms {
-			v.conditions = slices.DeleteFunc(v.conditions, func(c heldCondition) bool { return c.injected })
+			v.conditions = slices.DeleteFunc(v.conditions, func(c vmCondition) bool { return c.injected })
 			v.repeatPulse = nil
 			if v.gpuLoss != nil {
 				v.gpuLoss = nil
-				v.node = s.describe(p, v)
+				v.node = s.describeNode(p, v)
 			}
 		}
 	}
@@ -132,17 +130,16 @@ func (s *Sim) Clear() {
 }
 
 func (s *Sim) setClusterState(state clusterState) {
-	if s.faults.cluster == clusterUpgrading && state != clusterUpgrading {
-		s.faults.cluster = state
+	wasUpgrading := s.faults.cluster == clusterUpgrading
+	s.faults.cluster = state
+	if state == clusterUpgrading {
+		s.upgradeCluster()
+	} else if wasUpgrading {
 		for p := range s.all {
 			if p.state == stateUpgrading {
 				s.cutUpgradeShort(p)
 			}
 		}
-	}
-	s.faults.cluster = state
-	if state == clusterUpgrading {
-		s.upgradeCluster()
 	}
 }
 

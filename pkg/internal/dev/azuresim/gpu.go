@@ -15,12 +15,12 @@ import (
 // DRADriver is the driver of a VM's Devices.
 const DRADriver = "gpu.nvidia.com"
 
-// board is an NVIDIA card as NVML reports it.
-type board struct {
+// gpuModel describes an NVIDIA card as NVML reports it. sizes is a regular expression for the VM sizes that have the card.
+type gpuModel struct {
 	sizes                                    string
 	product, brand, architecture, capability string
 	memoryMiB                                int64
-	// migGB has the number in the name of each MIG profile, by its compute units. migUnitMiB is the memory of the smallest.
+	// migGB maps a MIG profile's compute units to the gigabytes in its name. migUnitMiB is the memory of a one-unit instance.
 	migGB      map[int]int
 	migUnitMiB int64
 }
@@ -31,7 +31,7 @@ var (
 	mig94  = map[int]int{1: 12, 2: 24, 3: 47, 4: 47, 7: 94}
 	mig141 = map[int]int{1: 18, 2: 35, 3: 71, 4: 71, 7: 141}
 
-	boards = []board{
+	gpuModels = []gpuModel{
 		{`_t4_`, "Tesla T4", "Nvidia", "Turing", "7.5.0", 15360, nil, 0},
 		{`_nc\d+r?s_v3`, "Tesla V100-PCIE-16GB", "Tesla", "Volta", "7.0.0", 16384, nil, 0},
 		{`_nd40rs_v2`, "Tesla V100-SXM2-32GB", "Tesla", "Volta", "7.0.0", 32768, nil, 0},
@@ -46,20 +46,20 @@ var (
 		{`_h100_`, "NVIDIA H100 NVL", "Nvidia", "Hopper", "9.0.0", 95830, mig94, 11008},
 		{`_h200_`, "NVIDIA H200", "Nvidia", "Hopper", "9.0.0", 143771, mig141, 16384},
 	}
-	// unknownBoard is made up, for the sizes that boards lacks.
-	unknownBoard = board{product: "NVIDIA Graphics Device", brand: "Nvidia", architecture: "Unknown", capability: "10.0.0", memoryMiB: 16384}
+	// unknownGPUModel is a made-up card for the sizes that match none of gpuModels.
+	unknownGPUModel = gpuModel{product: "NVIDIA Graphics Device", brand: "Nvidia", architecture: "Unknown", capability: "10.0.0", memoryMiB: 16384}
 
 	// migUnits has the compute units of one instance, for each of AKS's profiles.
 	migUnits = map[string]int{"MIG1g": 1, "MIG2g": 2, "MIG3g": 3, "MIG4g": 4, "MIG7g": 7}
 )
 
-// gpuNode is a node's GPUs, with the software that the guide to GPUs installs.
+// gpuNode models a node's GPUs together with the device plug-in, GPU Operator or DRA driver that its labels select.
 type gpuNode struct {
 	catalog.GPUs
-	board   board
+	model   gpuModel
 	profile gpuProfile
 	labels  map[string]string
-	// units is the size of each MIG instance, or zero where the cards are whole.
+	// units is the compute units of each MIG instance, or zero if the cards are not partitioned.
 	units int
 }
 
@@ -67,10 +67,10 @@ func newGPUNode(p *pool, v *vm) gpuNode {
 	if v.noGPUs || v.release.broken || p.size.GPUs.Count == 0 {
 		return gpuNode{}
 	}
-	n := gpuNode{GPUs: p.size.GPUs, board: unknownBoard, profile: effectiveGPUProfile(p.spec.GPUProfile), labels: p.spec.NodeLabels}
-	for _, b := range boards {
-		if regexp.MustCompile("(?i)" + b.sizes).MatchString(p.size.Name) {
-			n.board = b
+	n := gpuNode{GPUs: p.size.GPUs, model: unknownGPUModel, profile: effectiveGPUProfile(p.spec.GPUProfile), labels: p.spec.NodeLabels}
+	for _, m := range gpuModels {
+		if regexp.MustCompile("(?i)" + m.sizes).MatchString(p.size.Name) {
+			n.model = m
 			break
 		}
 	}
@@ -78,18 +78,18 @@ func newGPUNode(p *pool, v *vm) gpuNode {
 		n.units = migUnits[p.spec.GPUInstanceProfile]
 		return n
 	}
-	// AKS cannot cut a card without its driver. The GPU Operator does, if the label names a profile of this card.
-	for units := range n.board.migGB {
-		if n.labels["nvidia.com/mig.config"] == "all-"+n.board.migProfile(units) {
+	// AKS cannot partition a card without its own driver. The GPU Operator does, if the label names a MIG profile of this card.
+	for units := range n.model.migGB {
+		if n.labels["nvidia.com/mig.config"] == "all-"+n.model.migProfile(units) {
 			n.units = units
 		}
 	}
 	return n
 }
 
-func (b board) migProfile(units int) string { return fmt.Sprintf("%dg.%dgb", units, b.migGB[units]) }
+func (m gpuModel) migProfile(units int) string { return fmt.Sprintf("%dg.%dgb", units, m.migGB[units]) }
 
-// instances is how many fit in a card's seven compute units.
+// instances returns how many MIG instances fit in a card's seven compute units.
 func (n gpuNode) instances() int { return 7 / n.units }
 
 // advertised is the number of GPUs that the device plug-in reports.
@@ -101,19 +101,19 @@ func (n gpuNode) advertised() int {
 	case !managed && n.labels["nvidia.com/gpu.deploy.device-plugin"] == "false":
 		return 0
 	case n.units > 0 && (managed || n.profile.Driver == driverNone || config == "mig-single"):
-		// These use the MIG strategy "single". The plug-in's own default sees only the cards.
+		// These setups use the MIG strategy "single", which counts instances. By default the plug-in counts whole cards.
 		return n.Count * n.instances()
 	}
 	if text, ok := strings.CutPrefix(config, "time-slices-"); ok && !managed {
 		if replicas, err := strconv.Atoi(text); err == nil && replicas >= 2 {
 			return n.Count * replicas
 		}
-		return 0 // The plug-in refuses to start.
+		return 0 // The plug-in refuses to start with such a configuration.
 	}
 	return n.Count
 }
 
-// devices are those that the DRA driver publishes, on the nodes that it selects.
+// devices returns the devices that the DRA driver publishes. The driver runs only on nodes with its label.
 func (n gpuNode) devices(node string) []resourcev1.Device {
 	if n.Vendor != catalog.NVIDIA || n.labels["joiner.dev/gpu-plugin"] != "dra" {
 		return nil
@@ -123,29 +123,29 @@ func (n gpuNode) devices(node string) []resourcev1.Device {
 		name := fmt.Sprint("gpu-", i)
 		uuid := deviceUUID("GPU", node, name)
 		if n.units == 0 {
-			devices = append(devices, n.board.device(name, n.board.memoryMiB, map[string]string{"type": "gpu", "uuid": uuid}))
+			devices = append(devices, n.model.device(name, n.model.memoryMiB, map[string]string{"type": "gpu", "uuid": uuid}))
 			continue
 		}
-		profile := n.board.migProfile(n.units)
-		// Instances of three and of seven units get one more of memory.
-		memoryMiB := n.board.migUnitMiB * int64(n.units+n.units%4/3)
+		profile := n.model.migProfile(n.units)
+		// An instance of 3 compute units has the memory of 4, and one of 7 has the memory of 8.
+		memoryMiB := n.model.migUnitMiB * int64(n.units+n.units%4/3)
 		for j := range n.instances() {
 			instance := fmt.Sprintf("%s-mig-%s-%d", name, strings.ReplaceAll(profile, ".", ""), j)
-			devices = append(devices, n.board.device(instance, memoryMiB,
+			devices = append(devices, n.model.device(instance, memoryMiB,
 				map[string]string{"type": "mig", "uuid": deviceUUID("MIG", node, instance), "parentUUID": uuid, "profile": profile}))
 		}
 	}
 	return devices
 }
 
-func (b board) device(name string, memoryMiB int64, own map[string]string) resourcev1.Device {
+func (m gpuModel) device(name string, memoryMiB int64, own map[string]string) resourcev1.Device {
 	d := resourcev1.Device{
 		Name: name,
 		Attributes: map[resourcev1.QualifiedName]resourcev1.DeviceAttribute{
-			"productName":           {StringValue: &b.product},
-			"brand":                 {StringValue: &b.brand},
-			"architecture":          {StringValue: &b.architecture},
-			"cudaComputeCapability": {VersionValue: &b.capability},
+			"productName":           {StringValue: &m.product},
+			"brand":                 {StringValue: &m.brand},
+			"architecture":          {StringValue: &m.architecture},
+			"cudaComputeCapability": {VersionValue: &m.capability},
 			"driverVersion":         {VersionValue: new("580.95.5")},
 			"cudaDriverVersion":     {VersionValue: new("13.0.0")},
 		},

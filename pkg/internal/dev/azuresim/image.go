@@ -13,7 +13,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim/catalog"
 )
 
-// release is one weekly version of every node image.
+// release is one weekly release of the node images. All images are released together.
 type release struct {
 	week int
 	// broken releases give nodes that never advertise their GPUs.
@@ -42,7 +42,7 @@ var imageFamilies = map[string]struct{ family, effective, image string }{
 	"CBLMariner":          {"CBLMariner", "CBLMariner", "AKSCBLMariner-V2"},
 }
 
-// effectiveOS gives an osSKU its version. Plain Ubuntu means 24.04 from Kubernetes 1.35, which has no FIPS image.
+// effectiveOS resolves an osSKU to an OS version. From Kubernetes 1.35, plain Ubuntu means 24.04, except with FIPS, which 24.04 lacks.
 func effectiveOS(spec *poolProperties, kubernetes *version.Version) string {
 	if spec.OSSKU == ubuntu && kubernetes.Minor() >= 35 && !ptr.Deref(spec.EnableFIPS, false) {
 		return ubuntu2404
@@ -52,7 +52,7 @@ func effectiveOS(spec *poolProperties, kubernetes *version.Version) string {
 
 func (s *Sim) latestRelease() release { return s.releases[len(s.releases)-1] }
 
-// resolveImage finds the release that a machine pins, or else the latest.
+// resolveImage returns the release of the image that the spec pins, or the latest release if it pins none.
 func (s *Sim) resolveImage(spec *poolProperties, size *catalog.Size, kubernetes *version.Version) (release, *reply) {
 	for _, r := range slices.Backward(s.releases) {
 		if spec.NodeImageVersion == "" || spec.NodeImageVersion == imageName(spec, size, kubernetes, r) {
@@ -92,9 +92,9 @@ type nodeImageVersion struct {
 	FullName string `json:"fullName"`
 }
 
-// listNodeImageVersions has the latest release of every image, and no earlier one that a machine could pin.
+// listNodeImageVersions lists the latest release of every image. It omits earlier releases, although a machine can still pin them.
 func (s *Sim) listNodeImageVersions(*request) *reply {
-	// AKS's list also has images for other platforms, and a leftover in an older numbering.
+	// AKS's real list also has images for other platforms, and one with an older version format. Clients must skip both.
 	names := sets.New("AKSUbuntuEdgeZone-2204gen2containerd-202411.12.0", "AKSUbuntu-2204gen2containerd-2022.10.03")
 	for osSKU := range imageFamilies {
 		for _, size := range []*catalog.Size{{}, {Gen2: true}, {Gen2: true, Arch: "arm64"}} {

@@ -18,7 +18,7 @@ import (
 // LabelPrefix starts the keys of the labels that AKS alone may set.
 const LabelPrefix = "kubernetes.azure.com/"
 
-// zoneLabel turns the API's spelling of a zone into Kubernetes'.
+// zoneLabel turns a zone as the API spells it (2, or "" for none) into the value of the Kubernetes label (eastus-2, or 0).
 func (s *Sim) zoneLabel(zone string) string {
 	if zone == "" {
 		return "0"
@@ -26,7 +26,7 @@ func (s *Sim) zoneLabel(zone string) string {
 	return s.Region() + "-" + zone
 }
 
-// labels adds to the pool's labels those of AKS, the kubelet, the cloud node manager and the disk driver.
+// labels returns a node's labels: the pool's, and those that AKS, the kubelet, the cloud node manager and the disk driver add.
 func (s *Sim) labels(p *pool, v *vm) map[string]string {
 	zone, diskZone := s.zoneLabel(v.zone), ""
 	if v.zone != "" {
@@ -52,13 +52,13 @@ func (s *Sim) labels(p *pool, v *vm) map[string]string {
 		labels[LabelPrefix+key] = value
 		switch key {
 		case "agentpool", "storageprofile", "storagetier", "accelerator":
-			labels[key] = value // These predate the prefix.
+			labels[key] = value // AKS also sets these older labels without the prefix.
 		}
 	}
 	return labels
 }
 
-// aksLabels returns keys without their prefix.
+// aksLabels returns the labels that AKS sets, with LabelPrefix left off their keys.
 func (s *Sim) aksLabels(p *pool, v *vm) map[string]string {
 	labels := map[string]string{
 		"agentpool":                          p.agentPool(),
@@ -108,9 +108,9 @@ func (s *Sim) aksLabels(p *pool, v *vm) map[string]string {
 	return labels
 }
 
-// addSubnetLabels adds none on kubenet, or where pods take their addresses from the nodes' subnet.
+// addSubnetLabels adds the labels that describe the subnets. AKS sets them only with an overlay or a pod subnet.
 func (s *Sim) addSubnetLabels(labels map[string]string, p *pool, v *vm) {
-	// describe labels the parts of a subnet's ID, and returns the GUID of its virtual network.
+	// describe adds a label for each part of a subnet's ID, and returns a GUID for its virtual network.
 	describe := func(prefix, subnet string) string {
 		parts := strings.Split(subnet, "/")
 		for key, i := range map[string]int{"subscription": 2, "resourcegroup": 4, "name": 8, "subnet": 10} {
@@ -132,7 +132,7 @@ func (s *Sim) addSubnetLabels(labels map[string]string, p *pool, v *vm) {
 	labels["nodenetwork-vnetguid"] = describe("network-", s.nodeSubnet(p))
 }
 
-// clusterLabel makes a label's value of the node resource group, as AKS does.
+// clusterLabel turns the name of the node resource group into a valid label value, in the way that AKS does.
 func clusterLabel(group string) string {
 	const longest = validation.LabelValueMaxLength
 	value := strings.NewReplacer("(", "-", ")", "-").Replace(group)

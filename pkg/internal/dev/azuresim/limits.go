@@ -12,12 +12,12 @@ type limit struct {
 	name   string
 	size   int
 	refill time.Duration
-	// aks limits are enforced by AKS, behind ARM's.
+	// aks is set for a limit that AKS enforces after the request has passed ARM's limits. The two send different errors.
 	aks     bool
 	perPool bool
 }
 
-// The documented buckets.
+// These are the token buckets that Azure documents for ARM and AKS.
 var (
 	armReads       = &limit{name: "reads", size: 250, refill: time.Second / 25}
 	armWrites      = &limit{name: "writes", size: 200, refill: time.Second / 10}
@@ -28,7 +28,7 @@ var (
 	otherAKSCalls  = &limit{name: "Default", size: 60, refill: time.Second, aks: true}
 )
 
-// globalLimitFactor relates a subscription's limits to those of one principal.
+// globalLimitFactor is how many times larger a subscription's global limit is than the limit of one principal.
 const globalLimitFactor = 15
 
 func armLimitFor(r *request) *limit {
@@ -51,7 +51,7 @@ type limiter struct {
 	off bool
 	// fullAt is when each bucket will have all its tokens back.
 	fullAt map[bucket]time.Time
-	// notBefore is when the Retry-After given to each method and path ends.
+	// notBefore records, for each method and path, when the last Retry-After that the client was given ends.
 	notBefore map[string]time.Time
 }
 
@@ -59,7 +59,7 @@ func newLimiter(off bool) limiter {
 	return limiter{off: off, fullAt: map[bucket]time.Time{}, notBefore: map[string]time.Time{}}
 }
 
-// take spends a token and returns how many are left, or else the wait for the next.
+// take spends a token and returns how many are left. If the bucket is empty, it returns the wait until the next token.
 func (l limiter) take(lim *limit, pool string, now time.Time) (left int, wait time.Duration) {
 	if l.off {
 		return lim.size, 0
@@ -87,7 +87,7 @@ func (l limiter) tooEarly(r *request, now time.Time) bool {
 
 func retryKey(r *request) string { return r.Method + " " + strings.ToLower(r.URL.Path) }
 
-// throttle answers 429, and remembers the hint to see whether the client obeys it.
+// throttle answers 429, and records the Retry-After so that Calls.EarlyRetries can count clients that ignore it.
 func (s *Sim) throttle(r *request, lim *limit, wait time.Duration) *reply {
 	s.calls.Throttled++
 	wait = wholeSeconds(wait)

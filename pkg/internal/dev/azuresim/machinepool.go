@@ -1,17 +1,18 @@
 package azuresim
 
 import (
+	"cmp"
 	"net/http"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-// holdsMachines tells a pool in Machines mode, which has no size and no VMs of its own.
+// holdsMachines reports whether the pool is in Machines mode. Such a pool has no size and no VMs of its own.
 func (p *pool) holdsMachines() bool { return p.spec.Mode == modeMachines }
 
-// putMachinesPool takes a nil pool for a new one. AKS ignores the settings of nodes here, so only tags count.
+// putMachinesPool creates a pool in Machines mode if p is nil, or updates p. AKS ignores node settings here, so only tags are kept.
 func (s *Sim) putMachinesPool(p *pool, name string, want poolProperties) *reply {
-	if refusal := firstRefusal(s.checkTagPolicy(name, want.Tags), checkTags(want.Tags)); refusal != nil {
+	if refusal := cmp.Or(s.checkTagPolicy(name, want.Tags), checkTags(want.Tags)); refusal != nil {
 		return refusal
 	}
 	state := stateUpdating
@@ -32,7 +33,7 @@ func (s *Sim) putMachinesPool(p *pool, name string, want poolProperties) *reply 
 		p.spec.Tags = want.Tags
 	}
 	s.begin(p, state)
-	// Nothing boots, and AKS was recorded to take under a second.
+	// No VM has to boot, and in recordings AKS finishes this operation in under a second.
 	s.step(p, min(s.bootDelay/10, settleTime), func() { s.end(p, nil) })
 	return nil
 }
@@ -45,7 +46,7 @@ func (s *Sim) findMachinesPool(r *request) (*pool, *reply) {
 	return p, missing
 }
 
-// deleteMachines passes over names that it does not know, as long as it knows one.
+// deleteMachines deletes the named machines. It ignores unknown names, and fails only if all names are unknown.
 func (s *Sim) deleteMachines(r *request) *reply {
 	p, refusal := s.findMachinesPool(r)
 	if refusal != nil {
@@ -54,7 +55,7 @@ func (s *Sim) deleteMachines(r *request) *reply {
 	body, refusal := decodeStrictly[struct {
 		MachineNames []string `json:"machineNames"`
 	}](r.body)
-	if refusal := firstRefusal(refusal, s.faults.cluster.checkWritable(), p.busy()); refusal != nil {
+	if refusal := cmp.Or(refusal, s.faults.cluster.checkWritable(), p.busy()); refusal != nil {
 		return refusal
 	}
 	found := false

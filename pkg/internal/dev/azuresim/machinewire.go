@@ -26,7 +26,7 @@ type machineProperties struct {
 	Tags                map[string]string  `json:"tags,omitempty"`
 	LocalDNSProfile     json.RawMessage    `json:"localDNSProfile,omitempty"`
 
-	// These are ignored in a request.
+	// The remaining fields are read-only, and ignored in a request.
 	ProvisioningState string        `json:"provisioningState,omitempty"`
 	ETag              string        `json:"eTag,omitempty"`
 	ResourceID        string        `json:"resourceId,omitempty"`
@@ -65,7 +65,7 @@ type machineKubernetes struct {
 	NodeInitializationTaints []string          `json:"nodeInitializationTaints"`
 	WorkloadRuntime          string            `json:"workloadRuntime"`
 
-	// These are ignored in a request.
+	// The remaining fields are read-only, and ignored in a request.
 	CurrentOrchestratorVersion string `json:"currentOrchestratorVersion"`
 	NodeName                   string `json:"nodeName"`
 }
@@ -92,13 +92,13 @@ type machineStatus struct {
 	ProvisioningError *wrappedError `json:"provisioningError,omitempty"`
 }
 
-// wrappedError says nothing itself: the cause is in its details.
+// wrappedError is a generic error whose Details hold the real cause.
 type wrappedError struct {
 	errorDetail
 	Details []errorDetail `json:"details"`
 }
 
-// spec puts a machine's settings in a pool's terms, so that one set of rules judges both.
+// spec converts a machine's settings to a pool's, so that the same defaults and checks apply to both.
 func (m machineResource) spec() poolProperties {
 	p := m.Properties
 	spec := poolProperties{
@@ -129,7 +129,7 @@ func (m machineResource) spec() poolProperties {
 		CapacityReservationGroupID: p.CapacityReservation.Group.ID,
 		NodeImageVersion:           p.NodeImageVersion,
 		Tags:                       p.Tags,
-		inert: inert{
+		echoed: echoed{
 			EnableUltraSSD: p.Hardware.UltraSSDEnabled, WorkloadRuntime: p.Kubernetes.WorkloadRuntime, LocalDNSProfile: p.LocalDNSProfile,
 		},
 	}
@@ -139,7 +139,7 @@ func (m machineResource) spec() poolProperties {
 	return spec
 }
 
-// inMachineTerms is the reverse of spec, for settings that have their defaults.
+// inMachineTerms is the reverse of machineResource.spec. The settings must have their defaults filled in.
 func inMachineTerms(spec poolProperties) *machineProperties {
 	p := &machineProperties{
 		Network: machineNetwork{

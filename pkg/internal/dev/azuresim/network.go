@@ -29,7 +29,8 @@ const (
 	dynamicIndividual = "DynamicIndividual"
 	staticBlock       = "StaticBlock"
 
-	// managedSubnet stands for the subnet that AKS makes. Nodes are labelled with the cluster's group, not the nodes'.
+	// managedSubnet stands for the subnet that AKS creates. Its ID, as node labels show it, has the cluster's resource
+	// group rather than the node resource group.
 	managedSubnet = "/subscriptions/" + SubscriptionID + "/resourceGroups/" + ResourceGroup +
 		"/providers/Microsoft.Network/virtualNetworks/aks-vnet-20481024/subnets/aks-subnet"
 )
@@ -41,7 +42,7 @@ type Network struct {
 	Policy string
 }
 
-// withDefaults also refuses what AKS cannot create.
+// withDefaults fills in the defaults, and refuses combinations with which AKS cannot create a cluster.
 func (n Network) withDefaults() (Network, error) {
 	n.Plugin, n.Dataplane = cmp.Or(n.Plugin, PluginOverlay), cmp.Or(n.Dataplane, DataplaneAzure)
 	cilium := n.Dataplane == DataplaneCilium
@@ -61,7 +62,7 @@ func (n Network) withDefaults() (Network, error) {
 	return n, nil
 }
 
-// plugin is Azure CNI without an overlay while a system pool has a pod subnet, since no other takes one.
+// plugin returns the network plug-in. If a fault gave a system pool a pod subnet, it returns PluginAzure, the only one that allows it.
 func (s *Sim) plugin() string {
 	for _, p := range s.pools {
 		if p.spec.Mode == modeSystem && s.settings(p).PodSubnetID != "" {
@@ -107,7 +108,7 @@ func (s *Sim) defaultMaxPods(spec *poolProperties) int {
 	}
 }
 
-// nodeSubnet is the pool's own, or else that of the pool that the cluster was made with.
+// nodeSubnet returns the pool's subnet, or else the first system pool's, or else the subnet that AKS manages.
 func (s *Sim) nodeSubnet(p *pool) string {
 	var first string
 	if system := s.pools[SystemPool]; system != nil {
@@ -116,7 +117,7 @@ func (s *Sim) nodeSubnet(p *pool) string {
 	return cmp.Or(p.spec.VnetSubnetID, first, managedSubnet)
 }
 
-// checkPodSubnet refuses a second way of allocating addresses from one subnet.
+// checkPodSubnet refuses an allocation mode without a pod subnet, or one that differs from that of other pools on the subnet.
 func (s *Sim) checkPodSubnet(spec *poolProperties) *reply {
 	if spec.PodSubnetID == "" {
 		if spec.PodIPAllocationMode != "" {
@@ -133,7 +134,7 @@ func (s *Sim) checkPodSubnet(spec *poolProperties) *reply {
 	return nil
 }
 
-// networkFailure fails a scale set's create while another create is changing the virtual network.
+// networkFailure implements the fault vnet-race: a scale set's create fails while another create is changing the virtual network.
 func (s *Sim) networkFailure(p *pool) *errorDetail {
 	if !s.faults.vnetRace || p.isMachine() || p.state != stateCreating {
 		return nil
@@ -147,7 +148,7 @@ func (s *Sim) networkFailure(p *pool) *errorDetail {
 	return nil
 }
 
-// reportNetwork adds what a new node shows until its network works, and what Cilium removes from then on.
+// reportNetwork adds the taints and conditions that a node has before and after its network starts to work.
 func (s *Sim) reportNetwork(v *vm, node *VM) {
 	starting := s.now.Before(v.networkReady)
 	switch cilium := s.network.Dataplane == DataplaneCilium; {
@@ -182,7 +183,7 @@ func agentDelayFault(s *Sim, a *arguments) func() {
 	return func() { s.faults.agentDelay, s.faults.agentTaint = delay, taint }
 }
 
-// operatorTaint is the taint as Cilium's operator spells it.
+// operatorTaint returns the not-ready taint in the form that Cilium's operator sets.
 func operatorTaint() corev1.Taint {
 	return corev1.Taint{Key: ciliumTaintKey, Effect: corev1.TaintEffectNoSchedule}
 }

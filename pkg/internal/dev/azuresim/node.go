@@ -7,8 +7,8 @@ import (
 	quantity "k8s.io/apimachinery/pkg/api/resource"
 )
 
-// describe works out the Node that a machine registers.
-func (s *Sim) describe(p *pool, v *vm) VM {
+// describeNode computes the labels, taints and resources of a VM's Node. Sim.report adds the state that changes more often.
+func (s *Sim) describeNode(p *pool, v *vm) VM {
 	node := VM{
 		NodeName:             v.name,
 		Pool:                 p.agentPool(),
@@ -63,13 +63,13 @@ func resources(p *pool, v *vm) (capacity, allocatable corev1.ResourceList) {
 	capacity[corev1.ResourceCPU] = *quantity.NewQuantity(cpus, quantity.DecimalSI)
 	allocatable[corev1.ResourceCPU] = *quantity.NewMilliQuantity(1000*cpus-reservedMilliCPU(cpus), quantity.DecimalSI)
 
-	// The firmware and the kernel keep a part, which the kubelet never sees.
+	// The firmware and the kernel keep about 4% and 150 MiB of the memory, which the kubelet never sees.
 	nominal := int64(p.size.MemoryMiB) * miB
 	memory := nominal/kiB*96/100*kiB - int64(150+v.lostMiB)*miB
 	const evictionThreshold = 100 * miB
 	set(corev1.ResourceMemory, memory, min(int64(20*p.spec.MaxPods+50)*miB, nominal/4)+evictionThreshold, quantity.BinarySI)
 
-	// The file system keeps a part of the disk, and eviction starts at a tenth free.
+	// The file system takes 3.2% of the disk, and the kubelet reserves a tenth of the rest as its eviction threshold.
 	diskGiB := p.spec.OSDiskSizeGB
 	if p.spec.KubeletDiskType == diskTemporary {
 		diskGiB = p.size.TempDiskGiB

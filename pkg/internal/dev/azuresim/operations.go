@@ -33,45 +33,40 @@ func (op *operation) finish(now time.Time, cause *errorDetail) {
 	}
 }
 
-// pollURL has an older api-version and signature parameters, as AKS's have. They are not checked.
+// pollURL returns an operation's URL. As in AKS, it has an older api-version and signature parameters; the signature is not checked.
 func (s *Sim) pollURL(r *request, collection string, op *operation) string {
 	return fmt.Sprintf("%s/subscriptions/%s/providers/Microsoft.ContainerService/locations/%s/%s/%s?api-version=2025-03-01&t=%d&c=c&s=s&h=h",
 		r.origin(), SubscriptionID, s.Region(), collection, op.Name, op.StartTime.Unix())
 }
 
-// accepted is the answer to a delete.
+// accepted returns the 202 reply to a delete, with the URLs to poll.
 func (s *Sim) accepted(r *request, op *operation) *reply {
-	return empty(http.StatusAccepted).
+	return emptyReply(http.StatusAccepted).
 		with("Azure-AsyncOperation", s.pollURL(r, "operations", op)).
 		with("Location", s.pollURL(r, "operationresults", op))
 }
 
-func (s *Sim) findOperation(r *request) (*operation, *reply) {
-	if op := s.operations[r.PathValue("operation")]; op != nil {
-		return op, nil
-	}
-	return nil, aksError(http.StatusNotFound, "NotFound", "The operation %s was not found.", r.PathValue("operation"))
+func operationNotFound(r *request) *reply {
+	return aksError(http.StatusNotFound, "NotFound", "The operation %s was not found.", r.PathValue("operation"))
 }
 
-// getOperation answers 200 for a failed operation too.
+// getOperation answers a poll. The status is 200 even if the operation failed; the error is in the body.
 func (s *Sim) getOperation(r *request) *reply {
-	op, missing := s.findOperation(r)
-	if missing != nil {
-		return missing
+	if op := s.operations[r.PathValue("operation")]; op != nil {
+		return jsonReply(http.StatusOK, op)
 	}
-	return jsonReply(http.StatusOK, op)
+	return operationNotFound(r)
 }
 
 func (s *Sim) getOperationResult(r *request) *reply {
-	op, missing := s.findOperation(r)
-	switch {
-	case missing != nil:
-		return missing
+	switch op := s.operations[r.PathValue("operation")]; {
+	case op == nil:
+		return operationNotFound(r)
 	case op.Error != nil:
 		return aksError(http.StatusBadRequest, op.Error.Code, "%s", op.Error.Message)
 	case op.EndTime.IsZero():
-		return empty(http.StatusAccepted).with("Location", s.pollURL(r, "operationresults", op))
+		return emptyReply(http.StatusAccepted).with("Location", s.pollURL(r, "operationresults", op))
 	default:
-		return empty(http.StatusNoContent).with("Location", s.pollURL(r, "operationresults", op))
+		return emptyReply(http.StatusNoContent).with("Location", s.pollURL(r, "operationresults", op))
 	}
 }

@@ -8,35 +8,36 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim/catalog"
 )
 
 const (
-	// settleTime is how long an operation outlasts its work.
+	// settleTime is how long an operation stays in progress after its VMs are ready.
 	settleTime = time.Second
 	// failTime is the longest that a failing allocation takes.
 	failTime   = 2 * time.Second
 	deleteTime = 2 * time.Second
 
-	// unmanagedSize is from a family that tests of quota have little reason to use.
+	// unmanagedSize is the size of the pools that no client created. Quota tests are unlikely to use its family.
 	unmanagedSize       = "Standard_D4ds_v5"
 	criticalAddonsTaint = "CriticalAddonsOnly=true:NoSchedule"
 )
 
-// pool is an agent pool and its scale set. A machine of the Machines API lives and fails in the
-// same ways, so it is held as a pool of one VM, under a parent in Machines mode.
+// pool is an agent pool and its scale set. The type also represents a machine of the Machines API, which is
+// created and fails in the same ways: a machine is a pool of one VM whose parent is a pool in Machines mode.
 type pool struct {
 	name string
-	// digits go into the names of its VMs.
+	// digits is the eight-digit number that AKS puts in the names of the pool's VMs.
 	digits uint32
 	// spec has its defaults filled in, and no read-only fields.
 	spec    poolProperties
 	size    *catalog.Size
 	version *version.Version
 	release release
-	// managed pools were created through the API.
+	// managed is set if a client created the pool through the API, rather than New or a fault.
 	managed bool
 
 	// A machine has a parent, and a pool in Machines mode has machines.
@@ -46,9 +47,9 @@ type pool struct {
 	state, eTag string
 	// op is the running operation, if there is one.
 	op *operation
-	// failure is why the last operation failed. A pool shows only that of an upgrade.
+	// failure is why the last operation failed. The API always shows it for a machine, but for a pool only after an upgrade.
 	failure *errorDetail
-	// upgradeFailed is set from a drain that timed out until the next write, which resumes the upgrade.
+	// upgradeFailed is set when a drain times out. The next write to the pool resumes the upgrade, and clears it.
 	upgradeFailed bool
 	vms           []*vm
 	// newest is the VM that was added last, even if it has gone.
@@ -71,7 +72,7 @@ func (s *Sim) addPool(name string, spec poolProperties, size *catalog.Size, v *v
 	s.poolsMade++
 	p := s.newPool(name, spec, size, v)
 	p.digits = crc32.ChecksumIEEE(fmt.Appendf(nil, "%s/%d", name, s.poolsMade))%90_000_000 + 10_000_000
-	// A scale set may start a spare instance and keep that one, so clients cannot count on 0.
+	// A real scale set may start a spare instance and keep that one. Every third pool starts at 1, so clients cannot rely on 0.
 	if s.poolsMade%3 == 0 {
 		p.nextInstance = 1
 	}
@@ -79,23 +80,22 @@ func (s *Sim) addPool(name string, spec poolProperties, size *catalog.Size, v *v
 	return p
 }
 
-// addUnmanagedPool adds a running pool that someone else made.
-func (s *Sim) addUnmanagedPool(name, mode string, count int) {
-	spec, size := s.unmanagedSpec(mode, count)
+// addUnmanagedPool adds a running pool that no client created.
+func (s *Sim) addUnmanagedPool(name string, spec poolProperties, size *catalog.Size) {
 	p := s.addPool(name, spec, size, s.controlPlane())
-	for range count {
+	for range *spec.Count {
 		s.boot(p, s.addVM(p))
 	}
 }
 
-// addUnmanagedMachine adds a running machine that someone else made.
+// addUnmanagedMachine adds a running machine that no client created.
 func (s *Sim) addUnmanagedMachine(parent *pool, name string) {
 	spec, size := s.unmanagedSpec(modeUser, 1)
 	m := s.addMachine(parent, name, spec, size, s.controlPlane())
 	s.boot(m, s.addVM(m))
 }
 
-// unmanagedSpec has the same size whatever the catalogue offers.
+// unmanagedSpec returns the settings of a pool that no client created. Its size is built in, so it works with any catalog.
 func (s *Sim) unmanagedSpec(mode string, count int) (poolProperties, *catalog.Size) {
 	size := catalog.BuiltinSize(unmanagedSize)
 	spec := poolProperties{Count: &count, VMSize: size.Name, Mode: mode, NodeTaints: []string{criticalAddonsTaint}}
@@ -108,15 +108,14 @@ func (s *Sim) unmanagedSpec(mode string, count int) (poolProperties, *catalog.Si
 
 // zones returns the zones in which the region has any size.
 func (s *Sim) zones() []string {
-	var zones []string
+	zones := sets.New[string]()
 	for _, size := range s.sizes {
-		zones = append(zones, size.Zones...)
+		zones.Insert(size.Zones...)
 	}
-	slices.Sort(zones)
-	return slices.Compact(zones)
+	return sets.List(zones)
 }
 
-// zoneOf spreads a pool's machines over its zones. It is "" for a regional pool.
+// zoneOf returns the zone of the pool's VM with that index, taking the zones in turn. It returns "" for a regional pool.
 func (p *pool) zoneOf(index int) string {
 	if len(p.spec.AvailabilityZones) == 0 {
 		return ""
@@ -124,7 +123,7 @@ func (p *pool) zoneOf(index int) string {
 	return p.spec.AvailabilityZones[index%len(p.spec.AvailabilityZones)]
 }
 
-// begin starts the pool's one operation.
+// begin starts an operation on the pool. A pool runs one operation at a time.
 func (s *Sim) begin(p *pool, state string) {
 	p.state, p.op, p.failure, p.eTag = state, s.newOperation(), nil, newGUID()
 }
@@ -144,7 +143,7 @@ func (p *pool) busy() *reply {
 		cmp.Or(doing[p.state], "update"), kind, p.op.Name, subject, p.name)
 }
 
-// step schedules a part of the running operation, which a later one can overtake.
+// step schedules a part of the pool's running operation. The part is skipped if that operation has ended or been replaced by then.
 func (s *Sim) step(p *pool, after time.Duration, run func()) {
 	op := p.op
 	s.after(after, func() {
@@ -154,13 +153,13 @@ func (s *Sim) step(p *pool, after time.Duration, run func()) {
 	})
 }
 
-// end ends the running operation, in failure if there is a cause.
+// end finishes the pool's running operation, as failed if cause is not nil.
 func (s *Sim) end(p *pool, cause *errorDetail) {
 	p.op.finish(s.now, cause)
 	p.state, p.op, p.failure, p.eTag = p.op.Status, nil, cause, newGUID()
 }
 
-// converge gives the pool as many machines as its count, and its nodes their labels and taints.
+// converge carries out a create or update: it adds or removes VMs to match the count, and refreshes their labels and taints.
 func (s *Sim) converge(p *pool) {
 	count := *p.spec.Count
 	var work time.Duration
@@ -182,7 +181,7 @@ func (s *Sim) converge(p *pool) {
 	s.step(p, work+settleTime, func() {
 		p.vms = p.vms[:min(count, len(p.vms))]
 		for _, v := range p.vms {
-			v.node = s.describe(p, v)
+			v.node = s.describeNode(p, v)
 		}
 		s.end(p, nil)
 	})
@@ -195,16 +194,16 @@ func (s *Sim) bootTime(p *pool) time.Duration {
 	return s.bootDelay
 }
 
-// launch starts a machine, which the API lists only from halfway through its boot.
+// launch adds a VM with the defects that the active faults call for, and boots it. The API lists it from halfway through the boot.
 func (s *Sim) launch(p *pool) *vm {
 	v := s.addVM(p)
-	v.noGPUs = s.faults.noGPU.claim(p.size.Name)
-	v.neverJoins = s.faults.noJoin.claim(p.size.Name)
+	v.noGPUs = s.faults.noGPU.take(p.size.Name)
+	v.neverJoins = s.faults.noJoin.take(p.size.Name)
 	v.lostMiB = s.faults.lostMiB[p.size.Name]
 	v.extended, v.agentTaint = slices.Clone(s.faults.extended[p.size.Name]), s.faults.agentTaint
 	v.networkReady = s.now.Add(s.bootTime(p) + s.faults.agentDelay)
 	for _, r := range v.extended {
-		s.after(s.bootTime(p)+r.delay, func() { v.node = s.describe(p, v) })
+		s.after(s.bootTime(p)+r.delay, func() { v.node = s.describeNode(p, v) })
 	}
 	s.step(p, s.bootTime(p)/2, func() { v.created = s.now })
 	s.step(p, s.bootTime(p), func() { s.boot(p, v) })
@@ -253,7 +252,7 @@ func (s *Sim) acceptDelete(p *pool) {
 	s.remove(p, s.faults.deleteFails)
 }
 
-// remove starts to delete a pool with its machines, overtaking whatever it was doing.
+// remove starts to delete a pool and its machines, and cancels any running operation. With fails, the delete ends in an error.
 func (s *Sim) remove(p *pool, fails bool) {
 	if p.op != nil {
 		p.op.finish(s.now, detail("AKSOperationPreemptedByDelete", "The operation was preempted by a delete."))

@@ -21,7 +21,7 @@ type pricePage struct {
 	Count              int
 }
 
-// priceLimit is the price API's own throttle, which serves a few pages in each window.
+// priceLimit is the price API's own rate limit, which allows a number of pages in each time window.
 type priceLimit struct {
 	pages, pageSize int
 	window          time.Duration
@@ -42,7 +42,7 @@ func (l *priceLimit) take(now time.Time) time.Duration {
 	return 0
 }
 
-// listPrices needs no credentials, and has no part in ARM's limits or in Calls.
+// listPrices serves the Retail Prices API. It needs no credentials, and counts neither against ARM's limits nor in Calls.
 func (s *Sim) listPrices(r *request) *reply {
 	switch {
 	case r.Method != http.MethodGet:

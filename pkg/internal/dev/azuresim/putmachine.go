@@ -1,13 +1,14 @@
 package azuresim
 
 import (
+	"cmp"
 	"maps"
 	"net/http"
 	"regexp"
 	"slices"
 )
 
-// machineName leaves the node's name within the 63 characters of a label.
+// machineName matches valid machine names. Their length keeps the Node's name within the 63 characters of a label value.
 var machineName = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,32}[a-z0-9])?$`)
 
 // putMachine answers 200 for a new machine too, as AKS does.
@@ -28,7 +29,7 @@ func (s *Sim) putMachine(r *request) *reply {
 		return invalid("properties", "The request has no properties.")
 	}
 	m, want := parent.machines[name], body.spec()
-	if refusal := firstRefusal(s.faults.cluster.checkWritable(), parent.busy(), checkPreconditions(r, m), checkEnums(&want)); refusal != nil {
+	if refusal := cmp.Or(s.faults.cluster.checkWritable(), parent.busy(), checkPreconditions(r, m), checkEnums(&want)); refusal != nil {
 		return refusal
 	}
 	if m == nil {
@@ -66,7 +67,7 @@ func (s *Sim) createMachine(parent *pool, name string, spec poolProperties) *rep
 	return nil
 }
 
-// updateMachine changes tags alone. It tries a failed allocation again, but a VM that is lost stays lost.
+// updateMachine changes a machine's tags, its only mutable field. It retries a failed allocation, but never replaces a lost VM.
 func (s *Sim) updateMachine(m *pool, want poolProperties) *reply {
 	spec := m.spec
 	if want.Tags != nil {
@@ -76,7 +77,7 @@ func (s *Sim) updateMachine(m *pool, want poolProperties) *reply {
 	if m.hadVM() {
 		missing = 0
 	}
-	if refusal := firstRefusal(
+	if refusal := cmp.Or(
 		m.busy(), checkImmutable(s.properties(m), want), checkNodeUnchanged(m, want),
 		s.checkPolicy(m.name, &spec), checkTags(spec.Tags), s.checkRoom(m.size, spec.spot(), missing),
 	); refusal != nil {
@@ -96,7 +97,7 @@ func (s *Sim) updateMachine(m *pool, want poolProperties) *reply {
 	return nil
 }
 
-// checkNodeUnchanged covers what a pool can change and a machine cannot.
+// checkNodeUnchanged refuses changes to the fields that are mutable on a pool but not on a machine.
 func checkNodeUnchanged(m *pool, want poolProperties) *reply {
 	have, merged := m.spec, merge(m.spec, want)
 	switch {

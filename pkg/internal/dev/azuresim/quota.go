@@ -18,8 +18,8 @@ const (
 	ampleTotalLimit  = 100_000
 )
 
-// quota returns a limit, the vCPUs in use, and how many of those belong to creates that have not ended.
-// Machines count from the moment they are accepted.
+// quota returns a quota's limit, the vCPUs in use, and how many of those belong to creates that are still running.
+// A VM counts from the moment that its create is accepted.
 func (s *Sim) quota(name string) (limit, used, creating int) {
 	limit, lowered := s.faults.quotas[strings.ToLower(name)]
 	switch {
@@ -47,7 +47,7 @@ func quotasOf(size *catalog.Size, spot bool) []string {
 	return []string{size.Family, regionalQuota}
 }
 
-// checkQuota refuses machines that do not fit, in the words by which clients tell the quotas apart.
+// checkQuota refuses machines that exceed a quota. It uses Azure's wording, because clients parse it to tell the quotas apart.
 func (s *Sim) checkQuota(size *catalog.Size, spot bool, machines int) *reply {
 	wanted := machines * size.QuotaCPUs
 	for _, name := range quotasOf(size, spot) {

@@ -4,18 +4,23 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"time"
 )
 
-// reply is an answer, encoded so that it can be sent without the lock.
+// reply is an HTTP response. Its body is already encoded, so that it can be sent after the lock is released.
+// A check returns a *reply to refuse the request and nil to pass, so cmp.Or picks the first refusal of several checks.
 type reply struct {
 	status int
 	header http.Header
 	body   []byte
-	// pending is set in place of the rest for a request that AKS has yet to look at.
+	// pending is set, instead of a status and body, for a create that the fault slow-accept delays.
 	pending *pendingCreate
+	// delay is how long, in real time, the fault slow-put holds the reply back, unless cleared is closed first.
+	delay   time.Duration
+	cleared <-chan struct{}
 }
 
-func empty(status int) *reply { return &reply{status: status, header: http.Header{}} }
+func emptyReply(status int) *reply { return &reply{status: status, header: http.Header{}} }
 
 func jsonReply[T any](status int, body T) *reply {
 	data, err := json.Marshal(body)
@@ -45,13 +50,13 @@ func detail(code, format string, args ...any) *errorDetail {
 	return &errorDetail{Code: code, Message: fmt.Sprintf(format, args...)}
 }
 
-// armError is the shape of errors from ARM itself and from Compute.
+// armError returns an error in the format of ARM and Compute, which wrap it in an "error" object.
 func armError(status int, code, format string, args ...any) *reply {
 	body, _ := json.Marshal(map[string]*errorDetail{"error": detail(code, format, args...)}) // Strings always encode.
 	return &reply{status: status, header: http.Header{"Content-Type": {"application/json; charset=utf-8"}}, body: body}
 }
 
-// aksErrorBody is the shape of errors from AKS, which has no envelope.
+// aksErrorBody is the format of errors from AKS, which are not wrapped in an "error" object.
 type aksErrorBody struct {
 	Code    string        `json:"code"`
 	Details []errorDetail `json:"details"`
@@ -77,14 +82,4 @@ func invalid(field, format string, args ...any) *reply {
 
 func unchangeable(field string) *reply {
 	return refuse("PropertyChangeNotAllowed", field, "Changing property 'properties.%s' is not allowed.", field)
-}
-
-// firstRefusal returns the first of the checks' results that is not nil.
-func firstRefusal(results ...*reply) *reply {
-	for _, r := range results {
-		if r != nil {
-			return r
-		}
-	}
-	return nil
 }

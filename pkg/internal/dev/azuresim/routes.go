@@ -13,37 +13,37 @@ const (
 	laterPreview = "2027-03-02-preview"
 )
 
-// versions is a range of API versions, all of them GA or all previews.
-type versions struct{ oldest, newest string }
+// versionRange is a range of API versions, either all GA or all previews.
+type versionRange struct{ oldest, newest string }
 
-func (v versions) String() string { return v.oldest + " to " + v.newest }
+func (v versionRange) String() string { return v.oldest + " to " + v.newest }
 
-func (v versions) has(version string) bool {
+func (v versionRange) has(version string) bool {
 	date, preview := strings.CutSuffix(version, previewSuffix)
 	_, err := time.Parse(time.DateOnly, date)
 	return err == nil && preview == strings.HasSuffix(v.newest, previewSuffix) && v.oldest <= version && version <= v.newest
 }
 
-// api is what is served of a resource provider's versions.
-type api []versions
+// api lists the API versions that a route accepts.
+type api []versionRange
 
 var (
-	aksPreviews = versions{"2025-09-02-preview", PreviewAPIVersion}
+	aksPreviews = versionRange{"2025-09-02-preview", PreviewAPIVersion}
 	aksAPI      = api{{"2020-09-01", APIVersion}, aksPreviews}
 	previewAPI  = api{aksPreviews}
-	// Poll URLs carry a version of their own, often years older than the call's.
+	// Poll URLs carry their own api-version, which is often years older than that of the request that started the operation.
 	aksPollAPI = api{{"2016-03-30", APIVersion}, aksPreviews}
 	computeAPI = api{{"2019-04-01", "2026-04-01"}}
 )
 
 func (a api) serves(version string) bool {
-	return slices.ContainsFunc(a, func(v versions) bool { return v.has(version) })
+	return slices.ContainsFunc(a, func(v versionRange) bool { return v.has(version) })
 }
 
 type route struct {
 	method, pattern string
 	api             api
-	// limit is the provider's own token bucket, if it has one.
+	// limit is the resource provider's own token bucket, if any. ARM's buckets apply to every route.
 	limit  *limit
 	handle func(*Sim, *request) *reply
 }
@@ -77,7 +77,7 @@ var routes = []route{
 	{http.MethodPost, nodesPath + "/virtualMachines/{vm}/restart", computeAPI, nil, (*Sim).restartVM},
 }
 
-// findRoute also sets the request's path values.
+// findRoute returns the route for a request, and sets the request's path values.
 func findRoute(r *http.Request) (*route, *reply) {
 	refusal := armError(http.StatusNotFound, "InvalidResourceType", "The emulator serves nothing at '%s'.", r.URL.Path)
 	for i, candidate := range routes {
@@ -92,7 +92,7 @@ func findRoute(r *http.Request) (*route, *reply) {
 	return nil, refusal
 }
 
-// match stands in for http.ServeMux, because ARM ignores the case of a path.
+// match reports whether the request's path fits a pattern, and sets its path values. Unlike http.ServeMux, ARM ignores case.
 func match(r *http.Request, pattern string) bool {
 	want, got := strings.Split(pattern, "/"), strings.Split(r.URL.Path, "/")
 	if len(want) != len(got) {
@@ -126,7 +126,8 @@ func (s *Sim) checkVersion(r *request, rt *route) *reply {
 	return nil
 }
 
-// listedVersions are the ends of each range that are not retired. By the time that a version retires, there is a later preview.
+// listedVersions returns the versions that an error names as supported: the ends of each range, unless retired. Once
+// any version is retired it adds laterPreview, since Azure publishes a new preview before it retires an old one.
 func (s *Sim) listedVersions(a api) []string {
 	var listed []string
 	for _, v := range a {
@@ -138,7 +139,7 @@ func (s *Sim) listedVersions(a api) []string {
 	return slices.DeleteFunc(listed, func(v string) bool { return slices.Contains(s.faults.retiredAPIs, v) })
 }
 
-// checkScope refuses paths that name anything but the one cluster and its surroundings.
+// checkScope answers 404 if the path names another subscription, resource group, cluster or region than the emulator's.
 func (s *Sim) checkScope(r *request) *reply {
 	for _, scope := range []struct{ key, want, code, noun string }{
 		{"subscription", SubscriptionID, "SubscriptionNotFound", "subscription"},

@@ -2,7 +2,7 @@ package azuresim
 
 import (
 	"bytes"
-	"context"
+	"cmp"
 	"encoding/json"
 	"io"
 	"maps"
@@ -21,7 +21,7 @@ type request struct {
 	body []byte
 }
 
-// origin is how the client reaches the emulator, for links in replies.
+// origin returns the scheme and host at which the client reached the emulator, for links in replies.
 func (r *request) origin() string {
 	if r.TLS == nil {
 		return "http://" + r.Host
@@ -56,64 +56,54 @@ func (s *Sim) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		send(w, armError(http.StatusBadRequest, "InvalidRequestContent", "The request could not be read: %v.", err))
 		return
 	}
-	// Routing sets path values, and a handler must leave its request as it is.
-	answer, hold := s.answer(&request{Request: r.Clone(r.Context()), body: body})
+	// Clone the request, because routing sets path values and an http.Handler must not modify its request.
+	answer := s.answer(&request{Request: r.Clone(r.Context()), body: body})
+	delay, cleared := answer.delay, answer.cleared
 	if answer.pending != nil {
 		if answer = s.await(r.Context(), answer.pending); answer == nil {
 			return
 		}
 	}
-	hold.wait(r.Context())
+	if delay > 0 {
+		select {
+		case <-time.After(delay):
+		case <-cleared:
+		case <-r.Context().Done():
+		}
+	}
 	send(w, answer)
 }
 
 func send(w http.ResponseWriter, r *reply) {
 	maps.Copy(w.Header(), r.header)
 	w.WriteHeader(r.status)
-	_, _ = w.Write(r.body) // A client that has gone cannot be told.
+	_, _ = w.Write(r.body) // The write fails only if the client has gone.
 }
 
-// hold delays a reply in real time, or until the fault behind it is cleared.
-type hold struct {
-	delay   time.Duration
-	cleared <-chan struct{}
-}
-
-func (h hold) wait(ctx context.Context) {
-	if h.delay == 0 {
-		return
-	}
-	select {
-	case <-time.After(h.delay):
-	case <-h.cleared:
-	case <-ctx.Done():
-	}
-}
-
-func (s *Sim) answer(r *request) (*reply, hold) {
-	s.lock()
+func (s *Sim) answer(r *request) *reply {
+	s.lockAndAdvance()
 	defer s.mu.Unlock()
 	switch {
 	case match(r.Request, "/{tenant}/v2.0/.well-known/openid-configuration"):
-		return discover(r), hold{}
+		return serveOpenIDConfiguration(r)
 	case match(r.Request, "/{tenant}/oauth2/v2.0/token"):
-		return issueToken(r), hold{}
+		return issueToken(r)
 	case match(r.Request, PricesPath):
-		return s.listPrices(r), hold{}
+		return s.listPrices(r)
 	}
 	answer := s.serveARM(r)
 	if r.Method == http.MethodPut && answer.status < http.StatusBadRequest {
-		return answer, hold{s.faults.slowPut, s.faults.cleared}
+		answer.delay, answer.cleared = s.faults.slowPut, s.faults.cleared
 	}
-	return answer, hold{}
+	return answer
 }
 
-// serveARM does what Resource Manager does before a provider sees the request.
+// serveARM authenticates, counts and rate-limits a request, as Resource Manager does, and then routes it.
 func (s *Sim) serveARM(r *request) *reply {
 	if refusal := authenticate(r); refusal != nil {
 		return refusal
 	}
-	s.count(r)
+	s.countCall(r)
 	switch {
 	case s.faults.armDown:
 		return unavailable()
@@ -135,7 +125,7 @@ func (s *Sim) dispatch(r *request) *reply {
 	if refusal != nil {
 		return refusal
 	}
-	if refusal := firstRefusal(s.checkVersion(r, rt), s.authorize(r, rt), s.checkScope(r)); refusal != nil {
+	if refusal := cmp.Or(s.checkVersion(r, rt), s.authorize(r, rt), s.checkScope(r)); refusal != nil {
 		return refusal
 	}
 	if rt.limit != nil {
@@ -149,7 +139,7 @@ func (s *Sim) dispatch(r *request) *reply {
 	return rt.handle(s, r)
 }
 
-func (s *Sim) count(r *request) {
+func (s *Sim) countCall(r *request) {
 	if r.isRead() {
 		s.calls.Reads++
 	} else {
@@ -173,7 +163,7 @@ func (s *Sim) authorize(r *request, rt *route) *reply {
 		ClientID, rt.action(), r.URL.Path)
 }
 
-// withinCluster reports whether a role on the cluster covers the route. It covers AKS's polls.
+// withinCluster reports whether a role assigned on the cluster alone allows the route. Such a role also allows polling AKS's operations.
 func (rt *route) withinCluster() bool {
 	return strings.HasPrefix(rt.pattern, clusterPath) || strings.HasPrefix(rt.pattern, aksPath+"/locations/{region}/operation")
 }

@@ -1,13 +1,10 @@
-// Package azuresim is a strict, stateful emulator of the Azure APIs that Joiner
-// uses: AKS agent pools and machines, Compute's SKUs, usages and restart, Retail
-// Prices, and the Entra token endpoint.
+// Package azuresim is a strict, stateful emulator of the Azure APIs that Joiner uses: AKS agent pools and machines, Compute's
+// SKUs, usages and restart, Retail Prices, and the Entra token endpoint. faultkinds.go lists the faults that it can inject.
 //
-// It runs no goroutine. Whatever takes time is put on a timeline, which is
-// played up to the clock's reading whenever the emulator is called.
+// It runs no goroutine. Whatever takes time is scheduled on a timeline, and each call first runs the events that are due.
 //
-// It shares no code with the provider or the Azure SDK, so that a mistake in
-// either is not mirrored here. Where Azure's behaviour is not known, it takes
-// the reading that is harder on the client.
+// It may import only its own catalog, and neither product code nor the Azure SDK, so that a mistake there is not
+// repeated here. Where Azure's behaviour is not known, it does whatever is harder on the client.
 package azuresim
 
 import (
@@ -32,9 +29,8 @@ type Catalog = catalog.Catalog
 // BuiltinCatalog returns some forty real sizes at eastus list prices. Spot prices are made up.
 func BuiltinCatalog() Catalog { return catalog.Builtin() }
 
-// LoadCatalog reads sizes and prices from recorded responses or CSV files. An
-// empty path means the built-in half. A CSV file has no zones, capabilities or
-// spot prices, so those are invented.
+// LoadCatalog reads sizes and prices from recorded responses or CSV files. For an empty path it keeps the built-in
+// sizes or prices. A CSV file has no zones, capabilities or spot prices, so those are invented.
 func LoadCatalog(skusPath, pricesPath string) (Catalog, error) {
 	return catalog.Load(skusPath, pricesPath)
 }
@@ -57,12 +53,12 @@ type Sim struct {
 	releases   []release
 	pools      map[string]*pool
 	operations map[string]*operation
-	// poolsMade and vmsMade tell apart the scale sets and addresses of pools that share a name.
+	// poolsMade and vmsMade only ever grow, so a pool that reuses a name gets new VM names and addresses.
 	poolsMade, vmsMade int
 	faults             faults
 	limiter            limiter
 	calls              Calls
-	// hasPods tells a drain whether it has to wait.
+	// hasPods reports whether a node has pods that a drain must wait for.
 	hasPods func(node string) bool
 }
 
@@ -105,12 +101,13 @@ func New(cfg Config) (*Sim, error) {
 		faults:     noFaults(),
 		limiter:    newLimiter(cfg.NoRateLimits),
 	}
-	s.addUnmanagedPool(SystemPool, modeSystem, 1)
+	spec, size := s.unmanagedSpec(modeSystem, 1)
+	s.addUnmanagedPool(SystemPool, spec, size)
 	return s, nil
 }
 
-// lock takes the lock and brings the state up to date.
-func (s *Sim) lock() {
+// lockAndAdvance takes the lock, and runs the timeline's events that are due.
+func (s *Sim) lockAndAdvance() {
 	s.mu.Lock()
 	s.advance(s.clock.Now())
 }
@@ -123,14 +120,14 @@ func (s *Sim) NodeResourceGroup() string { return s.nodeGroup }
 
 // KubernetesVersion is the control plane's current version.
 func (s *Sim) KubernetesVersion() string {
-	s.lock()
+	s.lockAndAdvance()
 	defer s.mu.Unlock()
 	return s.controlPlane().String()
 }
 
 // VMs returns the machines whose kubelets should exist now, by pool and instance.
 func (s *Sim) VMs() []VM {
-	s.lock()
+	s.lockAndAdvance()
 	defer s.mu.Unlock()
 	pools := s.sorted()
 	vms := make([]VM, 0, len(pools))
@@ -144,9 +141,9 @@ func (s *Sim) VMs() []VM {
 	return vms
 }
 
-// VM returns the one of VMs that has this node name.
+// VM returns the entry of VMs that has this node name.
 func (s *Sim) VM(nodeName string) (VM, bool) {
-	s.lock()
+	s.lockAndAdvance()
 	defer s.mu.Unlock()
 	p, v := s.findVM(func(_ *pool, v *vm) bool { return v.name == nodeName && v.joined() })
 	if v == nil {
@@ -157,7 +154,7 @@ func (s *Sim) VM(nodeName string) (VM, bool) {
 
 // Machines returns every scale-set pool but the cluster's system pools, and every machine, by pool and name.
 func (s *Sim) Machines() []Machine {
-	s.lock()
+	s.lockAndAdvance()
 	defer s.mu.Unlock()
 	machines := []Machine{}
 	for _, p := range s.sorted() {
@@ -189,7 +186,7 @@ func (s *Sim) Machines() []Machine {
 
 // Calls returns the requests counted so far.
 func (s *Sim) Calls() Calls {
-	s.lock()
+	s.lockAndAdvance()
 	defer s.mu.Unlock()
 	return s.calls
 }
@@ -197,7 +194,7 @@ func (s *Sim) Calls() Calls {
 // KeepsNodes reports whether Nodes should outlive their VMs, as they do when
 // the cloud controller manager is not working.
 func (s *Sim) KeepsNodes() bool {
-	s.lock()
+	s.lockAndAdvance()
 	defer s.mu.Unlock()
 	return s.faults.keepNodes
 }

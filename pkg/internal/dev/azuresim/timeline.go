@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// timeline holds what is due to happen. An event sees its own time as now, so
-// the outcome does not depend on how often the emulator is looked at.
+// timeline holds scheduled events. While an event runs, now is the time for which it was scheduled, so the outcome
+// does not depend on how often the emulator is called.
 type timeline struct {
 	now    time.Time
 	events []event

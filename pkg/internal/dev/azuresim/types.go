@@ -62,14 +62,14 @@ type VM struct {
 	ProviderID string
 	InternalIP string
 	Labels     map[string]string
-	// Taints belong to AKS. InitializationTaints are there when the node registers, and anyone may remove them.
+	// Taints are the pool's, and AKS keeps them on the Node. InitializationTaints are set once, and anyone may remove them.
 	Taints, InitializationTaints []corev1.Taint
-	// RemovedTaintKey names the taints that an agent on the node removes, whoever set them.
+	// RemovedTaintKey is the key of the taints that an agent on the node, such as Cilium's, removes whoever set them.
 	RemovedTaintKey string
 	// Capacity and Allocatable include the GPUs, as if a device plug-in ran.
 	Capacity    corev1.ResourceList
 	Allocatable corev1.ResourceList
-	// Devices are what DRADriver publishes, on a node that it runs on.
+	// Devices are those that DRADriver publishes, if it runs on this node.
 	Devices []resourcev1.Device
 	Ready   bool
 	// BootID changes with each restart and reimage.
@@ -78,10 +78,9 @@ type VM struct {
 	KubeletVersion string
 	// Arch is amd64 or arm64.
 	Arch string
-	// Conditions are held on the node beside the kubelet's own.
-	// One of type Ready gives the status and reason behind the Ready field.
+	// Conditions are reported in addition to the kubelet's own. A condition of type Ready replaces the kubelet's.
 	Conditions []corev1.NodeCondition
-	// Draining is set while an upgrade cordons and drains the node, and Cordoned while it keeps it cordoned and evicts nothing.
+	// Draining is set while an upgrade cordons and drains the node. Cordoned is set while it is cordoned without evictions.
 	Draining, Cordoned bool
 	// Reimages counts the times that the disk was replaced, which no pod survives.
 	Reimages int
@@ -100,7 +99,7 @@ type Machine struct {
 	CapacityType string `json:"capacityType"`
 	// State is the provisioningState.
 	State string `json:"state"`
-	// VMs counts those that are billed, unless that is one: none after a failed allocation or an eviction, and more during a surge.
+	// VMs is the number of billed VMs, or nil for exactly one. It is 0 after a failed allocation or an eviction, and more in a surge.
 	VMs   *int              `json:"vms,omitempty"`
 	Image string            `json:"image"`
 	Tags  map[string]string `json:"tags"`

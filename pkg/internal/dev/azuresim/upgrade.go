@@ -10,9 +10,9 @@ import (
 )
 
 const (
-	// drainTime is the least that a drain takes, which is long enough for whoever polls VMs to see it.
+	// drainTime is the shortest drain. It is long enough that a caller who polls Sim.VMs sees the node draining.
 	drainTime = 3 * time.Second
-	// drainPoll is how often a drain looks whether the pods have gone.
+	// drainPoll is how often a drain checks whether the pods have gone.
 	drainPoll = time.Second
 
 	defaultDrainMinutes = 30
@@ -21,12 +21,12 @@ const (
 // WatchPods makes drains wait while hasPods reports that a node has pods to evict. Until it is called, every node is empty.
 // hasPods must not call the emulator.
 func (s *Sim) WatchPods(hasPods func(node string) bool) {
-	s.lock()
+	s.lockAndAdvance()
 	defer s.mu.Unlock()
 	s.hasPods = hasPods
 }
 
-// upgradeCluster upgrades each user pool and machine that is at rest, or whose last upgrade failed.
+// upgradeCluster upgrades each user pool and machine that has VMs and no running operation, including those whose last upgrade failed.
 func (s *Sim) upgradeCluster() {
 	for _, p := range s.sorted() {
 		if p.spec.Mode != modeUser || p.op != nil || p.state != stateSucceeded && !p.upgradeFailed || len(p.vms) == 0 {
@@ -40,8 +40,8 @@ func (s *Sim) upgradeCluster() {
 	}
 }
 
-// upgrade adds a surge machine, drains and reimages the others, and then drains and removes the surge.
-// A machine keeps an image that it pins.
+// upgrade adds a surge VM, drains and reimages the original VMs, and then drains and removes the surge VM. A
+// machine that pins an image keeps that image.
 func (s *Sim) upgrade(p *pool, target *version.Version) {
 	s.begin(p, stateUpgrading)
 	p.version, p.upgradeFailed = target, false
@@ -58,20 +58,20 @@ func (s *Sim) upgrade(p *pool, target *version.Version) {
 	s.step(p, s.bootTime(p), func() {
 		s.drainAll(p, originals, s.replaceDisk, func() {
 			surge := slices.DeleteFunc(slices.Clone(p.vms), func(v *vm) bool { return !v.surge })
-			s.drainAll(p, surge, func(p *pool, v *vm, done func()) { p.lose(v); done() }, func() { s.endUpgrade(p, nil) })
+			s.drainAll(p, surge, func(p *pool, v *vm, done func()) { p.loseVM(v); done() }, func() { s.endUpgrade(p, nil) })
 		})
 	})
 }
 
 func isSurge(v *vm) bool { return v.surge }
 
-// surges is false for a machine, for a spot pool, and where maxSurge is zero.
+// surges reports whether an upgrade adds an extra VM. It does not for a machine, for a spot pool, or if maxSurge is zero.
 func (p *pool) surges() bool {
 	return !p.isMachine() && !p.spec.spot() && strings.Trim(p.spec.UpgradeSettings.MaxSurge, "0%") != ""
 }
 
-// drainAll drains VMs side by side, and hands each that is empty to handle. Once all are handled it calls next.
-// If a drain has timed out by then, it fails the upgrade instead.
+// drainAll drains the VMs in parallel, and calls handle for each one once it is empty. When every handle has
+// called done, drainAll calls next, or fails the upgrade if any drain timed out.
 func (s *Sim) drainAll(p *pool, vms []*vm, handle func(p *pool, v *vm, done func()), next func()) {
 	var undrained []*vm
 	left := len(vms) + 1
@@ -133,12 +133,13 @@ func (s *Sim) reimage(p *pool, v *vm) {
 	s.boot(p, v)
 }
 
-// failUpgrade leaves the pods of the undrained VMs running, as the pool's undrainableNodeBehavior says.
+// failUpgrade ends an upgrade whose drain timed out. The undrained VMs keep their pods, and
+// undrainableNodeBehavior decides whether they stay cordoned.
 func (s *Sim) failUpgrade(p *pool, undrained []*vm) {
 	quarantine := p.spec.UpgradeSettings.UndrainableNodeBehavior == "Cordon"
 	for _, v := range undrained {
 		v.draining, v.quarantined = false, quarantine
-		v.node = s.describe(p, v)
+		v.node = s.describeNode(p, v)
 	}
 	if !quarantine {
 		p.vms = slices.DeleteFunc(p.vms, func(v *vm) bool { return v.surge && !slices.Contains(undrained, v) })
@@ -149,7 +150,7 @@ func (s *Sim) failUpgrade(p *pool, undrained []*vm) {
 		undrained[0].name))
 }
 
-// endUpgrade also leaves the cluster Failed, if this was the last of its upgrades to end and any has failed.
+// endUpgrade ends a pool's upgrade. If it was the last of a cluster upgrade and any pool's failed, the cluster becomes Failed.
 func (s *Sim) endUpgrade(p *pool, cause *errorDetail) {
 	s.end(p, cause)
 	failed := false
@@ -164,7 +165,7 @@ func (s *Sim) endUpgrade(p *pool, cause *errorDetail) {
 	}
 }
 
-// cutUpgradeShort does at once whatever is left of an upgrade, but leaves a running node that has pods as it is.
+// cutUpgradeShort finishes an upgrade at once, when the fault ends. A running node that still has pods keeps its old version.
 func (s *Sim) cutUpgradeShort(p *pool) {
 	p.vms = slices.DeleteFunc(p.vms, isSurge)
 	for _, v := range p.vms {
@@ -175,7 +176,7 @@ func (s *Sim) cutUpgradeShort(p *pool) {
 		default:
 			p.version, p.release = v.version, v.release
 			v.outdated, v.draining, v.cordoned, v.quarantined = false, false, false, false
-			v.node = s.describe(p, v)
+			v.node = s.describeNode(p, v)
 		}
 	}
 	s.end(p, nil)

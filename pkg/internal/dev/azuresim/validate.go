@@ -1,6 +1,7 @@
 package azuresim
 
 import (
+	"cmp"
 	"maps"
 	"math"
 	"net/http"
@@ -8,13 +9,14 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/utils/ptr"
 
 	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim/catalog"
 )
 
-// checkEnums also corrects the case of each value, which AKS does not mind.
+// checkEnums refuses unknown values of enum fields. AKS accepts any letter case, so it also normalizes the case in spec.
 func checkEnums(spec *poolProperties) *reply {
 	type enum struct {
 		field   string
@@ -64,10 +66,7 @@ func checkEnums(spec *poolProperties) *reply {
 }
 
 func findFold(values []string, value string) (string, bool) {
-	if i := slices.IndexFunc(values, func(v string) bool { return strings.EqualFold(v, value) }); i >= 0 {
-		return values[i], true
-	}
-	return "", false
+	return lo.Find(values, func(v string) bool { return strings.EqualFold(v, value) })
 }
 
 const resourceIDPrefix = `(?i)^/subscriptions/[^/]+/resourceGroups/[^/]+/providers/`
@@ -78,7 +77,7 @@ var (
 	nodeAmount    = regexp.MustCompile(`^(\d+|(\d\d?|100)%)$`)
 )
 
-// checkSpec holds the rules that apply to every write of a pool with its defaults filled in.
+// checkSpec applies the rules that hold for every write of a pool. The spec must have its defaults filled in.
 func checkSpec(spec *poolProperties) *reply {
 	fewest := 0
 	if spec.Mode == modeSystem {
@@ -91,7 +90,7 @@ func checkSpec(spec *poolProperties) *reply {
 		return invalid("enableAutoScaling", "enableAutoScaling needs minCount and maxCount.")
 	}
 	kubelet := ptr.Deref(spec.KubeletConfig, kubeletConfig{})
-	return firstRefusal(
+	return cmp.Or(
 		checkRange("count", spec.Count, fewest, maxPoolNodes),
 		checkRange("maxPods", &spec.MaxPods, 10, 250),
 		checkRange("osDiskSizeGB", &spec.OSDiskSizeGB, 30, 2048),
@@ -152,7 +151,7 @@ func (s *Sim) checkZones(spec *poolProperties, size *catalog.Size) *reply {
 	return nil
 }
 
-// checkSpot runs before the defaults, which drop the spot fields of a regular pool.
+// checkSpot validates the spot settings. It must run before setDefaults, which drops them from a regular pool.
 func checkSpot(spec *poolProperties, size *catalog.Size) *reply {
 	price := ptr.Deref(spec.SpotMaxPrice, -1)
 	switch {
@@ -168,7 +167,7 @@ func checkSpot(spec *poolProperties, size *catalog.Size) *reply {
 	return nil
 }
 
-// checkHardware refuses what the size cannot do.
+// checkHardware refuses settings that the VM size does not support.
 func checkHardware(spec *poolProperties, size *catalog.Size) *reply {
 	gpu := effectiveGPUProfile(spec.GPUProfile)
 	room := min(size.EphemeralGiB, maxEphemeralDiskGiB)
@@ -197,8 +196,8 @@ func checkHardware(spec *poolProperties, size *catalog.Size) *reply {
 // notOnAzureLinux matches the NVIDIA sizes that Azure Linux has no driver for: M60, GB200, GB300 and RTX PRO 6000.
 var notOnAzureLinux = regexp.MustCompile(`(?i)^Standard_NV\d+(s_v[23]|_Promo)?$|_(GB200|GB300|RTXPRO6000BSE)_`)
 
-// checkCombination refuses settings that AKS supports only apart. The real codes are unknown,
-// and no message names the size, as the one that was recorded does not.
+// checkCombination refuses settings that AKS supports one by one but not together. The real error codes are
+// unknown. The messages do not name the size, because the only recorded one does not.
 func checkCombination(spec *poolProperties, size *catalog.Size, kubernetes *version.Version) *reply {
 	family, system := imageFamilies[spec.OSSKU].family, effectiveOS(spec, kubernetes)
 	fips := ptr.Deref(spec.EnableFIPS, false)
@@ -218,7 +217,7 @@ func checkCombination(spec *poolProperties, size *catalog.Size, kubernetes *vers
 	return nil
 }
 
-// checkPodRoom holds for scale sets. Whether it does for machines is not known.
+// checkPodRoom refuses a scale set with room for fewer than 30 pods. Machines are exempt, since the rule is not known to apply to them.
 func checkPodRoom(spec *poolProperties) *reply {
 	const fewestPods = 30
 	if count := ptr.Deref(spec.Count, 1); count > 0 && spec.MaxPods > 0 && count*spec.MaxPods < fewestPods {
@@ -227,7 +226,7 @@ func checkPodRoom(spec *poolProperties) *reply {
 	return nil
 }
 
-// checkPolicy plays Azure Policy, which answers from ARM and not from AKS.
+// checkPolicy emulates Azure Policy. Its refusals come from ARM, so they have ARM's format rather than AKS's.
 func (s *Sim) checkPolicy(name string, spec *poolProperties) *reply {
 	if refusal := s.checkTagPolicy(name, spec.Tags); refusal != nil {
 		return refusal

@@ -23,10 +23,10 @@ type vm struct {
 	version        *version.Version
 	release        release
 
-	// Defects, fixed when the machine is made.
+	// These defects come from the faults that were active when the VM was launched.
 	noGPUs, neverJoins bool
 	lostMiB            int
-	// extended are the resources of other device plug-ins than the GPUs'.
+	// extended are the resources that device plug-ins other than the GPU's advertise.
 	extended []extendedResource
 	// The node has agentTaint, or lacks routes, until networkReady.
 	agentTaint   corev1.Taint
@@ -34,28 +34,28 @@ type vm struct {
 
 	// gpuLoss is set while GPUs that worked are missing.
 	gpuLoss *gpuLoss
-	// repeatPulse runs after the next boot.
+	// repeatPulse, if set, reports a pulse fault again after the next boot.
 	repeatPulse func()
 
-	// created is when the API began to list it.
+	// created is when the API began to list the VM, and is zero until then.
 	created      time.Time
 	firstBoot    time.Time
 	booted, down bool
-	// The parts of an upgrade.
+	// These fields track the VM's part in an upgrade.
 	surge, outdated, draining, cordoned, quarantined bool
 	reimages                                         int
 
 	bootID     string
-	conditions []heldCondition
-	// node is the part of the kubelet's report that seldom changes.
+	conditions []vmCondition
+	// node caches the result of describeNode.
 	node VM
 }
 
-type heldCondition struct {
+type vmCondition struct {
 	corev1.NodeCondition
 	// sticky conditions survive a reboot.
 	sticky bool
-	// injected conditions end with Clear.
+	// injected conditions are removed by Sim.Clear.
 	injected bool
 }
 
@@ -65,7 +65,7 @@ func (v *vm) joined() bool { return v.booted && !v.neverJoins }
 
 func (s *Sim) addVM(p *pool) *vm {
 	s.vmsMade++
-	host := s.vmsMade + 3 // Azure keeps the first addresses of a subnet.
+	host := s.vmsMade + 3 // Azure reserves the first four addresses of a subnet.
 	suffix := strconv.FormatInt(int64(p.nextInstance), 36)
 	v := &vm{
 		instance: p.nextInstance,
@@ -83,7 +83,7 @@ func (s *Sim) addVM(p *pool) *vm {
 	return v
 }
 
-// boot brings a machine up, for the first time or again.
+// boot starts or restarts a VM. A restart clears the faults that are not sticky.
 func (s *Sim) boot(p *pool, v *vm) {
 	v.created, v.booted, v.down = cmp.Or(v.created, s.now), true, false
 	v.bootID, v.firstBoot = newGUID(), cmp.Or(v.firstBoot, s.now)
@@ -94,11 +94,11 @@ func (s *Sim) boot(p *pool, v *vm) {
 		s.after(firstCheck, v.repeatPulse)
 		v.repeatPulse = nil
 	}
-	v.conditions = slices.DeleteFunc(v.conditions, func(c heldCondition) bool { return !c.sticky })
-	v.node = s.describe(p, v)
+	v.conditions = slices.DeleteFunc(v.conditions, func(c vmCondition) bool { return !c.sticky })
+	v.node = s.describeNode(p, v)
 }
 
-// report is what the kubelet says now.
+// report returns the VM as its kubelet would report it now.
 func (s *Sim) report(p *pool, v *vm) VM {
 	halted := p.managed && s.faults.cluster.halted()
 	running := !v.down && !halted
@@ -119,17 +119,18 @@ func (s *Sim) report(p *pool, v *vm) VM {
 }
 
 // setCondition replaces any condition of the same type, and so resets its transition time.
-func (s *Sim) setCondition(v *vm, c heldCondition) {
+func (s *Sim) setCondition(v *vm, c vmCondition) {
 	c.LastTransitionTime = metav1.NewTime(s.now)
 	c.LastHeartbeatTime = c.LastTransitionTime
-	others := slices.DeleteFunc(v.conditions, func(old heldCondition) bool { return old.Type == c.Type })
+	others := slices.DeleteFunc(v.conditions, func(old vmCondition) bool { return old.Type == c.Type })
 	others = append(others, c)
-	slices.SortFunc(others, func(a, b heldCondition) int { return strings.Compare(string(a.Type), string(b.Type)) })
+	slices.SortFunc(others, func(a, b vmCondition) int { return strings.Compare(string(a.Type), string(b.Type)) })
 	v.conditions = others
 }
 
-// lose leaves the pool's state and count as they are: only its machine list, or a machine's vmState, tells.
-func (p *pool) lose(v *vm) {
+// loseVM removes a VM, as an eviction does. The pool's state and count do not change, so a client can tell only
+// from the pool's list of machines, or from a machine's vmState.
+func (p *pool) loseVM(v *vm) {
 	p.vms = slices.DeleteFunc(p.vms, func(other *vm) bool { return other == v })
 }
 

@@ -2,8 +2,8 @@ package catalog
 
 import "strings"
 
-// builtin has Linux list prices in eastus as of June 2026, in USD per hour. The
-// MI300X had none there, so its price is an estimate, as are most disk sizes.
+// builtin has Linux list prices in eastus as of June 2026, in USD per hour. The MI300X had no list price there, so
+// its price is an estimate. Most of the disk sizes are estimates too.
 var builtin = []struct {
 	name, family                             string
 	cpus, memoryGiB, gpus, tempGiB, cacheGiB int
@@ -67,7 +67,7 @@ func BuiltinSize(name string) *Size {
 func builtinSKUs() []SKU {
 	skus := make([]SKU, len(builtin))
 	for i, b := range builtin {
-		skus[i] = outline{
+		skus[i] = sizeSummary{
 			name: "Standard_" + b.name, family: b.family,
 			cpus: b.cpus, memoryMiB: b.memoryGiB * 1024, gpus: b.gpus,
 			tempGiB: b.tempGiB, cacheGiB: b.cacheGiB,
@@ -80,7 +80,7 @@ func builtinSKUs() []SKU {
 func builtinPrices() []Price {
 	var prices []Price
 	for _, b := range builtin {
-		prices = append(prices, amongDecoys("Standard_"+b.name, b.usd)...)
+		prices = append(prices, withDecoyPrices("Standard_"+b.name, b.usd)...)
 	}
 	return prices
 }

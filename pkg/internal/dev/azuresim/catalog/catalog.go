@@ -1,5 +1,5 @@
-// Package catalog holds what the emulator sells: the sizes of one region and
-// their prices, built in or read from recorded responses and CSV files.
+// Package catalog holds what the emulator sells: the sizes of one region and their prices, built in or read from
+// recorded responses and CSV files. It may import no other package of this module.
 package catalog
 
 import (
@@ -27,8 +27,8 @@ func Builtin() Catalog {
 	return Catalog{Region: defaultRegion, SKUs: builtinSKUs(), Prices: builtinPrices()}
 }
 
-// Load reads sizes and prices from files, whose form it tells by their content.
-// An empty path keeps the built-in half. The region is that of the sizes.
+// Load reads sizes and prices from files, and tells JSON from CSV by the content. For an empty path it keeps the
+// built-in sizes or prices. The catalog's region is the region of the sizes.
 func Load(skusPath, pricesPath string) (Catalog, error) {
 	c := Builtin()
 	var err error
@@ -45,7 +45,7 @@ func Load(skusPath, pricesPath string) (Catalog, error) {
 			return Catalog{}, err
 		}
 	}
-	moveTo(c.Region, c.Prices)
+	relabelPrices(c.Region, c.Prices)
 	return c, nil
 }
 
@@ -60,7 +60,7 @@ func (c Catalog) Sizes() map[string]*Size {
 	return sizes
 }
 
-// regionOf picks the region with the most sizes, since an unfiltered response has many.
+// regionOf returns the region with the most sizes, because an unfiltered SKUs response lists many regions.
 func regionOf(skus []SKU) (string, error) {
 	counts := map[string]int{}
 	for _, sku := range skus {
@@ -71,12 +71,12 @@ func regionOf(skus []SKU) (string, error) {
 	if len(counts) == 0 {
 		return "", errors.New(`no entry has the resourceType "virtualMachines"`)
 	}
-	return commonest(counts), nil
+	return mostCommon(counts), nil
 }
 
-// moveTo makes prices recorded elsewhere pass for the region's. Of several
-// regions only one moves, or each size would have several prices.
-func moveTo(region string, prices []Price) {
+// relabelPrices makes prices that were recorded in another region apply to this one, unless it has prices of its
+// own. It relabels only the most common region, or each size would end up with several prices.
+func relabelPrices(region string, prices []Price) {
 	counts := map[string]int{}
 	for _, p := range prices {
 		counts[p.Field("armRegionName")]++
@@ -84,15 +84,15 @@ func moveTo(region string, prices []Price) {
 	if len(counts) == 0 || counts[region] > 0 {
 		return
 	}
-	from := commonest(counts)
+	from := mostCommon(counts)
 	for _, p := range prices {
 		if p.Field("armRegionName") == from {
-			p["armRegionName"] = quote(region)
+			p["armRegionName"] = encode(region)
 		}
 	}
 }
 
-func commonest(counts map[string]int) string {
+func mostCommon(counts map[string]int) string {
 	return slices.MaxFunc(slices.Sorted(maps.Keys(counts)), func(a, b string) int {
 		return cmp.Compare(counts[a], counts[b])
 	})
@@ -106,5 +106,3 @@ func encode[T any](v T) json.RawMessage {
 	}
 	return raw
 }
-
-func quote(s string) json.RawMessage { return encode(s) }

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// readFile hands a file's text to the parser for its form.
+// readFile reads a file, and parses it as JSON or as CSV depending on its first character.
 func readFile[T any](path string, fromJSON, fromCSV func([]byte) ([]T, error)) ([]T, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
@@ -43,7 +43,7 @@ func readFile[T any](path string, fromJSON, fromCSV func([]byte) ([]T, error)) (
 	return items, nil
 }
 
-// toUTF8 undoes gzip, UTF-16, a byte-order mark and foreign line ends.
+// toUTF8 decompresses gzip, converts UTF-16, drops a byte-order mark, and turns CR LF and CR line ends into LF.
 func toUTF8(data []byte) ([]byte, error) {
 	if bytes.HasPrefix(data, []byte{0x1f, 0x8b}) {
 		r, err := gzip.NewReader(bytes.NewReader(data))
@@ -54,7 +54,7 @@ func toUTF8(data []byte) ([]byte, error) {
 			return nil, fmt.Errorf("broken gzip data: %w", err)
 		}
 	}
-	// Without a mark, the zero half of the first character gives UTF-16 away.
+	// A file without a byte-order mark is UTF-16 if one byte of its first character is zero.
 	fallback := unicode.UTF8
 	switch {
 	case len(data) > 1 && data[0] == 0:
@@ -74,7 +74,8 @@ func skusFromJSON(text []byte) ([]SKU, error) { return parseList(text, "value", 
 
 func pricesFromJSON(text []byte) ([]Price, error) { return parseList(text, "Items", parsePrice) }
 
-// parseList parses the array under key, in any letter case, or a bare array as the Azure CLI prints.
+// parseList parses the elements of a JSON array. The array is either the whole text, as the Azure CLI prints it,
+// or the value of key in any letter case. Errors name the line.
 func parseList[T any](text []byte, key string, parse func(json.RawMessage) (T, error)) ([]T, error) {
 	var syntax *json.SyntaxError
 	if err := json.Unmarshal(text, new(json.RawMessage)); errors.As(err, &syntax) {
@@ -100,7 +101,7 @@ func parseList[T any](text []byte, key string, parse func(json.RawMessage) (T, e
 	return items, nil
 }
 
-// enterArray moves the decoder to the first element.
+// enterArray advances the decoder to the array's first element, and reports whether it found the array.
 func enterArray(dec *json.Decoder, key string) bool {
 	if first, _ := dec.Token(); first == json.Delim('[') {
 		return true
@@ -132,7 +133,7 @@ func skusFromCSV(text []byte) ([]SKU, error) {
 		return nil, err
 	}
 	return collect(t, func(r *row) []SKU {
-		o := outline{
+		o := sizeSummary{
 			name: r.key("size"), family: r.required("family"),
 			cpus: r.count("vcpus"), memoryMiB: r.count("memory_mib"), gpus: r.count("gpus_reported"),
 		}
@@ -160,7 +161,7 @@ func pricesFromCSV(text []byte) ([]Price, error) {
 			"armSkuName", "armRegionName", "currencyCode", "meterName", "serviceName", "skuId", "type", "unitOfMeasure",
 		} {
 			if value := r.text(column); value != "" {
-				p[column] = quote(value)
+				p[column] = encode(value)
 			}
 		}
 		return []Price{p}

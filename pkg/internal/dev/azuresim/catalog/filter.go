@@ -10,7 +10,7 @@ import (
 // Filter selects price rows.
 type Filter func(Price) bool
 
-// filterFields maps the fields that can be filtered on to those of a row.
+// filterFields maps each field name that a filter may use to the name of that field in a price row.
 var filterFields = map[string]string{
 	"armRegionName": "armRegionName", "armSkuName": "armSkuName", "currencyCode": "currencyCode",
 	"location": "location", "meterId": "meterId", "meterName": "meterName", "priceType": "type",
@@ -40,7 +40,7 @@ func ParseFilter(text string) (Filter, error) {
 	return filter, p.err
 }
 
-// filterParser descends by precedence, and keeps the first error.
+// filterParser is a recursive-descent parser. It records the first error in err, and drops the remaining tokens.
 type filterParser struct {
 	tokens []string
 	err    error

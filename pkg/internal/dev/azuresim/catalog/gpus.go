@@ -16,11 +16,11 @@ type GPUs struct {
 	Vendor string
 	Count  int
 	MIG    bool
-	// Unsupported hardware is refused by AKS.
+	// Unsupported is set for GPUs that AKS refuses to create nodes with.
 	Unsupported bool
 }
 
-// gpuCounts overrules the SKUs API, which has been wrong about several of these.
+// gpuCounts has the real number of GPUs of each size. It overrides the SKUs API, which has reported wrong counts for several.
 var gpuCounts = byCount(map[int]string{
 	1: `NC4as_T4_v3 NC8as_T4_v3 NC16as_T4_v3 NC6s_v3 NV12s_v3 NV6s_v2
 		NV6ads_A10_v5 NV12ads_A10_v5 NV18ads_A10_v5 NV36ads_A10_v5 NV36adms_A10_v5
@@ -58,7 +58,7 @@ func byCount(sizes map[int]string) map[string]int {
 	return counts
 }
 
-// gpusOf believes the reported count only for sizes that it does not know.
+// gpusOf returns a size's real GPUs. It uses the count that the SKUs API reports only for sizes that gpuCounts lacks.
 func gpusOf(size string, reported int) GPUs {
 	name := strings.TrimPrefix(strings.ToLower(size), "standard_")
 	count, known := gpuCounts[name]

@@ -43,7 +43,7 @@ const (
 	lowPriority = " Low Priority"
 )
 
-// meter is a price row before it gets the fields that all rows share.
+// meter has the fields in which price rows differ. Its method price adds the fields that all rows share.
 type meter struct {
 	size, product, sku, kind string
 	usd                      float64
@@ -52,20 +52,20 @@ type meter struct {
 func (m meter) price() Price {
 	usd := encode(math.Round(m.usd*1e6) / 1e6)
 	return Price{
-		"currencyCode":         quote("USD"),
+		"currencyCode":         encode("USD"),
 		"tierMinimumUnits":     encode(0),
 		"retailPrice":          usd,
 		"unitPrice":            usd,
-		"armRegionName":        quote(defaultRegion),
-		"meterName":            quote(m.sku),
-		"productName":          quote(m.product),
-		"skuName":              quote(m.sku),
-		"serviceName":          quote("Virtual Machines"),
-		"serviceFamily":        quote("Compute"),
-		"unitOfMeasure":        quote("1 Hour"),
-		"type":                 quote(m.kind),
+		"armRegionName":        encode(defaultRegion),
+		"meterName":            encode(m.sku),
+		"productName":          encode(m.product),
+		"skuName":              encode(m.sku),
+		"serviceName":          encode("Virtual Machines"),
+		"serviceFamily":        encode("Compute"),
+		"unitOfMeasure":        encode("1 Hour"),
+		"type":                 encode(m.kind),
 		"isPrimaryMeterRegion": encode(true),
-		"armSkuName":           quote(m.size),
+		"armSkuName":           encode(m.size),
 	}
 }
 
@@ -77,9 +77,9 @@ func linuxPrices(size string, usd float64) []Price {
 	}
 }
 
-// amongDecoys puts rows that a client must ignore before and after a size's own,
-// so that taking the first, the last, the lowest or the highest gives a wrong price.
-func amongDecoys(size string, usd float64) []Price {
+// withDecoyPrices surrounds a size's Linux prices with rows that a client must ignore, so that a client that takes
+// the first, last, lowest or highest row gets a wrong price.
+func withDecoyPrices(size string, usd float64) []Price {
 	product := productOf(size)
 	rows := []Price{
 		meter{size, product + " Windows", size, consumption, usd * 1.9}.price(),

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/samber/lo"
 )
 
 // SKU is one entry of the Resource SKUs response.
@@ -15,7 +17,7 @@ type SKU struct {
 	// Raw is the entry as it was recorded.
 	Raw       json.RawMessage
 	Locations []string
-	// Size is nil for disks and whatever else is not a VM.
+	// Size is nil for entries that are not VM sizes, such as disks.
 	Size *Size
 }
 
@@ -25,14 +27,14 @@ type Size struct {
 	Family string
 	// Arch is amd64 or arm64.
 	Arch string
-	// QuotaCPUs exceeds CPUs on constrained sizes.
+	// CPUs are the usable vCPUs. QuotaCPUs count against quota, and are more on a constrained size such as E8-2s_v5.
 	CPUs, QuotaCPUs int
 	MemoryMiB       int
-	// GPUs is the true hardware, whatever the entry reports.
+	// GPUs is the real hardware, which may differ from what the entry reports.
 	GPUs GPUs
 	// Zones are those that the subscription may use, sorted.
 	Zones []string
-	// Restricted sizes are listed, but closed to the subscription.
+	// Restricted is set if the size is listed but the subscription may not use it.
 	Restricted  bool
 	TempDiskGiB int
 	// EphemeralGiB is the largest ephemeral OS disk that fits.
@@ -75,7 +77,7 @@ func (s SKU) In(region string) bool {
 	return slices.ContainsFunc(s.Locations, func(l string) bool { return strings.EqualFold(l, region) })
 }
 
-// ReportingGPUs returns the entry with another count in its GPUs capability.
+// ReportingGPUs returns a copy of the raw entry that reports the given number of GPUs.
 func (s SKU) ReportingGPUs(count int) (json.RawMessage, error) {
 	var fields map[string]json.RawMessage
 	var w wireSKU
@@ -180,22 +182,22 @@ func amount(s string) (float64, bool) {
 	return n, true
 }
 
-// outline is the little that a table says about a size.
-type outline struct {
+// sizeSummary has the few facts that the built-in table or a CSV file gives about a size.
+type sizeSummary struct {
 	name, family          string
 	cpus, memoryMiB, gpus int
 	tempGiB, cacheGiB     int
 	arm, zoneless         bool
 }
 
-// sku invents the rest: eastus, zones 1 to 3, no restrictions, and support for
-// spot, generation 2, encryption at host and (except on Arm) trusted launch.
-func (o outline) sku() SKU {
+// sku builds a full SKU entry, and invents what the summary lacks: eastus, zones 1 to 3, no restrictions, and
+// support for spot, generation 2, encryption at host and (except on Arm) trusted launch.
+func (o sizeSummary) sku() SKU {
 	tier, short, _ := strings.Cut(o.name, "_")
 	w := wireSKU{
 		ResourceType: "virtualMachines", Name: o.name, Tier: tier, Size: short, Family: o.family,
 		Locations: []string{defaultRegion},
-		// Azure does not sort them either.
+		// The zones are out of order on purpose, as they are in Azure's replies.
 		LocationInfo: []locationInfo{{Location: defaultRegion, Zones: []string{"2", "3", "1"}}},
 		Restrictions: []restriction{},
 	}
@@ -250,9 +252,4 @@ func hasRDMA(short string) bool {
 	return strings.Contains(head, "r")
 }
 
-func titleBool(b bool) string {
-	if b {
-		return "True"
-	}
-	return "False"
-}
+func titleBool(b bool) string { return lo.Ternary(b, "True", "False") }

@@ -10,20 +10,22 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/samber/lo"
 )
 
-// headerSearchRows bounds the titles and comments that may precede a header.
+// headerSearchRows is how many rows readTable searches for the header, since titles and comments may come before it.
 const headerSearchRows = 20
 
 // table is a CSV file, read up to and including its header.
 type table struct {
 	reader *csv.Reader
 	header []string
-	// seen has the line of each key so far.
+	// seen maps each value that row.key has returned to its line, to detect duplicates.
 	seen map[string]int
 }
 
-// readTable finds the separator, and the first row that has all the columns of one of the forms.
+// readTable detects the separator and reads up to the header: the first row that has all the columns of one of the forms.
 func readTable(text []byte, forms ...[]string) (*table, error) {
 	for _, separator := range ",;\t|" {
 		t := &table{reader: csv.NewReader(bytes.NewReader(text)), seen: map[string]int{}}
@@ -55,18 +57,14 @@ var notInNames = strings.NewReplacer(" ", "", "_", "", "-", "")
 func columnName(s string) string { return notInNames.Replace(strings.ToLower(strings.TrimSpace(s))) }
 
 func columnNames(cells []string) []string {
-	names := make([]string, len(cells))
-	for i, cell := range cells {
-		names[i] = columnName(cell)
-	}
-	return names
+	return lo.Map(cells, func(cell string, _ int) string { return columnName(cell) })
 }
 
 func (t *table) has(columns []string) bool {
 	return !slices.ContainsFunc(columns, func(c string) bool { return !slices.Contains(t.header, columnName(c)) })
 }
 
-// collect converts every row but blank ones and repeats of the header.
+// collect converts each remaining row, skipping blank rows and repeats of the header.
 func collect[T any](t *table, convert func(*row) []T) ([]T, error) {
 	var items []T
 	for {
@@ -123,7 +121,7 @@ func (r *row) required(column string) string {
 	return r.text(column)
 }
 
-// key is a name that no other row may have.
+// key returns a name that must be unique in its column, ignoring case.
 func (r *row) key(column string) string {
 	name := r.required(column)
 	if line, taken := r.seen[strings.ToLower(name)]; taken {
@@ -133,7 +131,7 @@ func (r *row) key(column string) string {
 	return name
 }
 
-// grouped matches 16.000 and 16,384, which are thousands or fractions depending on the locale.
+// grouped matches numbers such as 16.000 and 16,384, in which the separator marks thousands or decimals depending on the locale.
 var grouped = regexp.MustCompile(`^[1-9]\d{0,2}[.,]\d{3}$`)
 
 func (r *row) count(column string) int {
@@ -145,7 +143,7 @@ func (r *row) count(column string) int {
 	return int(n)
 }
 
-// money takes a decimal comma where the comma is not the file's separator, as spreadsheets write it.
+// money parses a price. It accepts a decimal comma, as spreadsheets write, unless it could mark thousands in a comma-separated file.
 func (r *row) money(column string) float64 {
 	text := strings.TrimPrefix(r.text(column), "$")
 	if r.reader.Comma != ',' || !grouped.MatchString(text) {

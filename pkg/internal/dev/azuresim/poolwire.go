@@ -37,8 +37,7 @@ type resource[T any] struct {
 	Properties T      `json:"properties"`
 }
 
-// poolProperties has the fields of the GA API and no others. Requests are
-// decoded strictly, which is what refuses the preview's.
+// poolProperties has the fields of the GA API and no others. Requests are decoded strictly, so fields of the preview API are refused.
 type poolProperties struct {
 	Count                      *int              `json:"count,omitempty"`
 	VMSize                     string            `json:"vmSize,omitempty"`
@@ -74,9 +73,9 @@ type poolProperties struct {
 	EnableNodePublicIP         *bool             `json:"enableNodePublicIP,omitempty"`
 	ScaleDownMode              string            `json:"scaleDownMode,omitempty"`
 	readOnly
-	inert
+	echoed
 
-	// initializationTaints can be given to a machine alone.
+	// initializationTaints can be set only on a machine, so they have no JSON name here.
 	initializationTaints []string
 }
 
@@ -90,8 +89,8 @@ type readOnly struct {
 	VirtualMachineNodesStatus  json.RawMessage `json:"virtualMachineNodesStatus,omitempty"`
 }
 
-// inert fields are kept from the create and echoed, and change at most a label.
-type inert struct {
+// echoed fields are stored when the pool is created, and returned in replies. They affect nothing but a few node labels.
+type echoed struct {
 	ArtifactStreamingProfile  json.RawMessage `json:"artifactStreamingProfile,omitempty"`
 	CreationData              json.RawMessage `json:"creationData,omitempty"`
 	EnableUltraSSD            *bool           `json:"enableUltraSSD,omitempty"`

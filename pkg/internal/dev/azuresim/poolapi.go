@@ -1,6 +1,7 @@
 package azuresim
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -17,7 +18,7 @@ const (
 // replyClusterID is how AKS spells the cluster's ID in most replies.
 var replyClusterID = strings.Replace(ClusterID, "resourceGroups", "resourcegroups", 1)
 
-// settings returns a pool's spec, with what a fault has laid over the first system pool's.
+// settings returns a pool's spec. For the first system pool, it includes the changes of the fault system-pool.
 func (s *Sim) settings(p *pool) poolProperties {
 	spec := p.spec
 	if p == s.pools[SystemPool] && s.faults.systemPool != nil {
@@ -26,7 +27,7 @@ func (s *Sim) settings(p *pool) poolProperties {
 	return spec
 }
 
-// properties returns a pool as the GA API shows it, which is without an eTag.
+// properties returns a pool as the GA API shows it. Only the preview API adds the eTag.
 func (s *Sim) properties(p *pool) poolProperties {
 	props := s.settings(p)
 	props.readOnly = readOnly{ProvisioningState: p.state, PowerState: s.faults.cluster.power()}
@@ -47,7 +48,7 @@ func (s *Sim) poolResource(r *request, p *pool) resource[poolProperties] {
 	}
 	pool := resource[poolProperties]{ID: replyClusterID + "/agentPools/" + p.name, Name: p.name, Properties: props}
 	if !p.holdsMachines() {
-		pool.Type = poolType // AKS leaves it out of the others.
+		pool.Type = poolType // AKS omits the type of a pool in Machines mode.
 	}
 	return pool
 }
@@ -76,7 +77,7 @@ func (s *Sim) listPools(r *request) *reply {
 	return page(r, s.pools, poolsPerPage, func(p *pool) resource[poolProperties] { return s.poolResource(r, p) })
 }
 
-// page links every page that has items to another, so the last is always empty.
+// page returns one page of a list. Every page that has items links to a next page, so clients must handle an empty last page.
 func page[T any](r *request, items map[string]*pool, size int, show func(*pool) T) *reply {
 	page, after := list[T]{Value: []T{}}, r.skipToken()
 	for _, p := range byName(items) {
@@ -93,12 +94,12 @@ func page[T any](r *request, items map[string]*pool, size int, show func(*pool) 
 
 func (s *Sim) deletePool(r *request) *reply {
 	p := s.pools[r.PathValue("pool")]
-	if refusal := firstRefusal(s.faults.cluster.checkWritable(), checkPreconditions(r, p)); refusal != nil {
+	if refusal := cmp.Or(s.faults.cluster.checkWritable(), checkPreconditions(r, p)); refusal != nil {
 		return refusal
 	}
 	switch {
 	case p == nil:
-		return empty(http.StatusNoContent)
+		return emptyReply(http.StatusNoContent)
 	case p.state != stateDeleting && s.isLastSystemPool(p):
 		return aksError(http.StatusBadRequest, "OperationNotAllowed", "There has to be at least one system agent pool.")
 	}
@@ -128,7 +129,7 @@ func (s *Sim) getUpgradeProfile(r *request) *reply {
 	}
 	spec, size, kubernetes := p.spec, p.size, p.version
 	if p.holdsMachines() {
-		// It has no image of its own, and answers for the default one whatever its machines run.
+		// A pool in Machines mode has no image of its own, so it reports the default image whatever its machines run.
 		spec, size = s.unmanagedSpec(modeUser, 0)
 		kubernetes = s.controlPlane()
 	}

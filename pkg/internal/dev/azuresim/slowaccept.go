@@ -8,10 +8,10 @@ import (
 	"time"
 )
 
-// pendingCreate is a create that has left its sender, and that AKS has yet to look at.
+// pendingCreate is a create request that the fault slow-accept delays: the client has sent it, and AKS has not yet seen it.
 type pendingCreate struct {
 	delay time.Duration
-	// accept carries the request out the first time that it is called, which must be under the lock.
+	// accept handles the request. Only its first call has an effect, and the caller must hold the lock.
 	accept func()
 	answer chan *reply
 }
@@ -30,11 +30,11 @@ func (s *Sim) createsMachine(r *request) bool {
 	if name := r.PathValue("machine"); name != "" {
 		return p != nil && p.machines[name] == nil
 	}
-	want, _ := decodePool(r.body) // A bad body is refused when its turn comes.
+	want, _ := decodePool(r.body) // A bad body is refused later, when the request is handled.
 	return p == nil && !isMachinesMode(want.Mode)
 }
 
-// acceptLater puts a create on the timeline, so that it happens even if nobody waits for the answer.
+// acceptLater schedules a create on the timeline, so that it takes effect even if the client stops waiting for the answer.
 func (s *Sim) acceptLater(handle func() *reply) *reply {
 	create := &pendingCreate{delay: s.faults.acceptDelay, answer: make(chan *reply, 1)}
 	create.accept = sync.OnceFunc(func() { create.answer <- handle() })
@@ -44,7 +44,7 @@ func (s *Sim) acceptLater(handle func() *reply) *reply {
 	return &reply{header: http.Header{}, pending: create}
 }
 
-// await returns the answer to a create, or nil if its sender has gone.
+// await returns the answer to a delayed create, or nil if the client disconnects first.
 func (s *Sim) await(ctx context.Context, create *pendingCreate) *reply {
 	select {
 	case answer := <-create.answer:
@@ -52,8 +52,8 @@ func (s *Sim) await(ctx context.Context, create *pendingCreate) *reply {
 	case <-ctx.Done():
 		return nil
 	case <-time.After(create.delay):
-		// The timeline is played only when the emulator is called, and there may be no other caller.
-		s.lock()
+		// The timeline advances only when the emulator is called, and there may be no other caller, so accept the create here.
+		s.lockAndAdvance()
 		defer s.mu.Unlock()
 		create.accept()
 		return <-create.answer

@@ -32,7 +32,7 @@ func (s *Sim) putPool(r *request) *reply {
 		return refusal
 	}
 	p := s.pools[name]
-	if refusal := firstRefusal(s.faults.cluster.checkWritable(), checkPreconditions(r, p)); refusal != nil {
+	if refusal := cmp.Or(s.faults.cluster.checkWritable(), checkPreconditions(r, p)); refusal != nil {
 		return refusal
 	}
 	status := http.StatusOK
@@ -48,7 +48,7 @@ func (s *Sim) putPool(r *request) *reply {
 
 func isMachinesMode(mode string) bool { return strings.EqualFold(mode, modeMachines) }
 
-// writePool takes a nil pool for a new one.
+// writePool creates the pool if p is nil, and updates it otherwise.
 func (s *Sim) writePool(r *request, p *pool, name string, want poolProperties) *reply {
 	switch machines := isMachinesMode(want.Mode) || p != nil && p.holdsMachines(); {
 	case machines && r.isPreview():
@@ -56,7 +56,7 @@ func (s *Sim) writePool(r *request, p *pool, name string, want poolProperties) *
 	case machines:
 		return invalid("mode", "The mode Machines needs a preview api-version.")
 	case r.isPreview():
-		// AKS would take it, but a client that needs no preview should not come to depend on one.
+		// Real AKS would accept this. The emulator refuses it so that Joiner's pools mode cannot come to depend on a preview API.
 		return armError(http.StatusBadRequest, "InvalidApiVersionParameter", "The emulator writes scale-set pools under GA versions only.")
 	}
 	if refusal := checkEnums(&want); refusal != nil {
@@ -80,7 +80,7 @@ func decodePool(body []byte) (poolProperties, *reply) {
 	return *pool.Properties, nil
 }
 
-// checkPreconditions takes a nil pool for one that does not exist. Only a preview's replies carry the eTag.
+// checkPreconditions checks If-Match and If-None-Match. p is nil if the pool or machine does not exist.
 func checkPreconditions(r *request, p *pool) *reply {
 	ifMatch, ifNoneMatch := r.Header.Get("If-Match"), r.Header.Get("If-None-Match")
 	switch {
@@ -101,14 +101,14 @@ func (s *Sim) create(name string, spec poolProperties) *reply {
 		return invalid("nodeImageVersion", "nodeImageVersion rolls a pool back, and cannot be set on a new one.")
 	}
 	size, v, refusal := s.admit(name, &spec)
-	if refusal := firstRefusal(refusal, checkPodRoom(&spec), s.checkPoolLimit()); refusal != nil {
+	if refusal := cmp.Or(refusal, checkPodRoom(&spec), s.checkPoolLimit()); refusal != nil {
 		return refusal
 	}
 	s.provision(s.addPool(name, spec, size, v))
 	return nil
 }
 
-// admit fills in the defaults of a new pool or machine, checks it, and finds its size and version.
+// admit fills in the defaults of a new pool or machine, validates it, and returns its size and Kubernetes version.
 func (s *Sim) admit(name string, spec *poolProperties) (*catalog.Size, *version.Version, *reply) {
 	size, refusal := s.findSize(spec.VMSize)
 	if refusal != nil {
@@ -119,13 +119,13 @@ func (s *Sim) admit(name string, spec *poolProperties) (*catalog.Size, *version.
 	}
 	s.setDefaults(spec, size)
 	v, versionRefusal := s.resolveVersion(spec.OrchestratorVersion)
-	if refusal := firstRefusal(
+	if refusal := cmp.Or(
 		s.checkPolicy(name, spec), checkSpec(spec), s.checkZones(spec, size), checkHardware(spec, size),
 		versionRefusal,
 	); refusal != nil {
 		return nil, nil, refusal
 	}
-	if refusal := firstRefusal(checkCombination(spec, size, v), s.checkPodSubnet(spec), s.checkRoom(size, spec.spot(), *spec.Count)); refusal != nil {
+	if refusal := cmp.Or(checkCombination(spec, size, v), s.checkPodSubnet(spec), s.checkRoom(size, spec.spot(), *spec.Count)); refusal != nil {
 		return nil, nil, refusal
 	}
 	if s.faults.kubeletAhead && v.EqualTo(s.controlPlane()) {
@@ -142,7 +142,7 @@ func (s *Sim) provision(p *pool) {
 	s.converge(p)
 }
 
-// checkRoom holds more VMs against the cluster's limit and the quotas.
+// checkRoom refuses more VMs if they would exceed the cluster's node limit or a vCPU quota.
 func (s *Sim) checkRoom(size *catalog.Size, spot bool, more int) *reply {
 	nodes := more
 	for p := range s.all {
@@ -154,7 +154,7 @@ func (s *Sim) checkRoom(size *catalog.Size, spot bool, more int) *reply {
 	return s.checkQuota(size, spot, more)
 }
 
-// checkPoolLimit counts every pool, failed and vanishing ones too.
+// checkPoolLimit refuses a new pool if the cluster is full. Pools that have failed or are being deleted count too.
 func (s *Sim) checkPoolLimit() *reply {
 	if len(s.pools) >= maxPools {
 		return aksError(http.StatusBadRequest, "MaxAgentPoolCountReached", "A cluster can have at most %d agent pools.", maxPools)
@@ -167,7 +167,7 @@ func (s *Sim) update(p *pool, want poolProperties) *reply {
 		return p.busy()
 	}
 	spec := merge(p.spec, want)
-	if refusal := firstRefusal(
+	if refusal := cmp.Or(
 		checkImmutable(s.properties(p), want), s.checkPolicy(p.name, &spec), checkSpec(&spec), checkPodRoom(&spec),
 		s.checkRoom(p.size, spec.spot(), *spec.Count-len(p.vms)),
 	); refusal != nil {
@@ -204,8 +204,8 @@ func (s *Sim) update(p *pool, want poolProperties) *reply {
 	return nil
 }
 
-// merge applies the fields that can change. One that is left out stays as it
-// is, and labels, taints and tags that are sent replace the whole set.
+// merge applies an update's mutable fields to spec. An omitted field keeps its value, except that
+// enableAutoScaling turns off. Labels, taints and tags that are sent replace the whole set.
 func merge(spec, want poolProperties) poolProperties {
 	spec.Count = cmp.Or(want.Count, spec.Count)
 	spec.Mode = cmp.Or(want.Mode, spec.Mode)
@@ -223,7 +223,7 @@ func merge(spec, want poolProperties) poolProperties {
 	if want.Tags != nil {
 		spec.Tags = want.Tags
 	}
-	markSpot(&spec)
+	addSpotLabelAndTaint(&spec)
 	return spec
 }
 
@@ -238,7 +238,7 @@ func checkImmutable(have, want poolProperties) *reply {
 		{"availabilityZones", want.AvailabilityZones != nil && !slices.Equal(have.AvailabilityZones, want.AvailabilityZones)},
 		{"scaleSetPriority", text(cmp.Or(have.ScaleSetPriority, "Regular"), want.ScaleSetPriority)},
 		{"scaleSetEvictionPolicy", text(cmp.Or(have.ScaleSetEvictionPolicy, "Delete"), want.ScaleSetEvictionPolicy)},
-		// The SDK holds the price in 32 bits, so that is all that survives a round trip.
+		// The SDK holds the price as a float32, so compare at that precision.
 		{"spotMaxPrice", want.SpotMaxPrice != nil && float32(*want.SpotMaxPrice) != float32(ptr.Deref(have.SpotMaxPrice, -1))},
 		{"osDiskType", text(have.OSDiskType, want.OSDiskType)},
 		{"osDiskSizeGB", want.OSDiskSizeGB != 0 && want.OSDiskSizeGB != have.OSDiskSizeGB},

@@ -12,7 +12,7 @@ import (
 
 const machinesPerPage = 100
 
-// addMachine adds a machine, as yet without a VM, to a pool in Machines mode.
+// addMachine adds a machine to a pool in Machines mode. The machine has no VM yet.
 func (s *Sim) addMachine(parent *pool, name string, spec poolProperties, size *catalog.Size, v *version.Version) *pool {
 	m := s.newPool(name, spec, size, v)
 	m.parent, m.spec.Type = parent, virtualMachines
@@ -20,7 +20,7 @@ func (s *Sim) addMachine(parent *pool, name string, spec poolProperties, size *c
 	return m
 }
 
-// machineNodeName is also the name of the machine's VM.
+// machineNodeName returns the name of a machine's Node, which is also the name of its VM.
 func (p *pool) machineNodeName() string {
 	return fmt.Sprintf("aks-%s-%s-%d-vm", p.parent.name, p.name, p.parent.digits)
 }

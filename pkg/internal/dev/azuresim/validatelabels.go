@@ -18,7 +18,7 @@ func checkLabels(spec *poolProperties) *reply {
 		if err := checkPair(key, value); err != nil {
 			return refuse("BadRequest", "nodeLabels", "Invalid node label %s=%s: %v.", key, value, err)
 		}
-		// A spot pool's own label comes back in every update that starts from a read.
+		// Allow the spot label on a spot pool: AKS added it, so a client that reads the pool and writes it back sends it.
 		if ownLabel := spec.spot() && key == spotKey && value == "spot"; !ownLabel && reservedLabel(key) {
 			return refuse("BadRequest", "nodeLabels", "Invalid node label key %s: its prefix is reserved.", key)
 		}
@@ -53,7 +53,7 @@ func parseTaint(text string) (corev1.Taint, error) {
 	return taint, checkPair(key, value)
 }
 
-// parseTaints is for taints that have been checked.
+// parseTaints parses taints that checkTaints has already accepted.
 func parseTaints(texts []string) []corev1.Taint {
 	var taints []corev1.Taint
 	for _, text := range texts {

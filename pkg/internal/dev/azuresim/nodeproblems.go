@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// This file holds what Node Problem Detector and the device plug-ins report about a running node.
+// This file has the faults that Node Problem Detector and the device plug-ins report about a running node.
 
 const (
 	// checkInterval is how often Node Problem Detector runs a GPU check, and firstCheck how soon after a boot.
@@ -24,11 +24,11 @@ const (
 	eventHelp = "For more information, see https://aka.ms/aks/scheduledevents."
 )
 
-// reportedXIDs are the only codes that the check looks for.
+// reportedXIDs are the XID error codes that AKS's GPU check reports. It ignores all others.
 var reportedXIDs = strings.Fields("48 56 57 58 62 63 64 65 68 69 73 74 79 80 81 92 119 120")
 
-// announce sets the condition of a scheduled event. If it is True already, only its message changes.
-func (s *Sim) announce(v *vm, kind corev1.NodeConditionType, message string, injected bool) {
+// announceEvent sets the node condition for a scheduled event. If the condition is already True, it keeps its transition time.
+func (s *Sim) announceEvent(v *vm, kind corev1.NodeConditionType, message string, injected bool) {
 	reason := vmEventScheduled
 	if kind == preemptionScheduled {
 		reason = "SpotEvictionIncoming"
@@ -40,15 +40,15 @@ func (s *Sim) announce(v *vm, kind corev1.NodeConditionType, message string, inj
 		}
 	}
 	condition := corev1.NodeCondition{Type: kind, Status: corev1.ConditionTrue, Reason: reason, Message: message}
-	s.setCondition(v, heldCondition{NodeCondition: condition, sticky: true, injected: injected})
+	s.setCondition(v, vmCondition{NodeCondition: condition, sticky: true, injected: injected})
 }
 
 func advisoryFault(s *Sim, a *arguments) func() {
 	_, v := a.node()
 	return func() {
-		// The date looks like a deadline, and is none.
+		// An advisory has a date that looks like an eviction deadline, but the VM keeps running.
 		date := s.now.Add(30 * time.Second).UTC().Format(eventDate)
-		s.announce(v, preemptionScheduled, "SpotRebalanceRecommendation Advisory: "+date+". "+eventHelp+" EventId: "+newGUID(), true)
+		s.announceEvent(v, preemptionScheduled, "SpotRebalanceRecommendation Advisory: "+date+". "+eventHelp+" EventId: "+newGUID(), true)
 	}
 }
 
@@ -64,9 +64,9 @@ func evictFault(s *Sim, a *arguments) func() {
 	}
 	return func() {
 		for _, kind := range kinds {
-			s.announce(v, corev1.NodeConditionType(kind), message, false)
+			s.announceEvent(v, corev1.NodeConditionType(kind), message, false)
 		}
-		s.after(notice, func() { p.lose(v) })
+		s.after(notice, func() { p.loseVM(v) })
 	}
 }
 
@@ -89,28 +89,28 @@ func pulseFault(s *Sim, a *arguments) func() {
 	return func() {
 		s.pulse(v, bad, length)
 		if again {
-			// The check remembers what it has reported in /tmp, which a reboot empties.
+			// The real check records in /tmp what it has reported. A reboot empties /tmp, so it reports the same error again.
 			v.repeatPulse = func() { s.pulse(v, bad, length) }
 		}
 	}
 }
 
-// pulse sets a condition, and turns it False unless something else has replaced or removed it meanwhile.
+// pulse sets a condition for the given time. It then turns the condition False, unless it was replaced or removed meanwhile.
 func (s *Sim) pulse(v *vm, bad corev1.NodeCondition, length time.Duration) {
-	s.setCondition(v, heldCondition{NodeCondition: bad, injected: true})
+	s.setCondition(v, vmCondition{NodeCondition: bad, injected: true})
 	began := s.now
 	s.after(length, func() {
-		if slices.ContainsFunc(v.conditions, func(c heldCondition) bool { return c.Type == bad.Type && c.LastTransitionTime.Time.Equal(began) }) {
+		if slices.ContainsFunc(v.conditions, func(c vmCondition) bool { return c.Type == bad.Type && c.LastTransitionTime.Time.Equal(began) }) {
 			good := corev1.NodeCondition{Type: bad.Type, Status: corev1.ConditionFalse, Reason: "No" + string(bad.Type)}
-			s.setCondition(v, heldCondition{NodeCondition: good, injected: true})
+			s.setCondition(v, vmCondition{NodeCondition: good, injected: true})
 		}
 	})
 }
 
-// gpuLoss is what is left of a node's GPUs.
+// gpuLoss is the fault lose-gpus on one node. left is the number of GPUs that still work.
 type gpuLoss struct {
 	left int
-	// keepsCapacity is for GPUs that the plug-in still lists, as unhealthy.
+	// keepsCapacity leaves the lost GPUs in the capacity, as unhealthy devices. A sticky loss survives a reboot.
 	keepsCapacity, sticky bool
 }
 
@@ -126,11 +126,11 @@ func loseGPUsFault(s *Sim, a *arguments) func() {
 	}
 	return func() {
 		v.gpuLoss = loss
-		v.node = s.describe(p, v)
+		v.node = s.describeNode(p, v)
 	}
 }
 
-// extendedResource is advertised from some time after a node's first boot.
+// extendedResource is a resource that a node starts to advertise, as if through a device plug-in, delay after its first boot.
 type extendedResource struct {
 	name  corev1.ResourceName
 	count int
