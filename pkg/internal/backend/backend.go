@@ -50,21 +50,21 @@ type Catalog interface {
 
 // Machines makes, finds and removes machines. It never touches one that lacks Joiner's mark.
 type Machines interface {
-	// LaunchID is the name of the one machine that a claim can have.
-	LaunchID(claim Owner) string
-	// MachineOf returns the name of the machine behind a Node's provider ID,
-	// or false if the ID is not one of this platform's.
-	MachineOf(providerID string) (name string, ok bool)
+	// LaunchID returns the ID under which a claim's one machine is launched. It depends on nothing but the claim, so that
+	// no retry makes a second machine. The platform may keep it as the machine's ID, or choose another.
+	LaunchID(claim Owner) MachineID
+	// MachineOf returns the machine behind a Node's provider ID, or false if the provider ID is not one of this platform's.
+	MachineOf(providerID string) (id MachineID, ok bool)
 
 	// Launch returns as soon as the platform has accepted the request. If the claim
 	// has a machine already, it returns that one, whatever the request asks for.
 	Launch(ctx context.Context, req Request) (Machine, error)
-	// Get reads one machine from the platform. It returns ErrNotFound only when the
-	// platform says so, and ErrForeign for a machine of that name without the mark.
-	Get(ctx context.Context, name string) (Machine, error)
-	// List returns all of Joiner's machines, or an error.
+	// Get reads one machine from the platform, by its own ID or by its claim's LaunchID. It returns
+	// ErrNotFound only when the platform says so, and ErrForeign for a machine that is not Joiner's.
+	Get(ctx context.Context, id MachineID) (Machine, error)
+	// List returns all of Joiner's machines, at most one for each claim, or an error.
 	List(ctx context.Context) (Listing, error)
-	// Delete starts to remove a machine. It returns ErrNotFound and ErrForeign as Get does.
+	// Delete starts to remove a machine, and no other of its group. It returns ErrNotFound and ErrForeign as Get does.
 	Delete(ctx context.Context, m Machine) error
 
 	// EvictionNotice returns when the platform will take a Node's machine away, if it has said so on the Node.
@@ -119,9 +119,9 @@ type Pacer interface {
 	ReadDeletionFreeze(ctx context.Context) (string, error)
 }
 
-// NodeFinder is a Backend whose machines have names that users choose, so that someone else's may have the same.
+// NodeFinder is a Backend whose machine IDs are chosen by users or by the platform, so that an ID does not show whose a machine is.
 type NodeFinder interface {
-	// OwnsNode is false for the Node of someone else's machine of the same name.
+	// OwnsNode reports whether a Node's labels show that its machine is Joiner's.
 	OwnsNode(node *corev1.Node) bool
 }
 

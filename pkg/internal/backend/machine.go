@@ -18,6 +18,9 @@ type Owner struct {
 	Name string
 }
 
+// Foreign reports whether another controller made the machine for the claim.
+func (o Owner) Foreign() bool { return o.UID == "" && o.Name != "" }
+
 // OwnerOf returns the identity under which a claim owns its machine.
 // For a restored claim, that is the identity of the claim that the machine was made for.
 func OwnerOf(claim metav1.Object) Owner {

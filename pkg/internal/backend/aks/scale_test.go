@@ -96,7 +96,7 @@ func TestLargeFleetUnderTheRateLimits(t *testing.T) {
 
 		deadline := time.Now().Add(30 * time.Minute)
 		down := forAll(func(owner backend.Owner) {
-			for !errors.Is(inv.Delete(ctx, owner), backend.ErrNotFound) && time.Now().Before(deadline) {
+			for !errors.Is(inv.Delete(ctx, backend.Machine{ID: inv.IDFor(owner), Owner: owner}), backend.ErrNotFound) && time.Now().Before(deadline) {
 				time.Sleep(5 * time.Second)
 			}
 		})

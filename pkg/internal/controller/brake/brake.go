@@ -123,7 +123,7 @@ func (b *Brake) count(ctx context.Context, claim *karpv1.NodeClaim, workload str
 			Cause: lo.Ellipsis(v.cause, maxText), Found: now,
 		}}
 		if p, ok := b.platforms.For(claim.Spec.NodeClassRef); ok {
-			m, _ := p.Inventory.Lookup(p.MachineID(claim))
+			m, _ := p.Machine(claim)
 			r.Last.Build = v1alpha1.NodeBuild(m.Build)
 		}
 		switch over := attempt - v.maxAttempts; {

@@ -71,7 +71,7 @@ func (l *Learner) sampleNode(ctx context.Context, claim *karpv1.NodeClaim) (samp
 	if !served || l.client.Get(ctx, client.ObjectKey{Name: claim.Status.NodeName}, &node, client.UnsafeDisableDeepCopy) != nil {
 		return sampledNode{}, false
 	}
-	m, exists := p.Inventory.Lookup(p.MachineID(claim))
+	m, exists := p.Machine(claim)
 	class, err := p.Class(ctx, l.client, claim.Spec.NodeClassRef)
 	if !exists || err != nil {
 		return sampledNode{}, false

@@ -42,8 +42,11 @@ func (e Env) ForClaims(m manager.Manager, name string, interest Interest, r reco
 				}
 				// The machine has lost the tag with its claim's name. A watcher must not block.
 				go func() {
-					if name, ok := e.claimOfMachine(ctx, m.ID); ok {
-						queue.Add(request(name))
+					var claims karpv1.NodeClaimList
+					// A list from the cache fails only when the manager stops.
+					_ = e.Client.List(ctx, &claims, client.UnsafeDisableDeepCopy)
+					if claim, ok := e.ClaimsByMachine(claims.Items)[m.ID]; ok {
+						queue.Add(request(claim.Name))
 					}
 				}()
 			})
@@ -51,7 +54,7 @@ func (e Env) ForClaims(m manager.Manager, name string, interest Interest, r reco
 		}))
 	if interest.Nodes {
 		b = b.Watches(&corev1.Node{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, o client.Object) (requests []reconcile.Request) {
-			claims := e.claimsOf(ctx, o.(*corev1.Node))
+			claims := e.ClaimsOfNode(ctx, e.Client, o.(*corev1.Node))
 			for i := range claims {
 				if wanted(&claims[i]) {
 					requests = append(requests, request(claims[i].Name))
@@ -70,38 +73,6 @@ func (e Env) ForClaims(m manager.Manager, name string, interest Interest, r reco
 		}
 		return r.Reconcile(ctx, claim.DeepCopy())
 	}))
-}
-
-func (e Env) claimOfMachine(ctx context.Context, machine string) (string, bool) {
-	var claims karpv1.NodeClaimList
-	// A list from the cache fails only when the manager stops.
-	_ = e.Client.List(ctx, &claims, client.UnsafeDisableDeepCopy)
-	for i := range claims.Items {
-		if claim := &claims.Items[i]; e.Serves(claim.Spec.NodeClassRef) && e.MachineID(claim) == machine {
-			return claim.Name, true
-		}
-	}
-	return "", false
-}
-
-// claimsOf returns the cache's copies of the claims with a Node's provider ID, or else with the provisional one of its machine.
-func (e Env) claimsOf(ctx context.Context, node *corev1.Node) []karpv1.NodeClaim {
-	with := func(id string) []karpv1.NodeClaim {
-		var claims karpv1.NodeClaimList
-		// A list from the cache fails only when the manager stops.
-		_ = e.Client.List(ctx, &claims, nodeclaimutils.ForProviderID(id), client.UnsafeDisableDeepCopy)
-		return claims.Items
-	}
-	if node.Spec.ProviderID == "" {
-		return nil
-	}
-	if claims := with(node.Spec.ProviderID); len(claims) > 0 {
-		return claims
-	}
-	if machine, ok := e.Backend.MachineOf(node.Spec.ProviderID); ok {
-		return with(e.ProvisionalID(machine))
-	}
-	return nil
 }
 
 func request(name string) reconcile.Request {

@@ -29,8 +29,7 @@ func (p *Platform) Adopt(ctx context.Context, c client.Reader, claim *karpv1.Nod
 		return err
 	}
 	owner := backend.OwnerOf(claim)
-	own := p.Backend.LaunchID(owner)
-	if m, ok := p.Inventory.Lookup(own); ok && m.Owner.UID == owner.UID {
+	if m, ok := p.Inventory.OwnedBy(owner); ok && m.Owner.UID == owner.UID {
 		return nil
 	}
 	nameless, err := p.namelessMachines(ctx, c, claim)
@@ -54,8 +53,8 @@ func (p *Platform) Adopt(ctx context.Context, c client.Reader, claim *karpv1.Nod
 				backend.Record(claim, v1alpha1.AnnotationAdoptedFrom, string(m.Owner.UID))
 			}
 			return nil
-		case m.ID == own:
-			backend.Record(claim, v1alpha1.AnnotationNameTaken, m.ID)
+		case m.ID == p.Inventory.IDFor(owner):
+			backend.Record(claim, v1alpha1.AnnotationNameTaken, string(m.ID))
 			launch.SetFailure(claim, &offerings.Unavailable{Reason: "NameTaken", Message: fmt.Sprintf(
 				"machine %s is left from an earlier claim of this name, and %s; give the claim another name", m.ID, misfit)})
 			return nil
@@ -66,7 +65,7 @@ func (p *Platform) Adopt(ctx context.Context, c client.Reader, claim *karpv1.Nod
 
 // misfit says why a machine does not suit a claim, if it does not.
 func (p *Platform) misfit(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim, m backend.Machine) (string, error) {
-	joined, err := p.Nodes(ctx, c, m.Owner)
+	joined, err := p.Nodes(ctx, c, m.ID)
 	if err != nil {
 		return "", err
 	}

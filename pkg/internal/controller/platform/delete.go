@@ -30,28 +30,37 @@ func (e *InUseError) Error() string {
 	return fmt.Sprintf("node %s still runs %s", nodes.Names(e.Nodes), nodes.Names(e.Pods))
 }
 
-// DeleteMachine is the only way in which controllers delete a machine. It closes the machine's Nodes to new pods, and
+// DeleteMachine is the only way in which controllers delete a claim's machine. It closes the machine's Nodes to new pods, and
 // returns an *InUseError while any runs there. Only the Node that core has drained, if its provider ID is given, is exempt.
 // Otherwise it answers as inventory.Delete does.
 func (p *Platform) DeleteMachine(ctx context.Context, c client.Client, owner backend.Owner, drainedID string) error {
-	if empty, err := p.Vacate(ctx, c, owner, drainedID, "its machine is being deleted"); !empty {
+	return p.vacateAndDelete(ctx, c, backend.Machine{ID: p.Inventory.IDFor(owner), Owner: owner}, drainedID)
+}
+
+// DeleteOrphan is DeleteMachine for a machine without a claim.
+func (p *Platform) DeleteOrphan(ctx context.Context, c client.Client, m backend.Machine) error {
+	return p.vacateAndDelete(ctx, c, m, "")
+}
+
+func (p *Platform) vacateAndDelete(ctx context.Context, c client.Client, m backend.Machine, drainedID string) error {
+	if empty, err := p.Vacate(ctx, c, m.ID, drainedID, "its machine is being deleted"); !empty {
 		return err
 	}
-	return p.Inventory.Delete(ctx, owner)
+	return p.Inventory.Delete(ctx, m)
 }
 
 // OwnerToDelete returns the identity under which the end of a claim may drain and delete a machine. Where machines have their
 // claim's name, the one of that name may be another's, and the claim may end before Adopt has compared the two. An error means doubt.
 func (p *Platform) OwnerToDelete(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim) (backend.Owner, error) {
 	owner := backend.OwnerOf(claim)
-	name := p.Backend.LaunchID(owner)
-	if name != p.Backend.LaunchID(backend.Owner{Name: owner.Name}) {
+	id := p.Backend.LaunchID(owner)
+	if id != p.Backend.LaunchID(backend.Owner{Name: owner.Name}) {
 		return p.Owner(claim), nil
 	}
-	m, known := p.Inventory.Lookup(name)
+	m, known := p.Inventory.Lookup(id)
 	if !known {
 		var err error
-		if m, err = p.Inventory.Check(ctx, name); errors.Is(err, backend.ErrNotFound) {
+		if m, err = p.Inventory.Check(ctx, id); errors.Is(err, backend.ErrNotFound) {
 			return owner, nil
 		} else if err != nil {
 			return backend.Owner{}, err
@@ -69,7 +78,7 @@ func (p *Platform) OwnerToDelete(ctx context.Context, c client.Reader, claim *ka
 }
 
 // DeleteSpare is DeleteMachine for the second machine of a claim. The one behind the provider ID stays.
-func (p *Platform) DeleteSpare(ctx context.Context, c client.Client, owner backend.Owner, keepID string) error {
+func (p *Platform) DeleteSpare(ctx context.Context, c client.Client, id backend.MachineID, keepID string) error {
 	modal, ok := p.Backend.(backend.Modal)
 	if !ok {
 		return nil
@@ -77,23 +86,23 @@ func (p *Platform) DeleteSpare(ctx context.Context, c client.Client, owner backe
 	if err := p.Inventory.SafeToAct(ctx); err != nil {
 		return err
 	}
-	if empty, err := p.Vacate(ctx, c, owner, keepID, "its NodeClaim has another machine"); !empty {
+	if empty, err := p.Vacate(ctx, c, id, keepID, "its NodeClaim has another machine"); !empty {
 		return err
 	}
-	return p.Inventory.Update(ctx, p.Backend.LaunchID(owner), func(ctx context.Context, m backend.Machine) error {
+	return p.Inventory.Update(ctx, id, func(ctx context.Context, m backend.Machine) error {
 		return modal.DeleteSpare(ctx, m, keepID)
 	})
 }
 
 // Vacate cordons a machine's Nodes, except the one with the provider ID, and reports whether they are known to be empty.
 // Its error is an *InUseError if they are not. A Node that it has only just cordoned may yet get a pod, so ask again.
-func (p *Platform) Vacate(ctx context.Context, c client.Client, owner backend.Owner, exceptID, why string) (bool, error) {
-	joined, err := p.Nodes(ctx, c, owner)
+func (p *Platform) Vacate(ctx context.Context, c client.Client, id backend.MachineID, exceptID, why string) (bool, error) {
+	joined, err := p.Nodes(ctx, c, id)
 	if err != nil {
 		return false, err
 	}
 	joined = lo.Reject(joined, func(node *corev1.Node, _ int) bool { return node.Spec.ProviderID == exceptID })
-	m, known := p.Inventory.Lookup(p.Backend.LaunchID(owner))
+	m, known := p.Inventory.Lookup(id)
 	mayRun := known && m.State != backend.Lost && m.State != backend.Deleting || p.Inventory.Listed() != nil
 	closed := true
 	var working []*corev1.Pod

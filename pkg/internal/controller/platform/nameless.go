@@ -16,7 +16,11 @@ import (
 func (p *Platform) namelessMachines(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim) ([]backend.Machine, error) {
 	var tied []backend.Machine
 	for _, m := range p.Inventory.MadeFor("") {
-		joined, err := p.Nodes(ctx, c, m.Owner)
+		// A claim adopts a machine by recording the UID of the claim that it was made for.
+		if m.Owner.UID == "" {
+			continue
+		}
+		joined, err := p.Nodes(ctx, c, m.ID)
 		if err != nil {
 			return nil, err
 		}
@@ -44,7 +48,7 @@ func claimsOwning(joined []*corev1.Node) []string {
 }
 
 // reserve reports whether the claim is the only one to get a nameless machine. Several may have the same evidence for it.
-func (p *Platform) reserve(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim, machine string) (bool, error) {
+func (p *Platform) reserve(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim, machine backend.MachineID) (bool, error) {
 	// The cache may not show yet what an earlier call has decided.
 	earlier, _ := p.adopters.LoadOrStore(machine, claim.UID)
 	var claims karpv1.NodeClaimList

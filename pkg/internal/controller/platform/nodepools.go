@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
@@ -34,7 +35,7 @@ func (n nodePools) Limits(name string) (corev1.ResourceList, error) {
 }
 
 // Machines counts every machine for as long as it exists, and every claim that has chosen a size and may yet get one.
-func (n nodePools) Machines() (map[string]offerings.Share, error) {
+func (n nodePools) Machines() (map[backend.MachineID]offerings.Share, error) {
 	machines, err := n.platform.Inventory.Machines()
 	if err != nil {
 		return nil, err
@@ -43,12 +44,12 @@ func (n nodePools) Machines() (map[string]offerings.Share, error) {
 	if err := n.cache.List(n.ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, fmt.Errorf("listing nodeclaims, %w", err)
 	}
-	shares := make(map[string]offerings.Share, len(machines))
+	shares := make(map[backend.MachineID]offerings.Share, len(machines))
 	for _, m := range machines {
 		// The claim's name tells the pool of a machine that has lost its claim, since core names a claim POOL-SUFFIX.
 		pool := m.Owner.Name[:max(strings.LastIndex(m.Owner.Name, "-"), 0)]
 		if m.Owner.Name == "" {
-			joined, err := n.platform.Nodes(n.ctx, n.cache, m.Owner)
+			joined, err := n.platform.Nodes(n.ctx, n.cache, m.ID)
 			if err != nil {
 				return nil, err
 			}
@@ -63,11 +64,11 @@ func (n nodePools) Machines() (map[string]offerings.Share, error) {
 		if !n.platform.Serves(claim.Spec.NodeClassRef) || kaito.Is(claim) {
 			continue
 		}
-		name, pool := n.platform.MachineID(claim), claim.Labels[karpv1.NodePoolLabelKey]
-		if existing, ok := shares[name]; ok {
-			shares[name] = offerings.Share{Pool: pool, Size: existing.Size}
+		id, pool := n.platform.MachineID(claim), claim.Labels[karpv1.NodePoolLabelKey]
+		if existing, ok := shares[id]; ok {
+			shares[id] = offerings.Share{Pool: pool, Size: existing.Size}
 		} else if len(claim.Status.Allocatable) > 0 && launch.Failure(claim) == nil {
-			shares[name] = offerings.Share{Pool: pool, Size: claim.Labels[corev1.LabelInstanceTypeStable]}
+			shares[id] = offerings.Share{Pool: pool, Size: claim.Labels[corev1.LabelInstanceTypeStable]}
 		}
 	}
 	return shares, nil

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strings"
 	"sync"
 
 	"github.com/awslabs/operatorpkg/object"
@@ -70,66 +69,6 @@ func (p *Platform) Class(ctx context.Context, c client.Reader, ref *karpv1.NodeC
 	return class, nil
 }
 
-// Owner is the identity under which a claim owns its machine. It also knows the machine of a claim that was
-// restored with its status, so that nothing takes that for gone in the moment before Adopt has run.
-func (p *Platform) Owner(claim *karpv1.NodeClaim) backend.Owner {
-	if name, ok := p.Unadopted(claim); ok {
-		if m, known := p.Inventory.Lookup(name); known && m.Owner.Name == claim.Name {
-			return m.Owner
-		}
-	}
-	return backend.OwnerOf(claim)
-}
-
-// MachineID is the name of the one machine that a claim can have.
-func (p *Platform) MachineID(claim *karpv1.NodeClaim) string {
-	return p.Backend.LaunchID(p.Owner(claim))
-}
-
-// OtherMachine returns the machine in a claim's provider ID, if that is not the claim's own.
-// The status was then copied from another claim, as by a restore.
-func (p *Platform) OtherMachine(claim *karpv1.NodeClaim) (string, bool) {
-	id, own := claim.Status.ProviderID, p.Backend.LaunchID(backend.OwnerOf(claim))
-	// Every event comes through here, and parsing an ID is slow.
-	if id == "" || strings.HasSuffix(id, "/"+own) || strings.Contains(id, "-"+own+"-") {
-		return "", false
-	}
-	name, ok := p.MachineOf(id)
-	return name, ok && name != own
-}
-
-// Unadopted returns the machine that a claim's status binds it to, if that was made for another claim and has not been adopted.
-func (p *Platform) Unadopted(claim *karpv1.NodeClaim) (string, bool) {
-	if claim.Status.ProviderID == "" || p.IsProvisional(claim) {
-		return "", false
-	}
-	if name, other := p.OtherMachine(claim); other {
-		return name, true
-	}
-	// Where a machine has its claim's name, only the UID in its mark tells a restored claim from the original.
-	owner := backend.OwnerOf(claim)
-	m, _ := p.Inventory.Lookup(p.Backend.LaunchID(owner))
-	return m.ID, m.Owner.UID != "" && m.Owner.UID != owner.UID
-}
-
-// ProvisionalID stands in for a machine's provider ID until its Node has joined.
-func (p *Platform) ProvisionalID(machine string) string {
-	return "joiner://" + p.Backend.Name() + "/" + machine
-}
-
-// IsProvisional reports whether a claim has been through Create, and still waits for its Node.
-func (p *Platform) IsProvisional(claim *karpv1.NodeClaim) bool {
-	return strings.HasPrefix(claim.Status.ProviderID, p.ProvisionalID(""))
-}
-
-// MachineOf returns the machine that a provider ID of either kind names.
-func (p *Platform) MachineOf(providerID string) (string, bool) {
-	if name, ok := strings.CutPrefix(providerID, p.ProvisionalID("")); ok {
-		return name, true
-	}
-	return p.Backend.MachineOf(providerID)
-}
-
 // Drift returns why a claim's machine should be replaced, if it should. An error means doubt.
 func (p *Platform) Drift(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim) (backend.Drift, error) {
 	class, err := p.Class(ctx, c, claim.Spec.NodeClassRef)
@@ -142,7 +81,7 @@ func (p *Platform) Drift(ctx context.Context, c client.Reader, claim *karpv1.Nod
 	if err := cmp.Or(p.Inventory.SafeToAct(ctx), p.Inventory.StateUnknown(p.MachineID(claim))); err != nil {
 		return backend.Drift{}, err
 	}
-	m, ok := p.Inventory.Lookup(p.MachineID(claim))
+	m, ok := p.Machine(claim)
 	if !ok {
 		return backend.Drift{}, backend.ErrNotFound
 	}

@@ -36,7 +36,7 @@ func TestALabelAloneMakesNoNodeAMachines(t *testing.T) {
 	other := backendfake.Node("b", corev1.ConditionTrue)
 	other.Labels[v1alpha1.LabelNodeClaimUID] = "a"
 	w := testenv.New(t, backendfake.Node("a", corev1.ConditionTrue), other)
-	got, err := w.Nodes(t.Context(), w.Client, backendfake.Running("a").Owner)
+	got, err := w.Nodes(t.Context(), w.Client, backendfake.Running("a").ID)
 	if err != nil || nodes.Names(got) != "node-a" {
 		t.Errorf("got %q and %v", nodes.Names(got), err)
 	}
@@ -74,7 +74,7 @@ func TestANodeWithoutLabelsCountsOnlyIfItsMachineIsJoiners(t *testing.T) {
 	w.Fake.Put(backendfake.Running("a"))
 	w.Pass(0)
 	for claim, want := range map[string]int{"a": 1, "b": 0} {
-		if got, err := w.Nodes(t.Context(), w.Client, backendfake.Running(claim).Owner); err != nil || len(got) != want {
+		if got, err := w.Nodes(t.Context(), w.Client, backendfake.Running(claim).ID); err != nil || len(got) != want {
 			t.Errorf("%s: got %d nodes and %v", claim, len(got), err)
 		}
 	}

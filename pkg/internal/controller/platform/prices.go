@@ -26,17 +26,12 @@ func (p *Platform) PricedMachines(ctx context.Context, c client.Reader, claims [
 	if hold := p.Inventory.DeletionFreeze(ctx); hold != fleet.PlatformHold {
 		fleet.UserHold = hold
 	}
-	claimOf := map[string]*karpv1.NodeClaim{}
-	for i := range claims {
-		if p.Serves(claims[i].Spec.NodeClassRef) {
-			claimOf[p.MachineID(&claims[i])] = &claims[i]
-		}
-	}
 	existing, err := p.Inventory.Machines()
+	claimOf := p.ClaimsByMachine(claims)
 	if fleet.Estimated = err != nil; fleet.Estimated {
-		for name, claim := range claimOf {
+		for id, claim := range claimOf {
 			if m, launched := cost.Estimate(claim); launched {
-				m.Name = name
+				m.Name = id
 				fleet.Machines = append(fleet.Machines, m)
 			}
 		}
@@ -84,11 +79,11 @@ func (p *Platform) priceVM(ctx context.Context, c client.Reader, found backend.M
 			m.Price = cost.ClaimPrice(claim)
 		}
 	} else {
-		joined, err := p.Nodes(ctx, c, found.Owner)
+		joined, err := p.Nodes(ctx, c, found.ID)
 		if err != nil {
 			return cost.Machine{}, err
 		}
-		m.NodeClaim, m.Orphan, m.Foreign = found.Owner.Name, true, found.Owner.UID == ""
+		m.NodeClaim, m.Orphan, m.Foreign = found.Owner.Name, true, found.Owner.Foreign()
 		for _, node := range joined {
 			m.Nodes, m.NodePool = append(m.Nodes, node.Name), cmp.Or(m.NodePool, node.Labels[karpv1.NodePoolLabelKey])
 		}

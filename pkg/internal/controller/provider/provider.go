@@ -113,7 +113,7 @@ func (c *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 	}
 	p.Describe(class, claim, m)
 	// Core deletes an old claim in this very pass, unless it can register it. A young one can wait for its machine to be listed.
-	joined, err := p.Nodes(ctx, c.client, backend.OwnerOf(claim))
+	joined, err := p.Nodes(ctx, c.client, p.MachineID(claim))
 	if err == nil && len(joined) == 1 && (m.ID != "" || old && (adoptErr == nil || platform.MadeFor(joined[0], claim))) && p.PrepareNode(ctx, c.client, claim, joined[0]) == nil {
 		launch.TakeLabels(claim, joined[0])
 		if corecompat.SetLabelsInCreate(ctx, c.client, stored, claim.Labels) == nil {
@@ -126,8 +126,8 @@ func (c *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 // hasNoMachine is false in doubt. Core calls Create again after a restart, when the first call may have launched one.
 func (c *CloudProvider) hasNoMachine(ctx context.Context, p *platform.Platform, claim *karpv1.NodeClaim) bool {
 	listErr := p.Inventory.Err()
-	_, known := p.Inventory.Lookup(p.MachineID(claim))
-	joined, nodesErr := p.Nodes(ctx, c.client, backend.OwnerOf(claim))
+	_, known := p.Machine(claim)
+	joined, nodesErr := p.Nodes(ctx, c.client, p.MachineID(claim))
 	return listErr == nil && !known && nodesErr == nil && len(joined) == 0
 }
 
@@ -195,7 +195,7 @@ func (c *CloudProvider) List(ctx context.Context) ([]*karpv1.NodeClaim, error) {
 	var listed []*karpv1.NodeClaim
 	for _, p := range c.platforms {
 		settled := p.Inventory.SafeToActNow(ctx) == nil
-		claimed := map[string]bool{}
+		claimed := map[backend.MachineID]bool{}
 		for _, claim := range claims.Items {
 			if !p.Serves(claim.Spec.NodeClassRef) || claim.Status.ProviderID == "" {
 				continue
@@ -224,7 +224,7 @@ func (c *CloudProvider) List(ctx context.Context) ([]*karpv1.NodeClaim, error) {
 	return listed, nil
 }
 
-func isGone(ctx context.Context, p *platform.Platform, machine string) bool {
+func isGone(ctx context.Context, p *platform.Platform, machine backend.MachineID) bool {
 	_, err := p.Inventory.Confirm(ctx, machine, 0)
 	return errors.Is(err, backend.ErrNotFound)
 }

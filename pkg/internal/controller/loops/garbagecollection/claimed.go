@@ -26,7 +26,7 @@ func (c *Controller) tidyClaimed(ctx context.Context) error {
 		if !c.Serves(claim.Spec.NodeClassRef) || !loop.Registered(claim) || !claim.DeletionTimestamp.IsZero() {
 			continue
 		}
-		if m, _ := c.Inventory.Lookup(c.MachineID(claim)); m.HasSpare {
+		if m, _ := c.Machine(claim); m.HasSpare {
 			errs = append(errs, c.collectSpare(ctx, claim.DeepCopy()))
 		}
 		if backend.OwnerOf(claim).UID != claim.UID {
@@ -37,7 +37,7 @@ func (c *Controller) tidyClaimed(ctx context.Context) error {
 }
 
 func (c *Controller) collectSpare(ctx context.Context, claim *karpv1.NodeClaim) error {
-	err := c.DeleteSpare(ctx, c.Client, c.Owner(claim), claim.Status.ProviderID)
+	err := c.DeleteSpare(ctx, c.Client, c.MachineID(claim), claim.Status.ProviderID)
 	message := "The claim has a second machine, which is being deleted"
 	if inUse, busy := platform.InUse(err); busy {
 		message, err = fmt.Sprintf("The claim has a second machine, which is billed until you drain it or its pods end: %s", inUse), nil

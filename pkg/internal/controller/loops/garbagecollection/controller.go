@@ -12,7 +12,6 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -73,8 +72,8 @@ func (c *Controller) collectMachines(ctx context.Context) error {
 	if err := c.Client.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
 		return fmt.Errorf("listing nodeclaims, %w", err)
 	}
-	claimed := lo.SliceToMap(claims.Items, func(claim karpv1.NodeClaim) (string, bool) { return c.MachineID(&claim), true })
-	machines = lo.Reject(machines, func(m backend.Machine, _ int) bool { return claimed[m.ID] })
+	claimOf := c.ClaimsByMachine(claims.Items)
+	machines = lo.Reject(machines, func(m backend.Machine, _ int) bool { return claimOf[m.ID] != nil })
 	return errors.Join(lo.Map(machines, func(m backend.Machine, _ int) error { return c.collectMachine(ctx, m) })...)
 }
 
@@ -89,12 +88,12 @@ func (c *Controller) collectMachine(ctx context.Context, m backend.Machine) erro
 			return err
 		}
 	}
-	joined, err := c.Nodes(ctx, c.Client, m.Owner)
+	joined, err := c.Nodes(ctx, c.Client, m.ID)
 	if err != nil {
 		return err
 	}
 	// A machine that another controller made is not Joiner's without its claim.
-	if m.Owner.UID == "" {
+	if m.Owner.Foreign() {
 		for _, node := range joined {
 			c.Recorder.Publish(event.Warning(node, "OrphanedMachine", fmt.Sprintf(
 				"Machine %s has no NodeClaim, and is still billed. Joiner did not make it, so it stays until you delete it.", m.ID)))
@@ -102,7 +101,7 @@ func (c *Controller) collectMachine(ctx context.Context, m backend.Machine) erro
 		return nil
 	}
 	// New pods would keep the machine alive for good.
-	_, err = c.Vacate(ctx, c.Client, m.Owner, "", platform.OrphanCordon)
+	_, err = c.Vacate(ctx, c.Client, m.ID, "", platform.OrphanCordon)
 	if inUse, busy := platform.InUse(err); busy {
 		for _, node := range joined {
 			c.Recorder.Publish(event.Warning(node, "OrphanedMachine", fmt.Sprintf(
@@ -114,13 +113,13 @@ func (c *Controller) collectMachine(ctx context.Context, m backend.Machine) erro
 		return err
 	}
 	// A claim that was only just restored may be about to take the machine back.
-	if !c.overdue("machine/"+m.ID) || c.Clock.Since(namesake.CreationTimestamp.Time) < c.Grace {
+	if !c.overdue("machine/"+string(m.ID)) || c.Clock.Since(namesake.CreationTimestamp.Time) < c.Grace {
 		return nil
 	}
 	if m.State != backend.Deleting {
 		log.FromContext(ctx).Info("collecting machine without a nodeclaim", "machine", m.ID, "NodeClaim", m.Owner.Name)
 	}
-	if err := c.DeleteMachine(ctx, c.Client, m.Owner, ""); !errors.Is(err, backend.ErrNotFound) {
+	if err := c.DeleteOrphan(ctx, c.Client, m); !errors.Is(err, backend.ErrNotFound) {
 		return err
 	}
 	return nil
@@ -135,16 +134,15 @@ func (c *Controller) collectNodes(ctx context.Context) error {
 }
 
 func (c *Controller) collectNode(ctx context.Context, node *corev1.Node) error {
-	name, ok := c.Backend.MachineOf(node.Spec.ProviderID)
-	ours := ok && name == c.Backend.LaunchID(backend.Owner{UID: types.UID(node.Labels[v1alpha1.LabelNodeClaimUID]), Name: name})
+	id, ours := c.LaunchedMachine(node)
 	// A kubelet that still reports is proof of a machine, whatever the platform says.
 	if !ours || nodes.Ready(node) || !node.DeletionTimestamp.IsZero() {
 		return nil
 	}
-	if _, exists := c.Inventory.Lookup(name); exists || !c.overdue("node/"+string(node.UID)) {
+	if _, exists := c.Inventory.Lookup(id); exists || !c.overdue("node/"+string(node.UID)) {
 		return nil
 	}
-	if _, err := c.Inventory.Confirm(ctx, name, 0); !errors.Is(err, backend.ErrNotFound) {
+	if _, err := c.Inventory.Confirm(ctx, id, 0); !errors.Is(err, backend.ErrNotFound) {
 		return err
 	}
 	log.FromContext(ctx).Info("collecting node without a machine", "Node", node.Name)

@@ -92,7 +92,7 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 	if err := c.restoreLabel(ctx, claim, node); err != nil {
 		return reconcile.Result{}, err
 	}
-	m, ok := c.Inventory.Lookup(c.MachineID(claim))
+	m, ok := c.Machine(claim)
 	if !ok {
 		return reconcile.Result{}, nil
 	}

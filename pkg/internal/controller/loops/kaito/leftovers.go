@@ -210,7 +210,7 @@ func (c *Leftovers) handle(ctx context.Context, h holding, f finding, idleSince 
 	var joined []*corev1.Node
 	var pods []*corev1.Pod
 	for _, claim := range h.claims {
-		own, err := c.Nodes(ctx, c.Client, backend.OwnerOf(claim))
+		own, err := c.Nodes(ctx, c.Client, c.MachineID(claim))
 		if err != nil {
 			return "", err
 		}

@@ -11,11 +11,14 @@ import (
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
@@ -28,7 +31,7 @@ import (
 func bind(ctx context.Context, c client.Client, p *platform.Platform, claim *karpv1.NodeClaim, joined []*corev1.Node) error {
 	// A scale set may briefly have a spare instance. The ID cannot change later, so wait to see which one stays.
 	// A spare machine does not go by itself: garbage collection deletes the one that is not bound.
-	if m, _ := p.Inventory.Lookup(p.MachineID(claim)); len(joined) == 0 || len(joined) > 1 && !m.HasSpare {
+	if m, _ := p.Machine(claim); len(joined) == 0 || len(joined) > 1 && !m.HasSpare {
 		return nil
 	}
 	node := slices.MinFunc(joined, func(a, b *corev1.Node) int {
@@ -52,13 +55,17 @@ func BindJoined(ctx context.Context, c client.Client, p *platform.Platform) erro
 		return fmt.Errorf("listing nodeclaims, %w", err)
 	}
 	// No cache runs yet, so there is no index of Nodes.
-	byMachine := sync.OnceValues(func() (map[string][]*corev1.Node, error) {
+	byMachine, labelled := map[backend.MachineID][]*corev1.Node{}, map[types.UID]bool{}
+	listNodes := sync.OnceValue(func() error {
 		var list corev1.NodeList
 		err := c.List(ctx, &list)
-		return lo.GroupBy(lo.ToSlicePtr(list.Items), func(node *corev1.Node) string {
-			name, ours := p.Backend.MachineOf(node.Spec.ProviderID)
-			return lo.Ternary(ours, name, "")
-		}), err
+		for _, node := range lo.ToSlicePtr(list.Items) {
+			if id, ours := p.Backend.MachineOf(node.Spec.ProviderID); ours {
+				byMachine[id] = append(byMachine[id], node)
+				labelled[types.UID(node.Labels[v1alpha1.LabelNodeClaimUID])] = true
+			}
+		}
+		return err
 	})
 	var errs []error
 	for i := range claims.Items {
@@ -68,21 +75,22 @@ func BindJoined(ctx context.Context, c client.Client, p *platform.Platform) erro
 		}
 		unbound := p.IsProvisional(claim) || claim.Status.ProviderID == "" && p.Serves(claim.Spec.NodeClassRef)
 		if unbound && launch.Failure(claim) == nil && claim.DeletionTimestamp.IsZero() {
-			joined, err := byMachine()
-			if err != nil {
+			if err := listNodes(); err != nil {
 				return fmt.Errorf("listing nodes, %w", err)
 			}
-			errs = append(errs, bindAtStart(ctx, c, p, claim, joined[p.MachineID(claim)]))
+			errs = append(errs, bindAtStart(ctx, c, p, claim, byMachine[p.MachineID(claim)], labelled[backend.OwnerOf(claim).UID]))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-func bindAtStart(ctx context.Context, c client.Client, p *platform.Platform, claim *karpv1.NodeClaim, joined []*corev1.Node) error {
-	if p.IsProvisional(claim) && lo.EveryBy(joined, func(node *corev1.Node) bool { return platform.MadeFor(node, claim) }) {
+// bindAtStart takes the Nodes under the claim's launch ID, and whether any Node has the claim's label.
+func bindAtStart(ctx context.Context, c client.Client, p *platform.Platform, claim *karpv1.NodeClaim, joined []*corev1.Node, labelled bool) error {
+	underOtherID := labelled && len(joined) == 0
+	if p.IsProvisional(claim) && !underOtherID && lo.EveryBy(joined, func(node *corev1.Node) bool { return platform.MadeFor(node, claim) }) {
 		return bind(ctx, c, p, claim, joined)
 	}
-	// The claim may be about to adopt a machine, which cannot be told until the platform is listed. It must last until then.
+	// The claim may be about to adopt a machine, or have one whose ID the platform chose. It must last until the platform is listed.
 	if time.Since(claim.StatusConditions().Get(karpv1.ConditionTypeRegistered).LastTransitionTime.Time) < coreconfig.NewNodeTimeout {
 		return nil
 	}
@@ -99,7 +107,7 @@ func (c *Controller) registerForDrain(ctx context.Context, claim *karpv1.NodeCla
 	if err != nil {
 		return c.Again(), nil //nolint:nilerr // Delete has the same error, and shows it on the claim.
 	}
-	joined, err := c.Nodes(ctx, c.Client, owner)
+	joined, err := c.Nodes(ctx, c.Client, c.Inventory.IDFor(owner))
 	if err != nil || len(joined) == 0 {
 		return reconcile.Result{}, err
 	}

@@ -63,7 +63,7 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 	class, classErr := c.Class(ctx, c.Client, claim.Spec.NodeClassRef)
 	if !c.IsProvisional(claim) {
 		// The Node was bound before the platform, the catalogue or the class could be read.
-		if m, ok := c.Inventory.Lookup(c.MachineID(claim)); ok && classErr == nil && undescribed(claim) {
+		if m, ok := c.Machine(claim); ok && classErr == nil && undescribed(claim) {
 			return reconcile.Result{}, c.describe(ctx, class, claim, m)
 		}
 		return reconcile.Result{}, nil
@@ -75,14 +75,14 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 	if apierrors.IsConflict(adoptErr) || launch.Failure(claim) != nil {
 		return reconcile.Result{}, adoptErr
 	}
-	joined, err := c.Nodes(ctx, c.Client, backend.OwnerOf(claim))
+	joined, err := c.Nodes(ctx, c.Client, c.MachineID(claim))
 	if err != nil {
 		return reconcile.Result{}, err
 	}
 	// Where machines have their claim's name, a Node is not the claim's until Adopt has compared the two.
 	joined = lo.Filter(joined, func(node *corev1.Node, _ int) bool { return adoptErr == nil || platform.MadeFor(node, claim) })
 	if len(joined) > 0 {
-		if m, ok := c.Inventory.Lookup(c.MachineID(claim)); ok && classErr == nil {
+		if m, ok := c.Machine(claim); ok && classErr == nil {
 			if err := c.describe(ctx, class, claim, m); err != nil {
 				return reconcile.Result{}, err
 			}
@@ -91,7 +91,7 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 	}
 	if unusable := platform.WhyUnusable(class, classErr); unusable != nil && adoptErr == nil && c.Inventory.Err() == nil {
 		// Pods wait for the claim's room, though another NodePool might take them.
-		_, exists := c.Inventory.Lookup(c.MachineID(claim))
+		_, exists := c.Machine(claim)
 		if maker, err := launch.CreatorOf(ctx, c.Client, claim); err == nil && maker == launch.Scheduler && !exists {
 			return reconcile.Result{}, c.giveUp(ctx, claim, &offerings.Unavailable{Reason: "NodeClassNotReady", Message: unusable.Error()})
 		}

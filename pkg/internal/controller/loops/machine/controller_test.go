@@ -120,7 +120,7 @@ func TestOnlyThePlatformsHoldDelaysAFallBack(t *testing.T) {
 func TestOnlyAFailedLaunchThatGotAVMWasPaidFor(t *testing.T) {
 	for vms := range 2 {
 		w, claim := launched(t, backendfake.Pool("pool"), backend.Creating, func(*karpv1.NodeClaim) {})
-		m, _ := w.Inventory.Lookup(w.MachineID(claim))
+		m, _ := w.Machine(claim)
 		m.State, m.Failure, m.RunningVMs = backend.Failed, errors.New("no cause given"), &vms
 		w.Fake.Put(m)
 		w.Pass(time.Minute)

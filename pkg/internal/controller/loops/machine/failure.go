@@ -43,7 +43,7 @@ func (c *Controller) giveUp(ctx context.Context, claim *karpv1.NodeClaim, cause 
 // noteTimeout counts a claim that core has given up as a node that failed to come up. With a slow boot core's
 // fixed limits come before Joiner's own, and the same machine would be bought again and again.
 func (c *Controller) noteTimeout(ctx context.Context, claim *karpv1.NodeClaim) error {
-	m, exists := c.Inventory.Lookup(c.MachineID(claim))
+	m, exists := c.Machine(claim)
 	waited := claim.DeletionTimestamp.Sub(claim.CreationTimestamp.Time)
 	cameUp := loop.Condition(claim, karpv1.ConditionTypeInitialized).IsTrue() || loop.Condition(claim, karpv1.ConditionTypeRebooting) != nil
 	if !exists || cameUp || waited < coreconfig.NewNodeTimeout || launch.Failure(claim) != nil {

@@ -31,7 +31,7 @@ func (c *Controller) adopt(ctx context.Context, claim *karpv1.NodeClaim) error {
 
 // reclaim handles a claim that was created with the status of another, so that its provider ID names a machine that
 // is not its own. A restored claim takes that machine back. Any other starts afresh.
-func (c *Controller) reclaim(ctx context.Context, claim *karpv1.NodeClaim, machine string) (reconcile.Result, error) {
+func (c *Controller) reclaim(ctx context.Context, claim *karpv1.NodeClaim, machine backend.MachineID) (reconcile.Result, error) {
 	var sharing karpv1.NodeClaimList
 	if err := c.Client.List(ctx, &sharing, nodeclaimutils.ForProviderID(claim.Status.ProviderID)); err != nil {
 		return reconcile.Result{}, fmt.Errorf("listing nodeclaims, %w", err)
@@ -56,7 +56,7 @@ func (c *Controller) reclaim(ctx context.Context, claim *karpv1.NodeClaim, machi
 		return reconcile.Result{}, disown(ctx, c.Client, c.Platform, claim)
 	}
 	// Adopt passes over a machine of the claim's name that is being deleted. The claim then goes with it.
-	if _, unadopted := c.Unadopted(claim); !unadopted {
+	if _, unadopted := c.Unadopted(claim); !unadopted && backend.OwnerOf(claim).UID != claim.UID {
 		c.Recorder.Publish(event.Normal(claim, "MachineAdopted", fmt.Sprintf("The claim was restored, and has taken machine %s back", machine)))
 	}
 	return reconcile.Result{}, nil
@@ -77,7 +77,7 @@ func isCopy(p *platform.Platform, claim *karpv1.NodeClaim, claims []karpv1.NodeC
 func disown(ctx context.Context, c client.Client, p *platform.Platform, claim *karpv1.NodeClaim) error {
 	return loop.PatchStatus(ctx, c, claim, func() {
 		claim.Status = karpv1.NodeClaimStatus{
-			ProviderID: p.ProvisionalID(p.Backend.LaunchID(backend.OwnerOf(claim))),
+			ProviderID: p.ProvisionalID(p.Inventory.IDFor(backend.OwnerOf(claim))),
 			Capacity:   claim.Status.Capacity, Allocatable: claim.Status.Allocatable,
 		}
 		claim.StatusConditions().SetTrue(karpv1.ConditionTypeLaunched)

@@ -29,19 +29,17 @@ func (c *Controller) pinDefaults(ctx context.Context, pinner defaultsPinner, cla
 	if err := c.Client.List(ctx, &claims); err != nil {
 		return fmt.Errorf("listing nodeclaims, %w", err)
 	}
-	classOf := map[string]string{}
-	for i := range claims.Items {
-		if claim := &claims.Items[i]; c.Serves(claim.Spec.NodeClassRef) {
-			classOf[c.MachineID(claim)] = claim.Spec.NodeClassRef.Name
-		}
-	}
+	claimOf := c.ClaimsByMachine(claims.Items)
 	var running []backend.Machine
 	for _, m := range machines {
-		joined, err := c.Nodes(ctx, c.Client, m.Owner)
+		joined, err := c.Nodes(ctx, c.Client, m.ID)
 		if err != nil {
 			return err
 		}
-		name := classOf[m.ID]
+		var name string
+		if claim := claimOf[m.ID]; claim != nil {
+			name = claim.Spec.NodeClassRef.Name
+		}
 		for _, node := range joined {
 			name = cmp.Or(name, node.Labels[karpv1.NodeClassLabelKey(c.ClassKind)])
 		}

@@ -28,8 +28,10 @@ func (c *Controller) finalize(ctx context.Context, class backend.NodeClass) (rec
 	if err := c.Client.List(ctx, &list); err != nil {
 		return reconcile.Result{}, fmt.Errorf("listing nodeclaims, %w", err)
 	}
-	claims := lo.Filter(lo.ToSlicePtr(list.Items), func(claim *karpv1.NodeClaim, _ int) bool { return c.Serves(claim.Spec.NodeClassRef) })
-	if own := lo.Filter(claims, func(claim *karpv1.NodeClaim, _ int) bool { return claim.Spec.NodeClassRef.Name == class.GetName() }); len(own) > 0 {
+	own := lo.Filter(lo.ToSlicePtr(list.Items), func(claim *karpv1.NodeClaim, _ int) bool {
+		return c.Serves(claim.Spec.NodeClassRef) && claim.Spec.NodeClassRef.Name == class.GetName()
+	})
+	if len(own) > 0 {
 		return c.wait(ctx, class, "WaitingForNodeClaims", fmt.Sprintf("Waiting for NodeClaims %s; delete them or their NodePools", nodes.Names(own)))
 	}
 	// A platform that has never answered for the class holds up nothing, or an installation with a wrong identity could not be removed.
@@ -39,8 +41,8 @@ func (c *Controller) finalize(ctx context.Context, class backend.NodeClass) (rec
 	} else if err != nil && class.NodeClassStatus().Location != "" {
 		return c.wait(ctx, class, "WaitingForPlatform", "Waiting for the platform to show that no machine is left: "+err.Error())
 	}
-	claimed := lo.Keyify(lo.Map(claims, func(claim *karpv1.NodeClaim, _ int) string { return c.MachineID(claim) }))
-	orphans := lo.FilterMap(machines, func(m backend.Machine, _ int) (string, bool) { return m.ID, !lo.HasKey(claimed, m.ID) })
+	claimOf := c.ClaimsByMachine(list.Items)
+	orphans := lo.FilterMap(machines, func(m backend.Machine, _ int) (string, bool) { return string(m.ID), claimOf[m.ID] == nil })
 	if len(orphans) > 0 {
 		slices.Sort(orphans)
 		return c.wait(ctx, class, "WaitingForMachines", fmt.Sprintf(

@@ -110,7 +110,7 @@ func (c *Controller) roomInQueue(ctx context.Context, p *platform.Platform) (int
 		if !p.Serves(claim.Spec.NodeClassRef) || !claim.DeletionTimestamp.IsZero() || launch.Failure(claim) != nil || claim.Status.NodeName != "" {
 			return false
 		}
-		_, launched := p.Inventory.Lookup(p.MachineID(claim))
+		_, launched := p.Machine(claim)
 		return !launched
 	}), nil
 }

@@ -27,7 +27,7 @@ const reasonBlocked = "RepairBlocked"
 // deleteFirst removes a broken node whose own quota is all that keeps its replacement from launching.
 // Core launches first, and would wait for ever.
 func (c *Controller) deleteFirst(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) error {
-	m, known := c.Inventory.Lookup(c.MachineID(claim))
+	m, known := c.Machine(claim)
 	due := nodeutils.GetCondition(node, v1alpha1.NodeConditionNeedsRepair).LastTransitionTime
 	if !known || c.opts.QuotaWait == 0 || c.Clock.Since(due.Time) < c.opts.QuotaWait || claim.Labels[karpv1.NodePoolLabelKey] == "" {
 		return nil

@@ -34,7 +34,7 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 // Reconcile records new keys before it writes them, and forgets old ones only
 // once they are seen to be gone. So no crash can leave a tag that nobody removes.
 func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
-	m, ok := c.Inventory.Lookup(c.MachineID(claim))
+	m, ok := c.Machine(claim)
 	// A lost mark is put back first, and any write would resume a failed upgrade.
 	if !ok || m.State.Changing() || m.TagsLost || m.UpgradeFailed || !loop.Registered(claim) || !claim.DeletionTimestamp.IsZero() {
 		return reconcile.Result{}, nil

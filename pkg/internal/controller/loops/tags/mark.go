@@ -31,7 +31,7 @@ func (c *OwnershipController) Register(_ context.Context, m manager.Manager) err
 
 // Reconcile is in no hurry, since the machine is served without its mark too.
 func (c *OwnershipController) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
-	m, _ := c.Inventory.Lookup(c.MachineID(claim))
+	m, _ := c.Machine(claim)
 	_, copied := c.OtherMachine(claim)
 	if !m.TagsLost || copied || m.State.Changing() || m.UpgradeFailed || !claim.DeletionTimestamp.IsZero() {
 		return reconcile.Result{}, nil

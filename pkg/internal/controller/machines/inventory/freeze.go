@@ -51,9 +51,9 @@ func (inv *Inventory) SafeToAct(ctx context.Context) error {
 }
 
 // StateUnknown returns why nothing can be said about one machine, though the rest of the platform may be settled.
-func (inv *Inventory) StateUnknown(name string) error {
-	if m, _ := inv.Lookup(name); m.State == backend.Unknown {
-		return fmt.Errorf("the state of machine %s is unknown, %w", name, m.Failure)
+func (inv *Inventory) StateUnknown(id backend.MachineID) error {
+	if m, _ := inv.Lookup(id); m.State == backend.Unknown {
+		return fmt.Errorf("the state of machine %s is unknown, %w", m.ID, m.Failure)
 	}
 	return nil
 }

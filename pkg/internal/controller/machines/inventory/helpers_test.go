@@ -77,7 +77,7 @@ func (r *rig) launch(claim string) error {
 	return err
 }
 
-func (r *rig) delete() error { return r.Delete(r.t.Context(), backendfake.Running("a").Owner) }
+func (r *rig) delete() error { return r.Delete(r.t.Context(), backendfake.Running("a")) }
 
 func (r *rig) confirm() error {
 	_, err := r.Confirm(r.t.Context(), name, 0)

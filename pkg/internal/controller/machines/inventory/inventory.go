@@ -3,6 +3,7 @@
 package inventory
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"reflect"
@@ -31,7 +32,7 @@ type Options struct {
 	UserFreeze func(context.Context) string
 }
 
-// Inventory is the only way to a back end's machines.
+// Inventory is the only way to a back end's machines. A method that takes an ID takes a machine's own, or its claim's launch ID.
 type Inventory struct {
 	backend backend.Machines
 	clock   clock.Clock
@@ -42,12 +43,15 @@ type Inventory struct {
 	// reading has an element for each delete that is reading its machine. It is nil if they have no limit.
 	reading chan struct{}
 
-	mu      sync.Mutex
-	entries map[string]*entry
+	mu sync.Mutex
+	// entries is keyed as keyOf says, so that a claim has the same entry before, during and after its machine's life.
+	entries map[backend.MachineID]*entry
+	// byID has the entries that have a machine, by that machine's own ID.
+	byID map[backend.MachineID]*entry
 	// offerings counts the entries' machines.
 	offerings map[offering]int
-	// madeFor has the names of the entries' machines, by the name of their claim.
-	madeFor  map[string][]string
+	// madeFor has the IDs of the entries' machines, by the name of their claim.
+	madeFor  map[string][]backend.MachineID
 	watchers []func(backend.Machine)
 	hold     string
 	// began is when the platform was first called. A launch by the previous leader may take effect after it.
@@ -69,7 +73,7 @@ type Inventory struct {
 
 type offering struct{ size, zone, capacityType string }
 
-// entry is all that is known about one machine name.
+// entry is all that is known about the machine of one claim, or about one machine without a claim.
 type entry struct {
 	// machine is nil when none is known to exist.
 	machine *backend.Machine
@@ -85,7 +89,7 @@ type entry struct {
 	lagUntil time.Time
 	// mayAppear is how long a launch whose answer was lost may yet take effect.
 	mayAppear time.Time
-	// seen means that the name has had a machine.
+	// seen means that the entry has had a machine.
 	seen bool
 
 	// queued means that the claim has waited for its launch, and is too new for an earlier leader to have sent one.
@@ -94,7 +98,7 @@ type entry struct {
 
 	// busy means that a write is under way.
 	busy bool
-	// doomed means that a delete was asked for, so nothing may be launched under the name again.
+	// doomed means that a delete was asked for, so nothing may be launched for the claim again.
 	doomed bool
 	// claim is the one that asked. Where claims share a name, a later one starts afresh.
 	claim types.UID
@@ -111,7 +115,8 @@ func New(b backend.Machines, clk clock.Clock, opts Options) *Inventory {
 	inv := &Inventory{
 		backend: b, clock: clk, opts: opts,
 		wake: make(chan struct{}, 1), polling: make(chan struct{}, 1),
-		entries: map[string]*entry{}, offerings: map[offering]int{}, madeFor: map[string][]string{}, listErr: ErrNotListed,
+		entries: map[backend.MachineID]*entry{}, byID: map[backend.MachineID]*entry{},
+		offerings: map[offering]int{}, madeFor: map[string][]backend.MachineID{}, listErr: ErrNotListed,
 	}
 	if pacer, ok := b.(backend.Pacer); ok && pacer.MaxLaunches() > 0 {
 		inv.reading = make(chan struct{}, maxReads)
@@ -174,13 +179,25 @@ func (inv *Inventory) Offerings() ([]backend.Machine, error) {
 }
 
 // Lookup returns a machine as last known.
-func (inv *Inventory) Lookup(name string) (backend.Machine, bool) {
+func (inv *Inventory) Lookup(id backend.MachineID) (backend.Machine, bool) {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
-	if e := inv.entries[name]; e != nil && e.machine != nil {
+	if e := inv.find(id); e != nil && e.machine != nil {
 		return *e.machine, true
 	}
 	return backend.Machine{}, false
+}
+
+// OwnedBy returns a claim's machine as last known.
+func (inv *Inventory) OwnedBy(claim backend.Owner) (backend.Machine, bool) {
+	return inv.Lookup(inv.backend.LaunchID(claim))
+}
+
+// IDFor returns the ID of a claim's machine, or the claim's launch ID while no machine is known.
+func (inv *Inventory) IDFor(claim backend.Owner) backend.MachineID {
+	launchID := inv.backend.LaunchID(claim)
+	m, _ := inv.Lookup(launchID)
+	return cmp.Or(m.ID, launchID)
 }
 
 // MadeFor returns the machines that were made for a claim of the given name, and that nobody has begun to delete.
@@ -188,8 +205,8 @@ func (inv *Inventory) MadeFor(claim string) []backend.Machine {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
 	var machines []backend.Machine
-	for _, name := range inv.madeFor[claim] {
-		if e := inv.entries[name]; e != nil && e.machine != nil && !e.doomed && e.state() != backend.Deleting {
+	for _, id := range inv.madeFor[claim] {
+		if e := inv.byID[id]; !e.doomed && e.state() != backend.Deleting {
 			machines = append(machines, *e.machine)
 		}
 	}
@@ -197,20 +214,20 @@ func (inv *Inventory) MadeFor(claim string) []backend.Machine {
 }
 
 // TimeInState is how long a machine has been seen in its state, which is zero for an unknown one.
-func (inv *Inventory) TimeInState(name string) time.Duration {
+func (inv *Inventory) TimeInState(id backend.MachineID) time.Duration {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
-	if e := inv.entries[name]; e != nil && e.machine != nil {
+	if e := inv.find(id); e != nil && e.machine != nil {
 		return inv.clock.Since(e.since)
 	}
 	return 0
 }
 
 // LaunchedAt returns when this controller had the machine accepted, or the zero time.
-func (inv *Inventory) LaunchedAt(name string) time.Time {
+func (inv *Inventory) LaunchedAt(id backend.MachineID) time.Time {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
-	if e := inv.entries[name]; e != nil {
+	if e := inv.find(id); e != nil {
 		return e.launched
 	}
 	return time.Time{}
@@ -218,9 +235,9 @@ func (inv *Inventory) LaunchedAt(name string) time.Time {
 
 // Confirm asks the platform about one machine, unless it has answered within maxAge.
 // While a launch of the machine is unanswered, its absence is an error other than backend.ErrNotFound.
-func (inv *Inventory) Confirm(ctx context.Context, name string, maxAge time.Duration) (backend.Machine, error) {
+func (inv *Inventory) Confirm(ctx context.Context, id backend.MachineID, maxAge time.Duration) (backend.Machine, error) {
 	inv.mu.Lock()
-	e, started := inv.entry(name), inv.now()
+	e, started := inv.entry(id), inv.now()
 	cached := e.gone || started.Sub(e.confirmed) < maxAge
 	inv.mu.Unlock()
 
@@ -229,17 +246,19 @@ func (inv *Inventory) Confirm(ctx context.Context, name string, maxAge time.Dura
 	if !cached {
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
-		if m, err = inv.backend.Get(ctx, name); err != nil && !errors.Is(err, backend.ErrNotFound) {
+		if m, err = inv.backend.Get(ctx, id); err != nil && !errors.Is(err, backend.ErrNotFound) {
 			return backend.Machine{}, err
 		}
 	}
 
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
+	if !cached && err == nil && !e.changedSince(started) {
+		// If the machine was not known, only the answer tells whose it is.
+		e = inv.entry(inv.keyOf(m))
+	}
 	switch {
-	case cached:
-	case e.touched.After(started) && (e.machine != nil || e.gone):
-		// A write has overtaken the read.
+	case cached, e.changedSince(started):
 	case err == nil:
 		inv.set(e, m)
 		e.touched, e.confirmed = started, started
@@ -260,12 +279,12 @@ func (inv *Inventory) Confirm(ctx context.Context, name string, maxAge time.Dura
 
 // Check is Confirm for a caller that asks all the time. While the platform cannot
 // be read, a machine that was there is taken to be there still.
-func (inv *Inventory) Check(ctx context.Context, name string) (backend.Machine, error) {
-	last, known := inv.Lookup(name)
+func (inv *Inventory) Check(ctx context.Context, id backend.MachineID) (backend.Machine, error) {
+	last, known := inv.Lookup(id)
 	if known && (last.State == backend.Deleting || inv.Err() != nil) {
 		return last, nil //nolint:nilerr // Doubt is no absence.
 	}
-	m, err := inv.Confirm(ctx, name, inv.opts.IdlePoll)
+	m, err := inv.Confirm(ctx, id, inv.opts.IdlePoll)
 	if known && err != nil && !errors.Is(err, backend.ErrNotFound) {
 		return last, nil
 	}
@@ -283,21 +302,42 @@ func (inv *Inventory) now() time.Time {
 	return now
 }
 
-func (inv *Inventory) entry(name string) *entry {
-	if inv.entries[name] == nil {
-		inv.entries[name] = &entry{touched: inv.clock.Now()}
+// keyOf returns the launch ID of a machine's claim, or the machine's own ID if it names no claim.
+func (inv *Inventory) keyOf(m backend.Machine) backend.MachineID {
+	if m.Owner.UID == "" {
+		return m.ID
 	}
-	return inv.entries[name]
+	return inv.backend.LaunchID(m.Owner)
+}
+
+// find returns nil if nothing is known under the ID.
+func (inv *Inventory) find(id backend.MachineID) *entry { return cmp.Or(inv.byID[id], inv.entries[id]) }
+
+// entry is like find, but adds an entry that is missing.
+func (inv *Inventory) entry(id backend.MachineID) *entry {
+	if inv.find(id) == nil {
+		inv.entries[id] = &entry{touched: inv.clock.Now()}
+	}
+	return inv.find(id)
+}
+
+// changedSince reports whether a write has overtaken a read that began at the given time.
+func (e *entry) changedSince(started time.Time) bool {
+	return e.touched.After(started) && (e.machine != nil || e.gone)
 }
 
 func (inv *Inventory) set(e *entry, m backend.Machine) {
+	if before := inv.byID[m.ID]; before != nil && before != e {
+		// The machine had no claim, and has been given one.
+		inv.clear(before)
+	}
 	if e.machine == nil || e.machine.State != m.State {
 		e.since = inv.clock.Now()
 	}
 	changed := e.machine == nil || !reflect.DeepEqual(*e.machine, m)
-	inv.count(e.machine, -1)
-	inv.count(&m, 1)
+	inv.unindex(e.machine)
 	e.machine, e.seen, e.gone, e.mayAppear = &m, true, false, time.Time{}
+	inv.index(e)
 	if changed {
 		inv.notify(m)
 	}
@@ -308,25 +348,30 @@ func (inv *Inventory) clear(e *entry) {
 		return
 	}
 	last := *e.machine
-	inv.count(&last, -1)
+	inv.unindex(&last)
 	e.machine, e.doomed, e.touched = nil, e.doomed || last.State == backend.Deleting, inv.clock.Now()
 	// An earlier Get must not pass for proof of the absence.
 	e.confirmed, inv.removed = time.Time{}, e.touched
 	inv.notify(last)
 }
 
-func (inv *Inventory) count(m *backend.Machine, delta int) {
+func (inv *Inventory) index(e *entry) {
+	m := e.machine
+	inv.byID[m.ID] = e
+	inv.offerings[offering{m.Size, m.Zone, m.CapacityType}]++
+	inv.madeFor[m.Owner.Name] = append(inv.madeFor[m.Owner.Name], m.ID)
+}
+
+func (inv *Inventory) unindex(m *backend.Machine) {
 	if m == nil {
 		return
 	}
-	o := offering{m.Size, m.Zone, m.CapacityType}
-	if inv.offerings[o] += delta; inv.offerings[o] == 0 {
+	delete(inv.byID, m.ID)
+	o, claim := offering{m.Size, m.Zone, m.CapacityType}, m.Owner.Name
+	if inv.offerings[o]--; inv.offerings[o] == 0 {
 		delete(inv.offerings, o)
 	}
-	claim := m.Owner.Name
-	if delta > 0 {
-		inv.madeFor[claim] = append(inv.madeFor[claim], m.ID)
-	} else if inv.madeFor[claim] = lo.Without(inv.madeFor[claim], m.ID); len(inv.madeFor[claim]) == 0 {
+	if inv.madeFor[claim] = lo.Without(inv.madeFor[claim], m.ID); len(inv.madeFor[claim]) == 0 {
 		delete(inv.madeFor, claim)
 	}
 }

@@ -16,7 +16,7 @@ import (
 const (
 	// callTimeout ends any one call, so that a platform that hangs does not look like a stalled loop.
 	callTimeout = time.Minute
-	// memory is how long a name without a machine is remembered.
+	// memory is how long an entry without a machine is remembered.
 	memory = 10 * time.Minute
 )
 
@@ -135,14 +135,15 @@ func (inv *Inventory) poll(ctx context.Context, maxAge time.Duration) error {
 
 // merge takes in a list that began at the given time.
 func (inv *Inventory) merge(machines []backend.Machine, started time.Time) {
-	listed := make(map[string]bool, len(machines))
+	listed := make(map[*entry]bool, len(machines))
 	for _, m := range machines {
-		listed[m.ID] = true
-		e := inv.entries[m.ID]
+		key := inv.keyOf(m)
+		e := inv.find(key)
 		if e == nil {
 			e = &entry{}
-			inv.entries[m.ID] = e
+			inv.entries[key] = e
 		}
+		listed[e] = true
 		if e.touched.After(started) {
 			continue
 		}
@@ -159,13 +160,13 @@ func (inv *Inventory) merge(machines []backend.Machine, started time.Time) {
 		}
 		inv.set(e, m)
 	}
-	for name, e := range inv.entries {
+	for key, e := range inv.entries {
 		switch {
-		case listed[name], e.busy, e.touched.After(started), e.justLaunched(started):
+		case listed[e], e.busy, e.touched.After(started), e.justLaunched(started):
 		case e.machine != nil:
 			inv.clear(e)
 		case started.Sub(e.touched) > memory:
-			delete(inv.entries, name)
+			delete(inv.entries, key)
 		}
 	}
 }

@@ -23,7 +23,7 @@ func TestEveryMachineHasOneOwner(t *testing.T) {
 			deleted, released := map[string]bool{}, map[string]bool{}
 			remove := func(claim string) {
 				deleted[claim] = true
-				if errors.Is(r.Delete(ctx, backendfake.Running(claim).Owner), backend.ErrNotFound) {
+				if errors.Is(r.Delete(ctx, backendfake.Running(claim)), backend.ErrNotFound) {
 					released[claim] = true
 				}
 			}

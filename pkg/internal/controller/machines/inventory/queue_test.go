@@ -44,7 +44,7 @@ func TestDeletesTakeTurnsToReadUnderARateLimit(t *testing.T) {
 		r.pass(2 * maxLag)
 		release := r.fake.Hang(backendfake.Get)
 		for i := range maxReads {
-			r.begin(func() { _ = r.Delete(r.t.Context(), backendfake.Running(fmt.Sprint(i)).Owner) })
+			r.begin(func() { _ = r.Delete(r.t.Context(), backendfake.Running(fmt.Sprint(i))) })
 		}
 		r.want(r.delete(), nil)
 		release()

@@ -47,11 +47,11 @@ func (e *entry) onlyQueued() bool { return e.queued && !e.asked && !e.seen }
 func (inv *Inventory) Launch(ctx context.Context, req backend.Request) (backend.Machine, error) {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
-	name := inv.backend.LaunchID(req.Owner)
-	if e := inv.entry(name); e.claim != "" && e.claim != req.Owner.UID && e.machine == nil && !e.busy {
-		delete(inv.entries, name)
+	key := inv.backend.LaunchID(req.Owner)
+	if e := inv.entry(key); e.claim != "" && e.claim != req.Owner.UID && e.machine == nil && !e.busy {
+		delete(inv.entries, key)
 	}
-	e := inv.entry(name)
+	e := inv.entry(key)
 	switch {
 	case e.doomed || e.gone:
 		return backend.Machine{}, ErrDeleted
@@ -84,14 +84,14 @@ func (inv *Inventory) Launch(ctx context.Context, req backend.Request) (backend.
 	return m, err
 }
 
-// Delete drives a claim's machine towards removal, and is meant to be called until it returns
+// Delete drives the machine with the target's ID and Owner towards removal, and is meant to be called until it returns
 // backend.ErrNotFound. Nil means "still going". At most one delete is in flight.
 // It does not look for pods, so controllers call platform.DeleteMachine.
-func (inv *Inventory) Delete(ctx context.Context, claim backend.Owner) error {
-	name := inv.backend.LaunchID(claim)
+func (inv *Inventory) Delete(ctx context.Context, target backend.Machine) error {
+	key := inv.keyOf(target)
 	inv.mu.Lock()
-	e := inv.entry(name)
-	e.doomed, e.claim = true, claim.UID
+	e := inv.entry(key)
+	e.doomed, e.claim = true, target.Owner.UID
 	e.gone = e.gone || e.onlyQueued()
 	busy, known, gone := e.busy, e.machine != nil, e.gone
 	// A list that lags must not bring about a second delete.
@@ -101,7 +101,7 @@ func (inv *Inventory) Delete(ctx context.Context, claim backend.Owner) error {
 		return nil
 	}
 	if !known && !gone || repeat {
-		err := inv.confirmInTurn(ctx, name, lo.Ternary(repeat, 0, inv.opts.Poll))
+		err := inv.confirmInTurn(ctx, key, lo.Ternary(repeat, 0, inv.opts.Poll))
 		if errors.Is(err, errBusy) {
 			return nil
 		}
@@ -125,13 +125,16 @@ func (inv *Inventory) Delete(ctx context.Context, claim backend.Owner) error {
 		return nil
 	case e.busy, e.state() == backend.Deleting:
 		return nil
+	case e.machine.ID != target.ID:
+		// The caller knew only the launch ID, and so has not looked for pods on this machine yet.
+		return nil
 	case hold != "":
 		return &FrozenError{hold}
 	}
 	m := *e.machine
 	if e.deletes > 0 && e.deleteErr == nil {
 		// The last delete was accepted, and the machine is still there.
-		inv.deleteFailed(ctx, e, cmp.Or(m.Failure, fmt.Errorf("machine %s is %s again", name, m.State)))
+		inv.deleteFailed(ctx, e, cmp.Or(m.Failure, fmt.Errorf("machine %s is %s again", m.ID, m.State)))
 	}
 	if now.Before(e.retryAt) {
 		return e.deleteErr
@@ -146,7 +149,7 @@ func (inv *Inventory) Delete(ctx context.Context, claim backend.Owner) error {
 	case err != nil:
 		inv.deleteFailed(ctx, e, err)
 	default:
-		log.FromContext(ctx).Info("deleting machine", "machine", name)
+		log.FromContext(ctx).Info("deleting machine", "machine", m.ID)
 		m.State, m.Failure = backend.Deleting, nil
 		e.deleteErr, e.lagUntil = nil, e.touched.Add(inv.lag())
 		inv.set(e, m)
@@ -158,15 +161,15 @@ func (inv *Inventory) Delete(ctx context.Context, claim backend.Owner) error {
 func (inv *Inventory) AllowRelaunch(claim backend.Owner) {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
-	name := inv.backend.LaunchID(claim)
-	if e := inv.entries[name]; e != nil && e.gone {
+	key := inv.backend.LaunchID(claim)
+	if e := inv.entries[key]; e != nil && e.gone {
 		// The time keeps a list that began before the delete ended from bringing the machine back.
-		inv.entries[name] = &entry{touched: inv.clock.Now(), asked: true, seen: true}
+		inv.entries[key] = &entry{touched: inv.clock.Now(), asked: true, seen: true}
 	}
 }
 
 // confirmInTurn returns errBusy while enough others read. Hundreds at once would all time out in the rate limit's queue.
-func (inv *Inventory) confirmInTurn(ctx context.Context, name string, maxAge time.Duration) error {
+func (inv *Inventory) confirmInTurn(ctx context.Context, id backend.MachineID, maxAge time.Duration) error {
 	if inv.reading != nil {
 		select {
 		case inv.reading <- struct{}{}:
@@ -175,7 +178,7 @@ func (inv *Inventory) confirmInTurn(ctx context.Context, name string, maxAge tim
 			return errBusy
 		}
 	}
-	_, err := inv.Confirm(ctx, name, maxAge)
+	_, err := inv.Confirm(ctx, id, maxAge)
 	return err
 }
 
@@ -194,11 +197,11 @@ func (inv *Inventory) deleteFailed(ctx context.Context, e *entry, err error) {
 }
 
 // Reboot restarts the machine behind a Node.
-func (inv *Inventory) Reboot(ctx context.Context, name, providerID string) error {
+func (inv *Inventory) Reboot(ctx context.Context, id backend.MachineID, providerID string) error {
 	if hold := inv.DeletionFreeze(ctx); hold != "" {
 		return &FrozenError{hold}
 	}
-	m, err := inv.Confirm(ctx, name, inv.opts.Poll)
+	m, err := inv.Confirm(ctx, id, inv.opts.Poll)
 	if err != nil {
 		return err
 	}
@@ -208,10 +211,10 @@ func (inv *Inventory) Reboot(ctx context.Context, name, providerID string) error
 }
 
 // Update runs a change to a machine that is not being deleted, and has the next polls follow it.
-func (inv *Inventory) Update(ctx context.Context, name string, change func(context.Context, backend.Machine) error) error {
+func (inv *Inventory) Update(ctx context.Context, id backend.MachineID, change func(context.Context, backend.Machine) error) error {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
-	e := inv.entry(name)
+	e := inv.entry(id)
 	if e.busy || e.doomed || e.machine == nil || e.state() == backend.Deleting {
 		return errBusy
 	}

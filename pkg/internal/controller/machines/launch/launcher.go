@@ -78,7 +78,7 @@ func New(b backend.Backend, inv *inventory.Inventory, instanceTypes *offerings.P
 // An *instancetype.Unavailable error is final for the claim. After any other, call again;
 // the machine is then the one being tried, or the zero Machine.
 func (l *Launcher) Launch(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim) (backend.Machine, error) {
-	if m, ok := l.inventory.Lookup(l.backend.LaunchID(backend.OwnerOf(claim))); ok {
+	if m, ok := l.inventory.OwnedBy(backend.OwnerOf(claim)); ok {
 		return m, nil
 	}
 	a := l.start(ctx, class, claim)
@@ -143,19 +143,19 @@ func (l *Launcher) run(ctx context.Context, class backend.NodeClass, claim *karp
 	if !admitted && claim.Status.ProviderID != "" && !Estimated(claim) {
 		return ErrQueued
 	}
-	consumer, name := offerings.ForNodeClaim(claim), l.backend.LaunchID(backend.OwnerOf(claim))
+	consumer, id := offerings.ForNodeClaim(claim), l.inventory.IDFor(backend.OwnerOf(claim))
 	for tries := 0; ; tries++ {
 		// Its own machine may be what has used up the claim's quota.
-		if m, ok := l.inventory.Lookup(name); ok {
+		if m, ok := l.inventory.Lookup(id); ok {
 			report(m)
 			return nil
 		}
-		choice, err := l.types.Reserve(class, consumer, name)
+		choice, err := l.types.Reserve(class, consumer, id)
 		if err != nil && waited {
 			// A claim that waits holds no quota, so others may have used up the offering in its labels.
 			claim.Labels = lo.OmitBy(claim.Labels, func(key, _ string) bool { return describesOffering(key) })
 			consumer = offerings.ForNodeClaim(claim)
-			choice, err = l.types.Reserve(class, consumer, name)
+			choice, err = l.types.Reserve(class, consumer, id)
 		}
 		if err != nil {
 			return err
@@ -173,12 +173,12 @@ func (l *Launcher) run(ctx context.Context, class backend.NodeClass, claim *karp
 		m, err := l.inventory.Launch(ctx, req)
 		switch {
 		case err == nil:
-			l.types.Release(name)
-			log.FromContext(ctx).Info("launched machine", "machine", m.ID, "instance-type", m.Size, "zone", m.Zone, "capacity-type", m.CapacityType)
+			l.types.Release(id)
+			log.FromContext(ctx).Info("launched machine", "machine", m.ID, "group", m.Group, "instance-type", m.Size, "zone", m.Zone, "capacity-type", m.CapacityType)
 			report(m)
 			return nil
 		case errors.Is(err, inventory.ErrDeleted):
-			l.types.Release(name)
+			l.types.Release(id)
 			return &offerings.Unavailable{Reason: "MachineDeleted", Message: err.Error()}
 		}
 		cause := l.types.Block(class, consumer, err)

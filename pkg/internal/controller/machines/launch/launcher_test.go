@@ -211,7 +211,7 @@ func TestWhenNothingIsLaunched(t *testing.T) {
 			})
 		}, ""},
 		"no quota": {func(w *testenv.World) { w.Fake.SetQuota("D", 0, 0); w.Fake.SetQuota("N", 0, 0) }, backend.ReasonQuotaExceeded},
-		"deleted":  {func(w *testenv.World) { _ = w.Inventory.Delete(t.Context(), backendfake.Running("a").Owner) }, "MachineDeleted"},
+		"deleted":  {func(w *testenv.World) { _ = w.Inventory.Delete(t.Context(), backendfake.Running("a")) }, "MachineDeleted"},
 	} {
 		w := listed(t)
 		tc.change(w)

@@ -69,7 +69,7 @@ func (l *Launcher) runForWorkspace(ctx context.Context, class backend.NodeClass,
 	if err := l.ready(class); err != nil {
 		return err
 	}
-	if m, ok := l.inventory.Lookup(l.backend.LaunchID(backend.OwnerOf(claim))); ok {
+	if m, ok := l.inventory.OwnedBy(backend.OwnerOf(claim)); ok {
 		report(m)
 		return nil
 	}
@@ -150,7 +150,7 @@ func (l *Launcher) sharedZone(ctx context.Context, claim *karpv1.NodeClaim) (zon
 		if ref, _ := kaito.OwnerOf(peer.Labels); ref != owner || peer.UID == claim.UID || isLeaving(peer) {
 			continue
 		}
-		m, exists := l.inventory.Lookup(l.backend.LaunchID(backend.OwnerOf(peer)))
+		m, exists := l.inventory.OwnedBy(backend.OwnerOf(peer))
 		if !exists {
 			m.Size, m.Zone = peer.Labels[corev1.LabelInstanceTypeStable], peer.Labels[corev1.LabelTopologyZone]
 		}
