@@ -26,9 +26,9 @@ var repairWaits = []nodes.RepairWait{
 }
 
 // collectAttention reports what costs money, or leaves a node broken, until someone acts.
-func collectAttention(out sink, backend string, fleet cost.Fleet, claims []karpv1.NodeClaim) {
-	out.flag(holdActive, fleet.UserHold != "", backend, "user")
-	out.flag(holdActive, fleet.PlatformHold != "", backend, "platform")
+func collectAttention(out sink, backend string, fleet cost.MachineList, claims []karpv1.NodeClaim) {
+	out.flag(holdActive, fleet.UserFreeze != "", backend, "user")
+	out.flag(holdActive, fleet.PlatformFreeze != "", backend, "platform")
 	if !fleet.Estimated {
 		out.set(orphanedMachines, float64(lo.CountBy(fleet.Machines, func(m cost.Machine) bool { return m.Orphan })), backend)
 		out.set(failedMachines, float64(lo.CountBy(fleet.Machines, func(m cost.Machine) bool { return m.Failure != "" && !m.Orphan })), backend)

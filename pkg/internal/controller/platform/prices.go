@@ -21,10 +21,10 @@ const maxFailure = 200
 
 // PricedMachines prices the machines that exist on a platform, whatever has become of their claims.
 // It reads the cache and memory, and ignores the claims of other platforms.
-func (p *Platform) PricedMachines(ctx context.Context, c client.Reader, claims []karpv1.NodeClaim) (cost.Fleet, error) {
-	fleet := cost.Fleet{PlatformHold: p.Inventory.PlatformFreeze()}
-	if hold := p.Inventory.DeletionFreeze(ctx); hold != fleet.PlatformHold {
-		fleet.UserHold = hold
+func (p *Platform) PricedMachines(ctx context.Context, c client.Reader, claims []karpv1.NodeClaim) (cost.MachineList, error) {
+	fleet := cost.MachineList{PlatformFreeze: p.Inventory.PlatformFreeze()}
+	if hold := p.Inventory.DeletionFreeze(ctx); hold != fleet.PlatformFreeze {
+		fleet.UserFreeze = hold
 	}
 	existing, err := p.Inventory.Machines()
 	claimOf := p.ClaimsByMachine(claims)
@@ -43,7 +43,7 @@ func (p *Platform) PricedMachines(ctx context.Context, c client.Reader, claims [
 		}
 		m, err := p.priceVM(ctx, c, found, claimOf[found.ID])
 		if err != nil {
-			return cost.Fleet{}, err
+			return cost.MachineList{}, err
 		}
 		spare := m
 		m.RunningVMs = found.RunningVMs

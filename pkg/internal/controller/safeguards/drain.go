@@ -31,7 +31,7 @@ func (g guard) mayBeginDrain(ctx context.Context, node *corev1.Node) error {
 	if _, err := nodeutils.NodeClaimForNode(ctx, g.Client, node); !nodeutils.IsNodeClaimNotFoundError(err) {
 		return nil
 	}
-	if pods, err := nodes.Working(ctx, g.Client, []*corev1.Node{node}); len(pods) == 0 {
+	if pods, err := nodes.PodsOnReadyNodes(ctx, g.Client, []*corev1.Node{node}); len(pods) == 0 {
 		return err
 	}
 	return errOrphaned

@@ -43,7 +43,7 @@ func (g guard) mayEvict(ctx context.Context, claim *karpv1.NodeClaim) error {
 	if err != nil {
 		return nodeclaimutils.IgnoreNodeNotFoundError(err)
 	}
-	protected, err := nodes.Protected(ctx, g.Client, g.clock, node)
+	protected, err := nodes.ProtectedPods(ctx, g.Client, g.clock, node)
 	if err != nil {
 		return err
 	}

@@ -9,15 +9,15 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-// Fleet is one platform's machines. It is stored in the snapshot.
-type Fleet struct {
+// MachineList is one platform's machines. It is stored in the snapshot.
+type MachineList struct {
 	// Machines is sorted by name.
 	Machines []Machine `json:"Machines"`
 	// Estimated means that the platform has never been listed, so that Machines is only what the claims suggest.
 	Estimated bool `json:"Estimated,omitempty"`
-	// UserHold and PlatformHold say why no machine is deleted, if so.
-	UserHold     string `json:"UserHold,omitempty"`
-	PlatformHold string `json:"PlatformHold,omitempty"`
+	// UserFreeze and PlatformHold say why no machine is deleted, if so.
+	UserFreeze     string `json:"UserHold,omitempty"`
+	PlatformFreeze string `json:"PlatformHold,omitempty"`
 }
 
 // Machine is a machine that exists on a platform.

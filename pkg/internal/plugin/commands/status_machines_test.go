@@ -188,9 +188,9 @@ func TestStatusCountsWhatIsUnserved(t *testing.T) {
 
 func TestStatusKnowsASnapshotThatIsNotCurrent(t *testing.T) {
 	for want, change := range map[status.CostBasis]func(*snapshot.Snapshot){
-		status.FromNodeClaims: func(s *snapshot.Snapshot) { s.Platforms[0].Fleet = nil },
+		status.FromNodeClaims: func(s *snapshot.Snapshot) { s.Platforms[0].MachineList = nil },
 		// The controller runs, and has not been able to write since before the node came.
-		status.FromStaleMachines: func(s *snapshot.Snapshot) { s.Platforms[0].Fleet.Machines, s.Published = nil, bf.Epoch },
+		status.FromStaleMachines: func(s *snapshot.Snapshot) { s.Platforms[0].MachineList.Machines, s.Published = nil, bf.Epoch },
 	} {
 		w := newWorld(t)
 		claim, _ := w.addNode("a")

@@ -50,8 +50,8 @@ type Joiner struct {
 	// Namespace is empty if it was not found.
 	Namespace string
 	Liveness  Liveness
-	// Doubt is a sentence for the user, unless the controller is Running or was not found.
-	Doubt string
+	// Warning is a sentence for the user, unless the controller is Running or was not found.
+	Warning string
 	// Snapshot is nil if SnapshotErr is not.
 	Snapshot    *snapshot.Snapshot
 	SnapshotErr error
@@ -71,14 +71,14 @@ func (e *Env) Joiner(ctx context.Context) (Joiner, error) {
 	if j.Snapshot != nil {
 		j.Snapshot.Labels.Adopt()
 	}
-	j.Liveness, j.Doubt = e.liveness(ctx, namespace)
+	j.Liveness, j.Warning = e.liveness(ctx, namespace)
 	switch {
 	case j.Snapshot == nil:
 	case !j.Snapshot.Settings.LeaderElection:
-		j.Liveness, j.Doubt = Unknown, "cannot tell whether the controller runs, because it holds no Lease with --disable-leader-election"
+		j.Liveness, j.Warning = Unknown, "cannot tell whether the controller runs, because it holds no Lease with --disable-leader-election"
 		fallthrough
 	case j.Liveness != Running:
-		j.Doubt += fmt.Sprintf("; machines, sizes, prices, quota and blocks were published %s ago, and may be stale", output.Age(e.Clock.Since(j.Snapshot.Published)))
+		j.Warning += fmt.Sprintf("; machines, sizes, prices, quota and blocks were published %s ago, and may be stale", output.Age(e.Clock.Since(j.Snapshot.Published)))
 	}
 	return j, nil
 }
@@ -89,8 +89,8 @@ func (e *Env) Snapshot(ctx context.Context) (*snapshot.Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	if j.Doubt != "" {
-		e.Warn(j.Doubt)
+	if j.Warning != "" {
+		e.Warn(j.Warning)
 	}
 	return j.Snapshot, j.SnapshotErr
 }
@@ -134,7 +134,7 @@ func (e *Env) JoinerNamespace(ctx context.Context) (string, error) {
 			return "", Explain(err)
 		}
 		if found := lo.Uniq(lo.Map(list.Items, func(o metav1.PartialObjectMetadata, _ int) string { return o.Namespace })); len(found) > 0 {
-			return e.pick(ctx, found)
+			return e.pickNamespace(ctx, found)
 		}
 	}
 	for _, namespace := range usualNamespaces {
@@ -147,8 +147,8 @@ func (e *Env) JoinerNamespace(ctx context.Context) (string, error) {
 	return "", ErrNotInstalled
 }
 
-// pick passes over what an earlier installation left behind.
-func (e *Env) pick(ctx context.Context, namespaces []string) (string, error) {
+// pickNamespace passes over what an earlier installation left behind.
+func (e *Env) pickNamespace(ctx context.Context, namespaces []string) (string, error) {
 	if len(namespaces) == 1 {
 		return namespaces[0], nil
 	}

@@ -36,7 +36,7 @@ type document struct {
 	// Snapshot has no Inspection.Sizes.
 	Snapshot  Snapshot             `json:"Snapshot"`
 	Sizes     map[string]*variants `json:"Sizes"`
-	Catalogue [][]catalogue        `json:"Catalogue"`
+	Catalogue [][]classSizes       `json:"Catalogue"`
 }
 
 // variants are the forms that the sizes of one name take.
@@ -46,8 +46,8 @@ type variants struct {
 	Offerings []json.RawMessage `json:"Offerings"`
 }
 
-// catalogue is one class's sizes, in columns, which compress well.
-type catalogue struct {
+// classSizes is one class's sizes, in columns, which compress well.
+type classSizes struct {
 	// Names is left out where it equals that of the class before. The other two index variants.
 	Names     []string `json:"Names"`
 	Sizes     []int    `json:"Sizes"`
@@ -80,7 +80,7 @@ func Encode(s Snapshot, budget int) (data []byte, omitted []string, err error) {
 // encode keeps the first classes of each platform.
 func encode(s Snapshot, keep int) (data []byte, omitted []string, err error) {
 	s.Platforms = slices.Clone(s.Platforms)
-	doc := document{Format: format, Snapshot: s, Sizes: map[string]*variants{}, Catalogue: make([][]catalogue, len(s.Platforms))}
+	doc := document{Format: format, Snapshot: s, Sizes: map[string]*variants{}, Catalogue: make([][]classSizes, len(s.Platforms))}
 	for i := range s.Platforms {
 		p := &s.Platforms[i]
 		kept := min(keep, len(p.Classes))
@@ -108,8 +108,8 @@ func encode(s Snapshot, keep int) (data []byte, omitted []string, err error) {
 	return data, omitted, err
 }
 
-func (d *document) add(sizes []backend.Size) (catalogue, error) {
-	var c catalogue
+func (d *document) add(sizes []backend.Size) (classSizes, error) {
+	var c classSizes
 	for _, size := range sizes {
 		offerings, offeringsErr := json.Marshal(size.Offerings)
 		size.Offerings = nil

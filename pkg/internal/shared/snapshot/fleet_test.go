@@ -28,7 +28,7 @@ func TestTheLargestFleetLeavesRoomForTheSizes(t *testing.T) {
 			m.Failure = "the operation failed, with the correlation ID " + random(i, "failure", 32)
 		}, snapshot.Budget * 2 / 3},
 	} {
-		w, fleet := testenv.New(t), &cost.Fleet{}
+		w, fleet := testenv.New(t), &cost.MachineList{}
 		for i := range 5000 {
 			pool, size := fmt.Sprint("pool-", random(i, "pool", 1)), random(i, "size", 1)
 			m := cost.Machine{
@@ -39,14 +39,14 @@ func TestTheLargestFleetLeavesRoomForTheSizes(t *testing.T) {
 			fleet.Machines = append(fleet.Machines, m)
 		}
 		s := take(w, backendfake.Class())
-		s.Platforms[0].Fleet = fleet
+		s.Platforms[0].MachineList = fleet
 		data, omitted, err := snapshot.Encode(s, snapshot.Budget)
 		w.Must(err)
 		decoded, err := snapshot.Decode(data, w.Time)
 		w.Must(err)
 		size := len(store.Pack(data))
 		t.Logf("%s: %d KiB", name, size>>10)
-		if size > tc.most || len(omitted) > 0 || !reflect.DeepEqual(decoded.Platforms[0].Fleet, fleet) {
+		if size > tc.most || len(omitted) > 0 || !reflect.DeepEqual(decoded.Platforms[0].MachineList, fleet) {
 			t.Errorf("%s: it takes %d bytes of %d, leaves out %v, or has lost a machine", name, size, tc.most, omitted)
 		}
 	}

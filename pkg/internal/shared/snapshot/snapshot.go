@@ -75,8 +75,8 @@ type Platform struct {
 	// Listed means that the last list of machines worked. If not, ListError says why, unless none has ended yet.
 	Listed    bool   `json:"Listed"`
 	ListError string `json:"ListError,omitempty"`
-	// Fleet is nil in the snapshot of a controller that does not publish its machines.
-	Fleet *cost.Fleet `json:"Fleet,omitempty"`
+	// MachineList is nil in the snapshot of a controller that does not publish its machines.
+	MachineList *cost.MachineList `json:"Fleet,omitempty"`
 	// QuotaScopes spells out each scope of Blocks that names a quota.
 	QuotaScopes []QuotaScope `json:"QuotaScopes,omitempty"`
 

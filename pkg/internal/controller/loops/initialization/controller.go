@@ -154,7 +154,7 @@ func (c *Controller) enforceDeadline(ctx context.Context, class backend.NodeClas
 			cause += ": " + initialized.Message
 		}
 	}
-	protected, err := nodes.Protected(ctx, c.Client, c.Clock, node)
+	protected, err := nodes.ProtectedPods(ctx, c.Client, c.Clock, node)
 	if err != nil {
 		return reconcile.Result{}, err
 	}

@@ -111,7 +111,7 @@ func (c *Controller) registerForDrain(ctx context.Context, claim *karpv1.NodeCla
 	if err != nil || len(joined) == 0 {
 		return reconcile.Result{}, err
 	}
-	pods, err := nodes.Working(ctx, c.Client, joined)
+	pods, err := nodes.PodsOnReadyNodes(ctx, c.Client, joined)
 	if err != nil || len(pods) == 0 {
 		return c.Again(), err
 	}

@@ -131,7 +131,7 @@ func (c *Controller) collect(ctx context.Context) ([]snapshot.Platform, error) {
 			return nil, err
 		}
 		listErr := p.Inventory.Err()
-		published := snapshot.Platform{Backend: p.Backend.Name(), ClassKind: p.ClassKind, State: state, Listed: listErr == nil, Fleet: &fleet, QuotaScopes: quotaScopes(p, state)}
+		published := snapshot.Platform{Backend: p.Backend.Name(), ClassKind: p.ClassKind, State: state, Listed: listErr == nil, MachineList: &fleet, QuotaScopes: quotaScopes(p, state)}
 		if listErr != nil && !errors.Is(listErr, inventory.ErrNotListed) {
 			published.ListError = listErr.Error()
 		}

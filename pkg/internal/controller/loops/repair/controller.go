@@ -203,7 +203,7 @@ func (c *Controller) act(ctx context.Context, claim *karpv1.NodeClaim, node *cor
 	if err := loop.Patch(ctx, c.Client, node, func() { nodes.Cordon(node, f.what) }); err != nil {
 		return err
 	}
-	protected, err := nodes.Protected(ctx, c.Client, c.Clock, node)
+	protected, err := nodes.ProtectedPods(ctx, c.Client, c.Clock, node)
 	if err != nil {
 		return err
 	}

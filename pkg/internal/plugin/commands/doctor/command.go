@@ -68,7 +68,7 @@ func examine(ctx context.Context, env *session.Env) ([]checks.Finding, error) {
 		leader = checks.Fail
 	}
 	findings := checks.Cluster{
-		Client: env.Kube, Clock: env.Clock, Namespace: joiner.Namespace, Leader: leader, Doubt: joiner.Doubt,
+		Client: env.Kube, Clock: env.Clock, Namespace: joiner.Namespace, Leader: leader, Doubt: joiner.Warning,
 		Snapshot: joiner.Snapshot, SnapshotErr: joiner.SnapshotErr,
 	}.Examine(ctx)
 	return findings, ctx.Err()

@@ -34,20 +34,20 @@ func (f facts) addAttention(r *Report) {
 	}
 	working := f.workingPods()
 	for _, p := range s.Platforms {
-		fleet := lo.FromPtr(p.Fleet)
+		list := lo.FromPtr(p.MachineList)
 		// A controller that publishes no machines still publishes the platform's hold.
-		fleet.PlatformHold = cmp.Or(fleet.PlatformHold, p.Hold)
-		r.Holds = append(r.Holds, f.holds(fleet)...)
-		for _, m := range fleet.Machines {
+		list.PlatformFreeze = cmp.Or(list.PlatformFreeze, p.Hold)
+		r.Holds = append(r.Holds, f.holds(list)...)
+		for _, m := range list.Machines {
 			switch out := entry(p.Backend, m); {
 			case m.Orphan:
 				out.Pods = lo.FlatMap(m.Nodes, func(name string, _ int) []string { return working[name] })
 				slices.Sort(out.Pods)
 				out.PodsUnknown = len(m.Nodes) > 0 && !f.podsRead
-				out.Remedy = orphanRemedy(m, out, fleet)
+				out.Remedy = orphanRemedy(m, out, list)
 				r.Orphans = append(r.Orphans, out)
 			case m.Failure != "":
-				out.Remedy = failureRemedy(m, fleet)
+				out.Remedy = failureRemedy(m, list)
 				r.FailedMachines = append(r.FailedMachines, out)
 			}
 		}
@@ -73,7 +73,7 @@ func (f facts) workingPods() map[string][]string {
 	return working
 }
 
-func orphanRemedy(m cost.Machine, out Machine, fleet cost.Fleet) string {
+func orphanRemedy(m cost.Machine, out Machine, list cost.MachineList) string {
 	switch {
 	case m.State == backend.Deleting:
 		return "It is being deleted, and is billed until it has gone."
@@ -85,33 +85,33 @@ func orphanRemedy(m cost.Machine, out Machine, fleet cost.Fleet) string {
 		return "Joiner cannot reach it. Run kubectl joiner doctor."
 	case len(out.Pods) > 0 || out.PodsUnknown:
 		return "Joiner deletes it once these pods end. To end them now, drain its node."
-	case fleet.UserHold != "" || fleet.PlatformHold != "":
+	case list.UserFreeze != "" || list.PlatformFreeze != "":
 		return "Joiner deletes it once the hold ends."
 	default:
 		return "No pod keeps it, so Joiner deletes it after --gc-grace. If it stays, look for a failing delete in Joiner's log."
 	}
 }
 
-func failureRemedy(m cost.Machine, fleet cost.Fleet) string {
+func failureRemedy(m cost.Machine, list cost.MachineList) string {
 	billing := lo.Ternary(m.VMs() == 0, "It has no running VM", "It is still billed")
 	switch {
 	case m.State == backend.Deleting:
 		return "It is being deleted, and is billed until it has gone."
-	case fleet.UserHold != "" || fleet.PlatformHold != "":
+	case list.UserFreeze != "" || list.PlatformFreeze != "":
 		return billing + ", and can be deleted only once the hold ends."
 	default:
 		return billing + ". Run kubectl joiner explain on its node or NodeClaim, or delete the NodeClaim to remove it."
 	}
 }
 
-func (f facts) holds(fleet cost.Fleet) []Hold {
+func (f facts) holds(list cost.MachineList) []Hold {
 	var holds []Hold
-	if fleet.UserHold != "" {
-		holds = append(holds, Hold{Source: "user", Message: fleet.UserHold, Remedy: fmt.Sprintf(
+	if list.UserFreeze != "" {
+		holds = append(holds, Hold{Source: "user", Message: list.UserFreeze, Remedy: fmt.Sprintf(
 			"No machine is deleted or rebooted. To end the hold, run: kubectl annotate namespace %s %s-", f.joiner.Namespace, v1alpha1.AnnotationHold)})
 	}
-	if fleet.PlatformHold != "" {
-		holds = append(holds, Hold{Source: "platform", Message: fleet.PlatformHold,
+	if list.PlatformFreeze != "" {
+		holds = append(holds, Hold{Source: "platform", Message: list.PlatformFreeze,
 			Remedy: "No machine is launched, deleted or rebooted until the platform is ready again. If that takes long, look at the cluster on the platform."})
 	}
 	return holds

@@ -32,9 +32,9 @@ type facts struct {
 	// podsRead is false if the pods were not needed, or may not be listed.
 	podsRead bool
 	// basis says how good Machines is, and doubts say why it is no better.
-	basis  CostBasis
-	doubts []string
-	now    time.Time
+	basis        CostBasis
+	costWarnings []string
+	now          time.Time
 }
 
 func build(f facts) Report {
@@ -47,7 +47,7 @@ func build(f facts) Report {
 		Nodes:      lo.Map(measured[:len(f.NodeClaims)], func(n cost.Node, _ int) Node { return f.node(n) }),
 		NodePools:  lo.Map(f.pools, func(pool karpv1.NodePool, _ int) NodePool { return f.pool(&pool, byPool[pool.Name]) }),
 		Blocked:    []Blocked{},
-		Warnings:   lo.Compact(append([]string{f.joiner.Doubt}, f.doubts...)),
+		Warnings:   lo.Compact(append([]string{f.joiner.Warning}, f.costWarnings...)),
 	}
 	f.addAttention(&r)
 	slices.SortFunc(r.Nodes, func(a, b Node) int {

@@ -24,8 +24,8 @@ const estimateLacks = "so costs are estimated from NodeClaims, and orphans and f
 func (f *facts) findMachines() {
 	f.basis = FromMachines
 	s := f.joiner.Snapshot
-	if s == nil || lo.SomeBy(s.Platforms, func(p snapshot.Platform) bool { return p.Fleet == nil }) {
-		f.doubt(FromNodeClaims, lo.Ternary(s == nil, "the controller's list of machines cannot be read, ", "the controller is too old to publish its machines, ")+estimateLacks)
+	if s == nil || lo.SomeBy(s.Platforms, func(p snapshot.Platform) bool { return p.MachineList == nil }) {
+		f.warnAboutCost(FromNodeClaims, lo.Ternary(s == nil, "the controller's list of machines cannot be read, ", "the controller is too old to publish its machines, ")+estimateLacks)
 		for i := range f.NodeClaims {
 			if m, launched := cost.Estimate(&f.NodeClaims[i]); launched {
 				f.Machines = append(f.Machines, m)
@@ -39,9 +39,9 @@ func (f *facts) findMachines() {
 	}
 	claims := lo.SliceToMap(f.NodeClaims, func(claim karpv1.NodeClaim) (string, bool) { return claim.Name, true })
 	for _, p := range s.Platforms {
-		f.judge(p)
+		f.warnIfStale(p)
 		// The claims were read later than the machines, and a claim goes once its machine has.
-		f.Machines = append(f.Machines, lo.Reject(p.Fleet.Machines, func(m cost.Machine, _ int) bool {
+		f.Machines = append(f.Machines, lo.Reject(p.MachineList.Machines, func(m cost.Machine, _ int) bool {
 			return m.State == backend.Deleting && !m.Orphan && !claims[m.NodeClaim]
 		})...)
 	}
@@ -49,15 +49,15 @@ func (f *facts) findMachines() {
 	f.addUnpublished(s)
 }
 
-func (f *facts) judge(p snapshot.Platform) {
-	silent := lo.CountBy(p.Fleet.Machines, func(m cost.Machine) bool { return m.State == backend.Unknown })
+func (f *facts) warnIfStale(p snapshot.Platform) {
+	silent := lo.CountBy(p.MachineList.Machines, func(m cost.Machine) bool { return m.State == backend.Unknown })
 	switch {
-	case p.Fleet.Estimated:
-		f.doubt(FromNodeClaims, fmt.Sprintf("the machines of %s have not been listed yet, %s%s", p.Backend, estimateLacks, lo.Ternary(p.ListError == "", "", ": "+p.ListError)))
+	case p.MachineList.Estimated:
+		f.warnAboutCost(FromNodeClaims, fmt.Sprintf("the machines of %s have not been listed yet, %s%s", p.Backend, estimateLacks, lo.Ternary(p.ListError == "", "", ": "+p.ListError)))
 	case !p.Listed:
-		f.doubt(FromStaleMachines, fmt.Sprintf("the machines of %s and their cost may be stale, because they cannot be listed: %s", p.Backend, p.ListError))
+		f.warnAboutCost(FromStaleMachines, fmt.Sprintf("the machines of %s and their cost may be stale, because they cannot be listed: %s", p.Backend, p.ListError))
 	case silent > 0:
-		f.doubt(FromStaleMachines, fmt.Sprintf("the state of %d of the machines of %s is unknown, so their cost may be stale; kubectl joiner doctor says why", silent, p.Backend))
+		f.warnAboutCost(FromStaleMachines, fmt.Sprintf("the state of %d of the machines of %s is unknown, so their cost may be stale; kubectl joiner doctor says why", silent, p.Backend))
 	}
 }
 
@@ -77,15 +77,15 @@ func (f *facts) addUnpublished(s *snapshot.Snapshot) {
 		}
 	}
 	if behind {
-		f.doubt(FromStaleMachines, fmt.Sprintf("the machines were published %s ago and lack newer nodes, so costs may be stale; check that the controller may write its ConfigMap",
+		f.warnAboutCost(FromStaleMachines, fmt.Sprintf("the machines were published %s ago and lack newer nodes, so costs may be stale; check that the controller may write its ConfigMap",
 			output.Age(f.now.Sub(s.Published))))
 	}
 }
 
-// doubt keeps the worst basis.
-func (f *facts) doubt(basis CostBasis, why string) {
+// warnAboutCost keeps the worst basis.
+func (f *facts) warnAboutCost(basis CostBasis, why string) {
 	if f.basis != FromNodeClaims {
 		f.basis = basis
 	}
-	f.doubts = append(f.doubts, why)
+	f.costWarnings = append(f.costWarnings, why)
 }

@@ -33,7 +33,7 @@ func write(env *session.Env, format output.Format, r Report) error {
 	v.launches(launches)
 	v.attention(r)
 	v.blocked(r.Blocked)
-	v.fleet(r.Fleet, r.CostBasis)
+	v.totals(r.Fleet, r.CostBasis)
 	return v.Err()
 }
 
@@ -132,7 +132,7 @@ func (v view) blocked(blocked []Blocked) {
 	v.Line()
 }
 
-func (v view) fleet(s Sum, basis CostBasis) {
+func (v view) totals(s Sum, basis CostBasis) {
 	text := fmt.Sprintf("%d %s at %s an hour", s.Nodes, lo.Ternary(s.Nodes == 1, "machine", "machines"), output.Dollars(s.HourlyCost))
 	if s.Unpriced > 0 {
 		text += fmt.Sprintf(", not counting %d without a price", s.Unpriced)

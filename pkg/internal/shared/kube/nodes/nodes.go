@@ -37,8 +37,8 @@ func UserPods(ctx context.Context, c client.Client, node *corev1.Node) ([]*corev
 	}), nil
 }
 
-// Working returns the users' pods that run on the Ready ones among the Nodes.
-func Working(ctx context.Context, c client.Client, nodes []*corev1.Node) ([]*corev1.Pod, error) {
+// PodsOnReadyNodes returns the users' pods that run on the Ready ones among the Nodes.
+func PodsOnReadyNodes(ctx context.Context, c client.Client, nodes []*corev1.Node) ([]*corev1.Pod, error) {
 	var working []*corev1.Pod
 	for _, node := range nodes {
 		if !Ready(node) {
@@ -53,9 +53,9 @@ func Working(ctx context.Context, c client.Client, nodes []*corev1.Node) ([]*cor
 	return working, nil
 }
 
-// Protected returns the pods for whose sake a faulty node stays: those that must not be
+// ProtectedPods returns the pods for whose sake a faulty node stays: those that must not be
 // disrupted, and have not opted in to eviction on a fault. They may outlive a silent kubelet.
-func Protected(ctx context.Context, c client.Client, clk clock.Clock, node *corev1.Node) ([]*corev1.Pod, error) {
+func ProtectedPods(ctx context.Context, c client.Client, clk clock.Clock, node *corev1.Node) ([]*corev1.Pod, error) {
 	if node.Annotations[v1alpha1.AnnotationEvictOnFault] == "true" {
 		return nil, nil
 	}

@@ -40,9 +40,9 @@ func TestWorkingAndProtectedPods(t *testing.T) {
 		pod.Annotations = map[string]string{karpv1.DoNotDisruptAnnotationKey: "true"}
 		tc.change(node, pod)
 		w := testenv.New(t, pod)
-		working, err := nodes.Working(t.Context(), w.Client, []*corev1.Node{nil, node})
+		working, err := nodes.PodsOnReadyNodes(t.Context(), w.Client, []*corev1.Node{nil, node})
 		w.Must(err)
-		protected, err := nodes.Protected(t.Context(), w.Client, w.Clock, node)
+		protected, err := nodes.ProtectedPods(t.Context(), w.Client, w.Clock, node)
 		w.Must(err)
 		if len(working) != tc.working || len(protected) != tc.protected {
 			t.Errorf("%s: %d working and %d protected", name, len(working), len(protected))

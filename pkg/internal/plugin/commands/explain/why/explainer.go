@@ -39,11 +39,11 @@ func (e *Explainer) finish(kind string, object client.Object, r Report) Report {
 	case j.Liveness == session.NotRunning && r.Verdict != OK:
 		r.Verdict = NeedsAction
 		r.Causes = slices.Insert(r.Causes, 0, Cause{
-			Reason: ReasonControllerNotRunning, Message: j.Doubt,
+			Reason: ReasonControllerNotRunning, Message: j.Warning,
 			Remedy: fmt.Sprintf("look at its pods in namespace %s, or run kubectl joiner doctor", j.Namespace),
 		})
-	case j.Doubt != "":
-		e.warn(j.Doubt)
+	case j.Warning != "":
+		e.warn(j.Warning)
 	case j.Namespace == "" && j.SnapshotErr != nil:
 		e.warn(j.SnapshotErr.Error())
 	}
