@@ -1,97 +1,93 @@
 package manifest
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"strings"
+
+	utiljson "k8s.io/apimachinery/pkg/util/json"
 )
 
-// jsonParser finds the lines of the values in a stream of JSON.
-type jsonParser struct {
+// jsonSyntaxProblem returns nil if the document is a stream of JSON values.
+func jsonSyntaxProblem(d document) *problem {
+	for decoder := json.NewDecoder(strings.NewReader(d.text)); ; {
+		offset := int(decoder.InputOffset())
+		if err := decoder.Decode(new(json.RawMessage)); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			// The offset in Unmarshal's error is exact, and the one in a Decoder's is not.
+			err = json.Unmarshal([]byte(strings.TrimRight(d.text[offset:], " \t\n")), new(json.RawMessage))
+			if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+				offset += max(int(syntax.Offset)-1, 0)
+			}
+			return problemf(d.before+1+strings.Count(d.text[:offset], "\n"), "not valid JSON: %s", err)
+		}
+	}
+}
+
+// readJSON adds each value of a stream whose syntax is valid.
+func (r *reader) readJSON(d document) *problem {
+	o := jsonOutliner{reader: r, text: d.text, tokens: json.NewDecoder(strings.NewReader(d.text)), line: d.before + 1}
+	for o.tokens.More() {
+		start := o.offset
+		lines, _, p := o.value()
+		if p != nil {
+			return p
+		}
+		var value any
+		if err := utiljson.Unmarshal([]byte(d.text[start:o.offset]), &value); err != nil {
+			return problemf(lines.line, "not valid JSON: %s", err)
+		}
+		if p := r.add(value, lines, "", ""); p != nil {
+			return p
+		}
+	}
+	return nil
+}
+
+type jsonOutliner struct {
 	*reader
-	text string
-	// line is that of offset.
+	text   string
+	tokens *json.Decoder
+	// offset and line are where the last token ended.
 	offset, line int
 }
 
-func (r *reader) parseJSON(p part) ([]*node, *problem) {
-	parser := &jsonParser{reader: r, text: p.text, line: p.before + 1}
-	var documents []*node
-	for decoder := json.NewDecoder(strings.NewReader(p.text)); ; {
-		start := int(decoder.InputOffset())
-		var raw json.RawMessage
-		if err := decoder.Decode(&raw); errors.Is(err, io.EOF) {
-			return documents, nil
-		} else if err != nil {
-			return nil, parser.syntaxProblem(start)
-		}
-		tokens := json.NewDecoder(strings.NewReader(p.text[start:]))
-		tokens.UseNumber()
-		document, trouble := parser.value(tokens, start)
-		if trouble != nil {
-			return nil, trouble
-		}
-		documents = append(documents, document)
-	}
-}
-
-// syntaxProblem asks Unmarshal, whose offsets are exact, about the value at an offset.
-func (p *jsonParser) syntaxProblem(start int) *problem {
-	rest := strings.TrimRight(p.text[start:], " \t\n")
-	err := json.Unmarshal([]byte(rest), new(json.RawMessage))
-	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		p.advance(start + max(int(syntax.Offset)-1, 0))
-	}
-	return problemf(p.line, "not valid JSON: %s", err)
-}
-
-func (p *jsonParser) advance(offset int) {
-	p.offset, p.line = offset, p.line+strings.Count(p.text[p.offset:offset], "\n")
-}
-
-// value reads the next one from tokens, which are known to be valid and begin at the offset start.
-func (p *jsonParser) value(tokens *json.Decoder, start int) (*node, *problem) {
-	token, err := tokens.Token()
+func (o *jsonOutliner) token() (json.Token, *problem) {
+	token, err := o.tokens.Token()
+	end := int(o.tokens.InputOffset())
+	o.offset, o.line = end, o.line+strings.Count(o.text[o.offset:end], "\n")
 	if err != nil {
-		return nil, problemf(p.line, "not valid JSON: %s", err)
+		return nil, problemf(o.line, "not valid JSON: %s", err)
 	}
-	p.advance(start + int(tokens.InputOffset()))
-	n := &node{line: p.line}
-	switch token {
-	case json.Delim('{'):
-		n.shape = mapping
-	case json.Delim('['):
-		n.shape = sequence
-	default:
-		// kubectl sends 3.0 as 3.
-		if number, ok := token.(json.Number); ok && strings.Contains(string(number), ".") {
-			if value, err := number.Float64(); err == nil {
-				token = value
-			}
+	return token, nil
+}
+
+// value reads the next value. It also returns the text of a scalar.
+func (o *jsonOutliner) value() (lines outline, scalar string, p *problem) {
+	token, p := o.token()
+	lines.line = o.line
+	if _, opens := token.(json.Delim); !opens {
+		return lines, fmt.Sprint(token), p
+	}
+	seen := map[string]keyUse{}
+	for o.tokens.More() {
+		step := itemStep(len(lines.children))
+		child, text, p := o.value()
+		if p == nil && token == json.Delim('{') {
+			// That was a key, and its value follows.
+			key, line := text, child.line
+			child, text, p = o.value()
+			step, child.line = "."+key, line
+			p = cmp.Or(p, o.checkRepeat(seen, key, keyUse{line, text}))
 		}
-		text, _ := json.Marshal(token) // It came from JSON.
-		n.json = string(text)
-		return n, nil
-	}
-	for tokens.More() {
-		value, trouble := p.value(tokens, start)
-		if trouble != nil {
-			return nil, trouble
+		if p = cmp.Or(p, lines.add(step, child)); p != nil {
+			return lines, "", p
 		}
-		m := member{line: value.line, node: value}
-		if n.shape == mapping {
-			m.key = value.text()
-			if m.node, trouble = p.value(tokens, start); trouble != nil {
-				return nil, trouble
-			}
-		}
-		n.members = append(n.members, m)
 	}
-	_, _ = tokens.Token() // The closing bracket.
-	var trouble *problem
-	if n.shape == mapping {
-		n.members, trouble = p.distinct(n.members)
-	}
-	return n, trouble
+	_, p = o.token() // This is the closing bracket.
+	return lines, "", p
 }

@@ -21,6 +21,8 @@ import (
 const (
 	// MaxBytes bounds all files together, with their YAML aliases written out.
 	MaxBytes = 16 << 20
+	// MaxEntries bounds one list or mapping, so that no single allocation of a decoder is large.
+	MaxEntries = 100_000
 	// MaxPods bounds the pods of all workloads, together with the machines of static NodePools.
 	MaxPods = 5000
 )
@@ -79,16 +81,16 @@ type reader struct {
 	set Set
 	// file is the name of the one being read.
 	file string
-	// room is what is left of MaxBytes.
-	room    int
-	entries []entry
+	// bytesLeft is what is left of MaxBytes.
+	bytesLeft int
+	entries   []entry
 	// named has the index in entries of each object with a name.
 	named map[identity]int
 }
 
 // Read returns the objects of all paths, or the first error.
 func Read(o Options) (*Set, error) {
-	r := &reader{Options: o, room: MaxBytes, set: Set{Ignored: map[string]int{}}, named: map[identity]int{}}
+	r := &reader{Options: o, bytesLeft: MaxBytes, set: Set{Ignored: map[string]int{}}, named: map[identity]int{}}
 	for _, path := range o.Paths {
 		if err := r.readPath(path); err != nil {
 			return nil, err
@@ -158,8 +160,8 @@ func (r *reader) readFile(name string) error {
 
 func (r *reader) read(name string, in io.Reader) error {
 	r.file = name
-	data, err := io.ReadAll(io.LimitReader(in, int64(r.room)+1))
-	if r.room -= len(data); r.room < 0 {
+	data, err := io.ReadAll(io.LimitReader(in, int64(r.bytesLeft)+1))
+	if r.bytesLeft -= len(data); r.bytesLeft < 0 {
 		err = errTooLarge
 	}
 	if err == nil {
@@ -168,22 +170,38 @@ func (r *reader) read(name string, in io.Reader) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
-	// Files that were joined have a byte-order mark each.
-	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data))
-	for _, part := range split(strings.ReplaceAll(text, "\n\ufeff", "\n")) {
-		if p := r.readPart(part); p != nil {
-			return fmt.Errorf("%s: %s", r.source(p.line), p.message)
+	// Files that were joined have a byte-order mark each. The splitter would make a document of a %YAML line, so that becomes a comment.
+	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace("\n" + string(data))
+	text = strings.NewReplacer("\n\ufeff", "\n", "\n%YAML ", "\n#").Replace(text)[1:]
+	if p := r.readText(text); p != nil {
+		return fmt.Errorf("%s: %s", r.source(p.line), p.message)
+	}
+	return nil
+}
+
+func (r *reader) readText(text string) *problem {
+	documents, err := split(text)
+	if err != nil {
+		return syntaxProblem(document{text: text}, err, split)
+	}
+	for _, d := range documents {
+		if p := r.readDocument(d); p != nil {
+			return p
 		}
 	}
 	return nil
 }
 
-func (r *reader) readPart(part part) *problem {
-	documents, p := r.parse(part)
-	for i := 0; p == nil && i < len(documents); i++ {
-		p = r.add(documents[i], "", "")
+// readDocument tries JSON first, because YAML has neither JSON's streams of values nor all of its escapes.
+func (r *reader) readDocument(d document) *problem {
+	var notJSON *problem
+	// A slash starts a comment in some dialects of JSON, so its error should speak of JSON too.
+	if body := (document{strings.TrimPrefix(d.text, "---"), d.before}); strings.IndexAny(strings.TrimSpace(body.text), "{[/") == 0 {
+		if notJSON = jsonSyntaxProblem(body); notJSON == nil {
+			return r.readJSON(body)
+		}
 	}
-	return p
+	return r.readYAML(d, notJSON)
 }
 
 func (r *reader) source(line int) string { return fmt.Sprintf("%s:%d", r.file, line) }

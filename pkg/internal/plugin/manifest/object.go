@@ -15,6 +15,7 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -53,93 +54,119 @@ type entry struct {
 	source string
 }
 
-// add takes an object or a list. The API server leaves the version and kind out of a typed list's items.
-func (r *reader) add(n *node, apiVersion, kind string) *problem {
-	if n.isNull() || n.shape == mapping && len(n.members) == 0 {
-		return nil
+// add takes an object or a list. The items of a typed list have no version and kind, so the list passes its own down.
+func (r *reader) add(value any, lines outline, apiVersion, kind string) *problem {
+	if list, ok := value.([]any); ok {
+		return r.addAll(list, lines, "", "")
 	}
-	apiVersion, kind = cmp.Or(n.field("apiVersion").text(), apiVersion), cmp.Or(n.field("kind").text(), kind)
+	fields, isMapping := value.(map[string]any)
+	text := func(path ...string) string {
+		found, _, _ := unstructured.NestedString(fields, path...)
+		return found
+	}
+	apiVersion, kind = cmp.Or(text("apiVersion"), apiVersion), cmp.Or(text("kind"), kind)
 	itemKind, isList := strings.CutSuffix(kind, "List")
-	switch items := n.field("items"); {
-	case n.shape == sequence:
-		return r.addAll(n, "", "")
-	case n.shape == scalar:
-		return problemf(n.line, "this is plain text, not a Kubernetes object")
+	switch items, hasItems := fields["items"].([]any); {
+	case value != nil && !isMapping:
+		return problemf(lines.line, "this is plain text, not a Kubernetes object")
+	case len(fields) == 0:
+		return nil
 	case kind == "":
-		return problemf(n.line, "the object has no kind")
+		return problemf(lines.line, "the object has no kind")
 	case strings.HasPrefix(apiVersion, kustomizeGroup+"/"):
-		r.skipKustomization(n.line)
+		r.skipKustomization(lines.line)
 		return nil
 	case apiVersion == "":
-		return problemf(n.line, "the %s has no apiVersion", kind)
-	case isList && items != nil && items.shape == sequence:
-		return r.addAll(items, apiVersion, itemKind)
-	case isList && !items.isNull():
-		return problemf(n.lineOf("items"), "items must be a list")
+		return problemf(lines.line, "the %s has no apiVersion", kind)
+	case isList && hasItems:
+		return r.addAll(items, lines.at(".items"), apiVersion, itemKind)
+	case isList && fields["items"] != nil:
+		return problemf(lines.at(".items").line, "items must be a list")
 	}
 	if _, known := namespaced[apiVersion][kind]; known {
-		return r.decode(n, schema.FromAPIVersionAndKind(apiVersion, kind))
+		return r.decode(value, lines, schema.FromAPIVersionAndKind(apiVersion, kind))
 	}
 	// Only the groups under k8s.io still gain kinds. In the others, this is a misspelling that would drop a workload.
 	if gvk := schema.FromAPIVersionAndKind(apiVersion, kind); namespaced[apiVersion] != nil && !strings.HasSuffix(gvk.Group, ".k8s.io") && !scheme.Scheme.Recognizes(gvk) {
-		return problemf(n.lineOf("kind"), "%s has no kind %q", apiVersion, kind)
+		return problemf(lines.at(".kind").line, "%s has no kind %q", apiVersion, kind)
 	}
-	if _, hasPods := n.find("", func(_ string, m member) bool { return m.key == "containers" && m.shape == sequence }); hasPods || slices.Contains(makers, kind) {
-		name := cmp.Or(n.field("metadata").field("name").text(), n.field("metadata").field("generateName").text())
-		r.set.Skipped = append(r.set.Skipped, Skipped{APIVersion: apiVersion, Kind: kind, Name: name, Source: r.source(n.line)})
+	if containers, _ := find(value, "", isContainerList); containers != "" || slices.Contains(makers, kind) {
+		name := cmp.Or(text("metadata", "name"), text("metadata", "generateName"))
+		r.set.Skipped = append(r.set.Skipped, Skipped{APIVersion: apiVersion, Kind: kind, Name: name, Source: r.source(lines.line)})
 	} else {
 		r.set.Ignored[kind]++
 	}
 	return nil
 }
 
-func (r *reader) addAll(list *node, apiVersion, kind string) *problem {
-	for _, item := range list.members {
-		if p := r.add(item.node, apiVersion, kind); p != nil {
+func (r *reader) addAll(list []any, lines outline, apiVersion, kind string) *problem {
+	for i, item := range list {
+		// A list that came through a YAML merge key has no outline.
+		itemLines := outline{line: lines.line}
+		if i < len(lines.children) {
+			itemLines = lines.children[i]
+		}
+		if p := r.add(item, itemLines, apiVersion, kind); p != nil {
 			return p
 		}
 	}
 	return nil
 }
 
-func (r *reader) decode(n *node, gvk schema.GroupVersionKind) *problem {
-	if m, found := n.find("", isVastQuantity); found {
-		return problemf(m.line, "%s: %s is out of range", m.key, m.json)
+func (r *reader) decode(value any, lines outline, gvk schema.GroupVersionKind) *problem {
+	if path, quantity := find(value, "", isVastQuantity); path != "" {
+		return problemf(lines.at(path).line, "%s: %s is out of range", path[1:], toJSON(quantity))
 	}
 	empty, err := scheme.Scheme.New(gvk)
 	if err != nil {
-		return problemf(n.line, "%s", err)
+		return problemf(lines.line, "%s", err)
 	}
 	obj := empty.DeepCopyObject().(client.Object)
-	unknown, err := strictjson.UnmarshalStrict(n.appendJSON(nil), obj, strictjson.DisallowUnknownFields)
+	unknown, err := strictjson.UnmarshalStrict(toJSON(value), obj, strictjson.DisallowUnknownFields)
 	if err != nil {
-		path, culprit, err := blame(n, func(n *node) error {
-			return strictjson.UnmarshalCaseSensitivePreserveInts(n.appendJSON(nil), empty.DeepCopyObject())
+		path, culprit, err := blame(value, func(part any) error {
+			return strictjson.UnmarshalCaseSensitivePreserveInts(toJSON(part), empty.DeepCopyObject())
 		})
-		return problemf(culprit.line, "%s: %s", path, explain(culprit.node, err))
+		return problemf(lines.at(path).line, "%s: %s", strings.TrimPrefix(path, "."), explain(culprit, err))
 	}
 	for _, err := range unknown {
 		if field, ok := errors.AsType[strictjson.FieldError](err); ok {
-			r.warn(n.lineOf(field.FieldPath()), "a %s has no field %s, so it has no effect here", gvk.Kind, field.FieldPath())
+			r.warn(lines.at("."+field.FieldPath()).line, "a %s has no field %s, so it has no effect here", gvk.Kind, field.FieldPath())
 		}
 	}
 	obj.GetObjectKind().SetGroupVersionKind(gvk)
 	obj.SetNamespace(lo.Ternary(namespaced[gvk.GroupVersion().String()][gvk.Kind], cmp.Or(obj.GetNamespace(), r.Namespace), ""))
 	if errs := validate(obj); len(errs) > 0 {
-		return problemf(n.lineOf(errs[0].Field), "%s", errs[0])
+		return problemf(lines.at("."+errs[0].Field).line, "%s", errs[0])
 	}
-	r.keep(entry{obj, r.source(n.line)}, n.line)
+	r.keep(entry{obj, r.source(lines.line)}, lines.line)
 	return nil
 }
 
-func isVastQuantity(parent string, m member) bool {
-	return (slices.Contains([]string{"requests", "limits", "overhead", "podFixed", "default", "defaultRequest", "min", "max", "capacity"}, parent) ||
-		m.key == "sizeLimit" || m.key == "divisor") && vastExponent.MatchString(m.json)
+func isContainerList(_, step string, value any) bool {
+	_, isList := value.([]any)
+	return isList && step == ".containers"
+}
+
+func isVastQuantity(parent, step string, value any) bool {
+	return (slices.Contains([]string{".requests", ".limits", ".overhead", ".podFixed", ".default", ".defaultRequest", ".min", ".max", ".capacity"}, parent) ||
+		step == ".sizeLimit" || step == ".divisor") && vastExponent.MatchString(scalarText(value))
+}
+
+// scalarText is empty for a list or a mapping.
+func scalarText(value any) string {
+	switch value.(type) {
+	case map[string]any, []any:
+		return ""
+	default:
+		return string(toJSON(value))
+	}
 }
 
 // explain words a decoder's error for someone who does not know the Go types.
-func explain(value *node, err error) string {
-	got := map[shape]string{scalar: lo.Ellipsis(value.json, 60), mapping: "a mapping", sequence: "a list"}[value.shape]
+func explain(value any, err error) string {
+	_, isList := value.([]any)
+	got := cmp.Or(lo.Ellipsis(scalarText(value), 60), lo.Ternary(isList, "a list", "a mapping"))
 	if errors.Is(err, resource.ErrFormatWrong) || errors.Is(err, resource.ErrSuffix) || errors.Is(err, resource.ErrNumeric) {
 		return got + " is not a quantity such as 2, 500m or 16Gi"
 	}
@@ -149,7 +176,7 @@ func explain(value *node, err error) string {
 	}
 	switch mismatch.Type.Kind() {
 	case reflect.String:
-		return "must be a string, not " + got + lo.Ternary(value.shape == scalar, "; put it in quotes", "")
+		return "must be a string, not " + got + lo.Ternary(scalarText(value) != "", "; put it in quotes", "")
 	case reflect.Bool:
 		return "must be true or false, not " + got
 	case reflect.Slice:

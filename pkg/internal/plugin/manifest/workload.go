@@ -66,6 +66,10 @@ func WorkloadOf(obj client.Object) (Workload, bool) {
 	w.Template = *w.Template.DeepCopy()
 	setDefaults(&w.Template.Spec)
 	spec := &w.Template.Spec
+	// The scheduler reads none of these fields, and each replica would hold several copies of them.
+	for _, c := range slices.Concat(lo.ToSlicePtr(spec.InitContainers), lo.ToSlicePtr(spec.Containers)) {
+		c.Command, c.Args, c.Env, c.EnvFrom, c.VolumeMounts = nil, nil, nil, nil, nil
+	}
 	gates := slices.DeleteFunc(spec.SchedulingGates, func(g corev1.PodSchedulingGate) bool { return strings.HasPrefix(g.Name, kueuePrefix) })
 	gatedByKueue := len(gates) < len(spec.SchedulingGates)
 	spec.SchedulingGates = gates

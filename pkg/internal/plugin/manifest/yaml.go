@@ -1,93 +1,94 @@
 package manifest
 
 import (
+	"bufio"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"io"
 	"regexp"
-	"slices"
 	"sort"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 )
 
-// part is the text from one document marker to the next.
-type part struct {
+// document is the text between two lines of ---.
+type document struct {
 	text string
 	// before is the number of lines before it in the file.
 	before int
 }
 
-var (
-	documentStart = regexp.MustCompile(`(?m)^(%.*\n)*---(\s|$)`)
-	errorPrefix   = regexp.MustCompile(`^yaml: (line \d+: )?`)
+var errorPrefix = regexp.MustCompile(`^(error converting YAML to JSON: )?(yaml: )?(line \d+: )?`)
 
-	// booleans are YAML 1.1's, by which kubectl goes.
-	booleans = map[string]string{
-		"y": "true", "Y": "true", "yes": "true", "Yes": "true", "YES": "true", "on": "true", "On": "true", "ON": "true",
-		"n": "false", "N": "false", "no": "false", "No": "false", "NO": "false", "off": "false", "Off": "false", "OFF": "false",
-	}
-)
-
-func split(text string) []part {
-	var parts []part
-	from, lines := 0, 0
-	for _, marker := range append(documentStart.FindAllStringIndex(text, -1), []int{len(text)}) {
-		parts = append(parts, part{text[from:marker[0]], lines})
-		from, lines = marker[0], lines+strings.Count(text[from:marker[0]], "\n")
-	}
-	return parts
-}
-
-// parse tries JSON first: YAML has neither streams of it nor all of its escapes. A slash is a comment that JSON should name.
-func (r *reader) parse(p part) ([]*node, *problem) {
-	var notJSON *problem
-	if body := strings.TrimPrefix(p.text, "---"); strings.IndexAny(strings.TrimSpace(body), "{[/") == 0 {
-		documents, trouble := r.parseJSON(part{body, p.before})
-		if notJSON = trouble; trouble == nil {
+// split cuts a file into documents as kubectl does.
+func split(text string) ([]document, error) {
+	var documents []document
+	for in, before := utilyaml.NewYAMLReader(bufio.NewReader(strings.NewReader(text))), 0; ; {
+		data, err := in.Read()
+		if errors.Is(err, io.EOF) {
 			return documents, nil
-		}
-	}
-	roots, err := parseYAML(p.text)
-	if err != nil {
-		if notJSON != nil {
-			return nil, notJSON
-		}
-		return nil, syntaxProblem(p, err)
-	}
-	c := converter{reader: r, before: p.before, anchors: map[*yaml.Node]anchor{}}
-	documents := make([]*node, len(roots))
-	for i, root := range roots {
-		var trouble *problem
-		if documents[i], trouble = c.convert(root); trouble != nil {
-			return nil, trouble
-		}
-	}
-	return documents, nil
-}
-
-func parseYAML(text string) ([]*yaml.Node, error) {
-	var roots []*yaml.Node
-	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
-		var document yaml.Node
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			return roots, nil
 		} else if err != nil {
 			return nil, err
 		}
-		roots = append(roots, document.Content...)
+		d := document{string(data), before}
+		// The reader drops the line that ends a document.
+		documents, before = append(documents, d), before+strings.Count(d.text, "\n")+1
 	}
 }
 
-// syntaxProblem finds the first line with which the text fails in this way.
-// The parser's own line is often that of the enclosing block, and some errors have none.
-func syntaxProblem(p part, err error) *problem {
-	// The parser also words an error differently if its block starts on the first line.
-	lines := strings.SplitAfter("\n"+p.text, "\n")
+// readYAML adds the value of a document. The text is parsed twice: kubectl's decoder gives the value, but it
+// reports no lines and does not bound the size of aliases, so another parser makes an outline first.
+// A syntax error is reported as notJSON if that is set, because the document then looks like JSON.
+func (r *reader) readYAML(d document, notJSON *problem) *problem {
+	root, err := parse(d.text)
+	if err != nil && notJSON != nil {
+		return notJSON
+	} else if err != nil {
+		return syntaxProblem(d, err, parse)
+	} else if root.Tag == "!!null" || root.IsZero() {
+		return nil
+	}
+	o := yamlOutliner{reader: r, before: d.before, anchors: map[*yaml.Node]anchor{}}
+	lines, p := o.value(root)
+	if p != nil {
+		return p
+	}
+	value, err := decode(d.text)
+	if err != nil {
+		return syntaxProblem(d, err, decode)
+	}
+	return r.add(value, lines, "", "")
+}
+
+func decode(text string) (value any, err error) {
+	err = utilyaml.Unmarshal([]byte(text), &value)
+	return value, err
+}
+
+// parse refuses any text after the first value, which decode would silently drop.
+func parse(text string) (*yaml.Node, error) {
+	var root yaml.Node
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	if err := decoder.Decode(&root); errors.Is(err, io.EOF) {
+		return &root, nil
+	} else if err != nil {
+		return nil, err
+	}
+	if err := decoder.Decode(new(yaml.Node)); !errors.Is(err, io.EOF) {
+		return nil, cmp.Or(err, errors.New("a --- must be on a line of its own"))
+	}
+	return root.Content[0], nil
+}
+
+// syntaxProblem finds the first line with which read fails on the document as it does on all of it.
+// A parser's own line is often that of the enclosing block, and some errors have none.
+func syntaxProblem[T any](d document, err error, read func(string) (T, error)) *problem {
+	// The parser words an error differently if its block starts on the first line, so an empty line goes first.
+	lines := strings.SplitAfter("\n"+d.text, "\n")
 	failure := func(last int) error {
-		_, err := parseYAML(strings.Join(lines[:last+1], ""))
+		_, err := read(strings.Join(lines[:last+1], ""))
 		return err
 	}
 	whole := cmp.Or(failure(len(lines)-1), err).Error()
@@ -108,145 +109,65 @@ func syntaxProblem(p part, err error) *problem {
 	case strings.HasPrefix(strings.TrimLeft(text, " "), "\t"):
 		message += "; indent with spaces, not tabs"
 	}
-	return problemf(p.before+line, "not valid YAML: %s", message)
+	return problemf(d.before+line, "not valid YAML: %s", message)
 }
 
-// converter turns YAML into the JSON that kubectl would send.
-type converter struct {
+// yamlOutliner makes the outline of a document, and counts each alias against MaxBytes at the size of its anchor.
+type yamlOutliner struct {
 	*reader
 	before  int
 	anchors map[*yaml.Node]anchor
-	// size grows by about the length of all that is converted, with aliases written out.
+	// size is about the length of what was visited so far, with aliases written out.
 	size int
 }
 
 type anchor struct {
-	node *node
-	size int
+	lines outline
+	size  int
 }
 
-func (c *converter) convert(y *yaml.Node) (*node, *problem) {
-	line := c.before + y.Line
+func (o *yamlOutliner) value(y *yaml.Node) (outline, *problem) {
+	lines, start := outline{line: o.before + y.Line}, o.size
 	if y.Kind == yaml.AliasNode {
-		a, complete := c.anchors[y.Alias]
+		a, complete := o.anchors[y.Alias]
 		if !complete {
-			return nil, problemf(line, "the alias *%s is inside its own anchor", y.Value)
+			return lines, problemf(lines.line, "the alias *%s is inside its own anchor", y.Value)
 		}
-		if c.size, c.room = c.size+a.size, c.room-a.size; c.room < 0 {
-			return nil, problemf(line, "with its aliases written out, %s", errTooLarge)
+		if o.size, o.bytesLeft = o.size+a.size, o.bytesLeft-a.size; o.bytesLeft < 0 {
+			return lines, problemf(lines.line, "with its aliases written out, %s", errTooLarge)
 		}
-		return a.node, nil
+		return a.lines, nil
 	}
-	n, start := &node{line: line}, c.size
-	c.size += len(y.Value) + 2
-	var p *problem
-	switch y.Kind {
-	case yaml.MappingNode:
-		n.shape = mapping
-		n.members, p = c.fields(y)
-	case yaml.SequenceNode:
-		n.shape = sequence
-		n.members, p = c.items(y)
-	default:
-		n.json = scalarJSON(y)
+	o.size += len(y.Value) + 2
+	seen := map[string]keyUse{}
+	for i := 0; i < len(y.Content); i++ {
+		step := itemStep(i)
+		child, p := o.value(y.Content[i])
+		if p == nil && y.Kind == yaml.MappingNode {
+			// That was a key, and its value follows.
+			key, value := cmp.Or(y.Content[i].Alias, y.Content[i]), y.Content[i+1]
+			step = "." + key.Value
+			child, p = o.field(seen, key, value, child.line)
+			i++
+		}
+		if p = cmp.Or(p, lines.add(step, child)); p != nil {
+			return lines, p
+		}
 	}
 	if y.Anchor != "" {
-		c.anchors[y] = anchor{n, c.size - start}
+		o.anchors[y] = anchor{lines, o.size - start}
 	}
-	return n, p
+	return lines, nil
 }
 
-func (c *converter) items(y *yaml.Node) ([]member, *problem) {
-	items := make([]member, len(y.Content))
-	for i, item := range y.Content {
-		value, p := c.convert(item)
-		if p != nil {
-			return nil, p
-		}
-		items[i] = member{line: c.before + item.Line, node: value}
+// field returns the outline of a mapping's value, with the line of its key.
+func (o *yamlOutliner) field(seen map[string]keyUse, key, value *yaml.Node, line int) (outline, *problem) {
+	if key.Kind != yaml.ScalarNode {
+		return outline{}, problemf(line, "a key must be plain text; if this is a template, render it first")
 	}
-	return items, nil
-}
-
-func (c *converter) fields(y *yaml.Node) ([]member, *problem) {
-	items, p := c.items(y)
-	if p != nil {
-		return nil, p
+	lines, p := o.value(value)
+	if lines.line = line; p == nil && key.Tag != "!!merge" {
+		p = o.checkRepeat(seen, key.Value, keyUse{line, cmp.Or(value.Alias, value).Value})
 	}
-	var own, merged []member
-	for i := 0; i < len(items); i += 2 {
-		key, value := items[i], items[i+1]
-		switch {
-		case key.shape != scalar:
-			return nil, problemf(key.line, "a key must be plain text; if this is a template, render it first")
-		case y.Content[i].ShortTag() != "!!merge":
-			own = append(own, member{cmp.Or(key.text(), strings.Trim(key.json, `"`)), key.line, value.node})
-			continue
-		}
-		sources := []member{value}
-		if value.shape == sequence {
-			sources = value.members
-		}
-		for _, source := range sources {
-			if source.shape != mapping {
-				return nil, problemf(key.line, "<< takes a mapping, or a list of them")
-			}
-			merged = append(merged, source.members...)
-		}
-	}
-	if own, p = c.distinct(own); p != nil || len(merged) == 0 {
-		return own, p
-	}
-	seen := map[string]bool{}
-	return slices.DeleteFunc(append(own, merged...), func(m member) bool {
-		again := seen[m.key]
-		seen[m.key] = true
-		return again
-	}), nil
-}
-
-// distinct keeps the last value of a repeated key, as kubectl does.
-func (r *reader) distinct(fields []member) ([]member, *problem) {
-	index := make(map[string]int, len(fields))
-	kept := fields[:0]
-	for _, f := range fields {
-		i, repeated := index[f.key]
-		if !repeated {
-			index[f.key], kept = len(kept), append(kept, f)
-			continue
-		}
-		if f.key == "apiVersion" || f.key == "kind" {
-			return nil, problemf(f.line, "%s was already given on line %d; is a --- missing between two objects?", f.key, kept[i].line)
-		}
-		if f.shape != scalar || f.json != kept[i].json {
-			r.warn(f.line, "%q was already given on line %d, and only the last counts", f.key, kept[i].line)
-		}
-		kept[i] = f
-	}
-	return kept, nil
-}
-
-func scalarJSON(y *yaml.Node) string {
-	switch y.ShortTag() {
-	case "!!null":
-		return "null"
-	case "!!bool":
-		return strings.ToLower(y.Value)
-	case "!!int", "!!float":
-		var whole int64
-		if y.ShortTag() == "!!int" && y.Decode(&whole) == nil {
-			number, _ := json.Marshal(whole)
-			return string(number)
-		}
-		var fraction float64
-		if y.Decode(&fraction) == nil {
-			if number, err := json.Marshal(fraction); err == nil {
-				return string(number)
-			}
-		}
-	}
-	if boolean, ok := booleans[y.Value]; ok && y.Style == 0 {
-		return boolean
-	}
-	return quote(y.Value)
+	return lines, p
 }

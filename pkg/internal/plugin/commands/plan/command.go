@@ -56,7 +56,11 @@ The exit code is %d if some pod would not fit.`, manifest.MaxBytes>>20, manifest
 }
 
 func (c *command) run(ctx context.Context, more []string) error {
-	set, err := c.readFiles(ctx, slices.Concat(c.files, more))
+	var set *manifest.Set
+	err := withinMemory(ctx, func() (err error) {
+		set, err = manifest.Read(manifest.Options{Paths: slices.Concat(c.files, more), Recursive: c.recursive, Stdin: c.In, Namespace: c.Namespace()})
+		return err
+	})
 	if err != nil {
 		return err
 	}
@@ -64,6 +68,14 @@ func (c *command) run(ctx context.Context, more []string) error {
 	if err != nil {
 		return fmt.Errorf("%w\nWith --offline, it plans without the cluster", err)
 	}
+	if cluster != nil {
+		// The copy of a large cluster alone may need more memory than the limit.
+		return c.plan(ctx, set, cluster)
+	}
+	return withinMemory(ctx, func() error { return c.plan(ctx, set, nil) })
+}
+
+func (c *command) plan(ctx context.Context, set *manifest.Set, cluster *simulate.Cluster) error {
 	answer, err := simulate.Plan(ctx, simulate.Question{Manifests: set, Cluster: cluster, TolerateExtendedResources: c.tolerate, Clock: c.Clock})
 	if err != nil {
 		return err
@@ -82,23 +94,6 @@ func (c *command) run(ctx context.Context, more []string) error {
 		return session.Exit(session.ExitAttention)
 	}
 	return err
-}
-
-// readFiles does not wait for the reader after an interrupt, since standard input may never end.
-func (c *command) readFiles(ctx context.Context, paths []string) (*manifest.Set, error) {
-	var set *manifest.Set
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		set, err = manifest.Read(manifest.Options{Paths: paths, Recursive: c.recursive, Stdin: c.In, Namespace: c.Namespace()})
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return set, err
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
 }
 
 // readCluster returns nil if there is none to use. One that cannot be read is an error, or list prices could pass for its own.
