@@ -30,9 +30,8 @@ func TestQuotaShortage(t *testing.T) {
 		t.Errorf("a draw that just fits: %v", got)
 	}
 	want := CapacityError{
-		Reason:  ReasonQuotaExceeded,
-		Message: "6 of 10 vCPUs in use, and 5 more needed; ask for more",
-		Scope:   Scope{Draw: QuotaUse{"cores", 5}},
+		Cause: Cause{Reason: ReasonQuotaExceeded, Detail: "6 of 10 vCPUs in use, and 5 more needed", Remedy: "ask for more"},
+		Scope: Scope{Draw: QuotaUse{"cores", 5}},
 	}
 	if got := quota.Shortage(QuotaUse{"cores", 5}); got == nil || *got != want {
 		t.Errorf("shortage = %#v, want %#v", got, want)

@@ -22,14 +22,11 @@ const (
 
 // CapacityError means that the platform has no room within Scope, though it may have elsewhere.
 type CapacityError struct {
-	Reason  string
-	Message string
-	Scope   Scope
+	Cause
+	Scope Scope
 	// For is how long to avoid the scope. It is zero where the Inspection already tells.
 	For time.Duration
 }
-
-func (e *CapacityError) Error() string { return e.Message }
 
 // Scope is a set of offerings. A field left empty matches all.
 type Scope struct {
@@ -55,13 +52,10 @@ func (s Scope) Covers(size string, o *Offering) bool {
 
 // ConfigError means that the platform refuses the request as it stands, and a user must act.
 type ConfigError struct {
-	Reason  string `json:"Reason"`
-	Message string `json:"Message"`
+	Cause
 	// Size is set if the same request may succeed with another size.
 	Size string `json:"Size"`
 }
-
-func (e *ConfigError) Error() string { return e.Message }
 
 // CollisionError means that a launch failed only because another was under way, and may succeed if it is sent again.
 type CollisionError struct{ Message string }

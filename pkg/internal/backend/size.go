@@ -127,13 +127,7 @@ type Offering struct {
 	// core may delete a node of the same reservation to make room for that node's replacement.
 	Reservation string `json:"Reservation,omitempty"`
 	// Closed, if set, says why the offering cannot be launched at present, whatever the quotas say.
-	Closed *Closure `json:"Closed,omitempty"`
-}
-
-// Closure is why an offering is closed, in words for a user.
-type Closure struct {
-	Reason  string `json:"Reason"`
-	Message string `json:"Message"`
+	Closed *Cause `json:"Closed,omitempty"`
 }
 
 // QuotaUse is a machine's share of a quota.
@@ -159,8 +153,7 @@ func (q Quota) Shortage(d QuotaUse) *CapacityError {
 		return nil
 	}
 	return &CapacityError{
-		Reason:  q.Reason,
-		Message: fmt.Sprintf("%d of %d %s in use, and %d more needed; %s", q.Used, q.Limit, q.Name, d.Amount, q.Remedy),
-		Scope:   Scope{Draw: d},
+		Cause: Cause{Reason: q.Reason, Detail: fmt.Sprintf("%d of %d %s in use, and %d more needed", q.Used, q.Limit, q.Name, d.Amount), Remedy: q.Remedy},
+		Scope: Scope{Draw: d},
 	}
 }

@@ -71,15 +71,13 @@ func (a attempt) quotaShortage(e *apiError) *backend.CapacityError {
 		scope = backend.Scope{Size: a.sku.Name, CapacityType: a.capacityType}
 	}
 	return &backend.CapacityError{
-		Reason:  backend.ReasonQuotaExceeded,
-		Message: fmt.Sprintf("no quota for %s; %s (%s)", a.sku.Name, quotaRemedy, e),
-		Scope:   scope,
-		For:     quotaBlock,
+		Cause: backend.Cause{Reason: backend.ReasonQuotaExceeded, Detail: "no quota for " + a.sku.Name, Remedy: quotaRemedy, Reply: e.Error()},
+		Scope: scope, For: quotaBlock,
 	}
 }
 
 func (a attempt) capacityShortage(e *apiError) *backend.CapacityError {
-	out := &backend.CapacityError{Reason: backend.ReasonSoldOut, Scope: backend.Scope{Size: a.sku.Name}, For: soldOutBlock}
+	out := &backend.CapacityError{Cause: backend.Cause{Reason: backend.ReasonSoldOut}, Scope: backend.Scope{Size: a.sku.Name}, For: soldOutBlock}
 	unsupported := func() { out.Reason, out.For = "SizeNotAvailable", unsupportedBlock }
 	// Azure places machines with a zone and those without one apart, so a shortage of one kind says nothing about the other.
 	samePlacement := func() {
@@ -123,13 +121,13 @@ func (a attempt) capacityShortage(e *apiError) *backend.CapacityError {
 	case out.Scope.Zone != "":
 		what += " in zone " + out.Scope.Zone
 	}
-	out.Message = fmt.Sprintf("Azure has no %s; allow more sizes or zones, or wait (%s)", what, e)
+	out.Detail, out.Remedy, out.Reply = "Azure has no "+what, "allow more sizes or zones, or wait", e.Error()
 	return out
 }
 
 func (a attempt) refusal(e *apiError) *backend.ConfigError {
 	refused := func(reason, remedy string) *backend.ConfigError {
-		return &backend.ConfigError{Reason: reason, Message: fmt.Sprintf("Azure refused the machine; %s (%s)", remedy, e)}
+		return &backend.ConfigError{Cause: backend.Cause{Reason: reason, Detail: "Azure refused the machine", Remedy: remedy, Reply: e.Error()}}
 	}
 	var out *backend.ConfigError
 	switch {

@@ -156,7 +156,7 @@ func (b *Backend) poolsCheck(quotas map[string]backend.Quota, mode catalog.Mode)
 	const conditionType = v1alpha1.ConditionPoolsAvailable
 	if room, ok := quotas[mode.Room().Quota]; ok {
 		if shortage := room.Shortage(mode.Room()); shortage != nil {
-			return check(conditionType, shortage.Reason, shortage.Message)
+			return check(conditionType, shortage.Reason, shortage.Error())
 		}
 	}
 	if err := b.firstPool.get().err; mode == catalog.ModeMachines && err != nil {

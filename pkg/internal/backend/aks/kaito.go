@@ -165,13 +165,14 @@ func (k *KAITO) Launch(ctx context.Context, req backend.Request) (backend.Machin
 	}
 	name := req.Owner.Name
 	if !isKAITOName(name) {
-		return backend.Machine{}, &backend.ConfigError{Reason: "InvalidName", Message: fmt.Sprintf(
-			"the claim's name becomes that of its agent pool, so it must match %s and not look like one of Joiner's own", poolName)}
+		return backend.Machine{}, &backend.ConfigError{Cause: backend.Cause{Reason: "InvalidName", Detail: fmt.Sprintf(
+			"the claim's name becomes that of its agent pool, so it must match %s and not look like one of Joiner's own", poolName)}}
 	}
 	m, err := k.aks.launch(ctx, k.aks.assign(name, catalog.ModePools), req, name, false, func(_ catalog.Cluster, s catalog.SKU) acs.AgentPool { return k.newPool(s, req) })
 	k.launched.Store(new(time.Now()))
 	if errors.Is(err, backend.ErrForeign) {
-		return m, &backend.ConfigError{Reason: "NameTaken", Message: fmt.Sprintf("the agent pool %s is someone else's; give the claim another name", name)}
+		return m, &backend.ConfigError{Cause: backend.Cause{Reason: "NameTaken", Detail: fmt.Sprintf("the agent pool %s is someone else's", name),
+			Remedy: "give the claim another name"}}
 	}
 	return m, err
 }

@@ -198,7 +198,7 @@ func (b *Backend) Reboot(ctx context.Context, m backend.Machine, providerID stri
 	}
 	vm, ok := b.parseProviderID(providerID)
 	if !ok || vm.machine != m.ID || !strings.EqualFold(vm.group, b.cluster.get().value.NodeGroup) {
-		return &backend.ConfigError{Reason: "RebootRefused", Message: fmt.Sprintf("%s is no VM of machine %s", providerID, m.ID)}
+		return &backend.ConfigError{Cause: backend.Cause{Reason: "RebootRefused", Detail: fmt.Sprintf("%s is no VM of machine %s", providerID, m.ID)}}
 	}
 	var err error
 	if vm.scaleSet != "" {
@@ -210,7 +210,7 @@ func (b *Backend) Reboot(ctx context.Context, m backend.Machine, providerID stri
 	case err == nil:
 		return nil
 	case isDenied(err), hasStatus(err, http.StatusBadRequest, http.StatusNotFound, http.StatusConflict):
-		return &backend.ConfigError{Reason: "RebootRefused", Message: fmt.Sprintf("Azure refused to restart %s (%s)", cmp.Or(vm.scaleSet, vm.id), err)}
+		return &backend.ConfigError{Cause: backend.Cause{Reason: "RebootRefused", Detail: fmt.Sprintf("Azure refused to restart %s (%s)", cmp.Or(vm.scaleSet, vm.id), err)}}
 	default:
 		return fmt.Errorf("restarting %s, %w", cmp.Or(vm.scaleSet, vm.id), err)
 	}

@@ -98,8 +98,9 @@ func (p *sharedPool) advance(ctx context.Context) (bool, error) {
 	case err != nil:
 		return false, err
 	case p.is(poolTaken):
-		return false, &backend.ConfigError{Reason: "NameTaken", Message: fmt.Sprintf(
-			"machines mode needs the name %s for its agent pool, and a pool of another mode has it; remove that pool", p.name)}
+		return false, &backend.ConfigError{Cause: backend.Cause{Reason: "NameTaken", Detail: fmt.Sprintf(
+			"machines mode needs the name %s for its agent pool, and a pool of another mode has it", p.name),
+			Remedy: "remove that pool"}}
 	case p.is(poolMissing):
 		return false, p.make(ctx)
 	default:

@@ -22,7 +22,7 @@ func (b *Backend) Tags(class backend.NodeClass) map[string]string {
 func (b *Backend) Retag(ctx context.Context, m backend.Machine, set map[string]string, remove []string) error {
 	keys := slices.Concat(remove, lo.Keys(set))
 	if key, found := lo.Find(keys, func(k string) bool { return strings.HasPrefix(strings.ToLower(k), tagPrefix) }); found {
-		return &backend.ConfigError{Reason: "TagReserved", Message: fmt.Sprintf("the tag %s is part of Joiner's ownership mark, and cannot change", key)}
+		return &backend.ConfigError{Cause: backend.Cause{Reason: "TagReserved", Detail: fmt.Sprintf("the tag %s is part of Joiner's ownership mark, and cannot change", key)}}
 	}
 	return b.inEach(ctx, m.ID, func(h poolLayout) error {
 		return h.retag(ctx, m.ID, func(tags map[string]*string) {

@@ -127,7 +127,7 @@ func noCapacity(s *suite) {
 		s.Finish()
 	}
 	shortage, ok := errors.AsType[*backend.CapacityError](err)
-	if !ok || shortage.Reason == "" || shortage.Message == "" {
+	if !ok || shortage.Reason == "" || shortage.Error() == "" {
 		s.Fatalf("the failure is %#v, want a CapacityError with a reason and a message", err)
 	}
 	if !shortage.Scope.Covers(req.Size.Name, &req.Offering) {

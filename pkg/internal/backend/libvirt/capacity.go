@@ -107,8 +107,8 @@ func (hc hostCapacity) fit(s shape) ([]hardware.Group, *backend.CapacityError) {
 	groups, ok := hardware.Pick(hc.groups, hc.taken, s.matches, int(s.GPUs))
 	if !ok {
 		return nil, &backend.CapacityError{
-			Reason: reasonGPUsShareGroups, Scope: backend.Scope{Size: s.Name, Zone: hc.host},
-			Message: fmt.Sprintf("the free %s GPUs on host %s share IOMMU groups, and no choice of whole groups has exactly %d", s.gpuKind(), hc.host, s.GPUs),
+			Cause: backend.Cause{Reason: reasonGPUsShareGroups, Detail: fmt.Sprintf("the free %s GPUs on host %s share IOMMU groups, and no choice of whole groups has exactly %d", s.gpuKind(), hc.host, s.GPUs)},
+			Scope: backend.Scope{Size: s.Name, Zone: hc.host},
 		}
 	}
 	return groups, nil

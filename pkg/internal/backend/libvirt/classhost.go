@@ -32,11 +32,11 @@ type classHost struct {
 	setup    hostSetup
 	capacity hostCapacity
 	// Each fault says why the host cannot run the NodeClass's machines. The last two are set only if hostFault is nil.
-	hostFault, networkFault, imageFault *backend.Closure
+	hostFault, networkFault, imageFault *backend.Cause
 }
 
-func closure(reason, format string, args ...any) *backend.Closure {
-	return &backend.Closure{Reason: reason, Message: fmt.Sprintf(format, args...)}
+func closure(reason, format string, args ...any) *backend.Cause {
+	return &backend.Cause{Reason: reason, Detail: fmt.Sprintf(format, args...)}
 }
 
 // classHosts returns the NodeClass's hosts, and the architecture of the first that has been read. The caller must hold b.mu.
@@ -75,22 +75,22 @@ func (b *Backend) classHosts(class *v1alpha1.LibvirtNodeClass) (classHosts []cla
 	return classHosts, cmp.Or(arch, "amd64")
 }
 
-func (v classHost) fault() *backend.Closure { return cmp.Or(v.hostFault, v.networkFault, v.imageFault) }
+func (v classHost) fault() *backend.Cause { return cmp.Or(v.hostFault, v.networkFault, v.imageFault) }
 
 // launchClosure returns why the shape cannot launch on the host, or nil. It ignores plain shortages, which the quotas express.
-func (v classHost) launchClosure(s shape) *backend.Closure {
+func (v classHost) launchClosure(s shape) *backend.Cause {
 	if fault := v.fault(); fault != nil {
 		return fault
 	}
 	if _, shortage := v.capacity.fit(s); shortage != nil && shortage.Reason == reasonGPUsShareGroups {
-		return closure(shortage.Reason, "%s", shortage.Message)
+		return &shortage.Cause
 	}
 	return nil
 }
 
 // offeringClosure returns why the shape's offering on this host is closed, or nil. If an open offering is full, core deletes a
 // node before it launches the replacement. So the offering also closes if that would not free enough, as when the shape has grown.
-func (v classHost) offeringClosure(class *v1alpha1.LibvirtNodeClass, s shape) *backend.Closure {
+func (v classHost) offeringClosure(class *v1alpha1.LibvirtNodeClass, s shape) *backend.Cause {
 	if closed := v.launchClosure(s); closed != nil {
 		return closed
 	}
@@ -102,7 +102,7 @@ func (v classHost) offeringClosure(class *v1alpha1.LibvirtNodeClass, s shape) *b
 			pool := v.setup.space
 			pool.freeGiB += v.setup.writtenGiB[diskOf(g.Name)]
 			if _, shortage := newHostCapacity(v.spec, v.facts, slices.Delete(slices.Clone(v.guests), i, i+1), pool).fit(s); shortage != nil {
-				return closure(shortage.Reason, "no room for %s, even in place of machine %s: %s", s.Name, g.Name, shortage.Message)
+				return closure(shortage.Reason, "no room for %s, even in place of machine %s: %s", s.Name, g.Name, shortage.Error())
 			}
 		}
 	}
@@ -127,7 +127,7 @@ func (v classHost) status() v1alpha1.HostStatus {
 		s.State = lo.ValueOr(map[string]string{
 			reasonUnreachable: "Unreachable", reasonMaintenance: "Maintenance", reasonPending: "Preparing", reasonDownloading: "Preparing",
 		}, fault.Reason, "Unusable")
-		notes = append([]string{fault.Message}, notes...)
+		notes = append([]string{fault.Error()}, notes...)
 	}
 	s.Message = strings.Join(notes, "; ")
 	for _, kind := range lo.Uniq(lo.Map(v.gpus(), func(g hardware.GPU, _ int) v1alpha1.HostGPUs {

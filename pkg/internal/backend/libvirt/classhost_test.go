@@ -31,7 +31,7 @@ func TestAFullHostIsOfferedOnlyIfANodesOwnRoomWouldDo(t *testing.T) {
 		v.capacity = newHostCapacity(v.spec, v.facts, v.guests, v.setup.space)
 		now := old
 		now.CPUs = tc.cpus
-		if got := lo.FromPtr(v.offeringClosure(class, now)).Message; !strings.Contains(got, tc.wantClosed) || (got == "") != (tc.wantClosed == "") {
+		if got := lo.FromPtr(v.offeringClosure(class, now)).Error(); !strings.Contains(got, tc.wantClosed) || (got == "") != (tc.wantClosed == "") {
 			t.Errorf("%s: closed for %q", name, got)
 		}
 	}

@@ -57,7 +57,7 @@ func TestBadImageIsNeverUsed(t *testing.T) {
 				got := p.condition(v1alpha1.ConditionImageReady)
 				return lo.Ternary(got.Status == metav1.ConditionFalse, nil, errors.New(got.Message))
 			})
-			if got := p.refusal("claim", "a"); got.Reason != reasonNoImage || !strings.Contains(got.Message, text) || strings.Contains(got.Message, "hush") {
+			if got := p.refusal("claim", "a"); got.Reason != reasonNoImage || !strings.Contains(got.Error(), text) || strings.Contains(got.Error(), "hush") {
 				t.Errorf("refused with %+v", got)
 			}
 			r.must(differs(nil, p.images()))

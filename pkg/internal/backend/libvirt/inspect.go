@@ -53,13 +53,13 @@ func (b *Backend) Inspect(nodeClass backend.NodeClass) backend.Inspection {
 		in.Sizes = append(in.Sizes, size)
 	}
 
-	network := anyHost(v1alpha1.ConditionNetworkReady, hosts, func(v classHost) *backend.Closure { return v.networkFault })
+	network := anyHost(v1alpha1.ConditionNetworkReady, hosts, func(v classHost) *backend.Cause { return v.networkFault })
 	if subnetErr != nil {
 		network.Fail("InvalidNetwork", subnetErr.Error())
 	}
 	in.Checks = []backend.Check{
 		hostsCheck(hosts), network,
-		anyHost(v1alpha1.ConditionImageReady, hosts, func(v classHost) *backend.Closure { return v.imageFault }),
+		anyHost(v1alpha1.ConditionImageReady, hosts, func(v classHost) *backend.Cause { return v.imageFault }),
 		joinCheck(class, join), sizesCheck(in.Sizes), reachableCheck(hosts),
 	}
 	return in
@@ -125,7 +125,7 @@ func sizeOf(s shape, arch string, hosts []classHost) backend.Size {
 	misfits := lo.Map(hosts, func(v classHost, _ int) string {
 		empty := poolSpace{totalGiB: v.setup.space.totalGiB, freeGiB: v.setup.space.totalGiB}
 		if _, shortage := newHostCapacity(v.spec, v.facts, nil, empty).fit(s); shortage != nil && empty.totalGiB > 0 {
-			return shortage.Message
+			return shortage.Error()
 		}
 		return ""
 	})
@@ -136,12 +136,12 @@ func sizeOf(s shape, arch string, hosts []classHost) backend.Size {
 }
 
 func hostsCheck(hosts []classHost) backend.Check {
-	return passIfAny(v1alpha1.ConditionHostsReady, lo.Map(hosts, func(v classHost, _ int) *backend.Closure { return v.hostFault }))
+	return passIfAny(v1alpha1.ConditionHostsReady, lo.Map(hosts, func(v classHost, _ int) *backend.Cause { return v.hostFault }))
 }
 
 // anyHost applies passIfAny to one kind of fault, on the hosts without a hostFault. With no such host, the result is Unknown.
-func anyHost(conditionType string, hosts []classHost, fault func(classHost) *backend.Closure) backend.Check {
-	faults := lo.FilterMap(hosts, func(v classHost, _ int) (*backend.Closure, bool) { return fault(v), v.hostFault == nil })
+func anyHost(conditionType string, hosts []classHost, fault func(classHost) *backend.Cause) backend.Check {
+	faults := lo.FilterMap(hosts, func(v classHost, _ int) (*backend.Cause, bool) { return fault(v), v.hostFault == nil })
 	if len(faults) == 0 {
 		return backend.Check{Type: conditionType, Status: metav1.ConditionUnknown, Reason: "AwaitingHosts", Message: "waiting for " + v1alpha1.ConditionHostsReady}
 	}
@@ -149,9 +149,9 @@ func anyHost(conditionType string, hosts []classHost, fault func(classHost) *bac
 }
 
 // passIfAny returns a check that passes if at least one entry in faults is nil. Its message lists the faults in either case.
-func passIfAny(conditionType string, faults []*backend.Closure) backend.Check {
+func passIfAny(conditionType string, faults []*backend.Cause) backend.Check {
 	check, found := backend.Passed(conditionType), lo.Compact(faults)
-	check.Message = summary(lo.Map(found, func(c *backend.Closure, _ int) string { return c.Message }), "; ")
+	check.Message = summary(lo.Map(found, func(c *backend.Cause, _ int) string { return c.Error() }), "; ")
 	if len(found) == len(faults) {
 		check.Fail(found[0].Reason, check.Message)
 		if found[0].Reason == reasonDownloading {
@@ -165,7 +165,7 @@ func passIfAny(conditionType string, faults []*backend.Closure) backend.Check {
 func reachableCheck(hosts []classHost) backend.Check {
 	check := backend.Passed(v1alpha1.ConditionAllHostsReachable)
 	if down := lo.FilterMap(hosts, func(v classHost, _ int) (string, bool) {
-		return lo.FromPtr(v.hostFault).Message, lo.FromPtr(v.hostFault).Reason == reasonUnreachable
+		return lo.FromPtr(v.hostFault).Error(), lo.FromPtr(v.hostFault).Reason == reasonUnreachable
 	}); len(down) > 0 {
 		check.Fail(reasonUnreachable, summary(down, "; ")+"; its machines are kept, and neither repaired nor replaced meanwhile; nodes that are not Ready use up their NodePool's disruption budget")
 	}
@@ -183,7 +183,7 @@ func joinCheck(class *v1alpha1.LibvirtNodeClass, join joinData) backend.Check {
 }
 
 func sizesCheck(sizes []backend.Size) backend.Check {
-	return passIfAny(v1alpha1.ConditionSizesReady, lo.Map(sizes, func(s backend.Size, _ int) *backend.Closure {
+	return passIfAny(v1alpha1.ConditionSizesReady, lo.Map(sizes, func(s backend.Size, _ int) *backend.Cause {
 		return lo.Ternary(s.Unusable == "", nil, closure("NoShapeFits", "shape %s %s", s.Name, s.Unusable))
 	}))
 }

@@ -98,7 +98,7 @@ func (b *Backend) defineIfRoom(ctx context.Context, h *host, class *v1alpha1.Lib
 		return g.ownership, lo.Ternary(g.ours, nil, backend.ErrForeign)
 	}
 	if closed := v.launchClosure(m.Shape); closed != nil {
-		return m, &backend.CapacityError{Reason: closed.Reason, Message: closed.Message, Scope: backend.Scope{Size: m.Shape.Name, Zone: m.Host}}
+		return m, &backend.CapacityError{Cause: *closed, Scope: backend.Scope{Size: m.Shape.Name, Zone: m.Host}}
 	}
 	// Avoid GPUs whose last start was refused, or a GPU that cannot be reset would be chosen for every launch.
 	groups, shortage := v.capacity.preferWithout(refusedDevices, m.Shape).fit(m.Shape)
@@ -120,7 +120,7 @@ func (b *Backend) defineIfRoom(ctx context.Context, h *host, class *v1alpha1.Lib
 func (b *Backend) allocateAddress(class *v1alpha1.LibvirtNodeClass, m *ownershipMetadata) error {
 	subnet, err := subnetOf(class)
 	if err != nil {
-		return &backend.ConfigError{Reason: "InvalidNetwork", Message: err.Error()}
+		return &backend.ConfigError{Cause: backend.Cause{Reason: "InvalidNetwork", Detail: err.Error()}}
 	} else if subnet == nil {
 		return nil
 	}
@@ -128,7 +128,7 @@ func (b *Backend) allocateAddress(class *v1alpha1.LibvirtNodeClass, m *ownership
 	b.revision.Add(1)
 	if errors.Is(err, ipam.ErrFull) {
 		c := b.addressDemands(class, subnet)[0]
-		return &backend.CapacityError{Reason: c.quota.Reason, Message: "all " + c.quota.Name + " are in use; " + c.quota.Remedy, Scope: backend.Scope{Draw: c.QuotaUse}}
+		return &backend.CapacityError{Cause: backend.Cause{Reason: c.quota.Reason, Detail: "all " + c.quota.Name + " are in use", Remedy: c.quota.Remedy}, Scope: backend.Scope{Draw: c.QuotaUse}}
 	}
 	m.Address, m.Gateway, m.DNS = netip.PrefixFrom(address, subnet.Prefix.Bits()), subnet.Gateway, subnet.DNS
 	return err
@@ -169,7 +169,7 @@ func (b *Backend) define(ctx context.Context, h *host, m ownershipMetadata, spec
 // capacityError turns libvirt's refusal into an error that sends the launch elsewhere, since the cause may be local to the host.
 func (m ownershipMetadata) capacityError(err error) *backend.CapacityError {
 	return &backend.CapacityError{
-		Reason: "HostRefused", Message: fmt.Sprintf("host %s refused a %s: %s", m.Host, m.Shape.Name, err),
+		Cause: backend.Cause{Reason: "HostRefused", Detail: fmt.Sprintf("host %s refused a %s: %s", m.Host, m.Shape.Name, err)},
 		Scope: backend.Scope{Size: m.Shape.Name, Zone: m.Host}, For: refusalBlock,
 	}
 }

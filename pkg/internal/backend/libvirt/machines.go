@@ -202,7 +202,7 @@ func (b *Backend) Reboot(ctx context.Context, machine backend.Machine, _ string)
 		}
 		err := h.virt.Reboot(ctx, machine.ID)
 		if countCall("reboot", err); refused(err) {
-			return &backend.ConfigError{Reason: "RebootRefused", Message: err.Error()}
+			return &backend.ConfigError{Cause: backend.Cause{Reason: "RebootRefused", Detail: err.Error()}}
 		}
 		return err
 	})

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/corecompat"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/fruitless"
@@ -37,7 +38,7 @@ type verdict struct {
 
 // judgeEnded counts a claim that was given up, broke soon after its launch, or is removed without having run a pod.
 func (b *Brake) judgeEnded(ctx context.Context, claim *karpv1.NodeClaim, pending func() map[string][]*corev1.Pod) error {
-	failure, deleted := launch.Failure(claim), !claim.DeletionTimestamp.IsZero()
+	failure, deleted := backend.LaunchFailure(claim), !claim.DeletionTimestamp.IsZero()
 	repair, broken := nodes.RepairOf(claim)
 	// A broken node counts as soon as its repair is due, because core launches the replacement before it deletes the claim.
 	broken = broken && repair.Since.Sub(claim.CreationTimestamp.Time) < probation
@@ -60,7 +61,7 @@ func (b *Brake) judgeEnded(ctx context.Context, claim *karpv1.NodeClaim, pending
 		v := verdict{maxAttempts: maxAttempts, replacements: !fruitless.IsPods(workload) && maker == launch.Scheduler}
 		switch {
 		case failed:
-			v.cause = failure.Message
+			v.cause = failure.Error()
 			if failure.Reason == launch.ReasonInitializationTimeout && claim.Labels[v1alpha1.LabelInstanceGPUCount] != "" {
 				v.maxAttempts = maxGPUAttempts
 			}

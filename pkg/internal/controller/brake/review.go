@@ -18,9 +18,9 @@ import (
 	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/corecompat"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/fruitless"
-	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
@@ -171,11 +171,11 @@ func (b *Brake) prune(claims []*karpv1.NodeClaim) {
 // stopOwners closes all offerings to the static NodePools and Workspaces that are stopped.
 // Core and KAITO create their claims, so it is the launch that must be refused.
 func (b *Brake) stopOwners() {
-	causes := map[string]offerings.Unavailable{}
+	causes := map[string]backend.Cause{}
 	for workload, r := range b.records {
 		if !fruitless.IsPods(workload) && !r.Replacements && r.Stops(b.clock.Now()) {
-			causes[workload] = offerings.Unavailable{Reason: fruitless.Reason, Message: fmt.Sprintf(
-				"%s; a change of the settings or of a DaemonSet ends the wait; next try after %s", r.Message(), r.Until.Format(time.RFC3339))}
+			causes[workload] = backend.Cause{Reason: fruitless.Reason, Detail: r.Message(),
+				Remedy: "a change of the settings or of a DaemonSet ends the wait", Until: r.Until.UTC().Truncate(time.Second)}
 		}
 	}
 	for _, p := range b.platforms {

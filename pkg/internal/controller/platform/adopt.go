@@ -17,7 +17,6 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/drift"
-	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 )
 
@@ -55,8 +54,9 @@ func (p *Platform) Adopt(ctx context.Context, c client.Reader, claim *karpv1.Nod
 			return nil
 		case m.ID == p.Inventory.IDFor(owner):
 			backend.Record(claim, v1alpha1.AnnotationNameTaken, string(m.ID))
-			launch.SetFailure(claim, &offerings.Unavailable{Reason: "NameTaken", Message: fmt.Sprintf(
-				"machine %s is left from an earlier claim of this name, and %s; give the claim another name", m.ID, misfit)})
+			backend.SetLaunchFailure(claim, &backend.Cause{Reason: "NameTaken", Detail: fmt.Sprintf(
+				"machine %s is left from an earlier claim of this name, and %s", m.ID, misfit),
+				Remedy: "give the claim another name"})
 			return nil
 		}
 	}

@@ -12,7 +12,6 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
-	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 )
 
@@ -67,7 +66,7 @@ func (n nodePools) Machines() (map[backend.MachineID]offerings.Share, error) {
 		id, pool := n.platform.MachineID(claim), claim.Labels[karpv1.NodePoolLabelKey]
 		if existing, ok := shares[id]; ok {
 			shares[id] = offerings.Share{Pool: pool, Size: existing.Size}
-		} else if len(claim.Status.Allocatable) > 0 && launch.Failure(claim) == nil {
+		} else if len(claim.Status.Allocatable) > 0 && backend.LaunchFailure(claim) == nil {
 			shares[id] = offerings.Share{Pool: pool, Size: claim.Labels[corev1.LabelInstanceTypeStable]}
 		}
 	}

@@ -12,7 +12,6 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/cost"
 )
 
@@ -71,8 +70,8 @@ func (p *Platform) priceVM(ctx context.Context, c client.Reader, found backend.M
 		m.NodeClaim, m.NodePool = claim.Name, claim.Labels[karpv1.NodePoolLabelKey]
 		// The platform may be unable to say more than that the machine exists.
 		m.Size, m.CapacityType = cmp.Or(m.Size, claim.Labels[corev1.LabelInstanceTypeStable]), cmp.Or(m.CapacityType, claim.Labels[karpv1.CapacityTypeLabelKey])
-		if cause := launch.Failure(claim); cause != nil {
-			m.Failure = cause.Reason + ": " + cause.Message
+		if cause := backend.LaunchFailure(claim); cause != nil {
+			m.Failure = cause.Reason + ": " + cause.Error()
 		}
 		// The claim may still describe an offering that was tried before this one. KAITO's claims have no capacity type.
 		if strings.EqualFold(claim.Labels[corev1.LabelInstanceTypeStable], m.Size) && cmp.Or(claim.Labels[karpv1.CapacityTypeLabelKey], m.CapacityType) == m.CapacityType {

@@ -44,10 +44,10 @@ func TestOnlyTheSchedulersClaimsAreRefused(t *testing.T) {
 		"outage":     {func(w *testenv.World) { w.Fake.Fail(backendfake.ErrOutage, backendfake.Launch) }, nil, ""},
 		"not listed": {(*testenv.World).Restart, nil, ""},
 		"sold out": {func(w *testenv.World) {
-			w.Fake.Fail(&backend.CapacityError{Reason: "SoldOut", For: w.MaxBackoff}, backendfake.Launch)
+			w.Fake.Fail(&backend.CapacityError{Cause: backend.Cause{Reason: "SoldOut"}, For: w.MaxBackoff}, backendfake.Launch)
 		}, core.IsInsufficientCapacityError, "SoldOut"},
 		"refused": {func(w *testenv.World) {
-			w.Fake.Fail(&backend.ConfigError{Reason: "TagRefused"}, backendfake.Launch)
+			w.Fake.Fail(&backend.ConfigError{Cause: backend.Cause{Reason: "TagRefused"}}, backendfake.Launch)
 		}, core.IsInsufficientCapacityError, "TagRefused"},
 	} {
 		for maker, claim := range map[string]*karpv1.NodeClaim{
@@ -65,7 +65,7 @@ func TestOnlyTheSchedulersClaimsAreRefused(t *testing.T) {
 					return
 				}
 				w.Must(err)
-				if cause := lo.FromPtr(launch.Failure(created)); created.Status.ProviderID != provisionalID || cause.Reason != tc.cause {
+				if cause := lo.FromPtr(backend.LaunchFailure(created)); created.Status.ProviderID != provisionalID || cause.Reason != tc.cause {
 					t.Errorf("got the ID %q and the cause %+v", created.Status.ProviderID, cause)
 				}
 				if tc.cause != "" && len(created.Status.Allocatable) > 0 {

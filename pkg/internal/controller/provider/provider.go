@@ -93,7 +93,7 @@ func (c *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 		// Core only logs why it deletes the claim.
 		c.recorder.Publish(event.Warning(claim, "NodeClassNotReady", fmt.Sprintf("The claim is deleted, and no machine was made: %s", unusable)))
 		return nil, core.NewNodeClassNotReadyError(unusable)
-	case launch.Failure(claim) != nil:
+	case backend.LaunchFailure(claim) != nil:
 		claim.Status.ProviderID = provisional
 		return claim, nil //nolint:nilerr // The failure is on record, and the machine controller deals with it.
 	case client.IgnoreNotFound(err) != nil:
@@ -105,10 +105,10 @@ func (c *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 		m, err = p.Launch(ctx, c.client, class, claim)
 	}
 	claim.Status.ProviderID = provisional
-	if cause, final := errors.AsType[*offerings.Unavailable](err); final && maker == launch.Scheduler {
+	if cause, final := errors.AsType[*backend.Cause](err); final && maker == launch.Scheduler {
 		return nil, core.NewInsufficientCapacityError(cause)
 	} else if final {
-		launch.SetFailure(claim, cause)
+		backend.SetLaunchFailure(claim, cause)
 		return claim, nil
 	}
 	p.Describe(class, claim, m)

@@ -23,7 +23,7 @@ type block struct {
 	until   time.Time
 	// whileExists, if set, names a machine whose end also ends the block, after coreNotices.
 	whileExists string
-	cause       *Unavailable
+	cause       *backend.Cause
 }
 
 type config struct {
@@ -37,17 +37,17 @@ func configOf(class backend.NodeClass, c Requester) config {
 }
 
 // Avoid closes the offerings in a shortage's scope to all consumers, and returns the cause to show.
-func (p *Provider) Avoid(e *backend.CapacityError) *Unavailable {
+func (p *Provider) Avoid(e *backend.CapacityError) *backend.Cause {
 	if e.For == 0 {
-		return &Unavailable{Reason: e.Reason, Message: e.Message, Temporary: true}
+		return temporary(e.Cause)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.add(block{scope: e.Scope}, cmp.Or(p.opts.CapacityBlock, e.For), e.Reason, e.Message)
+	return p.add(block{scope: e.Scope}, cmp.Or(p.opts.CapacityBlock, e.For), e.Cause)
 }
 
 // Block closes the offerings that a launch error speaks of. It returns the cause to show, or nil for a passing error.
-func (p *Provider) Block(class backend.NodeClass, c Requester, err error) *Unavailable {
+func (p *Provider) Block(class backend.NodeClass, c Requester, err error) *backend.Cause {
 	if e, ok := errors.AsType[*backend.CapacityError](err); ok {
 		return p.Avoid(e)
 	}
@@ -57,11 +57,11 @@ func (p *Provider) Block(class backend.NodeClass, c Requester, err error) *Unava
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.add(block{scope: backend.Scope{Size: e.Size}, config: configOf(class, c), refusal: true}, p.opts.RefusalBlock, e.Reason, e.Message)
+	return p.add(block{scope: backend.Scope{Size: e.Size}, config: configOf(class, c), refusal: true}, p.opts.RefusalBlock, e.Cause)
 }
 
 // Refusal returns why the platform refuses machines of the class, if it does.
-func (p *Provider) Refusal(class backend.NodeClass) *Unavailable {
+func (p *Provider) Refusal(class backend.NodeClass) *backend.Cause {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.expireBlocks()
@@ -75,7 +75,7 @@ func (p *Provider) Refusal(class backend.NodeClass) *Unavailable {
 
 // Stop refuses all launches for some NodePools and Workspaces, and lifts the stop of all others.
 // The keys are NodePools' names, and what kaito.Owner returns. The map must not be changed afterwards.
-func (p *Provider) Stop(causes map[string]Unavailable) {
+func (p *Provider) Stop(causes map[string]backend.Cause) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !maps.Equal(causes, p.stopped) {
@@ -137,16 +137,16 @@ func (p *Provider) NodeFailed(class backend.NodeClass, c Requester, m backend.Ma
 	const reason = "NodesFailing"
 	pause := p.opts.FailureBackoff << min(s.count-1, 16)
 	_ = p.add(block{scope: backend.Scope{Size: m.Size}, config: config}, min(4*pause, p.opts.MaxFailureBackoff),
-		reason, fmt.Sprintf("the last %s failed to come up: %s", m.Size, cause))
+		backend.Cause{Reason: reason, Detail: fmt.Sprintf("the last %s failed to come up: %s", m.Size, cause)})
 	if s.count > 1 {
 		_ = p.add(block{config: config, gpuOnly: key.gpu}, min(pause, p.opts.MaxFailureBackoff),
-			reason, fmt.Sprintf("%d tries in a row gave no working node: %s", s.count, cause))
+			backend.Cause{Reason: reason, Detail: fmt.Sprintf("%d tries in a row gave no working node: %s", s.count, cause)})
 	}
 	if _, exists := p.fleet.Lookup(m.ID); !exists {
 		return
 	}
-	p.blocks = append(p.blocks, block{config: config, gpuOnly: key.gpu, whileExists: m.ID, until: s.at.Add(maxRemainsWait), cause: &Unavailable{
-		Reason: reason, Message: fmt.Sprintf("machine %s failed to come up, and is being deleted first", m.ID), Temporary: true,
+	p.blocks = append(p.blocks, block{config: config, gpuOnly: key.gpu, whileExists: m.ID, until: s.at.Add(maxRemainsWait), cause: &backend.Cause{
+		Reason: reason, Detail: fmt.Sprintf("machine %s failed to come up, and is being deleted first", m.ID), Temporary: true,
 	}})
 }
 
@@ -159,9 +159,10 @@ func (p *Provider) NodeWorks(c Requester, gpu bool, since time.Time) {
 	}
 }
 
-func (p *Provider) add(b block, d time.Duration, reason, message string) *Unavailable {
+func (p *Provider) add(b block, d time.Duration, cause backend.Cause) *backend.Cause {
 	b.until = p.clock.Now().Add(d)
-	b.cause = &Unavailable{Reason: reason, Message: fmt.Sprintf("%s; next try after %s", message, b.until.UTC().Format(time.RFC3339)), Temporary: true}
+	cause.Until = b.until.UTC().Truncate(time.Second)
+	b.cause = temporary(cause)
 	p.remove(func(old block) bool {
 		return old.scope == b.scope && old.config == b.config && old.gpuOnly == b.gpuOnly && old.whileExists == "" && old.until.Before(b.until)
 	})
@@ -190,4 +191,9 @@ func (p *Provider) remove(match func(block) bool) {
 	if p.blocks = slices.DeleteFunc(p.blocks, match); len(p.blocks) != before {
 		p.blockRevision++
 	}
+}
+
+func temporary(cause backend.Cause) *backend.Cause {
+	cause.Temporary = true
+	return &cause
 }

@@ -29,7 +29,7 @@ func TestAShortageClosesItsScopeToAllForATime(t *testing.T) {
 			r := newRig(t, small(), large())
 			r.wantOpen(pool(), allOnDemand)
 			cause := r.Block(r.class, ForNodePool(backendfake.Pool("other")), fmt.Errorf("launching, %w", soldOut(tc.scope)))
-			if diff := cmp.Diff(&Unavailable{"SoldOut", "sold out; next try after 2030-01-01T00:03:00Z", true}, cause); diff != "" {
+			if diff := cmp.Diff(&backend.Cause{Reason: "SoldOut", Detail: "sold out", Until: backendfake.Epoch.Add(3 * time.Minute), Temporary: true}, cause); diff != "" {
 				t.Error(diff)
 			}
 			r.time.Step(3*time.Minute - 1)
@@ -94,7 +94,7 @@ func TestARefusalHoldsUpOnlyItsPool(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r, p := newRig(t, small(), large()), pool()
-			_ = r.Block(r.class, ForNodeClaim(backendfake.ClaimOf(p, "a")), &backend.ConfigError{Reason: "TagRefused"})
+			_ = r.Block(r.class, ForNodeClaim(backendfake.ClaimOf(p, "a")), &backend.ConfigError{Cause: backend.Cause{Reason: "TagRefused"}})
 			r.wantOpen(p, "")
 			r.wantOpen(backendfake.Pool("other"), allOnDemand)
 			if got := r.outcome(ForNodeClaim(backendfake.Claim("standalone"))); got != "small" {

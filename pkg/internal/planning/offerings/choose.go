@@ -40,7 +40,7 @@ type candidate struct {
 	offering *offering
 }
 
-// Choose returns the cheapest open offering that suits the consumer. Its error is ErrNoCatalog or an *Unavailable.
+// Choose returns the cheapest open offering that suits the consumer. Its error is ErrNoCatalog or an *backend.Cause.
 func (p *Provider) Choose(class backend.NodeClass, c Requester) (Choice, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -59,7 +59,7 @@ func (p *Provider) OnlyQuotaBlocks(class backend.NodeClass, c Requester, m backe
 	g := p.offeringFilter(t, class, c)
 	_, own := t.find(m)
 	_, err := t.choose(g)
-	if cause, ok := errors.AsType[*Unavailable](err); !ok || !cause.Temporary || own == nil {
+	if cause, ok := errors.AsType[*backend.Cause](err); !ok || !cause.Temporary || own == nil {
 		return false
 	}
 	g.drawn = lo.SliceToMap(own.Draws, func(d backend.QuotaUse) (string, int64) { return d.Quota, -d.Amount })
@@ -82,7 +82,7 @@ func (t *table) choose(g *offeringFilter) (Choice, error) {
 	if cause := t.lacksLabel(g.requester); cause != nil {
 		return Choice{}, cause
 	}
-	var cause *Unavailable
+	var cause *backend.Cause
 	for m := range t.suiting(g.requester) {
 		closed := g.closed(m.row, m.offering)
 		if closed == nil {
@@ -141,7 +141,7 @@ func (t *table) matching(requirements scheduling.Requirements) []candidate {
 }
 
 // explainMismatch names a requirement that no size meets, with the values that exist, or else the combination.
-func (t *table) explainMismatch(requirements scheduling.Requirements) *Unavailable {
+func (t *table) explainMismatch(requirements scheduling.Requirements) *backend.Cause {
 	all, where := t.matching(nil), t.Location
 	if t.Caveat != "" {
 		where += " (" + t.Caveat + ")"
@@ -160,12 +160,12 @@ func (t *table) explainMismatch(requirements scheduling.Requirements) *Unavailab
 			} else if names := t.respell(labelValues(requirements[key])); len(names) > 0 {
 				message += "; write " + strings.Join(names, ", ")
 			}
-			return &Unavailable{Reason: ReasonNoMatchingSize, Message: message}
+			return &backend.Cause{Reason: ReasonNoMatchingSize, Detail: message}
 		case len(alone) < len(all):
 			narrowing = append(narrowing, requirements[key].String())
 		}
 	}
-	return &Unavailable{Reason: ReasonNoMatchingSize, Message: fmt.Sprintf("no size in %s meets all of: %s", where, strings.Join(narrowing, "; "))}
+	return &backend.Cause{Reason: ReasonNoMatchingSize, Detail: fmt.Sprintf("no size in %s meets all of: %s", where, strings.Join(narrowing, "; "))}
 }
 
 // respell returns the sizes whose names are among the values but for their case.
@@ -180,33 +180,33 @@ func (t *table) respell(values []string) []string {
 }
 
 // lacksLabel has a cause if the consumer requires a label that neither the platform nor the consumer puts on the Node.
-func (t *table) lacksLabel(c Requester) *Unavailable {
+func (t *table) lacksLabel(c Requester) *backend.Cause {
 	absent := t.absentLabels(c)
 	for _, key := range slices.Sorted(maps.Keys(absent)) {
 		if wanted, ok := c.Requirements[key]; ok && absent.Intersects(scheduling.NewRequirements(wanted)) != nil {
-			return &Unavailable{Reason: ReasonNoMatchingSize, Message: fmt.Sprintf(
+			return &backend.Cause{Reason: ReasonNoMatchingSize, Detail: fmt.Sprintf(
 				"no size in %s meets %s, because these nodes do not get that label unless the NodePool's template sets it", t.Location, wanted)}
 		}
 	}
 	return nil
 }
 
-func (t *table) explainMisfit(matching []candidate, requests corev1.ResourceList) *Unavailable {
+func (t *table) explainMisfit(matching []candidate, requests corev1.ResourceList) *backend.Cause {
 	for _, name := range slices.Sorted(maps.Keys(requests)) {
 		if !resources.IsZero(requests[name]) && !slices.ContainsFunc(t.rows, func(r *row) bool { return !resources.IsZero(r.capacity[name]) }) {
-			return &Unavailable{Reason: ReasonResourceNotOffered, Message: fmt.Sprintf(
+			return &backend.Cause{Reason: ReasonResourceNotOffered, Detail: fmt.Sprintf(
 				"%s is asked for, and Joiner expects that resource on no size of this NodeClass", name)}
 		}
 	}
 	most := resources.MaxResources(lo.Map(matching, func(m candidate, _ int) corev1.ResourceList { return m.allocatable })...)
 	for _, name := range slices.Sorted(maps.Keys(requests)) {
 		if wanted, limit := requests[name], most[name]; wanted.Cmp(limit) > 0 {
-			message := fmt.Sprintf("%s of %s is asked for, and no allowed size has more than %s for pods", &wanted, name, &limit)
+			cause := &backend.Cause{Reason: ReasonTooLarge, Detail: fmt.Sprintf("%s of %s is asked for, and no allowed size has more than %s for pods", &wanted, name, &limit)}
 			if name == corev1.ResourceEphemeralStorage {
-				message += "; give the NodeClass a larger disk"
+				cause.Remedy = "give the NodeClass a larger disk"
 			}
-			return &Unavailable{Reason: ReasonTooLarge, Message: message}
+			return cause
 		}
 	}
-	return &Unavailable{Reason: ReasonTooLarge, Message: "no allowed size has room for all of " + resources.String(requests)}
+	return &backend.Cause{Reason: ReasonTooLarge, Detail: "no allowed size has room for all of " + resources.String(requests)}
 }

@@ -62,8 +62,8 @@ func TestCausesSayWhatToDo(t *testing.T) {
 		c := ForNodePool(tc.pool)
 		c.Requests = backendfake.Resources(tc.requests...)
 		_, err := r.Choose(r.class, c)
-		cause, ok := errors.AsType[*Unavailable](err)
-		if !ok || cause.Reason != tc.reason || !strings.HasSuffix(cause.Message, tc.message) || cause.Temporary != (tc.reason == backend.ReasonQuotaExceeded) {
+		cause, ok := errors.AsType[*backend.Cause](err)
+		if !ok || cause.Reason != tc.reason || !strings.HasSuffix(cause.Error(), tc.message) || cause.Temporary != (tc.reason == backend.ReasonQuotaExceeded) {
 			t.Errorf("got %#v, want %s ending in %q", err, tc.reason, tc.message)
 		}
 	}

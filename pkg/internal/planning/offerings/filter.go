@@ -14,16 +14,6 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-// Unavailable says why nothing can be launched, and what to do about it.
-type Unavailable struct {
-	Reason  string `json:"Reason"`
-	Message string `json:"Message"`
-	// Temporary means that the cause is a shortage or a pause, and not the consumer's own settings.
-	Temporary bool `json:"Passing"`
-}
-
-func (e *Unavailable) Error() string { return e.Message }
-
 // offeringFilter decides which offerings are open to one consumer, and is the one place where limits and quotas are checked.
 // Scheduling and launching both ask it, so core never plans on an offering that Create would then refuse.
 type offeringFilter struct {
@@ -34,14 +24,14 @@ type offeringFilter struct {
 	limit  *poolLimit
 	blocks []block
 	// refused closes everything.
-	refused *Unavailable
+	refused *backend.Cause
 }
 
 func (p *Provider) offeringFilter(t *table, class backend.NodeClass, c Requester) *offeringFilter {
 	g := &offeringFilter{requester: c, quotas: t.Quotas}
 	if p.hold != "" {
 		// A claim made now would be launched long after its pods have found room elsewhere.
-		g.refused = &Unavailable{Reason: "PlatformBusy", Message: "launches wait, because " + p.hold, Temporary: true}
+		g.refused = &backend.Cause{Reason: "PlatformBusy", Detail: "launches wait, because " + p.hold, Temporary: true}
 		return g
 	}
 	if cause, ok := p.stopped[c.name]; ok {
@@ -50,7 +40,7 @@ func (p *Provider) offeringFilter(t *table, class backend.NodeClass, c Requester
 	}
 	var err error
 	if g.limit, err = p.poolLimit(t, c); err != nil {
-		g.refused = &Unavailable{Reason: ReasonNodePoolLimit, Message: "the NodePool has limits, and its machines cannot be counted: " + err.Error(), Temporary: true}
+		g.refused = &backend.Cause{Reason: ReasonNodePoolLimit, Detail: "the NodePool has limits, and its machines cannot be counted: " + err.Error(), Temporary: true}
 		return g
 	}
 	config := configOf(class, c)
@@ -59,7 +49,7 @@ func (p *Provider) offeringFilter(t *table, class backend.NodeClass, c Requester
 		// Core makes a label of any requirement that allows a value.
 		for _, value := range labelValues(c.declared[key]) {
 			if refusal, ok := errors.AsType[*backend.ConfigError](p.catalog.CheckLabel(key, value)); ok {
-				g.refused = &Unavailable{Reason: refusal.Reason, Message: refusal.Message}
+				g.refused = &refusal.Cause
 				return g
 			}
 		}
@@ -81,32 +71,33 @@ func labelValues(r *scheduling.Requirement) []string {
 }
 
 // closed returns why an offering cannot be launched, or nil if it can.
-func (g *offeringFilter) closed(r *row, o *offering) *Unavailable {
+func (g *offeringFilter) closed(r *row, o *offering) *backend.Cause {
 	if cause := g.notOffered(r, o); cause != nil {
 		return cause
 	}
 	return g.short(r, o)
 }
 
-func (g *offeringFilter) notOffered(r *row, o *offering) *Unavailable {
+func (g *offeringFilter) notOffered(r *row, o *offering) *backend.Cause {
 	c := g.requester
 	switch {
 	case g.refused != nil:
 		return g.refused
 	case r.Unusable != "":
-		return &Unavailable{Reason: "SizeUnusable", Message: r.Name + " " + r.Unusable}
+		return &backend.Cause{Reason: "SizeUnusable", Detail: r.Name + " " + r.Unusable}
 	case r.GPU.Fractional && !c.names(corev1.LabelInstanceTypeStable, r.Name) && !c.allows(v1alpha1.LabelInstanceGPUFractional, "true"):
-		return &Unavailable{Reason: "FractionalGPUNotAllowed", Message: fmt.Sprintf(
-			`%s has only part of a GPU; name it in the NodePool, or allow %s: "true" there`, r.Name, v1alpha1.LabelInstanceGPUFractional)}
+		return &backend.Cause{Reason: "FractionalGPUNotAllowed", Detail: r.Name + " has only part of a GPU",
+			Remedy: fmt.Sprintf(`name it in the NodePool, or allow %s: "true" there`, v1alpha1.LabelInstanceGPUFractional)}
 	}
 	for _, forced := range o.Taints {
 		if !slices.ContainsFunc(c.taints, func(t corev1.Taint) bool { return t.MatchTaint(&forced) && t.Value == forced.Value }) {
-			return &Unavailable{Reason: "TaintNotDeclared", Message: fmt.Sprintf(
-				"%s nodes always have the taint %s; add it to the NodePool's taints, and a toleration to the pods", o.CapacityType, forced.ToString())}
+			return &backend.Cause{Reason: "TaintNotDeclared", Detail: fmt.Sprintf(
+				"%s nodes always have the taint %s", o.CapacityType, forced.ToString()),
+				Remedy: "add it to the NodePool's taints, and a toleration to the pods"}
 		}
 	}
 	if o.Anywhere && !c.names(corev1.LabelTopologyZone, o.Zone) && g.anyZoneOpen(r, o.CapacityType) {
-		return &Unavailable{Reason: "ZonePreferred", Message: fmt.Sprintf(
+		return &backend.Cause{Reason: "ZonePreferred", Detail: fmt.Sprintf(
 			"%s is launched without a zone only when all of its zones have failed, or the NodePool names zone %q", r.Name, o.Zone)}
 	}
 	return nil
@@ -136,7 +127,7 @@ func (g *offeringFilter) slots(r *row, o *offering) int {
 	return int(slots)
 }
 
-func (g *offeringFilter) short(r *row, o *offering) *Unavailable {
+func (g *offeringFilter) short(r *row, o *offering) *backend.Cause {
 	if o.Closed != nil {
 		return g.blocked(r, o)
 	}
@@ -146,16 +137,17 @@ func (g *offeringFilter) short(r *row, o *offering) *Unavailable {
 	for _, d := range o.Draws {
 		if quota, ok := g.quota(d.Quota); ok {
 			if shortage := quota.Shortage(d); shortage != nil {
-				return &Unavailable{Reason: shortage.Reason, Message: fmt.Sprintf("no room for %s: %s", r.Name, shortage.Message), Temporary: true}
+				shortage.Detail = "no room for " + r.Name + ": " + shortage.Detail
+				return temporary(shortage.Cause)
 			}
 		}
 	}
 	return g.blocked(r, o)
 }
 
-func (g *offeringFilter) blocked(r *row, o *offering) *Unavailable {
+func (g *offeringFilter) blocked(r *row, o *offering) *backend.Cause {
 	if o.Closed != nil {
-		return &Unavailable{Reason: o.Closed.Reason, Message: o.Closed.Message, Temporary: true}
+		return temporary(*o.Closed)
 	}
 	for _, b := range g.blocks {
 		if b.scope.Covers(r.Name, o.Offering) && (!b.gpuOnly || r.GPU.Count > 0) {

@@ -110,7 +110,7 @@ func TestOnlyQuotaBlocks(t *testing.T) {
 func TestAFullReservationStaysAvailable(t *testing.T) {
 	for name, tc := range map[string]struct {
 		used      int64
-		closed    *backend.Closure
+		closed    *backend.Cause
 		available bool
 		slots     int
 		outcome   string
@@ -118,7 +118,7 @@ func TestAFullReservationStaysAvailable(t *testing.T) {
 		"room":       {used: 3, available: true, slots: 3, outcome: "small"},
 		"full":       {used: 9, available: true, outcome: backend.ReasonQuotaExceeded},
 		"overbooked": {used: 20, available: true, outcome: backend.ReasonQuotaExceeded},
-		"closed":     {closed: &backend.Closure{Reason: "HostInMaintenance"}, slots: 5, outcome: "HostInMaintenance"},
+		"closed":     {closed: &backend.Cause{Reason: "HostInMaintenance"}, slots: 5, outcome: "HostInMaintenance"},
 	} {
 		size := small()
 		size.Offerings = size.Offerings[:1]

@@ -79,7 +79,7 @@ func spotPool(requirements ...backendfake.Requirement) *karpv1.NodePool {
 }
 
 func soldOut(scope backend.Scope) *backend.CapacityError {
-	return &backend.CapacityError{Reason: backend.ReasonSoldOut, Message: "sold out", Scope: scope, For: 3 * time.Minute}
+	return &backend.CapacityError{Cause: backend.Cause{Reason: backend.ReasonSoldOut, Detail: "sold out"}, Scope: scope, For: 3 * time.Minute}
 }
 
 func (r *rig) types(p *karpv1.NodePool, running ...backend.Machine) []*cloudprovider.InstanceType {
@@ -117,7 +117,7 @@ func (r *rig) wantOpen(p *karpv1.NodePool, want string) {
 // outcome is the size that the consumer gets, or the reason why it gets none.
 func (r *rig) outcome(c Requester) string {
 	choice, err := r.Choose(r.class, c)
-	if cause, ok := errors.AsType[*Unavailable](err); ok {
+	if cause, ok := errors.AsType[*backend.Cause](err); ok {
 		return cause.Reason
 	}
 	return choice.Size.Name

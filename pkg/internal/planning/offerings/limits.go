@@ -75,7 +75,7 @@ func (p *Provider) Reserve(class backend.NodeClass, c Requester, machine string)
 	p.expireBlocks()
 	delete(p.usage.reserved, machine)
 	choice, err := p.reserve(class, c, machine)
-	if cause, ok := errors.AsType[*Unavailable](err); ok && cause.Reason == ReasonNodePoolLimit {
+	if cause, ok := errors.AsType[*backend.Cause](err); ok && cause.Reason == ReasonNodePoolLimit {
 		// A refusal ends the claim, so it must not rest on a machine that has just gone.
 		p.usage.counted = time.Time{}
 		return p.reserve(class, c, machine)
@@ -181,7 +181,7 @@ func share(capacity corev1.ResourceList, name corev1.ResourceName) resource.Quan
 	return capacity[name].DeepCopy()
 }
 
-func (l *poolLimit) exceededBy(r *row) *Unavailable {
+func (l *poolLimit) exceededBy(r *row) *backend.Cause {
 	if l == nil {
 		return nil
 	}
@@ -189,8 +189,9 @@ func (l *poolLimit) exceededBy(r *row) *Unavailable {
 	if excess == nil {
 		return nil
 	}
-	return &Unavailable{Reason: ReasonNodePoolLimit, Temporary: true, Message: fmt.Sprintf(
-		"%s, and a %s would add %s; raise the NodePool's spec.limits", excess, r.Name, &excess.Added)}
+	return &backend.Cause{Reason: ReasonNodePoolLimit, Temporary: true, Detail: fmt.Sprintf(
+		"%s, and a %s would add %s", excess, r.Name, &excess.Added),
+		Remedy: "raise the NodePool's spec.limits"}
 }
 
 // slots is how many more machines of a size the limits allow.

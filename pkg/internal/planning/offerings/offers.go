@@ -6,7 +6,7 @@ import "github.com/joiner-dev/joiner/pkg/internal/backend"
 type Offer struct {
 	Choice
 	// Closed says why it cannot be launched. It is nil if it can.
-	Closed *Unavailable
+	Closed *backend.Cause
 }
 
 // Offers returns all that Choose looks at for the consumer, whatever its requests, in the catalogue's order.

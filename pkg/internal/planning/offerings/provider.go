@@ -55,7 +55,7 @@ type Provider struct {
 	blockRevision uint64
 	failureStreak map[failureStreakKey]failureStreak
 	// stopped says why a NodePool or Workspace may launch nothing, by its name.
-	stopped map[string]Unavailable
+	stopped map[string]backend.Cause
 	usage   usage
 }
 

@@ -22,7 +22,7 @@ type State struct {
 	// RefusedLabels are those of the consumers' labels that the platform keeps for itself.
 	RefusedLabels []RefusedLabel `json:"RefusedLabels"`
 	// Stopped is the argument of the last call to Provider.Stop.
-	Stopped map[string]Unavailable `json:"Stopped,omitempty"`
+	Stopped map[string]backend.Cause `json:"Stopped,omitempty"`
 }
 
 // ClassState is what is known of one generation of a NodeClass.
@@ -47,7 +47,7 @@ type Block struct {
 	GPUOnly bool          `json:"GPUOnly"`
 	Refusal bool          `json:"Refusal"`
 	Until   time.Time     `json:"Until"`
-	Cause   Unavailable   `json:"Cause"`
+	Cause   backend.Cause `json:"Cause"`
 
 	// The rest is zero for a block that holds for all consumers.
 	Class      types.UID `json:"Class"`
@@ -58,9 +58,9 @@ type Block struct {
 
 // RefusedLabel is one answer of backend.Catalog.CheckLabel.
 type RefusedLabel struct {
-	Key     string              `json:"Key"`
-	Value   string              `json:"Value"`
-	Refusal backend.ConfigError `json:"Refusal"`
+	Key     string        `json:"Key"`
+	Value   string        `json:"Value"`
+	Refusal backend.Cause `json:"Refusal"`
 }
 
 // Export returns the state behind the provider's answers about these classes and consumers.
@@ -86,7 +86,7 @@ func (p *Provider) Export(classes []backend.NodeClass, consumers []Requester) St
 		for _, key := range slices.Sorted(maps.Keys(c.declared)) {
 			for _, value := range labelValues(c.declared[key]) {
 				if refusal, ok := errors.AsType[*backend.ConfigError](p.catalog.CheckLabel(key, value)); ok {
-					s.RefusedLabels = append(s.RefusedLabels, RefusedLabel{key, value, *refusal})
+					s.RefusedLabels = append(s.RefusedLabels, RefusedLabel{key, value, refusal.Cause})
 				}
 			}
 		}
@@ -138,7 +138,7 @@ func (f frozen) Inspect(class backend.NodeClass) backend.Inspection {
 func (f frozen) CheckLabel(key, value string) error {
 	for _, l := range f.state.RefusedLabels {
 		if l.Key == key && l.Value == value {
-			return &l.Refusal
+			return &backend.ConfigError{Cause: l.Refusal}
 		}
 	}
 	return nil

@@ -265,7 +265,7 @@ func TestQuotasHoldForAllPartsTogether(t *testing.T) {
 func TestClosedAndUnpricedOfferingsAreNotCountedOn(t *testing.T) {
 	t.Run("blocked", func(t *testing.T) {
 		w := plannertest.New(t, plannertest.Pool("gpu"))
-		w.Fake.Fail(&backend.CapacityError{Reason: "SoldOut", Scope: backend.Scope{Size: "g1"}, For: time.Hour}, backendfake.Launch)
+		w.Fake.Fail(&backend.CapacityError{Cause: backend.Cause{Reason: "SoldOut"}, Scope: backend.Scope{Size: "g1"}, For: time.Hour}, backendfake.Launch)
 		if _, err := w.Launcher.Launch(w.Ctx, backendfake.Class(), backendfake.Claim("probe", backendfake.Require(corev1.LabelInstanceTypeStable, "In", "g1"))); err == nil {
 			t.Fatal("the launch was not refused")
 		}

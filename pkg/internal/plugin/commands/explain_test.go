@@ -189,7 +189,7 @@ func TestExplainPod(t *testing.T) {
 		"a full host that fetches the image": {func(w *world, _ *corev1.Pod) {
 			w.onHosts(2)
 			w.Fake.EditCatalog(func(in *backend.Inspection) {
-				in.Sizes[0].Offerings[0].Closed = &backend.Closure{Reason: "Downloading"}
+				in.Sizes[0].Offerings[0].Closed = &backend.Cause{Reason: "Downloading"}
 			})
 		}, answer{"NeedsAction[HostFull HostUnreachable]", "2 of 2 t4 GPUs on host a"}},
 		"a first host without that GPU": {func(w *world, _ *corev1.Pod) {

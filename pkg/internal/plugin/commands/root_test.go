@@ -50,7 +50,7 @@ func TestTextFromTheClusterCarriesNoEscapes(t *testing.T) {
 	w.addPod("train", nil, "nvidia.com/gpu", "1")
 	w.addClaim("a").Annotations[v1alpha1.AnnotationLaunchFailure] = text + ": " + text
 	w.Fake.EditCatalog(func(in *backend.Inspection) { in.Sizes[0].Name = text })
-	_ = w.Types.Avoid(&backend.CapacityError{Reason: text, Message: text, For: time.Hour})
+	_ = w.Types.Avoid(&backend.CapacityError{Cause: backend.Cause{Reason: text, Detail: text}, For: time.Hour})
 	for _, command := range []string{"status", "instance-types", "explain pod/train", "explain nodeclaim/a", "explain node/" + text} {
 		for _, format := range []string{"wide", "json", "yaml"} {
 			r := w.run(append(strings.Split(command, " "), "-o", format)...)

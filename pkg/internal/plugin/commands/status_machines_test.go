@@ -135,7 +135,8 @@ func TestStatusCountsTheMachinesThatExist(t *testing.T) {
 func TestEveryBlockNamesWhatItCloses(t *testing.T) {
 	overQuota := func(w *world, quota string, amount int64) {
 		_ = w.Types.Avoid(&backend.CapacityError{
-			Reason: backend.ReasonQuotaExceeded, Message: "no quota", For: time.Hour, Scope: backend.Scope{Draw: backend.QuotaUse{Quota: quota, Amount: amount}},
+			Cause: backend.Cause{Reason: backend.ReasonQuotaExceeded, Detail: "no quota"},
+			For:   time.Hour, Scope: backend.Scope{Draw: backend.QuotaUse{Quota: quota, Amount: amount}},
 		})
 	}
 	for name, tc := range map[string]struct {
@@ -148,7 +149,7 @@ func TestEveryBlockNamesWhatItCloses(t *testing.T) {
 		}, "gpu all all QuotaExceeded next try in 60m, for the quota of N vCPUs"},
 		"a quota that cannot be read, and spares small sizes": {func(w *world) { overQuota(w, "D", 8) }, "large all all QuotaExceeded next try in 60m, for the quota of D"},
 		"all zones, and not the offering without one": {func(w *world) {
-			_ = w.Types.Avoid(&backend.CapacityError{Reason: backend.ReasonSoldOut, For: time.Hour, Scope: backend.Scope{Size: "gpu", Zonal: true}})
+			_ = w.Types.Avoid(&backend.CapacityError{Cause: backend.Cause{Reason: backend.ReasonSoldOut}, For: time.Hour, Scope: backend.Scope{Size: "gpu", Zonal: true}})
 		}, "gpu any named all SoldOut"},
 		"the sizes with GPUs, after nodes have failed": {func(w *world) {
 			for _, name := range []string{"a", "b"} {

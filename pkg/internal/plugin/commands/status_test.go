@@ -72,7 +72,7 @@ GPUs:  0.25 of 2 used, and 0.75 idle at $2.250 an hour
 
 func TestStatusShows(t *testing.T) {
 	refuse := func(w *world) {
-		_ = w.Types.Block(w.class, offerings.ForNodePool(w.pool), &backend.ConfigError{Reason: "PolicyDenied", Message: "no"})
+		_ = w.Types.Block(w.class, offerings.ForNodePool(w.pool), &backend.ConfigError{Cause: backend.Cause{Reason: "PolicyDenied", Detail: "no"}})
 	}
 	limited := func(resource, used, limit string, more func(*world)) func(*world, *karpv1.NodeClaim, *corev1.Node) {
 		return func(w *world, _ *karpv1.NodeClaim, _ *corev1.Node) {

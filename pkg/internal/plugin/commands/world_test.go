@@ -143,7 +143,7 @@ func (w *world) addEvent(object client.Object, age time.Duration, reason, messag
 }
 
 func (w *world) soldOut(size, zone string, d time.Duration) {
-	_ = w.Types.Avoid(&backend.CapacityError{Reason: backend.ReasonSoldOut, Message: "there is no " + size, Scope: backend.Scope{Size: size, Zone: zone}, For: d})
+	_ = w.Types.Avoid(&backend.CapacityError{Cause: backend.Cause{Reason: backend.ReasonSoldOut, Detail: "there is no " + size}, Scope: backend.Scope{Size: size, Zone: zone}, For: d})
 }
 
 func (w *world) upgrading() {
@@ -157,7 +157,7 @@ func (w *world) onHosts(cardsUsed int64) {
 		size := bf.GPUSize("gpu", 4, 1, 0)
 		size.Offerings = []backend.Offering{
 			{Zone: "a", CapacityType: karpv1.CapacityTypeReserved, Reservation: "a.1", Draws: []backend.QuotaUse{{Quota: "a/gpus", Amount: 1}, {Quota: "a/cpus", Amount: 4}}},
-			{Zone: "b", CapacityType: karpv1.CapacityTypeReserved, Reservation: "b.1", Closed: &backend.Closure{Reason: "HostUnreachable", Message: "host b does not answer"}},
+			{Zone: "b", CapacityType: karpv1.CapacityTypeReserved, Reservation: "b.1", Closed: &backend.Cause{Reason: "HostUnreachable", Detail: "host b does not answer"}},
 		}
 		in.Sizes, in.Quotas = []backend.Size{size}, map[string]backend.Quota{
 			"a/gpus": {Used: cardsUsed, Limit: 2, Name: "t4 GPUs on host a", Reason: "HostFull", Remedy: "add a host"},

@@ -32,7 +32,7 @@ func ref(name string) *karpv1.NodeClassReference {
 func TestASnapshotAnswersAsTheControllerDoes(t *testing.T) {
 	w, class := testenv.New(t), backendfake.Class()
 	w.Fake.SetQuota("N", 8, 10)
-	_ = w.Types.Avoid(&backend.CapacityError{Reason: backend.ReasonSoldOut, Scope: backend.Scope{Size: "small"}, For: time.Hour})
+	_ = w.Types.Avoid(&backend.CapacityError{Cause: backend.Cause{Reason: backend.ReasonSoldOut}, Scope: backend.Scope{Size: "small"}, For: time.Hour})
 	data, _, err := snapshot.Encode(take(w, class), snapshot.Budget)
 	w.Must(err)
 	s, err := snapshot.Decode(data, w.Time)

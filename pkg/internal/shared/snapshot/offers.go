@@ -2,8 +2,6 @@ package snapshot
 
 import (
 	"fmt"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
@@ -52,18 +50,10 @@ func (c Class) Offers(consumer offerings.Requester) []Offer {
 				o.Short = &quota
 			}
 		}
-		if i := slices.IndexFunc(c.blocks, func(b offerings.Block) bool { return o.Closed != nil && b.Cause == *o.Closed }); i >= 0 {
-			o.Until = c.blocks[i].Until.Truncate(time.Second)
+		if o.Closed != nil {
+			o.Until = o.Closed.Until
 		}
 		offers = append(offers, o)
 	}
 	return offers
-}
-
-// Untimed returns a block's message without the time at which it ends, for where that is shown beside it.
-func Untimed(message string) string {
-	if i := strings.LastIndex(message, "; next try after "); i >= 0 {
-		return message[:i]
-	}
-	return message
 }

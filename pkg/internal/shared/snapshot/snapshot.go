@@ -105,8 +105,6 @@ type Class struct {
 	// Object stands for the NodeClass in calls to Types. It has a name, a UID and a generation, and no spec.
 	Object     backend.NodeClass
 	Inspection backend.Inspection
-
-	blocks []offerings.Block
 }
 
 // Class returns the NodeClass that a reference names. Its error wraps ErrNotServed, or says why the sizes are not known.
@@ -134,10 +132,10 @@ func (s *Snapshot) Class(ref *karpv1.NodeClassReference) (Class, error) {
 	object.SetName(state.Name)
 	object.SetUID(state.UID)
 	object.SetGeneration(state.Generation)
-	return Class{Types: p.types, Object: object, Inspection: state.Inspection, blocks: p.Blocks}, nil
+	return Class{Types: p.types, Object: object, Inspection: state.Inspection}, nil
 }
 
-// Choose returns the cheapest open offering that suits the consumer, or an *instancetype.Unavailable.
+// Choose returns the cheapest open offering that suits the consumer, or an *backend.Cause.
 func (c Class) Choose(consumer offerings.Requester) (offerings.Choice, error) {
 	return c.Types.Choose(c.Object, consumer)
 }

@@ -110,8 +110,8 @@ func CheckLabel(key, value string) error {
 		return nil
 	}
 	return &backend.ConfigError{
-		Reason:  "LabelOwnedByAKS",
-		Message: fmt.Sprintf("AKS sets the label %s itself and lets nobody change it; use another key", key),
+		Cause: backend.Cause{Reason: "LabelOwnedByAKS", Detail: fmt.Sprintf("AKS sets the label %s itself and lets nobody change it", key),
+			Remedy: "use another key"},
 	}
 }
 

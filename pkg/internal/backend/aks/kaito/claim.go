@@ -1,11 +1,11 @@
 package kaito
 
 import (
-	"strings"
-
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
 // The keys that KAITO and gpu-provisioner use.
@@ -27,6 +27,7 @@ const (
 	maxMessage = 256
 	// unavailable in a message is what makes a RAGEngine stop waiting.
 	unavailable = "all requested instance types were unavailable during launch"
+	unknownSize = "UnknownInstanceType"
 )
 
 // Is reports whether a claim is of the kind that gpu-provisioner serves.
@@ -46,26 +47,24 @@ func Owner(claim *karpv1.NodeClaim) string {
 	return ""
 }
 
-// Cause words the failure of a launch as KAITO expects it.
-func Cause(reason, message string) (string, string) {
-	// The end of a block comes last, and must outlive the cut.
-	var tail string
-	if i := strings.LastIndex(message, "; next try after "); i >= 0 && len(message)-i < maxMessage/4 {
-		message, tail = message[:i], message[i:]
+// Reword returns the failure of a launch as KAITO expects it. A Workspace has one size, so the remedy is another instanceType.
+func Reword(c backend.Cause) *backend.Cause {
+	const change = "change instanceType"
+	// KAITO cuts a long text, and the fields of short must outlive that cut.
+	short := backend.Cause{Reason: c.Reason, Until: c.Until}
+	switch c.Reason {
+	case backend.ReasonQuotaExceeded:
+		c.Remedy = "request more under Quotas in the Azure portal, or " + change
+	case backend.ReasonSoldOut:
+		c.Remedy = change + ", or wait"
+	case "SizeNotAvailable":
+		short.Reason, c.Remedy = unknownSize, change+", or wait"
+	case "NoMatchingSize", "SizeUnusable":
+		short.Reason, short.Remedy = unknownSize, change
 	}
-	switch reason {
-	case "NoMatchingSize", "SizeNotAvailable", "SizeUnusable":
-		reason = "UnknownInstanceType"
-		fallthrough
-	case "QuotaExceeded", "SoldOut":
-		// A Workspace has one size, so the remedy is another instanceType.
-		message = unavailable + ": " + strings.NewReplacer(
-			"allow other sizes", "change instanceType",
-			"allow more sizes or zones", "change instanceType",
-		).Replace(message)
+	if short.Reason == unknownSize || c.Reason == backend.ReasonQuotaExceeded || c.Reason == backend.ReasonSoldOut {
+		c.Detail = unavailable + ": " + c.Detail
 	}
-	if reason == "UnknownInstanceType" && !strings.Contains(message, "instanceType") {
-		tail = "; change instanceType" + tail
-	}
-	return reason, lo.Ellipsis(message, maxMessage-len(tail)) + tail
+	short.Detail = lo.Ellipsis(c.Untimed(), maxMessage-len(short.Error()))
+	return &short
 }

@@ -70,24 +70,24 @@ func (c *Controller) diagnosePool(ctx context.Context, p pool) error {
 	// A pool that is at its limits works as it was meant to.
 	cause := c.cause(p, offerings.ForNodePool(p.NodePool).WithoutLimits())
 	if problems := validation.IsValidLabelValue(p.Name); len(problems) > 0 {
-		cause = &offerings.Unavailable{Reason: "InvalidName", Message: fmt.Sprintf(
+		cause = &backend.Cause{Reason: "InvalidName", Detail: fmt.Sprintf(
 			"the name becomes the value of the label %s, which %s", karpv1.NodePoolLabelKey, problems[0])}
 	}
 	if cause != nil {
-		c.Recorder.Publish(event.Warning(p.NodePool, cause.Reason, "Can launch nothing: "+cause.Message))
+		c.Recorder.Publish(event.Warning(p.NodePool, cause.Reason, "Can launch nothing: "+cause.Error()))
 	}
 	return loop.PatchStatus(ctx, c.Client, p.NodePool, func() {
 		conditions := p.StatusConditions(status.WithClock(c.Clock))
 		if cause == nil {
 			conditions.SetTrue(v1alpha1.NodePoolConditionLaunchable)
 		} else {
-			conditions.SetFalse(v1alpha1.NodePoolConditionLaunchable, cause.Reason, cause.Message)
+			conditions.SetFalse(v1alpha1.NodePoolConditionLaunchable, cause.Reason, cause.Error())
 		}
 	})
 }
 
-func (c *Controller) cause(p pool, consumer offerings.Requester) *offerings.Unavailable {
+func (c *Controller) cause(p pool, consumer offerings.Requester) *backend.Cause {
 	_, err := c.Types.Choose(p.class, consumer)
-	cause, _ := errors.AsType[*offerings.Unavailable](err)
+	cause, _ := errors.AsType[*backend.Cause](err)
 	return cause
 }

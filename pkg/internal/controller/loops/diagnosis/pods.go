@@ -23,6 +23,7 @@ import (
 	nodepoolutils "sigs.k8s.io/karpenter/pkg/utils/nodepool"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/dra"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
@@ -72,7 +73,7 @@ func (d *Pods) Diagnose(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	answers, volumes := map[string]*offerings.Unavailable{}, pending.Volumes{Client: d.Client}
+	answers, volumes := map[string]*backend.Cause{}, pending.Volumes{Client: d.Client}
 	for _, pod := range pods {
 		if obstacle, err := volumes.Obstacle(ctx, pod); err != nil {
 			return err
@@ -98,7 +99,7 @@ func (d *Pods) Diagnose(ctx context.Context) error {
 			answers[shape] = cause
 		}
 		if cause != nil {
-			d.Recorder.Publish(event.Warning(pod, cause.Reason, noMachine+cause.Message))
+			d.Recorder.Publish(event.Warning(pod, cause.Reason, noMachine+cause.Error()))
 		}
 	}
 	return nil
@@ -124,7 +125,7 @@ func (d *Pods) dynamicPools(ctx context.Context) ([]dynamicPool, error) {
 }
 
 // podCause is nil if some pool could launch for the pod, or none is meant for it, which core reports.
-func podCause(pod *corev1.Pod, selectors []scheduling.Requirements, requests corev1.ResourceList, dynamicPools []dynamicPool) *offerings.Unavailable {
+func podCause(pod *corev1.Pod, selectors []scheduling.Requirements, requests corev1.ResourceList, dynamicPools []dynamicPool) *backend.Cause {
 	var reason string
 	var messages []string
 	for _, s := range dynamicPools {
@@ -135,11 +136,11 @@ func podCause(pod *corev1.Pod, selectors []scheduling.Requirements, requests cor
 			}
 			consumer.Requests = requests
 			_, err := s.types.Choose(s.class, consumer)
-			cause, closed := errors.AsType[*offerings.Unavailable](err)
+			cause, closed := errors.AsType[*backend.Cause](err)
 			if !closed {
 				return nil
 			}
-			message := fmt.Sprintf("NodePool %s: %s", s.Name, cause.Message)
+			message := fmt.Sprintf("NodePool %s: %s", s.Name, cause.Error())
 			if cause.Temporary || reason == "" {
 				reason, messages = cause.Reason, append([]string{message}, messages...)
 			} else {
@@ -150,5 +151,5 @@ func podCause(pod *corev1.Pod, selectors []scheduling.Requirements, requests cor
 	if reason == "" {
 		return nil
 	}
-	return &offerings.Unavailable{Reason: reason, Message: dra.WithHint(strings.Join(lo.Uniq(messages), ". "))}
+	return &backend.Cause{Reason: reason, Detail: dra.WithHint(strings.Join(lo.Uniq(messages), ". "))}
 }

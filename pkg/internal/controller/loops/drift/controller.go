@@ -12,8 +12,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
-	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 )
 
@@ -76,8 +76,8 @@ func (c *Controller) explainWait(ctx context.Context, claim *karpv1.NodeClaim) e
 		return err
 	}
 	_, err = c.Types.Choose(class, consumer)
-	if cause, ok := errors.AsType[*offerings.Unavailable](err); ok {
-		c.Recorder.Publish(event.Warning(claim, "DriftBlocked", "The node works, so it stays until a replacement can be launched: "+cause.Message))
+	if cause, ok := errors.AsType[*backend.Cause](err); ok {
+		c.Recorder.Publish(event.Warning(claim, "DriftBlocked", "The node works, so it stays until a replacement can be launched: "+cause.Error()))
 	}
 	return nil
 }

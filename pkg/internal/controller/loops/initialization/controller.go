@@ -23,7 +23,6 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/drift"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/corecompat/coreconfig"
-	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
@@ -166,7 +165,7 @@ func (c *Controller) enforceDeadline(ctx context.Context, class backend.NodeClas
 	if err := c.NodeFailed(ctx, class, claim, m, cause); err != nil {
 		return reconcile.Result{}, err
 	}
-	if err := loop.Patch(ctx, c.Client, claim, func() { launch.SetFailure(claim, &offerings.Unavailable{Reason: reasonTimeout, Message: cause}) }); err != nil {
+	if err := loop.Patch(ctx, c.Client, claim, func() { backend.SetLaunchFailure(claim, &backend.Cause{Reason: reasonTimeout, Detail: cause}) }); err != nil {
 		return reconcile.Result{}, err
 	}
 	if err := loop.Delete(ctx, c.Client, claim); err != nil {

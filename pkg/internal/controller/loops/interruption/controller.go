@@ -136,10 +136,8 @@ func (c *Controller) probe(ctx context.Context, claim *karpv1.NodeClaim, node *c
 func (c *Controller) avoid(claim *karpv1.NodeClaim) {
 	size, zone := claim.Labels[corev1.LabelInstanceTypeStable], claim.Labels[corev1.LabelTopologyZone]
 	_ = c.Types.Avoid(&backend.CapacityError{
-		Reason:  reasonEviction,
-		Message: fmt.Sprintf("a spot %s in zone %s was evicted", size, zone),
-		Scope:   backend.Scope{Size: size, Zone: zone, CapacityType: karpv1.CapacityTypeSpot},
-		For:     evictionBlock,
+		Cause: backend.Cause{Reason: reasonEviction, Detail: fmt.Sprintf("a spot %s in zone %s was evicted", size, zone)},
+		Scope: backend.Scope{Size: size, Zone: zone, CapacityType: karpv1.CapacityTypeSpot}, For: evictionBlock,
 	})
 }
 

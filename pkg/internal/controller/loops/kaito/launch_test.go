@@ -18,7 +18,6 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/testenv"
-	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 )
 
 // inBothModes runs a test in a world that has a Workspace of several nodes, and gives it a way to make that Workspace's claims.
@@ -53,7 +52,7 @@ func sellOut(w *testenv.World, zone string) {
 			if req.Offering.Zone != zone {
 				return nil
 			}
-			return &backend.CapacityError{Reason: backend.ReasonSoldOut, Message: "none left", Scope: backend.Scope{Zone: zone}, For: time.Hour}
+			return &backend.CapacityError{Cause: backend.Cause{Reason: backend.ReasonSoldOut, Detail: "none left"}, Scope: backend.Scope{Zone: zone}, For: time.Hour}
 		}
 	})
 }
@@ -124,8 +123,8 @@ func TestALabelThatNoNodeCanHaveBuysNothingAndIsNotRetried(t *testing.T) {
 				claim.Spec.Requirements = append(claim.Spec.Requirements, backendfake.Require(key, corev1.NodeSelectorOpIn, value))
 			}
 			_, err := w.Launcher.Launch(t.Context(), backendfake.Class(), claim)
-			cause, final := errors.AsType[*offerings.Unavailable](err)
-			if !final || cause.Reason != launch.ReasonImpossibleLabel || !strings.Contains(cause.Message, "label "+key+"="+value) || len(w.Fake.Requests()) > 0 {
+			cause, final := errors.AsType[*backend.Cause](err)
+			if !final || cause.Reason != launch.ReasonImpossibleLabel || !strings.Contains(cause.Error(), "label "+key+"="+value) || len(w.Fake.Requests()) > 0 {
 				t.Errorf("%s=%s gave %v", key, value, err)
 			}
 			if w.Launcher.CheckSuccessor(t.Context(), backendfake.Class(), claim) == nil {

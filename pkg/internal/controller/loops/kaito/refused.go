@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
@@ -27,7 +28,7 @@ type Refused struct {
 // Register adds the controller to a manager.
 func (c *Refused) Register(_ context.Context, m manager.Manager) error {
 	return c.ForClaims(m, "refused", loop.Interest{Claims: func(claim *karpv1.NodeClaim) bool {
-		return lo.FromPtr(launch.Failure(claim)).Reason == launch.ReasonImpossibleLabel && claim.DeletionTimestamp.IsZero()
+		return lo.FromPtr(backend.LaunchFailure(claim)).Reason == launch.ReasonImpossibleLabel && claim.DeletionTimestamp.IsZero()
 	}}, c)
 }
 

@@ -74,7 +74,7 @@ func BindJoined(ctx context.Context, c client.Client, p *platform.Platform) erro
 			errs = append(errs, disown(ctx, c, p, claim))
 		}
 		unbound := p.IsProvisional(claim) || claim.Status.ProviderID == "" && p.Serves(claim.Spec.NodeClassRef)
-		if unbound && launch.Failure(claim) == nil && claim.DeletionTimestamp.IsZero() {
+		if unbound && backend.LaunchFailure(claim) == nil && claim.DeletionTimestamp.IsZero() {
 			if err := listNodes(); err != nil {
 				return fmt.Errorf("listing nodes, %w", err)
 			}

@@ -68,11 +68,11 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 		}
 		return reconcile.Result{}, nil
 	}
-	if cause := launch.Failure(claim); cause != nil {
+	if cause := backend.LaunchFailure(claim); cause != nil {
 		return c.wrapUp(ctx, class, claim, cause)
 	}
 	adoptErr := c.adopt(ctx, claim)
-	if apierrors.IsConflict(adoptErr) || launch.Failure(claim) != nil {
+	if apierrors.IsConflict(adoptErr) || backend.LaunchFailure(claim) != nil {
 		return reconcile.Result{}, adoptErr
 	}
 	joined, err := c.Nodes(ctx, c.Client, c.MachineID(claim))
@@ -93,7 +93,7 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 		// Pods wait for the claim's room, though another NodePool might take them.
 		_, exists := c.Machine(claim)
 		if maker, err := launch.CreatorOf(ctx, c.Client, claim); err == nil && maker == launch.Scheduler && !exists {
-			return reconcile.Result{}, c.giveUp(ctx, claim, &offerings.Unavailable{Reason: "NodeClassNotReady", Message: unusable.Error()})
+			return reconcile.Result{}, c.giveUp(ctx, claim, &backend.Cause{Reason: "NodeClassNotReady", Detail: unusable.Error()})
 		}
 	}
 	if classErr != nil {
@@ -113,7 +113,7 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 	}
 
 	m, err := c.Launch(ctx, c.Client, class, claim)
-	if cause, final := errors.AsType[*offerings.Unavailable](err); final {
+	if cause, final := errors.AsType[*backend.Cause](err); final {
 		return reconcile.Result{}, c.giveUp(ctx, claim, cause)
 	}
 	if err := c.describe(ctx, class, claim, m); err != nil {
@@ -136,7 +136,7 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 
 // undescribed reports whether a launched claim does not say yet what its machine is.
 func undescribed(claim *karpv1.NodeClaim) bool {
-	return claim.Status.ProviderID != "" && launch.Failure(claim) == nil && (len(claim.Status.Allocatable) == 0 || launch.Estimated(claim))
+	return claim.Status.ProviderID != "" && backend.LaunchFailure(claim) == nil && (len(claim.Status.Allocatable) == 0 || launch.Estimated(claim))
 }
 
 // delayed says why a claim has no machine yet. Nobody would make a user's claim again, so it waits for as long as that takes.
@@ -144,7 +144,7 @@ func (c *Controller) delayed(ctx context.Context, claim *karpv1.NodeClaim, err e
 	maker, makerErr := launch.CreatorOf(ctx, c.Client, claim)
 	if _, held := errors.AsType[*inventory.FrozenError](err); held && makerErr == nil && maker == launch.Scheduler {
 		// By the end of a hold the pods may have found room. If not, the scheduler asks again.
-		return reconcile.Result{}, c.giveUp(ctx, claim, &offerings.Unavailable{Reason: "PlatformBusy", Message: err.Error()})
+		return reconcile.Result{}, c.giveUp(ctx, claim, &backend.Cause{Reason: "PlatformBusy", Detail: err.Error()})
 	}
 	c.Recorder.Publish(event.Warning(claim, "LaunchDelayed", fmt.Sprintf("No machine yet, and Joiner keeps trying: %s", err)))
 	if makerErr == nil && maker == launch.User {
@@ -171,7 +171,7 @@ func (c *Controller) await(ctx context.Context, class backend.NodeClass, claim *
 	if c.Inventory.Err() != nil || c.Inventory.PlatformFreeze() != "" {
 		return c.Again(), nil //nolint:nilerr // The NodeClass shows why.
 	}
-	var cause *offerings.Unavailable
+	var cause *backend.Cause
 	// A restored claim's machine may have run for days, and its Node may be restored only after the claim.
 	waited := min(c.Inventory.TimeInState(m.ID), c.Clock.Since(claim.CreationTimestamp.Time))
 	switch {
@@ -180,7 +180,7 @@ func (c *Controller) await(ctx context.Context, class backend.NodeClass, claim *
 		if m.State.Changing() || waited < c.JoinTimeout {
 			return c.Again(), nil
 		}
-		return reconcile.Result{}, c.giveUp(ctx, claim, &offerings.Unavailable{Reason: launch.ReasonNodeNeverJoined, Message: fmt.Sprintf(
+		return reconcile.Result{}, c.giveUp(ctx, claim, &backend.Cause{Reason: launch.ReasonNodeNeverJoined, Detail: fmt.Sprintf(
 			"the claim has taken over machine %s, whose node has not appeared within %s", m.ID, c.JoinTimeout)})
 	case m.State == backend.Failed:
 		if c.noteCollision(claim, m) {
@@ -189,21 +189,22 @@ func (c *Controller) await(ctx context.Context, class backend.NodeClass, claim *
 		if cause = c.Types.Block(class, offerings.ForNodeClaim(claim), m.Failure); cause != nil {
 			return reconcile.Result{}, c.failed(ctx, claim, cause)
 		}
-		cause = &offerings.Unavailable{Reason: launch.ReasonLaunchFailed, Message: m.Failure.Error()}
+		cause = &backend.Cause{Reason: launch.ReasonLaunchFailed, Detail: m.Failure.Error()}
 		// After a restart the platform may no longer name a shortage. A launch that got no VM cost nothing all the same.
 		if lo.FromPtrOr(m.RunningVMs, 1) == 0 {
 			cause.Reason = launch.ReasonNoVMCreated
 		}
 	case m.State == backend.Unknown && waited >= c.JoinTimeout:
 		// The pods get another host. This says nothing about the image or the class.
-		return reconcile.Result{}, c.failed(ctx, claim, &offerings.Unavailable{Reason: "HostUnreachable", Message: m.Failure.Error()})
+		return reconcile.Result{}, c.failed(ctx, claim, &backend.Cause{Reason: "HostUnreachable", Detail: m.Failure.Error()})
 	case !m.State.Changing() && waited >= c.JoinTimeout:
-		cause = &offerings.Unavailable{Reason: launch.ReasonNodeNeverJoined, Message: fmt.Sprintf(
-			"machine %s has run for %s and its node has not joined; check that its subnet reaches the API server", m.ID, c.JoinTimeout)}
+		cause = &backend.Cause{Reason: launch.ReasonNodeNeverJoined, Detail: fmt.Sprintf(
+			"machine %s has run for %s and its node has not joined", m.ID, c.JoinTimeout),
+			Remedy: "check that its subnet reaches the API server"}
 	default:
 		return c.Again(), nil
 	}
-	if err := c.NodeFailed(ctx, class, claim, m, cause.Message); err != nil {
+	if err := c.NodeFailed(ctx, class, claim, m, cause.Error()); err != nil {
 		return reconcile.Result{}, err
 	}
 	return reconcile.Result{}, c.failed(ctx, claim, cause)

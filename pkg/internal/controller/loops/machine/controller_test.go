@@ -24,7 +24,7 @@ func launched(t *testing.T, pool *karpv1.NodePool, state backend.State, change f
 	change(claim)
 	w := testenv.New(t, pool, claim)
 	if m.State = state; state == backend.Failed {
-		m.Failure = &backend.CapacityError{Reason: backend.ReasonSoldOut, Message: "sold out", Scope: backend.Scope{Size: m.Size}, For: time.Hour}
+		m.Failure = &backend.CapacityError{Cause: backend.Cause{Reason: backend.ReasonSoldOut, Detail: "sold out"}, Scope: backend.Scope{Size: m.Size}, For: time.Hour}
 	}
 	w.Fake.Put(m)
 	w.Pass(0)
@@ -96,8 +96,8 @@ func TestSlowMachineIsWaitedForUpToAnHour(t *testing.T) {
 			w.Pass(time.Minute)
 			reconcileOnce(t, w, claim)
 		}
-		if got := w.Time.Since(backendfake.Epoch); got != want || launch.Failure(claim) != nil {
-			t.Errorf("%s pool: waited for %s, want %s; failure %v", pool.Name, got, want, launch.Failure(claim))
+		if got := w.Time.Since(backendfake.Epoch); got != want || backend.LaunchFailure(claim) != nil {
+			t.Errorf("%s pool: waited for %s, want %s; failure %v", pool.Name, got, want, backend.LaunchFailure(claim))
 		}
 	}
 }
@@ -106,13 +106,13 @@ func TestOnlyThePlatformsHoldDelaysAFallBack(t *testing.T) {
 	w, claim := launched(t, backendfake.Pool("pool"), backend.Failed, func(*karpv1.NodeClaim) {})
 	w.Fake.Turn(func(k *backendfake.Knobs) { k.DeletionFreeze = "it is upgrading" })
 	w.Pass(time.Minute)
-	if reconcileOnce(t, w, claim); launch.Failure(claim) != nil {
+	if reconcileOnce(t, w, claim); backend.LaunchFailure(claim) != nil {
 		t.Fatal("the launch was judged during the platform's hold")
 	}
 	w.Fake.Turn(func(k *backendfake.Knobs) { k.DeletionFreeze = "" })
 	w.Pass(time.Minute)
 	w.UserFreeze = "of an incident"
-	if reconcileOnce(t, w, claim); launch.Failure(claim) == nil {
+	if reconcileOnce(t, w, claim); backend.LaunchFailure(claim) == nil {
 		t.Error("the user's hold kept a sold-out launch from falling back")
 	}
 }
@@ -125,7 +125,7 @@ func TestOnlyAFailedLaunchThatGotAVMWasPaidFor(t *testing.T) {
 		w.Fake.Put(m)
 		w.Pass(time.Minute)
 		reconcileOnce(t, w, claim)
-		if failure := launch.Failure(claim); failure == nil || launch.WasPaidFor(failure.Reason) != (vms > 0) {
+		if failure := backend.LaunchFailure(claim); failure == nil || launch.WasPaidFor(failure.Reason) != (vms > 0) {
 			t.Errorf("with %d VMs the failure is %+v", vms, failure)
 		}
 	}

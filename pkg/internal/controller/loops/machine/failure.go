@@ -18,12 +18,11 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
 	"github.com/joiner-dev/joiner/pkg/internal/corecompat/coreconfig"
-	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 )
 
 // failed gives up on a launch that the platform had accepted.
-func (c *Controller) failed(ctx context.Context, claim *karpv1.NodeClaim, cause *offerings.Unavailable) error {
+func (c *Controller) failed(ctx context.Context, claim *karpv1.NodeClaim, cause *backend.Cause) error {
 	if err := c.giveUp(ctx, claim, cause); err != nil {
 		return err
 	}
@@ -32,11 +31,11 @@ func (c *Controller) failed(ctx context.Context, claim *karpv1.NodeClaim, cause 
 }
 
 // giveUp only records the cause. The remains go afterwards, so that no crash can leave a claim that launches again.
-func (c *Controller) giveUp(ctx context.Context, claim *karpv1.NodeClaim, cause *offerings.Unavailable) error {
-	if err := loop.Patch(ctx, c.Client, claim, func() { launch.SetFailure(claim, cause) }); err != nil {
+func (c *Controller) giveUp(ctx context.Context, claim *karpv1.NodeClaim, cause *backend.Cause) error {
+	if err := loop.Patch(ctx, c.Client, claim, func() { backend.SetLaunchFailure(claim, cause) }); err != nil {
 		return err
 	}
-	log.FromContext(ctx).Info("gave up launch", "reason", cause.Reason, "cause", cause.Message)
+	log.FromContext(ctx).Info("gave up launch", "reason", cause.Reason, "cause", cause.Error())
 	return nil
 }
 
@@ -46,7 +45,7 @@ func (c *Controller) noteTimeout(ctx context.Context, claim *karpv1.NodeClaim) e
 	m, exists := c.Machine(claim)
 	waited := claim.DeletionTimestamp.Sub(claim.CreationTimestamp.Time)
 	cameUp := loop.Condition(claim, karpv1.ConditionTypeInitialized).IsTrue() || loop.Condition(claim, karpv1.ConditionTypeRebooting) != nil
-	if !exists || cameUp || waited < coreconfig.NewNodeTimeout || launch.Failure(claim) != nil {
+	if !exists || cameUp || waited < coreconfig.NewNodeTimeout || backend.LaunchFailure(claim) != nil {
 		return nil //nolint:nilerr // The failure is on record already.
 	}
 	// The claim's time went on an outage, a queue or a restore, and not on this machine.
@@ -57,24 +56,24 @@ func (c *Controller) noteTimeout(ctx context.Context, claim *karpv1.NodeClaim) e
 	if err != nil {
 		return client.IgnoreNotFound(err)
 	}
-	cause := &offerings.Unavailable{Reason: launch.ReasonLaunchTimeout, Message: fmt.Sprintf("it had not %s after %s",
+	cause := &backend.Cause{Reason: launch.ReasonLaunchTimeout, Detail: fmt.Sprintf("it had not %s after %s",
 		lo.Ternary(loop.Registered(claim), "initialized", "joined"), waited.Round(time.Minute))}
-	if err := c.NodeFailed(ctx, class, claim, m, cause.Message); err != nil {
+	if err := c.NodeFailed(ctx, class, claim, m, cause.Error()); err != nil {
 		return err
 	}
-	c.Recorder.Publish(event.Warning(claim, cause.Reason, "The node was given up: "+cause.Message))
+	c.Recorder.Publish(event.Warning(claim, cause.Reason, "The node was given up: "+cause.Error()))
 	return c.failed(ctx, claim, cause)
 }
 
 // wrapUp deals with a claim whose launch was given up. The scheduler's is deleted, so that it plans
 // again. Any other would come back unchanged or not at all, so it stays and shows the cause. The class is nil if it cannot be read.
-func (c *Controller) wrapUp(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim, cause *offerings.Unavailable) (reconcile.Result, error) {
+func (c *Controller) wrapUp(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim, cause *backend.Cause) (reconcile.Result, error) {
 	if kaito.Is(claim) {
-		cause.Reason, cause.Message = kaito.Cause(cause.Reason, cause.Message)
+		cause = kaito.Reword(*cause)
 	}
-	c.Recorder.Publish(event.Warning(claim, cause.Reason, "Launch failed: "+cause.Message))
+	c.Recorder.Publish(event.Warning(claim, cause.Reason, "Launch failed: "+cause.Error()))
 	if err := loop.PatchStatus(ctx, c.Client, claim, func() {
-		claim.StatusConditions().SetFalse(karpv1.ConditionTypeLaunched, cause.Reason, cause.Message)
+		claim.StatusConditions().SetFalse(karpv1.ConditionTypeLaunched, cause.Reason, cause.Error())
 		// Otherwise core counts on the capacity, and keeps pods waiting for it.
 		claim.Status.Capacity, claim.Status.Allocatable = nil, nil
 	}); err != nil {

@@ -17,7 +17,6 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/inventory"
-	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/provider"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
@@ -64,7 +63,7 @@ func TestAClaimWithItsStatusIsComparedWithTheMachineOfItsName(t *testing.T) {
 		create(t, w, claim)
 		settle(t, w, claim)
 		adopted, bound := backend.OwnerOf(claim).UID == "a", claim.Status.ProviderID == node.Spec.ProviderID
-		if taken := lo.FromPtr(launch.Failure(claim)).Reason == "NameTaken"; adopted != suits || bound != suits || taken == suits {
+		if taken := lo.FromPtr(backend.LaunchFailure(claim)).Reason == "NameTaken"; adopted != suits || bound != suits || taken == suits {
 			t.Errorf("%s: the claim has the ID %s and the annotations %v", workspace, claim.Status.ProviderID, claim.Annotations)
 		}
 	}
@@ -180,13 +179,13 @@ func TestARestoredClaimWaitsForTheNodeOfAFailedMachine(t *testing.T) {
 	changeMachine(w, func(m *backend.Machine) { m.State, m.Failure = backend.Failed, errors.New("an update was canceled") })
 	claim.Status = karpv1.NodeClaimStatus{}
 	create(t, w, claim)
-	if settle(t, w, claim); launch.Failure(claim) != nil {
-		t.Fatalf("given up at once: %v", launch.Failure(claim))
+	if settle(t, w, claim); backend.LaunchFailure(claim) != nil {
+		t.Fatalf("given up at once: %v", backend.LaunchFailure(claim))
 	}
 	w.Pass(10 * time.Minute)
 	class := backendfake.Class()
-	if reconcileOnce(t, w, claim); launch.Failure(claim) == nil || !w.Exists(class) || class.Status.FailedNodes != nil {
-		t.Errorf("in the end the failure is %v, and the class has %+v", launch.Failure(claim), class.Status.FailedNodes)
+	if reconcileOnce(t, w, claim); backend.LaunchFailure(claim) == nil || !w.Exists(class) || class.Status.FailedNodes != nil {
+		t.Errorf("in the end the failure is %v, and the class has %+v", backend.LaunchFailure(claim), class.Status.FailedNodes)
 	}
 }
 
@@ -203,6 +202,6 @@ func TestACollisionDuringAHoldKeepsNoPodsWaiting(t *testing.T) {
 		w.Must(err)
 	}
 	if w.Exists(class); claim.DeletionTimestamp == nil || class.Status.FailedNodes != nil || w.Fake.Calls(backendfake.Delete) > 0 {
-		t.Errorf("the claim has the failure %v, and the class has %+v", launch.Failure(claim), class.Status.FailedNodes)
+		t.Errorf("the claim has the failure %v, and the class has %+v", backend.LaunchFailure(claim), class.Status.FailedNodes)
 	}
 }

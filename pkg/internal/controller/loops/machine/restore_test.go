@@ -98,7 +98,7 @@ func TestARestoredClaimTakesItsMachineBack(t *testing.T) {
 		settle(t, w, claim)
 		w.Exists(node)
 		if w.Fake.Calls(backendfake.Launch) > 0 || backend.OwnerOf(claim).UID != "a" || claim.Status.ProviderID != node.Spec.ProviderID ||
-			launch.Failure(claim) != nil || claim.Status.Allocatable.Cpu().IsZero() || launch.Estimated(claim) {
+			backend.LaunchFailure(claim) != nil || claim.Status.Allocatable.Cpu().IsZero() || launch.Estimated(claim) {
 			t.Errorf("%05b: %d launches, the ID %s and the annotations %v", bits, w.Fake.Calls(backendfake.Launch), claim.Status.ProviderID, claim.Annotations)
 		}
 		// With its status the claim is not registered again, and garbage collection lifts the cordon.
@@ -183,7 +183,7 @@ func TestAMachineWithTheClaimsNameIsLeftAloneIfItDoesNotSuit(t *testing.T) {
 	create(t, w, claim)
 	settle(t, w, claim)
 	w.Must(provider.New(w.Client, w, platform.Set{w.Platform}, nil).Delete(t.Context(), claim))
-	if cause := lo.FromPtr(launch.Failure(claim)); cause.Reason != "NameTaken" || w.Fake.Calls(backendfake.Delete) > 0 {
+	if cause := lo.FromPtr(backend.LaunchFailure(claim)); cause.Reason != "NameTaken" || w.Fake.Calls(backendfake.Delete) > 0 {
 		t.Errorf("the cause is %+v, after %d deletes", cause, w.Fake.Calls(backendfake.Delete))
 	}
 }

@@ -15,7 +15,6 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/testenv"
-	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 )
 
 func TestAClaimThatWaitsShowsItsRoom(t *testing.T) {
@@ -83,7 +82,7 @@ func TestAFailedLaunchWhoseNodeTookAPodIsDrained(t *testing.T) {
 		static := backendfake.Pool("static")
 		static.Spec.Replicas = new(int64(1))
 		w, claim := launched(t, static, backend.Running, func(claim *karpv1.NodeClaim) {
-			launch.SetFailure(claim, &offerings.Unavailable{Reason: "NodeNeverJoined", Message: "too slow"})
+			backend.SetLaunchFailure(claim, &backend.Cause{Reason: "NodeNeverJoined", Detail: "too slow"})
 		})
 		node := backendfake.Node("a", ready)
 		node.Status.Conditions[0].LastTransitionTime.Time = w.Time.Now()
@@ -119,9 +118,9 @@ func TestALaunchThatCollidedIsRepeatedWithoutBlame(t *testing.T) {
 		class := backendfake.Class()
 		w.Exists(class)
 		if givenUp := collisions > wantLaunches; w.Fake.Calls(backendfake.Launch) != wantLaunches ||
-			(launch.Failure(claim) != nil) != givenUp || (class.Status.FailedNodes != nil) != givenUp {
+			(backend.LaunchFailure(claim) != nil) != givenUp || (class.Status.FailedNodes != nil) != givenUp {
 			t.Errorf("%d collisions: %d launches, the failure %v, and the class has %+v",
-				collisions, w.Fake.Calls(backendfake.Launch), launch.Failure(claim), class.Status.FailedNodes)
+				collisions, w.Fake.Calls(backendfake.Launch), backend.LaunchFailure(claim), class.Status.FailedNodes)
 		}
 	}
 }

@@ -120,7 +120,7 @@ func (c *Controller) checks(ctx context.Context, class backend.NodeClass) []back
 	}
 	accepted := backend.Passed(v1alpha1.ConditionLaunchesAccepted)
 	if refusal := c.Types.Refusal(class); refusal != nil {
-		accepted.Fail(refusal.Reason, refusal.Message)
+		accepted.Fail(refusal.Reason, refusal.Error())
 	}
 	rollout := backend.Passed(v1alpha1.ConditionRolloutHealthy)
 	if drift.Stopped(c.Backend, class) {

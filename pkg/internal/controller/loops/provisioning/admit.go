@@ -15,7 +15,6 @@ import (
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
 	"github.com/joiner-dev/joiner/pkg/internal/corecompat"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
@@ -107,7 +106,7 @@ func (c *Controller) roomInQueue(ctx context.Context, p *platform.Platform) (int
 		return 0, fmt.Errorf("listing nodeclaims, %w", err)
 	}
 	return maxWaiting - lo.CountBy(lo.ToSlicePtr(claims.Items), func(claim *karpv1.NodeClaim) bool {
-		if !p.Serves(claim.Spec.NodeClassRef) || !claim.DeletionTimestamp.IsZero() || launch.Failure(claim) != nil || claim.Status.NodeName != "" {
+		if !p.Serves(claim.Spec.NodeClassRef) || !claim.DeletionTimestamp.IsZero() || backend.LaunchFailure(claim) != nil || claim.Status.NodeName != "" {
 			return false
 		}
 		_, launched := p.Machine(claim)

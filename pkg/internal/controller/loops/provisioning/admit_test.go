@@ -87,7 +87,7 @@ func TestLaunchesAtOnceNeverPassALimit(t *testing.T) {
 			l.Must(l.Client.Create(l.Ctx, claim))
 			wg.Go(func() {
 				_, err := l.Launcher.Launch(l.Ctx, backendfake.Class(), claim)
-				if cause, ok := errors.AsType[*offerings.Unavailable](err); err != nil && (!ok || cause.Reason != offerings.ReasonNodePoolLimit) {
+				if cause, ok := errors.AsType[*backend.Cause](err); err != nil && (!ok || cause.Reason != offerings.ReasonNodePoolLimit) {
 					t.Error(err)
 				}
 			})

@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
 
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
@@ -31,7 +32,7 @@ import (
 var trainer = ownedBy("ReplicaSet", "trainer")
 
 func (l *loop) fail(claim *karpv1.NodeClaim, reason string) {
-	launch.SetFailure(claim, &offerings.Unavailable{Reason: reason, Message: "it failed"})
+	backend.SetLaunchFailure(claim, &backend.Cause{Reason: reason, Detail: "it failed"})
 	l.startDeleting(claim)
 }
 
@@ -270,7 +271,7 @@ func TestOwnersThatAskAgainAreStopped(t *testing.T) {
 			stopped := func(claim *karpv1.NodeClaim) bool {
 				l.Must(l.Loop.Review(l.Ctx))
 				_, err := l.Types.Choose(backendfake.Class(), offerings.ForSuccessor(claim))
-				cause, refused := errors.AsType[*offerings.Unavailable](err)
+				cause, refused := errors.AsType[*backend.Cause](err)
 				return refused && cause.Reason == fruitless.Reason
 			}
 			var got []string

@@ -22,7 +22,7 @@ import (
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
-	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/corecompat"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/pending"
@@ -41,7 +41,7 @@ const (
 func (c *Controller) registerReview(mgr manager.Manager) error {
 	ended := handler.Funcs{UpdateFunc: func(_ context.Context, e ctrlevent.UpdateEvent, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) {
 		claim := e.ObjectNew.(*karpv1.NodeClaim)
-		if _, broken := nodes.RepairOf(claim); broken || !claim.DeletionTimestamp.IsZero() || launch.Failure(claim) != nil {
+		if _, broken := nodes.RepairOf(claim); broken || !claim.DeletionTimestamp.IsZero() || backend.LaunchFailure(claim) != nil {
 			queue.AddAfter(reconcile.Request{}, reviewDelay)
 		}
 	}}

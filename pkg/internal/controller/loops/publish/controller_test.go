@@ -31,7 +31,7 @@ func (l *ledger) Save(_ context.Context, _ string, value []byte) error {
 func TestTheSnapshotChangesOnlyWithThePlatform(t *testing.T) {
 	w, l := testenv.New(t, backendfake.Pool("general")), &ledger{values: map[string]bool{}}
 	c := &Controller{Client: w.Client, Store: l, Platforms: platform.Set{w.Platform}, Clock: w.Time, Recheck: time.Minute}
-	block := &backend.CapacityError{Reason: backend.ReasonSoldOut, For: 5 * time.Second}
+	block := &backend.CapacityError{Cause: backend.Cause{Reason: backend.ReasonSoldOut}, For: 5 * time.Second}
 	for _, step := range []struct {
 		name          string
 		change        func()

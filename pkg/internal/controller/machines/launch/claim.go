@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
@@ -20,7 +19,6 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/drift"
 	"github.com/joiner-dev/joiner/pkg/internal/corecompat/labels"
-	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 )
 
 // Describe writes a machine's labels, resources and price into its claim. It changes
@@ -95,20 +93,6 @@ func SetAppliedTags(claim *karpv1.NodeClaim, keys []string) {
 	if len(keys) > 0 {
 		claim.Annotations[v1alpha1.AnnotationAppliedTags] = string(lo.Must(json.Marshal(slices.Sorted(maps.Keys(lo.Keyify(keys))))))
 	}
-}
-
-// SetFailure records that a claim's launch was given up. A condition would not do: core's patches can erase it.
-func SetFailure(claim *karpv1.NodeClaim, cause *offerings.Unavailable) {
-	claim.Annotations = lo.Assign(claim.Annotations, map[string]string{v1alpha1.AnnotationLaunchFailure: cause.Reason + ": " + cause.Message})
-}
-
-// Failure returns what SetFailure recorded, or nil.
-func Failure(claim *karpv1.NodeClaim) *offerings.Unavailable {
-	reason, message, ok := strings.Cut(claim.Annotations[v1alpha1.AnnotationLaunchFailure], ": ")
-	if !ok {
-		return nil
-	}
-	return &offerings.Unavailable{Reason: reason, Message: message}
 }
 
 // Creator is who made a claim, which decides what deleting it brings about.

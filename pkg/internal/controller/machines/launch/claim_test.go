@@ -9,7 +9,6 @@ import (
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
-	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 )
 
 func TestDescribeLeavesNoTraceOfAnEarlierOffering(t *testing.T) {
@@ -32,13 +31,12 @@ func TestDescribeLeavesNoTraceOfAnEarlierOffering(t *testing.T) {
 }
 
 func TestRecordsOnAClaimReadBack(t *testing.T) {
-	claim, cause := backendfake.Claim("a"), &offerings.Unavailable{Reason: "QuotaExceeded", Message: "no room for gpu: ask for more"}
-	if launch.Failure(claim) != nil || launch.AppliedTags(claim) != nil {
+	claim := backendfake.Claim("a")
+	if launch.AppliedTags(claim) != nil {
 		t.Error("a new claim has records")
 	}
 	launch.SetAppliedTags(claim, []string{"b", "a,c", "b"})
-	launch.SetFailure(claim, cause)
-	if diff := cmp.Diff(cause, launch.Failure(claim)) + cmp.Diff([]string{"a,c", "b"}, launch.AppliedTags(claim)); diff != "" {
+	if diff := cmp.Diff([]string{"a,c", "b"}, launch.AppliedTags(claim)); diff != "" {
 		t.Error(diff)
 	}
 }

@@ -75,7 +75,7 @@ func New(b backend.Backend, inv *inventory.Inventory, instanceTypes *offerings.P
 
 // Launch returns the claim's machine, and starts the cheapest that suits if there is none.
 //
-// An *instancetype.Unavailable error is final for the claim. After any other, call again;
+// An *backend.Cause error is final for the claim. After any other, call again;
 // the machine is then the one being tried, or the zero Machine.
 func (l *Launcher) Launch(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim) (backend.Machine, error) {
 	if m, ok := l.inventory.OwnedBy(backend.OwnerOf(claim)); ok {
@@ -179,14 +179,14 @@ func (l *Launcher) run(ctx context.Context, class backend.NodeClass, claim *karp
 			return nil
 		case errors.Is(err, inventory.ErrDeleted):
 			l.types.Release(id)
-			return &offerings.Unavailable{Reason: "MachineDeleted", Message: err.Error()}
+			return &backend.Cause{Reason: "MachineDeleted", Detail: err.Error()}
 		}
 		cause := l.types.Block(class, consumer, err)
 		if cause == nil {
 			return err
 		}
 		CountFailure(l.backend, cause.Reason)
-		log.FromContext(ctx).Info("skipped offering", "instance-type", choice.Size.Name, "zone", choice.Offering.Zone, "cause", cause.Message)
+		log.FromContext(ctx).Info("skipped offering", "instance-type", choice.Size.Name, "zone", choice.Offering.Zone, "cause", cause.Error())
 	}
 }
 

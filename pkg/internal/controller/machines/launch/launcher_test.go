@@ -19,7 +19,6 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/testenv"
-	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 )
 
 func listed(t *testing.T) *testenv.World {
@@ -35,14 +34,13 @@ func refuse(w *testenv.World, scope backend.Scope) {
 			if !scope.Covers(req.Size.Name, &req.Offering) {
 				return nil
 			}
-			return &backend.CapacityError{Reason: backend.ReasonSoldOut, For: w.MaxBackoff,
-				Scope: backend.Scope{Size: req.Size.Name, Zone: req.Offering.Zone, CapacityType: req.Offering.CapacityType}}
+			return &backend.CapacityError{Cause: backend.Cause{Reason: backend.ReasonSoldOut}, For: w.MaxBackoff, Scope: backend.Scope{Size: req.Size.Name, Zone: req.Offering.Zone, CapacityType: req.Offering.CapacityType}}
 		}
 	})
 }
 
 func finalReason(err error) string {
-	cause, _ := errors.AsType[*offerings.Unavailable](err)
+	cause, _ := errors.AsType[*backend.Cause](err)
 	return lo.FromPtr(cause).Reason
 }
 

@@ -22,7 +22,7 @@ const ReasonImpossibleLabel = "ImpossibleLabel"
 
 // ImpossibleLabel returns a cause if no new node could have one of the claim's labels. KAITO copies a Workspace's
 // selector into them unchecked, and a machine whose Node cannot take them all would never register.
-func (l *Launcher) ImpossibleLabel(class backend.NodeClass, claim *karpv1.NodeClaim) *offerings.Unavailable {
+func (l *Launcher) ImpossibleLabel(class backend.NodeClass, claim *karpv1.NodeClaim) *backend.Cause {
 	required := scheduling.NewNodeSelectorRequirementsWithMinValues(claim.Spec.Requirements...)
 	// Each label is tried alone on a claim that asks only for the size, so that the cause names the right one.
 	bare := &karpv1.NodeClaim{Spec: karpv1.NodeClaimSpec{NodeClassRef: claim.Spec.NodeClassRef, Taints: claim.Spec.Taints}}
@@ -44,7 +44,7 @@ func (l *Launcher) ImpossibleLabel(class backend.NodeClass, claim *karpv1.NodeCl
 			why = l.mismatch(class, bare)
 		}
 		if why != nil {
-			return &offerings.Unavailable{Reason: ReasonImpossibleLabel, Message: fmt.Sprintf(
+			return &backend.Cause{Reason: ReasonImpossibleLabel, Detail: fmt.Sprintf(
 				"no new node can have the label %s=%s, so recreate the Workspace without it in labelSelector: %s", key, value, why)}
 		}
 	}
@@ -54,7 +54,7 @@ func (l *Launcher) ImpossibleLabel(class backend.NodeClass, claim *karpv1.NodeCl
 // mismatch returns an error if no offering suits the claim, whether open or not.
 func (l *Launcher) mismatch(class backend.NodeClass, claim *karpv1.NodeClaim) error {
 	_, err := l.types.Choose(class, offerings.ForNodeClaim(claim))
-	if cause, ok := errors.AsType[*offerings.Unavailable](err); ok && cause.Reason == offerings.ReasonNoMatchingSize {
+	if cause, ok := errors.AsType[*backend.Cause](err); ok && cause.Reason == offerings.ReasonNoMatchingSize {
 		return cause
 	}
 	return nil

@@ -87,9 +87,9 @@ func (l *Launcher) runForWorkspace(ctx context.Context, class backend.NodeClass,
 	}
 	l.confine(ctx, claim, shared.name)
 	err = l.run(ctx, class, claim, report)
-	if cause, ok := errors.AsType[*offerings.Unavailable](err); ok && cause.Reason == backend.ReasonSoldOut && shared.hasMachine && shared.name != kaito.NoZone {
+	if cause, ok := errors.AsType[*backend.Cause](err); ok && cause.Reason == backend.ReasonSoldOut && shared.hasMachine && shared.name != kaito.NoZone {
 		explained := *cause
-		explained.Message = fmt.Sprintf("the Workspace's other nodes are in %s: %s", shared.name, cause.Message)
+		explained.Detail = fmt.Sprintf("the Workspace's other nodes are in %s: %s", shared.name, cause.Detail)
 		return &explained
 	}
 	return err
@@ -167,7 +167,7 @@ func (l *Launcher) sharedZone(ctx context.Context, claim *karpv1.NodeClaim) (zon
 // isLeaving reports whether a claim is deleted, has failed, or is being disrupted. Core deletes a disrupted claim only once its
 // replacement is up, so if it counted, a Workspace's only node could never be replaced while its zone is sold out.
 func isLeaving(claim *karpv1.NodeClaim) bool {
-	return !claim.DeletionTimestamp.IsZero() || Failure(claim) != nil || slices.ContainsFunc(claim.Status.Conditions, func(c status.Condition) bool {
+	return !claim.DeletionTimestamp.IsZero() || backend.LaunchFailure(claim) != nil || slices.ContainsFunc(claim.Status.Conditions, func(c status.Condition) bool {
 		return c.Type == karpv1.ConditionTypeDisruptionReason && c.IsTrue()
 	})
 }

@@ -117,7 +117,7 @@ func (b *Backend) Drift(_ backend.NodeClass, m backend.Machine) (backend.Drift, 
 // CheckLabel refuses ReservedLabel, unless its value is "allowed".
 func (b *Backend) CheckLabel(key, value string) error {
 	if key == ReservedLabel && value != "allowed" {
-		return &backend.ConfigError{Reason: "LabelReserved", Message: key + " is the platform's"}
+		return &backend.ConfigError{Cause: backend.Cause{Reason: "LabelReserved", Detail: key + " is the platform's"}}
 	}
 	return nil
 }

@@ -91,6 +91,6 @@ func offering(o snapshot.Offer, _ int) Offering {
 	closed := lo.FromPtr(o.Closed)
 	return Offering{
 		Zone: o.Offering.Zone, CapacityType: o.Offering.CapacityType, HourlyPrice: o.Offering.Price,
-		Available: o.Closed == nil, Reason: closed.Reason, Message: closed.Message, Until: o.Until, Quotas: o.Quotas,
+		Available: o.Closed == nil, Reason: closed.Reason, Message: closed.Error(), Until: o.Until, Quotas: o.Quotas,
 	}
 }

@@ -37,7 +37,7 @@ func describeBlock(b offerings.Block, p snapshot.Platform) Blocked {
 	out := Blocked{
 		NodePool: b.Consumer, Sizes: lo.Compact([]string{b.Scope.Size}), Zones: lo.Compact([]string{b.Scope.Zone}), CapacityType: b.Scope.CapacityType,
 		Zonal: b.Scope.Zonal, GPUOnly: b.GPUOnly, QuotaName: b.Scope.Draw.Quota,
-		Reason: b.Cause.Reason, Message: snapshot.Untimed(b.Cause.Message), Until: b.Until.Truncate(time.Second),
+		Reason: b.Cause.Reason, Message: b.Cause.Untimed(), Until: b.Until.Truncate(time.Second),
 	}
 	if scope, ok := lo.Find(p.QuotaScopes, func(s snapshot.QuotaScope) bool { return s.Scope == b.Scope }); ok {
 		out.Sizes, out.QuotaName = scope.Sizes, cmp.Or(scope.Quota, out.QuotaName)
@@ -72,7 +72,7 @@ func shortages(s *snapshot.Snapshot, pools []karpv1.NodePool) []Blocked {
 		if o.Short != nil {
 			return o.Short.String()
 		}
-		return o.Closed.Message
+		return o.Closed.Error()
 	}
 	var list []Blocked
 	for _, alike := range lo.PartitionBy(offers, message) {

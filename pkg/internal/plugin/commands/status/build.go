@@ -12,8 +12,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
-	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/cost"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/output"
@@ -110,11 +110,11 @@ func stateOf(n cost.Node) (State, string) {
 		return lo.Ternary(c.Reason == "AwaitingReconciliation", "", c.Message)
 	}
 	is := func(conditionType string) bool { return condition(claim, conditionType).IsTrue() }
-	switch failure := launch.Failure(claim); {
+	switch failure := backend.LaunchFailure(claim); {
 	case !claim.DeletionTimestamp.IsZero():
 		return Terminating, ""
 	case failure != nil:
-		return Failed, failure.Message
+		return Failed, failure.Error()
 	case is(karpv1.ConditionTypeRebooting):
 		return Rebooting, ""
 	case !is(karpv1.ConditionTypeLaunched):

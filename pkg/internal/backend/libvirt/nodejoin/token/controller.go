@@ -13,7 +13,6 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/nodejoin/bootstrap"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
-	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 )
 
 // Controller has no right to read Secrets, so it deletes each token without checking for it, once per NodeClaim
@@ -56,5 +55,5 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 }
 
 func joining(claim *karpv1.NodeClaim) bool {
-	return !loop.Registered(claim) && launch.Failure(claim) == nil && claim.DeletionTimestamp.IsZero()
+	return !loop.Registered(claim) && backend.LaunchFailure(claim) == nil && claim.DeletionTimestamp.IsZero()
 }

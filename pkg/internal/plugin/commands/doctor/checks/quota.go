@@ -94,7 +94,7 @@ func judgeQuota(p pool, classes []backend.NodeClass) Finding {
 		return Pass.says("NodePool %s has quota for each size that it can launch, %d in all", p.Name, len(open))
 	}
 	_, err := p.class.Choose(offerings.ForNodePool(p.NodePool))
-	if cause, ok := errors.AsType[*offerings.Unavailable](err); ok && cause.Temporary {
+	if cause, ok := errors.AsType[*backend.Cause](err); ok && cause.Temporary {
 		return Warn.says("NodePool %s can launch nothing for now: %v", p.Name, err).fix("wait, or allow more sizes and zones")
 	}
 	return Fail.says("NodePool %s can launch nothing: %v", p.Name, err).fix("change its requirements; kubectl joiner instance-types lists the sizes")

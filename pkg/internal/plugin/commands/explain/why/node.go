@@ -15,7 +15,7 @@ import (
 	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
-	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/session"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
@@ -98,11 +98,11 @@ func (e *Explainer) machine(ctx context.Context, claim *karpv1.NodeClaim, node *
 
 // failure returns why a claim's launch was given up, or nil. Time does not mend that claim.
 func failure(claim *karpv1.NodeClaim) *Cause {
-	f := launch.Failure(claim)
+	f := backend.LaunchFailure(claim)
 	if f == nil {
 		return nil
 	}
-	c := closure(f.Reason, f.Message)
+	c := closure(f.Reason, f.Error())
 	c.Temporary = c.Temporary && len(claim.OwnerReferences) > 0
 	return &c
 }
@@ -189,7 +189,7 @@ func (e *Explainer) lostHost(claim *karpv1.NodeClaim) *Cause {
 	for _, size := range class.Inspection.Sizes {
 		for _, o := range size.Offerings {
 			if o.Zone == claim.Labels[corev1.LabelTopologyZone] && lo.FromPtr(o.Closed).Reason == reasonHostUnreachable {
-				return &Cause{Reason: reasonHostUnreachable, Message: o.Closed.Message + "; meanwhile its machines are neither repaired nor replaced",
+				return &Cause{Reason: reasonHostUnreachable, Message: o.Closed.Error() + "; meanwhile its machines are neither repaired nor replaced",
 					Remedy: "bring the host back; if it is gone for good, see the LibvirtNodeClass's manual on giving up its claims"}
 			}
 		}

@@ -41,15 +41,15 @@ func trySizes(d demand, a alternative, pool *karpv1.NodePool, class snapshot.Cla
 	})
 	if len(offers) == 0 {
 		_, err := class.Choose(consumer)
-		cause, ok := errors.AsType[*offerings.Unavailable](err)
+		cause, ok := errors.AsType[*backend.Cause](err)
 		if !ok || cause.Temporary {
 			// A hold is all that Choose tells of, and its end would not help.
-			cause = &offerings.Unavailable{Reason: offerings.ReasonNoMatchingSize, Message: "no size meets " + consumer.Requirements.String()}
+			cause = &backend.Cause{Reason: offerings.ReasonNoMatchingSize, Detail: "no size meets " + consumer.Requirements.String()}
 			if matching > 0 {
-				cause.Reason, cause.Message = offerings.ReasonTooLarge, "no allowed size has room for "+spell(d.requests)
+				cause.Reason, cause.Detail = offerings.ReasonTooLarge, "no allowed size has room for "+spell(d.requests)
 			}
 		}
-		return attempt{stage: noSize, causes: []Cause{closure(cause.Reason, dra.WithHint(cause.Message))}}
+		return attempt{stage: noSize, causes: []Cause{closure(cause.Reason, dra.WithHint(cause.Error()))}}
 	}
 	slices.SortStableFunc(offers, func(a, b snapshot.Offer) int {
 		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.Size.Name, b.Size.Name), cmp.Compare(outgrown(a), outgrown(b)), a.Until.Compare(b.Until))
@@ -94,7 +94,7 @@ func isOpen(o snapshot.Offer) bool { return o.Closed == nil }
 // afterDownload closes an offering for what its host will still lack once it has the image.
 func afterDownload(o snapshot.Offer) snapshot.Offer {
 	if full, ok := lo.Find(o.Quotas, func(q snapshot.Quota) bool { return q.Room() == 0 }); ok && lo.FromPtr(o.Closed).Reason == reasonDownloading {
-		o.Short, o.Closed = &full, &offerings.Unavailable{Reason: full.Reason, Temporary: true}
+		o.Short, o.Closed = &full, &backend.Cause{Reason: full.Reason, Temporary: true}
 	}
 	return o
 }
@@ -138,12 +138,12 @@ func closures(offers []snapshot.Offer) []Cause {
 	var causes []Cause
 	for _, alike := range lo.PartitionBy(offers, func(o snapshot.Offer) string { return o.Closed.Reason }) {
 		o := slices.MinFunc(alike, func(a, b snapshot.Offer) int { return a.Until.Compare(b.Until) })
-		c := closure(o.Closed.Reason, o.Closed.Message)
+		c := closure(o.Closed.Reason, o.Closed.Error())
 		if o.Short != nil {
 			c.Message = fmt.Sprintf("%s, and a %s needs %d", o.Short, o.Size.Name, o.Short.Needed)
 			c.Quota, c.Remedy = o.Short, o.Short.Remedy
 		} else if !o.Until.IsZero() {
-			c.Message, c.Until = snapshot.Untimed(c.Message), o.Until.In(time.UTC)
+			c.Message, c.Until = o.Closed.Untimed(), o.Until.In(time.UTC)
 		}
 		causes = append(causes, c)
 	}
