@@ -47,13 +47,7 @@ func addReports(mgr manager.Manager, o *options, platforms platform.Set, control
 	publisher := &publish.Controller{
 		Client: mgr.GetClient(), Store: store.New(api.ConfigMaps(o.namespace)), Platforms: platforms, Clock: clock.RealClock{},
 		Interval: o.polling.Poll, Recheck: o.polling.IdlePoll, Unserved: watcher.Found,
-		Settings: snapshot.Settings{
-			SplitClaims: o.fleet.enabled, Split: o.fleet.Options,
-			BatchIdleDuration: o.core.BatchIdleDuration, BatchMaxDuration: o.core.BatchMaxDuration,
-			PreferencePolicy: o.core.PreferencePolicy, MinValuesPolicy: o.core.MinValuesPolicy,
-			IgnoreDRARequests: o.core.IgnoreDRARequests, FeatureGates: snapshot.FeatureGates(o.core.FeatureGates),
-			SchedulerConfig: o.core.SchedulerConfig != nil, LeaderElection: !o.core.DisableLeaderElection,
-		},
+		Settings: snapshot.Settings{SplitClaims: o.fleet.enabled, Split: o.fleet.Options, StoredOptions: o.core.Stored()},
 	}
 	return errors.Join(mgr.Add(watcher), mgr.Add(publisher), crmetrics.Registry.Register(collector))
 }

@@ -40,9 +40,11 @@ func RestartRegistrationTimeout(claim *karpv1.NodeClaim, now time.Time) {
 // WaitsOnlyFor reports whether core would initialize a claim if it did not request one resource.
 // Core looks at resources only once it has found the Node Ready and free of start-up taints.
 func WaitsOnlyFor(resource corev1.ResourceName, claim *karpv1.NodeClaim, node *corev1.Node) bool {
-	without := claim.DeepCopy()
-	delete(without.Spec.Resources.Requests, resource)
-	_, offered := lifecycle.RequestedResourcesRegistered(node, without)
-	initialized := claim.StatusConditions(status.WithObservedOnly()).Get(karpv1.ConditionTypeInitialized)
-	return offered && initialized != nil && initialized.Reason == "ResourceNotRegistered"
+	if c := claim.StatusConditions(status.WithObservedOnly()).Get(karpv1.ConditionTypeInitialized); c == nil || c.Reason != "ResourceNotRegistered" {
+		return false
+	}
+	claim = claim.DeepCopy()
+	delete(claim.Spec.Resources.Requests, resource)
+	_, offered := lifecycle.RequestedResourcesRegistered(node, claim)
+	return offered
 }

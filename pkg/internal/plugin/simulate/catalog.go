@@ -16,6 +16,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	akscatalog "github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat/coreconfig"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/planner"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
@@ -36,8 +37,10 @@ func newCatalog(published *snapshot.Snapshot) *catalog {
 		return &catalog{Snapshot: snapshot.Snapshot{
 			Platforms: []snapshot.Platform{{ClassKind: azureKind}},
 			Settings: snapshot.Settings{
-				SplitClaims: true, Split: planner.Defaults, FeatureGates: snapshot.FeatureGates{StaticCapacity: true},
-				PreferencePolicy: options.PreferencePolicyRespect, MinValuesPolicy: options.MinValuesPolicyStrict,
+				SplitClaims: true, Split: planner.Defaults, StoredOptions: coreconfig.StoredOptions{
+					FeatureGates:     coreconfig.FeatureGates{StaticCapacity: true},
+					PreferencePolicy: options.PreferencePolicyRespect, MinValuesPolicy: options.MinValuesPolicyStrict,
+				},
 			},
 		}}
 	}

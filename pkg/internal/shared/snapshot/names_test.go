@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat/coreconfig"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/daemons"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/fruitless"
 )
@@ -42,13 +43,13 @@ func TestRenamingAGoFieldChangesNothingStored(t *testing.T) {
 }
 
 func TestEachOfCoresFeatureGatesIsStored(t *testing.T) {
-	var gates FeatureGates
+	var gates coreconfig.FeatureGates
 	for field, value := range reflect.ValueOf(&gates).Elem().Fields() {
 		if !field.IsExported() {
 			continue
 		}
 		value.SetBool(true)
-		var read FeatureGates
+		var read coreconfig.FeatureGates
 		data, err := json.Marshal(gates)
 		if err != nil || json.Unmarshal(data, &read) != nil || read != gates {
 			t.Errorf("the gate %s is lost in %s (%v); add it to byStoredName", field.Name, data, err)

@@ -13,10 +13,10 @@ import (
 	"k8s.io/utils/clock"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
-	coreoptions "sigs.k8s.io/karpenter/pkg/operator/options"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat/coreconfig"
 	"github.com/joiner-dev/joiner/pkg/internal/corecompat/labels"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/cost"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
@@ -43,25 +43,7 @@ type Snapshot struct {
 type Settings struct {
 	SplitClaims bool            `json:"SplitClaims"`
 	Split       planner.Options `json:"Split"`
-
-	BatchIdleDuration time.Duration                `json:"BatchIdleDuration"`
-	BatchMaxDuration  time.Duration                `json:"BatchMaxDuration"`
-	PreferencePolicy  coreoptions.PreferencePolicy `json:"PreferencePolicy"`
-	MinValuesPolicy   coreoptions.MinValuesPolicy  `json:"MinValuesPolicy"`
-	IgnoreDRARequests bool                         `json:"IgnoreDRARequests"`
-	FeatureGates      FeatureGates                 `json:"FeatureGates"`
-	// SchedulerConfig means that Karpenter was told of the scheduler's default spread constraints.
-	SchedulerConfig bool `json:"SchedulerConfig,omitempty"`
-
-	// LeaderElection is false for a controller that holds no Lease.
-	LeaderElection bool `json:"LeaderElection"`
-}
-
-// Apply lays the settings over core's options.
-func (s Settings) Apply(o *coreoptions.Options) {
-	o.BatchIdleDuration, o.BatchMaxDuration = s.BatchIdleDuration, s.BatchMaxDuration
-	o.PreferencePolicy, o.MinValuesPolicy = s.PreferencePolicy, s.MinValuesPolicy
-	o.IgnoreDRARequests, o.FeatureGates = s.IgnoreDRARequests, coreoptions.FeatureGates(s.FeatureGates)
+	coreconfig.StoredOptions
 }
 
 // Platform is the state of one back end.

@@ -8,10 +8,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/lifecycle"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat"
 )
 
 // Controller takes over where core waits for a Node to offer the "storage" that stands for its disk.
@@ -27,18 +27,12 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 
 // Reconcile acts once core has found the Node Ready and free of start-up taints, which it checks first.
 func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
-	initialized := loop.Condition(claim, karpv1.ConditionTypeInitialized)
-	if initialized == nil || initialized.Reason != "ResourceNotRegistered" || !claim.DeletionTimestamp.IsZero() {
+	if !claim.DeletionTimestamp.IsZero() {
 		return reconcile.Result{}, nil
 	}
 	node, err := c.RegisteredNode(ctx, claim)
-	if node == nil {
+	if node == nil || !corecompat.WaitsOnlyFor(kaito.ResourceDisk, claim, node) {
 		return reconcile.Result{}, err
-	}
-	withoutDisk := claim.DeepCopy()
-	delete(withoutDisk.Spec.Resources.Requests, kaito.ResourceDisk)
-	if _, offered := lifecycle.RequestedResourcesRegistered(node, withoutDisk); !offered {
-		return reconcile.Result{}, nil
 	}
 	if err := loop.Patch(ctx, c.Client, node, func() {
 		node.Labels = lo.Assign(node.Labels, map[string]string{karpv1.NodeInitializedLabelKey: "true"})

@@ -6,9 +6,7 @@ import (
 	"slices"
 
 	"github.com/samber/lo"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -17,29 +15,13 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 )
 
 // HideNodePool returns a client that never finds a NodePool named "kaito". All of KAITO's claims have that name in their
 // label, so any controller that saw such a pool would count them in it, find them drifted, or delete them as surplus.
-func HideNodePool(c client.Client) client.Client { return hiding{c} }
-
-type hiding struct{ client.Client }
-
-func (h hiding) Get(ctx context.Context, key client.ObjectKey, obj client.Object, opts ...client.GetOption) error {
-	if _, isPool := obj.(*karpv1.NodePool); isPool && key.Name == kaito.NodePool {
-		return apierrors.NewNotFound(schema.GroupResource{Group: "karpenter.sh", Resource: "nodepools"}, key.Name)
-	}
-	return h.Client.Get(ctx, key, obj, opts...)
-}
-
-func (h hiding) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
-	err := h.Client.List(ctx, list, opts...)
-	if pools, ok := list.(*karpv1.NodePoolList); ok {
-		pools.Items = slices.DeleteFunc(pools.Items, func(pool karpv1.NodePool) bool { return pool.Name == kaito.NodePool })
-	}
-	return err
-}
+func HideNodePool(c client.Client) client.Client { return corecompat.HideNodePool(c, kaito.NodePool) }
 
 // ReservedName says on a NodePool named "kaito" why nothing happens to it.
 type ReservedName struct {
