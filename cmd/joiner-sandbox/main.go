@@ -1,4 +1,4 @@
-// Command joiner-sandbox runs a local cluster to try, test and measure Joiner on.
+// Command joiner-sandbox runs a local cluster to try, test and measure Joiner on. It may import only pkg/sandbox.
 package main
 
 import (

@@ -1,4 +1,4 @@
-// Command joiner is the Joiner controller.
+// Command joiner is the Joiner controller. It may import only pkg/operator.
 package main
 
 import (

@@ -1,4 +1,4 @@
-// Command kubectl-joiner is Joiner's kubectl plug-in.
+// Command kubectl-joiner is Joiner's kubectl plug-in. It may import only pkg/cli.
 package main
 
 import (

@@ -46,7 +46,7 @@ func startBareCluster(t *testing.T) bareCluster {
 	binaries, err := kubebin.Find(t.Context(), t.Output())
 	must(t, err)
 	dir := workdir.Dir(t.TempDir())
-	claim, err := dir.Claim()
+	claim, err := dir.Lock()
 	must(t, err)
 	t.Cleanup(func() { _ = claim.Release() })
 	plane, err := controlplane.Start(t.Context(), controlplane.Config{Dir: dir, Binaries: binaries, OnExit: func(error) {}})

@@ -1,5 +1,5 @@
-// Package sandbox is the entry point of joiner-sandbox, a local cluster to try, test and measure
-// Joiner on.
+// Package sandbox is the entry point of joiner-sandbox, a local cluster to try, test and measure Joiner on. It may
+// import pkg/internal/dev and the version package.
 package sandbox
 
 import (

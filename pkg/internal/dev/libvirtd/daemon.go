@@ -32,12 +32,12 @@ type Daemon struct {
 	init    *exec.Cmd
 	stop    sync.Once
 
-	mu       sync.Mutex // held from a command to its answer
+	mu       sync.Mutex // held from sending a command to init.sh until its answer arrives
 	commands io.Writer
 	answers  *bufio.Scanner
 }
 
-// Start returns once the daemon answers and its pool is active. The context bounds only the start.
+// Start runs a libvirtd, and returns once it answers and its storage pool is active. Cancelling ctx later does not stop it.
 func Start(ctx context.Context, options Options) (_ *Daemon, err error) {
 	if err := Available(); err != nil {
 		return nil, err
@@ -113,7 +113,7 @@ func (d *Daemon) spawn() error {
 	return nil
 }
 
-// send has init.sh carry out one command.
+// send writes one command to init.sh, the first process in the daemon's namespaces, and waits for its answer.
 func (d *Daemon) send(command string) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -146,7 +146,7 @@ func (d *Daemon) launch(ctx context.Context) error {
 	}
 }
 
-// prepare has QEMU probed and the pool started, so that no later call waits for either.
+// prepare makes libvirtd probe QEMU and start the storage pool now, so that no later call has to wait for either.
 func prepare(ctx context.Context, conn net.Conn) error {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
@@ -175,16 +175,16 @@ func (d *Daemon) URI() string {
 	return "qemu:///system?socket=" + strings.NewReplacer("%2F", "/", "+", "%20").Replace(url.QueryEscape(d.Socket()))
 }
 
-// UUID is the host's, and follows from its directory.
+// UUID is the host's UUID. It is derived from Options.Dir, so it is the same in every run there.
 func (d *Daemon) UUID() string { return d.uuid }
 
 // Bridge is the name of the bridge for guests.
 func (d *Daemon) Bridge() string { return d.options.Bridge }
 
-// PoolPath is the pool's folder, for the daemon and the caller alike.
+// PoolPath is the storage pool's folder. The path is the same inside and outside the daemon's mount namespace.
 func (d *Daemon) PoolPath() string { return filepath.Join(d.options.Dir, poolPath) }
 
-// GuestLogs is the folder that the daemon knows as /var/log/libvirt/qemu.
+// GuestLogs is the folder with the guests' logs, which the daemon sees as /var/log/libvirt/qemu.
 func (d *Daemon) GuestLogs() string { return filepath.Join(d.options.Dir, guestLogsPath) }
 
 // LogTail is the end of the daemon's log.
@@ -213,7 +213,7 @@ func (d *Daemon) Restart(ctx context.Context) error {
 	return d.launch(ctx)
 }
 
-// Stop returns once the daemon and all of its guests have ended. It leaves the directory.
+// Stop ends the daemon and all of its guests, and waits for them. It does not remove Options.Dir.
 func (d *Daemon) Stop() {
 	d.stop.Do(func() {
 		if d.tls != nil {

@@ -29,60 +29,60 @@ cgroup_controllers = []
 max_core = 0
 `
 
-// tree writes files below a folder, and keeps the errors for the end.
-type tree struct {
+// fileWriter writes files below root, and collects errors in err so that the caller checks only once.
+type fileWriter struct {
 	root string
 	err  error
 }
 
-func (t *tree) folder(name string) {
-	t.err = errors.Join(t.err, os.MkdirAll(filepath.Join(t.root, name), 0o755))
+func (w *fileWriter) folder(name string) {
+	w.err = errors.Join(w.err, os.MkdirAll(filepath.Join(w.root, name), 0o755))
 }
 
-func (t *tree) file(name, content string) {
-	t.folder(filepath.Dir(name))
-	t.err = errors.Join(t.err, os.WriteFile(filepath.Join(t.root, name), []byte(content), 0o600))
+func (w *fileWriter) file(name, content string) {
+	w.folder(filepath.Dir(name))
+	w.err = errors.Join(w.err, os.WriteFile(filepath.Join(w.root, name), []byte(content), 0o600))
 }
 
-func (t *tree) link(name, target string) {
-	t.folder(filepath.Dir(name))
-	t.err = errors.Join(t.err, os.Symlink(target, filepath.Join(t.root, name)))
+func (w *fileWriter) link(name, target string) {
+	w.folder(filepath.Dir(name))
+	w.err = errors.Join(w.err, os.Symlink(target, filepath.Join(w.root, name)))
 }
 
-// writeFiles lays out what init.sh mounts. Domains and disks of an earlier run in the same directory stay.
+// writeFiles writes the files that init.sh mounts. It keeps the domains and disks of an earlier run in the same directory.
 func (d *Daemon) writeFiles() error {
-	t := &tree{root: d.options.Dir}
+	w := &fileWriter{root: d.options.Dir}
 	for _, stale := range []string{"run", "sys"} {
-		t.err = errors.Join(t.err, os.RemoveAll(filepath.Join(t.root, stale)))
+		w.err = errors.Join(w.err, os.RemoveAll(filepath.Join(w.root, stale)))
 	}
 	for _, name := range []string{"mnt", "run", "var/lib", guestLogsPath, capabilitiesPath, poolPath} {
-		t.folder(name)
+		w.folder(name)
 	}
 	// libvirt looks up its built-in user before it reads qemu.conf, and only the system daemon's package adds that user.
-	t.file("etc/passwd", "root:x:0:0::/root:/bin/sh\nlibvirt-qemu:x:64055:64055::/:/bin/false\n")
-	t.file("etc/group", "root:x:0:\nlibvirt-qemu:x:64055:\nkvm:x:64056:\n")
-	t.file("etc/libvirt/qemu.conf", qemuConf)
-	t.file("etc/libvirt/libvirtd.conf", fmt.Sprintf("host_uuid = %q\n", d.uuid)+
-		"auth_unix_rw = \"none\"\nauth_unix_ro = \"none\"\nlog_outputs = \"3:stderr\"\n"+d.tls.configure(t))
+	w.file("etc/passwd", "root:x:0:0::/root:/bin/sh\nlibvirt-qemu:x:64055:64055::/:/bin/false\n")
+	w.file("etc/group", "root:x:0:\nlibvirt-qemu:x:64055:\nkvm:x:64056:\n")
+	w.file("etc/libvirt/qemu.conf", qemuConf)
+	w.file("etc/libvirt/libvirtd.conf", fmt.Sprintf("host_uuid = %q\n", d.uuid)+
+		"auth_unix_rw = \"none\"\nauth_unix_ro = \"none\"\nlog_outputs = \"3:stderr\"\n"+d.tls.configure(w))
 
 	var path strings.Builder
-	t.err = errors.Join(t.err, xml.EscapeText(&path, []byte(d.PoolPath())))
-	t.file("etc/libvirt/storage/"+Pool+".xml",
+	w.err = errors.Join(w.err, xml.EscapeText(&path, []byte(d.PoolPath())))
+	w.file("etc/libvirt/storage/"+Pool+".xml",
 		fmt.Sprintf("<pool type='dir'><name>%s</name><uuid>%s</uuid><target><path>%s</path></target></pool>", Pool, d.uuid, &path))
-	t.file("halt.rom", haltROM())
-	writeHardware(t, d.options)
-	return t.err
+	w.file("halt.rom", haltROM())
+	writeHardware(w, d.options)
+	return w.err
 }
 
-// haltROM is x86 firmware whose reset vector, 16 bytes from the end, says: cli; hlt; jump back.
+// haltROM returns x86 firmware that only halts the CPU: its reset vector, 16 bytes from the end, holds "cli; hlt; jump back".
 func haltROM() string {
 	rom := make([]byte, 256<<10)
 	copy(rom[len(rom)-16:], "\xfa\xf4\xeb\xfd")
 	return string(rom)
 }
 
-// copyCapabilities copies libvirt's notes on QEMU, each at one stroke. libvirt checks that they are current and
-// probes again if not, so a failure here costs only time.
+// copyCapabilities copies libvirt's cache of QEMU's capabilities, replacing each file atomically. It ignores
+// errors, because libvirt probes QEMU again if the cache is missing or stale.
 func copyCapabilities(from, to string) {
 	entries, _ := os.ReadDir(from)
 	for _, entry := range entries {

@@ -1,10 +1,6 @@
 package libvirtd
 
 import (
-	"fmt"
-	"net"
-	"os"
-	"runtime"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -16,23 +12,4 @@ func namespaces(callerNetwork bool) *syscall.SysProcAttr {
 		flags |= unix.CLONE_NEWNET
 	}
 	return &syscall.SysProcAttr{Cloneflags: flags, Setsid: true}
-}
-
-// dialBeside connects from within the network namespace of a process.
-func dialBeside(pid int, address string) (conn net.Conn, err error) {
-	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", pid))
-	if err != nil {
-		return nil, err
-	}
-	defer namespace.Close()
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		runtime.LockOSThread() // Never unlocked, so that no other goroutine gets this thread.
-		if err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err == nil {
-			conn, err = net.Dial("tcp", address)
-		}
-	}()
-	<-done
-	return conn, err
 }

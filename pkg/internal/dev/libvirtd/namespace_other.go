@@ -2,12 +2,6 @@
 
 package libvirtd
 
-import (
-	"errors"
-	"net"
-	"syscall"
-)
+import "syscall"
 
 func namespaces(bool) *syscall.SysProcAttr { return nil }
-
-func dialBeside(int, string) (net.Conn, error) { return nil, errors.ErrUnsupported }

@@ -1,4 +1,4 @@
-// Package libvirtd runs a private libvirtd with the QEMU driver, for tests and the sandbox.
+// Package libvirtd runs a private libvirtd with the QEMU driver, for tests and the sandbox. It may import only dev/netns.
 //
 // The daemon and its guests live in their own mount and PID namespaces, and by default in their own network namespace.
 // They see none of the machine's own libvirt, and end with the process that started them. It needs Linux and root.
@@ -21,13 +21,13 @@ const Pool = "default"
 
 // Options describes a host. Only Dir is required.
 type Options struct {
-	// Dir holds the configuration, sockets, logs and disks. Keep it short, for the sockets' sake.
+	// Dir holds the configuration, sockets, logs and disks. It must be short, since a Unix socket's path has at most 107 bytes.
 	Dir string
-	// Bridge is made unless it exists. The default is br0.
+	// Bridge names the guests' network bridge, which is created if it does not exist. The default is br0.
 	Bridge string
 	// CallerNetwork runs the daemon in the caller's network namespace, which should not be the machine's own.
 	CallerNetwork bool
-	// KVM shows /dev/kvm to the daemon. Where that exists but does not work, libvirt probes QEMU on every call.
+	// KVM lets the daemon see /dev/kvm. Leave it off where that device is broken, or libvirt probes QEMU again on every call.
 	KVM bool
 	// TLS adds a listener on the caller's loopback, with certificates of its own.
 	TLS bool
@@ -39,13 +39,13 @@ type Options struct {
 	CPUs, MemoryMiB int64
 	// PCI lists made-up devices. A domain that has one can be defined, but not started.
 	PCI []PCIDevice
-	// CacheDir is where daemons share what they found out about QEMU, which is most of the cost of a start.
+	// CacheDir is where daemons share their cache of QEMU's capabilities. Probing QEMU takes most of the time of a start.
 	CacheDir string
 }
 
 // PCIDevice is a device as sysfs shows it.
 type PCIDevice struct {
-	// Address is such as 0000:41:00.0.
+	// Address is a PCI address such as 0000:41:00.0.
 	Address              string
 	Vendor, Product      uint16
 	Class                uint32

@@ -11,16 +11,17 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"strconv"
 	"time"
 
-	"github.com/joiner-dev/joiner/pkg/internal/dev/relay"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/netns"
 )
 
-// innerHost is where the daemon itself listens. It differs from the forwarder's address, which may share its namespace.
+// innerHost is where the daemon itself listens. It is not 127.0.0.1, where the relay may use the same port in the same namespace.
 const innerHost = "127.0.0.2"
 
-// tlsEndpoint is a port of the caller's that leads to the daemon's TLS listener.
+// tlsEndpoint is a port in the caller's network namespace that is relayed to the daemon's TLS listener.
 type tlsEndpoint struct {
 	listener           net.Listener
 	ca, server, client keyPair
@@ -49,7 +50,7 @@ func newTLSEndpoint(address netip.AddrPort) (*tlsEndpoint, error) {
 	return &tlsEndpoint{listener: listener, ca: ca, server: server, client: client}, err
 }
 
-// issue makes a key and a certificate, which signs itself if there is no ca.
+// issue creates a key, and a certificate signed by ca. If ca is nil, the certificate is self-signed.
 func issue(ca *keyPair, name string, template *x509.Certificate) (keyPair, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
@@ -77,13 +78,13 @@ func issue(ca *keyPair, name string, template *x509.Certificate) (keyPair, error
 func (e *tlsEndpoint) port() string { return strconv.Itoa(e.listener.Addr().(*net.TCPAddr).Port) }
 
 // configure writes the daemon's certificates, and returns the lines for libvirtd.conf.
-func (e *tlsEndpoint) configure(t *tree) string {
+func (e *tlsEndpoint) configure(w *fileWriter) string {
 	if e == nil {
 		return "listen_tls = 0\n"
 	}
-	t.file("etc/libvirt/ca.crt", string(e.ca.certPEM))
-	t.file("etc/libvirt/tls.crt", string(e.server.certPEM))
-	t.file("etc/libvirt/tls.key", string(e.server.keyPEM))
+	w.file("etc/libvirt/ca.crt", string(e.ca.certPEM))
+	w.file("etc/libvirt/tls.crt", string(e.server.certPEM))
+	w.file("etc/libvirt/tls.key", string(e.server.keyPEM))
 	return fmt.Sprintf(`listen_addr = %q
 tls_port = %q
 ca_file = "/etc/libvirt/ca.crt"
@@ -92,9 +93,16 @@ key_file = "/etc/libvirt/tls.key"
 `, innerHost, e.port())
 }
 
-// forward carries bytes into the network namespace of a process, until the listener is closed.
+// forward relays connections to the daemon, in the network namespace of process pid, until the listener is closed.
 func (e *tlsEndpoint) forward(pid int) {
-	relay.Serve(e.listener, func() (net.Conn, error) { return dialBeside(pid, net.JoinHostPort(innerHost, e.port())) })
+	netns.Relay(e.listener, func() (net.Conn, error) {
+		namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", pid))
+		if err != nil {
+			return nil, err
+		}
+		defer namespace.Close()
+		return netns.Within(namespace, func() (net.Conn, error) { return net.Dial("tcp", net.JoinHostPort(innerHost, e.port())) })
+	})
 }
 
 // TLSURI reaches the daemon over TLS. It needs Options.TLS.

@@ -14,7 +14,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/manifests"
 )
 
-// azure is the platform of the AKS back end: the emulator and its kubelets.
+// azure is the sandbox's platform for the AKS back end: the Azure emulator, and emulated kubelets for its VMs.
 type azure struct {
 	cluster *cluster
 	sim     *azuresim.Sim

@@ -26,15 +26,15 @@ const startTimeout = 3 * time.Minute
 // platform is the part of a sandbox that depends on the back end.
 type platform interface {
 	control.Platform
-	// prepare runs before the control plane, and may add to its configuration.
+	// prepare runs before the control plane starts, and may add to its configuration.
 	prepare(context.Context, *controlplane.Config) error
 	rbac() manifests.RBAC
-	// start runs before the controller, whose namespace it is given, and returns arguments for it.
+	// start runs before the controller starts in the given namespace, and returns the controller's flags for this platform.
 	start(ctx context.Context, namespace string) ([]string, error)
 	waitReady(context.Context) error
 	// expose turns a URL on the supervisor's loopback into one that the user can reach.
 	expose(url string) (string, error)
-	// describe adds to the status.
+	// describe adds the platform's details to the sandbox's status.
 	describe(*control.Status) error
 }
 
@@ -43,14 +43,14 @@ type cluster struct {
 	opts     Options
 	binaries string
 	platform platform
-	// onExit is told when a part that the sandbox cannot do without has ended.
+	// onExit is called when a part that the sandbox needs has exited, and shuts the sandbox down.
 	onExit func(error)
 
 	plane *controlplane.ControlPlane
-	// apiServer is the URL for the sandbox's user.
+	// apiServer is the URL at which the sandbox's user reaches the API server.
 	apiServer  string
 	controller *controller
-	// stops end the parts that have started, and run in reverse.
+	// stops has a function to stop each part that has started. They run in reverse order.
 	stops []func()
 }
 
@@ -90,7 +90,7 @@ func (c *cluster) startControlPlane(ctx context.Context) error {
 		return err
 	}
 	return errors.Join(
-		c.plane.WriteKubeconfigVia(dir.Kubeconfig(), controlplane.Admin, c.apiServer),
+		c.plane.WriteKubeconfig(dir.Kubeconfig(), controlplane.Admin, c.apiServer),
 		dir.WriteKubectl(filepath.Join(c.binaries, kubebin.Kubectl)))
 }
 
@@ -106,7 +106,7 @@ func (c *cluster) startController(ctx context.Context) error {
 	if err := c.plane.WriteServiceAccountKubeconfig(ctx, access.kubeconfig, account); err != nil {
 		return err
 	}
-	c.controller = newController(c.opts, access, c.plane.Client)
+	c.controller = &controller{opts: c.opts, access: access, kube: c.plane.Client}
 	c.stops = append(c.stops, c.controller.close)
 	return c.controller.Start(ctx, nil)
 }

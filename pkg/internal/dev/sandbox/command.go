@@ -1,14 +1,13 @@
 package sandbox
 
 import (
-	"net/netip"
 	"os"
 
 	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/process"
 )
 
-// inheritedEnv is all that the controller sees of the user's environment. Anything else could
-// hand it real credentials, a proxy or another cluster.
+// inheritedEnv lists the only environment variables that the controller inherits. Any other could hand it real
+// credentials, a proxy or another cluster.
 var inheritedEnv = []string{"TMPDIR", "TZ", "GOCOVERDIR", "GORACE"}
 
 // access is how the controller reaches Kubernetes and the platform.
@@ -17,18 +16,14 @@ type access struct {
 	platformArgs          []string
 }
 
-// ports is where the controller listens.
-type ports struct {
-	metrics, health netip.AddrPort
-}
-
-// controllerCommand configures the controller through its ordinary flags alone.
-func controllerCommand(opts Options, a access, p ports) process.Spec {
+// controllerCommand returns the controller's command line. It uses only ordinary flags: the controller has no sandbox mode.
+func controllerCommand(opts Options, a access, listen addresses) process.Spec {
 	args := []string{
 		"--kubeconfig=" + a.kubeconfig,
 		"--system-namespace=" + a.namespace,
-		"--metrics-bind-address=" + p.metrics.String(),
-		"--health-probe-bind-address=" + p.health.String(),
+		"--metrics-bind-address=" + listen.metrics.String(),
+		"--health-probe-bind-address=" + listen.health.String(),
+		"--pprof-bind-address=" + listen.pprof.String(),
 	}
 	if opts.Fast {
 		args = append(args, fastArgs...)

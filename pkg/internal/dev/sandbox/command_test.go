@@ -13,7 +13,7 @@ func TestControllerEnvironmentIsScrubbed(t *testing.T) {
 		t.Setenv(name, "leaked")
 	}
 	t.Setenv("TZ", "UTC")
-	env := controllerCommand(Options{}, access{}, ports{}).Env
+	env := controllerCommand(Options{}, access{}, addresses{}).Env
 	if strings.Contains(strings.Join(env, " "), "leaked") || !slices.Contains(env, "TZ=UTC") {
 		t.Errorf("got %v", env)
 	}
@@ -22,7 +22,7 @@ func TestControllerEnvironmentIsScrubbed(t *testing.T) {
 func TestUsersArgumentsComeLast(t *testing.T) {
 	const own = "--capacity-block=1h"
 	for _, fast := range []bool{true, false} {
-		args := controllerCommand(Options{Fast: fast, ControllerArgs: []string{own}}, access{}, ports{}).Args
+		args := controllerCommand(Options{Fast: fast, ControllerArgs: []string{own}}, access{}, addresses{}).Args
 		if args[len(args)-1] != own || slices.Contains(args, "--capacity-block=20s") != fast {
 			t.Errorf("with fast=%t: got %v", fast, args)
 		}

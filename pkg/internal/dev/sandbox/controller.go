@@ -18,7 +18,7 @@ import (
 
 const (
 	leaseName = "joiner"
-	// terminationGrace is a pod's default.
+	// terminationGrace is how long the controller has to exit after SIGTERM, the same as a pod's default.
 	terminationGrace = 30 * time.Second
 	// closeGrace is enough for an orderly exit, without holding up "down".
 	closeGrace = 3 * time.Second
@@ -26,34 +26,30 @@ const (
 
 var errNotRunning = errors.New("the controller is not running")
 
-// controller runs up to two replicas of the joiner binary. A run that ends by itself is not restarted, so that it shows.
+// controller runs up to two replicas of the joiner binary. It does not restart a replica that crashes, so that tests notice.
 //
-// A standby starts only beside a leader, and a leader that loses the Lease exits. So the oldest
-// replica that runs either leads or is the only candidate.
+// A standby is started only while a leader runs, and a leader that loses the Lease exits. So the oldest running
+// replica is always the leader, or the only candidate to become it.
 type controller struct {
 	opts   Options
 	access access
 	kube   client.Client
 
-	// busy admits one command at a time, and guards identity and closed.
+	// busy lets one command run at a time, and guards identity and closed.
 	busy sync.Mutex
-	// identity is the name under which a replica was last seen to hold the Lease.
+	// identity is the holder identity that was last seen on the Lease for one of these replicas.
 	identity string
 	closed   bool
 
-	// mu guards what status reads, which must not wait for a command.
+	// mu guards replicas. It is separate from busy so that status does not wait for a slow command.
 	mu sync.Mutex
 	// replicas has every run so far, the oldest first.
 	replicas []*replica
 }
 
-func newController(opts Options, a access, kube client.Client) *controller {
-	return &controller{opts: opts, access: a, kube: kube}
-}
-
-// Start returns once a replica leads. It starts one, with some more arguments, if none runs.
+// Start returns once a replica is the leader. If none is running, it starts one with args added to its flags.
 func (c *controller) Start(ctx context.Context, args []string) error {
-	return c.command(ctx, func(ctx context.Context, running []*replica) error {
+	return c.exclusively(ctx, func(ctx context.Context, running []*replica) error {
 		if len(running) > 0 {
 			if len(args) > 0 && !slices.Equal(args, running[0].args) {
 				return errors.New("the controller is running with other arguments: stop it first")
@@ -74,9 +70,9 @@ func (c *controller) Start(ctx context.Context, args []string) error {
 	})
 }
 
-// StartStandby returns once a second replica, with some more arguments, is ready to take over.
+// StartStandby starts a second replica with args added to its flags, and returns once it is ready to take over.
 func (c *controller) StartStandby(ctx context.Context, args []string) error {
-	return c.command(ctx, func(ctx context.Context, running []*replica) error {
+	return c.exclusively(ctx, func(ctx context.Context, running []*replica) error {
 		switch {
 		case len(running) == 0:
 			return errNotRunning
@@ -92,8 +88,8 @@ func (c *controller) StartStandby(ctx context.Context, args []string) error {
 	})
 }
 
-// command gives a start its turn and its deadline.
-func (c *controller) command(ctx context.Context, do func(ctx context.Context, running []*replica) error) error {
+// exclusively runs a start command after any other command has finished, with startTimeout as its deadline.
+func (c *controller) exclusively(ctx context.Context, do func(ctx context.Context, running []*replica) error) error {
 	c.busy.Lock()
 	defer c.busy.Unlock()
 	if c.closed {
@@ -104,14 +100,14 @@ func (c *controller) command(ctx context.Context, do func(ctx context.Context, r
 	return do(ctx, c.running())
 }
 
-// run adds a replica, if it gets as far as wait asks.
+// run starts a replica and calls wait on it. It records the replica if wait succeeds, and kills it otherwise.
 func (c *controller) run(ctx context.Context, a addresses, args []string, wait func(context.Context, *replica) error) (err error) {
 	r := &replica{addresses: a, args: args}
 	if _, r.predecessor, err = c.lease(ctx); err != nil {
 		return err
 	}
-	spec := controllerCommand(c.opts, c.access, a.ports)
-	spec.Args = slices.Concat([]string{"--pprof-bind-address=" + a.pprof.String()}, spec.Args, args)
+	spec := controllerCommand(c.opts, c.access, a)
+	spec.Args = append(spec.Args, args...)
 	if r.Process, err = process.Start(spec); err != nil {
 		return err
 	}
@@ -142,7 +138,7 @@ func (c *controller) waitLeading(ctx context.Context, r *replica) error {
 	})
 }
 
-// dropDeadLease saves the wait for the Lease to expire, if its holder is known to be dead.
+// dropDeadLease deletes the Lease if a dead replica of this sandbox holds it, so that the next need not wait for it to expire.
 func (c *controller) dropDeadLease(ctx context.Context) error {
 	lease, holder, err := c.lease(ctx)
 	if err != nil || holder == "" || holder != c.identity {
@@ -154,7 +150,7 @@ func (c *controller) dropDeadLease(ctx context.Context) error {
 	return nil
 }
 
-// lease returns the leader's Lease and its holder, who is empty if there is none.
+// lease returns the leader election Lease and its holder's identity, which is empty if nobody holds it.
 func (c *controller) lease(ctx context.Context) (*coordinationv1.Lease, string, error) {
 	lease := &coordinationv1.Lease{}
 	err := c.kube.Get(ctx, client.ObjectKey{Namespace: c.access.namespace, Name: leaseName}, lease)
@@ -169,7 +165,7 @@ func (c *controller) Kill() {
 	c.busy.Lock()
 	defer c.busy.Unlock()
 	if running := c.running(); len(running) > 0 {
-		c.ending(running[0]).Kill()
+		c.expectExit(running[0]).Kill()
 	}
 }
 
@@ -181,28 +177,28 @@ func (c *controller) Stop() error {
 	if len(running) == 0 {
 		return errNotRunning
 	}
-	return c.ending(running[0]).Terminate(terminationGrace)
+	return c.expectExit(running[0]).Terminate(terminationGrace)
 }
 
-// close ends every replica for good: a standby first, or it would take over.
+// close stops every replica and refuses further starts. It stops the standby first, which would otherwise take over.
 func (c *controller) close() {
 	c.busy.Lock()
 	defer c.busy.Unlock()
 	c.closed = true
 	for _, r := range slices.Backward(c.running()) {
-		_ = c.ending(r).Terminate(closeGrace) // however it ends will do
+		_ = c.expectExit(r).Terminate(closeGrace) // An unclean exit does not matter at shutdown.
 	}
 }
 
-// ending notes that a replica's end is no crash.
-func (c *controller) ending(r *replica) *replica {
+// expectExit records that the replica is being stopped on purpose, so that status does not count a crash.
+func (c *controller) expectExit(r *replica) *replica {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	r.ending = true
+	r.exitExpected = true
 	return r
 }
 
-// running needs either lock.
+// running returns the replicas that have not exited, the oldest first. The caller must hold busy or mu.
 func (c *controller) running() []*replica {
 	return slices.DeleteFunc(slices.Clone(c.replicas), func(r *replica) bool { return !r.Running() })
 }
@@ -218,7 +214,7 @@ func (c *controller) status() control.ControllerStatus {
 		case s.Running:
 			status.Standby = &s
 		}
-		if !r.Running() && !r.ending {
+		if !r.Running() && !r.exitExpected {
 			status.Crashes++
 		}
 	}

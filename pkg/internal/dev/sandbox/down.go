@@ -13,10 +13,9 @@ import (
 )
 
 const (
-	// stopGrace is how long a supervisor has to end its children before all are killed.
+	// stopGrace is how long a supervisor has to stop its children before its whole process group is killed.
 	stopGrace = 20 * time.Second
-	// reapGrace is how long init has to remove a dead supervisor from the process table. A
-	// container's init may never do so.
+	// reapGrace is how long Down waits for init to reap the dead supervisor. It is short, because a container's init may never do so.
 	reapGrace = 2 * time.Second
 )
 
@@ -37,7 +36,7 @@ func Down(ctx context.Context, dir workdir.Dir) (bool, error) {
 	}
 	err = signalAndWait(pid, syscall.SIGTERM)
 	if errors.Is(err, context.DeadlineExceeded) {
-		// It still holds the lock, so the PID is still its own, and so is the process group.
+		// The supervisor still holds the lock, so its PID cannot have been reused, and killing its process group is safe.
 		err = signalAndWait(-pid, syscall.SIGKILL)
 	}
 	if err != nil {

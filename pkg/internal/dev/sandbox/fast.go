@@ -1,7 +1,7 @@
 package sandbox
 
-// fastArgs shorten every timer of Joiner's own to 20 s or less, and a capacity block to exactly 20 s.
-// They leave --brake-backoff alone, so that a stop of launches lasts through a test.
+// fastArgs shorten Joiner's own timers to 20 s or less; tests rely on --capacity-block being exactly 20 s. They leave
+// --brake-backoff alone, so that once the brake has stopped a workload's launches, they stay stopped for the whole test.
 var fastArgs = []string{
 	"--poll-interval=3s",
 	"--idle-poll-interval=10s",

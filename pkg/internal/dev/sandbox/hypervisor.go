@@ -9,29 +9,29 @@ import (
 	"syscall"
 
 	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim"
+	"github.com/joiner-dev/joiner/pkg/internal/dev/netns"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/control"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/controlplane"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/libvirthost"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/manifests"
-	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/netns"
 )
 
 var errOnlyAKS = errors.New("only the emulated Azure counts calls and takes faults, and this sandbox has --backend libvirt")
 
-// hypervisor is the platform of the libvirt back end. The supervisor then has a network namespace of its own,
-// which all parts and guests share.
+// hypervisor is the sandbox's platform for the libvirt back end. With it, the supervisor runs in a network
+// namespace of its own, which the control plane, the controller and the guests share.
 type hypervisor struct {
-	cluster *cluster
-	kubeadm string
-	image   libvirthost.Image
-	doors   *netns.Doors
-	host    *libvirthost.Host
+	cluster   *cluster
+	kubeadm   string
+	image     libvirthost.Image
+	forwarder *netns.Forwarder
+	host      *libvirthost.Host
 }
 
 func newHypervisor(c *cluster, kubeadm string) (*hypervisor, error) {
 	syscall.CloseOnExec(outsideFD)
 	image, err := libvirthost.OpenImage(c.opts.NodeImage)
-	return &hypervisor{cluster: c, kubeadm: kubeadm, image: image, doors: &netns.Doors{Outside: os.NewFile(outsideFD, "outside")}}, err
+	return &hypervisor{cluster: c, kubeadm: kubeadm, image: image, forwarder: &netns.Forwarder{Outside: os.NewFile(outsideFD, "outside")}}, err
 }
 
 func (h *hypervisor) prepare(ctx context.Context, config *controlplane.Config) (err error) {
@@ -39,7 +39,7 @@ func (h *hypervisor) prepare(ctx context.Context, config *controlplane.Config) (
 	if h.host, err = libvirthost.Start(ctx, libvirthost.Config{Dir: c.opts.Dir, Image: h.image, NoKVM: c.opts.NoKVM}); err != nil {
 		return err
 	}
-	c.stops = append(c.stops, h.host.Stop, h.doors.Close)
+	c.stops = append(c.stops, h.host.Stop, h.forwarder.Close)
 	listener, err := net.Listen("tcp", libvirthost.FilesAddress.String())
 	if err != nil {
 		return err
@@ -52,7 +52,7 @@ func (h *hypervisor) prepare(ctx context.Context, config *controlplane.Config) (
 func (h *hypervisor) start(ctx context.Context, namespace string) ([]string, error) {
 	return []string{
 		"--backends=libvirt",
-		// These must outlast a real boot, whatever --fast says.
+		// These override --fast, because a real guest takes minutes to boot.
 		"--initialization-timeout=15m",
 		"--repair-not-ready-toleration=15m",
 		"--repair-reboot-start-timeout=15m",
@@ -77,7 +77,7 @@ func (h *hypervisor) describe(status *control.Status) error {
 
 func (*hypervisor) rbac() manifests.RBAC                { return manifests.Libvirt }
 func (*hypervisor) waitReady(context.Context) error     { return nil }
-func (h *hypervisor) expose(url string) (string, error) { return h.doors.Open(url) }
+func (h *hypervisor) expose(url string) (string, error) { return h.forwarder.Expose(url) }
 
 func (h *hypervisor) Machines() ([]azuresim.Machine, error) { return h.host.Machines() }
 func (*hypervisor) Calls() (azuresim.Calls, error)          { return azuresim.Calls{}, errOnlyAKS }

@@ -1,7 +1,8 @@
-// Package sandbox runs Joiner against a real control plane and an emulated Azure or a real libvirtd.
+// Package sandbox runs Joiner against a real control plane and an emulated Azure or a real libvirtd. It runs the
+// controller as a binary, and may import only the other packages of dev and shared/install.
 //
-// One process, the supervisor, holds etcd, the emulator and the kubelets, and is the parent of
-// every other part. Up starts it and Down ends it.
+// One process, the supervisor, holds etcd, the emulator and the kubelets, and is the parent of every other part.
+// Up starts it and Down ends it.
 package sandbox
 
 import (
@@ -28,7 +29,6 @@ const (
 	Machines = "machines"
 )
 
-// Options describe a sandbox.
 type Options struct {
 	Dir     workdir.Dir
 	Backend string
@@ -43,7 +43,7 @@ type Options struct {
 	NoRateLimits bool
 	// NodeImage names the disk that libvirt's guests start from.
 	NodeImage string
-	// NoKVM runs them under software emulation, without a trial of KVM.
+	// NoKVM runs the guests under software emulation, without testing whether KVM works.
 	NoKVM bool
 	// SchedulerConfig names a file with a KubeSchedulerConfiguration.
 	SchedulerConfig string
@@ -55,7 +55,7 @@ type Options struct {
 	ControllerArgs []string
 }
 
-// DefaultOptions returns every default but the directory.
+// DefaultOptions returns the defaults. The caller must still set Dir.
 func DefaultOptions() Options {
 	return Options{Backend: AKS, Mode: Pools, BootDelay: 3 * time.Second}
 }

@@ -12,26 +12,25 @@ import (
 
 // addresses is all that a replica listens on.
 type addresses struct {
-	ports
-	pprof netip.AddrPort
+	metrics, health, pprof netip.AddrPort
 }
 
 // replica is one run of the joiner binary.
 type replica struct {
 	*process.Process
 	addresses
-	// args are the ones that this run alone was given.
+	// args are the extra flags that only this run was given.
 	args []string
-	// predecessor held the Lease when the run began.
+	// predecessor is the identity that held the Lease when this run began. Any other holder must be this replica.
 	predecessor string
-	// ending is set once the run has been told to end.
-	ending bool
+	// exitExpected is set once the replica has been told to stop.
+	exitExpected bool
 }
 
-// withFreeAddresses calls start, and again with other addresses if it loses one.
+// withFreeAddresses calls start with free ports, and again with others if another process takes one first.
 func withFreeAddresses(start func(addresses) error) error {
 	return process.WithFreeAddrs(3, func(free []netip.AddrPort) error {
-		return start(addresses{ports: ports{metrics: free[0], health: free[1]}, pprof: free[2]})
+		return start(addresses{metrics: free[0], health: free[1], pprof: free[2]})
 	})
 }
 

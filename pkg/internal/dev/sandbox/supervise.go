@@ -19,12 +19,12 @@ import (
 
 const supervisorLog = "supervisor"
 
-// Supervise is the life of the process that Up starts.
+// Supervise is the main function of the supervisor, the process that Up starts. See replyFD for how the two communicate.
 func Supervise(ctx context.Context) error {
 	syscall.CloseOnExec(replyFD)
-	tether := json.NewDecoder(os.Stdin)
+	stdin := json.NewDecoder(os.Stdin)
 	var req request
-	if err := tether.Decode(&req); err != nil {
+	if err := stdin.Decode(&req); err != nil {
 		return fmt.Errorf("this subcommand is for \"up\" to run: %w", err)
 	}
 
@@ -32,13 +32,13 @@ func Supervise(ctx context.Context) error {
 	defer end(nil)
 	go func() {
 		var detach string
-		if tether.Decode(&detach) != nil {
+		if stdin.Decode(&detach) != nil {
 			end(errors.New("the command that started the sandbox has ended"))
 		}
 	}()
 
 	replies := json.NewEncoder(os.NewFile(replyFD, "reply"))
-	// A reply fails only when nobody is left to read it.
+	// Encoding a reply fails only if Up's process has gone, so those errors are ignored.
 	err := supervise(ctx, end, req, func() { _ = replies.Encode(reply{}) })
 	if err != nil {
 		_ = replies.Encode(reply{Error: err.Error()})
@@ -46,10 +46,10 @@ func Supervise(ctx context.Context) error {
 	return err
 }
 
-// supervise runs a sandbox until ctx ends, and fails only if it never became ready.
+// supervise runs a sandbox until ctx ends. It returns an error only if the sandbox never became ready.
 func supervise(ctx context.Context, end context.CancelCauseFunc, req request, ready func()) error {
 	opts := req.Options
-	// Bad input is refused before the directory is touched.
+	// Build the platform first, so that bad options are refused before the directory is touched.
 	c := &cluster{opts: opts, binaries: req.Binaries, onExit: end}
 	var err error
 	if opts.Backend == Libvirt {
@@ -61,18 +61,18 @@ func supervise(ctx context.Context, end context.CancelCauseFunc, req request, re
 		return err
 	}
 
-	claim, err := opts.Dir.Claim()
+	lock, err := opts.Dir.Lock()
 	if err != nil {
 		return err
 	}
 	defer func() {
-		if !claim.Lost() { // or the files may be another sandbox's by now
+		if !lock.DirRemoved() { // If it was removed, the path may belong to another sandbox by now.
 			_ = os.RemoveAll(opts.Dir.Run())
 		}
-		_ = claim.Release()
+		_ = lock.Release()
 	}()
 	go wait.Until(func() {
-		if claim.Lost() {
+		if lock.DirRemoved() {
 			end(errors.New("the sandbox's directory was removed"))
 		}
 	}, time.Second, ctx.Done())
@@ -83,7 +83,7 @@ func supervise(ctx context.Context, end context.CancelCauseFunc, req request, re
 	defer c.stop()
 	if err := c.start(ctx); err != nil {
 		if ctx.Err() != nil {
-			return context.Cause(ctx) // the part that died says more than the wait that it broke
+			return context.Cause(ctx) // The cause names the part that died, which says more than the failed wait.
 		}
 		return err
 	}
@@ -94,7 +94,7 @@ func supervise(ctx context.Context, end context.CancelCauseFunc, req request, re
 	return nil
 }
 
-// logTo points standard error, and with it panics and every library's logger, at a file.
+// logTo redirects standard error to a file, which also captures panics and every library's log.
 func logTo(ctx context.Context, path string) (context.Context, error) {
 	log, err := os.OpenFile(path, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	if err != nil {

@@ -10,8 +10,8 @@ import (
 	"os/exec"
 	"syscall"
 
+	"github.com/joiner-dev/joiner/pkg/internal/dev/netns"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/kubebin"
-	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/netns"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/process"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/workdir"
 )
@@ -19,19 +19,19 @@ import (
 // SuperviseCommand is the hidden subcommand that must call Supervise.
 const SuperviseCommand = "supervise"
 
-// The supervisor reads a request from its standard input and writes a reply to replyFD. Its input
-// is then a tether: unless one more value arrives, the end of the input ends the sandbox. So a
-// parent that dies half-way, even by kill -9, leaves nothing behind.
+// replyFD is the file descriptor on which the supervisor replies to the request that it reads from standard input.
+// The supervisor then keeps reading its input, and shuts down when that closes, unless Detach has sent one more
+// value. So if the parent dies before it detaches, even by kill -9, nothing is left running.
 const replyFD = 3
 
-// outsideFD is its parent's network namespace, for a supervisor that has its own.
+// outsideFD is the file descriptor of the parent's network namespace, for a supervisor that runs in its own.
 const outsideFD = 4
 
 type request struct {
 	Options Options
 	// Binaries is the folder of Kubernetes' binaries.
 	Binaries string
-	// Kubeadm is that binary's path, with the libvirt back end.
+	// Kubeadm is the path of kubeadm, which only the libvirt back end needs.
 	Kubeadm string
 }
 
@@ -43,7 +43,7 @@ type reply struct {
 type Sandbox struct {
 	dir        workdir.Dir
 	supervisor *exec.Cmd
-	tether     io.WriteCloser
+	stdin      io.WriteCloser
 }
 
 // Up starts a sandbox, and returns once all of it is ready. If it fails, nothing is left running.
@@ -75,7 +75,7 @@ func Up(ctx context.Context, opts Options, progress io.Writer) (*Sandbox, error)
 
 	defer context.AfterFunc(ctx, func() { _ = replies.Close() })()
 	var answer reply
-	err = json.NewEncoder(s.tether).Encode(req)
+	err = json.NewEncoder(s.stdin).Encode(req)
 	if err == nil {
 		err = json.NewDecoder(replies).Decode(&answer)
 	}
@@ -103,7 +103,7 @@ func spawn(self string, opts Options) (*Sandbox, *os.File, error) {
 	// The directory is an argument only so that ps tells sandboxes apart.
 	cmd := exec.Command(self, SuperviseCommand, "--dir", string(opts.Dir))
 	cmd.ExtraFiles = []*os.File{replyEnd}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // out of the terminal's reach
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // A new session does not get the terminal's signals.
 	if opts.Backend == Libvirt {
 		outside, err := netns.Isolate(cmd)
 		if err != nil {
@@ -112,29 +112,29 @@ func spawn(self string, opts Options) (*Sandbox, *os.File, error) {
 		defer outside.Close()
 		cmd.ExtraFiles = append(cmd.ExtraFiles, outside)
 	}
-	tether, err := cmd.StdinPipe()
+	stdin, err := cmd.StdinPipe()
 	if err == nil {
 		err = cmd.Start()
 	}
 	if err != nil {
 		return nil, nil, errors.Join(err, replies.Close())
 	}
-	return &Sandbox{dir: opts.Dir, supervisor: cmd, tether: tether}, replies, nil
+	return &Sandbox{dir: opts.Dir, supervisor: cmd, stdin: stdin}, replies, nil
 }
 
 // Detach lets the sandbox outlive this process.
 func (s *Sandbox) Detach() error {
-	if err := json.NewEncoder(s.tether).Encode("detach"); err != nil {
+	if err := json.NewEncoder(s.stdin).Encode("detach"); err != nil {
 		return fmt.Errorf("the supervisor has ended%s", process.Tail(s.dir.Log(supervisorLog), 0))
 	}
-	return s.tether.Close()
+	return s.stdin.Close()
 }
 
 // Stop ends a sandbox that was not detached, and returns once its processes are gone.
 func (s *Sandbox) Stop() {
-	_ = s.tether.Close()
+	_ = s.stdin.Close()
 	ctx, cancel := context.WithTimeout(context.Background(), stopGrace)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = syscall.Kill(-s.supervisor.Process.Pid, syscall.SIGKILL) })()
-	_ = s.supervisor.Wait() // a failure has been reported already, or is in its log
+	_ = s.supervisor.Wait() // Any failure has already been reported, or is in the supervisor's log.
 }

@@ -1,4 +1,4 @@
-// Package libvirtdtest gives a test its own real libvirtd.
+// Package libvirtdtest gives a test its own real libvirtd. It may import only package libvirtd.
 package libvirtdtest
 
 import (
@@ -27,7 +27,7 @@ func Require(t testing.TB) {
 func Start(t testing.TB, options libvirtd.Options) *libvirtd.Daemon {
 	t.Helper()
 	Require(t)
-	dir, err := os.MkdirTemp("", "libvirtd") // The test's own folder has too long a name for a socket.
+	dir, err := os.MkdirTemp("", "libvirtd") // The path of t.TempDir is too long for a Unix socket.
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,4 +1,4 @@
-// Package cli is the command line of joiner-sandbox.
+// Package cli is the command line of joiner-sandbox. It may import the other packages of dev.
 package cli
 
 import (
@@ -14,7 +14,7 @@ import (
 
 const dirFlag = "dir"
 
-// New returns the root command. It prints no errors: that is left to the caller.
+// New returns the root command. The command does not print errors, so the caller must.
 func New() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "joiner-sandbox",
@@ -46,7 +46,7 @@ func controllerCommand() *cobra.Command {
 	)
 }
 
-// starter is a command that starts a replica.
+// starter returns a command that starts a replica of the controller, and takes --controller-arg.
 func starter(use, short string, start func(*control.Client, context.Context, ...string) error) *cobra.Command {
 	var args []string
 	cmd := action(use, short, func(client *control.Client, ctx context.Context) error { return start(client, ctx, args...) })
@@ -62,12 +62,12 @@ func apiServerCommand() *cobra.Command {
 	return group("apiserver", "Restart the API server", restart)
 }
 
-// group is a command that only holds others.
+// group returns a command that only holds subcommands.
 func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   use,
 		Short: short,
-		// Without these, cobra answers a misspelt action with help and success.
+		// Without Args and RunE, cobra would answer a misspelt subcommand with help and exit code 0.
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
@@ -75,7 +75,7 @@ func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 	return cmd
 }
 
-// query is a command that prints the supervisor's answer.
+// query returns a command that asks the supervisor something, and prints the answer as JSON.
 func query[T any](use, short string, ask func(*control.Client, context.Context) (T, error)) *cobra.Command {
 	return &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
 		client, err := connect(cmd)
@@ -92,7 +92,7 @@ func query[T any](use, short string, ask func(*control.Client, context.Context) 
 	}}
 }
 
-// action is a command that is silent when it succeeds.
+// action returns a command that sends the supervisor a request, and prints nothing if it succeeds.
 func action(use, short string, do func(*control.Client, context.Context) error) *cobra.Command {
 	return &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
 		client, err := connect(cmd)

@@ -35,7 +35,7 @@ Without --dir the demo works in a temporary directory, and removes it.`,
 			}
 			kept, err := runDemo(cmd, opts, keep)
 			if temporary && !kept {
-				_ = os.RemoveAll(path) // the story's outcome is what counts
+				_ = os.RemoveAll(path) // A failed clean-up should not hide the demo's result.
 			}
 			return err
 		},
@@ -47,17 +47,17 @@ Without --dir the demo works in a temporary directory, and removes it.`,
 
 func runDemo(cmd *cobra.Command, opts sandbox.Options, keep bool) (kept bool, _ error) {
 	ctx, out := cmd.Context(), cmd.OutOrStdout()
-	story, platform := demo.Run, "an emulated Azure"
+	run, platform := demo.Run, "an emulated Azure"
 	if opts.Backend == sandbox.Libvirt {
-		story, platform = demo.RunVM, "a real libvirtd"
+		run, platform = demo.RunVM, "a real libvirtd"
 	}
 	fmt.Fprintf(out, "Starting a real Kubernetes control plane, the real joiner binary and %s...\n", platform)
 	running, err := sandbox.Up(ctx, opts, cmd.ErrOrStderr())
 	if err != nil {
 		return false, err
 	}
-	err = story(ctx, opts.Dir, out)
-	// A story that went wrong is worth keeping too. One that was interrupted is not.
+	err = run(ctx, opts.Dir, out)
+	// --keep also keeps the sandbox after a failed demo, for debugging, but not after Ctrl-C.
 	if !keep || ctx.Err() != nil {
 		running.Stop()
 		fmt.Fprintln(out, "\nThe sandbox is down.")

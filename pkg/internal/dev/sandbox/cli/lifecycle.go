@@ -47,7 +47,7 @@ func upCommand() *cobra.Command {
 	return cmd
 }
 
-// addSharedFlags adds those that both up and demo take.
+// addSharedFlags adds the flags that both "up" and "demo" take.
 func addSharedFlags(cmd *cobra.Command, opts *sandbox.Options) {
 	cmd.Flags().StringVar(&opts.Backend, "backend", opts.Backend, "aks for an emulated Azure, or libvirt for real virtual machines, which needs root")
 	cmd.Flags().StringVar(&opts.Mode, "mode", opts.Mode, "how AKS nodes are made: pools, or machines for the preview Machines API")

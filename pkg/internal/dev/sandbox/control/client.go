@@ -16,14 +16,14 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/workdir"
 )
 
-// Client commands a running sandbox.
+// Client sends commands to the supervisor of a running sandbox.
 type Client struct {
 	endpoint endpoint
 }
 
 // Connect finds the sandbox that runs in a directory.
 func Connect(dir workdir.Dir) (*Client, error) {
-	// The lock decides, since a supervisor that was killed leaves its endpoint behind.
+	// Check the lock rather than the endpoint file, which a killed supervisor leaves behind.
 	pid, err := dir.Holder()
 	if err != nil {
 		return nil, err
@@ -49,7 +49,6 @@ func readEndpoint(dir workdir.Dir) (*Client, error) {
 	return c, nil
 }
 
-// Status describes the sandbox.
 func (c *Client) Status(ctx context.Context) (Status, error) {
 	return get[Status](ctx, c, "/status")
 }
@@ -64,22 +63,20 @@ func (c *Client) Calls(ctx context.Context) (azuresim.Calls, error) {
 	return get[azuresim.Calls](ctx, c, "/calls")
 }
 
-// Inject starts a fault.
 func (c *Client) Inject(ctx context.Context, kind string, args map[string]string) error {
 	return c.do(ctx, http.MethodPost, "/faults", fault{Kind: kind, Args: args}, nil)
 }
 
-// ClearFaults ends every fault.
 func (c *Client) ClearFaults(ctx context.Context) error {
 	return c.do(ctx, http.MethodDelete, "/faults", nil, nil)
 }
 
-// StartController returns once a replica leads. It starts one, with some more arguments, if none runs.
+// StartController returns once a replica is the leader. If none is running, it starts one with args added to its flags.
 func (c *Client) StartController(ctx context.Context, args ...string) error {
 	return c.do(ctx, http.MethodPost, "/controller/start", args, nil)
 }
 
-// StartStandby returns once a second replica, with some more arguments, is ready to take over.
+// StartStandby starts a second replica with args added to its flags, and returns once it is ready to take over.
 func (c *Client) StartStandby(ctx context.Context, args ...string) error {
 	return c.do(ctx, http.MethodPost, "/controller/standby", args, nil)
 }

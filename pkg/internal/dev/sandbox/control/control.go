@@ -1,5 +1,5 @@
-// Package control is the protocol between the sandbox's commands and its supervisor: JSON over
-// HTTP on loopback, guarded by a token that only the directory's owner can read.
+// Package control is the protocol between the sandbox's commands and its supervisor: JSON over HTTP on loopback,
+// guarded by a token that only the directory's owner can read. It may import only workdir and azuresim.
 package control
 
 import "github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/workdir"
@@ -9,7 +9,7 @@ type Status struct {
 	Dir        string `json:"dir"`
 	Kubeconfig string `json:"kubeconfig"`
 	APIServer  string `json:"apiServer"`
-	// PID is the supervisor's.
+	// PID is the supervisor's process ID.
 	PID        int              `json:"pid"`
 	Controller ControllerStatus `json:"controller"`
 	Libvirt    *LibvirtStatus   `json:"libvirt,omitempty"`
@@ -17,7 +17,7 @@ type Status struct {
 
 // LibvirtStatus describes the host of a sandbox with the libvirt back end.
 type LibvirtStatus struct {
-	// URI is for virsh.
+	// URI is the libvirt URI to give to virsh.
 	URI string `json:"uri"`
 	KVM bool   `json:"kvm"`
 	// Manifest is a file with a LibvirtNodeClass for this host, and a NodePool.
@@ -30,7 +30,7 @@ type LibvirtStatus struct {
 	FilesURL string `json:"filesURL"`
 }
 
-// ControllerStatus describes the replica that leads, or will next, or did last.
+// ControllerStatus describes the controller. The embedded status is of the oldest running replica, or else of the last to run.
 type ControllerStatus struct {
 	ReplicaStatus
 	// Crashes counts the runs that ended without being told to.
@@ -50,7 +50,7 @@ type ReplicaStatus struct {
 	PprofURL   string `json:"pprofURL"`
 }
 
-// URLs points at each of the replica's addresses.
+// URLs returns pointers to the replica's URL fields, so that the caller can rewrite them.
 func (r *ReplicaStatus) URLs() []*string {
 	return []*string{&r.MetricsURL, &r.HealthURL, &r.ReadyURL, &r.PprofURL}
 }
@@ -60,7 +60,7 @@ type fault struct {
 	Args map[string]string `json:"args"`
 }
 
-// endpoint is how a command finds the supervisor.
+// endpoint is the content of control.json, from which a command learns the supervisor's URL and token.
 type endpoint struct {
 	URL   string `json:"url"`
 	Token string `json:"token"`

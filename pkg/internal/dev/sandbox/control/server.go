@@ -13,7 +13,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/workdir"
 )
 
-// Platform is where the machines are, as commands see it.
+// Platform is the part of the emulated Azure or the libvirt host that commands can query and inject faults into.
 type Platform interface {
 	Machines() ([]azuresim.Machine, error)
 	Calls() (azuresim.Calls, error)
@@ -21,7 +21,7 @@ type Platform interface {
 	Clear() error
 }
 
-// Controller is the joiner process, as commands see it.
+// Controller starts and stops replicas of the joiner binary.
 type Controller interface {
 	Start(ctx context.Context, args []string) error
 	StartStandby(ctx context.Context, args []string) error
@@ -29,12 +29,12 @@ type Controller interface {
 	Kill()
 }
 
-// Kubernetes is the control plane, as commands see it.
+// Kubernetes is the part of the control plane that commands can act on.
 type Kubernetes interface {
 	RestartAPIServer(ctx context.Context, downtime time.Duration) error
 }
 
-// Server answers commands.
+// Server serves the Client's requests inside the supervisor.
 type Server struct {
 	token string
 	mux   *http.ServeMux
@@ -56,7 +56,7 @@ func NewServer(platform Platform, controller Controller, plane Kubernetes, statu
 	return s
 }
 
-// withBody answers a command that has one argument and no result.
+// withBody adapts a function with one argument and no result to a handler that decodes the argument from the request's body.
 func withBody[T any](do func(context.Context, T) error) func(*http.Request) (any, error) {
 	return func(r *http.Request) (any, error) {
 		var body T
@@ -67,13 +67,13 @@ func withBody[T any](do func(context.Context, T) error) func(*http.Request) (any
 	}
 }
 
-// Publish tells commands that the Server is at url.
+// Publish writes the Server's URL and token to the sandbox's directory, where Connect finds them.
 func (s *Server) Publish(dir workdir.Dir, url string) error {
 	data, err := json.Marshal(endpoint{URL: url, Token: s.token})
 	if err != nil {
 		return err
 	}
-	// Renamed into place, so that no command reads half of it.
+	// Write and then rename, so that no command reads a half-written file.
 	partial := endpointFile(dir) + ".partial"
 	if err := os.WriteFile(partial, data, 0o600); err != nil {
 		return err
@@ -97,6 +97,6 @@ func (s *Server) handle(pattern string, answer func(*http.Request) (any, error))
 			return
 		}
 		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(result) // fails only if the command has gone
+		_ = json.NewEncoder(w).Encode(result) // This fails only if the client has gone.
 	})
 }

@@ -35,7 +35,7 @@ func (c *ControlPlane) startAPIServer(ctx context.Context, port uint16, args ...
 	return c.runAPIServer(ctx)
 }
 
-// runAPIServer returns once the server is ready.
+// runAPIServer starts the API server's process, and returns once it is ready.
 func (c *ControlPlane) runAPIServer(ctx context.Context) error {
 	probe, err := discovery.NewDiscoveryClientForConfig(c.Config(Platform))
 	if err != nil {
@@ -56,7 +56,7 @@ func (c *ControlPlane) runAPIServer(ctx context.Context) error {
 	return nil
 }
 
-// watchAPIServer reports the server's end, unless a restart has replaced it.
+// watchAPIServer waits for the server to exit, and calls OnExit unless RestartAPIServer has replaced it.
 func (c *ControlPlane) watchAPIServer(server *process.Process) {
 	err := server.Failure()
 	c.restarting.Lock()
@@ -67,7 +67,7 @@ func (c *ControlPlane) watchAPIServer(server *process.Process) {
 }
 
 // RestartAPIServer kills the API server, and after the downtime starts another on the same port and etcd.
-// The end of ctx only cuts the downtime short, since the sandbox cannot do without the server.
+// Cancelling ctx only shortens the downtime: the new server still starts, since the sandbox needs one.
 func (c *ControlPlane) RestartAPIServer(ctx context.Context, downtime time.Duration) error {
 	if downtime < 0 {
 		return fmt.Errorf("--downtime %s is negative", downtime)
@@ -78,10 +78,10 @@ func (c *ControlPlane) RestartAPIServer(ctx context.Context, downtime time.Durat
 	select {
 	case <-time.After(downtime):
 	case <-ctx.Done():
-	case <-c.life.Done():
+	case <-c.running.Done():
 		return errors.New("the sandbox is stopping")
 	}
-	ctx, cancel := context.WithTimeoutCause(c.life, restartTimeout, fmt.Errorf("not ready after %s", restartTimeout))
+	ctx, cancel := context.WithTimeoutCause(c.running, restartTimeout, fmt.Errorf("not ready after %s", restartTimeout))
 	defer cancel()
 	if err := c.runAPIServer(ctx); err != nil {
 		return err

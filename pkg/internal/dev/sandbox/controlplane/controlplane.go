@@ -1,4 +1,5 @@
-// Package controlplane runs a real Kubernetes control plane, for emulated kubelets or for real ones.
+// Package controlplane runs a real Kubernetes control plane, for emulated kubelets or for real ones. It may import
+// only kubebin, process and workdir.
 package controlplane
 
 import (
@@ -21,7 +22,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/workdir"
 )
 
-// ServiceAddress is the first of serviceRange, and so the one at which pods look for the API server.
+// ServiceAddress is the first address of serviceRange, at which pods expect the API server.
 const (
 	ServiceAddress = "10.0.0.1"
 	serviceRange   = "10.0.0.0/16"
@@ -29,7 +30,7 @@ const (
 
 const componentQPS = 200
 
-// controllers are the loops that workloads and nodes depend on. The rest would only burn CPU.
+// controllers are the loops of kube-controller-manager that workloads and nodes depend on. The others would only use CPU.
 var controllers = []string{
 	"clusterrole-aggregation-controller",
 	"cronjob-controller",
@@ -54,7 +55,6 @@ var controllers = []string{
 	"ttl-after-finished-controller",
 }
 
-// Config describes a control plane.
 type Config struct {
 	Dir workdir.Dir
 	// Binaries is the folder of Kubernetes' binaries.
@@ -64,7 +64,7 @@ type Config struct {
 	SchedulerConfig string
 	// Kubeadm, if set, lets real nodes join.
 	Kubeadm *Kubeadm
-	// OnExit is told why a part ended, also when Stop ended it.
+	// OnExit is called with the reason whenever a process of the control plane exits, even if Stop killed it.
 	OnExit func(error)
 }
 
@@ -78,21 +78,20 @@ type profile interface {
 
 // ControlPlane is etcd, the API server, the controller manager and the scheduler.
 type ControlPlane struct {
-	// URL is the API server's.
 	URL         string
 	Certificate Certificate
-	// Client acts as Platform.
+	// Client is authenticated as the user Platform.
 	Client client.Client
 
 	config  Config
 	tokens  map[User]string
 	etcd    *embed.Etcd
 	manager *process.Process
-	// children are the API server's clients.
+	// children are the controller manager and the scheduler.
 	children []*process.Process
-	// life ends when Stop begins.
-	life context.Context
-	end  context.CancelFunc
+	// running is cancelled, through cancel, as soon as Stop is called.
+	running context.Context
+	cancel  context.CancelFunc
 
 	apiServerArgs []string
 	// restarting guards apiServer, once Start has returned.
@@ -100,11 +99,11 @@ type ControlPlane struct {
 	apiServer  *process.Process
 }
 
-// Start returns once the API server serves the CRDs. The other parts are then still starting, so
-// that the caller can start its own beside them: see WaitReady.
+// Start returns once the API server serves the CRDs. The controller manager and the scheduler are still starting
+// then, so that the caller can start its own parts in parallel. WaitReady waits for the rest.
 func Start(ctx context.Context, config Config) (_ *ControlPlane, err error) {
 	c := &ControlPlane{config: config}
-	c.life, c.end = context.WithCancel(context.Background())
+	c.running, c.cancel = context.WithCancel(context.Background())
 	defer func() {
 		if err != nil {
 			c.Stop()
@@ -147,16 +146,16 @@ func Start(ctx context.Context, config Config) (_ *ControlPlane, err error) {
 	return c, nil
 }
 
-// WaitReady returns once the default namespace takes pods.
+// WaitReady returns once the default namespace has its ServiceAccount, without which pods are refused.
 func (c *ControlPlane) WaitReady(ctx context.Context) error {
 	return c.manager.Until(ctx, func(ctx context.Context) error {
 		return c.Client.Get(ctx, client.ObjectKey{Namespace: corev1.NamespaceDefault, Name: "default"}, &corev1.ServiceAccount{})
 	})
 }
 
-// Stop ends every part. Their state is thrown away, so none gets time to save it.
+// Stop kills every process. Their state is thrown away, so none needs a graceful shutdown.
 func (c *ControlPlane) Stop() {
-	c.end()
+	c.cancel()
 	for _, child := range slices.Backward(c.children) {
 		child.Kill()
 	}
@@ -179,10 +178,10 @@ func (c *ControlPlane) connect() (err error) {
 	return err
 }
 
-// startComponent runs a client of the API server that serves nothing itself.
+// startComponent starts the controller manager or the scheduler, with its own kubeconfig and no listening port.
 func (c *ControlPlane) startComponent(binary string, user User, args ...string) (*process.Process, error) {
 	kubeconfig := c.kubeconfigOf(binary)
-	if err := c.WriteKubeconfig(kubeconfig, user); err != nil {
+	if err := c.WriteKubeconfig(kubeconfig, user, c.URL); err != nil {
 		return nil, err
 	}
 	child, err := c.start(binary, append(args,
@@ -206,7 +205,7 @@ func (c *ControlPlane) start(binary string, args ...string) (*process.Process, e
 	return process.Start(process.Spec{
 		Path: filepath.Join(c.config.Binaries, binary),
 		Args: args,
-		Env:  []string{"GOGC=200"}, // sandboxes that share a machine run out of CPU before memory
+		Env:  []string{"GOGC=200"}, // Trade memory for CPU, which parallel sandboxes run out of first.
 		Log:  c.config.Dir.Log(binary),
 	})
 }

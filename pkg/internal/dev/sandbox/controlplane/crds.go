@@ -10,7 +10,7 @@ import (
 	"k8s.io/client-go/restmapper"
 )
 
-// installCRDs returns once discovery lists every CRD, which is later than they are established.
+// installCRDs creates the CRDs, and waits until discovery lists them all. That happens later than their Established condition.
 func (c *ControlPlane) installCRDs(ctx context.Context) error {
 	var kinds []schema.GroupKind
 	for _, crd := range c.config.CRDs {

@@ -21,10 +21,9 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/workdir"
 )
 
-// User is one of the API server's fixed users. Each has every right.
+// User is one of the API server's built-in users, all of which are cluster administrators.
 type User string
 
-// The fixed users.
 const (
 	// Admin is whoever uses the sandbox.
 	Admin User = "admin"
@@ -74,13 +73,8 @@ func (c *ControlPlane) Config(user User) *rest.Config {
 	}
 }
 
-// WriteKubeconfig writes a kubeconfig for a user.
-func (c *ControlPlane) WriteKubeconfig(path string, user User) error {
-	return c.WriteKubeconfigVia(path, user, c.URL)
-}
-
-// WriteKubeconfigVia writes a kubeconfig for a user who reaches the API server at another URL.
-func (c *ControlPlane) WriteKubeconfigVia(path string, user User, url string) error {
+// WriteKubeconfig writes a kubeconfig for a user who reaches the API server at url.
+func (c *ControlPlane) WriteKubeconfig(path string, user User, url string) error {
 	return c.writeKubeconfig(path, url, c.tokens[user])
 }
 

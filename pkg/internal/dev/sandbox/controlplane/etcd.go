@@ -20,7 +20,7 @@ func startEtcd(ctx context.Context, dir workdir.Dir) (*embed.Etcd, error) {
 	cfg.InitialCluster = cfg.InitialClusterFromName(cfg.Name)
 	cfg.EnableGRPCGateway = false
 	cfg.UnsafeNoFsync = true
-	// A lone member still sits out one election timeout before it leads.
+	// Even a single member waits for one election timeout before it becomes the leader, so keep that short.
 	cfg.TickMs, cfg.ElectionMs = 50, 250
 	cfg.LogLevel = "error"
 
@@ -35,7 +35,7 @@ func startEtcd(ctx context.Context, dir workdir.Dir) (*embed.Etcd, error) {
 	case <-ctx.Done():
 		err = context.Cause(ctx)
 	}
-	// Close waits for listeners that serve only once the server is ready or stopped.
+	// Stop the server first. Close waits for the listeners, which block until the server is either ready or stopped.
 	etcd.Server.HardStop()
 	etcd.Close()
 	return nil, fmt.Errorf("waiting for etcd: %w", err)

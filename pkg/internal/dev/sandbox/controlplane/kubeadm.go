@@ -23,9 +23,9 @@ import (
 )
 
 const (
-	// servicePort is that of the Service "kubernetes". The API server listens there itself, so pods need no kube-proxy.
+	// servicePort is the port of the Service "kubernetes". The API server itself listens on it, so pods need no kube-proxy.
 	servicePort = 443
-	// kubeletClient is the API server's name towards kubelets.
+	// kubeletClient is the user name with which the API server calls kubelets.
 	kubeletClient = "kube-apiserver-kubelet-client"
 
 	kubeadmConfigFile = "kubeadm.yaml"
@@ -35,15 +35,15 @@ const (
 //go:embed kubeadm.yaml.tmpl
 var kubeadmConfig string
 
-// nodeControllers are the further loops that real nodes depend on.
+// nodeControllers are the additional loops of kube-controller-manager that real nodes need to join.
 var nodeControllers = []string{
 	"certificatesigningrequest-approving-controller",
 	"certificatesigningrequest-signing-controller",
 	"root-ca-certificate-publisher-controller",
 }
 
-// Kubeadm is the profile for real kubelets. kubeadm's own phases make the certificates, and all that "kubeadm join" reads.
-// The API server listens on every address, so the caller needs a network namespace of its own.
+// Kubeadm is the profile for real kubelets. It runs phases of "kubeadm init" to create the certificates and all that
+// "kubeadm join" reads. The API server listens on every address, so the caller must be in a network namespace of its own.
 type Kubeadm struct {
 	Binary string
 	// Address is where nodes reach the API server.
@@ -90,7 +90,7 @@ func (k *Kubeadm) admitNodes(ctx context.Context, c *ControlPlane) error {
 	dir := c.config.Dir
 	// kubeadm copies this file's server into cluster-info.
 	kubeconfig := dir.Run("kubeadm.kubeconfig")
-	if err := c.WriteKubeconfigVia(kubeconfig, Platform, "https://"+netip.AddrPortFrom(k.Address, servicePort).String()); err != nil {
+	if err := c.WriteKubeconfig(kubeconfig, Platform, "https://"+netip.AddrPortFrom(k.Address, servicePort).String()); err != nil {
 		return err
 	}
 	for _, phase := range [][]string{{"upload-config", "all"}, {"bootstrap-token", "--skip-token-print"}} {
@@ -103,10 +103,10 @@ func (k *Kubeadm) admitNodes(ctx context.Context, c *ControlPlane) error {
 		return err
 	}
 	return errors.Join(
-		// kubeadm insists on making a token, and a node must be able to join only with one of Joiner's.
+		// kubeadm always creates a bootstrap token. Delete it, so that a node can join only with a token from Joiner.
 		kube.DeleteAllOf(ctx, &corev1.Secret{}, client.InNamespace(metav1.NamespaceSystem),
 			client.MatchingFields{"type": string(corev1.SecretTypeBootstrapToken)}),
-		// For "kubectl logs" and exec.
+		// The API server needs this binding for "kubectl logs" and "kubectl exec".
 		kube.Create(ctx, &rbacv1.ClusterRoleBinding{
 			ObjectMeta: metav1.ObjectMeta{Name: kubeletClient},
 			RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: "system:kubelet-api-admin"},
@@ -120,7 +120,7 @@ func (k *Kubeadm) managerArgs(dir workdir.Dir) []string {
 		"--cluster-signing-cert-file=" + dir.Run(pkiFolder, "ca.crt"),
 		"--cluster-signing-key-file=" + dir.Run(pkiFolder, "ca.key"),
 		"--root-ca-file=" + dir.Run(pkiFolder, "ca.crt"),
-		"--node-monitor-grace-period=2m", // an emulated CPU on a busy machine misses heartbeats
+		"--node-monitor-grace-period=2m", // An emulated CPU on a busy machine misses heartbeats.
 	}
 }
 

@@ -38,10 +38,10 @@ func (loopback) startAPIServer(ctx context.Context, c *ControlPlane) error {
 		return c.startAPIServer(ctx, addrs[0].Port(),
 			"--bind-address="+addrs[0].Addr().String(),
 			"--advertise-address="+addrs[0].Addr().String(),
-			"--endpoint-reconciler-type=none", // Endpoints may not hold a loopback address
+			"--endpoint-reconciler-type=none", // The API server's Endpoints may not hold a loopback address.
 			"--tls-cert-file="+c.config.Dir.Run(certFile),
 			"--tls-private-key-file="+c.config.Dir.Run(keyFile),
-			"--enable-admission-plugins=PodTolerationRestriction", // as on AKS
+			"--enable-admission-plugins=PodTolerationRestriction", // AKS enables this plug-in too.
 			"--authorization-mode=RBAC")
 	})
 }

@@ -32,8 +32,8 @@ func (c *ControlPlane) startScheduler() error {
 	return err
 }
 
-// withConnection points a scheduler's configuration at the sandbox. The scheduler prefers the file
-// to its flags, and the file may name another cluster.
+// withConnection overwrites the clientConnection of a scheduler's configuration to point at the sandbox. The
+// scheduler prefers the file to its flags, and the user's file could name another cluster.
 func withConnection(config []byte, kubeconfig string) (_ []byte, err error) {
 	var fields map[string]json.RawMessage
 	if err := yaml.Unmarshal(config, &fields); err != nil {

@@ -11,17 +11,17 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 )
 
-func (s *stage) controllerRunning(ctx context.Context) error {
-	status, err := s.sandbox.Status(ctx)
+func (r *runner) controllerRunning(ctx context.Context) error {
+	status, err := r.sandbox.Status(ctx)
 	if err == nil && !status.Controller.Running {
 		return errors.New("the controller has died")
 	}
 	return err
 }
 
-func (s *stage) poolsReady(ctx context.Context) error {
+func (r *runner) poolsReady(ctx context.Context) error {
 	var pools karpv1.NodePoolList
-	if err := s.kube.List(ctx, &pools); err != nil {
+	if err := r.kube.List(ctx, &pools); err != nil {
 		return err
 	}
 	for _, pool := range pools.Items {
@@ -33,30 +33,30 @@ func (s *stage) poolsReady(ctx context.Context) error {
 }
 
 // claimOf returns the NodeClaim whose node runs a pod.
-func (s *stage) claimOf(ctx context.Context, name string) (*karpv1.NodeClaim, error) {
+func (r *runner) claimOf(ctx context.Context, name string) (none karpv1.NodeClaim, _ error) {
 	var pod corev1.Pod
-	if err := s.kube.Get(ctx, client.ObjectKey{Namespace: corev1.NamespaceDefault, Name: name}, &pod); err != nil {
-		return nil, err
+	if err := r.kube.Get(ctx, client.ObjectKey{Namespace: corev1.NamespaceDefault, Name: name}, &pod); err != nil {
+		return none, err
 	}
 	if pod.Status.Phase != corev1.PodRunning {
-		return nil, fmt.Errorf("pod %s is %s", name, pod.Status.Phase)
+		return none, fmt.Errorf("pod %s is %s", name, pod.Status.Phase)
 	}
 	var claims karpv1.NodeClaimList
-	if err := s.kube.List(ctx, &claims); err != nil {
-		return nil, err
+	if err := r.kube.List(ctx, &claims); err != nil {
+		return none, err
 	}
 	for _, claim := range claims.Items {
 		if claim.Status.NodeName == pod.Spec.NodeName {
-			return &claim, nil
+			return claim, nil
 		}
 	}
-	return nil, fmt.Errorf("no NodeClaim has node %s", pod.Spec.NodeName)
+	return none, fmt.Errorf("no NodeClaim has node %s", pod.Spec.NodeName)
 }
 
 // settledClaims returns the claims if all are ready, and the platform has as many machines.
-func (s *stage) settledClaims(ctx context.Context) ([]karpv1.NodeClaim, error) {
+func (r *runner) settledClaims(ctx context.Context) ([]karpv1.NodeClaim, error) {
 	var claims karpv1.NodeClaimList
-	if err := s.kube.List(ctx, &claims); err != nil {
+	if err := r.kube.List(ctx, &claims); err != nil {
 		return nil, err
 	}
 	for _, claim := range claims.Items {
@@ -64,7 +64,7 @@ func (s *stage) settledClaims(ctx context.Context) ([]karpv1.NodeClaim, error) {
 			return nil, fmt.Errorf("NodeClaim %s is not ready", claim.Name)
 		}
 	}
-	machines, err := s.sandbox.Machines(ctx)
+	machines, err := r.sandbox.Machines(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -74,26 +74,26 @@ func (s *stage) settledClaims(ctx context.Context) ([]karpv1.NodeClaim, error) {
 	return claims.Items, nil
 }
 
-// empty passes if there is neither a claim nor a machine.
-func (s *stage) empty(ctx context.Context) error {
-	claims, err := s.settledClaims(ctx)
+// noMachines returns an error while any claim or machine exists.
+func (r *runner) noMachines(ctx context.Context) error {
+	claims, err := r.settledClaims(ctx)
 	if len(claims) > 0 {
 		return fmt.Errorf("there are %d machines", len(claims))
 	}
 	return err
 }
 
-// warningAbout returns a NodeClaim's Warning event that names a size.
-func (s *stage) warningAbout(ctx context.Context, size string) (*corev1.Event, error) {
+// warningAbout returns the reason of a Warning event on a NodeClaim whose message names the size.
+func (r *runner) warningAbout(ctx context.Context, size string) (string, error) {
 	var events corev1.EventList
-	err := s.kube.List(ctx, &events, client.MatchingFields{"type": corev1.EventTypeWarning, "involvedObject.kind": "NodeClaim"})
+	err := r.kube.List(ctx, &events, client.MatchingFields{"type": corev1.EventTypeWarning, "involvedObject.kind": "NodeClaim"})
 	if err != nil {
-		return nil, err
+		return "", err
 	}
 	for _, event := range events.Items {
 		if strings.Contains(event.Message, size) {
-			return &event, nil
+			return event.Reason, nil
 		}
 	}
-	return nil, fmt.Errorf("none of %d warnings on NodeClaims names it", len(events.Items))
+	return "", fmt.Errorf("none of %d warnings on NodeClaims names it", len(events.Items))
 }

@@ -1,7 +1,9 @@
-// Package demo tells the story of Joiner's main job, and checks each line against the cluster.
+// Package demo is "joiner-sandbox demo". It shows Joiner launching and removing machines, and checks each statement that it prints
+// against the cluster. It may import pkg/apis and the other packages of the sandbox.
 package demo
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"fmt"
@@ -22,163 +24,118 @@ const gpuResource = "nvidia.com/gpu"
 //go:embed pools.yaml
 var pools string
 
-// Run tells the story on the empty sandbox in dir.
+// Run runs the demo on the empty AKS sandbox in dir.
 func Run(ctx context.Context, dir workdir.Dir, out io.Writer) error {
-	s, err := newStage(dir, out)
+	r, err := newRunner(dir, out)
 	if err != nil {
 		return err
 	}
-	return s.tell(ctx, []chapter{
-		{"Say what Joiner may start", s.configure},
-		{"Pending pods get the cheapest machines that fit", s.scaleUp},
-		{"Eight small machines cost less than one large one", s.split},
-		{"A size sells out", s.fallBack},
-		{"The pods go, and so do the machines", s.scaleToZero},
+	return r.runSteps(ctx, []step{
+		{"Say what Joiner may start", r.configure},
+		{"Pending pods get the cheapest machines that fit", r.scaleUp},
+		{"Eight small machines cost less than one large one", r.split},
+		{"A size sells out", r.fallBack},
+		{"The pods go, and so do the machines", r.scaleToZero},
 	})
 }
 
-func (s *stage) configure(ctx context.Context) error {
-	s.say("An empty AzureNodeClass takes the cluster's settings. One NodePool is for CPUs, one for GPUs.")
-	if err := s.kubectl(ctx, pools, "apply", "-f", "-"); err != nil {
-		return err
-	}
-	if err := s.until(ctx, "the NodePools to be ready", s.poolsReady); err != nil {
-		return err
-	}
-	if err := s.empty(ctx); err != nil {
-		return err
-	}
-	s.say("Both NodePools are ready, and there are 0 machines.")
-	return nil
+func (r *runner) configure(ctx context.Context) {
+	r.say("An empty AzureNodeClass takes the cluster's settings. One NodePool is for CPUs, one for GPUs.")
+	r.kubectl(ctx, pools, "apply", "-f", "-")
+	r.until(ctx, "the NodePools to be ready", r.poolsReady)
+	r.do(func() error { return r.noMachines(ctx) })
+	r.say("Both NodePools are ready, and there are 0 machines.")
 }
 
-func (s *stage) scaleUp(ctx context.Context) error {
-	s.say("Pod web asks for 1 CPU. Pod train asks for 1 CPU and 1 GPU.")
-	if err := s.create(ctx, cpuPod("web"), gpuPod("train")); err != nil {
+func (r *runner) scaleUp(ctx context.Context) {
+	r.say("Pod web asks for 1 CPU. Pod train asks for 1 CPU and 1 GPU.")
+	r.create(ctx, cpuPod("web"), gpuPod("train"))
+	r.kubectl(ctx, "", "get", "pods")
+	r.showStart(ctx, "web")
+	r.showStart(ctx, "train")
+	r.showMachines(ctx)
+}
+
+func (r *runner) fallBack(ctx context.Context) {
+	soldOut := sizeOf(r.waitRunning(ctx, "train"))
+	r.say("Azure runs out of %s, and pod tune asks for one more GPU.", soldOut)
+	r.echo("joiner-sandbox fault sold-out size=" + soldOut)
+	r.do(func() error { return r.sandbox.Inject(ctx, "sold-out", map[string]string{"size": soldOut}) })
+	r.create(ctx, gpuPod("tune"))
+
+	var reason string
+	r.until(ctx, "a warning about "+soldOut, func(ctx context.Context) (err error) {
+		reason, err = r.warningAbout(ctx, soldOut)
 		return err
+	})
+	r.say("The launch failed, and its NodeClaim says why:")
+	r.kubectl(ctx, "", "get", "events", "--field-selector", "type=Warning,reason="+reason)
+
+	fallback := sizeOf(r.showStart(ctx, "tune"))
+	if fallback == soldOut && r.err == nil {
+		r.err = fmt.Errorf("pod tune runs on %s, which is sold out", soldOut)
 	}
-	if err := s.kubectl(ctx, "", "get", "pods"); err != nil {
-		return err
-	}
-	for _, pod := range []string{"web", "train"} {
-		if _, err := s.watchStart(ctx, pod); err != nil {
-			return err
+	r.say("Joiner fell back from %s to %s.", soldOut, fallback)
+	r.showMachines(ctx)
+	r.echo("joiner-sandbox fault clear")
+	r.do(func() error { return r.sandbox.ClearFaults(ctx) })
+}
+
+func (r *runner) scaleToZero(ctx context.Context) {
+	r.kubectl(ctx, "", "delete", "pods", "--all")
+	r.say("Karpenter makes sure that a node stays empty before it goes, which takes about half a minute.")
+	r.until(ctx, "the machines to go", r.noMachines)
+	r.kubectl(ctx, "", "get", "nodeclaims")
+	r.say("Back to 0 machines, at $0.000 an hour.")
+}
+
+// waitRunning waits until a pod runs and its NodeClaim has a price, and returns that claim.
+func (r *runner) waitRunning(ctx context.Context, pod string) (claim karpv1.NodeClaim) {
+	r.until(ctx, "pod "+pod+" to run", func(ctx context.Context) (err error) {
+		if claim, err = r.claimOf(ctx, pod); err == nil {
+			_, err = hourlyPrice(claim)
 		}
-	}
-	return s.showFleet(ctx)
-}
-
-func (s *stage) fallBack(ctx context.Context) error {
-	first, err := s.claimOf(ctx, "train")
-	if err != nil {
-		return err
-	}
-	soldOut := sizeOf(first)
-	s.say("Azure runs out of %s, and pod tune asks for one more GPU.", soldOut)
-	s.echo("joiner-sandbox fault sold-out size=" + soldOut)
-	if err := s.sandbox.Inject(ctx, "sold-out", map[string]string{"size": soldOut}); err != nil {
-		return err
-	}
-	if err := s.create(ctx, gpuPod("tune")); err != nil {
-		return err
-	}
-
-	var warning *corev1.Event
-	err = s.until(ctx, "a warning about "+soldOut, func(ctx context.Context) (err error) {
-		warning, err = s.warningAbout(ctx, soldOut)
 		return err
 	})
-	if err != nil {
-		return err
-	}
-	s.say("The launch failed, and its NodeClaim says why:")
-	if err := s.kubectl(ctx, "", "get", "events", "--field-selector", "type=Warning,reason="+warning.Reason); err != nil {
-		return err
-	}
-
-	second, err := s.watchStart(ctx, "tune")
-	if err != nil {
-		return err
-	}
-	if sizeOf(second) == soldOut {
-		return fmt.Errorf("pod tune runs on %s, which is sold out", soldOut)
-	}
-	s.say("Joiner fell back from %s to %s.", soldOut, sizeOf(second))
-	if err := s.showFleet(ctx); err != nil {
-		return err
-	}
-	s.echo("joiner-sandbox fault clear")
-	return s.sandbox.ClearFaults(ctx)
+	return claim
 }
 
-func (s *stage) scaleToZero(ctx context.Context) error {
-	if err := s.kubectl(ctx, "", "delete", "pods", "--all"); err != nil {
-		return err
-	}
-	s.say("Karpenter makes sure that a node stays empty before it goes, which takes about half a minute.")
-	if err := s.until(ctx, "the machines to go", s.empty); err != nil {
-		return err
-	}
-	if err := s.kubectl(ctx, "", "get", "nodeclaims"); err != nil {
-		return err
-	}
-	s.say("Back to 0 machines, at $0.000 an hour.")
-	return nil
+// showStart waits for a pod to run, prints the machine that it runs on, and returns the machine's claim.
+func (r *runner) showStart(ctx context.Context, pod string) karpv1.NodeClaim {
+	claim := r.waitRunning(ctx, pod)
+	r.say("Pod %s is running on a new %s in %s, at $%.3f an hour.", pod, sizeOf(claim), claim.Labels[corev1.LabelTopologyZone], r.totalPrice(claim))
+	return claim
 }
 
-// watchStart waits for a pod to run, and says on what.
-func (s *stage) watchStart(ctx context.Context, pod string) (claim *karpv1.NodeClaim, err error) {
-	var price float64
-	err = s.until(ctx, "pod "+pod+" to run", func(ctx context.Context) error {
-		if claim, err = s.claimOf(ctx, pod); err != nil {
-			return err
-		}
-		price, err = hourlyPrice(*claim)
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	s.say("Pod %s is running on a new %s in %s, at $%.3f an hour.", pod, sizeOf(claim), claim.Labels[corev1.LabelTopologyZone], price)
-	return claim, nil
-}
-
-// showFleet prints the pods and the claims, and what the machines cost.
-func (s *stage) showFleet(ctx context.Context) error {
+// showMachines prints the pods and the claims, and what the machines cost.
+func (r *runner) showMachines(ctx context.Context) {
 	var claims []karpv1.NodeClaim
-	err := s.until(ctx, "one ready NodeClaim for each machine", func(ctx context.Context) (err error) {
-		claims, err = s.settledClaims(ctx)
+	r.until(ctx, "one ready NodeClaim for each machine", func(ctx context.Context) (err error) {
+		claims, err = r.settledClaims(ctx)
 		return err
 	})
-	if err != nil {
-		return err
-	}
-	price, err := hourlyPrice(claims...)
-	if err != nil {
-		return err
-	}
-	for _, kind := range []string{"pods", "nodeclaims"} {
-		if err := s.kubectl(ctx, "", "get", kind); err != nil {
-			return err
-		}
-	}
-	s.say("%d machines cost $%.3f an hour.", len(claims), price)
-	return nil
+	r.kubectl(ctx, "", "get", "pods")
+	r.kubectl(ctx, "", "get", "nodeclaims")
+	r.say("%d machines cost $%.3f an hour.", len(claims), r.totalPrice(claims...))
 }
 
-func hourlyPrice(claims ...karpv1.NodeClaim) (float64, error) {
-	var total float64
+func (r *runner) totalPrice(claims ...karpv1.NodeClaim) (total float64) {
 	for _, claim := range claims {
-		price, err := strconv.ParseFloat(claim.Annotations[v1alpha1.AnnotationHourlyPrice], 64)
-		if err != nil {
-			return 0, fmt.Errorf("NodeClaim %s has no price in %s: %w", claim.Name, v1alpha1.AnnotationHourlyPrice, err)
-		}
-		total += price
+		price, err := hourlyPrice(claim)
+		total, r.err = total+price, cmp.Or(r.err, err)
 	}
-	return total, nil
+	return total
 }
 
-func sizeOf(claim *karpv1.NodeClaim) string { return claim.Labels[corev1.LabelInstanceTypeStable] }
+func hourlyPrice(claim karpv1.NodeClaim) (float64, error) {
+	price, err := strconv.ParseFloat(claim.Annotations[v1alpha1.AnnotationHourlyPrice], 64)
+	if err != nil {
+		return 0, fmt.Errorf("NodeClaim %s has no price in %s: %w", claim.Name, v1alpha1.AnnotationHourlyPrice, err)
+	}
+	return price, nil
+}
+
+func sizeOf(claim karpv1.NodeClaim) string { return claim.Labels[corev1.LabelInstanceTypeStable] }
 
 func cpuPod(name string) *corev1.Pod {
 	return &corev1.Pod{

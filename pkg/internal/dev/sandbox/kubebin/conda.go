@@ -8,7 +8,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/process"
 )
 
-// condaSources returns conda-forge through each installer that is on the PATH.
+// condaSources returns a source that installs from conda-forge for each of micromamba and conda that is on the PATH.
 func condaSources() []source {
 	var sources []source
 	for _, installer := range []string{"micromamba", "conda"} {

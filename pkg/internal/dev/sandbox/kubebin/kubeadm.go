@@ -10,8 +10,8 @@ import (
 	"runtime"
 )
 
-// FindKubeadm returns the kubeadm in Find's folder, where conda-forge puts one, or else that of the official release.
-// Only a sandbox with real nodes needs it.
+// FindKubeadm returns the path of kubeadm, which only a sandbox with real nodes needs. It looks in the folder that
+// Find returned, where conda-forge puts it, and otherwise downloads the official release into the cache.
 func FindKubeadm(ctx context.Context, folder string, progress io.Writer) (string, error) {
 	const name = "kubeadm"
 	if path, err := exec.LookPath(filepath.Join(folder, name)); err == nil {

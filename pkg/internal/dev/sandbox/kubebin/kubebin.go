@@ -1,4 +1,4 @@
-// Package kubebin finds Kubernetes' own binaries, and installs them on first use.
+// Package kubebin finds Kubernetes' own binaries, and installs them on first use. It may import only package process.
 package kubebin
 
 import (
@@ -28,15 +28,15 @@ const (
 
 var binaries = []string{APIServer, ControllerManager, Scheduler, Kubectl}
 
-// Find returns a folder that holds every binary. It tries KUBEBUILDER_ASSETS, the cache,
-// conda-forge and the official release, in that order, and tells progress about slow steps.
+// Find returns a folder that holds every binary. It tries KUBEBUILDER_ASSETS, the cache, conda-forge and the
+// official release, in that order. It writes a line to progress before each slow step.
 func Find(ctx context.Context, progress io.Writer) (string, error) {
 	if assets := os.Getenv("KUBEBUILDER_ASSETS"); assets != "" {
 		err := checkComplete(assets)
 		if err == nil {
 			return filepath.Abs(assets)
 		}
-		// setup-envtest's folders, which the variable often names, have no scheduler.
+		// The variable often names a folder from setup-envtest, which has no scheduler.
 		fmt.Fprintf(progress, "Not using KUBEBUILDER_ASSETS: %v.\n", err)
 	}
 	prefix, err := cachePath("kubernetes")
@@ -61,7 +61,7 @@ type source struct {
 	install func(ctx context.Context, prefix string) error
 }
 
-// cached returns prefix's bin folder, filled from the first source that works if it is not yet.
+// cached returns the bin folder under prefix. If binaries are missing there, it installs them from the first source that works.
 func cached(ctx context.Context, prefix string, sources []source, progress io.Writer) (string, error) {
 	bin := filepath.Join(prefix, "bin")
 	if checkComplete(bin) == nil {
@@ -76,7 +76,7 @@ func cached(ctx context.Context, prefix string, sources []source, progress io.Wr
 		return "", fmt.Errorf("waiting for %s: %w", lock.Path(), err)
 	}
 	if checkComplete(bin) == nil {
-		return bin, nil // the lock's last holder installed them
+		return bin, nil // Another process installed them while this one waited for the lock.
 	}
 
 	var errs []error
@@ -94,7 +94,7 @@ func cached(ctx context.Context, prefix string, sources []source, progress io.Wr
 	return "", fmt.Errorf("cannot install Kubernetes; set KUBEBUILDER_ASSETS to a folder with %v:\n%w", binaries, errors.Join(errs...))
 }
 
-// install works beside prefix and renames, so that an interrupted run leaves no half-filled cache.
+// install installs into a temporary folder and renames it to prefix, so that an interrupted run leaves no half-filled cache.
 func install(ctx context.Context, s source, prefix string) error {
 	partial := prefix + ".partial"
 	if err := errors.Join(os.RemoveAll(partial), os.RemoveAll(prefix)); err != nil {

@@ -14,7 +14,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim"
 )
 
-// installDeviceClasses does what the chart of NVIDIA's DRA driver does.
+// installDeviceClasses creates the DeviceClasses that the chart of NVIDIA's DRA driver would.
 func installDeviceClasses(ctx context.Context, kube kubernetes.Interface) error {
 	for _, kind := range []string{"gpu", "mig"} {
 		selector := fmt.Sprintf("device.driver == '%s' && device.attributes['%[1]s'].type == '%s'", azuresim.DRADriver, kind)
@@ -30,9 +30,9 @@ func installDeviceClasses(ctx context.Context, kube kubernetes.Interface) error 
 	return nil
 }
 
-// publish keeps a Node's ResourceSlice in step with its VM's devices. The Node owns the slice, which goes with it.
-func (m *mirror) publish(ctx context.Context, state *machine, node *corev1.Node, devices []resourcev1.Device) error {
-	api, old := m.kube.ResourceV1().ResourceSlices(), state.slice
+// syncResourceSlice keeps a Node's ResourceSlice equal to its VM's devices. The Node owns the slice, so both are deleted together.
+func (s *nodeSyncer) syncResourceSlice(ctx context.Context, state *nodeState, node *corev1.Node, devices []resourcev1.Device) error {
+	api, old := s.kube.ResourceV1().ResourceSlices(), state.slice
 	if old != nil {
 		if old.OwnerReferences[0].UID == node.UID && equality.Semantic.DeepEqual(old.Spec.Devices, devices) {
 			return nil

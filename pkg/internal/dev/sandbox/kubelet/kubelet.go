@@ -1,4 +1,4 @@
-// Package kubelet plays the kubelets of emulated machines, and what AKS does to their Nodes.
+// Package kubelet emulates the kubelets of the emulator's VMs, and what AKS does to their Nodes. It may import only azuresim.
 package kubelet
 
 import (
@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -18,13 +19,13 @@ import (
 )
 
 const (
-	// The emulator derives its state from the clock, so there is nothing to watch.
+	// syncInterval is how often the VMs are polled. The emulator derives its state from the clock, so it has no watch.
 	syncInterval = 50 * time.Millisecond
 
 	byNode = "byNode"
 )
 
-// Platform is where the machines are.
+// Platform is the part of the Azure emulator that the kubelets use.
 type Platform interface {
 	VMs() []azuresim.VM
 	VM(nodeName string) (azuresim.VM, bool)
@@ -53,10 +54,10 @@ func Start(ctx context.Context, kube kubernetes.Interface, platform Platform) er
 	factory.Start(ctx.Done())
 	platform.WatchPods(func(node string) bool { return len(workloadsOn(pods.GetIndexer(), node)) > 0 })
 
-	m := &mirror{
+	m := &nodeSyncer{
 		kube: kube, platform: platform, leases: leases,
 		nodes: nodes.Lister(), pods: pods.GetIndexer(),
-		machines: map[string]*machine{},
+		states: map[string]*nodeState{},
 	}
 	go func() {
 		factory.WaitForCacheSync(ctx.Done())
@@ -69,7 +70,7 @@ func indexByNode(pod any) ([]string, error) {
 	return []string{pod.(*corev1.Pod).Spec.NodeName}, nil
 }
 
-// workloadsOn returns the pods that a drain waits for: all that have not finished, but those of DaemonSets.
+// workloadsOn returns the pods on a node that a drain waits for: those that have not finished and belong to no DaemonSet.
 func workloadsOn(pods cache.Indexer, node string) []*corev1.Pod {
 	return slices.DeleteFunc(podsOn(pods, node), func(pod *corev1.Pod) bool {
 		owner := metav1.GetControllerOf(pod)
@@ -78,10 +79,6 @@ func workloadsOn(pods cache.Indexer, node string) []*corev1.Pod {
 }
 
 func podsOn(pods cache.Indexer, node string) []*corev1.Pod {
-	objects, _ := pods.ByIndex(byNode, node) // fails only for an unknown index
-	found := make([]*corev1.Pod, len(objects))
-	for i, object := range objects {
-		found[i] = object.(*corev1.Pod)
-	}
-	return found
+	objects, _ := pods.ByIndex(byNode, node) // This fails only for an unknown index.
+	return lo.Map(objects, func(object any, _ int) *corev1.Pod { return object.(*corev1.Pod) })
 }

@@ -27,7 +27,7 @@ func startLeases(ctx context.Context, kube kubernetes.Interface, factory informe
 			lease, err := leases.Get(node)
 			return lease, err == nil
 		},
-		// The lease goes when its Node does.
+		// Make the Node own its Lease, so that both are deleted together.
 		MutateLeaseFunc: func(lease *coordinationv1.Lease) error {
 			node, err := nodes.Get(lease.Name)
 			if err != nil {

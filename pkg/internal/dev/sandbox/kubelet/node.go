@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -30,8 +31,7 @@ func newNode(vm azuresim.VM, now metav1.Time) *corev1.Node {
 	return node
 }
 
-// setSpec brings the labels, taints and cordon from what the VM was to what it is. It leaves
-// alone whatever others added.
+// setSpec updates a Node's labels, taints and cordon for a VM that changed from was to vm. It keeps whatever others have added.
 func setSpec(node *corev1.Node, was, vm azuresim.VM) {
 	for key := range was.Labels {
 		delete(node.Labels, key)
@@ -57,7 +57,7 @@ func setSpec(node *corev1.Node, was, vm azuresim.VM) {
 	}
 }
 
-// setStatus does for the status what setSpec does for the spec.
+// setStatus updates a Node's status for a VM that changed from was to vm. It keeps conditions and resources that others have added.
 func setStatus(node *corev1.Node, was, vm azuresim.VM, now metav1.Time) {
 	status := &node.Status
 	status.Capacity = mergeResources(status.Capacity, was.Capacity, vm.Capacity)
@@ -76,8 +76,8 @@ func setStatus(node *corev1.Node, was, vm azuresim.VM, now metav1.Time) {
 		return conditionIndex(before, c.Type) >= 0 && conditionIndex(after, c.Type) < 0
 	})
 	for _, c := range after {
-		// Several checks may take turns on one condition, so a reason that somebody else wrote
-		// stands for as long as the status is right and the VM has nothing new to say.
+		// Several writers may share a condition. Keep another writer's reason as long as the status matches and the VM's
+		// own condition has not changed.
 		if i := conditionIndex(status.Conditions, c.Type); i < 0 || status.Conditions[i].Status != c.Status || !slices.Contains(before, c) {
 			setCondition(node, c, now)
 		}
@@ -112,7 +112,7 @@ func conditions(vm azuresim.VM) []corev1.NodeCondition {
 	return all
 }
 
-// setCondition moves the transition time only with the status, and no time if nothing changed.
+// setCondition sets a condition. It updates the transition time only if the status changes, and does nothing if nothing changes.
 func setCondition(node *corev1.Node, c corev1.NodeCondition, now metav1.Time) {
 	c.LastHeartbeatTime, c.LastTransitionTime = now, now
 	i := conditionIndex(node.Status.Conditions, c.Type)
@@ -129,16 +129,9 @@ func setCondition(node *corev1.Node, c corev1.NodeCondition, now metav1.Time) {
 	node.Status.Conditions[i] = c
 }
 
-// mergeResources keeps extended resources that others advertise.
+// mergeResources replaces the VM's old resources with its new ones, and keeps the extended resources that others advertise.
 func mergeResources(have, was, want corev1.ResourceList) corev1.ResourceList {
-	merged := corev1.ResourceList{}
-	for name, quantity := range have {
-		if _, ours := was[name]; !ours {
-			merged[name] = quantity
-		}
-	}
-	maps.Copy(merged, want.DeepCopy())
-	return merged
+	return lo.Assign(lo.OmitByKeys(have, lo.Keys(was)), want.DeepCopy())
 }
 
 func isReady(node *corev1.Node) bool {

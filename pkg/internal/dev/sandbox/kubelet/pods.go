@@ -25,7 +25,8 @@ import (
 //go:embed stages.yaml
 var ownStages string
 
-// startPods has kwok play pods' lifecycles. kwok knows nothing of readiness, so it is fed from here.
+// startPods starts kwok's pod controller, which moves pods through their phases. kwok ignores whether a node is
+// Ready, so this function sends it only the pods that a real kubelet would act on.
 func startPods(ctx context.Context, kube kubernetes.Interface, nodes coreinformers.NodeInformer, pods cache.SharedIndexInformer) error {
 	stages, err := podLifecycle()
 	if err != nil {
@@ -53,7 +54,7 @@ func startPods(ctx context.Context, kube kubernetes.Interface, nodes coreinforme
 	}
 	podChanged := func(object any) {
 		pod := object.(*corev1.Pod)
-		if node, _ := known.Get(pod.Spec.NodeName); playable(pod, node) {
+		if node, _ := known.Get(pod.Spec.NodeName); kubeletActsOn(pod, node) {
 			send(informer.Modified, pod)
 		}
 	}
@@ -81,18 +82,18 @@ func startPods(ctx context.Context, kube kubernetes.Interface, nodes coreinforme
 	return errors.Join(podsErr, nodesErr, controller.Start(ctx, events))
 }
 
-// playable reports whether a pod's kubelet would act on it. The node is nil if there is none.
-func playable(pod *corev1.Pod, node *corev1.Node) bool {
+// kubeletActsOn reports whether a kubelet would start or stop the pod. node is nil if the pod has no Node.
+func kubeletActsOn(pod *corev1.Pod, node *corev1.Node) bool {
 	if grace := pod.DeletionGracePeriodSeconds; grace != nil {
-		// With no grace left the pod is as good as gone. kwok deletes by name, and could hit the
-		// successor that a StatefulSet makes.
+		// A pod with a grace period of zero is already being removed. kwok deletes by name, so it could delete the pod of
+		// the same name that a StatefulSet creates next.
 		return *grace > 0
 	}
-	// Tests that were written for kwok ask with this label for a pod that never turns Ready.
+	// Tests that were written for kwok, such as core's, use this label to ask for a pod that never turns Ready.
 	return node != nil && isReady(node) && pod.Labels["kwok.x-k8s.io/stage"] != "unhealthy"
 }
 
-// podLifecycle starts pods as kwok does. kwok's other stages would end every Job at once.
+// podLifecycle returns the stages in stages.yaml, and kwok's stage that starts pods. kwok's other stages would end every Job at once.
 func podLifecycle() (lifecycle.Lifecycle, error) {
 	var stages []*internalversion.Stage
 	for _, document := range append(strings.Split(ownStages, "\n---\n"), podstages.DefaultPodReady) {
@@ -115,7 +116,7 @@ func podLifecycle() (lifecycle.Lifecycle, error) {
 	return lifecycle.NewLifecycle(stages)
 }
 
-// nodeGetter is a node lister in kwok's terms.
+// nodeGetter adapts a node lister to the interface that kwok wants.
 type nodeGetter struct{ lister corelisters.NodeLister }
 
 func (g nodeGetter) Get(name string) (*corev1.Node, bool) {
@@ -126,6 +127,6 @@ func (g nodeGetter) Get(name string) (*corev1.Node, bool) {
 func (g nodeGetter) GetWithNamespace(name, _ string) (*corev1.Node, bool) { return g.Get(name) }
 
 func (g nodeGetter) List() []*corev1.Node {
-	nodes, _ := g.lister.List(labels.Everything()) // a cache does not fail
+	nodes, _ := g.lister.List(labels.Everything()) // Listing from a cache cannot fail.
 	return nodes
 }

@@ -48,7 +48,7 @@ func TestPodStages(t *testing.T) {
 				pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: tc.ready}}
 			}
 			var names []string
-			if playable(pod, tc.node) {
+			if kubeletActsOn(pod, tc.node) {
 				matches, err := stages.ListAllPossible(t.Context(), &lifecycle.Event{Data: pod})
 				if err != nil {
 					t.Fatal(err)

@@ -61,8 +61,7 @@ func checkUpdate(vm azuresim.VM, before, after *corev1.Node) error {
 	return nil
 }
 
-// RegisterWebhook has the API server send it every change of a Node's labels or taints, other than
-// the exempt user's.
+// RegisterWebhook makes the API server call Webhook for each change of a Node's labels or taints, except those by exemptUser.
 func RegisterWebhook(ctx context.Context, kube kubernetes.Interface, url string, ca []byte, exemptUser string) error {
 	_, err := kube.AdmissionregistrationV1().ValidatingWebhookConfigurations().Create(ctx, &admissionregistrationv1.ValidatingWebhookConfiguration{
 		ObjectMeta: metav1.ObjectMeta{Name: "aks-node-validating-webhook"},
@@ -88,7 +87,7 @@ func RegisterWebhook(ctx context.Context, kube kubernetes.Interface, url string,
 	return nil
 }
 
-// WaitReady returns once the system pool has a Ready Node that the webhook guards from this client.
+// WaitReady returns once the system pool's Node is Ready, and the webhook denies this client a dry-run change of its labels.
 func WaitReady(ctx context.Context, kube kubernetes.Interface) error {
 	var last error
 	err := wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(ctx context.Context) (bool, error) {

@@ -1,4 +1,5 @@
-// Package libvirthost is the sandbox's hypervisor: a real libvirtd, a bridge that leads nowhere else, and a node image.
+// Package libvirthost is the sandbox's hypervisor: a real libvirtd, an isolated bridge for its guests, and a node
+// image. It may import the other packages of dev.
 package libvirthost
 
 import (
@@ -31,9 +32,9 @@ const (
 
 var (
 	subnet = netip.MustParsePrefix("10.200.0.0/24")
-	// Address is the host's on the bridge.
+	// Address is the host's own address on the bridge.
 	Address = subnet.Addr().Next()
-	// FilesAddress is where the caller must serve the folder that Status names.
+	// FilesAddress is where the caller must serve the folder Status().Files, from which Joiner downloads the node image.
 	FilesAddress = netip.AddrPortFrom(Address, 8000)
 	tlsAddress   = netip.AddrPortFrom(Address, 16514)
 )
@@ -41,7 +42,6 @@ var (
 //go:embed libvirt.yaml.tmpl
 var manifest string
 
-// Config describes a host.
 type Config struct {
 	Dir   workdir.Dir
 	Image Image
@@ -73,7 +73,7 @@ func Start(ctx context.Context, config Config) (_ *Host, err error) {
 	}
 	h := &Host{config: config, kvm: !config.NoKVM && kvmWorks(ctx)}
 	options := libvirtd.Options{Dir: config.Dir.Run("host"), Bridge: bridge, CallerNetwork: true, KVM: h.kvm, TLS: true, TLSAddress: tlsAddress}
-	// Four of the manifest's machines fill it.
+	// The host has room for four machines of the shape in libvirt.yaml.tmpl.
 	options.CPUs, options.MemoryMiB = 4, 10<<10
 	if cache, err := os.UserCacheDir(); err == nil && !h.kvm {
 		options.CacheDir = filepath.Join(cache, "joiner", "qemu-capabilities")
@@ -88,10 +88,11 @@ func Start(ctx context.Context, config Config) (_ *Host, err error) {
 	return h, nil
 }
 
-// makeNetwork also gives the bridge the API server's address as a Service. Guests route to it through their gateway.
+// makeNetwork creates the guests' bridge. The bridge also gets the address of the Service "kubernetes", so pods
+// reach the API server through their gateway.
 func makeNetwork(ctx context.Context) error {
 	ip := exec.CommandContext(ctx, "ip", "-batch", "-")
-	// A bridge without an address of its own takes that of a port, and changes it as guests come and go.
+	// Fix the bridge's MAC address. Otherwise it takes that of a port, and changes as guests come and go.
 	ip.Stdin = strings.NewReader(fmt.Sprintf(`link set lo up
 link add %[1]s address 02:00:00:00:00:01 type bridge
 address add %[2]s dev %[1]s
@@ -117,7 +118,7 @@ func (h *Host) writeFiles() error {
 		os.Symlink(h.config.Image.path, filepath.Join(status.Files, imageName)))
 }
 
-// Secret holds the credentials that the manifest's class names.
+// Secret returns the Secret with the host's TLS credentials, which the manifest's LibvirtNodeClass refers to.
 func (h *Host) Secret(namespace string) *corev1.Secret {
 	return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: secretName}, Data: h.daemon.TLSSecret()}
 }

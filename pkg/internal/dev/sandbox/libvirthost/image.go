@@ -16,7 +16,7 @@ type Image struct {
 	path, sha256 string
 }
 
-// OpenImage reads an image. With no path, it is the sandbox variant that image/build.sh last gave.
+// OpenImage checks a qcow2 image and computes its checksum. An empty path means the last sandbox image that image/build.sh built.
 func OpenImage(path string) (Image, error) {
 	if path == "" {
 		cache, err := os.UserCacheDir()
@@ -25,7 +25,7 @@ func OpenImage(path string) (Image, error) {
 		}
 		path = filepath.Join(cache, "joiner-node-image", "sandbox.qcow2")
 	}
-	// The link moves with the next build, and the checksum would not.
+	// Resolve the link now. The next build points it at another file, which would not match the checksum.
 	target, err := filepath.EvalSymlinks(path)
 	if err != nil {
 		return Image{}, fmt.Errorf(`there is no node image at %s: run "make node-image VARIANT=sandbox", or pass --node-image: %w`, path, err)

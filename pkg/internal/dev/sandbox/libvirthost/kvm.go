@@ -10,10 +10,11 @@ import (
 	"time"
 )
 
-// kvmTrial is more than software emulation needs for the same.
+// kvmTrial bounds the test of KVM. Even software emulation runs the firmware in less time.
 const kvmTrial = 5 * time.Second
 
-// kvmWorks tries the guests' own firmware. Inside another virtual machine, /dev/kvm may open, and even run a BIOS, and yet fail on UEFI.
+// kvmWorks reports whether KVM can run the guests' UEFI firmware. Inside another virtual machine, /dev/kvm may
+// open, and even run a BIOS, and still fail on UEFI.
 func kvmWorks(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, kvmTrial)
 	defer cancel()
@@ -50,5 +51,5 @@ func (o *firmwareOutput) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// booting reports whether UEFI's last phase, Boot Device Selection, has spoken.
+// booting reports whether the output shows that UEFI has reached its last phase, Boot Device Selection.
 func (o *firmwareOutput) booting() bool { return bytes.Contains(o.text, []byte("BdsDxe")) }

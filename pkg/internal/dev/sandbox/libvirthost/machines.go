@@ -15,13 +15,13 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim"
 )
 
-// states are spelled as by virsh.
+// states maps domain states to the names that virsh prints.
 var states = map[libvirt.DomainState]string{
 	libvirt.DomainNostate: "no state", libvirt.DomainRunning: "running", libvirt.DomainBlocked: "idle", libvirt.DomainPaused: "paused",
 	libvirt.DomainShutdown: "in shutdown", libvirt.DomainShutoff: "shut off", libvirt.DomainCrashed: "crashed", libvirt.DomainPmsuspended: "pmsuspended",
 }
 
-// Machines lists every domain. It asks libvirtd itself, so that it shares no mistake with the back end.
+// Machines lists every domain. It asks libvirtd directly, so that a bug in the back end cannot hide itself here.
 func (h *Host) Machines() ([]azuresim.Machine, error) {
 	client := libvirt.NewWithDialer(dialers.NewLocal(dialers.WithSocket(h.daemon.Socket())))
 	if err := client.ConnectToURI(libvirt.QEMUSystem); err != nil {
@@ -53,18 +53,18 @@ func machineOf(client *libvirt.Libvirt, domain libvirt.Domain) (azuresim.Machine
 		return azuresim.Machine{}, err
 	}
 	var parsed struct {
-		Mark string `xml:"metadata>machine"`
+		Metadata string `xml:"metadata>machine"`
 	}
-	var mark struct {
+	var metadata struct {
 		Claim, Host, Image string
 		Shape              struct{ Name string }
 	}
 	err := xml.Unmarshal([]byte(description), &parsed)
-	if err == nil && parsed.Mark != "" {
-		err = json.Unmarshal([]byte(parsed.Mark), &mark)
+	if err == nil && parsed.Metadata != "" {
+		err = json.Unmarshal([]byte(parsed.Metadata), &metadata)
 	}
 	return azuresim.Machine{
-		Name: domain.Name, NodeClaim: mark.Claim, Size: mark.Shape.Name, Zone: mark.Host, Image: mark.Image,
+		Name: domain.Name, NodeClaim: metadata.Claim, Size: metadata.Shape.Name, Zone: metadata.Host, Image: metadata.Image,
 		CapacityType: karpv1.CapacityTypeOnDemand, State: states[libvirt.DomainState(state)], Tags: map[string]string{},
 	}, err
 }

@@ -1,4 +1,4 @@
-// Package manifests holds the controller's RBAC, which "make generate" renders from the chart.
+// Package manifests holds the controller's RBAC, which "make generate" renders from the chart. It may import no package of this module.
 package manifests
 
 import (
@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// RBAC is the chart's, with one back end on.
+// RBAC is the chart's RBAC objects as YAML, rendered with one back end enabled.
 type RBAC []byte
 
 var (
@@ -57,7 +57,7 @@ func parse(documents []byte) (objects []*unstructured.Unstructured, account clie
 			return nil, account, err
 		}
 		if len(object.Object) == 0 {
-			continue // only comments
+			continue // The document has only comments.
 		}
 		if object.GetKind() == "ServiceAccount" {
 			account = client.ObjectKeyFromObject(object)

@@ -4,5 +4,5 @@ package process
 
 import "syscall"
 
-// Only Linux can tie a child to its parent's life.
+// dieWithParent does nothing here: only Linux can kill a child when its parent dies.
 func dieWithParent() *syscall.SysProcAttr { return nil }

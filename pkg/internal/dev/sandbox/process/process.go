@@ -1,4 +1,4 @@
-// Package process runs child processes that log to a file and do not outlive their parent.
+// Package process runs child processes that log to a file and do not outlive their parent. It may import no package of this module.
 package process
 
 import (
@@ -15,7 +15,6 @@ import (
 
 const pollInterval = 100 * time.Millisecond
 
-// Spec describes a child.
 type Spec struct {
 	Path string
 	Args []string
@@ -31,11 +30,11 @@ type Process struct {
 	log string
 	// logStart is where this run's output begins.
 	logStart int64
-	done     chan struct{}
-	err      error
+	// exited is cancelled once the child has exited and err is set.
+	exited context.Context
+	err    error
 }
 
-// Start runs a child.
 func Start(spec Spec) (*Process, error) {
 	log, err := os.OpenFile(spec.Log, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	if err != nil {
@@ -48,21 +47,22 @@ func Start(spec Spec) (*Process, error) {
 	}
 
 	cmd := exec.Command(spec.Path, spec.Args...)
-	cmd.Env = append([]string{}, spec.Env...) // nil would inherit everything
+	cmd.Env = append([]string{}, spec.Env...) // A nil Env would inherit the whole environment.
 	cmd.Stdout, cmd.Stderr = log, log
 	cmd.SysProcAttr = dieWithParent()
-	p := &Process{cmd: cmd, log: spec.Log, logStart: info.Size(), done: make(chan struct{})}
+	exited, markExited := context.WithCancel(context.Background())
+	p := &Process{cmd: cmd, log: spec.Log, logStart: info.Size(), exited: exited}
 
 	started := make(chan error)
 	go func() {
 		// Linux sends the parent-death signal when the forking thread ends, so keep that thread.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
+		defer markExited()
 		err := cmd.Start()
 		started <- err
 		if err == nil {
 			p.err = cmd.Wait()
-			close(p.done)
 		}
 	}()
 	if err := <-started; err != nil {
@@ -71,26 +71,15 @@ func Start(spec Spec) (*Process, error) {
 	return p, nil
 }
 
-// PID returns the child's process ID.
 func (p *Process) PID() int { return p.cmd.Process.Pid }
 
-// Done is closed once the child has exited.
-func (p *Process) Done() <-chan struct{} { return p.done }
-
 // Running reports whether the child has yet to exit.
-func (p *Process) Running() bool {
-	select {
-	case <-p.done:
-		return false
-	default:
-		return true
-	}
-}
+func (p *Process) Running() bool { return p.exited.Err() == nil }
 
-// Wait returns once the child has exited, or kills it when ctx ends. Only a clean exit is nil.
+// Wait waits for the child to exit, and kills it if ctx ends first. It returns nil only for exit code 0.
 func (p *Process) Wait(ctx context.Context) error {
 	defer context.AfterFunc(ctx, p.Kill)()
-	<-p.done
+	<-p.exited.Done()
 	if p.err != nil {
 		return p.Failure()
 	}
@@ -99,11 +88,11 @@ func (p *Process) Wait(ctx context.Context) error {
 
 // Kill sends SIGKILL and returns once the child is dead.
 func (p *Process) Kill() {
-	_ = p.cmd.Process.Kill() // fails only if it is dead already
-	<-p.done
+	_ = p.cmd.Process.Kill() // This fails only if the child is already dead.
+	<-p.exited.Done()
 }
 
-// Terminate sends SIGTERM, and SIGKILL after grace. Only a clean exit in time is nil.
+// Terminate sends SIGTERM, and SIGKILL after grace. It returns nil only if the child exits with code 0 in time.
 func (p *Process) Terminate(grace time.Duration) error {
 	_ = p.cmd.Process.Signal(syscall.SIGTERM)
 	ctx, cancel := context.WithTimeout(context.Background(), grace)
@@ -117,7 +106,7 @@ func (p *Process) Terminate(grace time.Duration) error {
 
 // Failure waits for the child to exit, and describes the exit with the end of its log.
 func (p *Process) Failure() error {
-	<-p.done
+	<-p.exited.Done()
 	tail := Tail(p.log, p.logStart)
 	if strings.Contains(tail, syscall.EADDRINUSE.Error()) {
 		return fmt.Errorf("%s: %w%s", p.name(), ErrPortTaken, tail)
@@ -127,19 +116,11 @@ func (p *Process) Failure() error {
 
 // Until polls check until it passes. It gives up as soon as the child exits or ctx ends.
 func (p *Process) Until(ctx context.Context, check func(context.Context) error) error {
-	// A check may hang on a port that the child lost to a stranger.
+	// Cancel the check when the child exits. It could hang if another process has taken the child's port.
 	checkCtx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	go func() {
-		select {
-		case <-p.done:
-			cancel()
-		case <-checkCtx.Done():
-		}
-	}()
+	defer context.AfterFunc(p.exited, cancel)()
 
-	tick := time.NewTicker(pollInterval)
-	defer tick.Stop()
 	for {
 		err := check(checkCtx)
 		switch {
@@ -151,7 +132,7 @@ func (p *Process) Until(ctx context.Context, check func(context.Context) error) 
 			return fmt.Errorf("waiting for %s: %w: %w%s", p.name(), context.Cause(ctx), err, Tail(p.log, p.logStart))
 		}
 		select {
-		case <-tick.C:
+		case <-time.After(pollInterval):
 		case <-checkCtx.Done():
 		}
 	}

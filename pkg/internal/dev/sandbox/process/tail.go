@@ -11,8 +11,7 @@ const (
 	tailBytes = 16 << 10
 )
 
-// Tail quotes the last lines of a log, from an offset on, in a form that ends an error message.
-// It is empty if there is nothing to show.
+// Tail returns the last lines of a log after offset, formatted to be appended to an error message. It returns "" if there are none.
 func Tail(path string, offset int64) string {
 	f, err := os.Open(path)
 	if err != nil {

@@ -8,16 +8,16 @@ import (
 	"syscall"
 )
 
-// Claim is one process's hold on a Dir.
+// Lock is one process's exclusive use of a Dir.
 //
-// It is a POSIX record lock and not a PID file: the kernel drops it however the holder dies, and
-// names the holder on request, so a reused PID is never mistaken for a sandbox.
-type Claim struct {
+// It is a POSIX record lock and not a PID file: the kernel drops it however the holder dies, and names the holder
+// on request, so a reused PID is never mistaken for a sandbox.
+type Lock struct {
 	file *os.File
 }
 
-// Claim takes the directory for this process and clears an earlier sandbox's files.
-func (d Dir) Claim() (*Claim, error) {
+// Lock locks the directory for this process, and removes an earlier sandbox's files.
+func (d Dir) Lock() (*Lock, error) {
 	if err := d.checkOurs(); err != nil {
 		return nil, err
 	}
@@ -40,24 +40,23 @@ func (d Dir) Claim() (*Claim, error) {
 	if err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
-	return &Claim{file: f}, nil
+	return &Lock{file: f}, nil
 }
 
-// Lost reports whether the directory was removed, which leaves nobody able to find the holder.
-func (c *Claim) Lost() bool {
-	held, err := c.file.Stat()
+// DirRemoved reports whether the lock file was removed or replaced. No command can then find the sandbox to stop it.
+func (l *Lock) DirRemoved() bool {
+	held, err := l.file.Stat()
 	if err != nil {
 		return false
 	}
-	named, err := os.Stat(c.file.Name())
+	named, err := os.Stat(l.file.Name())
 	return errors.Is(err, fs.ErrNotExist) || err == nil && !os.SameFile(held, named)
 }
 
-// Release gives the directory up.
-func (c *Claim) Release() error { return c.file.Close() }
+func (l *Lock) Release() error { return l.file.Close() }
 
-// Holder returns the PID of the process that has claimed the directory, or 0 if none has.
-// The holder itself must not ask: closing the file again would drop its lock.
+// Holder returns the PID of the process that has locked the directory, or 0 if none has. The holder itself must
+// not call it, because closing any descriptor of the file drops a POSIX lock.
 func (d Dir) Holder() (int, error) {
 	f, err := os.Open(d.private("lock"))
 	if errors.Is(err, fs.ErrNotExist) {

@@ -1,4 +1,4 @@
-// Package workdir knows the files of a sandbox, and which process owns them.
+// Package workdir names the files in a sandbox's directory, and locks it. It may import no package of this module.
 package workdir
 
 import (
@@ -37,7 +37,7 @@ func (d Dir) LibvirtManifest() string { return d.Run("libvirt.yaml") }
 // Log is the log of one of the sandbox's own parts. It stays after the sandbox ends.
 func (d Dir) Log(part string) string { return d.private("logs", part+".log") }
 
-// Run is a path that lasts only while the sandbox runs: keys, tokens and data.
+// Run returns a path in the folder for keys, tokens and data, which is removed when the sandbox stops.
 func (d Dir) Run(elem ...string) string { return d.private("run", filepath.Join(elem...)) }
 
 // private is a path in the folder that marks the directory as a sandbox's.
@@ -47,7 +47,7 @@ func (d Dir) private(elem ...string) string {
 
 func (d Dir) public() []string { return []string{d.Kubeconfig(), d.ControllerLog(), d.Kubectl()} }
 
-// checkOurs refuses a directory where a sandbox would overwrite somebody's file.
+// checkOurs refuses a directory in which the sandbox would overwrite a file that no earlier sandbox wrote.
 func (d Dir) checkOurs() error {
 	if _, err := os.Stat(d.private()); err == nil {
 		return nil

@@ -23,9 +23,9 @@ func exists(path string) bool {
 	return err == nil
 }
 
-func claim(t *testing.T, d Dir) *Claim {
+func lock(t *testing.T, d Dir) *Lock {
 	t.Helper()
-	c, err := d.Claim()
+	c, err := d.Lock()
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -40,7 +40,7 @@ func TestClaimRefusesToOverwrite(t *testing.T) {
 		write(t, path)
 		// Twice, since a refusal must not mark the directory as a sandbox's.
 		for range 2 {
-			if _, err := d.Claim(); err == nil || !strings.Contains(err.Error(), path) || !exists(path) {
+			if _, err := d.Lock(); err == nil || !strings.Contains(err.Error(), path) || !exists(path) {
 				t.Errorf("with the user's %s: got %v, file kept: %t", name, err, exists(path))
 			}
 		}
@@ -49,7 +49,7 @@ func TestClaimRefusesToOverwrite(t *testing.T) {
 
 func TestClaimClearsOnlyASandboxsFiles(t *testing.T) {
 	d := Dir(t.TempDir())
-	if err := claim(t, d).Release(); err != nil {
+	if err := lock(t, d).Release(); err != nil {
 		t.Fatal(err)
 	}
 	kept := map[string]bool{
@@ -59,7 +59,7 @@ func TestClaimClearsOnlyASandboxsFiles(t *testing.T) {
 	for path := range kept {
 		write(t, path)
 	}
-	claim(t, d)
+	lock(t, d)
 	for path, want := range kept {
 		if exists(path) != want {
 			t.Errorf("%s kept: %t, want %t", path, !want, want)
@@ -69,7 +69,7 @@ func TestClaimClearsOnlyASandboxsFiles(t *testing.T) {
 
 func TestNoHolder(t *testing.T) {
 	used := Dir(t.TempDir())
-	if err := claim(t, used).Release(); err != nil {
+	if err := lock(t, used).Release(); err != nil {
 		t.Fatal(err)
 	}
 	for _, d := range []Dir{used, Dir(filepath.Join(t.TempDir(), "absent"))} {
@@ -81,24 +81,24 @@ func TestNoHolder(t *testing.T) {
 
 func TestLost(t *testing.T) {
 	d := Dir(t.TempDir())
-	c := claim(t, d)
-	if c.Lost() {
+	c := lock(t, d)
+	if c.DirRemoved() {
 		t.Error("lost at once")
 	}
 	if err := os.RemoveAll(string(d)); err != nil {
 		t.Fatal(err)
 	}
-	if !c.Lost() {
+	if !c.DirRemoved() {
 		t.Error("not lost with the directory")
 	}
-	if claim(t, d); !c.Lost() {
+	if lock(t, d); !c.DirRemoved() {
 		t.Error("another claim's lock passes for its own")
 	}
 }
 
 func TestKubectlDefaultsToTheSandbox(t *testing.T) {
 	d := Dir(filepath.Join(t.TempDir(), `it's "$odd" here`))
-	claim(t, d)
+	lock(t, d)
 	if err := d.WriteKubectl("/bin/sh"); err != nil {
 		t.Fatal(err)
 	}

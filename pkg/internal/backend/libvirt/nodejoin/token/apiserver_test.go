@@ -63,7 +63,7 @@ func startCluster(t *testing.T) cluster {
 	binaries, err := kubebin.Find(t.Context(), io.Discard)
 	must(t, err)
 	dir := workdir.Dir(t.TempDir())
-	lock, err := dir.Claim()
+	lock, err := dir.Lock()
 	must(t, err)
 	t.Cleanup(func() { must(t, lock.Release()) })
 	plane, err := controlplane.Start(t.Context(), controlplane.Config{Dir: dir, Binaries: binaries, CRDs: apis.CRDs, OnExit: func(error) {}})

@@ -25,119 +25,119 @@ import (
 
 const (
 	drainInterval = time.Second
-	// registrars is how many Nodes are created at once.
-	registrars = 16
+	// parallelRegistrations is how many Nodes are created at once.
+	parallelRegistrations = 16
 )
 
-// heartbeats renews the leases of the nodes that it holds.
+// heartbeats is kwok's lease controller, which renews a node's Lease from TryHold until ReleaseHold.
 type heartbeats interface {
 	TryHold(node string)
 	ReleaseHold(node string)
 }
 
-// mirror writes the platform's VMs into Nodes. It never touches a Node that it did not register.
-type mirror struct {
+// nodeSyncer keeps a Node in step with each of the platform's VMs. It never touches any other Node.
+type nodeSyncer struct {
 	kube     kubernetes.Interface
 	platform Platform
 	leases   heartbeats
 	nodes    corelisters.NodeLister
 	pods     cache.Indexer
-	machines map[string]*machine
+	states   map[string]*nodeState
 }
 
-// machine is what the mirror remembers of a VM that has registered.
-type machine struct {
-	// written is the VM as its Node last showed it.
+// nodeState is what the nodeSyncer remembers about a VM that has registered.
+type nodeState struct {
+	// written is the state of the VM that was last written to its Node.
 	written azuresim.VM
-	// checked is the cache's Node that was last held against it.
+	// checked is the cached Node that was last compared with the VM.
 	checked *corev1.Node
-	// lost is set once the Node shows that the VM is gone.
+	// lost is set once the VM is gone and the Node's conditions have been set to Unknown.
 	lost      bool
 	lastDrain time.Time
 	// slice is the ResourceSlice that was published, if any.
 	slice *resourcev1.ResourceSlice
 }
 
-func (m *mirror) sync(ctx context.Context) {
+func (s *nodeSyncer) sync(ctx context.Context) {
 	report := func(node string, err error) {
-		// A stale read is put right by the next pass.
+		// A conflict or a missing object means that the cache was stale, and the next pass tries again.
 		if err != nil && ctx.Err() == nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
 			slog.Error("syncing a node", "node", node, "error", err)
 		}
 	}
-	gone := sets.KeySet(m.machines)
+	gone := sets.KeySet(s.states)
 	var booted []azuresim.VM
-	for _, vm := range m.platform.VMs() {
+	for _, vm := range s.platform.VMs() {
 		gone.Delete(vm.NodeName)
-		if node, err := m.nodes.Get(vm.NodeName); err == nil {
-			report(vm.NodeName, m.run(ctx, node, vm))
+		if node, err := s.nodes.Get(vm.NodeName); err == nil {
+			report(vm.NodeName, s.syncNode(ctx, node, vm))
 			continue
 		}
-		m.leases.ReleaseHold(vm.NodeName)
+		s.leases.ReleaseHold(vm.NodeName)
 		// A kubelet registers once for each boot, so a Node that was deleted stays deleted.
-		if state := m.machines[vm.NodeName]; state == nil || state.written.BootID != vm.BootID {
+		if state := s.states[vm.NodeName]; state == nil || state.written.BootID != vm.BootID {
 			booted = append(booted, vm)
 		}
 	}
-	for i, err := range m.register(ctx, booted) {
+	for i, err := range s.register(ctx, booted) {
 		report(booted[i].NodeName, err)
 	}
 	for name := range gone {
-		report(name, m.retire(ctx, name))
+		report(name, s.retire(ctx, name))
 	}
 }
 
-// register creates Nodes side by side, as separate kubelets do, and returns the outcome for each.
-func (m *mirror) register(ctx context.Context, vms []azuresim.VM) []error {
+// register creates the VMs' Nodes in parallel, as separate kubelets would, and returns an error or nil for each.
+func (s *nodeSyncer) register(ctx context.Context, vms []azuresim.VM) []error {
 	errs := make([]error, len(vms))
-	workqueue.ParallelizeUntil(ctx, registrars, len(vms), func(i int) {
-		_, errs[i] = m.kube.CoreV1().Nodes().Create(ctx, newNode(vms[i], metav1.Now()), metav1.CreateOptions{})
+	workqueue.ParallelizeUntil(ctx, parallelRegistrations, len(vms), func(i int) {
+		_, errs[i] = s.kube.CoreV1().Nodes().Create(ctx, newNode(vms[i], metav1.Now()), metav1.CreateOptions{})
 	})
 	for i, vm := range vms {
 		if errs[i] == nil {
-			state := m.remember(vm.NodeName)
-			*state = machine{written: vm, slice: state.slice}
+			state := s.stateOf(vm.NodeName)
+			*state = nodeState{written: vm, slice: state.slice}
 		}
 	}
 	return errs
 }
 
-func (m *mirror) remember(node string) *machine {
-	if m.machines[node] == nil {
-		m.machines[node] = &machine{}
+func (s *nodeSyncer) stateOf(node string) *nodeState {
+	if s.states[node] == nil {
+		s.states[node] = &nodeState{}
 	}
-	return m.machines[node]
+	return s.states[node]
 }
 
-// run is one pass of a registered VM's kubelet.
-func (m *mirror) run(ctx context.Context, node *corev1.Node, vm azuresim.VM) error {
-	state := m.remember(vm.NodeName)
-	m.leases.TryHold(vm.NodeName)
+// syncNode updates the Node of a registered VM, and carries out any reimage or drain of its pods.
+func (s *nodeSyncer) syncNode(ctx context.Context, node *corev1.Node, vm azuresim.VM) error {
+	state := s.stateOf(vm.NodeName)
+	s.leases.TryHold(vm.NodeName)
 	if vm.Reimages > state.written.Reimages {
-		if err := m.wipe(ctx, vm.NodeName); err != nil {
+		if err := s.deleteReimagedPods(ctx, vm.NodeName); err != nil {
 			return err
 		}
 	}
-	// Most passes find nothing new. The VM's maps are shared between passes, so this is cheap.
+	// Most passes find no change. The check is cheap, because the emulator returns the same maps until the VM changes.
 	if state.checked != node || state.lost || !reflect.DeepEqual(state.written, vm) {
-		if err := m.update(ctx, node, state.written, vm); err != nil {
+		if err := s.update(ctx, node, state.written, vm); err != nil {
 			return err
 		}
 		state.written, state.checked, state.lost = vm, node, false
 	}
-	if err := m.publish(ctx, state, node, vm.Devices); err != nil {
+	if err := s.syncResourceSlice(ctx, state, node, vm.Devices); err != nil {
 		return err
 	}
 	if vm.Draining && time.Since(state.lastDrain) >= drainInterval {
 		state.lastDrain = time.Now()
-		return m.drain(ctx, vm.NodeName)
+		return s.drain(ctx, vm.NodeName)
 	}
 	return nil
 }
 
-func (m *mirror) update(ctx context.Context, node *corev1.Node, was, vm azuresim.VM) (err error) {
-	nodes := m.kube.CoreV1().Nodes()
-	// A change is applied once, so it must not be judged against a cache that lags.
+func (s *nodeSyncer) update(ctx context.Context, node *corev1.Node, was, vm azuresim.VM) (err error) {
+	nodes := s.kube.CoreV1().Nodes()
+	// A change of the VM is written only once, so compare it with the live Node and not with a cache that may lag.
 	if !reflect.DeepEqual(was, vm) {
 		if node, err = nodes.Get(ctx, node.Name, metav1.GetOptions{}); err != nil {
 			return err
@@ -157,14 +157,14 @@ func (m *mirror) update(ctx context.Context, node *corev1.Node, was, vm azuresim
 }
 
 // drain evicts a node's pods as an AKS upgrade does: within their disruption budgets.
-func (m *mirror) drain(ctx context.Context, node string) error {
+func (s *nodeSyncer) drain(ctx context.Context, node string) error {
 	var errs []error
-	for _, pod := range workloadsOn(m.pods, node) {
+	for _, pod := range workloadsOn(s.pods, node) {
 		if pod.DeletionTimestamp != nil {
 			continue
 		}
-		// The client would sit out a budget's Retry-After, and hold up every other node.
-		err := m.kube.CoreV1().RESTClient().Post().MaxRetries(0).
+		// Do not retry: the client would wait out a disruption budget's Retry-After, and delay every other node.
+		err := s.kube.CoreV1().RESTClient().Post().MaxRetries(0).
 			Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").
 			Body(&policyv1.Eviction{
 				ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
@@ -179,22 +179,23 @@ func (m *mirror) drain(ctx context.Context, node string) error {
 	return errors.Join(errs...)
 }
 
-// wipe removes the pods that a reimage has ended, because no drain moved them first.
-func (m *mirror) wipe(ctx context.Context, node string) error {
+// deleteReimagedPods force-deletes the pods that were still on a node when it was reimaged.
+func (s *nodeSyncer) deleteReimagedPods(ctx context.Context, node string) error {
 	var errs []error
-	for _, pod := range workloadsOn(m.pods, node) {
+	for _, pod := range workloadsOn(s.pods, node) {
 		options := metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(pod.UID))}
-		if err := m.kube.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, options); !apierrors.IsNotFound(err) {
+		if err := s.kube.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, options); !apierrors.IsNotFound(err) {
 			errs = append(errs, err)
 		}
 	}
 	return errors.Join(errs...)
 }
 
-// retire does what the node controller and the cloud controller do once a VM is gone.
-func (m *mirror) retire(ctx context.Context, name string) error {
-	m.leases.ReleaseHold(name)
-	state, nodes := m.machines[name], m.kube.CoreV1().Nodes()
+// retire handles a VM that is gone. It marks the Node as lost, as the node lifecycle controller would, and deletes
+// it as the cloud controller manager would.
+func (s *nodeSyncer) retire(ctx context.Context, name string) error {
+	s.leases.ReleaseHold(name)
+	state, nodes := s.states[name], s.kube.CoreV1().Nodes()
 	if !state.lost {
 		node, err := nodes.Get(ctx, name, metav1.GetOptions{})
 		if err == nil {
@@ -206,12 +207,12 @@ func (m *mirror) retire(ctx context.Context, name string) error {
 		}
 		state.lost = true
 	}
-	if m.platform.KeepsNodes() {
+	if s.platform.KeepsNodes() {
 		return nil
 	}
 	if err := nodes.Delete(ctx, name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
 		return err
 	}
-	delete(m.machines, name)
+	delete(s.states, name)
 	return nil
 }

@@ -4,7 +4,6 @@ package netns
 
 import (
 	"errors"
-	"net"
 	"os"
 	"os/exec"
 )
@@ -12,4 +11,5 @@ import (
 // Isolate needs Linux.
 func Isolate(*exec.Cmd) (*os.File, error) { return nil, errors.ErrUnsupported }
 
-func listenIn(*os.File) (net.Listener, error) { return nil, errors.ErrUnsupported }
+// Within needs Linux.
+func Within[T any](*os.File, func() (T, error)) (none T, _ error) { return none, errors.ErrUnsupported }

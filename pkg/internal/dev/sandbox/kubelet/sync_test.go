@@ -19,7 +19,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim"
 )
 
-// world is a platform and a cluster with a mirror between them.
+// world is a platform and a cluster with a nodeSyncer between them.
 type world struct {
 	t      *testing.T
 	vms    []azuresim.VM
@@ -27,7 +27,7 @@ type world struct {
 	leased map[string]bool
 	kube   *fake.Clientset
 	cache  cache.Indexer
-	mirror *mirror
+	syncer *nodeSyncer
 }
 
 func (w *world) VMs() []azuresim.VM        { return w.vms }
@@ -49,8 +49,8 @@ func newWorld(t *testing.T) *world {
 		t: t, vms: []azuresim.VM{testVM()}, leased: map[string]bool{},
 		kube: fake.NewClientset(), cache: cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil),
 	}
-	w.mirror = &mirror{
-		kube: w.kube, platform: w, leases: w, machines: map[string]*machine{},
+	w.syncer = &nodeSyncer{
+		kube: w.kube, platform: w, leases: w, states: map[string]*nodeState{},
 		nodes: corelisters.NewNodeLister(w.cache),
 		pods:  cache.NewIndexer(cache.MetaNamespaceKeyFunc, cache.Indexers{byNode: indexByNode}),
 	}
@@ -62,10 +62,10 @@ func newWorld(t *testing.T) *world {
 func (w *world) settle() *corev1.Node {
 	for range 2 {
 		w.refresh()
-		w.mirror.sync(w.t.Context())
+		w.syncer.sync(w.t.Context())
 	}
 	w.refresh()
-	node, _ := w.mirror.nodes.Get("node")
+	node, _ := w.syncer.nodes.Get("node")
 	return node
 }
 
@@ -86,7 +86,7 @@ func TestRegistersAndThenStaysQuiet(t *testing.T) {
 		t.Fatalf("got node %v and leases %v", node, w.leased)
 	}
 	w.kube.ClearActions()
-	w.mirror.sync(t.Context())
+	w.syncer.sync(t.Context())
 	if calls := w.kube.Actions(); len(calls) > 0 {
 		t.Errorf("an idle pass made calls: %v", calls)
 	}
@@ -182,7 +182,7 @@ func TestAgentRemovesItsTaints(t *testing.T) {
 func TestReimageEndsThePodsThatWereNotDrained(t *testing.T) {
 	w := newWorld(t)
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "train", Namespace: "default"}, Spec: corev1.PodSpec{NodeName: "node"}}
-	if err := errors.Join(w.kube.Tracker().Add(pod), w.mirror.pods.Add(pod)); err != nil {
+	if err := errors.Join(w.kube.Tracker().Add(pod), w.syncer.pods.Add(pod)); err != nil {
 		t.Fatal(err)
 	}
 	lives := func() bool {
@@ -208,7 +208,7 @@ func TestDrainEvictsWorkloadsAndAcceptsBudgets(t *testing.T) {
 		w.WriteHeader(http.StatusTooManyRequests)
 	}))
 	defer server.Close()
-	m := newWorld(t).mirror
+	m := newWorld(t).syncer
 	m.kube = kubernetes.NewForConfigOrDie(&rest.Config{Host: server.URL})
 	for node, pods := range map[string][]metav1.ObjectMeta{
 		"other": {{Name: "elsewhere"}},
