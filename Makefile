@@ -17,11 +17,13 @@ TEST_FLAGS = -parallel 12 -timeout 25m -count=1 $(if $(value RUN),-run '$(value 
 TOOLS := .tools
 controller_gen := $(TOOLS)/controller-gen-v0.23.0
 golangci_lint := $(TOOLS)/golangci-lint-v2.15.0
-# conda-forge has Helm ready built, and building it takes minutes.
+# conda-forge has these two ready built, and building them takes minutes.
 helm := $(TOOLS)/$(if $(shell command -v micromamba),helm-conda-4.2.0/bin/helm,helm-v4.3.2)
+goreleaser := $(TOOLS)/$(if $(shell command -v micromamba),goreleaser-conda-2.11.2/bin/goreleaser,goreleaser-v2.11.2)
 
 export CONTROLLER_GEN := $(CURDIR)/$(controller_gen)
 export HELM := $(CURDIR)/$(helm)
+export GORELEASER := $(CURDIR)/$(goreleaser)
 
 .PHONY: help
 help: ## List these targets
@@ -92,7 +94,13 @@ include $(wildcard hack/*.mk)
 # go-install builds the package $(1), at the version that ends the target's name.
 define go-install
 GOBIN='$(CURDIR)/$(TOOLS)' go install $(1)@v$*
-mv $(TOOLS)/$(notdir $(1)) $@
+mv $(TOOLS)/$(notdir $(1:/v2=)) $@
+endef
+
+# conda-install installs the package $(1) from conda-forge, at the version in the target's name.
+define conda-install
+rm -rf $(dir $(@D))
+micromamba create --yes --quiet --prefix '$(abspath $(dir $(@D)))' --override-channels --channel conda-forge $(1)=$*
 endef
 
 $(TOOLS)/controller-gen-v%:
@@ -105,6 +113,10 @@ $(TOOLS)/helm-v%:
 	$(call go-install,helm.sh/helm/v4/cmd/helm)
 
 $(TOOLS)/helm-conda-%/bin/helm:
-	rm -rf $(TOOLS)/helm-conda-$*
-	micromamba create --yes --quiet --prefix '$(CURDIR)/$(TOOLS)/helm-conda-$*' \
-		--override-channels --channel conda-forge kubernetes-helm=$*
+	$(call conda-install,kubernetes-helm)
+
+$(TOOLS)/goreleaser-v%:
+	$(call go-install,github.com/goreleaser/goreleaser/v2)
+
+$(TOOLS)/goreleaser-conda-%/bin/goreleaser:
+	$(call conda-install,goreleaser)

@@ -4,7 +4,7 @@ SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || echo 9466848
 release_flags = -version '$(VERSION)' -ldflags '$(LDFLAGS)' -time '$(SOURCE_DATE_EPOCH)' -platforms '$(PLATFORMS)'
 
 .PHONY: release
-release: $(helm) ## Write the archives, image, chart and krew manifest to dist/; PLATFORMS=linux/amd64 picks some
+release: $(helm) $(goreleaser) ## Write the archives, image, chart and krew manifest to dist/; PLATFORMS=linux/amd64 picks some
 	go run ./hack/release $(release_flags) dist
 
 .PHONY: image
@@ -15,7 +15,7 @@ image: ## Build the image and push it to IMAGE=registry/repository[:tag]
 test: test-packaging
 
 .PHONY: test-packaging
-test-packaging: $(helm) ## Test how a release is packed and pushed, with stand-ins for the binaries
+test-packaging: $(helm) $(goreleaser) ## Test how a release is packed and pushed, with stand-ins for the binaries
 	go test $(TEST_FLAGS) ./hack/release
 
 .PHONY: test-release

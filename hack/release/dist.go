@@ -1,107 +1,79 @@
 package main
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
+	_ "embed"
+	"errors"
 	"fmt"
-	"io"
-	"log"
-	"maps"
 	"os"
+	"os/exec"
 	"path/filepath"
-	"slices"
+	"strings"
 	"time"
 )
 
-// checksums holds the SHA-256 of each file in dist, by name.
-type checksums map[string]string
+//go:embed goreleaser.yaml
+var goreleaserConfig string
 
-func (c checksums) write(name string, data []byte) error {
-	log.Println("writing", filepath.Join(distDir, name))
-	c[name] = fmt.Sprintf("%x", sha256.Sum256(data))
-	return os.WriteFile(filepath.Join(distDir, name), data, 0o644)
-}
-
-func (c checksums) pack(name string, format func(io.Writer, []file, time.Time) error, files []file, at time.Time) error {
-	var archive bytes.Buffer
-	if err := format(&archive, files, at); err != nil {
-		return fmt.Errorf("packing %s: %w", name, err)
-	}
-	return c.write(name, archive.Bytes())
-}
-
-// list is in the format of sha256sum.
-func (c checksums) list() []byte {
-	var lines []byte
-	for _, name := range slices.Sorted(maps.Keys(c)) {
-		lines = fmt.Appendf(lines, "%s  %s\n", c[name], name)
-	}
-	return lines
-}
-
-// writeDist replaces dist with the release of the compiled commands. The checksums come last, so a release that has them is whole.
+// writeDist replaces dist with the release. It writes the checksums last, so a release that has them is complete.
 func (r release) writeDist(ctx context.Context) error {
-	chart, err := r.chart(ctx)
-	if err != nil {
+	if err := errors.Join(os.RemoveAll(workDir), os.RemoveAll(distDir), os.Mkdir(distDir, 0o755)); err != nil {
 		return err
 	}
-	if err := os.RemoveAll(distDir); err != nil {
-		return err
+	if err := r.runGoReleaser(ctx); err != nil {
+		return fmt.Errorf("running GoReleaser: %w", err)
 	}
-	if err := os.Mkdir(distDir, 0o755); err != nil {
-		return err
-	}
-	sums := checksums{}
-	if err := sums.pack("joiner-"+r.version+".tgz", writeTarGz, chart, r.time); err != nil {
-		return err
-	}
-	for _, p := range r.platforms {
-		// The plug-in also comes alone, so that krew need not download the rest.
-		if err := r.writeArchive(sums, p, plugin, plugin); err != nil {
-			return err
-		}
-		if commands := p.commands(); slices.Contains(commands, controller) {
-			if err := r.writeArchive(sums, p, controller, commands...); err != nil {
+	// GoReleaser's folder also holds the bare binaries and its own records.
+	for _, pattern := range []string{"*.tar.gz", "*.zip", "*.tgz", "krew/*.yaml"} {
+		files, _ := filepath.Glob(filepath.Join(workDir, "packed", pattern)) // Only a malformed pattern fails.
+		for _, file := range files {
+			if err := os.Rename(file, filepath.Join(distDir, filepath.Base(file))); err != nil {
 				return err
 			}
 		}
 	}
-	if len(r.imagePlatforms()) > 0 {
-		image, err := r.imageLayout()
+	if len(r.imageArchitectures()) > 0 {
+		if err := r.writeImage(ctx, filepath.Join(distDir, "joiner_"+r.version+"_image.oci.tar")); err != nil {
+			return err
+		}
+	}
+	return writeChecksums()
+}
+
+func (r release) runGoReleaser(ctx context.Context) error {
+	var targets, unixTargets []string
+	for _, platform := range r.platforms {
+		target := strings.Replace(platform, "/", "_", 1)
+		if targets = append(targets, target); !strings.HasPrefix(target, "windows") {
+			unixTargets = append(unixTargets, target)
+		}
+	}
+	variables := map[string]string{
+		"VERSION": r.version, "TIME": r.time.Format(time.RFC3339), "LDFLAGS": r.ldflags, "HOMEPAGE": homepage, "WORK": workDir,
+		"TARGETS": strings.Join(targets, ","), "UNIX_TARGETS": strings.Join(unixTargets, ","), "HELM": cmp.Or(os.Getenv("HELM"), "helm"),
+	}
+	// A snapshot needs no tag and publishes nothing. Parallel builds would reach an archive in any order, and Go uses every core anyway.
+	cmd := exec.CommandContext(ctx, cmp.Or(os.Getenv("GORELEASER"), "goreleaser"), "release", "--snapshot", "--parallelism=1", "--timeout=4h", "--config=-")
+	cmd.Stdin = strings.NewReader(os.Expand(goreleaserConfig, func(name string) string { return variables[name] }))
+	cmd.Stdout, cmd.Stderr = os.Stderr, os.Stderr
+	return cmd.Run()
+}
+
+// writeChecksums lists the files of dist in the format of sha256sum.
+func writeChecksums() error {
+	files, err := os.ReadDir(distDir)
+	if err != nil {
+		return err
+	}
+	var list []byte
+	for _, file := range files {
+		data, err := os.ReadFile(filepath.Join(distDir, file.Name()))
 		if err != nil {
 			return err
 		}
-		if err := sums.pack("joiner_"+r.version+"_image.oci.tar", writeTar, image, r.time); err != nil {
-			return err
-		}
+		list = fmt.Appendf(list, "%x  %s\n", sha256.Sum256(data), file.Name())
 	}
-	manifest, err := r.krewManifest(sums)
-	if err != nil {
-		return err
-	}
-	if err := sums.write("joiner.yaml", manifest); err != nil {
-		return err
-	}
-	return sums.write("checksums.txt", sums.list())
-}
-
-func (r release) writeArchive(sums checksums, p platform, product string, commands ...string) error {
-	files, err := p.payload(commands...)
-	if err != nil {
-		return err
-	}
-	format := writeTarGz
-	if p.os == "windows" {
-		format = writeZip
-	}
-	return sums.pack(r.archiveName(product, p), format, files, r.time)
-}
-
-func (r release) archiveName(product string, p platform) string {
-	extension := "tar.gz"
-	if p.os == "windows" {
-		extension = "zip"
-	}
-	return fmt.Sprintf("%s_%s_%s_%s.%s", product, r.version, p.os, p.arch, extension)
+	return os.WriteFile(filepath.Join(distDir, "checksums.txt"), list, 0o644)
 }

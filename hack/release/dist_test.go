@@ -1,11 +1,17 @@
 package main
 
 import (
+	"archive/tar"
 	"archive/zip"
 	"bytes"
+	"cmp"
+	"compress/gzip"
+	"context"
 	"crypto/sha256"
 	"crypto/x509"
+	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -25,20 +31,48 @@ import (
 
 var checkout = lo.Must(filepath.Abs("../.."))
 
-// compiled moves the test to a checkout of its own, where each command is a line that says what it stands for.
+// fakeGo writes, for each command that it is asked to build, a line that says what the file stands for.
+const fakeGo = `#!/bin/sh
+[ "$1" = build ] || exit 0
+for argument; do
+  [ "$last" = -o ] && output=$argument
+  last=$argument
+done
+mkdir -p "${output%/*}" && printf '%s for %s/%s' "${last##*/}" "$GOOS" "$GOARCH" >"$output"
+`
+
+// withStandIns moves the test to a checkout of its own, in which fakeGo is the compiler.
 // Compiling takes minutes for each platform, so that is left to make test-release.
-func compiled(t *testing.T) release {
+func withStandIns(t *testing.T) release {
 	t.Helper()
 	t.Chdir(t.TempDir())
 	must(t, os.CopyFS(chartDir, os.DirFS(filepath.Join(checkout, chartDir))))
 	must(t, os.WriteFile("LICENSE", []byte("terms"), 0o600))
-	for _, p := range allPlatforms {
-		must(t, os.MkdirAll(p.binDir(), 0o700))
-		for _, command := range p.commands() {
-			must(t, os.WriteFile(filepath.Join(p.binDir(), p.executable(command)), []byte(command+" for "+p.String()), 0o700))
+	tools := t.TempDir()
+	must(t, os.WriteFile(filepath.Join(tools, "go"), []byte(fakeGo), 0o700))
+	t.Setenv("PATH", tools+string(os.PathListSeparator)+os.Getenv("PATH"))
+	return release{version: "1.2.3", time: time.Unix(1e9, 0).UTC(), platforms: allPlatforms, ldflags: "-s -w"}
+}
+
+func helm(ctx context.Context, args ...string) *exec.Cmd {
+	return exec.CommandContext(ctx, cmp.Or(os.Getenv("HELM"), "helm"), args...)
+}
+
+type file struct {
+	name string
+	mode int64
+	data []byte
+}
+
+func readTarGz(r io.Reader) (files []file) {
+	for archive := tar.NewReader(lo.Must(gzip.NewReader(r))); ; {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return files
 		}
+		lo.Must0(err)
+		files = append(files, file{header.Name, header.Mode, lo.Must(io.ReadAll(archive))})
 	}
-	return release{version: "1.2.3", time: time.Unix(1e9, 0).UTC(), platforms: allPlatforms}
 }
 
 func must(t *testing.T, err error) {
@@ -59,9 +93,7 @@ func unpack(t *testing.T, name string) []file {
 	t.Helper()
 	data := readDist(t, name)
 	if path.Ext(name) != ".zip" {
-		files, err := readTarGz(bytes.NewReader(data))
-		must(t, err)
-		return files
+		return readTarGz(bytes.NewReader(data))
 	}
 	archive, err := zip.NewReader(bytes.NewReader(data), int64(len(data)))
 	must(t, err)
@@ -73,7 +105,7 @@ func unpack(t *testing.T, name string) []file {
 func (f file) String() string { return fmt.Sprintf("%s %o %s", f.name, f.mode, f.data) }
 
 func TestDist(t *testing.T) {
-	r := compiled(t)
+	r := withStandIns(t)
 	must(t, r.writeDist(t.Context()))
 
 	t.Run("the checksums cover every file", func(t *testing.T) {
@@ -101,8 +133,16 @@ func TestDist(t *testing.T) {
 	})
 
 	t.Run("krew finds each platform's plug-in", func(t *testing.T) {
-		var manifest krewPlugin
-		must(t, yaml.UnmarshalStrict(readDist(t, "joiner.yaml"), &manifest))
+		var manifest struct {
+			Spec struct {
+				Version   string
+				Platforms []struct {
+					URI, SHA256, Bin string
+					Selector         struct{ MatchLabels map[string]string }
+				}
+			}
+		}
+		must(t, yaml.Unmarshal(readDist(t, "joiner.yaml"), &manifest))
 		if manifest.Spec.Version != "v1.2.3" || len(manifest.Spec.Platforms) != len(allPlatforms) {
 			t.Errorf("the manifest is %+v", manifest)
 		}
@@ -137,7 +177,7 @@ func TestDist(t *testing.T) {
 
 	t.Run("another checkout gives the same bytes", func(t *testing.T) {
 		first := readDist(t, "checksums.txt")
-		r := compiled(t)
+		r := withStandIns(t)
 		must(t, os.Chtimes(filepath.Join(chartDir, "values.yaml"), time.Time{}, time.Unix(2e9, 0)))
 		must(t, r.writeDist(t.Context()))
 		if second := readDist(t, "checksums.txt"); !bytes.Equal(first, second) {
@@ -146,7 +186,7 @@ func TestDist(t *testing.T) {
 	})
 
 	t.Run("the next release replaces it", func(t *testing.T) {
-		r.platforms = []platform{{"windows", "amd64"}}
+		r.platforms = []string{"windows/amd64"}
 		must(t, r.writeDist(t.Context()))
 		want := []string{"checksums.txt", "joiner-1.2.3.tgz", "joiner.yaml", "kubectl-joiner_1.2.3_windows_amd64.zip"}
 		if got := lo.Must(fs.Glob(os.DirFS(distDir), "*")); !slices.Equal(got, want) {
@@ -169,7 +209,7 @@ func checkIndex(t *testing.T, index v1.ImageIndex) {
 			t.Errorf("the image for %s is for %s, and runs as %q", p, config.Platform(), config.Config.User)
 		}
 		layer := lo.Must(lo.Must(image.Layers())[0].Compressed())
-		files := lo.KeyBy(lo.Must(readTarGz(layer)), func(f file) string { return "/" + f.name })
+		files := lo.KeyBy(readTarGz(layer), func(f file) string { return "/" + f.name })
 		must(t, layer.Close())
 		if got := files[config.Config.Entrypoint[0]].String(); got != "joiner 755 joiner for "+p {
 			t.Errorf("the image for %s starts %s", p, got)

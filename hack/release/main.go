@@ -1,5 +1,6 @@
-// Command release does the work of make release and make image. It runs in the root of the checkout,
-// and leaves CGO_ENABLED and GOFLAGS as the Makefile set them, so that it shares the build cache.
+// Command release does the work of make release and make image. It makes the container image, and has GoReleaser make the rest.
+// It runs in the root of the checkout, and leaves CGO_ENABLED and GOFLAGS as the Makefile set them, so that it shares the build cache.
+// It imports nothing of Joiner's.
 package main
 
 import (
@@ -17,13 +18,16 @@ const (
 	homepage = "https://github.com/joiner-dev/joiner"
 	chartDir = "charts/joiner"
 	distDir  = "dist"
+	// workDir holds what is made on the way to dist.
+	workDir = "bin/release"
 )
 
 // A release is one version, for some platforms.
 type release struct {
 	version   string // semantic, without the v
 	time      time.Time
-	platforms []platform
+	platforms []string // OS/ARCH
+	ldflags   string
 }
 
 func main() {
@@ -43,7 +47,7 @@ func run(ctx context.Context) error {
 	platforms := flag.String("platforms", "", "OS/ARCH pairs, with commas or spaces between them. The default is all.")
 	flag.Parse()
 
-	r := release{time: time.Unix(*seconds, 0).UTC()}
+	r := release{time: time.Unix(*seconds, 0).UTC(), ldflags: "-s -w " + *ldflags}
 	var err error
 	if r.version, err = semanticVersion(*version); err != nil {
 		return err
@@ -54,21 +58,11 @@ func run(ctx context.Context) error {
 
 	switch args := flag.Args(); {
 	case len(args) == 1 && args[0] == "dist":
-		for _, p := range r.platforms {
-			if err := p.compile(ctx, *ldflags, p.commands()...); err != nil {
-				return err
-			}
-		}
 		return r.writeDist(ctx)
 	case len(args) == 2 && args[0] == "push":
 		tag, err := r.destination(args[1])
 		if err != nil {
 			return err
-		}
-		for _, p := range r.imagePlatforms() {
-			if err := p.compile(ctx, *ldflags, controller); err != nil {
-				return err
-			}
 		}
 		digest, err := r.push(ctx, tag)
 		if err != nil {

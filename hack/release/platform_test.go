@@ -7,9 +7,9 @@ import (
 )
 
 func TestParsePlatforms(t *testing.T) {
-	for list, want := range map[string][]platform{
+	for list, want := range map[string][]string{
 		"":                                    allPlatforms,
-		"linux/arm64,linux/amd64 linux/arm64": {{"linux", "amd64"}, {"linux", "arm64"}},
+		"linux/arm64,linux/amd64 linux/arm64": {"linux/amd64", "linux/arm64"},
 	} {
 		if got, err := parsePlatforms(list); err != nil || !slices.Equal(got, want) {
 			t.Errorf("%q gives %v and %v, want %v", list, got, err, want)

@@ -14,7 +14,7 @@ import (
 
 // destination checks that a push to image can work, before minutes go into compiling.
 func (r release) destination(image string) (name.Tag, error) {
-	if len(r.imagePlatforms()) == 0 {
+	if len(r.imageArchitectures()) == 0 {
 		return name.Tag{}, errors.New("the image is for Linux, and PLATFORMS has no Linux platform")
 	}
 	tag, err := parseImage(image, r.version)
@@ -31,7 +31,7 @@ func parseImage(image, defaultTag string) (name.Tag, error) {
 	if strings.Contains(image, "://") {
 		return name.Tag{}, fmt.Errorf("IMAGE %q is not REGISTRY/REPOSITORY[:TAG]: leave out the scheme", image)
 	}
-	// With no default, a name that lacks its registry is not sent to Docker Hub.
+	// The default registry is empty, so that a name without one is refused and not sent to Docker Hub.
 	tag, err := name.NewTag(image, name.WithDefaultRegistry(""), name.WithDefaultTag(defaultTag))
 	if err != nil {
 		return name.Tag{}, fmt.Errorf("IMAGE %q is not REGISTRY/REPOSITORY[:TAG]: %w", image, err)
@@ -43,7 +43,7 @@ func parseImage(image, defaultTag string) (name.Tag, error) {
 }
 
 func (r release) push(ctx context.Context, tag name.Tag) (v1.Hash, error) {
-	index, err := r.index()
+	index, err := r.index(ctx)
 	if err != nil {
 		return v1.Hash{}, err
 	}

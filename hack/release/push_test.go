@@ -49,7 +49,7 @@ func logIn(t *testing.T, host string) {
 }
 
 func TestPush(t *testing.T) {
-	r, host := compiled(t), privateRegistry(t)
+	r, host := withStandIns(t), privateRegistry(t)
 	if _, err := r.destination(host + "/joiner"); err == nil || !strings.Contains(err.Error(), "log in") {
 		t.Errorf("without a login: %v", err)
 	}
@@ -86,7 +86,7 @@ func TestParseImage(t *testing.T) {
 }
 
 func TestPushNeedsLinux(t *testing.T) {
-	r := release{version: "1.2.3", platforms: []platform{{"darwin", "arm64"}}}
+	r := release{version: "1.2.3", platforms: []string{"darwin/arm64"}}
 	if _, err := r.destination(privateRegistry(t) + "/joiner"); err == nil || !strings.Contains(err.Error(), "no Linux platform") {
 		t.Errorf("got %v", err)
 	}

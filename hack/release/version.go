@@ -8,7 +8,7 @@ import (
 	"github.com/Masterminds/semver/v3"
 )
 
-// The chart puts the version in a label.
+// maxVersionLength is that of a label's value, because the chart puts the version in a label.
 const maxVersionLength = 63
 
 var separators = regexp.MustCompile(`[^0-9A-Za-z]+`)
