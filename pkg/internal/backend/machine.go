@@ -74,10 +74,10 @@ func (s State) Changing() bool {
 }
 
 // MachineID identifies a machine on its platform. Users see it as the machine's name.
-type MachineID = string
+type MachineID string
 
 // Group names what holds a machine on its platform: an agent pool or a host. It may hold other machines too.
-type Group = string
+type Group string
 
 // Machine is what the platform reports about one of Joiner's machines.
 type Machine struct {

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
 const (
@@ -17,7 +19,7 @@ const (
 // batcher makes one call for many names. The first goes at once, and those that come meanwhile go together.
 type batcher struct {
 	// send returns the error of each name that failed.
-	send func(ctx context.Context, names []string) map[string]error
+	send func(ctx context.Context, ids []backend.MachineID) map[backend.MachineID]error
 
 	// turn admits one batch at a time, and guards sent.
 	turn chan struct{}
@@ -28,35 +30,35 @@ type batcher struct {
 }
 
 type batch struct {
-	names []string
-	errs  map[string]error
-	done  chan struct{}
+	ids  []backend.MachineID
+	errs map[backend.MachineID]error
+	done chan struct{}
 }
 
-func newBatcher(send func(context.Context, []string) map[string]error) *batcher {
+func newBatcher(send func(context.Context, []backend.MachineID) map[backend.MachineID]error) *batcher {
 	return &batcher{send: send, turn: make(chan struct{}, 1)}
 }
 
 // do returns the name's own result. If ctx ends before the batch goes, the name is left out.
-func (b *batcher) do(ctx context.Context, name string) error {
+func (b *batcher) do(ctx context.Context, id backend.MachineID) error {
 	b.mu.Lock()
 	if b.next == nil {
 		b.next = &batch{done: make(chan struct{})}
 		go b.flush(context.WithoutCancel(ctx))
 	}
 	mine := b.next
-	mine.names = append(mine.names, name)
+	mine.ids = append(mine.ids, id)
 	b.mu.Unlock()
 
 	select {
 	case <-mine.done:
-		return mine.errs[name]
+		return mine.errs[id]
 	case <-ctx.Done():
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		if b.next == mine {
-			i := slices.Index(mine.names, name)
-			mine.names = slices.Delete(mine.names, i, i+1)
+			i := slices.Index(mine.ids, id)
+			mine.ids = slices.Delete(mine.ids, i, i+1)
 		}
 		return ctx.Err()
 	}
@@ -74,7 +76,7 @@ func (b *batcher) flush(ctx context.Context) {
 
 	ctx, cancel := context.WithTimeout(ctx, batchTimeout)
 	defer cancel()
-	slices.Sort(mine.names)
-	mine.errs, b.sent = b.send(ctx, slices.Compact(mine.names)), time.Now()
+	slices.Sort(mine.ids)
+	mine.errs, b.sent = b.send(ctx, slices.Compact(mine.ids)), time.Now()
 	close(mine.done)
 }

@@ -7,17 +7,19 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
 func TestBatcher(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start, refused := time.Now(), errors.New("refused")
-		sent := map[time.Duration][]string{}
-		b := newBatcher(func(_ context.Context, names []string) map[string]error {
+		sent := map[time.Duration][]backend.MachineID{}
+		b := newBatcher(func(_ context.Context, names []backend.MachineID) map[backend.MachineID]error {
 			sent[time.Since(start)] = names
-			return map[string]error{"c": refused}
+			return map[backend.MachineID]error{"c": refused}
 		})
-		want := func(ctx context.Context, name string, want error) {
+		want := func(ctx context.Context, name backend.MachineID, want error) {
 			if err := b.do(ctx, name); !errors.Is(err, want) {
 				t.Errorf("%s: got %v, want %v", name, err, want)
 			}
@@ -33,6 +35,6 @@ func TestBatcher(t *testing.T) {
 		callers.Go(func() { want(t.Context(), "b", nil) })
 		callers.Go(func() { want(t.Context(), "c", refused) })
 		callers.Wait()
-		equal(t, "batches", sent, map[time.Duration][]string{0: {"a"}, batchGap: {"b", "c"}})
+		equal(t, "batches", sent, map[time.Duration][]backend.MachineID{0: {"a"}, batchGap: {"b", "c"}})
 	})
 }

@@ -138,7 +138,7 @@ func TestCauseOfAFailedPool(t *testing.T) {
 		r.fault("sold-out", "size="+d4)
 		name := r.launch(r.plain("a")).ID
 		r.finish()
-		return r, name
+		return r, string(name)
 	}
 	recordCause := func(r *rig, cause object) {
 		r.edit(getPool, func(pool object) { properties(pool)["status"] = object{"provisioningError": cause} })
@@ -146,34 +146,34 @@ func TestCauseOfAFailedPool(t *testing.T) {
 	t.Run("is unknown after a restart", func(t *testing.T) {
 		r, name := failed(t)
 		r.restart()
-		equal(t, "state", r.get(name).State, backend.Failed)
-		r.wantError("failure", r.get(name).Failure, "passing")
+		equal(t, "state", r.get(backend.MachineID(name)).State, backend.Failed)
+		r.wantError("failure", r.get(backend.MachineID(name)).Failure, "passing")
 	})
 	t.Run("may be in the pool", func(t *testing.T) {
 		r, name := failed(t)
 		r.restart()
 		r.list()
 		recordCause(r, object{"code": "Wrapper", "details": []any{object{"code": "AllocationFailed"}}})
-		r.wantError("failure", r.get(name).Failure, "capacity SoldOut")
+		r.wantError("failure", r.get(backend.MachineID(name)).Failure, "capacity SoldOut")
 	})
 	t.Run("is not hidden by an empty one in the pool", func(t *testing.T) {
 		r, name := failed(t)
 		recordCause(r, object{})
-		r.wantError("failure", r.get(name).Failure, "capacity SoldOut")
+		r.wantError("failure", r.get(backend.MachineID(name)).Failure, "capacity SoldOut")
 	})
 	t.Run("outlives a failed poll", func(t *testing.T) {
 		r, name := failed(t)
 		r.route(getOperation, reply(http.StatusBadGateway, armError("BadGatewayConnection", "")))
-		equal(t, "state", r.get(name).State, backend.Updating)
+		equal(t, "state", r.get(backend.MachineID(name)).State, backend.Updating)
 		r.unroute()
-		r.wantError("failure", r.get(name).Failure, "capacity SoldOut")
+		r.wantError("failure", r.get(backend.MachineID(name)).Failure, "capacity SoldOut")
 	})
 	t.Run("is not awaited for ever", func(t *testing.T) {
 		r, name := failed(t)
 		r.route(getOperation, reply(http.StatusNotFound, aksError("NotFound", "")))
-		r.get(name)
-		r.get(name)
-		equal(t, "state", r.get(name).State, backend.Failed)
+		r.get(backend.MachineID(name))
+		r.get(backend.MachineID(name))
+		equal(t, "state", r.get(backend.MachineID(name)).State, backend.Failed)
 	})
 }
 

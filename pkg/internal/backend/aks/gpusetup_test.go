@@ -46,7 +46,7 @@ func TestSharedGPUsAreAsPredicted(t *testing.T) {
 				if size.Unusable == "" && size.GPU.Count > 0 {
 					req := r.request(size.Name, size.Name, catalog.NoZone, onDemand)
 					req.Labels = lo.Assign(size.Labels, map[string]string{v1alpha1.LabelGPUPlugin: size.GPU.Plugin})
-					launched[r.launch(req).ID] = size
+					launched[string(r.launch(req).ID)] = size
 				}
 			}
 			if len(launched) < 6 {
@@ -54,7 +54,7 @@ func TestSharedGPUsAreAsPredicted(t *testing.T) {
 			}
 			r.finish()
 			for machine, size := range launched {
-				vm := r.vm(backend.Machine{ID: machine})
+				vm := r.vm(backend.Machine{ID: backend.MachineID(machine)})
 				advertised, want := vm.Allocatable[size.GPU.Resource()], size.GPU.Count*tc.perCard
 				equal(t, size.Name+": offered, advertised, predicted devices, devices",
 					[]int64{size.GPU.Offered(), advertised.Value(), int64(len(size.Devices)), int64(len(vm.Devices))},

@@ -256,7 +256,7 @@ func (r *rig) run(req backend.Request) backend.Machine {
 	return r.get(m.ID)
 }
 
-func (r *rig) get(name string) backend.Machine {
+func (r *rig) get(name backend.MachineID) backend.Machine {
 	r.Helper()
 	m, err := r.Get(r.Context(), name)
 	r.must(err)
@@ -272,7 +272,7 @@ func (r *rig) list() backend.Listing {
 
 func (r *rig) vm(m backend.Machine) azuresim.VM {
 	r.Helper()
-	vm, ok := lo.Find(r.sim.VMs(), func(vm azuresim.VM) bool { return strings.Contains(vm.NodeName, "-"+m.ID+"-") })
+	vm, ok := lo.Find(r.sim.VMs(), func(vm azuresim.VM) bool { return strings.Contains(vm.NodeName, "-"+string(m.ID)+"-") })
 	if !ok {
 		r.Fatalf("machine %s has no VM", m.ID)
 	}

@@ -58,7 +58,7 @@ func TestSwitchGivesNoClaimASecondMachine(t *testing.T) {
 	t.Parallel()
 	inBothModes(t, func(t *testing.T, from catalog.Mode) {
 		r, old := switched(t, from)
-		for _, pattern := range []string{listPools + "/" + old.ID, getMachine} {
+		for _, pattern := range []string{listPools + "/" + string(old.ID), getMachine} {
 			r.route(pattern, reply(http.StatusBadGateway, ""))
 		}
 		r.wantError("Launch while the old home cannot be read", errOf(r.Launch(t.Context(), r.plain("old"))), "passing")
@@ -85,7 +85,7 @@ func TestNewClaimCostsOneCall(t *testing.T) {
 func TestTwinsGoTogether(t *testing.T) {
 	t.Parallel()
 	r, old := switched(t, catalog.ModePools)
-	r.route(listPools+"/"+old.ID, reply(http.StatusNotFound, aksError("NotFound", "Could not find the agentpool")))
+	r.route(listPools+"/"+string(old.ID), reply(http.StatusNotFound, aksError("NotFound", "Could not find the agentpool")))
 	r.run(r.plain("old"))
 	r.unroute()
 	equal(t, "pools", len(r.poolsOf(old)), 2)

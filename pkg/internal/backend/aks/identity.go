@@ -24,22 +24,26 @@ const (
 
 // LaunchID implements backend.Machines. A pool's name has at most twelve letters and
 // digits. That a claim has only one possible name is what keeps it from having two machines.
-func (b *Backend) LaunchID(claim backend.Owner) string {
+func (b *Backend) LaunchID(claim backend.Owner) backend.MachineID {
 	sum := sha256.Sum256([]byte(claim.UID))
-	return "j" + strings.ToLower(base32.StdEncoding.EncodeToString(sum[:]))[:11]
+	return backend.MachineID("j" + strings.ToLower(base32.StdEncoding.EncodeToString(sum[:]))[:11])
 }
 
 // hashedName matches what MachineName returns.
 var hashedName = regexp.MustCompile(`^j[a-z2-7]{11}$`)
 
+func isHashed(id backend.MachineID) bool { return hashedName.MatchString(string(id)) }
+
 // providerID matches an instance of a pool's scale set, or the VM of a shared pool's machine. What
 // follows the machine's name in that of its VM has changed during the preview.
 var providerID = regexp.MustCompile(`(?i)^azure:///subscriptions/([^/]+)/resourceGroups/([^/]+)/providers/Microsoft\.Compute/` +
-	`(?:virtualMachineScaleSets/(aks-([a-z0-9]+)-\d+-vmss)/virtualMachines/(\d+)|virtualMachines/(aks-joiner\d-(j[a-z2-7]{11})-[^/]+))$`)
+	`(?:virtualMachineScaleSets/(aks-([a-z0-9]+)-\d+-vmss)/virtualMachines/(\d+)|virtualMachines/(aks-(joiner\d)-(j[a-z2-7]{11})-[^/]+))$`)
 
 // instance is a VM. With no scale set, id is its name.
 type instance struct {
-	group, scaleSet, machine, id string
+	resourceGroup, scaleSet, id string
+	pool                        backend.Group
+	machine                     backend.MachineID
 }
 
 func (b *Backend) parseProviderID(id string) (instance, bool) {
@@ -47,13 +51,18 @@ func (b *Backend) parseProviderID(id string) (instance, bool) {
 	if match == nil || !strings.EqualFold(match[1], b.cfg.SubscriptionID) {
 		return instance{}, false
 	}
-	return instance{group: match[2], scaleSet: match[3], machine: strings.ToLower(cmp.Or(match[4], match[7])), id: cmp.Or(match[5], match[6])}, true
+	return instance{
+		resourceGroup: match[2], scaleSet: match[3], id: cmp.Or(match[5], match[6]),
+		pool: backend.Group(strings.ToLower(cmp.Or(match[4], match[7]))),
+		// The one machine of a scale set has its pool's name.
+		machine: backend.MachineID(strings.ToLower(cmp.Or(match[4], match[8]))),
+	}, true
 }
 
 // MachineOf implements backend.Machines.
-func (b *Backend) MachineOf(providerID string) (string, bool) {
+func (b *Backend) MachineOf(providerID string) (backend.MachineID, bool) {
 	vm, ok := b.parseProviderID(providerID)
-	return vm.machine, ok && hashedName.MatchString(vm.machine)
+	return vm.machine, ok && isHashed(vm.machine)
 }
 
 // clusterMark is shorter than the cluster's resource ID, which may not fit in a tag.
@@ -62,9 +71,9 @@ func (b *Backend) clusterMark() string {
 }
 
 // ownerOf returns the claim in a pool's mark. A pool with a copy of another's tags has none.
-func (b *Backend) ownerOf(name string, tags map[string]*string) (backend.Owner, bool) {
+func (b *Backend) ownerOf(id backend.MachineID, tags map[string]*string) (backend.Owner, bool) {
 	owner, marked := b.mark(tags)
-	return owner, marked && name == b.LaunchID(owner)
+	return owner, marked && id == b.LaunchID(owner)
 }
 
 func (b *Backend) mark(tags map[string]*string) (backend.Owner, bool) {

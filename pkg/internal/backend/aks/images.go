@@ -23,12 +23,12 @@ func (b *Backend) fetchImages(ctx context.Context) (map[string]string, error) {
 		func(m backend.Machine) string { return imageFamily(m.Build.Image) })
 	for family, members := range running {
 		// The GA API can ask only an existing pool.
-		pool, ok := lo.Find(members, func(m backend.Machine) bool { return slices.Contains(b.directory.homes(m.ID), poolLayout(b.own)) })
+		member, ok := lo.Find(members, func(m backend.Machine) bool { return slices.Contains(b.directory.homes(m.ID), poolLayout(b.own)) })
 		if !ok {
 			unasked = append(unasked, family)
 			continue
 		}
-		image, err := b.latestImageOf(ctx, pool.ID)
+		image, err := b.latestImageOf(ctx, b.own.pool(member.ID))
 		if isMissing(err) {
 			continue
 		} else if err != nil {
@@ -51,7 +51,7 @@ func (b *Backend) fetchImages(ctx context.Context) (map[string]string, error) {
 		return nil, err
 	} else if err != nil {
 		// Pools mode needs no right to the region's list, and the system pool is likely to be of the same family.
-		image, _ := b.latestImageOf(ctx, b.cluster.get().value.SystemPools[0].SystemPool) // A failure must not stop the drift of running machines.
+		image, _ := b.latestImageOf(ctx, backend.Group(b.cluster.get().value.SystemPools[0].SystemPool)) // A failure must not stop the drift of running machines.
 		if slices.Contains(idle, imageFamily(image)) {
 			latest[imageFamily(image)] = image
 		}
@@ -64,8 +64,8 @@ func (b *Backend) fetchImages(ctx context.Context) (map[string]string, error) {
 	return latest, nil
 }
 
-func (b *Backend) latestImageOf(ctx context.Context, pool string) (string, error) {
-	resp, err := b.api.pools.GetUpgradeProfile(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, pool, nil)
+func (b *Backend) latestImageOf(ctx context.Context, pool backend.Group) (string, error) {
+	resp, err := b.api.pools.GetUpgradeProfile(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, string(pool), nil)
 	return lo.FromPtr(lo.FromPtr(resp.Properties).LatestNodeImageVersion), explain(err)
 }
 

@@ -127,15 +127,16 @@ func (k *KAITO) Drift(backend.NodeClass, backend.Machine) (backend.Drift, error)
 func (k *KAITO) CheckLabel(key, value string) error { return k.aks.CheckLabel(key, value) }
 
 // LaunchID implements backend.Machines. The pool has the claim's own name.
-func (k *KAITO) LaunchID(owner backend.Owner) string { return owner.Name }
+func (k *KAITO) LaunchID(owner backend.Owner) backend.MachineID { return backend.MachineID(owner.Name) }
 
 // MachineOf implements backend.Machines.
-func (k *KAITO) MachineOf(providerID string) (string, bool) {
+func (k *KAITO) MachineOf(providerID string) (backend.MachineID, bool) {
 	vm, ok := k.aks.parseProviderID(providerID)
 	return vm.machine, ok && isKAITOName(vm.machine)
 }
 
-func isKAITOName(name string) bool {
+func isKAITOName(id backend.MachineID) bool {
+	name := string(id)
 	return poolName.MatchString(name) && !hashedName.MatchString(name) && !sharedName.MatchString(name)
 }
 
@@ -151,11 +152,11 @@ func hasKAITOLabels[V string | *string](labels map[string]V) bool {
 
 // kaitoOwner is ownerOf for a pool with a KAITO name. One that gpu-provisioner made has
 // no mark, and so no UID: it is Joiner's only by way of a claim of the same name.
-func (b *Backend) kaitoOwner(name string, pool *acs.ManagedClusterAgentPoolProfileProperties) (backend.Owner, bool) {
-	if owner, marked := b.mark(pool.Tags); marked && owner.Name == name {
+func (b *Backend) kaitoOwner(id backend.MachineID, pool *acs.ManagedClusterAgentPoolProfileProperties) (backend.Owner, bool) {
+	if owner, marked := b.mark(pool.Tags); marked && owner.Name == string(id) {
 		return owner, true
 	}
-	return backend.Owner{Name: name}, hasKAITOLabels(pool.NodeLabels)
+	return backend.Owner{Name: string(id)}, hasKAITOLabels(pool.NodeLabels)
 }
 
 // Launch implements backend.Machines.
@@ -163,15 +164,15 @@ func (k *KAITO) Launch(ctx context.Context, req backend.Request) (backend.Machin
 	if k.Yielded() {
 		return backend.Machine{}, errYielded
 	}
-	name := req.Owner.Name
-	if !isKAITOName(name) {
+	id := k.LaunchID(req.Owner)
+	if !isKAITOName(id) {
 		return backend.Machine{}, &backend.ConfigError{Cause: backend.Cause{Reason: "InvalidName", Detail: fmt.Sprintf(
 			"the claim's name becomes that of its agent pool, so it must match %s and not look like one of Joiner's own", poolName)}}
 	}
-	m, err := k.aks.launch(ctx, k.aks.assign(name, catalog.ModePools), req, name, false, func(_ catalog.Cluster, s catalog.SKU) acs.AgentPool { return k.newPool(s, req) })
+	m, err := k.aks.launch(ctx, k.aks.assign(id, catalog.ModePools), req, id, false, func(_ catalog.Cluster, s catalog.SKU) acs.AgentPool { return k.newPool(s, req) })
 	k.launched.Store(new(time.Now()))
 	if errors.Is(err, backend.ErrForeign) {
-		return m, &backend.ConfigError{Cause: backend.Cause{Reason: "NameTaken", Detail: fmt.Sprintf("the agent pool %s is someone else's", name),
+		return m, &backend.ConfigError{Cause: backend.Cause{Reason: "NameTaken", Detail: fmt.Sprintf("the agent pool %s is someone else's", id),
 			Remedy: "give the claim another name"}}
 	}
 	return m, err
@@ -212,11 +213,11 @@ func (k *KAITO) newPool(s catalog.SKU, req backend.Request) acs.AgentPool {
 }
 
 // Get implements backend.Machines. Users choose these names, so another's pool of that name is just no machine.
-func (k *KAITO) Get(ctx context.Context, name string) (backend.Machine, error) {
-	if !isKAITOName(name) {
+func (k *KAITO) Get(ctx context.Context, id backend.MachineID) (backend.Machine, error) {
+	if !isKAITOName(id) {
 		return backend.Machine{}, backend.ErrNotFound
 	}
-	m, err := k.aks.Get(ctx, name)
+	m, err := k.aks.Get(ctx, id)
 	if errors.Is(err, backend.ErrForeign) {
 		return m, backend.ErrNotFound
 	}

@@ -16,7 +16,7 @@ import (
 )
 
 func names(l backend.Listing) []string {
-	return lo.Map(l.Machines, func(m backend.Machine, _ int) string { return m.ID + "/" + string(m.Owner.UID) })
+	return lo.Map(l.Machines, func(m backend.Machine, _ int) string { return string(m.ID) + "/" + string(m.Owner.UID) })
 }
 
 func TestKAITOsPoolHasOnlyWhatGPUProvisionerSends(t *testing.T) {
@@ -71,10 +71,10 @@ func TestEachBackEndListsItsOwnPools(t *testing.T) {
 	equal(t, "reads for that", r.sim.Calls().Reads, reads)
 
 	r.fault("gpu-provisioner", "name=wsold", "size="+d4, "workspace=chat")
-	equal(t, "the main back end's", names(r.list()), []string{own.ID + "/" + string(own.Owner.UID)})
+	equal(t, "the main back end's", names(r.list()), []string{string(own.ID) + "/" + string(own.Owner.UID)})
 	equal(t, "KAITO's", names(lo.Must(k.List(t.Context()))), []string{"wsold/"})
-	for _, name := range []string{"wsother", own.ID, "Not-A-Name"} {
-		equal(t, "Get of "+name, errOf(k.Get(t.Context(), name)) == backend.ErrNotFound, true) //nolint:errorlint // It is never wrapped.
+	for _, name := range []string{"wsother", string(own.ID), "Not-A-Name"} {
+		equal(t, "Get of "+name, errOf(k.Get(t.Context(), backend.MachineID(name))) == backend.ErrNotFound, true) //nolint:errorlint // It is never wrapped.
 	}
 }
 

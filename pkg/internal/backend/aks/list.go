@@ -35,7 +35,7 @@ type poolList struct {
 	// nodes counts those of all pools but the shared ones.
 	nodes int
 	// failedVMs has an entry for each failed pool among the machines.
-	failedVMs map[string]vmCount
+	failedVMs map[backend.MachineID]vmCount
 }
 
 // ListGap implements backend.Pacer. Lists of shared pools get at most a third of the bucket that they share with launches.
@@ -80,7 +80,7 @@ func (b *Backend) List(ctx context.Context) (backend.Listing, error) {
 	}
 	machines := mergeSpares(slices.Concat(pools.machines, shared))
 
-	live := sets.New(namesOf(machines)...)
+	live := sets.New(idsOf(machines)...)
 	if b.cfg.Mode == catalog.ModeMachines {
 		b.ledger.observe(nodeQuota(pools.nodes+nodes), started, live)
 	}
@@ -93,7 +93,7 @@ func (b *Backend) List(ctx context.Context) (backend.Listing, error) {
 	if b.lacksImage(machines) && !b.api.limiter.crowded() {
 		b.images.kick()
 	}
-	return backend.Listing{DeletionFreeze: c.DeletionFreeze, Machines: lo.Filter(machines, func(m backend.Machine, _ int) bool { return hashedName.MatchString(m.ID) })}, nil
+	return backend.Listing{DeletionFreeze: c.DeletionFreeze, Machines: lo.Filter(machines, func(m backend.Machine, _ int) bool { return isHashed(m.ID) })}, nil
 }
 
 func (b *Backend) listPools(ctx context.Context) (*poolList, error) {
@@ -116,7 +116,7 @@ func (b *Backend) listPools(ctx context.Context) (*poolList, error) {
 		if incomplete(pool) {
 			continue
 		}
-		if p, ok := lo.Find(b.shared, func(p *sharedPool) bool { return p.name == *pool.Name }); ok && isShared(pool) {
+		if p, ok := lo.Find(b.shared, func(p *sharedPool) bool { return string(p.name) == *pool.Name }); ok && isShared(pool) {
 			if !p.exists() {
 				p.set(poolSeen)
 			}
@@ -127,11 +127,11 @@ func (b *Backend) listPools(ctx context.Context) (*poolList, error) {
 	if err := b.findUnlisted(ctx); err != nil {
 		return nil, err
 	}
-	list.machines = b.machinesOf(ctx, pools)
+	list.machines = b.machinesOf(ctx, b.own, pools)
 	b.countFailedVMs(ctx, list)
-	b.directory.observe(b.own, namesOf(readable(list.machines)), len(pools), list.started)
+	b.directory.observe(b.own, idsOf(readable(list.machines)), len(pools), list.started)
 	b.ledger.noteCreated(list.machines, list.started)
-	b.ledger.observe(b.poolQuota(len(pools)), list.started, sets.New(namesOf(list.machines)...))
+	b.ledger.observe(b.poolQuota(len(pools)), list.started, sets.New(idsOf(list.machines)...))
 	// Two back ends list, and the slower must not undo the quicker.
 	if last := b.poolsListed.Load(); last == nil || last.started.Before(list.started) {
 		b.poolsListed.CompareAndSwap(last, list)
@@ -180,23 +180,23 @@ func (b *Backend) listShared(ctx context.Context) (machines []backend.Machine, t
 }
 
 // machinesOf reads the pools that are Joiner's.
-func (b *Backend) machinesOf(ctx context.Context, pools []*acs.AgentPool) []backend.Machine {
+func (b *Backend) machinesOf(ctx context.Context, h poolLayout, pools []*acs.AgentPool) []backend.Machine {
 	return lo.FilterMap(pools, func(pool *acs.AgentPool, _ int) (backend.Machine, bool) {
 		if incomplete(pool) {
-			return b.unreadable(*pool.Name)
+			return b.unreadable(h, backend.MachineID(*pool.Name))
 		}
-		m, ours := b.machineOf(pool)
+		m, ours := b.machineOf(h, pool)
 		return b.withFailure(ctx, m, pool), ours
 	})
 }
 
 // unreadable stands in for a pool of which a list gives only the name, if that may be Joiner's.
 // It is neither absent nor a reason to fail the list for all others.
-func (b *Backend) unreadable(name string) (backend.Machine, bool) {
+func (b *Backend) unreadable(h poolLayout, id backend.MachineID) (backend.Machine, bool) {
 	last, _ := b.fleet.last()
-	m, known := lo.Find(last, func(m backend.Machine) bool { return m.ID == name })
-	m.ID, m.State, m.Failure = name, backend.Unknown, fmt.Errorf("AKS lists %s without its properties", name)
-	return m, known || hashedName.MatchString(name)
+	m, known := lo.Find(last, func(m backend.Machine) bool { return m.ID == id })
+	m.ID, m.Group, m.State, m.Failure = id, h.pool(id), backend.Unknown, fmt.Errorf("AKS lists %s without its properties", id)
+	return m, known || isHashed(id)
 }
 
 // readable returns the machines whose mark a list has shown.
@@ -204,6 +204,6 @@ func readable(machines []backend.Machine) []backend.Machine {
 	return lo.Reject(machines, func(m backend.Machine, _ int) bool { return m.State == backend.Unknown })
 }
 
-func namesOf(machines []backend.Machine) []string {
-	return lo.Map(machines, func(m backend.Machine, _ int) string { return m.ID })
+func idsOf(machines []backend.Machine) []backend.MachineID {
+	return lo.Map(machines, func(m backend.Machine, _ int) backend.MachineID { return m.ID })
 }

@@ -38,8 +38,8 @@ func (f *machineCache) observe(machines []backend.Machine, started time.Time) bo
 }
 
 func sameStates(a, b []backend.Machine) bool {
-	states := func(machines []backend.Machine) map[string]backend.State {
-		return lo.SliceToMap(machines, func(m backend.Machine) (string, backend.State) { return m.ID, m.State })
+	states := func(machines []backend.Machine) map[backend.MachineID]backend.State {
+		return lo.SliceToMap(machines, func(m backend.Machine) (backend.MachineID, backend.State) { return m.ID, m.State })
 	}
 	return maps.Equal(states(a), states(b))
 }

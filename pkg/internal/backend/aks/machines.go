@@ -36,26 +36,26 @@ func (b *Backend) Launch(ctx context.Context, req backend.Request) (backend.Mach
 }
 
 func (b *Backend) launchIn(ctx context.Context, mode catalog.Mode, req backend.Request) (backend.Machine, error) {
-	name, spec := b.LaunchID(req.Owner), specOf(req.Class)
+	id, spec := b.LaunchID(req.Owner), specOf(req.Class)
 	// A create-only call guards one home. An earlier leader may have chosen another.
-	if len(b.directory.homes(name)) > 0 || b.mayBeUnlisted(req.Claim) {
-		homes, err := b.homesOf(ctx, name)
+	if len(b.directory.homes(id)) > 0 || b.mayBeUnlisted(req.Claim) {
+		homes, err := b.homesOf(ctx, id)
 		if err != nil {
 			return backend.Machine{}, err
 		}
-		homes = lo.Without(homes, b.intended(name, mode))
-		if m, err := b.first(ctx, homes, name, poolLayout.read); !errors.Is(err, backend.ErrNotFound) {
+		homes = lo.Without(homes, b.intended(id, mode))
+		if m, err := b.first(ctx, homes, id, poolLayout.read); !errors.Is(err, backend.ErrNotFound) {
 			return m, err
 		}
 	}
-	return b.launch(ctx, b.assign(name, mode), req, name, spec.CapacityReservationGroupID != "", func(c catalog.Cluster, s catalog.SKU) acs.AgentPool {
+	return b.launch(ctx, b.assign(id, mode), req, id, spec.CapacityReservationGroupID != "", func(c catalog.Cluster, s catalog.SKU) acs.AgentPool {
 		return b.newPool(b.profileOf(req.Class, c, mode), s, req)
 	})
 }
 
-func (b *Backend) launch(ctx context.Context, h poolLayout, req backend.Request, name string, reserved bool, body func(catalog.Cluster, catalog.SKU) acs.AgentPool) (backend.Machine, error) {
+func (b *Backend) launch(ctx context.Context, h poolLayout, req backend.Request, id backend.MachineID, reserved bool, body func(catalog.Cluster, catalog.SKU) acs.AgentPool) (backend.Machine, error) {
 	s := b.sku(req.Size.Name)
-	m, err := b.create(ctx, h, req, name, func(c catalog.Cluster) acs.AgentPool { return withNameLabel(name, req.Owner.Name, body(c, s)) })
+	m, err := b.create(ctx, h, req, id, func(c catalog.Cluster) acs.AgentPool { return withNameLabel(id, req.Owner.Name, body(c, s)) })
 	if err == nil {
 		return m, nil
 	}
@@ -69,7 +69,7 @@ func (b *Backend) launch(ctx context.Context, h poolLayout, req backend.Request,
 		b.usages.kick()
 	}
 	// The refusal may be about the claim's own machine, from an attempt whose answer was lost.
-	switch m, getErr := h.read(ctx, name); {
+	switch m, getErr := h.read(ctx, id); {
 	case getErr == nil:
 		return m, nil
 	case errors.Is(getErr, backend.ErrNotFound), isDenied(getErr):
@@ -79,23 +79,23 @@ func (b *Backend) launch(ctx context.Context, h poolLayout, req backend.Request,
 	}
 }
 
-func (b *Backend) create(ctx context.Context, h poolLayout, req backend.Request, name string, body func(catalog.Cluster) acs.AgentPool) (backend.Machine, error) {
+func (b *Backend) create(ctx context.Context, h poolLayout, req backend.Request, id backend.MachineID, body func(catalog.Cluster) acs.AgentPool) (backend.Machine, error) {
 	c, err := b.knownCluster(ctx)
 	if err != nil {
 		return backend.Machine{}, err
 	}
-	if err := b.ledger.reserve(name, req.Offering.Draws); err != nil {
+	if err := b.ledger.reserve(id, req.Offering.Draws); err != nil {
 		return backend.Machine{}, err
 	}
 	images, wanted := b.images.get().value, body(c)
-	created, err := h.create(ctx, name, wanted, req)
-	b.ledger.settle(name, err == nil)
+	created, err := h.create(ctx, id, wanted, req)
+	b.ledger.settle(id, err == nil)
 	if err != nil {
 		return backend.Machine{}, err
 	}
-	m, ours := b.machineOf(created)
+	m, ours := b.machineOf(h, created)
 	if !ours {
-		return backend.Machine{}, fmt.Errorf("new machine %s came back without its tags", name)
+		return backend.Machine{}, fmt.Errorf("new machine %s came back without its tags", id)
 	}
 	if b.fleet.launched(m.Build, images[imageFamily(m.Build.Image)], lo.FromPtr(wanted.Properties.NodeImageVersion), c.Version) {
 		b.revision.Add(1)
@@ -104,12 +104,12 @@ func (b *Backend) create(ctx context.Context, h poolLayout, req backend.Request,
 }
 
 // Get implements backend.Machines.
-func (b *Backend) Get(ctx context.Context, name string) (backend.Machine, error) {
-	homes, err := b.homesOf(ctx, name)
+func (b *Backend) Get(ctx context.Context, id backend.MachineID) (backend.Machine, error) {
+	homes, err := b.homesOf(ctx, id)
 	if err != nil {
 		return backend.Machine{}, err
 	}
-	m, err := b.first(ctx, homes, name, poolLayout.get)
+	m, err := b.first(ctx, homes, id, poolLayout.get)
 	// The VMs of a cluster that is stopping or being upgraded may come back.
 	if err == nil && m.State == backend.Lost {
 		if err := b.settled(ctx); err != nil {
@@ -120,12 +120,12 @@ func (b *Backend) Get(ctx context.Context, name string) (backend.Machine, error)
 }
 
 // first returns the machine from the first home that has it. It is missing only if each home says so.
-func (b *Backend) first(ctx context.Context, homes []poolLayout, name string, read func(poolLayout, context.Context, string) (backend.Machine, error)) (backend.Machine, error) {
+func (b *Backend) first(ctx context.Context, homes []poolLayout, id backend.MachineID, read func(poolLayout, context.Context, backend.MachineID) (backend.Machine, error)) (backend.Machine, error) {
 	var doubt error
 	for _, h := range homes {
-		m, err := read(h, ctx, name)
+		m, err := read(h, ctx, id)
 		if err == nil {
-			b.directory.note(name, h)
+			b.directory.note(id, h)
 			return m, nil
 		}
 		if !errors.Is(err, backend.ErrNotFound) {
@@ -136,8 +136,12 @@ func (b *Backend) first(ctx context.Context, homes []poolLayout, name string, re
 }
 
 // inEach makes a change in every home that has the machine.
-func (b *Backend) inEach(ctx context.Context, name string, change func(poolLayout) error) error {
-	homes, err := b.homesOf(ctx, name)
+func (b *Backend) inEach(ctx context.Context, m backend.Machine, change func(poolLayout) error) error {
+	// Changing or deleting such a pool as a whole would reach its other machines.
+	if m.Group != "" && m.Group != b.own.pool(m.ID) && !sharedName.MatchString(string(m.Group)) {
+		return fmt.Errorf("machine %s is in agent pool %s, which is neither its own nor a pool of single machines", m.ID, m.Group)
+	}
+	homes, err := b.homesOf(ctx, m.ID)
 	if err != nil {
 		return err
 	}
@@ -163,16 +167,16 @@ func (b *Backend) Delete(ctx context.Context, m backend.Machine) error {
 	if err := b.settled(ctx); err != nil {
 		return err
 	}
-	return b.inEach(ctx, m.ID, func(h poolLayout) error { return h.remove(ctx, m.ID) })
+	return b.inEach(ctx, m, func(h poolLayout) error { return h.remove(ctx, m.ID) })
 }
 
 // checkMark returns an error unless the machine still has Joiner's mark.
 // A fresh list vouches for it, which halves the calls when many machines go at once.
-func (b *Backend) checkMark(ctx context.Context, h poolLayout, name string) error {
-	if b.directory.listedWithin(name, h, fresh) {
+func (b *Backend) checkMark(ctx context.Context, h poolLayout, id backend.MachineID) error {
+	if b.directory.listedWithin(id, h, fresh) {
 		return nil
 	}
-	_, err := h.read(ctx, name)
+	_, err := h.read(ctx, id)
 	return err
 }
 
@@ -193,18 +197,18 @@ func (b *Backend) Reboot(ctx context.Context, m backend.Machine, providerID stri
 	if err := b.settled(ctx); err != nil {
 		return err
 	}
-	if err := b.inEach(ctx, m.ID, func(h poolLayout) error { return b.checkMark(ctx, h, m.ID) }); err != nil {
+	if err := b.inEach(ctx, m, func(h poolLayout) error { return b.checkMark(ctx, h, m.ID) }); err != nil {
 		return err
 	}
 	vm, ok := b.parseProviderID(providerID)
-	if !ok || vm.machine != m.ID || !strings.EqualFold(vm.group, b.cluster.get().value.NodeGroup) {
+	if !ok || vm.machine != m.ID || !strings.EqualFold(vm.resourceGroup, b.cluster.get().value.NodeGroup) {
 		return &backend.ConfigError{Cause: backend.Cause{Reason: "RebootRefused", Detail: fmt.Sprintf("%s is no VM of machine %s", providerID, m.ID)}}
 	}
 	var err error
 	if vm.scaleSet != "" {
-		_, err = b.api.scaleSetVMs.BeginRestart(ctx, vm.group, vm.scaleSet, vm.id, nil)
+		_, err = b.api.scaleSetVMs.BeginRestart(ctx, vm.resourceGroup, vm.scaleSet, vm.id, nil)
 	} else {
-		_, err = b.api.vms.BeginRestart(ctx, vm.group, vm.id, nil)
+		_, err = b.api.vms.BeginRestart(ctx, vm.resourceGroup, vm.id, nil)
 	}
 	switch err = explain(err); {
 	case err == nil:

@@ -25,7 +25,7 @@ func TestMachineName(t *testing.T) {
 	equal(t, "name", b.LaunchID(backend.Owner{UID: "abc"}), "jxj4bnp4pahh")
 	valid := regexp.MustCompile(`^[a-z][a-z0-9]{0,11}$`)
 	for _, uid := range []types.UID{"", "0a0a0a0a-0000-4000-8000-00000000000a", types.UID(strings.Repeat("Ü", 300))} {
-		if name := b.LaunchID(backend.Owner{UID: uid}); !valid.MatchString(name) {
+		if name := b.LaunchID(backend.Owner{UID: uid}); !valid.MatchString(string(name)) {
 			t.Errorf("%q is no pool name", name)
 		}
 	}
@@ -39,15 +39,15 @@ func TestOwnership(t *testing.T) {
 		tags map[string]string
 		want bool
 	}{
-		"marked":        {own, map[string]string{tagCluster: "sub/group/prod", tagClaimUID: "uid"}, true},
-		"other case":    {own, map[string]string{"JOINER.dev_Cluster": "SUB/Group/PROD", "Joiner.Dev_NodeClaim-UID": "uid"}, true},
+		"marked":        {string(own), map[string]string{tagCluster: "sub/group/prod", tagClaimUID: "uid"}, true},
+		"other case":    {string(own), map[string]string{"JOINER.dev_Cluster": "SUB/Group/PROD", "Joiner.Dev_NodeClaim-UID": "uid"}, true},
 		"copied tags":   {"copy", map[string]string{tagCluster: "sub/group/prod", tagClaimUID: "uid"}, false},
-		"other cluster": {own, map[string]string{tagCluster: "sub/group/prod2", tagClaimUID: "uid"}, false},
-		"no cluster":    {own, map[string]string{tagClaimUID: "uid"}, false},
-		"no claim":      {b.LaunchID(backend.Owner{UID: ""}), map[string]string{tagCluster: "sub/group/prod"}, false},
-		"name alone":    {own, nil, false},
+		"other cluster": {string(own), map[string]string{tagCluster: "sub/group/prod2", tagClaimUID: "uid"}, false},
+		"no cluster":    {string(own), map[string]string{tagClaimUID: "uid"}, false},
+		"no claim":      {string(b.LaunchID(backend.Owner{UID: ""})), map[string]string{tagCluster: "sub/group/prod"}, false},
+		"name alone":    {string(own), nil, false},
 	} {
-		_, ours := b.ownerOf(tc.pool, lo.MapValues(tc.tags, func(v, _ string) *string { return &v }))
+		_, ours := b.ownerOf(backend.MachineID(tc.pool), lo.MapValues(tc.tags, func(v, _ string) *string { return &v }))
 		equal(t, name, ours, tc.want)
 	}
 }
@@ -73,7 +73,7 @@ func TestMachineOf(t *testing.T) {
 		"azure:///subscriptions/abc/resourceGroups/g/providers/Microsoft.Compute/virtualMachines/vm": "",
 		"": "",
 	} {
-		if got, ok := b.MachineOf(providerID); ok && got != want || ok != (want != "") {
+		if got, ok := b.MachineOf(providerID); ok && string(got) != want || ok != (want != "") {
 			t.Errorf("MachineOf(%q) = %q, %t; want %q", providerID, got, ok, want)
 		}
 	}
@@ -250,7 +250,7 @@ func TestRetag(t *testing.T) {
 			r.class.Spec.Tags = map[string]v1alpha1.TagValue{"Team": "ml", "old": "x", "kept": "y"}
 			m := r.run(r.request("a", t4, zone2, capacityType))
 			before := r.vm(m)
-			r.fault("tag", "name="+m.ID, "key=owner", "value=finance")
+			r.fault("tag", "name="+string(m.ID), "key=owner", "value=finance")
 			r.fault("new-image")
 			r.fault("new-version", "version=1.34.9")
 
@@ -272,11 +272,11 @@ func TestRetagBringsNothingBack(t *testing.T) {
 			want   string
 		}{
 			"evicted":  {func(r *rig, m backend.Machine) { r.fault("evict", "node="+r.vm(m).NodeName); r.finish() }, "passing"},
-			"deleting": {func(r *rig, m backend.Machine) { r.fault("remove-pool", "name="+m.ID) }, "passing"},
-			"deleted":  {func(r *rig, m backend.Machine) { r.fault("remove-pool", "name="+m.ID); r.finish() }, "not found"},
+			"deleting": {func(r *rig, m backend.Machine) { r.fault("remove-pool", "name="+string(m.ID)) }, "passing"},
+			"deleted":  {func(r *rig, m backend.Machine) { r.fault("remove-pool", "name="+string(m.ID)); r.finish() }, "not found"},
 			"deleted after the read": {func(r *rig, m backend.Machine) {
 				r.route(r.put(), func(w http.ResponseWriter, req *http.Request) {
-					if err := r.sim.Inject("remove-pool", map[string]string{"name": m.ID}); err != nil {
+					if err := r.sim.Inject("remove-pool", map[string]string{"name": string(m.ID)}); err != nil {
 						r.Error(err)
 					}
 					r.finish()
@@ -306,7 +306,7 @@ func TestRetagKeepsTheMark(t *testing.T) {
 		r.wantError("set", r.Retag(t.Context(), m, map[string]string{tagClaimUID: "b"}, nil), "config TagReserved")
 		equal(t, "machine", r.get(m.ID), m)
 
-		r.fault("tag", "name="+m.ID, "key="+tagCluster, "value=another")
+		r.fault("tag", "name="+string(m.ID), "key="+tagCluster, "value=another")
 		if err := r.Delete(t.Context(), m); !errors.Is(err, backend.ErrForeign) || r.sim.Calls().Deletes > 0 {
 			t.Errorf("Delete of a machine that has lost its mark = %v", err)
 		}

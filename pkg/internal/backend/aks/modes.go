@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
@@ -35,7 +34,7 @@ func (b *Backend) modeOf(claim *karpv1.NodeClaim) catalog.Mode {
 
 // mergeSpares leaves one machine of each name, and prefers one that is not being deleted.
 func mergeSpares(all []backend.Machine) []backend.Machine {
-	machines, index := make([]backend.Machine, 0, len(all)), make(map[string]int, len(all))
+	machines, index := make([]backend.Machine, 0, len(all)), make(map[backend.MachineID]int, len(all))
 	for _, m := range all {
 		switch i, seen := index[m.ID]; {
 		case !seen:
@@ -60,12 +59,7 @@ func (b *Backend) DeleteSpare(ctx context.Context, m backend.Machine, keepProvid
 	}
 	vm, ok := b.parseProviderID(keepProviderID)
 	homes := b.directory.homes(m.ID)
-	keep, found := lo.Find(homes, func(h poolLayout) bool {
-		if p, shared := h.(*sharedPool); shared {
-			return strings.HasPrefix(strings.ToLower(vm.id), "aks-"+p.name+"-")
-		}
-		return vm.scaleSet != ""
-	})
+	keep, found := lo.Find(homes, func(h poolLayout) bool { return h.pool(m.ID) == vm.pool })
 	if !ok || !found || vm.machine != m.ID {
 		return fmt.Errorf("%s is no VM of machine %s", keepProviderID, m.ID)
 	}

@@ -40,7 +40,7 @@ func outcomeOf[T any](poller *runtime.Poller[T]) outcome {
 // list tells when one has ended, and only then is it asked how.
 type operations struct {
 	mu        sync.Mutex
-	byMachine map[string]*operation
+	byMachine map[backend.MachineID]*operation
 }
 
 type operation struct {
@@ -57,16 +57,18 @@ type operation struct {
 	cause    *apiError
 }
 
-func newOperations() *operations { return &operations{byMachine: map[string]*operation{}} }
+func newOperations() *operations { return &operations{byMachine: map[backend.MachineID]*operation{}} }
 
-func (o *operations) remember(ask outcome, machine string) { o.add(&operation{ask: ask}, machine) }
+func (o *operations) remember(ask outcome, machine backend.MachineID) {
+	o.add(&operation{ask: ask}, machine)
+}
 
-func (o *operations) rememberRetag(ask outcome, machine string) {
+func (o *operations) rememberRetag(ask outcome, machine backend.MachineID) {
 	o.add(&operation{ask: ask, retags: true}, machine)
 }
 
 // retagFailed reports whether the last operation on a machine is a change of its tags that is known to have failed.
-func (o *operations) retagFailed(ctx context.Context, machine string) bool {
+func (o *operations) retagFailed(ctx context.Context, machine backend.MachineID) bool {
 	if op := o.last(machine); op == nil || !op.retags {
 		return false
 	}
@@ -74,27 +76,27 @@ func (o *operations) retagFailed(ctx context.Context, machine string) bool {
 	return cause != nil
 }
 
-func (o *operations) rememberDelete(ask outcome, machines ...string) {
+func (o *operations) rememberDelete(ask outcome, machines ...backend.MachineID) {
 	o.add(&operation{ask: ask, deletes: true}, machines...)
 }
 
-func (o *operations) add(op *operation, machines ...string) {
+func (o *operations) add(op *operation, machines ...backend.MachineID) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	op.started, op.attempts, op.turn = time.Now(), causeAttempts, semaphore.NewWeighted(1)
-	for _, name := range machines {
-		o.byMachine[name] = op
+	for _, id := range machines {
+		o.byMachine[id] = op
 	}
 }
 
-func (o *operations) last(machine string) *operation {
+func (o *operations) last(machine backend.MachineID) *operation {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return o.byMachine[machine]
 }
 
 // deleted reports whether AKS says that a delete from rememberDelete has succeeded.
-func (o *operations) deleted(ctx context.Context, machine string) bool {
+func (o *operations) deleted(ctx context.Context, machine backend.MachineID) bool {
 	op := o.last(machine)
 	if op == nil || !op.deletes || op.turn.Acquire(ctx, 1) != nil {
 		return false
@@ -108,18 +110,18 @@ func (o *operations) deleted(ctx context.Context, machine string) bool {
 }
 
 // prune forgets the operations of machines that a list, begun at the given time, lacks.
-func (o *operations) prune(live sets.Set[string], listed time.Time) {
+func (o *operations) prune(live sets.Set[backend.MachineID], listed time.Time) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for name, op := range o.byMachine {
-		if !live.Has(name) && listed.Sub(op.started) > lo.Ternary(op.deletes, remembered, listLag) {
-			delete(o.byMachine, name)
+	for id, op := range o.byMachine {
+		if !live.Has(id) && listed.Sub(op.started) > lo.Ternary(op.deletes, remembered, listLag) {
+			delete(o.byMachine, id)
 		}
 	}
 }
 
 // cause returns why a machine failed, if that is known, and false if it is worth asking again.
-func (o *operations) cause(ctx context.Context, machine string) (*apiError, bool) {
+func (o *operations) cause(ctx context.Context, machine backend.MachineID) (*apiError, bool) {
 	op := o.last(machine)
 	if op == nil {
 		return nil, true

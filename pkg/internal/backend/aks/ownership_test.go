@@ -32,8 +32,8 @@ func TestMachineWithReplacedTagsIsFoundMendedAndDeleted(t *testing.T) {
 	inBothModes(t, func(t *testing.T, mode catalog.Mode) {
 		r := newRigIn(t, mode)
 		mended, orphan := r.run(r.labelled("a")), r.run(r.labelled("b"))
-		r.fault("replace-tags", "name="+mended.ID, "key=team", "value=ml")
-		r.fault("replace-tags", "name="+orphan.ID)
+		r.fault("replace-tags", "name="+string(mended.ID), "key=team", "value=ml")
+		r.fault("replace-tags", "name="+string(orphan.ID))
 		r.switchTo(mode)
 		equal(t, "unmarked machines", lo.CountBy(r.list().Machines, func(m backend.Machine) bool { return m.TagsLost }), 2)
 		equal(t, "owner", r.get(mended.ID).Owner, mended.Owner)
@@ -53,7 +53,7 @@ func TestACopyOfTheLabelsMakesNoPoolJoiners(t *testing.T) {
 	r.must(errOf(k.Launch(t.Context(), r.labelled("wsa"))))
 	own := r.run(r.labelled("a"))
 	r.fault("replace-tags", "name=wsa")
-	r.fault("replace-tags", "name="+own.ID)
+	r.fault("replace-tags", "name="+string(own.ID))
 	r.edit(listPools, func(body object) {
 		for _, pool := range body["value"].([]any) {
 			if name, ok := map[any]string{"wsa": "wscopy", own.ID: "jaaaaaaaaaaa"}[pool.(object)["name"]]; ok {
@@ -61,7 +61,7 @@ func TestACopyOfTheLabelsMakesNoPoolJoiners(t *testing.T) {
 			}
 		}
 	})
-	equal(t, "Joiner's", names(r.list()), []string{own.ID + "/a"})
+	equal(t, "Joiner's", names(r.list()), []string{string(own.ID) + "/a"})
 	equal(t, "KAITO's", names(lo.Must(k.List(t.Context()))), []string{"wsa/wsa"})
 }
 
@@ -138,14 +138,14 @@ func TestAModeThatAKSRefusesIsLeft(t *testing.T) {
 	backend.Record(req.Claim, v1alpha1.AnnotationLaunchMode, string(catalog.ModeMachines))
 	r.route("PUT "+azuresim.ClusterID+"/agentPools/joiner0", reply(http.StatusBadRequest, aksError("PreviewFeatureNotRegistered", "")))
 	m := r.launch(req)
-	equal(t, "pools", r.poolsOf(m), []string{m.ID})
+	equal(t, "pools", r.poolsOf(m), []string{string(m.ID)})
 }
 
 func TestASpareIsDeletedAndTheBoundMachineStays(t *testing.T) {
 	t.Parallel()
 	for _, keep := range []int{0, 1} {
 		r, old := switched(t, catalog.ModePools)
-		r.route(listPools+"/"+old.ID, reply(http.StatusNotFound, aksError("NotFound", "Could not find the agentpool")))
+		r.route(listPools+"/"+string(old.ID), reply(http.StatusNotFound, aksError("NotFound", "Could not find the agentpool")))
 		r.run(r.plain("old"))
 		r.unroute()
 		m := r.list().Machines[0]
@@ -154,7 +154,7 @@ func TestASpareIsDeletedAndTheBoundMachineStays(t *testing.T) {
 		}
 		ids := func() []string {
 			return lo.FilterMap(r.sim.VMs(), func(vm azuresim.VM, _ int) (string, bool) {
-				return vm.ProviderID, strings.Contains(vm.NodeName, m.ID)
+				return vm.ProviderID, strings.Contains(vm.NodeName, string(m.ID))
 			})
 		}
 		kept := ids()[keep]

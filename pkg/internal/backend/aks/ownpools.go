@@ -16,56 +16,59 @@ import (
 // ownPools is the home of machines that are each an agent pool of one node.
 type ownPools struct{ b *Backend }
 
-func (o ownPools) create(ctx context.Context, name string, body acs.AgentPool, _ backend.Request) (*acs.AgentPool, error) {
+// pool is the only place where a machine's ID becomes the name of a pool. Such a pool holds no other machine.
+func (ownPools) pool(id backend.MachineID) backend.Group { return backend.Group(id) }
+
+func (o ownPools) create(ctx context.Context, id backend.MachineID, body acs.AgentPool, _ backend.Request) (*acs.AgentPool, error) {
 	b := o.b
 	var resp *http.Response
-	poller, err := b.api.pools.BeginCreateOrUpdate(policy.WithCaptureResponse(ctx, &resp), b.cfg.ResourceGroup, b.cfg.ClusterName, name,
+	poller, err := b.api.pools.BeginCreateOrUpdate(policy.WithCaptureResponse(ctx, &resp), b.cfg.ResourceGroup, b.cfg.ClusterName, string(o.pool(id)),
 		body, &acs.AgentPoolsClientBeginCreateOrUpdateOptions{IfNoneMatch: new("*")})
 	if err != nil {
-		return nil, fmt.Errorf("creating agent pool %s, %w", name, explain(err))
+		return nil, fmt.Errorf("creating agent pool %s, %w", id, explain(err))
 	}
-	b.operations.remember(outcomeOf(poller), name)
+	b.operations.remember(outcomeOf(poller), id)
 	var pool acs.AgentPool
 	if err := runtime.UnmarshalAsJSON(resp, &pool); err != nil {
-		return nil, fmt.Errorf("reading new agent pool %s, %w", name, err)
+		return nil, fmt.Errorf("reading new agent pool %s, %w", id, err)
 	}
 	return &pool, nil
 }
 
-func (o ownPools) read(ctx context.Context, name string) (backend.Machine, error) {
-	m, _, err := o.fetch(ctx, name)
+func (o ownPools) read(ctx context.Context, id backend.MachineID) (backend.Machine, error) {
+	m, _, err := o.fetch(ctx, id)
 	return m, err
 }
 
-func (o ownPools) fetch(ctx context.Context, name string) (backend.Machine, *acs.AgentPool, error) {
+func (o ownPools) fetch(ctx context.Context, id backend.MachineID) (backend.Machine, *acs.AgentPool, error) {
 	b := o.b
 	// A zone's name has the region in it.
 	if _, err := b.knownCluster(ctx); err != nil {
 		return backend.Machine{}, nil, err
 	}
-	resp, err := b.api.pools.Get(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, name, nil)
+	resp, err := b.api.pools.Get(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, string(o.pool(id)), nil)
 	if err = explain(err); isMissing(err) {
 		return backend.Machine{}, nil, backend.ErrNotFound
 	} else if err != nil {
-		return backend.Machine{}, nil, fmt.Errorf("reading agent pool %s, %w", name, err)
+		return backend.Machine{}, nil, fmt.Errorf("reading agent pool %s, %w", id, err)
 	}
 	if incomplete(&resp.AgentPool) {
-		return backend.Machine{}, nil, fmt.Errorf("reading agent pool %s, the reply lacks its name or properties", name)
+		return backend.Machine{}, nil, fmt.Errorf("reading agent pool %s, the reply lacks its name or properties", id)
 	}
-	m, ours := b.machineOf(&resp.AgentPool)
+	m, ours := b.machineOf(o, &resp.AgentPool)
 	if !ours {
-		return backend.Machine{}, nil, fmt.Errorf("%w: restore the joiner.dev_ tags of agent pool %s, or delete it yourself", backend.ErrForeign, name)
+		return backend.Machine{}, nil, fmt.Errorf("%w: restore the joiner.dev_ tags of agent pool %s, or delete it yourself", backend.ErrForeign, id)
 	}
 	return b.withFailure(ctx, m, &resp.AgentPool), &resp.AgentPool, nil
 }
 
-func (o ownPools) get(ctx context.Context, name string) (backend.Machine, error) {
-	m, pool, err := o.fetch(ctx, name)
+func (o ownPools) get(ctx context.Context, id backend.MachineID) (backend.Machine, error) {
+	m, pool, err := o.fetch(ctx, id)
 	if err != nil || m.State != backend.Running || lo.FromPtr(lo.FromPtr(pool.Properties.PowerState).Code) == acs.CodeStopped {
 		return m, err
 	}
 	// An evicted spot VM leaves its pool behind, looking healthy.
-	hasVM, err := o.hasVM(ctx, name)
+	hasVM, err := o.hasVM(ctx, m.Group)
 	if err != nil {
 		return backend.Machine{}, err
 	}
@@ -75,14 +78,14 @@ func (o ownPools) get(ctx context.Context, name string) (backend.Machine, error)
 	return m, nil
 }
 
-func (o ownPools) hasVM(ctx context.Context, pool string) (bool, error) {
+func (o ownPools) hasVM(ctx context.Context, pool backend.Group) (bool, error) {
 	vms, err := o.countVMs(ctx, pool)
 	return vms > 0, err
 }
 
-func (o ownPools) countVMs(ctx context.Context, pool string) (int, error) {
+func (o ownPools) countVMs(ctx context.Context, pool backend.Group) (int, error) {
 	b := o.b
-	vms, err := collect(ctx, b.api.machines.NewListPager(b.cfg.ResourceGroup, b.cfg.ClusterName, pool, nil),
+	vms, err := collect(ctx, b.api.machines.NewListPager(b.cfg.ResourceGroup, b.cfg.ClusterName, string(pool), nil),
 		func(p acs.MachinesClientListResponse) []*acs.Machine { return p.Value })
 	if err != nil {
 		return 0, fmt.Errorf("listing the VMs of agent pool %s, %w", pool, err)
@@ -90,31 +93,31 @@ func (o ownPools) countVMs(ctx context.Context, pool string) (int, error) {
 	return len(vms), nil
 }
 
-func (o ownPools) remove(ctx context.Context, name string) error {
+func (o ownPools) remove(ctx context.Context, id backend.MachineID) error {
 	b := o.b
-	if err := b.checkMark(ctx, o, name); err != nil {
+	if err := b.checkMark(ctx, o, id); err != nil {
 		return err
 	}
 	// Core has drained the node, as far as it will. A budget must not keep the machine running.
-	poller, err := b.api.pools.BeginDelete(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, name,
+	poller, err := b.api.pools.BeginDelete(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, string(o.pool(id)),
 		&acs.AgentPoolsClientBeginDeleteOptions{IgnorePodDisruptionBudget: new(true)})
 	switch err = explain(err); {
 	case isMissing(err):
 		return backend.ErrNotFound
 	case err != nil:
-		return fmt.Errorf("deleting agent pool %s, %w", name, err)
+		return fmt.Errorf("deleting agent pool %s, %w", id, err)
 	case poller.Done():
 		// The answer for an absent pool is 204, which also ends a delete at once.
 		return backend.ErrNotFound
 	}
-	b.operations.remember(outcomeOf(poller), name)
+	b.operations.remember(outcomeOf(poller), id)
 	return nil
 }
 
 // retag reads the pool just before, since the GA API can only replace all of it.
-func (o ownPools) retag(ctx context.Context, name string, edit func(map[string]*string)) error {
+func (o ownPools) retag(ctx context.Context, id backend.MachineID, edit func(map[string]*string)) error {
 	b := o.b
-	live, pool, err := o.fetch(ctx, name)
+	live, pool, err := o.fetch(ctx, id)
 	if err != nil {
 		return err
 	}
@@ -122,10 +125,10 @@ func (o ownPools) retag(ctx context.Context, name string, edit func(map[string]*
 		return err
 	}
 	// Any write makes AKS bring the pool up to its count, which would boot a VM that no claim waits for.
-	if hasVM, err := o.hasVM(ctx, name); err != nil {
+	if hasVM, err := o.hasVM(ctx, live.Group); err != nil {
 		return err
 	} else if !hasVM {
-		return fmt.Errorf("agent pool %s has no VM", name)
+		return fmt.Errorf("agent pool %s has no VM", id)
 	}
 	p := pool.Properties
 	p.Tags = lo.Assign(p.Tags)
@@ -137,11 +140,11 @@ func (o ownPools) retag(ctx context.Context, name string, edit func(map[string]*
 	match := lo.CoalesceOrEmpty(p.ETag, new("*"))
 	p.ProvisioningState, p.CurrentOrchestratorVersion, p.ETag, p.Status = nil, nil, nil, nil
 
-	poller, err := b.api.pools.BeginCreateOrUpdate(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, name, acs.AgentPool{Properties: p},
+	poller, err := b.api.pools.BeginCreateOrUpdate(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, string(o.pool(id)), acs.AgentPool{Properties: p},
 		&acs.AgentPoolsClientBeginCreateOrUpdateOptions{IfMatch: match})
 	if err != nil {
-		return fmt.Errorf("updating agent pool %s, %w", name, explain(err))
+		return fmt.Errorf("updating agent pool %s, %w", id, explain(err))
 	}
-	b.operations.rememberRetag(outcomeOf(poller), name)
+	b.operations.rememberRetag(outcomeOf(poller), id)
 	return nil
 }

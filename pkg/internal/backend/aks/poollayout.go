@@ -17,21 +17,23 @@ import (
 //
 // Both kinds speak of a machine as a pool of one. Their errors are those of backend.Machines.
 type poolLayout interface {
+	// pool returns the agent pool that holds the machine in this layout.
+	pool(id backend.MachineID) backend.Group
 	// create fails if the name is taken in this home.
-	create(ctx context.Context, name string, body acs.AgentPool, req backend.Request) (*acs.AgentPool, error)
-	read(ctx context.Context, name string) (backend.Machine, error)
+	create(ctx context.Context, id backend.MachineID, body acs.AgentPool, req backend.Request) (*acs.AgentPool, error)
+	read(ctx context.Context, id backend.MachineID) (backend.Machine, error)
 	// get is read, and also tells when the machine is Lost.
-	get(ctx context.Context, name string) (backend.Machine, error)
-	remove(ctx context.Context, name string) error
-	retag(ctx context.Context, name string, edit func(tags map[string]*string)) error
+	get(ctx context.Context, id backend.MachineID) (backend.Machine, error)
+	remove(ctx context.Context, id backend.MachineID) error
+	retag(ctx context.Context, id backend.MachineID, edit func(tags map[string]*string)) error
 }
 
 // homesOf returns the homes in which a machine may be.
-func (b *Backend) homesOf(ctx context.Context, name string) ([]poolLayout, error) {
-	if !hashedName.MatchString(name) {
+func (b *Backend) homesOf(ctx context.Context, id backend.MachineID) ([]poolLayout, error) {
+	if !isHashed(id) {
 		return []poolLayout{b.own}, nil
 	}
-	if known := b.directory.homes(name); len(known) > 0 {
+	if known := b.directory.homes(id); len(known) > 0 {
 		return known, nil
 	}
 	// Only the list of pools tells which shared ones exist.
@@ -44,20 +46,20 @@ func (b *Backend) homesOf(ctx context.Context, name string) ([]poolLayout, error
 }
 
 // intended returns the home that assign will, or nil if that is still open.
-func (b *Backend) intended(name string, mode catalog.Mode) poolLayout {
+func (b *Backend) intended(id backend.MachineID, mode catalog.Mode) poolLayout {
 	if mode == catalog.ModePools {
 		return b.own
 	}
-	known, _ := lo.Find(b.directory.homes(name), func(h poolLayout) bool { return h != b.own })
+	known, _ := lo.Find(b.directory.homes(id), func(h poolLayout) bool { return h != b.own })
 	return known
 }
 
 // assign returns the home for a launch.
-func (b *Backend) assign(name string, mode catalog.Mode) poolLayout {
+func (b *Backend) assign(id backend.MachineID, mode catalog.Mode) poolLayout {
 	if mode == catalog.ModeMachines {
-		return b.directory.assign(name, b.shared)
+		return b.directory.assign(id, b.shared)
 	}
-	b.directory.note(name, b.own)
+	b.directory.note(id, b.own)
 	return b.own
 }
 

@@ -67,7 +67,7 @@ type quotaTracker struct {
 	mu     sync.Mutex
 	read   map[string]backend.Quota
 	readAt map[string]time.Time
-	holds  map[string]*quotaReservation
+	holds  map[backend.MachineID]*quotaReservation
 }
 
 type quotaReservation struct {
@@ -86,11 +86,11 @@ func (h *quotaReservation) acceptedBefore(t time.Time) bool {
 }
 
 func newQuotaTracker(changed func()) *quotaTracker {
-	return &quotaTracker{changed: changed, read: map[string]backend.Quota{}, readAt: map[string]time.Time{}, holds: map[string]*quotaReservation{}}
+	return &quotaTracker{changed: changed, read: map[string]backend.Quota{}, readAt: map[string]time.Time{}, holds: map[backend.MachineID]*quotaReservation{}}
 }
 
 // observe takes in quotas whose read began at the given time. It has counted the listed machines, even those accepted since.
-func (l *quotaTracker) observe(quotas map[string]backend.Quota, started time.Time, listed sets.Set[string]) {
+func (l *quotaTracker) observe(quotas map[string]backend.Quota, started time.Time, listed sets.Set[backend.MachineID]) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	before := l.current()
@@ -106,9 +106,9 @@ func (l *quotaTracker) observe(quotas map[string]backend.Quota, started time.Tim
 		}
 	}
 	var creating []*quotaReservation
-	for name, h := range l.holds {
+	for id, h := range l.holds {
 		switch {
-		case !h.acceptedBefore(started) && (h.requests > 0 || !listed.Has(name)):
+		case !h.acceptedBefore(started) && (h.requests > 0 || !listed.Has(id)):
 		case listed == nil && (h.created.IsZero() || !h.created.Before(started)):
 			creating = append(creating, h)
 		default:
@@ -128,7 +128,7 @@ func (l *quotaTracker) observe(quotas map[string]backend.Quota, started time.Tim
 			grown[d.Quota] -= counted
 		}
 	}
-	maps.DeleteFunc(l.holds, func(_ string, h *quotaReservation) bool {
+	maps.DeleteFunc(l.holds, func(_ backend.MachineID, h *quotaReservation) bool {
 		return h.requests == 0 && !slices.ContainsFunc(h.draws, func(d backend.QuotaUse) bool { return d.Amount > 0 })
 	})
 	if !maps.Equal(before, l.current()) {
@@ -149,19 +149,19 @@ func (l *quotaTracker) noteCreated(machines []backend.Machine, started time.Time
 
 // prune releases the room of machines, accepted before the given time, that are gone.
 // Otherwise they would pile up for as long as the usages cannot be read.
-func (l *quotaTracker) prune(live sets.Set[string], before time.Time) {
+func (l *quotaTracker) prune(live sets.Set[backend.MachineID], before time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for name, h := range l.holds {
-		if !live.Has(name) && h.acceptedBefore(before) {
-			delete(l.holds, name)
+	for id, h := range l.holds {
+		if !live.Has(id) && h.acceptedBefore(before) {
+			delete(l.holds, id)
 			l.changed()
 		}
 	}
 }
 
 // reserve sets room aside for a machine, until settle says what became of it.
-func (l *quotaTracker) reserve(machine string, draws []backend.QuotaUse) error {
+func (l *quotaTracker) reserve(machine backend.MachineID, draws []backend.QuotaUse) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if h, ok := l.holds[machine]; ok {
@@ -181,7 +181,7 @@ func (l *quotaTracker) reserve(machine string, draws []backend.QuotaUse) error {
 	return nil
 }
 
-func (l *quotaTracker) settle(machine string, accepted bool) {
+func (l *quotaTracker) settle(machine backend.MachineID, accepted bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	h := l.holds[machine]

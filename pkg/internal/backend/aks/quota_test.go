@@ -94,25 +94,25 @@ func cores(used, limit int64) map[string]backend.Quota {
 
 func TestMachineAcceptedDuringAListCountsOnce(t *testing.T) {
 	l, started := newQuotaTracker(func() {}), time.Now().Add(-time.Minute)
-	for _, name := range []string{"listed", "unlisted"} {
+	for _, name := range []backend.MachineID{"listed", "unlisted"} {
 		equal(t, "reserve", kind(l.reserve(name, []backend.QuotaUse{catalog.ModeMachines.Room()})), "none")
 		l.settle(name, true)
 	}
-	l.observe(nodeQuota(1), started, sets.New("listed"))
+	l.observe(nodeQuota(1), started, sets.New[backend.MachineID]("listed"))
 	equal(t, "nodes", l.quotas(), nodeQuota(2))
 }
 
 func TestLedgerReleasesGoneMachinesWithoutARead(t *testing.T) {
 	l := newQuotaTracker(func() {})
 	l.observe(cores(0, 100), time.Now(), nil)
-	for _, name := range []string{"gone", "live", "asking"} {
+	for _, name := range []backend.MachineID{"gone", "live", "asking"} {
 		equal(t, "reserve", kind(l.reserve(name, []backend.QuotaUse{{Quota: "cores", Amount: 4}})), "none")
 	}
 	l.settle("gone", true)
 	l.settle("live", true)
-	l.prune(sets.New("live"), time.Now().Add(-time.Hour))
+	l.prune(sets.New[backend.MachineID]("live"), time.Now().Add(-time.Hour))
 	equal(t, "while the list may lag", l.quotas(), cores(12, 100))
-	l.prune(sets.New("live"), time.Now().Add(time.Hour))
+	l.prune(sets.New[backend.MachineID]("live"), time.Now().Add(time.Hour))
 	equal(t, "later", l.quotas(), cores(8, 100))
 }
 
@@ -130,17 +130,17 @@ func TestLedgerProperties(t *testing.T) {
 			// underWay has the second halves of requests and reads.
 			var underWay []func()
 			var names []string
-			deleted := sets.New[string]()
+			deleted := sets.New[backend.MachineID]()
 			launch := func(name string, amount int64) {
-				if l.reserve(name, []backend.QuotaUse{{Quota: "cores", Amount: amount}}) != nil {
+				if l.reserve(backend.MachineID(name), []backend.QuotaUse{{Quota: "cores", Amount: amount}}) != nil {
 					return
 				}
 				underWay = append(underWay, func() {
-					accepted := machines[name] == 0 && !deleted.Has(name) && random.IntN(4) > 0
+					accepted := machines[name] == 0 && !deleted.Has(backend.MachineID(name)) && random.IntN(4) > 0
 					if accepted {
 						machines[name] = amount
 					}
-					l.settle(name, accepted)
+					l.settle(backend.MachineID(name), accepted)
 				})
 			}
 			for step := range 200 {
@@ -155,7 +155,7 @@ func TestLedgerProperties(t *testing.T) {
 				case choice == 3:
 					name := names[random.IntN(len(names))]
 					delete(machines, name)
-					deleted.Insert(name)
+					deleted.Insert(backend.MachineID(name))
 				case choice == 4:
 					seen, started := used(), time.Now()
 					underWay = append(underWay, func() { l.observe(cores(seen, limit), started, nil) })
@@ -171,7 +171,7 @@ func TestLedgerProperties(t *testing.T) {
 			for _, end := range underWay {
 				end()
 			}
-			l.noteCreated(lo.Map(names, func(name string, _ int) backend.Machine { return backend.Machine{ID: name} }), time.Now().Add(time.Second))
+			l.noteCreated(lo.Map(names, func(name string, _ int) backend.Machine { return backend.Machine{ID: backend.MachineID(name)} }), time.Now().Add(time.Second))
 			l.observe(cores(used(), limit), time.Now().Add(time.Second), nil)
 			equal(t, fmt.Sprint("at rest with seed ", seed), l.quotas(), cores(used(), limit))
 		})

@@ -13,15 +13,15 @@ import (
 )
 
 // machineOf reads a pool. It returns false for one that is not Joiner's.
-func (b *Backend) machineOf(pool *acs.AgentPool) (backend.Machine, bool) {
-	name, p := lo.FromPtr(pool.Name), lo.FromPtr(pool.Properties)
-	owner, ours := b.ownerOf(name, p.Tags)
-	if isKAITOName(name) {
-		owner, ours = b.kaitoOwner(name, &p)
+func (b *Backend) machineOf(h poolLayout, pool *acs.AgentPool) (backend.Machine, bool) {
+	id, p := backend.MachineID(lo.FromPtr(pool.Name)), lo.FromPtr(pool.Properties)
+	owner, ours := b.ownerOf(id, p.Tags)
+	if isKAITOName(id) {
+		owner, ours = b.kaitoOwner(id, &p)
 	}
 	unmarked := false
 	if !ours || owner.UID == "" || owner.Name == "" {
-		if labelled, ok := b.ownerByLabel(name, &p); ok {
+		if labelled, ok := b.ownerByLabel(id, &p); ok {
 			owner, ours, unmarked = labelled, true, true
 		}
 	}
@@ -29,7 +29,8 @@ func (b *Backend) machineOf(pool *acs.AgentPool) (backend.Machine, bool) {
 		return backend.Machine{}, false
 	}
 	m := backend.Machine{
-		ID:           name,
+		ID:           id,
+		Group:        h.pool(id),
 		Owner:        owner,
 		TagsLost:     unmarked,
 		State:        stateOf(lo.FromPtr(p.ProvisioningState)),
@@ -52,7 +53,7 @@ func (b *Backend) machineOf(pool *acs.AgentPool) (backend.Machine, bool) {
 	if upgradeFailed(&p) {
 		m.State, m.UpgradeFailed = backend.Running, true
 	}
-	m.RunningVMs = b.runningVMs(name, m.State, &p)
+	m.RunningVMs = b.runningVMs(id, m.State, &p)
 	if len(p.AvailabilityZones) > 0 {
 		m.Zone = catalog.ZoneLabel(b.region(), lo.FromPtr(p.AvailabilityZones[0]))
 	}

@@ -184,7 +184,7 @@ func TestRecordedPolls(t *testing.T) {
 	})
 	equal(t, "state at a progress text", r.get(name).State, backend.Updating)
 	equal(t, "state at a 502", r.get(name).State, backend.Updating)
-	equal(t, "failure", fmt.Sprint(r.get(name).Failure), "machine "+name+" failed, Canceled: Operation is being canceled by user")
+	equal(t, "failure", backend.MachineID(fmt.Sprint(r.get(name).Failure)), "machine "+name+" failed, Canceled: Operation is being canceled by user")
 }
 
 func TestRecordedErrors(t *testing.T) {

@@ -27,7 +27,7 @@ type vmCount struct {
 }
 
 // runningVMs returns the value of backend.Machine.RunningVMs for a pool in the given state.
-func (b *Backend) runningVMs(name string, state backend.State, p *acs.ManagedClusterAgentPoolProfileProperties) *int {
+func (b *Backend) runningVMs(id backend.MachineID, state backend.State, p *acs.ManagedClusterAgentPoolProfileProperties) *int {
 	count := int(lo.FromPtrOr(p.Count, 1))
 	switch {
 	case state.Changing():
@@ -37,7 +37,7 @@ func (b *Backend) runningVMs(name string, state backend.State, p *acs.ManagedClu
 		count = 0
 	case state == backend.Failed && p.Count != nil:
 		// A failed pool shows the count that was asked for, whether or not it got those VMs.
-		count = lo.FromPtrOr(lo.FromPtr(b.poolsListed.Load()).failedVMs[name].vms, max(count, 1))
+		count = lo.FromPtrOr(lo.FromPtr(b.poolsListed.Load()).failedVMs[id].vms, max(count, 1))
 	}
 	return unlessOne(count)
 }
@@ -59,7 +59,7 @@ func powerOf(m *acs.MachineProperties) *acs.PowerState {
 // countFailedVMs lists the VMs of some failed pools, the longest unlisted first, and corrects their machines in the list.
 func (b *Backend) countFailedVMs(ctx context.Context, list *poolList) {
 	before := lo.FromPtr(b.poolsListed.Load()).failedVMs
-	list.failedVMs = map[string]vmCount{}
+	list.failedVMs = map[backend.MachineID]vmCount{}
 	var due []*backend.Machine
 	for _, m := range lo.ToSlicePtr(list.machines) {
 		if m.State != backend.Failed {
@@ -80,7 +80,7 @@ func (b *Backend) countFailedVMs(ctx context.Context, list *poolList) {
 			return
 		}
 		count := vmCount{vms: before[m.ID].vms, tried: time.Now()}
-		if vms, err := b.own.countVMs(ctx, m.ID); err != nil {
+		if vms, err := b.own.countVMs(ctx, m.Group); err != nil {
 			log.FromContext(ctx).V(1).Info("leaving the cost of a failed machine as it is", "machine", m.ID, "cause", err.Error())
 		} else {
 			count.vms, m.RunningVMs = &vms, unlessOne(vms)

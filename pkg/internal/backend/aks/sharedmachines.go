@@ -15,7 +15,9 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-func (p *sharedPool) create(ctx context.Context, name string, body acs.AgentPool, req backend.Request) (*acs.AgentPool, error) {
+func (p *sharedPool) pool(backend.MachineID) backend.Group { return p.name }
+
+func (p *sharedPool) create(ctx context.Context, id backend.MachineID, body acs.AgentPool, req backend.Request) (*acs.AgentPool, error) {
 	if err := p.open(ctx); err != nil {
 		return nil, err
 	}
@@ -23,27 +25,27 @@ func (p *sharedPool) create(ctx context.Context, name string, body acs.AgentPool
 	b.sharedWritten.Store(new(time.Now()))
 	var resp *http.Response
 	// The operation is not kept, since a failed machine tells its own cause.
-	_, err := b.api.machines.BeginCreateOrUpdate(policy.WithCaptureResponse(ctx, &resp), b.cfg.ResourceGroup, b.cfg.ClusterName, p.name, name,
+	_, err := b.api.machines.BeginCreateOrUpdate(policy.WithCaptureResponse(ctx, &resp), b.cfg.ResourceGroup, b.cfg.ClusterName, string(p.name), string(id),
 		asMachine(body, startupTaints(req.Claim)), &acs.MachinesClientBeginCreateOrUpdateOptions{IfNoneMatch: new("*")})
 	if err = explain(err); err != nil {
 		if isMissing(err) {
 			p.set(poolSeen)
 		}
-		return nil, fmt.Errorf("creating machine %s, %w", name, err)
+		return nil, fmt.Errorf("creating machine %s, %w", id, err)
 	}
 	var created acs.Machine
 	if err := runtime.UnmarshalAsJSON(resp, &created); err != nil {
-		return nil, fmt.Errorf("reading new machine %s, %w", name, err)
+		return nil, fmt.Errorf("reading new machine %s, %w", id, err)
 	}
 	return asPool(&created), nil
 }
 
-func (p *sharedPool) read(ctx context.Context, name string) (backend.Machine, error) {
-	m, _, err := p.fetch(ctx, name)
+func (p *sharedPool) read(ctx context.Context, id backend.MachineID) (backend.Machine, error) {
+	m, _, err := p.fetch(ctx, id)
 	return m, err
 }
 
-func (p *sharedPool) fetch(ctx context.Context, name string) (backend.Machine, *acs.Machine, error) {
+func (p *sharedPool) fetch(ctx context.Context, id backend.MachineID) (backend.Machine, *acs.Machine, error) {
 	if p.is(poolTaken) {
 		return backend.Machine{}, nil, backend.ErrNotFound
 	}
@@ -52,29 +54,29 @@ func (p *sharedPool) fetch(ctx context.Context, name string) (backend.Machine, *
 	if _, err := b.knownCluster(ctx); err != nil {
 		return backend.Machine{}, nil, err
 	}
-	resp, err := b.api.machines.Get(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, p.name, name, nil)
+	resp, err := b.api.machines.Get(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, string(p.name), string(id), nil)
 	if err = explain(err); isMissing(err) {
 		return backend.Machine{}, nil, backend.ErrNotFound
 	} else if err != nil {
-		return backend.Machine{}, nil, fmt.Errorf("reading machine %s, %w", name, err)
+		return backend.Machine{}, nil, fmt.Errorf("reading machine %s, %w", id, err)
 	}
 	pool := asPool(&resp.Machine)
 	if incomplete(pool) {
-		return backend.Machine{}, nil, fmt.Errorf("reading machine %s, the reply lacks its name or properties", name)
+		return backend.Machine{}, nil, fmt.Errorf("reading machine %s, the reply lacks its name or properties", id)
 	}
-	m, ours := b.machineOf(pool)
+	m, ours := b.machineOf(p, pool)
 	if !ours {
-		return backend.Machine{}, nil, fmt.Errorf("%w: restore the joiner.dev_ tags of machine %s in agent pool %s, or delete it yourself", backend.ErrForeign, name, p.name)
+		return backend.Machine{}, nil, fmt.Errorf("%w: restore the joiner.dev_ tags of machine %s in agent pool %s, or delete it yourself", backend.ErrForeign, id, p.name)
 	}
 	return b.withFailure(ctx, m, pool), &resp.Machine, nil
 }
 
-func (p *sharedPool) get(ctx context.Context, name string) (backend.Machine, error) {
+func (p *sharedPool) get(ctx context.Context, id backend.MachineID) (backend.Machine, error) {
 	// One operation speaks for a whole batch, where a read of each machine would hold up launches for minutes.
-	if !p.b.directory.listedWithin(name, p, remembered) && p.b.operations.deleted(ctx, name) {
+	if !p.b.directory.listedWithin(id, p, remembered) && p.b.operations.deleted(ctx, id) {
 		return backend.Machine{}, backend.ErrNotFound
 	}
-	m, machine, err := p.fetch(ctx, name)
+	m, machine, err := p.fetch(ctx, id)
 	if err == nil && m.State == backend.Running && lacksVM(machine) {
 		m.State = backend.Lost
 	}
@@ -89,7 +91,7 @@ func lacksVM(m *acs.Machine) bool {
 func (p *sharedPool) list(ctx context.Context) ([]backend.Machine, int, error) {
 	b, started := p.b, time.Now()
 	var pages int64
-	all, err := collect(ctx, b.api.machines.NewListPager(b.cfg.ResourceGroup, b.cfg.ClusterName, p.name, nil), func(page acs.MachinesClientListResponse) []*acs.AgentPool {
+	all, err := collect(ctx, b.api.machines.NewListPager(b.cfg.ResourceGroup, b.cfg.ClusterName, string(p.name), nil), func(page acs.MachinesClientListResponse) []*acs.AgentPool {
 		if pages++; page.Value == nil {
 			return nil
 		}
@@ -104,16 +106,16 @@ func (p *sharedPool) list(ctx context.Context) ([]backend.Machine, int, error) {
 		return nil, 0, fmt.Errorf("listing the machines of agent pool %s, one lacks its name", p.name)
 	}
 	p.pages.Store(pages)
-	machines := b.machinesOf(ctx, lo.Filter(all, func(m *acs.AgentPool, _ int) bool { return hashedName.MatchString(*m.Name) }))
-	b.directory.observe(p, namesOf(readable(machines)), len(all), started)
+	machines := b.machinesOf(ctx, p, lo.Filter(all, func(m *acs.AgentPool, _ int) bool { return hashedName.MatchString(*m.Name) }))
+	b.directory.observe(p, idsOf(readable(machines)), len(all), started)
 	b.ledger.noteCreated(machines, started)
 	return machines, len(all), nil
 }
 
 // retag reads the machine just before, since the API can only replace all of it.
-func (p *sharedPool) retag(ctx context.Context, name string, edit func(map[string]*string)) error {
+func (p *sharedPool) retag(ctx context.Context, id backend.MachineID, edit func(map[string]*string)) error {
 	b := p.b
-	live, machine, err := p.fetch(ctx, name)
+	live, machine, err := p.fetch(ctx, id)
 	if err != nil {
 		return err
 	}
@@ -121,7 +123,7 @@ func (p *sharedPool) retag(ctx context.Context, name string, edit func(map[strin
 		return err
 	}
 	if lacksVM(machine) {
-		return fmt.Errorf("machine %s has no VM", name)
+		return fmt.Errorf("machine %s has no VM", id)
 	}
 	m := machine.Properties
 	m.Tags = lo.Assign(m.Tags)
@@ -130,11 +132,11 @@ func (p *sharedPool) retag(ctx context.Context, name string, edit func(map[strin
 	match := lo.CoalesceOrEmpty(m.ETag, new("*"))
 	m.ProvisioningState, m.ETag, m.Status, m.ResourceID = nil, nil, nil, nil
 
-	poller, err := b.api.machines.BeginCreateOrUpdate(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, p.name, name,
+	poller, err := b.api.machines.BeginCreateOrUpdate(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, string(p.name), string(id),
 		acs.Machine{Zones: machine.Zones, Properties: m}, &acs.MachinesClientBeginCreateOrUpdateOptions{IfMatch: match})
 	if err != nil {
-		return fmt.Errorf("updating machine %s, %w", name, explain(err))
+		return fmt.Errorf("updating machine %s, %w", id, explain(err))
 	}
-	b.operations.rememberRetag(outcomeOf(poller), name)
+	b.operations.rememberRetag(outcomeOf(poller), id)
 	return nil
 }

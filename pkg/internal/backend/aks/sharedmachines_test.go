@@ -31,7 +31,7 @@ func (r *rig) runMany(n int) []backend.Machine {
 
 // poolsOf returns the pools that hold a machine of that name.
 func (r *rig) poolsOf(m backend.Machine) []string {
-	return lo.FilterMap(r.sim.Machines(), func(other azuresim.Machine, _ int) (string, bool) { return other.Pool, other.Name == m.ID })
+	return lo.FilterMap(r.sim.Machines(), func(other azuresim.Machine, _ int) (string, bool) { return other.Pool, other.Name == string(m.ID) })
 }
 
 func TestStartupTaintsAreTheRemovableOnes(t *testing.T) {
@@ -120,11 +120,11 @@ func TestMachinesThatHaveGoneHoldUpNoDelete(t *testing.T) {
 	t.Parallel()
 	r := newRigIn(t, catalog.ModeMachines)
 	m := r.run(r.plain("a"))
-	gone := lo.Times(100, func(i int) string { return r.LaunchID(backend.Owner{UID: types.UID(fmt.Sprint(i))}) })
+	gone := lo.Times(100, func(i int) backend.MachineID { return r.LaunchID(backend.Owner{UID: types.UID(fmt.Sprint(i))}) })
 	reads := r.count(getMachine)
 	errs := r.shared[0].removeAll(t.Context(), append(gone, m.ID))
 	r.must(errs[m.ID])
-	equal(t, "answers", lo.CountValuesBy(gone, func(name string) string { return kind(errs[name]) }), map[string]int{"not found": maxReads, "passing": 100 - maxReads})
+	equal(t, "answers", lo.CountValuesBy(gone, func(id backend.MachineID) string { return kind(errs[id]) }), map[string]int{"not found": maxReads, "passing": 100 - maxReads})
 	equal(t, "reads and deletes", []int{reads(), r.sim.Calls().Deletes}, []int{maxReads, 1})
 }
 
@@ -161,10 +161,10 @@ func TestDeletesShareACallAndSpareWhatLostItsMark(t *testing.T) {
 	t.Parallel()
 	r := newRigIn(t, catalog.ModeMachines)
 	machines := r.runMany(20)
-	r.fault("tag", "name="+machines[0].ID, "key="+tagCluster, "value=another")
+	r.fault("tag", "name="+string(machines[0].ID), "key="+tagCluster, "value=another")
 	deletes, reads := r.count(deleteMachines), r.count(getMachine)
 
-	errs := r.shared[0].removeAll(t.Context(), namesOf(machines))
+	errs := r.shared[0].removeAll(t.Context(), idsOf(machines))
 	r.wantError("the machine without its mark", errs[machines[0].ID], "foreign")
 	equal(t, "errors", len(errs), 1)
 	equal(t, "machines being deleted", r.sim.Calls().Deletes, 19)
@@ -184,7 +184,7 @@ func TestConcurrentDeletesEachGetTheirOwnAnswer(t *testing.T) {
 	r := newRigIn(t, catalog.ModeMachines)
 	machines := r.runMany(6)
 	r.list()
-	r.fault("remove-pool", "name="+machines[0].ID)
+	r.fault("remove-pool", "name="+string(machines[0].ID))
 	r.finish()
 	r.restart()
 	errs := make([]error, len(machines))

@@ -32,7 +32,7 @@ var sharedName = regexp.MustCompile(`^joiner[0-4]$`)
 // It has no settings and costs nothing. Joiner makes it if it is missing, and never changes or deletes it.
 type sharedPool struct {
 	b    *Backend
-	name string
+	name backend.Group
 
 	// state is a poolState.
 	state atomic.Int32
@@ -64,7 +64,7 @@ func (p *sharedPool) exists() bool        { return p.is(poolSeen, poolReady) }
 
 func newSharedPools(b *Backend) []*sharedPool {
 	return lo.Times(nodeLimit/sharedPoolSize, func(i int) *sharedPool {
-		p := &sharedPool{b: b, name: fmt.Sprintf("joiner%d", i), opening: semaphore.NewWeighted(1), looking: semaphore.NewWeighted(1)}
+		p := &sharedPool{b: b, name: backend.Group(fmt.Sprintf("joiner%d", i)), opening: semaphore.NewWeighted(1), looking: semaphore.NewWeighted(1)}
 		p.deletes = newBatcher(p.removeAll)
 		return p
 	})
@@ -116,7 +116,7 @@ func (p *sharedPool) look(ctx context.Context) error {
 		return err
 	}
 	defer p.looking.Release(1)
-	resp, err := b.api.pools.Get(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, p.name, nil)
+	resp, err := b.api.pools.Get(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, string(p.name), nil)
 	switch err = explain(err); {
 	case isMissing(err):
 		p.set(poolMissing)
@@ -135,7 +135,7 @@ func (p *sharedPool) look(ctx context.Context) error {
 
 func (p *sharedPool) make(ctx context.Context) error {
 	b := p.b
-	_, err := b.api.pools.BeginCreateOrUpdate(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, p.name,
+	_, err := b.api.pools.BeginCreateOrUpdate(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, string(p.name),
 		acs.AgentPool{Properties: &acs.ManagedClusterAgentPoolProfileProperties{Mode: new(acs.AgentPoolModeMachines)}},
 		&acs.AgentPoolsClientBeginCreateOrUpdateOptions{IfNoneMatch: new("*")})
 	if err = explain(err); err != nil && !hasStatus(err, http.StatusPreconditionFailed) {

@@ -44,7 +44,7 @@ Standard_D2_v2,d,2,7168,0,amd64`), "")
 				if size.Unusable == "" {
 					o := size.Offerings[i%len(size.Offerings)]
 					req := r.request(size.Name, size.Name, o.Zone, o.CapacityType)
-					requests[r.launch(req).ID] = req
+					requests[string(r.launch(req).ID)] = req
 				}
 			}
 			if len(requests) < 4 {
@@ -52,7 +52,7 @@ Standard_D2_v2,d,2,7168,0,amd64`), "")
 			}
 			r.finish()
 			for name, req := range requests {
-				checkPrediction(t, req, r.vm(backend.Machine{ID: name}))
+				checkPrediction(t, req, r.vm(backend.Machine{ID: backend.MachineID(name)}))
 			}
 		})
 	}

@@ -24,7 +24,7 @@ func (b *Backend) Retag(ctx context.Context, m backend.Machine, set map[string]s
 	if key, found := lo.Find(keys, func(k string) bool { return strings.HasPrefix(strings.ToLower(k), tagPrefix) }); found {
 		return &backend.ConfigError{Cause: backend.Cause{Reason: "TagReserved", Detail: fmt.Sprintf("the tag %s is part of Joiner's ownership mark, and cannot change", key)}}
 	}
-	return b.inEach(ctx, m.ID, func(h poolLayout) error {
+	return b.inEach(ctx, m, func(h poolLayout) error {
 		return h.retag(ctx, m.ID, func(tags map[string]*string) {
 			for _, key := range keys {
 				maps.DeleteFunc(tags, func(k string, _ *string) bool { return strings.EqualFold(k, key) })

@@ -32,10 +32,10 @@ func lifeOfAMachine(s *suite) {
 	s.wantOnly(m.ID)
 
 	s.Finish()
-	for _, got := range append(s.list(), s.get(m.ID)) {
+	for _, got := range append(s.list(), s.get(m.ID), s.get(s.backend.LaunchID(req.Owner))) {
 		s.wantMachine(got, req)
-		if got.State != backend.Running {
-			s.Errorf("state = %s, want Running", got.State)
+		if got.State != backend.Running || got.ID != m.ID || got.Group == "" {
+			s.Errorf("machine %q of group %q is %s, want %q running in a group", got.ID, got.Group, got.State, m.ID)
 		}
 		if drift, _ := s.backend.Drift(s.Class, got); drift != (backend.Drift{}) {
 			s.Errorf("a new machine has drifted: %+v", drift)
@@ -157,8 +157,8 @@ func brokenReads(s *suite) {
 	if err == nil && unknown != 2 || errors.Is(err, backend.ErrNotFound) {
 		s.Errorf("List = %+v, %v; want a passing error, or both machines as Unknown with the cause", listing.Machines, err)
 	}
-	for _, name := range []string{a.ID, b.ID} {
-		if _, err := s.backend.Get(s.Context(), name); errors.Is(err, backend.ErrNotFound) || errors.Is(err, backend.ErrForeign) {
+	for _, id := range []backend.MachineID{a.ID, b.ID} {
+		if _, err := s.backend.Get(s.Context(), id); errors.Is(err, backend.ErrNotFound) || errors.Is(err, backend.ErrForeign) {
 			s.Errorf("Get = %v, want the machine or a passing error", err)
 		}
 	}
@@ -169,7 +169,7 @@ func brokenReads(s *suite) {
 func foreignMachine(s *suite) {
 	req := s.request(claimA, 0)
 	m := backend.Machine{ID: s.backend.LaunchID(backend.Owner{UID: claimA}), Owner: req.Owner, State: backend.Running}
-	s.AddForeign(m.ID)
+	s.AddForeign(string(m.ID))
 
 	if listed := s.list(); len(listed) > 0 {
 		s.Errorf("List = %+v, want none", listed)
@@ -183,5 +183,5 @@ func foreignMachine(s *suite) {
 	}
 	s.wantError("Delete", s.backend.Delete(s.Context(), m), backend.ErrForeign)
 	s.Finish()
-	s.wantNames("on the platform", s.Names(), m.ID)
+	s.wantOnPlatform(m.ID)
 }

@@ -68,9 +68,9 @@ func (s *suite) launch(req backend.Request) backend.Machine {
 	return m
 }
 
-func (s *suite) get(name string) backend.Machine {
+func (s *suite) get(id backend.MachineID) backend.Machine {
 	s.Helper()
-	m, err := s.backend.Get(s.Context(), name)
+	m, err := s.backend.Get(s.Context(), id)
 	if err != nil {
 		s.Fatalf("Get: %v", err)
 	}
@@ -98,11 +98,11 @@ func (s *suite) remove(m backend.Machine) {
 func (s *suite) wantMachine(m backend.Machine, req backend.Request) {
 	s.Helper()
 	want := backend.Machine{
-		ID: s.backend.LaunchID(req.Owner), Owner: req.Owner, Build: backend.Build{ClassHash: req.ClassHash},
+		Owner: req.Owner, Build: backend.Build{ClassHash: req.ClassHash},
 		Size: req.Size.Name, Zone: req.Offering.Zone, CapacityType: req.Offering.CapacityType,
 	}
 	got := backend.Machine{
-		ID: m.ID, Owner: m.Owner, Build: backend.Build{ClassHash: m.Build.ClassHash},
+		Owner: m.Owner, Build: backend.Build{ClassHash: m.Build.ClassHash},
 		Size: m.Size, Zone: m.Zone, CapacityType: m.CapacityType, Failure: m.Failure,
 	}
 	if diff := cmp.Diff(want, got, cmpopts.EquateErrors()); diff != "" {
@@ -111,16 +111,21 @@ func (s *suite) wantMachine(m backend.Machine, req backend.Request) {
 }
 
 // wantOnly checks that the back end lists these machines, and that the platform has no others.
-func (s *suite) wantOnly(names ...string) {
+func (s *suite) wantOnly(ids ...backend.MachineID) {
 	s.Helper()
-	s.wantNames("on the platform", s.Names(), names...)
-	s.wantNames("listed", lo.Map(s.list(), func(m backend.Machine, _ int) string { return m.ID }), names...)
+	s.wantOnPlatform(ids...)
+	s.wantIDs("listed", lo.Map(s.list(), func(m backend.Machine, _ int) backend.MachineID { return m.ID }), ids)
 }
 
-func (s *suite) wantNames(where string, got []string, want ...string) {
+func (s *suite) wantOnPlatform(ids ...backend.MachineID) {
 	s.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.SortSlices(func(a, b string) bool { return a < b })); diff != "" {
-		s.Errorf("machines %s (-want +got):\n%s", where, diff)
+	s.wantIDs("on the platform", lo.Map(s.Names(), func(name string, _ int) backend.MachineID { return backend.MachineID(name) }), ids)
+}
+
+func (s *suite) wantIDs(where string, got, want []backend.MachineID) {
+	s.Helper()
+	if !lo.ElementsMatch(got, want) {
+		s.Errorf("the machines %s are %q, want %q", where, got, want)
 	}
 }
 

@@ -149,11 +149,11 @@ func (b *Backend) Drift(nodeClass backend.NodeClass, m backend.Machine) (backend
 func (b *Backend) Price(m backend.Machine) float64 {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	h := b.hostOf(m.ID)
+	h := b.hostOf(string(m.ID))
 	if h == nil {
 		return 0
 	}
-	g, exists := h.guest(m.ID)
+	g, exists := h.guest(string(m.ID))
 	if !exists {
 		return 0
 	}

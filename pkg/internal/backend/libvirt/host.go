@@ -204,7 +204,7 @@ func (b *Backend) storeRead(h *host, facts hardware.Facts, domains []domain.Info
 	for i, d := range domains {
 		m := parseOwnershipMetadata(d.Metadata)
 		// Check the name too: a clone of one of Joiner's domains carries the same metadata under another name.
-		guests[i] = guest{Info: d, ownership: m, ours: m.Cluster == b.clusterID && d.Name == b.LaunchID(m.owner())}
+		guests[i] = guest{Info: d, ownership: m, ours: m.Cluster == b.clusterID && d.Name == domainName(m.owner())}
 		for _, address := range append(slices.Clone(d.Addresses), m.Address.Addr()) {
 			if address.IsValid() {
 				inUse[address] = d.Name

@@ -84,8 +84,8 @@ func TestMachinesOfASilentHostAreKept(t *testing.T) {
 			}
 
 			r.must(outage.end(r.hosts[0]))
-			p.await(kept.ID, backend.Running)
-			r.must(differs(partsOf(kept.ID, nameOf("uid-other")), r.parts()))
+			p.await(string(kept.ID), backend.Running)
+			r.must(differs(partsOf(string(kept.ID), nameOf("uid-other")), r.parts()))
 		})
 	}
 }
@@ -106,7 +106,7 @@ func TestMaintenanceKeepsMachinesAndTakesNoMore(t *testing.T) {
 	if drift, err := p.Drift(r.class(), m); drift.Reason != "" || err != nil {
 		t.Errorf("Drift = %+v, %v", drift, err)
 	}
-	r.must(differs(partsOf(m.ID), r.parts()))
+	r.must(differs(partsOf(string(m.ID)), r.parts()))
 }
 
 func TestMachineOfARemovedHostCanStillBeDeleted(t *testing.T) {
@@ -118,7 +118,7 @@ func TestMachineOfARemovedHostCanStillBeDeleted(t *testing.T) {
 	r.edit(func(spec *classSpec) { spec.Hosts = spec.Hosts[:1] })
 
 	p = r.start()
-	if drift, err := p.Drift(r.class(), p.await(m.ID, backend.Running)); drift.Reason != "HostRemoved" {
+	if drift, err := p.Drift(r.class(), p.await(string(m.ID), backend.Running)); drift.Reason != "HostRemoved" {
 		t.Errorf("Drift = %+v, %v", drift, err)
 	}
 	p.remove(m)
@@ -144,7 +144,7 @@ func TestOthersDomainsCountAndAreLeftAlone(t *testing.T) {
 		GPUs: []v1alpha1.HostGPUs{{Model: "a100", MemoryMiB: 80 << 10, Free: 1, Total: 2}},
 	}, got))
 	r.must(differs(nil, p.states()))
-	if err := p.Delete(t.Context(), backend.Machine{ID: nameOf(theirs.ClaimUID)}); !errors.Is(err, backend.ErrForeign) {
+	if err := p.Delete(t.Context(), backend.Machine{ID: backend.MachineID(nameOf(theirs.ClaimUID))}); !errors.Is(err, backend.ErrForeign) {
 		t.Errorf("deleting another cluster's machine = %v", err)
 	}
 	r.must(differs([]string{"defined clone", "defined " + nameOf(theirs.ClaimUID)}, r.parts()))
@@ -162,7 +162,7 @@ func TestMachineThatLibvirtWillNotStartFailsOverAndLeavesNothing(t *testing.T) {
 	for _, claim := range []string{"first", "second", "third"} {
 		m, err := p.Launch(t.Context(), r.request(claim, "a"))
 		r.must(err)
-		m = p.await(m.ID, backend.Failed)
+		m = p.await(string(m.ID), backend.Failed)
 		if refusal, ok := errors.AsType[*backend.CapacityError](m.Failure); !ok || refusal.Scope != (backend.Scope{Size: "small", Zone: "a"}) || refusal.For == 0 {
 			t.Errorf("the failure is %#v, want the shape closed on the host for a while", m.Failure)
 		}
@@ -195,7 +195,7 @@ func TestDomainStaysUntilItsDisksCanBeDeleted(t *testing.T) {
 	r := newRig(t, libvirtd.Options{})
 	p, h := r.start(), r.hosts[0]
 	m := p.running("claim", "a")
-	if info := h.virsh("dominfo", m.ID); !regexp.MustCompile(`Autostart: +enable`).MatchString(info) {
+	if info := h.virsh("dominfo", string(m.ID)); !regexp.MustCompile(`Autostart: +enable`).MatchString(info) {
 		t.Errorf("the machine would stay off after its host restarts:\n%s", info)
 	}
 	h.virsh("pool-destroy", libvirtd.Pool)
@@ -214,11 +214,11 @@ func TestRebootStartsAGuestThatIsOff(t *testing.T) {
 	r := newRig(t, libvirtd.Options{})
 	p := r.start()
 	m := p.running("claim", "a")
-	r.must(r.hosts[0].virt.Stop(t.Context(), m.ID))
-	p.await(m.ID, backend.Running)
+	r.must(r.hosts[0].virt.Stop(t.Context(), string(m.ID)))
+	p.await(string(m.ID), backend.Running)
 
 	r.must(p.Reboot(t.Context(), m, ""))
-	r.must(differs(partsOf(m.ID), r.parts()))
+	r.must(differs(partsOf(string(m.ID)), r.parts()))
 }
 
 func TestConditionsNameWhatIsWrong(t *testing.T) {

@@ -170,14 +170,14 @@ func TestLaunchResumesAfterAKillAtEachStep(t *testing.T) {
 
 		p := r.start()
 		m := p.running(req.Owner.Name, "a")
-		if err := differs(partsOf(m.ID), r.parts()); err != nil {
+		if err := differs(partsOf(string(m.ID)), r.parts()); err != nil {
 			t.Fatalf("after a kill at %q %v", step, err)
 		}
 		if got := parseOwnershipMetadata(r.hosts[0].domains()[0].Metadata).Address.Addr(); got != placed {
 			t.Errorf("after a kill at %q, the address is %s and was %s", step, got, placed)
 		}
 		token := r.cluster.tokens()[req.Owner.UID]
-		if token == "" || !strings.Contains(r.hosts[0].userData(m.ID), token) {
+		if token == "" || !strings.Contains(r.hosts[0].userData(string(m.ID)), token) {
 			t.Errorf("after a kill at %q, the seed lacks the valid token", step)
 		}
 		if n >= slices.Index(launchSteps, "mark prepared") && token != seen {

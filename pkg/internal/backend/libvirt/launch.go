@@ -26,7 +26,7 @@ const refusalBlock = 3 * time.Minute
 
 // Launch implements backend.Machines. It only defines the domain; boot then prepares and starts it in the background.
 func (b *Backend) Launch(ctx context.Context, req backend.Request) (backend.Machine, error) {
-	name := b.LaunchID(req.Owner)
+	name := domainName(req.Owner)
 	release, err := b.locks.acquire(ctx, name)
 	if err != nil {
 		return backend.Machine{}, err
@@ -71,7 +71,7 @@ func taintsOf(req backend.Request) []corev1.Taint {
 // defineIfRoom rereads the NodeClass's i-th host, and defines the domain there if it fits. It holds the host's
 // locks throughout, so two launches cannot both take the same free capacity.
 func (b *Backend) defineIfRoom(ctx context.Context, h *host, class *v1alpha1.LibvirtNodeClass, i int, m ownershipMetadata) (ownershipMetadata, error) {
-	name, asked := b.LaunchID(m.owner()), time.Now()
+	name, asked := domainName(m.owner()), time.Now()
 	b.mu.Lock()
 	// Two URIs may lead to the same host, so lock the host's UUID as well as the URI.
 	hostLock := "host " + h.facts.UUID
@@ -124,7 +124,7 @@ func (b *Backend) allocateAddress(class *v1alpha1.LibvirtNodeClass, m *ownership
 	} else if subnet == nil {
 		return nil
 	}
-	address, err := b.addresses.Allocate(*subnet, b.LaunchID(m.owner()))
+	address, err := b.addresses.Allocate(*subnet, domainName(m.owner()))
 	b.revision.Add(1)
 	if errors.Is(err, ipam.ErrFull) {
 		c := b.addressDemands(class, subnet)[0]

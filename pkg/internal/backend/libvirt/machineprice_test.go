@@ -10,7 +10,7 @@ import (
 func TestAMachineHasAPriceWithoutItsClass(t *testing.T) {
 	g := guest{ours: true, ownership: ownershipMetadata{Class: "lab", Shape: shape{Name: "s", CPUs: 4}}}
 	g.Name = "joiner-a"
-	b, m := New(Config{}, nil), backend.Machine{ID: g.Name}
+	b, m := New(Config{}, nil), backend.Machine{ID: backend.MachineID(g.Name)}
 	b.hosts["host"] = &host{guests: []guest{g}}
 	b.classes = map[string]*v1alpha1.LibvirtNodeClass{"lab": {Spec: v1alpha1.LibvirtNodeClassSpec{Price: &v1alpha1.LibvirtPrice{CPU: "0.5"}}}}
 	if got := b.Price(m); got != 2 {

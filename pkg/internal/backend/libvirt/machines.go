@@ -38,8 +38,8 @@ func (b *Backend) List(ctx context.Context) (backend.Listing, error) {
 }
 
 // Get implements backend.Machines.
-func (b *Backend) Get(ctx context.Context, name string) (backend.Machine, error) {
-	_, m, err := b.findOnAnyHost(ctx, name)
+func (b *Backend) Get(ctx context.Context, id backend.MachineID) (backend.Machine, error) {
+	_, m, err := b.findOnAnyHost(ctx, string(id))
 	return m, err
 }
 
@@ -100,7 +100,7 @@ func (b *Backend) machine(h *host, name string) (backend.Machine, error) {
 		return backend.Machine{}, backend.ErrForeign
 	case h.err != nil:
 		if c := b.claims[name]; !exists {
-			m.Owner, m.Size, m.Zone, m.Build = c.Owner, c.Shape, c.Host, backend.Build{}
+			m.Owner, m.Group, m.Size, m.Zone, m.Build = c.Owner, backend.Group(c.Host), c.Shape, c.Host, backend.Build{}
 		}
 		m.State, m.Failure = backend.Unknown, h.unreachable()
 	case !exists:
@@ -119,7 +119,7 @@ func (b *Backend) machine(h *host, name string) (backend.Machine, error) {
 
 func (m ownershipMetadata) machine(name string, state backend.State) backend.Machine {
 	return backend.Machine{
-		ID: name, Owner: m.owner(), State: state, Size: m.Shape.Name, Zone: m.Host, CapacityType: karpv1.CapacityTypeReserved,
+		ID: backend.MachineID(name), Group: backend.Group(m.Host), Owner: m.owner(), State: state, Size: m.Shape.Name, Zone: m.Host, CapacityType: karpv1.CapacityTypeReserved,
 		Build: backend.Build{ClassHash: m.ClassHash, Image: m.Image, Shape: m.Shape.String(), Cluster: m.Join},
 	}
 }
@@ -148,7 +148,7 @@ func (b *Backend) withMachine(ctx context.Context, name string, f func(*host, ow
 
 // Delete implements backend.Machines. It returns backend.ErrNotFound once nothing is left.
 func (b *Backend) Delete(ctx context.Context, machine backend.Machine) error {
-	name := machine.ID
+	name := string(machine.ID)
 	return b.withMachine(ctx, name, func(h *host, m ownershipMetadata) error {
 		// Use a new job. A boot that is waiting for the machine's lock still has the old job, and will overwrite its fields.
 		j := &job{busy: true}
@@ -196,11 +196,11 @@ func (b *Backend) CanReboot() bool { return true }
 
 // Reboot implements backend.Machines.
 func (b *Backend) Reboot(ctx context.Context, machine backend.Machine, _ string) error {
-	return b.withMachine(ctx, machine.ID, func(h *host, m ownershipMetadata) error {
+	return b.withMachine(ctx, string(machine.ID), func(h *host, m ownershipMetadata) error {
 		if m.Phase != phaseStarted {
 			return fmt.Errorf("machine %s is %s, and cannot be rebooted", machine.ID, m.Phase)
 		}
-		err := h.virt.Reboot(ctx, machine.ID)
+		err := h.virt.Reboot(ctx, string(machine.ID))
 		if countCall("reboot", err); refused(err) {
 			return &backend.ConfigError{Cause: backend.Cause{Reason: "RebootRefused", Detail: err.Error()}}
 		}

@@ -94,14 +94,16 @@ func (m ownershipMetadata) placement(h *host) Placement {
 }
 
 // LaunchID implements backend.Machines. It is also the name of the domain and of the Node.
-func (b *Backend) LaunchID(claim backend.Owner) string {
-	return namePrefix + digest(string(claim.UID))
+func (b *Backend) LaunchID(claim backend.Owner) backend.MachineID {
+	return backend.MachineID(domainName(claim))
 }
 
+func domainName(claim backend.Owner) string { return namePrefix + digest(string(claim.UID)) }
+
 // MachineOf implements backend.Machines.
-func (b *Backend) MachineOf(providerID string) (string, bool) {
+func (b *Backend) MachineOf(providerID string) (backend.MachineID, bool) {
 	if name, ok := strings.CutPrefix(providerID, scheme); ok && strings.HasPrefix(name, namePrefix) {
-		return name, true
+		return backend.MachineID(name), true
 	}
 	return "", false
 }

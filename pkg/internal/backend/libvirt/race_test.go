@@ -99,7 +99,7 @@ func TestTwentyLaunchesRaceForRoomForFive(t *testing.T) {
 
 			// libvirt cannot start a domain with a fake GPU, so wait for Running only in the cases without GPUs.
 			if len(tc.hosts[0].PCI) == 0 {
-				names := lo.Map(winners, func(m backend.Machine, _ int) string { return p.await(m.ID, backend.Running).ID })
+				names := lo.Map(winners, func(m backend.Machine, _ int) string { return string(p.await(string(m.ID), backend.Running).ID) })
 				r.must(differs(slices.Concat(before, partsOf(names...)), r.parts()))
 			}
 			for _, m := range winners {

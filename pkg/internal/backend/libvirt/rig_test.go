@@ -204,13 +204,13 @@ func (p *process) running(claim, host string) backend.Machine {
 	p.Helper()
 	m, err := p.Launch(p.Context(), p.request(claim, host))
 	p.must(err)
-	return p.await(m.ID, backend.Running)
+	return p.await(string(m.ID), backend.Running)
 }
 
 func (p *process) await(name string, state backend.State) (m backend.Machine) {
 	p.Helper()
 	p.eventually(name+" is "+string(state), func() (err error) {
-		if m, err = p.Get(p.Context(), name); err == nil && m.State != state {
+		if m, err = p.Get(p.Context(), backend.MachineID(name)); err == nil && m.State != state {
 			if m.State == backend.Failed {
 				p.Fatalf("%s has failed: %v", name, m.Failure)
 			}
@@ -306,4 +306,4 @@ func partsOf(machines ...string) []string {
 	})
 }
 
-func nameOf(claim types.UID) string { return new(Backend).LaunchID(backend.Owner{UID: claim}) }
+func nameOf(claim types.UID) string { return string(new(Backend).LaunchID(backend.Owner{UID: claim})) }

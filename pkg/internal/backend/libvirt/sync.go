@@ -93,7 +93,7 @@ func (b *Backend) addressesInUse() map[string]int64 {
 func (b *Backend) syncClaims(placements map[backend.Owner]Placement) {
 	claims := map[string]claim{}
 	for owner, p := range placements {
-		claims[b.LaunchID(owner)] = claim{Owner: owner, Placement: p}
+		claims[domainName(owner)] = claim{Owner: owner, Placement: p}
 	}
 	for name, known := range b.claims {
 		if time.Since(known.written) < cacheLag && claims[name].Placement != known.Placement {
@@ -147,7 +147,7 @@ func (b *Backend) syncHosts(edited bool) {
 
 // place writes the Placement to the NodeClaim, unless the NodeClaim already has it.
 func (b *Backend) place(ctx context.Context, owner backend.Owner, p Placement) error {
-	name := b.LaunchID(owner)
+	name := domainName(owner)
 	b.mu.Lock()
 	unchanged := b.claims[name].Placement == p
 	b.mu.Unlock()

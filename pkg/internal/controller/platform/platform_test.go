@@ -7,6 +7,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/testenv"
@@ -16,7 +17,7 @@ import (
 func TestProviderIDs(t *testing.T) {
 	w, claim := testenv.New(t), backendfake.Claim("a")
 	for id, want := range map[string]struct {
-		machine     string
+		machine     backend.MachineID
 		provisional bool
 	}{
 		"joiner://fake/m-a":  {"m-a", true},

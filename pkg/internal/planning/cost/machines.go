@@ -22,8 +22,8 @@ type MachineList struct {
 
 // Machine is a machine that exists on a platform.
 type Machine struct {
-	Name  string        `json:"Name,omitempty"`
-	State backend.State `json:"State,omitempty"`
+	Name  backend.MachineID `json:"Name,omitempty"`
+	State backend.State     `json:"State,omitempty"`
 	// NodeClaim has the machine, or had it if it is an orphan.
 	NodeClaim string `json:"NodeClaim,omitempty"`
 	Orphan    bool   `json:"Orphan,omitempty"`

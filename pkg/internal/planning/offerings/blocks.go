@@ -22,7 +22,7 @@ type block struct {
 	refusal bool
 	until   time.Time
 	// whileExists, if set, names a machine whose end also ends the block, after coreNotices.
-	whileExists string
+	whileExists backend.MachineID
 	cause       *backend.Cause
 }
 
@@ -100,7 +100,7 @@ type failureStreakKey struct {
 type failureStreak struct {
 	count  int
 	config config
-	last   string
+	last   backend.MachineID
 	at     time.Time
 }
 

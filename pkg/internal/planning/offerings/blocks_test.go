@@ -169,7 +169,7 @@ func TestFailedMachineGoesBeforeItsSuccessorComes(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, small(), gpu(), backendfake.GPUSize("gpu8", 64, 8, 30))
 			p := pool(in(sizeKey, "gpu8"))
-			r.machines.machine = backendfake.Running("a").ID
+			r.machines.machine = string(backendfake.Running("a").ID)
 			r.fail(ForNodePool(p), "a", "gpu")
 			r.wantOpen(p, "small/west-1 small/west-2")
 			end(r)

@@ -41,8 +41,8 @@ type fakeFleet struct{ machine, hold string }
 
 func (f *fakeFleet) PlatformFreeze() string { return f.hold }
 
-func (f *fakeFleet) Lookup(name string) (backend.Machine, bool) {
-	return backend.Machine{ID: name}, name != "" && name == f.machine
+func (f *fakeFleet) Lookup(name backend.MachineID) (backend.Machine, bool) {
+	return backend.Machine{ID: name}, name != "" && string(name) == f.machine
 }
 
 func small() backend.Size { return backendfake.Size("small", 2, 0.1) }

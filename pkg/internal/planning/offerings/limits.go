@@ -34,8 +34,8 @@ const (
 type NodePools interface {
 	// Limits returns nil for a pool that has none, or does not exist.
 	Limits(pool string) (corev1.ResourceList, error)
-	// Machines returns the machines that exist or are about to, by the machine's name.
-	Machines() (map[string]Share, error)
+	// Machines returns the machines that exist or are about to, by ID.
+	Machines() (map[backend.MachineID]Share, error)
 }
 
 // Share is the room that one machine takes in a NodePool.
@@ -47,12 +47,12 @@ type Share struct {
 type usage struct {
 	pools NodePools
 
-	machines map[string]Share
+	machines map[backend.MachineID]Share
 	// sizes counts those machines by pool and size.
 	sizes   map[string]map[string]int64
 	counted time.Time
 	// reserved holds the launches that neither the platform nor their claims may show yet.
-	reserved map[string]reservation
+	reserved map[backend.MachineID]reservation
 }
 
 type reservation struct {
@@ -64,12 +64,12 @@ type reservation struct {
 func (p *Provider) EnforceLimits(pools NodePools) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.usage = usage{pools: pools, reserved: map[string]reservation{}}
+	p.usage = usage{pools: pools, reserved: map[backend.MachineID]reservation{}}
 }
 
 // Reserve is Choose for a machine that is about to be launched. The choice counts
 // against its NodePool's limits at once, so that no other launch can take the same room.
-func (p *Provider) Reserve(class backend.NodeClass, c Requester, machine string) (Choice, error) {
+func (p *Provider) Reserve(class backend.NodeClass, c Requester, machine backend.MachineID) (Choice, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.expireBlocks()
@@ -83,7 +83,7 @@ func (p *Provider) Reserve(class backend.NodeClass, c Requester, machine string)
 	return choice, err
 }
 
-func (p *Provider) reserve(class backend.NodeClass, c Requester, machine string) (Choice, error) {
+func (p *Provider) reserve(class backend.NodeClass, c Requester, machine backend.MachineID) (Choice, error) {
 	t := p.table(class)
 	g := p.offeringFilter(t, class, c)
 	if own, counted := p.usage.machines[machine]; counted && g.limit != nil && own.Pool == c.pool {
@@ -99,7 +99,7 @@ func (p *Provider) reserve(class backend.NodeClass, c Requester, machine string)
 }
 
 // Release ends a reservation, because the platform has made the machine or never will.
-func (p *Provider) Release(machine string) {
+func (p *Provider) Release(machine backend.MachineID) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.usage.reserved, machine)
@@ -132,8 +132,8 @@ func (u *usage) count(now time.Time) error {
 	if err != nil {
 		return err
 	}
-	maps.DeleteFunc(u.reserved, func(_ string, r reservation) bool { return now.After(r.until) })
-	u.machines, u.sizes, u.counted = make(map[string]Share, len(machines)), map[string]map[string]int64{}, now
+	maps.DeleteFunc(u.reserved, func(_ backend.MachineID, r reservation) bool { return now.After(r.until) })
+	u.machines, u.sizes, u.counted = make(map[backend.MachineID]Share, len(machines)), map[string]map[string]int64{}, now
 	for name, share := range machines {
 		u.set(name, share)
 	}
@@ -143,7 +143,7 @@ func (u *usage) count(now time.Time) error {
 	return nil
 }
 
-func (u *usage) set(machine string, share Share) {
+func (u *usage) set(machine backend.MachineID, share Share) {
 	if before, counted := u.machines[machine]; counted {
 		u.sizes[before.Pool][before.Size]--
 	}

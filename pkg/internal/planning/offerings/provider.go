@@ -35,7 +35,7 @@ type Options struct {
 
 // Fleet is what the provider needs to know of the machines. It answers from memory.
 type Fleet interface {
-	Lookup(name string) (backend.Machine, bool)
+	Lookup(id backend.MachineID) (backend.Machine, bool)
 	// PlatformFreeze says why the platform takes no launch at present, if so.
 	PlatformFreeze() string
 }

@@ -117,10 +117,10 @@ func Restore(s State, clk clock.Clock) *Provider {
 // frozen is a State in the place of a back end and its machines.
 type frozen struct{ state State }
 
-func (frozen) Revision() uint64                      { return 0 }
-func (frozen) Settings(backend.NodeClass) any        { return nil }
-func (frozen) Lookup(string) (backend.Machine, bool) { return backend.Machine{}, false }
-func (f frozen) PlatformFreeze() string              { return f.state.Hold }
+func (frozen) Revision() uint64                                 { return 0 }
+func (frozen) Settings(backend.NodeClass) any                   { return nil }
+func (frozen) Lookup(backend.MachineID) (backend.Machine, bool) { return backend.Machine{}, false }
+func (f frozen) PlatformFreeze() string                         { return f.state.Hold }
 
 func (frozen) Drift(backend.NodeClass, backend.Machine) (backend.Drift, error) {
 	return backend.Drift{}, errors.ErrUnsupported

@@ -100,7 +100,7 @@ func (w *world) addClaim(name string, conditions ...string) *karpv1.NodeClaim {
 		v1alpha1.LabelInstanceGPUCount: "1", v1alpha1.LabelInstanceGPUName: "t4",
 	})
 	claim.Annotations[v1alpha1.AnnotationHourlyPrice] = "3"
-	claim.Status.ProviderID, claim.Status.Allocatable = bf.ProviderID("m-"+name), bf.Resources("cpu", "4", "pods", "110", "nvidia.com/gpu", "1")
+	claim.Status.ProviderID, claim.Status.Allocatable = bf.ProviderID(backend.MachineID("m-"+name)), bf.Resources("cpu", "4", "pods", "110", "nvidia.com/gpu", "1")
 	for _, c := range conditions {
 		w.set(claim, c, "True", c, "")
 	}

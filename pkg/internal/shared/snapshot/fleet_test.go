@@ -24,7 +24,7 @@ func TestTheLargestFleetLeavesRoomForTheSizes(t *testing.T) {
 	}{
 		"all is well": {func(int, *cost.Machine) {}, snapshot.Budget / 4},
 		"every machine is an orphan that has failed": {func(i int, m *cost.Machine) {
-			m.Orphan, m.Nodes = true, []string{"aks-" + m.Name + "-" + random(i, "set", 8) + "-vmss000000"}
+			m.Orphan, m.Nodes = true, []string{"aks-" + string(m.Name) + "-" + random(i, "set", 8) + "-vmss000000"}
 			m.Failure = "the operation failed, with the correlation ID " + random(i, "failure", 32)
 		}, snapshot.Budget * 2 / 3},
 	} {
@@ -32,7 +32,7 @@ func TestTheLargestFleetLeavesRoomForTheSizes(t *testing.T) {
 		for i := range 5000 {
 			pool, size := fmt.Sprint("pool-", random(i, "pool", 1)), random(i, "size", 1)
 			m := cost.Machine{
-				Name: "j" + random(i, "name", 16), State: backend.Running, NodeClaim: pool + "-" + random(i, "claim", 6),
+				Name: backend.MachineID("j" + random(i, "name", 16)), State: backend.Running, NodeClaim: pool + "-" + random(i, "claim", 6),
 				NodePool: pool, Size: "Standard_NC" + size, CapacityType: "on-demand", Price: float64(size[0]) / 8,
 			}
 			tc.change(i, &m)

@@ -19,6 +19,7 @@ import (
 	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/safeguards"
@@ -88,7 +89,7 @@ func (c *Controller) syncNode(ctx context.Context, node *corev1.Node, over bool)
 }
 
 // recovered reports whether a node has had its time to turn Ready, since both the platform and its own host came back.
-func (c *Controller) recovered(machine string, safeFor time.Duration) bool {
+func (c *Controller) recovered(machine backend.MachineID, safeFor time.Duration) bool {
 	if _, exists := c.Inventory.Lookup(machine); exists {
 		safeFor = min(safeFor, c.Inventory.TimeInState(machine))
 	}

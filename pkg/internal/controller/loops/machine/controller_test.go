@@ -19,7 +19,7 @@ import (
 // launched returns a world with one claim of the pool, as Create leaves it, whose machine is in the state.
 func launched(t *testing.T, pool *karpv1.NodePool, state backend.State, change func(*karpv1.NodeClaim)) (*testenv.World, *karpv1.NodeClaim) {
 	claim, m := backendfake.ClaimOf(pool, "a"), backendfake.Running("a")
-	claim.Finalizers, claim.Status.ProviderID = []string{karpv1.TerminationFinalizer}, "joiner://fake/"+m.ID
+	claim.Finalizers, claim.Status.ProviderID = []string{karpv1.TerminationFinalizer}, "joiner://fake/"+string(m.ID)
 	claim.StatusConditions().SetTrue(karpv1.ConditionTypeLaunched)
 	change(claim)
 	w := testenv.New(t, pool, claim)

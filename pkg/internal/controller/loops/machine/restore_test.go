@@ -170,7 +170,9 @@ func TestACopyOfAClaimGetsAMachineOfItsOwn(t *testing.T) {
 // byName is a back end whose machines have their claim's name, as KAITO's do.
 type byName struct{ *backendfake.Backend }
 
-func (byName) LaunchID(claim backend.Owner) string { return "m-" + claim.Name }
+func (byName) LaunchID(claim backend.Owner) backend.MachineID {
+	return backend.MachineID("m-" + claim.Name)
+}
 
 func TestAMachineWithTheClaimsNameIsLeftAloneIfItDoesNotSuit(t *testing.T) {
 	w, _, node := backedUp(t)

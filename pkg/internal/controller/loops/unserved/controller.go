@@ -100,7 +100,7 @@ func (c *Controller) Check(ctx context.Context) error {
 		c.Client.List(ctx, &nodes, client.HasLabels{v1alpha1.LabelNodeClaimUID}, client.UnsafeDisableDeepCopy)); err != nil {
 		return fmt.Errorf("listing nodeclaims and nodes, %w", err)
 	}
-	p := pass{Controller: c, backends: knownBackends(), foreignBefore: sets.New[string]()}
+	p := pass{Controller: c, backends: knownBackends(), foreignBefore: sets.New[backend.MachineID]()}
 	for _, u := range c.Found() {
 		if u.Reason == ReasonForeign {
 			p.foreignBefore.Insert(u.Name)
@@ -135,7 +135,7 @@ type pass struct {
 	*Controller
 	backends []knownBackend
 	// foreignBefore names the machines that were another's in the last pass.
-	foreignBefore sets.Set[string]
+	foreignBefore sets.Set[backend.MachineID]
 	handedOver    func() bool
 	unserved      []cost.Unserved
 }

@@ -26,7 +26,7 @@ func launched(name, group, kind string) *karpv1.NodeClaim {
 	claim := bf.ClaimOf(bf.Pool("train"), name)
 	claim.Spec.NodeClassRef.Group, claim.Spec.NodeClassRef.Kind = group, kind
 	claim.Labels[corev1.LabelInstanceTypeStable], claim.Labels[v1alpha1.LabelInstanceCPU] = "small", "2"
-	claim.Annotations[v1alpha1.AnnotationHourlyPrice], claim.Status.ProviderID = "2", bf.ProviderID("m-"+name)
+	claim.Annotations[v1alpha1.AnnotationHourlyPrice], claim.Status.ProviderID = "2", bf.ProviderID(backend.MachineID("m-"+name))
 	return claim
 }
 

@@ -32,7 +32,7 @@ func TestEveryMachineHasOneOwner(t *testing.T) {
 			var steps []string
 			for range 80 {
 				claim, action := claims[rng.IntN(len(claims))], rng.IntN(12)
-				m, exists := r.fake.Machine("m-" + claim)
+				m, exists := r.fake.Machine(backend.MachineID("m-" + claim))
 				steps = append(steps, fmt.Sprint(claim, action))
 				switch action {
 				case 0, 1:
@@ -50,7 +50,7 @@ func TestEveryMachineHasOneOwner(t *testing.T) {
 				case 3, 4:
 					r.list()
 				case 5:
-					_, _ = r.Check(ctx, "m-"+claim)
+					_, _ = r.Check(ctx, backend.MachineID("m-"+claim))
 				case 6:
 					switch {
 					case !exists || !m.State.Changing():
@@ -77,7 +77,7 @@ func TestEveryMachineHasOneOwner(t *testing.T) {
 					r.pass(someLag() / 4)
 				}
 				for claim := range released {
-					if _, exists := r.fake.Machine("m-" + claim); exists || r.fake.Coming("m-"+claim) {
+					if _, exists := r.fake.Machine(backend.MachineID("m-" + claim)); exists || r.fake.Coming(backend.MachineID("m-"+claim)) {
 						r.t.Fatalf("seed %d: claim %s was released, and has a machine; steps %v", seed, claim, steps)
 					}
 				}
@@ -91,7 +91,7 @@ func TestEveryMachineHasOneOwner(t *testing.T) {
 				r.list()
 				for _, claim := range claims {
 					remove(claim)
-					if m, _ := r.fake.Machine("m-" + claim); m.State == backend.Deleting {
+					if m, _ := r.fake.Machine(backend.MachineID("m-" + claim)); m.State == backend.Deleting {
 						r.fake.Remove(m.ID)
 					}
 				}

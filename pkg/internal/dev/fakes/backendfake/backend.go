@@ -4,6 +4,7 @@ package backendfake
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -40,6 +41,8 @@ type Knobs struct {
 	// LoseLaunches makes Launch answer ErrOutage, and take effect after LaunchDelay all the same.
 	LoseLaunches bool
 	LaunchDelay  time.Duration
+	// Group, if set, holds all new machines, and the platform chooses their IDs.
+	Group backend.Group
 	// Refuse may turn a launch down.
 	Refuse         func(backend.Request) error
 	DeletionFreeze string
@@ -123,11 +126,14 @@ func (b *Backend) CheckLabel(key, value string) error {
 }
 
 // LaunchID implements backend.Machines.
-func (b *Backend) LaunchID(claim backend.Owner) string { return "m-" + string(claim.UID) }
+func (b *Backend) LaunchID(claim backend.Owner) backend.MachineID {
+	return backend.MachineID("m-" + claim.UID)
+}
 
 // MachineOf disregards case, as real platforms do.
-func (b *Backend) MachineOf(providerID string) (string, bool) {
-	return strings.CutPrefix(strings.ToLower(providerID), ProviderID(""))
+func (b *Backend) MachineOf(providerID string) (backend.MachineID, bool) {
+	id, ok := strings.CutPrefix(strings.ToLower(providerID), ProviderID(""))
+	return backend.MachineID(id), ok
 }
 
 // Launch implements backend.Machines.
@@ -137,8 +143,8 @@ func (b *Backend) Launch(ctx context.Context, req backend.Request) (backend.Mach
 	}
 	defer b.lock()()
 	b.requests = append(b.requests, req)
-	now, name := b.clock.Now(), b.LaunchID(req.Owner)
-	if m, ok := b.at(now)[name]; ok {
+	now, id := b.clock.Now(), b.LaunchID(req.Owner)
+	if m, ok := b.find(id); ok {
 		return m, nil
 	}
 	if b.knobs.Refuse != nil {
@@ -147,12 +153,15 @@ func (b *Backend) Launch(ctx context.Context, req backend.Request) (backend.Mach
 		}
 	}
 	m := backend.Machine{
-		ID: name, Owner: req.Owner, State: backend.Creating,
+		ID: id, Group: backend.Group(id), Owner: req.Owner, State: backend.Creating,
 		Size: req.Size.Name, Zone: req.Offering.Zone, CapacityType: req.Offering.CapacityType,
 		Build: backend.Build{ClassHash: req.ClassHash, Image: b.knobs.Image},
 	}
+	if b.knobs.Group != "" {
+		m.ID, m.Group = backend.MachineID(fmt.Sprint(b.knobs.Group, "-", len(b.requests))), b.knobs.Group
+	}
 	// A repeated launch takes the place of one that is still to come.
-	b.changes = slices.DeleteFunc(b.changes, func(c change) bool { return c.machine.ID == name && c.at.After(now) })
+	b.changes = slices.DeleteFunc(b.changes, func(c change) bool { return b.LaunchID(c.machine.Owner) == id && c.at.After(now) })
 	if b.knobs.LoseLaunches {
 		b.record(change{at: now.Add(b.knobs.LaunchDelay), machine: m})
 		return backend.Machine{}, ErrOutage
@@ -162,8 +171,8 @@ func (b *Backend) Launch(ctx context.Context, req backend.Request) (backend.Mach
 }
 
 // Get reads before it hangs, so a late answer is a stale one.
-func (b *Backend) Get(ctx context.Context, name string) (backend.Machine, error) {
-	m, ok := b.Machine(name)
+func (b *Backend) Get(ctx context.Context, id backend.MachineID) (backend.Machine, error) {
+	m, ok := b.Machine(id)
 	if err := b.call(ctx, Get); err != nil {
 		return backend.Machine{}, err
 	}
@@ -235,8 +244,13 @@ func (b *Backend) record(c change) {
 	slices.SortStableFunc(b.changes, func(x, y change) int { return x.at.Compare(y.at) })
 }
 
-func (b *Backend) at(t time.Time) map[string]backend.Machine {
-	machines := map[string]backend.Machine{}
+// find takes a machine's own ID or its launch ID.
+func (b *Backend) find(id backend.MachineID) (backend.Machine, bool) {
+	return lo.Find(lo.Values(b.at(b.clock.Now())), func(m backend.Machine) bool { return m.ID == id || b.LaunchID(m.Owner) == id })
+}
+
+func (b *Backend) at(t time.Time) map[backend.MachineID]backend.Machine {
+	machines := map[backend.MachineID]backend.Machine{}
 	for _, c := range b.changes {
 		switch {
 		case c.at.After(t):

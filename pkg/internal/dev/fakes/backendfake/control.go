@@ -65,16 +65,15 @@ func (b *Backend) Requests() []backend.Request {
 }
 
 // Machine returns the truth about a machine.
-func (b *Backend) Machine(name string) (backend.Machine, bool) {
+func (b *Backend) Machine(id backend.MachineID) (backend.Machine, bool) {
 	defer b.lock()()
-	m, ok := b.at(b.clock.Now())[name]
-	return m, ok
+	return b.find(id)
 }
 
 // Coming reports whether a launch whose answer was lost has yet to take effect.
-func (b *Backend) Coming(name string) bool {
+func (b *Backend) Coming(id backend.MachineID) bool {
 	defer b.lock()()
-	return slices.ContainsFunc(b.changes, func(c change) bool { return c.machine.ID == name && c.at.After(b.clock.Now()) })
+	return slices.ContainsFunc(b.changes, func(c change) bool { return b.LaunchID(c.machine.Owner) == id && c.at.After(b.clock.Now()) })
 }
 
 // Put adds or replaces a machine.
@@ -84,9 +83,9 @@ func (b *Backend) Put(m backend.Machine) {
 }
 
 // SetState moves a machine on, and reports whether it exists.
-func (b *Backend) SetState(name string, state backend.State) bool {
+func (b *Backend) SetState(id backend.MachineID, state backend.State) bool {
 	defer b.lock()()
-	m, ok := b.at(b.clock.Now())[name]
+	m, ok := b.at(b.clock.Now())[id]
 	if ok {
 		m.State = state
 		b.record(change{at: b.clock.Now(), machine: m})
@@ -95,7 +94,7 @@ func (b *Backend) SetState(name string, state backend.State) bool {
 }
 
 // Remove makes a machine go.
-func (b *Backend) Remove(name string) {
+func (b *Backend) Remove(id backend.MachineID) {
 	defer b.lock()()
-	b.record(change{at: b.clock.Now(), machine: backend.Machine{ID: name}, removed: true})
+	b.record(change{at: b.clock.Now(), machine: backend.Machine{ID: id}, removed: true})
 }

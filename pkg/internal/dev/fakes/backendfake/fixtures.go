@@ -25,7 +25,7 @@ var (
 )
 
 // ProviderID is that of a machine's Node.
-func ProviderID(machine string) string { return "fake://" + machine }
+func ProviderID(id backend.MachineID) string { return "fake://" + string(id) }
 
 // Size has 4 GiB for each vCPU, and draws on the quota "D". It is sold in
 // west-1 and west-2: on demand at the price, and as spot at a quarter of it.
@@ -66,7 +66,7 @@ func Resources(pairs ...string) corev1.ResourceList {
 // Running returns the machine of Claim(claim): an on-demand "small" in west-1.
 func Running(claim string) backend.Machine {
 	return backend.Machine{
-		ID: "m-" + claim, Owner: backend.Owner{UID: types.UID(claim), Name: claim}, State: backend.Running,
+		ID: backend.MachineID("m-" + claim), Group: backend.Group("m-" + claim), Owner: backend.Owner{UID: types.UID(claim), Name: claim}, State: backend.Running,
 		Size: "small", Zone: "west-1", CapacityType: karpv1.CapacityTypeOnDemand,
 	}
 }

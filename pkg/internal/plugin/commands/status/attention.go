@@ -25,7 +25,7 @@ func (f facts) addAttention(r *Report) {
 	}
 	nodeOf := lo.SliceToMap(f.NodeClaims, func(claim karpv1.NodeClaim) (string, string) { return claim.Name, claim.Status.NodeName })
 	entry := func(backendName string, m cost.Machine) Machine {
-		out := Machine{Name: m.Name, Backend: backendName, NodeClaim: m.NodeClaim, Nodes: m.Nodes, NodePool: m.NodePool, Size: m.Size, HourlyPrice: m.Price, Message: m.Failure}
+		out := Machine{Name: string(m.Name), Backend: backendName, NodeClaim: m.NodeClaim, Nodes: m.Nodes, NodePool: m.NodePool, Size: m.Size, HourlyPrice: m.Price, Message: m.Failure}
 		out.RunningVMs = m.RunningVMs
 		if !m.Orphan {
 			out.Nodes = lo.Compact([]string{nodeOf[m.NodeClaim]})
