@@ -1,4 +1,4 @@
-// Package cli is the entry point of kubectl-joiner, the kubectl plug-in.
+// Package cli is the entry point of kubectl-joiner, the kubectl plug-in. It may import plugin.
 package cli
 
 import (

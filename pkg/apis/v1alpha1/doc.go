@@ -1,4 +1,4 @@
-// Package v1alpha1 is Joiner's API: its NodeClasses, labels, annotations and conditions.
+// Package v1alpha1 is Joiner's API: its NodeClasses, labels, annotations and conditions. It imports nothing of Joiner's.
 //
 // +kubebuilder:object:generate=true
 // +groupName=joiner.dev

@@ -27,47 +27,13 @@ const LabelReservation = Group + "/reservation"
 // LabelNodeClaimUID is on a Node from the moment it joins, and names the claim that it was made for.
 const LabelNodeClaimUID = Group + "/nodeclaim-uid"
 
-// Annotations that users set.
-const (
-	// AnnotationPaused, when "true" on a NodeClass, stops Joiner's drift and in-place changes for its machines.
-	AnnotationPaused = Group + "/paused"
-	// AnnotationHold, on the controller's namespace, stops Joiner from deleting or rebooting any
-	// machine. Its value is shown as the reason; only "false" does not hold.
-	AnnotationHold = Group + "/hold"
-	// AnnotationEvictOnFault, when "true" on a do-not-disrupt pod or its Node, lets repair evict the pod from a Ready node.
-	AnnotationEvictOnFault = Group + "/evict-on-fault"
-)
+// LabelMachine is on the agent pool and Node of a KAITO claim, and repeats the pool's name.
+// It shows that Joiner made the pool, should the pool's tags be replaced.
+const LabelMachine = Group + "/machine"
 
-// Annotations that Joiner writes on a NodeClaim.
-const (
-	// AnnotationHourlyPrice is the list price at launch, in US dollars. It is absent when unknown.
-	AnnotationHourlyPrice = Group + "/hourly-price"
-	// AnnotationNodeClassFields holds the NodeClass's fields at launch as JSON, so that drift can say what differs.
-	AnnotationNodeClassFields = Group + "/nodeclass-fields"
-	// AnnotationLaunchFailure is "Reason: message" on a claim whose launch was given up.
-	AnnotationLaunchFailure = Group + "/launch-failure"
-	// AnnotationPlacement holds, as JSON, the libvirt host and the address that the claim's machine has or is about to get.
-	AnnotationPlacement = Group + "/placement"
-	// AnnotationDrift says how a drifted claim's machine differs from a new one.
-	AnnotationDrift = Group + "/drift"
-	// AnnotationAppliedTags lists, as JSON, the keys of the NodeClass's tags that Joiner has put on the machine.
-	AnnotationAppliedTags = Group + "/applied-tags"
-)
-
-// What Joiner writes on a Node.
-const (
-	// AnnotationHeld is on a Node during a hold, and afterwards until the Node is Ready or has had time to become so.
-	AnnotationHeld = Group + "/held"
-	// AnnotationCordoned marks a cordon as Joiner's own, and says why.
-	AnnotationCordoned = Group + "/cordoned"
-	// NodeConditionNeedsRepair is True once a fault has outlasted its toleration. Its reason is Replace, or such as RebootForGPUMissing.
-	NodeConditionNeedsRepair = Group + "/NeedsRepair"
-	// TaintResourcesMissing keeps a Node uninitialized until it offers all of its GPUs. Core waits on the key's prefix.
-	TaintResourcesMissing = "readiness.k8s.io/joiner-resources"
-)
-
-// NodePoolConditionLaunchable is False on a NodePool that can launch nothing at present, and says why.
-const NodePoolConditionLaunchable = "Launchable"
+// LabelNodeClaim is on any other AKS machine and its Node, and holds the name of its claim, if that fits in a label.
+// It lets a restored claim find the machine, should the machine's tags be replaced.
+const LabelNodeClaim = Group + "/nodeclaim"
 
 // TerminationFinalizer keeps a NodeClass until its last NodeClaim is gone.
 const TerminationFinalizer = Group + "/termination"

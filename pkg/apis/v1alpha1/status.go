@@ -23,7 +23,7 @@ const (
 	ConditionJoinReady = "JoinReady"
 )
 
-// Conditions that inform, and leave Ready alone.
+// Conditions of a NodeClass that only inform, and do not affect Ready.
 const (
 	// ConditionPlatformReachable is False while machines cannot be listed. The last good data stays in use.
 	ConditionPlatformReachable = "PlatformReachable"
@@ -37,7 +37,7 @@ const (
 	ConditionPoolsAvailable = "PoolsAvailable"
 	// ConditionImageFollowed is False when nodes cannot be kept on the latest image, or on the pinned one.
 	ConditionImageFollowed = "ImageFollowed"
-	// ConditionSystemPoolMatched is False when no system pool has the defaults that the class has inherited any more.
+	// ConditionSystemPoolMatched is False when the class has inherited defaults that no system pool has any more.
 	ConditionSystemPoolMatched = "SystemPoolMatched"
 	// ConditionLaunchesAccepted is False while the platform refuses the class's machines as misconfigured.
 	ConditionLaunchesAccepted = "LaunchesAccepted"
@@ -55,6 +55,17 @@ const (
 	ConditionPaused = "Paused"
 	// ConditionTerminating is True on a deleted class, and names the claims or machines that it waits for.
 	ConditionTerminating = "Terminating"
+	// ConditionRightsGranted is False while the controller lacks Kubernetes rights, and lists them all.
+	// It does not affect Ready, because a launch needs few of them.
+	ConditionRightsGranted = "RightsGranted"
+)
+
+// Conditions on a NodePool.
+const (
+	// NodePoolConditionLaunchable is False on a NodePool that can launch nothing at present, and says why.
+	NodePoolConditionLaunchable = "Launchable"
+	// NodePoolConditionStartupTaintsEnforced is False on a NodePool whose nodes may take a pod before they have its start-up taints.
+	NodePoolConditionStartupTaintsEnforced = "StartupTaintsEnforced"
 )
 
 // NodeClassStatus is what Joiner observed about a NodeClass.

@@ -1,15 +1,16 @@
 // Package cost says what each machine costs, and how many of its GPUs pods have asked for.
-// The metrics and kubectl joiner status both read it, so that they agree.
+// The metrics and kubectl joiner status both read it, so that they agree. It may import backend and pkg/apis.
 package cost
 
 import (
 	"math"
+	"slices"
 	"strconv"
 
+	"github.com/awslabs/operatorpkg/status"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
@@ -17,7 +18,7 @@ import (
 
 // Cluster is what Measure reads. It changes none of it.
 type Cluster struct {
-	// Machines are all that exist. A claim costs nothing unless it has one of them, with a running VM.
+	// Machines lists every machine that exists. A claim costs money only if it has one of them, with a running VM.
 	Machines   []Machine
 	NodeClaims []karpv1.NodeClaim
 	Nodes      []corev1.Node
@@ -30,9 +31,9 @@ type Cluster struct {
 type Node struct {
 	// Machine is nil before the launch, while no VM runs, and once the machine has gone.
 	Machine *Machine
-	// Claim is nil for a machine that has lost it.
+	// Claim is nil for a machine whose claim has gone.
 	Claim *karpv1.NodeClaim
-	// Node is nil until it has joined.
+	// Node is nil until the machine has joined the cluster.
 	Node *corev1.Node
 	// GPUs is the number of cards.
 	GPUs int64
@@ -45,12 +46,7 @@ type Node struct {
 }
 
 // Price is in US dollars an hour. It is zero if it is unknown, or there is no machine.
-func (n Node) Price() float64 {
-	if n.Machine == nil {
-		return 0
-	}
-	return n.Machine.Price
-}
+func (n Node) Price() float64 { return lo.FromPtr(n.Machine).Price }
 
 // Labels are those of the claim, or else of the Node.
 func (n Node) Labels() map[string]string {
@@ -161,15 +157,10 @@ func Measure(c Cluster) []Node {
 
 // initialized avoids the claim's StatusConditions, which writes to the claim.
 func initialized(claim *karpv1.NodeClaim) bool {
-	for _, c := range claim.Status.Conditions {
-		if c.Type == karpv1.ConditionTypeInitialized {
-			return c.Status == metav1.ConditionTrue
-		}
-	}
-	return false
+	return slices.ContainsFunc(claim.Status.Conditions, func(c status.Condition) bool { return c.Type == karpv1.ConditionTypeInitialized && c.IsTrue() })
 }
 
-// ClaimPrice is the hourly price on a claim. It is zero if the annotation is missing, or someone has spoilt it.
+// ClaimPrice is the hourly price on a claim. It is zero if the annotation is missing, or is not a valid price.
 func ClaimPrice(claim *karpv1.NodeClaim) float64 {
 	p, err := strconv.ParseFloat(claim.Annotations[v1alpha1.AnnotationHourlyPrice], 64)
 	if err != nil || math.IsNaN(p) || math.IsInf(p, 0) {

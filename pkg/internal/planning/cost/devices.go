@@ -17,7 +17,7 @@ var (
 	amd    = backend.GPU{Manufacturer: backend.AMD}
 )
 
-// devicesHeld counts, by the Node's name, the GPU devices that pods hold in either way.
+// devicesHeld counts, by the Node's name, the GPU devices that pods hold, through resource requests or ResourceClaims.
 func devicesHeld(c Cluster) map[string]int64 {
 	held := map[string]int64{}
 	nodeOf := map[types.UID]string{}

@@ -24,12 +24,12 @@ type MachineList struct {
 type Machine struct {
 	Name  backend.MachineID `json:"Name,omitempty"`
 	State backend.State     `json:"State,omitempty"`
-	// NodeClaim has the machine, or had it if it is an orphan.
+	// NodeClaim names the claim that owns the machine. For an orphan, it names the claim that did.
 	NodeClaim string `json:"NodeClaim,omitempty"`
 	Orphan    bool   `json:"Orphan,omitempty"`
 	// Foreign means that another controller made the orphan, so that Joiner will not delete it.
 	Foreign bool `json:"Foreign,omitempty"`
-	// Spare means that the orphan is a second machine of its claim. It is taken to be like the first.
+	// Spare means that the orphan is a second machine of its claim. Its size and price are assumed to be those of the first.
 	Spare bool `json:"Spare,omitempty"`
 	// Nodes is set only for a machine without a claim.
 	Nodes []string `json:"Nodes,omitempty"`
@@ -41,7 +41,7 @@ type Machine struct {
 	CapacityType string `json:"CapacityType,omitempty"`
 	// Price is for all of its running VMs, in US dollars an hour. It is zero if it is unknown.
 	Price float64 `json:"Price,omitempty"`
-	// RunningVMs is nil for the usual one.
+	// RunningVMs is nil in the usual case of exactly one VM.
 	RunningVMs *int `json:"RunningVMs,omitempty"`
 }
 
@@ -52,14 +52,14 @@ func (m Machine) VMs() int { return lo.FromPtrOr(m.RunningVMs, 1) }
 type Unserved struct {
 	Machine
 	Backend string `json:"Backend"`
-	// Billed means that it seems to have a machine which no Fleet has.
+	// Billed means that it seems to have a machine, and that no MachineList includes that machine.
 	Billed  bool   `json:"Billed,omitempty"`
 	Reason  string `json:"Reason"`
 	Message string `json:"Message"`
 	Remedy  string `json:"Remedy"`
 }
 
-// Billed returns the machines of the unserved that add to the cost.
+// Billed returns the unserved machines that add to the cost.
 func Billed(unserved []Unserved) []Machine {
 	return lo.FilterMap(unserved, func(u Unserved, _ int) (Machine, bool) { return u.Machine, u.Billed })
 }

@@ -1,5 +1,6 @@
-// Package daemons learns which DaemonSets land on a NodePool's nodes though nobody predicted it. Such a DaemonSet
+// Package daemons records which DaemonSets run on a NodePool's nodes though core did not predict it. Such a DaemonSet
 // selects a label that the platform or an agent adds, so core leaves no room for it and buys nodes that are too small.
+// The package may import the rest of planning, shared/kube and pkg/apis.
 package daemons
 
 import (
@@ -20,7 +21,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/store"
 )
 
-// StoreKey is where the lessons lie in the controller's ConfigMap.
+// StoreKey is the key of the lessons in the controller's ConfigMap.
 const StoreKey = "daemons"
 
 // Lesson says that a DaemonSet lands on the nodes of one NodePool that have GPUs, or on those that have none.
@@ -28,19 +29,19 @@ const StoreKey = "daemons"
 type Lesson struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
-	// Selector is what the DaemonSet selected. The lesson does not hold for another.
+	// Selector is the DaemonSet's node selector and affinity at the time. The lesson no longer applies once they change.
 	Selector string `json:"selector"`
 	NodePool string `json:"nodePool"`
 	GPU      bool   `json:"gpu,omitempty"`
-	// Unlabelled is met by a node as it was predicted, and no longer once it has the label that draws the DaemonSet.
+	// Unlabelled matches a node until it gets the label that the DaemonSet selects.
 	Unlabelled corev1.NodeSelectorRequirement `json:"unlabelled"`
-	// Lands tells, for each size that has had nodes, whether the DaemonSet landed there. On other sizes it is expected.
+	// Lands tells, for each size that has had nodes, whether the DaemonSet landed there. It is expected to land on all other sizes.
 	Lands map[string]bool `json:"lands"`
-	// Nodes names up to two that it landed on. The second confirms the lesson.
+	// Nodes names up to two nodes that the DaemonSet landed on. The second confirms the lesson.
 	Nodes []string `json:"nodes"`
-	// Suspended means that the lesson waits for that second node.
+	// Suspended means that the lesson is not applied until that second node confirms it.
 	Suspended bool `json:"suspended,omitempty"`
-	// Seen is about when it last held on a node.
+	// Seen is roughly when a node last confirmed the lesson.
 	Seen time.Time `json:"seen"`
 }
 
@@ -52,8 +53,8 @@ func Read(ctx context.Context, c client.Reader, namespace string) (Lessons, erro
 	return store.ReadMap[Lesson](ctx, c, namespace, StoreKey)
 }
 
-// StandIns returns a copy of a DaemonSet for each lesson, which selects the nodes that the lesson is about until
-// the real one does. Whoever counts these beside the real ones keeps room for each DaemonSet exactly once.
+// StandIns returns a copy of the DaemonSet for each lesson. The copy selects the lesson's nodes only while the real
+// DaemonSet does not, so a scheduler that is given both reserves room for the DaemonSet exactly once.
 func (ls Lessons) StandIns(sets []appsv1.DaemonSet) []appsv1.DaemonSet {
 	var standIns []appsv1.DaemonSet
 	for _, key := range slices.Sorted(maps.Keys(ls)) {

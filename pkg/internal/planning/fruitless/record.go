@@ -17,23 +17,23 @@ import (
 )
 
 const (
-	// Reason is that of the events, conditions and causes that tell of a stop.
+	// Reason is used in the events, conditions and causes that report stopped launches.
 	Reason = "LaunchesStopped"
-	// Remedy tells a user how a stop ends.
+	// Remedy tells a user how to make launches resume.
 	Remedy = "fix that cause; Joiner tries again as soon as the pod's spec, its NodePool, the NodeClass, the node image or a DaemonSet changes"
 
-	// StoreKey is where the records lie in the controller's ConfigMap.
+	// StoreKey is the key of the records in the controller's ConfigMap.
 	StoreKey = "brake"
 )
 
-// Record is a run of fruitless launches for one workload. It is stored as JSON, so fields may only be added.
+// Record is a series of launches in a row that did not serve one workload. It is stored as JSON, so fields may only be added.
 type Record struct {
-	// Attempts is the length of the run. Machines that were bought together count once.
+	// Attempts is the length of the series. Machines that were bought together count once.
 	Attempts int `json:"attempts"`
-	// Claims are the latest of the run. If one of them serves the workload after all, the run ends.
+	// Claims are the latest claims of the series. If one of them serves the workload after all, the series ends.
 	Claims []types.UID `json:"claims"`
 	Last   Launch      `json:"last"`
-	// Replacements means that the workload is a dynamic NodePool's replacements. Its pods are not stopped with them.
+	// Replacements means that the workload is a dynamic NodePool's replacements. Launches for the pool's pending pods go on when these stop.
 	Replacements bool `json:"replacements,omitempty"`
 	// Objection is what kube-scheduler said about the pod while the last machine was up.
 	Objection string `json:"objection,omitempty"`

@@ -28,6 +28,7 @@ func WorkloadOf(pod *corev1.Pod) string {
 	if ref := metav1.GetControllerOfNoCopy(pod); ref != nil {
 		owner = ref.Kind + "/" + lo.Ternary(ref.Kind == "Job", scheduledRun.ReplaceAllString(ref.Name, ""), ref.Name)
 	}
+	// The JSON of this struct is hashed into stored keys, so its fields must keep their names and their order.
 	identity := struct {
 		Namespace, Owner, Scheduler string
 		Requests                    corev1.ResourceList
@@ -54,5 +55,5 @@ func Digest(data []byte) string {
 	return hex.EncodeToString(sum[:6])
 }
 
-// IsPods reports whether WorkloadOf made the name.
+// IsPods reports whether a workload's name comes from WorkloadOf, and so stands for pods.
 func IsPods(workload string) bool { return strings.HasPrefix(workload, podPrefix) }

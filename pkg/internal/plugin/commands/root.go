@@ -1,4 +1,5 @@
 // Package commands is the root command of kubectl joiner. Each verb has a package of its own.
+// They may import the rest of plugin, shared, planning and backend/aks/catalog, but never controller.
 package commands
 
 import (
@@ -44,7 +45,7 @@ func Run(ctx context.Context, env *session.Env, argv []string) int {
 	}
 	root := newRoot(env)
 	root.SetArgs(args)
-	// Cobra has checked flags and arguments by then, but for these two.
+	// When this hook runs, cobra has checked all but required flags and flag groups. Any error before it passes is a usage error.
 	accepted := false
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())

@@ -1,4 +1,5 @@
-// Package output prints for people and for scripts. No text passes through it with its control characters.
+// Package output prints for people and for scripts. It replaces or escapes the control characters in all text,
+// because names and messages come from the cluster. It imports nothing of Joiner's.
 package output
 
 import (

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -25,13 +26,13 @@ func Plainf(format string, args ...any) Text { return Plain(fmt.Sprintf(format, 
 // Bold is for headings.
 func Bold(text string) Text { return Text{text, "1"} }
 
-// Red is for what needs a user.
+// Red is for what a user must act on.
 func Red(text string) Text { return Text{text, "31"} }
 
-// Green is for what is well.
+// Green is for what is healthy.
 func Green(text string) Text { return Text{text, "32"} }
 
-// Yellow is for what is under way, or in doubt.
+// Yellow is for what is under way, or uncertain.
 func Yellow(text string) Text { return Text{text, "33"} }
 
 // Printer writes cleaned text. It keeps the first error of its writer for Err.
@@ -94,11 +95,8 @@ func (t *Table) Row(cells ...Text) { t.rows = append(t.rows, cells) }
 // Table writes a table. A tabwriter will not do, since it counts colours as width.
 func (p *Printer) Table(t *Table, format Format) {
 	var header []Text
-	for _, name := range t.Columns {
-		header = append(header, Bold(name))
-	}
-	if format == Wide {
-		for _, name := range t.WideColumns {
+	for i, name := range slices.Concat(t.Columns, t.WideColumns) {
+		if i < len(t.Columns) || format == Wide {
 			header = append(header, Bold(name))
 		}
 	}

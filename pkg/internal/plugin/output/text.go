@@ -34,7 +34,7 @@ func Clean(text string) string {
 	}, text)
 }
 
-// CleanLines is Clean for text whose line breaks are meant.
+// CleanLines is Clean for text whose line breaks must stay.
 func CleanLines(text string) string {
 	lines := strings.Split(text, "\n")
 	for i, line := range lines {
@@ -43,11 +43,11 @@ func CleanLines(text string) string {
 	return strings.Join(lines, "\n")
 }
 
-// Age spells a duration as kubectl does.
+// Age formats a duration as kubectl does.
 func Age(d time.Duration) string { return duration.HumanDuration(max(d, 0)) }
 
-// Dollars spells an hourly price.
+// Dollars formats an hourly price.
 func Dollars(price float64) string { return fmt.Sprintf("$%.3f", price) }
 
-// Round takes the noise of floating point out of a sum of prices.
+// Round removes the floating-point error from a sum of prices.
 func Round(price float64) float64 { return math.Round(price*1e6) / 1e6 }

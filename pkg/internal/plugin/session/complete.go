@@ -31,7 +31,7 @@ var (
 // Names returns the names of a kind's objects that start with prefix. It returns none on any error.
 func (e *Env) Names(ctx context.Context, kind schema.GroupVersionKind, prefix string) []string {
 	if *e.flags.Timeout == "0" {
-		// Discovery takes no context.
+		// Discovery takes no context, so the timeout has to be set on the client.
 		*e.flags.Timeout = completionTimeout.String()
 	}
 	c, err := e.Client()

@@ -1,4 +1,5 @@
 // Package session holds what the commands of kubectl joiner have in common: streams, the cluster and exit codes.
+// It may import plugin/output and shared.
 package session
 
 import (
@@ -57,7 +58,7 @@ func (e *Env) Config() (*rest.Config, error) {
 		return nil, fmt.Errorf("reading the kubeconfig: %w", err)
 	}
 	config, err := e.flags.ToRESTConfig()
-	// With nothing to go by, kubectl's loader makes up a server on localhost.
+	// When nothing names a cluster, kubectl's loader falls back to a server on localhost.
 	unnamed := raw.CurrentContext == "" && *e.flags.Context == "" && *e.flags.ClusterName == "" && *e.flags.APIServer == ""
 	if clientcmd.IsEmptyConfig(err) || err == nil && unnamed && config.Host == clientcmd.ClusterDefaults.Server {
 		return nil, ErrNoCluster

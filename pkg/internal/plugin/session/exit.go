@@ -16,7 +16,7 @@ const (
 	ExitInterrupted = 130
 )
 
-// Exit is the error of a command that has said all that it has to say. Nothing more is printed.
+// Exit is the error of a command that has already printed its answer. It only sets the exit code.
 type Exit int
 
 func (e Exit) Error() string { return fmt.Sprintf("exit code %d", int(e)) }

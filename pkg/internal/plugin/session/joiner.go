@@ -50,15 +50,15 @@ type Joiner struct {
 	// Namespace is empty if it was not found.
 	Namespace string
 	Liveness  Liveness
-	// Warning is a sentence for the user, unless the controller is Running or was not found.
+	// Warning tells the user why the data may be stale. It is empty if the controller is Running or was not found.
 	Warning string
 	// Snapshot is nil if SnapshotErr is not.
 	Snapshot    *snapshot.Snapshot
 	SnapshotErr error
 }
 
-// Joiner finds the controller, and reads what it has published. What is missing or forbidden is
-// no error here, and is told in the result.
+// Joiner finds the controller, and reads what it has published. If something is missing or
+// forbidden, the result says so, and there is no error.
 func (e *Env) Joiner(ctx context.Context) (Joiner, error) {
 	namespace, err := e.JoinerNamespace(ctx)
 	if errors.Is(err, ErrNotInstalled) {
@@ -83,7 +83,7 @@ func (e *Env) Joiner(ctx context.Context) (Joiner, error) {
 	return j, nil
 }
 
-// Snapshot is for a command that cannot do without one. It warns if the data may be stale.
+// Snapshot returns the snapshot, or an error if there is none. It prints a warning if the data may be stale.
 func (e *Env) Snapshot(ctx context.Context) (*snapshot.Snapshot, error) {
 	j, err := e.Joiner(ctx)
 	if err != nil {
@@ -147,7 +147,7 @@ func (e *Env) JoinerNamespace(ctx context.Context) (string, error) {
 	return "", ErrNotInstalled
 }
 
-// pickNamespace passes over what an earlier installation left behind.
+// pickNamespace chooses the namespace whose controller runs. The others may be left from an earlier installation.
 func (e *Env) pickNamespace(ctx context.Context, namespaces []string) (string, error) {
 	if len(namespaces) == 1 {
 		return namespaces[0], nil

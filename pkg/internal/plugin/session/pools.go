@@ -9,7 +9,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 )
 
-// ListNodePools returns the NodePools by name.
+// ListNodePools returns the NodePools, sorted by name.
 func ListNodePools(ctx context.Context, c client.Reader) ([]karpv1.NodePool, error) {
 	var list karpv1.NodePoolList
 	if err := c.List(ctx, &list); err != nil {

@@ -30,7 +30,7 @@ const (
 var ErrNotPublished = errors.New("the controller has not published its sizes")
 
 // document is a snapshot as it is stored. The classes of a platform have mostly the same sizes
-// and offerings, so each is stored once, and those of one name side by side, where gzip sees them.
+// and offerings, so each is stored once. Those of one name are stored side by side, where gzip can find what they share.
 type document struct {
 	Format int `json:"Format"`
 	// Snapshot has no Inspection.Sizes.
@@ -39,16 +39,19 @@ type document struct {
 	Catalogue [][]classSizes       `json:"Catalogue"`
 }
 
-// variants are the forms that the sizes of one name take.
+// variants are the different forms that the classes give to one size and to its offerings.
 type variants struct {
 	// Sizes have no offerings.
-	Sizes     []json.RawMessage `json:"Sizes"`
-	Offerings []json.RawMessage `json:"Offerings"`
+	Sizes     []backend.Size       `json:"Sizes"`
+	Offerings [][]backend.Offering `json:"Offerings"`
+
+	// index has each variant's place in its list, by its JSON. Only the writer uses it.
+	index map[string]int
 }
 
-// classSizes is one class's sizes, in columns, which compress well.
+// classSizes lists one class's sizes in three columns, which compress well.
 type classSizes struct {
-	// Names is left out where it equals that of the class before. The other two index variants.
+	// Names is left out where it equals that of the class before. The other two are indexes into each name's variants.
 	Names     []string `json:"Names"`
 	Sizes     []int    `json:"Sizes"`
 	Offerings []int    `json:"Offerings"`
@@ -61,7 +64,7 @@ func Encode(s Snapshot, budget int) (data []byte, omitted []string, err error) {
 	for _, p := range s.Platforms {
 		most = max(most, len(p.Classes))
 	}
-	// All fits but in the rarest case, so that is tried first, and a bisection follows.
+	// Nearly always every class fits, so that is tried first. Otherwise a binary search finds how many do.
 	fits, exceeds := -1, most+1
 	for keep := most; keep > fits; keep = (fits + exceeds) / 2 {
 		attempt, left, err := encode(s, keep)
@@ -77,7 +80,7 @@ func Encode(s Snapshot, budget int) (data []byte, omitted []string, err error) {
 	return data, omitted, nil
 }
 
-// encode keeps the first classes of each platform.
+// encode writes the first keep classes of each platform, and lists the others as omitted.
 func encode(s Snapshot, keep int) (data []byte, omitted []string, err error) {
 	s.Platforms = slices.Clone(s.Platforms)
 	doc := document{Format: format, Snapshot: s, Sizes: map[string]*variants{}, Catalogue: make([][]classSizes, len(s.Platforms))}
@@ -92,10 +95,7 @@ func encode(s Snapshot, keep int) (data []byte, omitted []string, err error) {
 		var names []string
 		for j := range p.Classes {
 			in := &p.Classes[j].Inspection
-			c, err := doc.add(in.Sizes)
-			if err != nil {
-				return nil, nil, err
-			}
+			c := doc.add(in.Sizes)
 			if slices.Equal(c.Names, names) {
 				c.Names = nil
 			} else {
@@ -108,37 +108,38 @@ func encode(s Snapshot, keep int) (data []byte, omitted []string, err error) {
 	return data, omitted, err
 }
 
-func (d *document) add(sizes []backend.Size) (classSizes, error) {
+func (d *document) add(sizes []backend.Size) classSizes {
 	var c classSizes
 	for _, size := range sizes {
-		offerings, offeringsErr := json.Marshal(size.Offerings)
-		size.Offerings = nil
-		rest, restErr := json.Marshal(size)
-		if err := errors.Join(offeringsErr, restErr); err != nil {
-			return c, fmt.Errorf("encoding size %s, %w", size.Name, err)
-		}
 		v := d.Sizes[size.Name]
 		if v == nil {
-			v = &variants{}
+			v = &variants{index: map[string]int{}}
 			d.Sizes[size.Name] = v
 		}
-		c.Names, c.Sizes, c.Offerings = append(c.Names, size.Name), append(c.Sizes, intern(&v.Sizes, rest)), append(c.Offerings, intern(&v.Offerings, offerings))
+		c.Names = append(c.Names, size.Name)
+		c.Offerings = append(c.Offerings, addOnce(&v.Offerings, v.index, size.Offerings))
+		size.Offerings = nil
+		c.Sizes = append(c.Sizes, addOnce(&v.Sizes, v.index, size))
 	}
-	return c, nil
+	return c
 }
 
-func intern(list *[]json.RawMessage, value json.RawMessage) int {
-	if i := slices.IndexFunc(*list, func(v json.RawMessage) bool { return string(v) == string(value) }); i >= 0 {
-		return i
+// addOnce appends a value to the list unless an equal one is there, and returns its place.
+func addOnce[T any](list *[]T, index map[string]int, value T) int {
+	// A value that cannot be marshalled is added all the same, so marshalling the document reports the error.
+	key, _ := json.Marshal(value)
+	i, ok := index[string(key)]
+	if !ok {
+		i = len(*list)
+		index[string(key)], *list = i, append(*list, value)
 	}
-	*list = append(*list, value)
-	return len(*list) - 1
+	return i
 }
 
 // Decode is the reverse of Encode. The clock says when blocks end.
 func Decode(data []byte, clk clock.Clock) (*Snapshot, error) {
 	var doc document
-	// Another format may fail to parse, and the fields that did parse are set all the same.
+	// A document of another format may fail to parse, but its Format is set all the same.
 	err := json.Unmarshal(data, &doc)
 	if doc.Format != format && doc.Format != 0 {
 		return nil, fmt.Errorf("the controller publishes format %d, and this plug-in reads format %d; install the plug-in of the controller's version", doc.Format, format)
@@ -159,18 +160,6 @@ func (d *document) expand() error {
 	if d.Format == 0 || len(d.Catalogue) != len(d.Snapshot.Platforms) {
 		return errMismatch
 	}
-	sizes, offerings := map[string][]backend.Size{}, map[string][][]backend.Offering{}
-	for name, v := range d.Sizes {
-		if v == nil {
-			return errMismatch
-		}
-		var sizesErr, offeringsErr error
-		sizes[name], sizesErr = parse[backend.Size](v.Sizes)
-		offerings[name], offeringsErr = parse[[]backend.Offering](v.Offerings)
-		if err := errors.Join(sizesErr, offeringsErr); err != nil {
-			return err
-		}
-	}
 	for i, p := range d.Snapshot.Platforms {
 		if len(d.Catalogue[i]) != len(p.Classes) {
 			return errMismatch
@@ -185,26 +174,17 @@ func (d *document) expand() error {
 			}
 			in := &p.Classes[j].Inspection
 			for k, name := range names {
-				if uint(c.Sizes[k]) >= uint(len(sizes[name])) || uint(c.Offerings[k]) >= uint(len(offerings[name])) {
+				v := d.Sizes[name]
+				if v == nil || uint(c.Sizes[k]) >= uint(len(v.Sizes)) || uint(c.Offerings[k]) >= uint(len(v.Offerings)) {
 					return errMismatch
 				}
-				size := sizes[name][c.Sizes[k]]
-				size.Offerings = offerings[name][c.Offerings[k]]
+				size := v.Sizes[c.Sizes[k]]
+				size.Offerings = v.Offerings[c.Offerings[k]]
 				in.Sizes = append(in.Sizes, size)
 			}
 		}
 	}
 	return nil
-}
-
-func parse[T any](raw []json.RawMessage) ([]T, error) {
-	values := make([]T, len(raw))
-	for i := range raw {
-		if err := json.Unmarshal(raw[i], &values[i]); err != nil {
-			return nil, err
-		}
-	}
-	return values, nil
 }
 
 // Read returns the snapshot in the controller's namespace. Its error wraps ErrNotPublished if there is none.

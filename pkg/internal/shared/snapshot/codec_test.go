@@ -99,8 +99,8 @@ func TestDecodeSaysWhatIsWrong(t *testing.T) {
 		`{}`:                        "damaged",
 		`{"Format":2,"Snapshot":7}`: "install the plug-in of the controller's version",
 		one + `"Catalogue":[[]]}`:   "damaged",
-		one + `"Sizes":{"a":null},"Catalogue":[[{}]]}`:                        "damaged",
-		one + `"Catalogue":[[{"Names":["a"],"Sizes":[-1],"Offerings":[0]}]]}`: "damaged",
+		one + `"Sizes":{"a":null},"Catalogue":[[{"Names":["a"],"Sizes":[0],"Offerings":[0]}]]}`: "damaged",
+		one + `"Catalogue":[[{"Names":["a"],"Sizes":[-1],"Offerings":[0]}]]}`:                   "damaged",
 	} {
 		if _, err := snapshot.Decode([]byte(data), nil); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%s: got %v, want %q", data, err, want)

@@ -1,5 +1,6 @@
 // Package snapshot is what the controller publishes for the kubectl plug-in: enough to give
 // the controller's own answers about sizes and machines, with no access to the platform.
+// It may import planning and the packages below that, but neither controller nor plugin.
 package snapshot
 
 import (
@@ -30,16 +31,16 @@ var ErrNotServed = errors.New("no back end that is switched on serves that kind 
 type Snapshot struct {
 	// Controller is the version of the binary that wrote it.
 	Controller string `json:"Controller"`
-	// Published is when it last changed. An old one is still true while the controller runs.
+	// Published is when the snapshot last changed. It can be long ago and still be current, as long as the controller runs.
 	Published time.Time     `json:"Published"`
 	Settings  Settings      `json:"Settings"`
 	Labels    labels.Tables `json:"Labels"`
 	Platforms []Platform    `json:"Platforms"`
-	// Unserved is what no platform looks after.
+	// Unserved lists the NodeClaims and Nodes that none of the platforms manages.
 	Unserved []cost.Unserved `json:"Unserved,omitempty"`
 }
 
-// Settings are those of the controller's that bear on planning. None is secret.
+// Settings are the controller's options that affect planning. None is secret.
 type Settings struct {
 	SplitClaims bool            `json:"SplitClaims"`
 	Split       planner.Options `json:"Split"`
@@ -54,18 +55,18 @@ type Platform struct {
 	offerings.State
 	// Omitted names the classes for whose sizes the ConfigMap had no room.
 	Omitted []string `json:"Omitted"`
-	// Listed means that the last list of machines worked. If not, ListError says why, unless none has ended yet.
+	// Listed means that the last attempt to list the machines worked. If not, ListError says why, or is empty until the first attempt has ended.
 	Listed    bool   `json:"Listed"`
 	ListError string `json:"ListError,omitempty"`
 	// MachineList is nil in the snapshot of a controller that does not publish its machines.
 	MachineList *cost.MachineList `json:"Fleet,omitempty"`
-	// QuotaScopes spells out each scope of Blocks that names a quota.
+	// QuotaScopes has an entry for each scope in Blocks that names a quota.
 	QuotaScopes []QuotaScope `json:"QuotaScopes,omitempty"`
 
 	types *offerings.Provider
 }
 
-// QuotaScope is what a block on a quota closes.
+// QuotaScope lists the sizes that cannot be launched while a quota is blocked.
 type QuotaScope struct {
 	Scope backend.Scope `json:"Scope"`
 	// Quota is the quota's name for a user. It is empty if the quota cannot be read.
@@ -74,7 +75,7 @@ type QuotaScope struct {
 	Sizes []string `json:"Sizes"`
 }
 
-// Restore readies the snapshot for Class. Decode and Read have done so.
+// Restore builds the offerings providers that Class needs. Decode and Read call it themselves.
 func (s *Snapshot) Restore(clk clock.Clock) {
 	for i := range s.Platforms {
 		s.Platforms[i].types = offerings.Restore(s.Platforms[i].State, clk)

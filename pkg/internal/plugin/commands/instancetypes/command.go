@@ -1,4 +1,4 @@
-// Package instancetypes is kubectl joiner instance-types.
+// Package instancetypes is kubectl joiner instance-types. It may import plugin/session, plugin/output, shared and planning.
 package instancetypes
 
 import (

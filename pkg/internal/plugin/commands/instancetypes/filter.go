@@ -13,7 +13,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
 )
 
-// Values of --gpu that are no model.
+// Values of --gpu that do not name a model.
 const (
 	anyGPU = "any"
 	noGPU  = "none"
@@ -56,7 +56,7 @@ func (f *filter) validate() error {
 	if f.minGPUs < 0 || f.minCPUs < 0 || f.maxPrice < 0 || math.IsNaN(f.maxPrice) {
 		return session.Usagef("--min-gpus, --min-cpus and --max-price take a number that is not negative")
 	}
-	// Bytes are never what is meant.
+	// A number without a unit counts bytes, which is never what the user means.
 	if !f.minMemory.IsZero() && f.minMemory.CmpInt64(1<<20) < 0 {
 		return session.Usagef("--min-memory needs a positive amount with a unit, such as 64Gi")
 	}

@@ -8,7 +8,6 @@ import (
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
@@ -61,12 +60,12 @@ func (f facts) addAttention(r *Report) {
 	}
 }
 
-// workingPods names, for each Ready Node, the pods for whose sake garbage collection would keep its machine.
+// workingPods names, for each Ready Node, the pods that would keep garbage collection from deleting its machine.
 func (f facts) workingPods() map[string][]string {
 	ready := lo.SliceToMap(f.Nodes, func(node corev1.Node) (string, bool) { return node.Name, nodes.Ready(&node) })
 	working := map[string][]string{}
 	for i := range f.Pods {
-		if pod := &f.Pods[i]; ready[pod.Spec.NodeName] && !podutils.IsTerminal(pod) && !podutils.IsOwnedByDaemonSet(pod) && !podutils.IsOwnedByNode(pod) {
+		if pod := &f.Pods[i]; ready[pod.Spec.NodeName] && nodes.IsUserPod(pod) {
 			working[pod.Spec.NodeName] = append(working[pod.Spec.NodeName], pod.Namespace+"/"+pod.Name)
 		}
 	}

@@ -14,7 +14,8 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
 )
 
-// blocked lists holds, then blocks by their end, then what quotas and hosts close of the offerings that pools allow.
+// blocked lists the platforms' holds, then the blocks in the order in which they end, and then
+// the offerings that NodePools allow and that a quota or a host has no room for.
 func blocked(s *snapshot.Snapshot, pools []karpv1.NodePool, now time.Time) []Blocked {
 	var list []Blocked
 	for _, p := range s.Platforms {
@@ -61,7 +62,7 @@ func inForce(b offerings.Block, p snapshot.Platform, pools []karpv1.NodePool, no
 func shortages(s *snapshot.Snapshot, pools []karpv1.NodePool) []Blocked {
 	var offers []snapshot.Offer
 	for i := range pools {
-		// The pool's own state tells of a class without sizes.
+		// A class without sizes is skipped, since the NodePool's own state reports that.
 		if class, err := s.Class(pools[i].Spec.Template.Spec.NodeClassRef); err == nil {
 			offers = append(offers, lo.Filter(class.Offers(offerings.ForNodePool(&pools[i])), func(o snapshot.Offer, _ int) bool {
 				return o.Short != nil || o.Offering.Closed != nil && o.Closed != nil && o.Closed.Reason == o.Offering.Closed.Reason
@@ -92,7 +93,7 @@ func shortages(s *snapshot.Snapshot, pools []karpv1.NodePool) []Blocked {
 		}
 		list = append(list, b)
 	}
-	// A subscription has no quota at all for dozens of families. Those that have run out say more.
+	// A subscription has no quota at all for dozens of families. The quotas that have run out matter more, so they come first.
 	never := func(b Blocked) int { return lo.Ternary(b.Quota != nil && b.Quota.Used == 0, 1, 0) }
 	slices.SortFunc(list, func(a, b Blocked) int {
 		return cmp.Or(cmp.Compare(never(a), never(b)), cmp.Compare(a.Message, b.Message))

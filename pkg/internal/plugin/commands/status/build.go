@@ -27,11 +27,11 @@ type facts struct {
 	cost.Cluster
 	joiner session.Joiner
 	pools  []karpv1.NodePool
-	// useErr says why the use of GPUs cannot be told.
+	// useErr says why it is not known which GPUs are in use.
 	useErr error
 	// podsRead is false if the pods were not needed, or may not be listed.
 	podsRead bool
-	// basis says how good Machines is, and doubts say why it is no better.
+	// basis says where Machines came from, and costWarnings say why it may be stale or estimated.
 	basis        CostBasis
 	costWarnings []string
 	now          time.Time
@@ -104,7 +104,7 @@ func (f facts) node(n cost.Node) Node {
 
 func stateOf(n cost.Node) (State, string) {
 	claim := n.Claim
-	// A condition that nobody has looked at yet has a message that says no more than that.
+	// A condition that core has not reconciled yet has only a placeholder message, which is left out.
 	detail := func(conditionType string) string {
 		c := condition(claim, conditionType)
 		return lo.Ternary(c.Reason == "AwaitingReconciliation", "", c.Message)
@@ -120,7 +120,7 @@ func stateOf(n cost.Node) (State, string) {
 	case !is(karpv1.ConditionTypeLaunched):
 		return Launching, detail(karpv1.ConditionTypeLaunched)
 	case !is(karpv1.ConditionTypeRegistered) && n.Machine == nil:
-		// Core calls a claim launched while it still waits its turn.
+		// Core marks a claim as launched while its launch is still queued.
 		return Launching, ""
 	case !is(karpv1.ConditionTypeRegistered):
 		return Booting, ""

@@ -1,4 +1,4 @@
-// Package status is kubectl joiner status.
+// Package status is kubectl joiner status. It may import plugin/session, plugin/output, shared and planning.
 package status
 
 import (
@@ -59,7 +59,7 @@ It exits with 3 if the controller is not running.`,
 	return cmd
 }
 
-// watch outlives failed reads: it is in an outage that people watch.
+// watch goes on after a failed read, because people watch the status most during an outage.
 func watch(ctx context.Context, env *session.Env, format output.Format, interval time.Duration, report Report) error {
 	ticker := env.Clock.NewTicker(interval)
 	defer ticker.Stop()
@@ -72,7 +72,7 @@ func watch(ctx context.Context, env *session.Env, format output.Format, interval
 			current.Warnings = append(slices.Clip(report.Warnings), "this is out of date, because the last read failed: "+failure.Error())
 		}
 		if redraw || shown == nil || !reflect.DeepEqual(*shown, current) {
-			// A failure to write shows in the report's own write.
+			// If this write fails, so does the next, which returns the error.
 			fmt.Fprint(env.Out, separator(format, redraw, shown == nil))
 			if err := write(env, format, current); err != nil {
 				return err

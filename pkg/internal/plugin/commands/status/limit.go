@@ -11,10 +11,10 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
 )
 
-// leastMachine stands in for sizes that are not known.
+// leastMachine is smaller than any real size, so a limit that it exceeds can be reported without knowing the sizes.
 var leastMachine = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1"), corev1.ResourceMemory: resource.MustParse("1")}
 
-// atLimit returns nil unless every size that is open to the pool would pass its spec.limits.
+// atLimit returns nil unless every size that is open to the pool would exceed its spec.limits.
 func (f facts) atLimit(pool *karpv1.NodePool) *offerings.Excess {
 	// A static pool that has all of its replicas wants no more.
 	if len(pool.Spec.Limits) == 0 || nodepoolutils.IsStatic(pool) && lo.FromPtr(pool.Status.Nodes) >= *pool.Spec.Replicas {

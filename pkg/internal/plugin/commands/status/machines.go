@@ -34,13 +34,13 @@ func (f *facts) findMachines() {
 		return
 	}
 	if f.joiner.Liveness == session.NotRunning {
-		// The controller's own warning says so.
+		// The report already warns that the controller is not running.
 		f.basis = FromStaleMachines
 	}
 	claims := lo.SliceToMap(f.NodeClaims, func(claim karpv1.NodeClaim) (string, bool) { return claim.Name, true })
 	for _, p := range s.Platforms {
 		f.warnIfStale(p)
-		// The claims were read later than the machines, and a claim goes once its machine has.
+		// The claims were read later than the machines. If the claim of a Deleting machine has gone since, so has the machine.
 		f.Machines = append(f.Machines, lo.Reject(p.MachineList.Machines, func(m cost.Machine, _ int) bool {
 			return m.State == backend.Deleting && !m.Orphan && !claims[m.NodeClaim]
 		})...)
@@ -82,7 +82,7 @@ func (f *facts) addUnpublished(s *snapshot.Snapshot) {
 	}
 }
 
-// warnAboutCost keeps the worst basis.
+// warnAboutCost adds a warning, and lowers the cost basis unless it is already the worst.
 func (f *facts) warnAboutCost(basis CostBasis, why string) {
 	if f.basis != FromNodeClaims {
 		f.basis = basis

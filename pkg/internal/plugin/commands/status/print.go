@@ -29,8 +29,8 @@ func write(env *session.Env, format output.Format, r Report) error {
 	v := view{env.Printer(), format, env.Clock.Now()}
 	v.pools(r.NodePools)
 	launches, nodes := lo.FilterReject(r.Nodes, func(n Node, _ int) bool { return n.State.underWay() || n.State == Failed })
-	v.nodes(nodes)
-	v.launches(launches)
+	v.nodes(nodes, "NODE", "NODECLAIM", func(n Node) (string, string) { return cmp.Or(n.Name, "nodeclaim/"+n.NodeClaim), n.NodeClaim })
+	v.nodes(launches, "LAUNCH", "NODE", func(n Node) (string, string) { return n.NodeClaim, n.Name })
 	v.attention(r)
 	v.blocked(r.Blocked)
 	v.totals(r.Fleet, r.CostBasis)
@@ -59,33 +59,22 @@ func (v view) pools(pools []NodePool) {
 		limits := lo.Map(slices.Sorted(maps.Keys(p.Limits)), func(name string, _ int) string {
 			return fmt.Sprintf("%s=%s/%s", name, p.Limits[name].Used, p.Limits[name].Limit)
 		})
-		t.Row(output.Plain(p.Name), output.Plainf("%d", p.Nodes), gpus(p.GPUs, ""), formatCost(p.HourlyCost, p.Unpriced > 0), price(lo.FromPtr(p.GPUs.GPUUse).IdleHourlyCost), state, v.age(p.Created),
+		t.Row(output.Plain(p.Name), output.Plainf("%d", p.Nodes), gpus(p.GPUs, ""), formatCost(p.HourlyCost, p.Unpriced > 0), formatCost(lo.FromPtr(p.GPUs.GPUUse).IdleHourlyCost, false), state, v.age(p.Created),
 			output.Plain(p.NodeClass), output.Plain(strings.Join(limits, ",")), output.Plain(p.Message))
 	}
 	v.Table(&t, v.format)
 }
 
-func (v view) nodes(nodes []Node) {
+// nodes prints a table whose first column has one of each node's names. With -o wide, the column otherTitle has the other.
+func (v view) nodes(nodes []Node, title, otherTitle string, names func(Node) (name, other string)) {
 	if len(nodes) == 0 {
 		return
 	}
-	t := output.Table{Columns: []string{"NODE", "NODEPOOL", "SIZE", "GPUS", "STATE", "AGE", "PRICE/H"}, WideColumns: []string{"ZONE", "CAPACITY", "NODECLAIM", "MESSAGE"}}
+	t := output.Table{Columns: []string{title, "NODEPOOL", "SIZE", "GPUS", "STATE", "AGE", "PRICE/H"}, WideColumns: []string{"ZONE", "CAPACITY", otherTitle, "MESSAGE"}}
 	for _, n := range nodes {
-		t.Row(output.Plain(cmp.Or(n.Name, "nodeclaim/"+n.NodeClaim)), output.Plain(n.NodePool), output.Plain(n.Size), gpus(n.GPUs, n.GPUModel), paint(n.State), v.age(n.Created), formatCost(n.HourlyPrice, n.Unpriced),
-			output.Plain(n.Zone), output.Plain(n.CapacityType), output.Plain(n.NodeClaim), output.Plain(n.Message))
-	}
-	v.Table(&t, v.format)
-	v.Line()
-}
-
-func (v view) launches(nodes []Node) {
-	if len(nodes) == 0 {
-		return
-	}
-	t := output.Table{Columns: []string{"LAUNCH", "NODEPOOL", "SIZE", "GPUS", "STATE", "AGE", "PRICE/H"}, WideColumns: []string{"ZONE", "CAPACITY", "NODE", "MESSAGE"}}
-	for _, n := range nodes {
-		t.Row(output.Plain(n.NodeClaim), output.Plain(n.NodePool), output.Plain(n.Size), gpus(n.GPUs, n.GPUModel), paint(n.State), v.age(n.Created), formatCost(n.HourlyPrice, n.Unpriced),
-			output.Plain(n.Zone), output.Plain(n.CapacityType), output.Plain(n.Name), output.Plain(n.Message))
+		name, other := names(n)
+		t.Row(output.Plain(name), output.Plain(n.NodePool), output.Plain(n.Size), gpus(n.GPUs, n.GPUModel), paint(n.State), v.age(n.Created), formatCost(n.HourlyPrice, n.Unpriced),
+			output.Plain(n.Zone), output.Plain(n.CapacityType), output.Plain(other), output.Plain(n.Message))
 	}
 	v.Table(&t, v.format)
 	v.Line()
@@ -159,20 +148,16 @@ func gpus(g GPUs, model string) output.Text {
 
 func cards(n float64) string { return strconv.FormatFloat(math.Round(n*100)/100, 'f', -1, 64) }
 
-func price(dollars float64) output.Text {
-	return output.Plain(lo.Ternary(dollars > 0, output.Dollars(dollars), ""))
-}
-
-// formatCost is price for a sum that may leave out machines without one.
+// formatCost is empty for no cost. With unpriced, the sum leaves out machines whose price is not known.
 func formatCost(dollars float64, unpriced bool) output.Text {
-	switch {
-	case !unpriced:
-		return price(dollars)
-	case dollars > 0:
-		return output.Plain(output.Dollars(dollars) + "+unknown")
-	default:
-		return output.Plain("unknown")
+	var parts []string
+	if dollars > 0 {
+		parts = append(parts, output.Dollars(dollars))
 	}
+	if unpriced {
+		parts = append(parts, "unknown")
+	}
+	return output.Plain(strings.Join(parts, "+"))
 }
 
 func paint(s State) output.Text {

@@ -43,8 +43,8 @@ func read(ctx context.Context, env *session.Env) (Report, error) {
 	return build(f), nil
 }
 
-// readUse reads what holds GPUs and what keeps orphans. Pods are by far the largest
-// list, so they come from the API server's cache, and only if there is one of the two.
+// readUse lists the pods and ResourceClaims that hold GPUs or keep orphans from being deleted. Pods are by far the largest
+// list, so they come from the API server's cache, and only if the cluster has a GPU node or an orphan with a Node.
 func (f *facts) readUse(ctx context.Context, c client.Reader) error {
 	if !slices.ContainsFunc(f.NodeClaims, func(claim karpv1.NodeClaim) bool { return claim.Labels[v1alpha1.LabelInstanceGPUCount] != "" }) &&
 		!slices.ContainsFunc(f.Machines, func(m cost.Machine) bool { return len(m.Nodes) > 0 }) {

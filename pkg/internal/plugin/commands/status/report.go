@@ -53,7 +53,7 @@ type Machine struct {
 	Size      string   `json:"size,omitempty"`
 	// HourlyPrice is absent if it is not known.
 	HourlyPrice float64 `json:"hourlyPrice,omitempty"`
-	// RunningVMs is absent for the usual one. HourlyPrice is for all of them.
+	// RunningVMs is absent in the usual case of exactly one VM. HourlyPrice is for all of them.
 	RunningVMs *int `json:"runningVMs,omitempty"`
 	// Pods keep an orphan from being deleted. Each has the form NAMESPACE/NAME.
 	Pods []string `json:"pods,omitempty"`
@@ -194,6 +194,6 @@ type Blocked struct {
 	Message   string `json:"message"`
 	// Until is absent for a cause that has no set end.
 	Until time.Time `json:"until,omitzero"`
-	// Quota has the need of the smallest of the sizes.
+	// Quota says how much the smallest of the sizes needs.
 	Quota *snapshot.Quota `json:"quota,omitempty"`
 }

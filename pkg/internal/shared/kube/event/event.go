@@ -1,4 +1,5 @@
 // Package event builds Kubernetes events that are not repeated while their message stays the same.
+// It imports nothing of Joiner's.
 package event
 
 import (

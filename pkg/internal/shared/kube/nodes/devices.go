@@ -52,7 +52,7 @@ func missing(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim, node
 		return lacks, nil
 	}
 	driver := backend.GPU{Manufacturer: claim.Labels[v1alpha1.LabelInstanceGPUManufacturer]}.Driver()
-	// Joiner wrote the number.
+	// Joiner wrote this label itself, so it is a number.
 	promised, _ := strconv.Atoi(claim.Labels[v1alpha1.LabelGPUDevices])
 	offered, err := published(ctx, c, node, driver)
 	if offered < promised {

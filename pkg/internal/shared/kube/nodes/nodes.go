@@ -1,4 +1,4 @@
-// Package nodes answers the questions that several controllers ask about a Node.
+// Package nodes answers the questions that several controllers ask about a Node. It may import backend and pkg/apis.
 package nodes
 
 import (
@@ -26,18 +26,21 @@ func Ready(node *corev1.Node) bool {
 // IsUnregistered is true of the taint that keeps pods off a Node until core has registered it.
 func IsUnregistered(t corev1.Taint) bool { return t.MatchTaint(&karpv1.UnregisteredNoExecuteTaint) }
 
-// UserPods returns the pods on a Node that have not ended, and are not there just because the Node is.
+// IsUserPod is false for a pod that has ended, a DaemonSet's pod and a static pod.
+func IsUserPod(p *corev1.Pod) bool {
+	return !podutils.IsTerminal(p) && !podutils.IsOwnedByDaemonSet(p) && !podutils.IsOwnedByNode(p)
+}
+
+// UserPods returns the pods on a Node for which IsUserPod is true.
 func UserPods(ctx context.Context, c client.Client, node *corev1.Node) ([]*corev1.Pod, error) {
 	pods, err := nodeutils.GetPods(ctx, c, node.Name)
 	if err != nil {
 		return nil, fmt.Errorf("listing the pods of node %s, %w", node.Name, err)
 	}
-	return lo.Reject(pods, func(p *corev1.Pod, _ int) bool {
-		return podutils.IsTerminal(p) || podutils.IsOwnedByDaemonSet(p) || podutils.IsOwnedByNode(p)
-	}), nil
+	return slices.DeleteFunc(pods, func(p *corev1.Pod) bool { return !IsUserPod(p) }), nil
 }
 
-// PodsOnReadyNodes returns the users' pods that run on the Ready ones among the Nodes.
+// PodsOnReadyNodes returns the UserPods of those Nodes that are Ready.
 func PodsOnReadyNodes(ctx context.Context, c client.Client, nodes []*corev1.Node) ([]*corev1.Pod, error) {
 	var working []*corev1.Pod
 	for _, node := range nodes {
@@ -53,8 +56,8 @@ func PodsOnReadyNodes(ctx context.Context, c client.Client, nodes []*corev1.Node
 	return working, nil
 }
 
-// ProtectedPods returns the pods for whose sake a faulty node stays: those that must not be
-// disrupted, and have not opted in to eviction on a fault. They may outlive a silent kubelet.
+// ProtectedPods returns the pods that keep repair from removing a faulty node: those that must not be disrupted,
+// and have not opted in to eviction on a fault. They count even if the kubelet has stopped reporting, since they may still run.
 func ProtectedPods(ctx context.Context, c client.Client, clk clock.Clock, node *corev1.Node) ([]*corev1.Pod, error) {
 	if node.Annotations[v1alpha1.AnnotationEvictOnFault] == "true" {
 		return nil, nil
@@ -64,6 +67,9 @@ func ProtectedPods(ctx context.Context, c client.Client, clk clock.Clock, node *
 		return podutils.IsActive(p) && podutils.IsDoNotDisruptActive(p, clk, nil) && p.Annotations[v1alpha1.AnnotationEvictOnFault] != "true"
 	}), err
 }
+
+// Held reports whether a hold covers a Node, or has ended and the Node still has time to turn Ready.
+func Held(node *corev1.Node) bool { return lo.HasKey(node.Annotations, v1alpha1.AnnotationHeld) }
 
 // RepairVetoed reports whether a hold covers the Node, or it or its claim has Karpenter's do-not-repair annotation.
 func RepairVetoed(node *corev1.Node, claim *karpv1.NodeClaim) bool {

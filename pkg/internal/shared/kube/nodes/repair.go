@@ -30,7 +30,7 @@ const (
 )
 
 // Repair is a fault that has outlasted its toleration. It is on the claim before the node is
-// rebooted or the claim is deleted, and is removed when the node is well again.
+// rebooted or the claim is deleted, and is removed when the node has recovered.
 type Repair struct {
 	// Fault is the type of the Node condition, such as Ready or XIDError, or else GPUCountDropped.
 	Fault string `json:"fault"`
@@ -46,7 +46,7 @@ type Repair struct {
 	Advice string `json:"advice,omitempty"`
 }
 
-// RepairOf returns the repair that a claim's node is due for. On a claim that is being deleted, it is the fault that the node left with.
+// RepairOf returns the repair that a claim's node is due for. On a claim that is being deleted, it is the fault that the node had when the deletion began.
 func RepairOf(claim *karpv1.NodeClaim) (Repair, bool) {
 	var r Repair
 	text, ok := claim.Annotations[v1alpha1.AnnotationRepair]

@@ -1,4 +1,4 @@
-// Package store keeps caches in a ConfigMap, so that they outlive the controller.
+// Package store keeps caches in a ConfigMap, so that they outlive the controller. It may import backend.
 package store
 
 import (

@@ -1,9 +1,9 @@
-// Package version holds the version of the build.
+// Package version holds the version of the build. It imports nothing of Joiner's.
 package version
 
 import "runtime/debug"
 
-// Version is set by the Makefile, through the linker. Any other build has the one that the go command recorded.
+// Version is set by the Makefile, through the linker. Any other build takes the version that the go command recorded.
 var Version string
 
 func init() {
