@@ -9,7 +9,7 @@ cd "$(dirname "$0")/.."
 
 own=$(mktemp -d)
 trap 'rm -rf "$own"' EXIT
-"$CONTROLLER_GEN" object crd paths=./pkg/apis/... paths=./pkg/internal/backend/aks/kaito "output:crd:dir=$own"
+"$CONTROLLER_GEN" object crd paths=./pkg/apis/... "output:crd:dir=$own"
 core=$(go list -f '{{.Dir}}' sigs.k8s.io/karpenter/pkg/apis)/crds
 
 rm -f {charts/joiner/crds,config/crd,pkg/internal/shared/install/crds}/*.yaml

@@ -28,7 +28,7 @@ const (
 
 type options struct {
 	core     coreconfig.Options
-	backends backendOptions
+	backends registry
 	polling  inventory.Options
 	blocking offerings.Options
 	repair   repair.Options
@@ -49,7 +49,7 @@ func (o *options) flagSet() *flag.FlagSet {
 	fs.StringVar(&o.kubeconfig, "kubeconfig", "", "A kubeconfig file, for running outside the cluster.")
 	fs.BoolVar(&o.exitOnNewKubeconfig, "exit-on-kubeconfig-change", false, "Exit with 0 when --kubeconfig gets another server or credential, so that a restart takes it up.")
 	fs.BoolVar(&o.manageCRDs, "manage-crds", true, "Install and upgrade the CRDs at the start. Newer ones, and those of another installer, are left alone.")
-	fs.StringVar(&o.namespace, "system-namespace", "", "The namespace of the Lease, the cache, the hold annotation and libvirt hosts' Secrets. The default is the pod's.")
+	fs.StringVar(&o.namespace, "system-namespace", "", "The namespace of the Lease, the cache, the hold annotation and the Secrets that NodeClasses name. The default is the pod's.")
 	fs.StringVar(&o.metricsAddress, "metrics-bind-address", ":8080", "Where to serve /metrics, or 0 for nowhere.")
 	fs.StringVar(&o.healthAddress, "health-probe-bind-address", ":8081", "Where to serve /healthz and /readyz, or 0 for nowhere.")
 	fs.StringVar(&o.pprofAddress, "pprof-bind-address", "0", "Where to serve /debug/pprof, or 0 for nowhere.")
@@ -97,14 +97,13 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 	if o.version {
 		return o, nil
 	}
-	if err := readEnvironment(fs); err != nil {
+	if err := readEnvironment(fs, o.backends.getenv); err != nil {
 		return nil, err
 	}
 	if inPod, err := os.ReadFile(namespaceFile); err == nil {
 		o.namespace = cmp.Or(o.namespace, strings.TrimSpace(string(inPod)))
 	}
 	o.blocking.RefusalBlock = o.polling.MaxBackoff
-	o.backends.libvirt.Poll, o.backends.libvirt.Refresh = o.polling.Poll, o.polling.IdlePoll
 
 	invalid := func(name, problem string) error {
 		if value := fs.Lookup(name).Value.String(); value != "" {
@@ -121,12 +120,12 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 func envName(flagName string) string { return strings.ToUpper(strings.ReplaceAll(flagName, "-", "_")) }
 
 // readEnvironment is stricter than core, which takes a malformed variable for an unset one.
-func readEnvironment(fs *flag.FlagSet) (err error) {
+func readEnvironment(fs *flag.FlagSet, getenv func(flagName string) string) (err error) {
 	// The Kubernetes client reads KUBECONFIG itself, where it may be a list.
 	given := map[string]bool{"kubeconfig": true, "version": true}
 	fs.Visit(func(f *flag.Flag) { given[f.Name] = true })
 	fs.VisitAll(func(f *flag.Flag) {
-		value := cmp.Or(os.Getenv(envName(f.Name)), gpuProvisionerSetting(f.Name))
+		value := getenv(f.Name)
 		if given[f.Name] || value == "" || err != nil {
 			return
 		}
@@ -135,20 +134,6 @@ func readEnvironment(fs *flag.FlagSet) (err error) {
 		}
 	})
 	return err
-}
-
-// gpuProvisionerSetting reads the variables that gpu-provisioner spells differently.
-func gpuProvisionerSetting(flagName string) string {
-	switch flagName {
-	case "azure-subscription-id":
-		return os.Getenv("ARM_SUBSCRIPTION_ID")
-	case "azure-resource-group":
-		return os.Getenv("ARM_RESOURCE_GROUP")
-	case "azure-identity":
-		return strings.Replace(os.Getenv("DEPLOYMENT_MODE"), "self-hosted", "workload", 1)
-	default:
-		return ""
-	}
 }
 
 func (o *options) validate(fs *flag.FlagSet, invalid func(name, problem string) error) (err error) {
@@ -178,7 +163,10 @@ func (o *options) validate(fs *flag.FlagSet, invalid func(name, problem string) 
 	for _, gate := range strings.FieldsFunc(o.featureGates, func(r rune) bool { return r == ',' }) {
 		name, value, _ := strings.Cut(strings.TrimSpace(gate), "=")
 		on, _ := strconv.ParseBool(value)
-		require(on || name != "ReservedCapacity" || !o.backends.has(backendLibvirt), "feature-gates", "must leave ReservedCapacity on, because a libvirt host's room is reserved capacity")
+		for _, d := range o.backends.running {
+			reason, required := d.RequiredGates[name]
+			require(on || !required, "feature-gates", "must leave "+name+" on, because "+reason)
+		}
 	}
 	return err
 }

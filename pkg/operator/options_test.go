@@ -3,6 +3,7 @@ package operator
 import (
 	"errors"
 	"flag"
+	"fmt"
 	"io"
 	"os"
 	"strings"
@@ -156,9 +157,11 @@ func TestGPUProvisionersVariablesAreAccepted(t *testing.T) {
 	const guid = "11111111-1111-1111-1111-111111111111"
 	validEnvironment(t)
 	setenv(t, "AZURE_SUBSCRIPTION_ID= AZURE_RESOURCE_GROUP= AZURE_IDENTITY= LOCATION=eastus DEPLOYMENT_MODE=managed ARM_RESOURCE_GROUP=theirs ARM_SUBSCRIPTION_ID="+guid)
-	o, err := parseOptions(nil, io.Discard)
-	if err != nil || o.backends.azure.SubscriptionID != guid || o.backends.azure.ResourceGroup != "theirs" || o.backends.azure.Identity != "managed" {
-		t.Fatalf("got %+v, %v", o, err)
+	o := &options{}
+	fs := o.flagSet()
+	must(t, readEnvironment(fs, o.backends.getenv))
+	if got := fmt.Sprint(fs.Lookup("azure-subscription-id").Value, " ", fs.Lookup("azure-resource-group").Value, " ", fs.Lookup("azure-identity").Value); got != guid+" theirs managed" {
+		t.Fatalf("got %s", got)
 	}
 	setenv(t, "DEPLOYMENT_MODE=self-hosted")
 	wantOneLineNaming(t, "is required for workload identity")

@@ -3,11 +3,15 @@ package operator
 import (
 	"context"
 
+	"github.com/awslabs/operatorpkg/object"
+	"github.com/samber/lo"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/install/crds"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/install/preflight"
 )
@@ -15,9 +19,7 @@ import (
 func (o *options) features() preflight.Features {
 	return preflight.Features{
 		Namespace:       o.namespace,
-		AKS:             o.backends.has(backendAKS),
-		KAITO:           o.backends.servesKAITO(),
-		Libvirt:         o.backends.has(backendLibvirt),
+		Kinds:           lo.Map(o.backends.running, func(d loop.Definition, _ int) *backend.Kind { return backend.KindFor(object.GVK(d.Class).GroupKind()) }),
 		CapacityBuffers: o.core.FeatureGates.CapacityBuffer,
 		PodDeletionCost: o.core.FeatureGates.PodDeletionCostManagement,
 		SchedulerConfig: o.core.SchedulerConfig != nil,

@@ -140,11 +140,11 @@ func (c bareCluster) testInstall(t *testing.T) {
 	runAs(t, "v1.0.0")
 	must(t, errors.Join(parallel.Times(3, func(int) error { _, err := c.prepare(t); return err })...))
 	installed := c.definitions(t)
-	if got, want := lo.Keys(installed), []string{crds.NodePools, crds.NodeClaims, crds.LibvirtNodeClasses}; !lo.ElementsMatch(got, want) {
+	if got, want := lo.Keys(installed), []string{crds.NodePools, crds.NodeClaims, "libvirtnodeclasses.joiner.dev"}; !lo.ElementsMatch(got, want) {
 		t.Fatalf("installed %q, want %q", got, want)
 	}
 	stamp := func(name string) string { return installed[name].Annotations[v1alpha1.AnnotationCRDVersion] }
-	if own, core := stamp(crds.LibvirtNodeClasses), stamp(crds.NodePools); own != "v1.0.0" || core == own || !strings.HasPrefix(core, "v1.") {
+	if own, core := stamp("libvirtnodeclasses.joiner.dev"), stamp(crds.NodePools); own != "v1.0.0" || core == own || !strings.HasPrefix(core, "v1.") {
 		t.Errorf("stamped %q and %q, want Joiner's version and Karpenter's", own, core)
 	}
 
@@ -158,8 +158,8 @@ func (c bareCluster) testInstall(t *testing.T) {
 
 	kube, err := client.New(c.account, client.Options{})
 	must(t, err)
-	must(t, crds.Install(t.Context(), kube, crds.AzureNodeClasses))
-	if lo.HasKey(c.definitions(t), crds.AzureNodeClasses) {
+	must(t, crds.Install(t.Context(), kube, "azurenodeclasses.joiner.dev"))
+	if lo.HasKey(c.definitions(t), "azurenodeclasses.joiner.dev") {
 		t.Error("the controller may create a CRD that it does not need")
 	}
 }
@@ -176,14 +176,14 @@ func (c bareCluster) testUpgrade(t *testing.T) {
 		{"v1.1.0", "--manage-crds=false", false},
 		{"v1.1.0", "--manage-crds=true", true},
 	} {
-		old := c.definitions(t)[crds.LibvirtNodeClasses]
+		old := c.definitions(t)["libvirtnodeclasses.joiner.dev"]
 		delete(fields(old), "price")
 		must(t, c.admin.Update(t.Context(), &old))
 
 		runAs(t, tc.release)
 		_, err := c.prepare(t, tc.flag)
 		must(t, err)
-		now := c.definitions(t)[crds.LibvirtNodeClasses]
+		now := c.definitions(t)["libvirtnodeclasses.joiner.dev"]
 		stamp := now.Annotations[v1alpha1.AnnotationCRDVersion]
 		if has := lo.HasKey(fields(now), "price"); has != tc.upgraded || stamp != lo.Ternary(tc.upgraded, tc.release, "v1.0.0") {
 			t.Errorf("%+v: the CRD of v1.0.0 has the stamp %s, and the new field: %t", tc, stamp, has)

@@ -1,7 +1,6 @@
 package operator
 
 import (
-	"context"
 	"errors"
 
 	"github.com/awslabs/operatorpkg/controller"
@@ -11,8 +10,6 @@ import (
 	crmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 	"sigs.k8s.io/karpenter/pkg/events"
 
-	kaitoapi "github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
-	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/publish"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/unserved"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/metrics"
@@ -29,16 +26,15 @@ func addReports(mgr manager.Manager, o *options, platforms platform.Set, control
 	}
 	watcher := &unserved.Controller{
 		Client: mgr.GetClient(), Platforms: platforms, Interval: o.gcInterval,
-		HandedOver: func(ctx context.Context) bool { return kaito.GPUProvisionerReady(ctx, mgr.GetClient()) },
-		Recorder:   events.NewRecorder(mgr.GetEventRecorderFor("joiner")), //nolint:staticcheck // Core's recorder takes only the old interface.
+		Recorder: events.NewRecorder(mgr.GetEventRecorderFor("joiner")), //nolint:staticcheck // Core's recorder takes only the old interface.
 	}
 	for _, c := range controllers {
 		if source, ok := c.(unserved.Source); ok {
 			watcher.Sources = append(watcher.Sources, source)
 		}
 	}
-	if o.backends.servesKAITO() {
-		watcher.HiddenNodePool = kaitoapi.NodePool
+	for _, e := range o.backends.extensions {
+		watcher.Reviews = append(watcher.Reviews, e.Review)
 	}
 	collector := &metrics.Collector{
 		Cache: mgr.GetClient(), Platforms: platforms, Clock: clock.RealClock{}, Log: mgr.GetLogger(),

@@ -76,7 +76,7 @@ func granted(t *testing.T, objects []*unstructured.Unstructured) (rights []prefl
 
 func TestTheChartGrantsWhatTheControllerAsksForAndNoMore(t *testing.T) {
 	const tokens = "create, delete secrets in kube-system"
-	aks := func(f *preflight.Features) { f.AKS, f.KAITO = true, true }
+	aks := func(f *preflight.Features) { f.Kinds = preflight.KindsOf("aks") }
 	for values, tc := range map[string]struct {
 		features func(*preflight.Features)
 		secrets  string
@@ -91,10 +91,12 @@ func TestTheChartGrantsWhatTheControllerAsksForAndNoMore(t *testing.T) {
 			func(f *preflight.Features) { aks(f); f.SchedulerConfig = true }, "",
 		},
 		"libvirt.enabled=true,libvirt.secretNames={host}": {
-			func(f *preflight.Features) { aks(f); f.Libvirt, f.HostSecrets = true, []string{"host"} }, tokens + "; get secrets host in joiner",
+			func(f *preflight.Features) {
+				f.Kinds, f.HostSecrets = preflight.KindsOf("aks", "libvirt"), []string{"host"}
+			}, tokens + "; get secrets host in joiner",
 		},
 		"libvirt.enabled=true,azure.enabled=false": {
-			func(f *preflight.Features) { f.Libvirt, f.HostSecrets = true, []string{""} }, tokens + "; get secrets in joiner",
+			func(f *preflight.Features) { f.Kinds, f.HostSecrets = preflight.KindsOf("libvirt"), []string{""} }, tokens + "; get secrets in joiner",
 		},
 	} {
 		t.Run(values, func(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/awslabs/operatorpkg/controller"
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/utils/clock"
@@ -13,14 +14,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	crmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	coremetrics "sigs.k8s.io/karpenter/pkg/cloudprovider/metrics"
 	"sigs.k8s.io/karpenter/pkg/events"
 
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/nodejoin/bootstrap"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/nodejoin/token"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/buffers"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/deletionfreeze"
@@ -29,12 +28,12 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/garbagecollection"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/initialization"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/interruption"
-	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/machine"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/nodeclass"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/provisioning"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/repair"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/tags"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/upgradeprotection"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/metrics"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/provider"
@@ -53,16 +52,22 @@ func addPlatforms(ctx context.Context, mgr manager.Manager, o *options) (platfor
 	if err := errors.Join(coreErr, liveErr); err != nil {
 		return nil, err
 	}
-	backends, err := o.backends.build(store.New(coreAPI.ConfigMaps(o.namespace)), libvirt.Kubernetes{
-		Tokens: tokens(mgr), Cache: mgr.GetClient(), Live: live, Namespace: o.namespace, ClusterID: o.backends.libvirtClusterID,
-	})
-	if err != nil {
-		return nil, err
+	o.backends.registerLabels()
+	env := backend.Env{
+		Client: mgr.GetClient(), Live: live, Store: store.New(coreAPI.ConfigMaps(o.namespace)),
+		Namespace: o.namespace, Poll: o.polling.Poll, IdlePoll: o.polling.IdlePoll,
 	}
 	o.polling.UserFreeze = deletionfreeze.ReadUserFreeze(mgr.GetClient(), o.namespace)
 
 	var platforms platform.Set
-	for _, b := range backends {
+	built := map[string]backend.Backend{}
+	for _, d := range o.backends.running {
+		env.Extended = built[d.Class.Traits().Extends]
+		b, err := d.New(env)
+		if err != nil {
+			return nil, err
+		}
+		built[b.Name()] = b
 		p := platform.New(b, clock.RealClock{}, o.polling, o.blocking)
 		p.EnforceLimits(ctx, mgr.GetClient())
 		if _, err := mgr.GetRESTMapper().RESTMapping(p.ClassKind); err != nil {
@@ -75,13 +80,16 @@ func addPlatforms(ctx context.Context, mgr manager.Manager, o *options) (platfor
 		if err := errors.Join(mgr.Add(b), mgr.Add(p.Inventory), mgr.AddHealthzCheck(b.Name()+"-poll", p.Inventory.Alive)); err != nil {
 			return nil, err
 		}
+		if d.ClaimReconcilers != nil {
+			for name, r := range d.ClaimReconcilers(env) {
+				if err := (loop.Env{Platform: p, MaxBackoff: o.polling.MaxBackoff}).Builder(mgr, name).For(&karpv1.NodeClaim{}).Complete(r); err != nil {
+					return nil, err
+				}
+			}
+		}
 		platforms = append(platforms, p)
 	}
 	return platforms, explainAPIError(mgr.GetFieldIndexer().IndexField(ctx, &corev1.Node{}, platform.NodeMachineField, platforms.IndexNode))
-}
-
-func tokens(mgr manager.Manager) bootstrap.Tokens {
-	return bootstrap.Tokens{Client: mgr.GetClient(), Clock: clock.RealClock{}}
 }
 
 func addControllers(ctx context.Context, mgr manager.Manager, o *options, platforms platform.Set) error {
@@ -90,11 +98,11 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 
 	var all []controller.Controller
 	var hooks []cloudprovider.NodeLifecycleHook
+	common := loop.Env{Client: mgr.GetClient(), Live: mgr.GetAPIReader(), Recorder: recorder, Clock: clk, Resync: o.polling.Poll, MaxBackoff: o.polling.MaxBackoff}
+	upgraded := lo.Filter(platforms, func(p *platform.Platform, _ int) bool { _, ok := p.Backend.(backend.Upgrader); return ok })
 	for _, p := range platforms {
-		env := loop.Env{
-			Platform: p, Client: mgr.GetClient(), Live: mgr.GetAPIReader(), Recorder: recorder, Clock: clk,
-			Resync: o.polling.Poll, MaxBackoff: o.polling.MaxBackoff,
-		}
+		env := common
+		env.Platform = p
 		all = append(all,
 			&machine.Controller{Env: env, JoinTimeout: o.initializationTimeout},
 			&garbagecollection.Controller{Env: env, Interval: o.gcInterval, Grace: o.gcGrace},
@@ -102,17 +110,17 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 			&interruption.Controller{Env: env},
 			&tags.OwnershipController{Env: env},
 		)
-		if _, isKAITO := p.Backend.(*aks.KAITO); isKAITO {
-			// KAITO's claims have neither a NodeClass nor a NodePool to look after.
-			all = append(all, &kaito.Controller{Env: env})
-		} else {
+		// Claims with an implied class have neither a NodeClass nor a NodePool to look after.
+		if !p.Kind().ImpliedClass {
 			initializer := &initialization.Controller{Env: env, Timeout: o.initializationTimeout}
 			hooks = append(hooks, initializer)
 			all = append(all, initializer, &nodeclass.Controller{Env: env, Checks: o.checks}, &diagnosis.Controller{Env: env}, &drift.Controller{Env: env}, &tags.Controller{Env: env})
 		}
-		all = append(all, upgradeControllers(env, platforms)...)
-		if _, isLibvirt := p.Backend.(*libvirt.Backend); isLibvirt {
-			all = append(all, &token.Controller{Env: env, Tokens: tokens(mgr)})
+		// One controller serves all such platforms. It also runs with the protection off, to remove what an earlier start has left.
+		if len(upgraded) > 0 && p == upgraded[0] {
+			all = append(all, &upgradeprotection.Controller{
+				Env: env, Platforms: upgraded, Channel: p.Backend.(backend.Upgrader).ProtectedChannel, Owner: upgradeprotection.ChartOwner(env.Client, env.Live),
+			})
 		}
 		if o.core.FeatureGates.NodeRepair {
 			all = append(all, repair.New(env, o.repair, p.Backend.CanReboot()))
@@ -140,13 +148,13 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 	}
 	all = append(append(all, core.Controllers...), provisioner)
 	all = append(all, &diagnosis.Pods{Client: mgr.GetClient(), Recorder: recorder, Platforms: platforms, Cluster: core.Cluster, Interval: o.polling.Poll})
-	forKAITO, err := kaitoControllers(ctx, mgr, o, loop.Env{
-		Client: mgr.GetClient(), Live: mgr.GetAPIReader(), Recorder: recorder, Clock: clk, Resync: o.polling.Poll, MaxBackoff: o.polling.MaxBackoff,
-	}, platforms, core.Cluster.DeleteNodeClaim)
-	if err != nil {
-		return err
+	for _, e := range o.backends.extensions {
+		more, err := e.Controllers(ctx, mgr, loop.Wiring{Env: common, Platforms: platforms, GCInterval: o.gcInterval, GCGrace: o.gcGrace, Forget: core.Cluster.DeleteNodeClaim})
+		if err != nil {
+			return explainAPIError(err)
+		}
+		all = append(all, more...)
 	}
-	all = append(all, forKAITO...)
 	if o.core.FeatureGates.CapacityBuffer {
 		all = append(all, &buffers.Controller{Trigger: core.Provisioner.TriggerReconcile})
 	}

@@ -292,3 +292,13 @@ func (in *AzureNodeClass) SetConditions(c []status.Condition) { in.Status.Condit
 
 // NodeClassStatus returns the part of the status that all kinds of NodeClass share.
 func (in *AzureNodeClass) NodeClassStatus() *NodeClassStatus { return &in.Status.NodeClassStatus }
+
+func init() { Register(GroupVersion, &AzureNodeClass{}, &AzureNodeClassList{}) }
+
+// Traits implements backend.NodeClass.
+func (*AzureNodeClass) Traits() Traits {
+	return Traits{
+		Backend: "aks", Title: "AKS", ChartValue: "azure.enabled", UpgradeBudgets: true,
+		Verified: "Azure accepts the identity and has refused no launch; only a launch proves the right to write",
+	}
+}

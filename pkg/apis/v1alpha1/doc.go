@@ -6,6 +6,7 @@ package v1alpha1
 
 import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes/scheme"
 )
@@ -16,8 +17,8 @@ const Group = "joiner.dev"
 // GroupVersion identifies this API.
 var GroupVersion = schema.GroupVersion{Group: Group, Version: "v1alpha1"}
 
-// Karpenter core resolves kinds in client-go's global scheme.
-func init() {
-	metav1.AddToGroupVersion(scheme.Scheme, GroupVersion)
-	scheme.Scheme.AddKnownTypes(GroupVersion, &AzureNodeClass{}, &AzureNodeClassList{}, &LibvirtNodeClass{}, &LibvirtNodeClassList{})
+// Register adds a NodeClass type to client-go's global scheme, where Karpenter core and Joiner find the kinds.
+func Register(version schema.GroupVersion, class, list runtime.Object) {
+	metav1.AddToGroupVersion(scheme.Scheme, version)
+	scheme.Scheme.AddKnownTypes(version, class, list)
 }

@@ -373,3 +373,32 @@ func (in *LibvirtNodeClass) SetConditions(c []status.Condition) { in.Status.Cond
 
 // NodeClassStatus returns the part of the status that all kinds of NodeClass share.
 func (in *LibvirtNodeClass) NodeClassStatus() *NodeClassStatus { return &in.Status.NodeClassStatus }
+
+func init() { Register(GroupVersion, &LibvirtNodeClass{}, &LibvirtNodeClassList{}) }
+
+// Traits implements backend.NodeClass.
+func (*LibvirtNodeClass) Traits() Traits {
+	return Traits{
+		Backend: "libvirt", Title: "libvirt", ChartValue: "libvirt.enabled",
+		Rights: []Rule{
+			{Verbs: "create delete", Resource: "secrets", Namespace: metav1.NamespaceSystem},
+			{Verbs: "get", Resource: "configmaps", Namespace: metav1.NamespacePublic, Name: "cluster-info"},
+			{Verbs: "get", Resource: "configmaps", Namespace: metav1.NamespacePublic, Name: "kube-root-ca.crt"},
+		},
+		Verified:      "its hosts accept the controller, and its image, network and join data are sound",
+		ReclaimRemedy: "Set --libvirt-cluster-id back to the value that the machine was made with.",
+	}
+}
+
+// HostSecrets implements backend.HostedClass.
+func (in *LibvirtNodeClass) HostSecrets() (names []string) {
+	for _, host := range in.Spec.Hosts {
+		if host.SecretName != "" {
+			names = append(names, host.SecretName)
+		}
+	}
+	return names
+}
+
+// HostStatuses implements backend.HostedClass.
+func (in *LibvirtNodeClass) HostStatuses() []HostStatus { return in.Status.Hosts }

@@ -5,18 +5,9 @@ import (
 	"context"
 	"time"
 
-	"github.com/awslabs/operatorpkg/status"
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-
-	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 )
-
-// NodeClass is any of Joiner's NodeClasses. A back end is only ever given its own kind.
-type NodeClass interface {
-	status.Object
-	NodeClassStatus() *v1alpha1.NodeClassStatus
-}
 
 // Backend is one platform. All of its methods are safe for concurrent use.
 type Backend interface {
@@ -123,6 +114,18 @@ type Pacer interface {
 type NodeFinder interface {
 	// OwnsNode reports whether a Node's labels show that its machine is Joiner's.
 	OwnsNode(node *corev1.Node) bool
+}
+
+// Upgrader is a Backend whose platform drains and reimages nodes by itself.
+type Upgrader interface {
+	// ProtectedChannel names the setting that makes it do so. It is empty if there is none or pods are not to be protected from it.
+	ProtectedChannel() (channel string, known bool)
+}
+
+// FailureWorder is a Backend whose claims come from a program that reads why a launch failed.
+type FailureWorder interface {
+	// WordFailure returns the cause as that program expects it.
+	WordFailure(Cause) *Cause
 }
 
 // Request asks for one machine.

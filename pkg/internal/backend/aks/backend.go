@@ -130,3 +130,12 @@ func (b *Backend) region() string { return b.cluster.get().value.Region }
 func specOf(class backend.NodeClass) *v1alpha1.AzureNodeClassSpec {
 	return class.(*v1alpha1.AzureNodeClass).Spec.Canonical()
 }
+
+// Definition registers the back end with the controller.
+func Definition() backend.Definition {
+	cfg := &Config{}
+	return backend.Definition{
+		Class: &v1alpha1.AzureNodeClass{}, AddFlags: cfg.AddFlags, Validate: cfg.Validate, Labels: catalog.Labels,
+		New: func(env backend.Env) (backend.Backend, error) { return New(*cfg, env.Store) },
+	}
+}

@@ -58,6 +58,3 @@ func (b *Backend) Advisories(node *corev1.Node) []string {
 		return lo.CoalesceOrEmpty(strings.TrimSpace(c.Message), string(c.Type))
 	}))
 }
-
-// Advisories implements backend.Adviser.
-func (k *KAITO) Advisories(node *corev1.Node) []string { return k.aks.Advisories(node) }

@@ -22,11 +22,6 @@ func (b *Backend) Inspect(class backend.NodeClass) backend.Inspection {
 	return b.inspectWith(specOf(class), b.inherited(class), b.cfg.Mode)
 }
 
-// inspect is for a spec that belongs to no AzureNodeClass, and so has the defaults that the system pool has now.
-func (b *Backend) inspect(spec *v1alpha1.AzureNodeClassSpec, mode catalog.Mode) backend.Inspection {
-	return b.inspectWith(spec, nil, mode)
-}
-
 func (b *Backend) inspectWith(spec *v1alpha1.AzureNodeClassSpec, inherited *v1alpha1.InheritedSettings, mode catalog.Mode) backend.Inspection {
 	// It is read first, so that a change meanwhile is not missed.
 	edition := b.sizes.edition.Load()

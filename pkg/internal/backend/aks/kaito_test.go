@@ -1,7 +1,7 @@
 package aks
 
 import (
-	"errors"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -14,6 +14,17 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
+
+// KAITO is the back end that is built on NamedPools.
+type KAITO interface {
+	backend.Backend
+	PredictDisk(claim *karpv1.NodeClaim) (capacity, allocatable corev1.ResourceList)
+}
+
+// NewKAITO is set from outside the package, because KAITO's package imports this one.
+var NewKAITO func(b *Backend, otherRuns func() bool) KAITO
+
+func (r *rig) KAITO() KAITO { return NewKAITO(r.Backend, func() bool { return false }) }
 
 func names(l backend.Listing) []string {
 	return lo.Map(l.Machines, func(m backend.Machine, _ int) string { return string(m.ID) + "/" + string(m.Owner.UID) })
@@ -48,16 +59,17 @@ func TestKAITOsPoolHasOnlyWhatGPUProvisionerSends(t *testing.T) {
 func TestKAITOsPoolsAreNotWrittenWhileGPUProvisionerRuns(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	k, req, otherRuns := r.KAITO(), r.plain("uid"), true
+	req, otherRuns := r.plain("uid"), true
 	req.Owner.Name, req.Claim = "wsa", &karpv1.NodeClaim{}
-	k.YieldWhile(func() bool { return otherRuns })
-	equal(t, "Launch is refused", errors.Is(errOf(k.Launch(t.Context(), req)), errYielded), true)
+	k := NewKAITO(r.Backend, func() bool { return otherRuns })
+	yielded := func(err error) bool { return strings.Contains(fmt.Sprint(err), "gpu-provisioner runs") }
+	equal(t, "Launch is refused", yielded(errOf(k.Launch(t.Context(), req))), true)
 
 	otherRuns = false
 	m := lo.Must(k.Launch(t.Context(), req))
 	equal(t, "zone", m.Zone, zone2)
 	otherRuns = true
-	equal(t, "Delete is refused", errors.Is(k.Delete(t.Context(), m), errYielded), true)
+	equal(t, "Delete is refused", yielded(k.Delete(t.Context(), m)), true)
 }
 
 func TestEachBackEndListsItsOwnPools(t *testing.T) {

@@ -8,10 +8,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-var (
-	_ backend.Pricer = (*Backend)(nil)
-	_ backend.Pricer = (*KAITO)(nil)
-)
+var _ backend.Pricer = (*Backend)(nil)
 
 // Price implements backend.Pricer.
 func (b *Backend) Price(m backend.Machine) float64 {
@@ -21,6 +18,3 @@ func (b *Backend) Price(m backend.Machine) float64 {
 	}
 	return prices.OnDemand[size]
 }
-
-// Price implements backend.Pricer.
-func (k *KAITO) Price(m backend.Machine) float64 { return k.aks.Price(m) }

@@ -16,8 +16,8 @@ import (
 func (b *Backend) machineOf(h poolLayout, pool *acs.AgentPool) (backend.Machine, bool) {
 	id, p := backend.MachineID(lo.FromPtr(pool.Name)), lo.FromPtr(pool.Properties)
 	owner, ours := b.ownerOf(id, p.Tags)
-	if isKAITOName(id) {
-		owner, ours = b.kaitoOwner(id, &p)
+	if isClaimName(id) {
+		owner, ours = b.namedPoolOwner(id, &p)
 	}
 	unmarked := false
 	if !ours || owner.UID == "" || owner.Name == "" {

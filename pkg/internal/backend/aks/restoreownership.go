@@ -16,7 +16,7 @@ import (
 
 var (
 	_ backend.OwnershipRestorer = (*Backend)(nil)
-	_ backend.OwnershipRestorer = (*KAITO)(nil)
+	_ backend.OwnershipRestorer = (*NamedPools)(nil)
 )
 
 // ownerByLabel recognises a pool whose tags were replaced, as "az aks nodepool update --tags" does. Its name is a
@@ -27,7 +27,7 @@ func (b *Backend) ownerByLabel(id backend.MachineID, pool *acs.ManagedClusterAge
 	if cluster := tag(pool.Tags, tagCluster); owner.UID == "" || cluster != "" && !strings.EqualFold(cluster, b.clusterMark()) {
 		return backend.Owner{}, false
 	}
-	if isKAITOName(id) {
+	if isClaimName(id) {
 		owner.Name = string(id)
 		return owner, lo.FromPtr(pool.NodeLabels[v1alpha1.LabelMachine]) == owner.Name
 	}
@@ -39,7 +39,7 @@ func (b *Backend) ownerByLabel(id backend.MachineID, pool *acs.ManagedClusterAge
 func withNameLabel(id backend.MachineID, claim string, pool acs.AgentPool) acs.AgentPool {
 	switch labels := pool.Properties.NodeLabels; {
 	case !lo.HasKey(labels, v1alpha1.LabelNodeClaimUID):
-	case isKAITOName(id):
+	case isClaimName(id):
 		labels[v1alpha1.LabelMachine] = new(string(id))
 	case len(validation.IsValidLabelValue(claim)) == 0:
 		labels[v1alpha1.LabelNodeClaim] = &claim
@@ -61,6 +61,6 @@ func (b *Backend) RestoreOwnership(ctx context.Context, m backend.Machine, owner
 }
 
 // RestoreOwnership implements backend.Marker.
-func (k *KAITO) RestoreOwnership(ctx context.Context, m backend.Machine, owner backend.Owner, _ string) error {
-	return k.aks.RestoreOwnership(ctx, m, owner, "")
+func (n *NamedPools) RestoreOwnership(ctx context.Context, m backend.Machine, owner backend.Owner, _ string) error {
+	return n.aks.RestoreOwnership(ctx, m, owner, "")
 }

@@ -14,7 +14,6 @@ import (
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/fruitless"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 )
@@ -40,11 +39,14 @@ func (b *Brake) inputs(ctx context.Context, r fruitless.Record, claims []*karpv1
 			}
 		}
 	}
-	if len(claims) > 0 && kaito.Is(claims[0]) {
+	if len(claims) > 0 && backend.KindOf(claims[0]).ImpliedClass {
 		// A Workspace's settings are in its claims.
 		newest := slices.MaxFunc(claims, func(x, y *karpv1.NodeClaim) int { return x.CreationTimestamp.Compare(y.CreationTimestamp.Time) })
 		size := scheduling.NewNodeSelectorRequirementsWithMinValues(newest.Spec.Requirements...).Get(corev1.LabelInstanceTypeStable)
-		parts = append(parts, size.String(), newest.Annotations[kaito.AnnotationImageFamily])
+		parts = append(parts, size.String())
+		for _, key := range backend.KindOf(newest).SettingAnnotations {
+			parts = append(parts, newest.Annotations[key])
+		}
 	}
 	if len(parts) == 0 {
 		return "", false, nil

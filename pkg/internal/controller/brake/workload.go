@@ -7,7 +7,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
 // A workload is what machines are bought for, and it is named by a string. For pods that is WorkloadOf.
@@ -28,8 +28,8 @@ func attemptsOf(claim *karpv1.NodeClaim) map[string]int {
 
 // ownerOf is empty for a user's own claim, which nothing makes again.
 func ownerOf(claim *karpv1.NodeClaim) string {
-	if kaito.Is(claim) {
-		return kaito.Owner(claim)
+	if backend.KindOf(claim).NoNodePool() {
+		return backend.RecreatedFor(claim)
 	}
 	return claim.Labels[karpv1.NodePoolLabelKey]
 }

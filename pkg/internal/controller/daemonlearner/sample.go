@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
 // nodesSampled is how many of a size's newest nodes have a vote. With three, two outvote an odd one.
@@ -41,7 +41,7 @@ func (l *Learner) samples(ctx context.Context) ([]sample, error) {
 	}
 	groups := map[[2]string][]*karpv1.NodeClaim{}
 	for _, claim := range lo.ToSlicePtr(list.Items) {
-		if key := [2]string{claim.Labels[karpv1.NodePoolLabelKey], claim.Labels[corev1.LabelInstanceTypeStable]}; key[0] != "" && claim.Status.NodeName != "" && !kaito.Is(claim) {
+		if key := [2]string{claim.Labels[karpv1.NodePoolLabelKey], claim.Labels[corev1.LabelInstanceTypeStable]}; key[0] != "" && claim.Status.NodeName != "" && !backend.KindOf(claim).NoNodePool() {
 			groups[key] = append(groups[key], claim)
 		}
 	}

@@ -11,7 +11,6 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/drift"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
@@ -51,7 +50,7 @@ func Delete(ctx context.Context, c client.Client, obj client.Object) error {
 // back off and a roll-out can stop. Recording it again changes nothing.
 func (e Env) NodeFailed(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim, m backend.Machine, cause string) error {
 	e.Types.NodeFailed(class, offerings.ForNodeClaim(claim), m, cause)
-	if kaito.Is(claim) {
+	if backend.KindOf(claim).ImpliedClass {
 		return nil
 	}
 	return e.updateClassStatus(ctx, class, func(live backend.NodeClass) {

@@ -2,21 +2,13 @@ package metrics
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 
-	"github.com/awslabs/operatorpkg/object"
 	"github.com/awslabs/operatorpkg/status"
-	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/kubernetes/scheme"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
 )
 
@@ -35,16 +27,15 @@ func (c *Collector) collectPlatform(ctx context.Context, out sink, p *platform.P
 	name := p.Backend.Name()
 	out.flag(reachable, p.Inventory.Err() == nil, name)
 
-	var classes []backend.NodeClass
-	if _, implied := p.Backend.NewNodeClass().(*kaito.KaitoNodeClass); !implied {
-		var err error
-		if classes, err = c.classes(ctx, p); err != nil {
-			return err
-		}
-		for _, class := range classes {
-			collectClass(out, name, class)
-		}
-	} else if len(claims) > 0 {
+	// The classes are sorted, so where two differ about a quota, the same one wins at each scrape.
+	classes, err := p.Kind().List(ctx, c.Cache)
+	if err != nil {
+		return err
+	}
+	for _, class := range classes {
+		collectClass(out, name, class)
+	}
+	if p.Kind().ImpliedClass && len(claims) > 0 {
 		classes = append(classes, p.Backend.NewNodeClass())
 	}
 
@@ -70,25 +61,6 @@ func collectClass(out sink, backendName string, class backend.NodeClass) {
 			out.flag(classCheck, !c.IsFalse(), backendName, class.GetName(), c.Type)
 		}
 	}
-}
-
-// classes are sorted, so that where two differ about a quota, the same one wins at each scrape.
-func (c *Collector) classes(ctx context.Context, p *platform.Platform) ([]backend.NodeClass, error) {
-	kind := object.GVK(p.Backend.NewNodeClass())
-	list, err := scheme.Scheme.New(kind.GroupVersion().WithKind(kind.Kind + "List"))
-	if err == nil {
-		err = c.Cache.List(ctx, list.(client.ObjectList))
-	}
-	if err != nil {
-		return nil, fmt.Errorf("listing each %s, %w", kind.Kind, err)
-	}
-	var classes []backend.NodeClass
-	err = meta.EachListItem(list, func(class runtime.Object) error {
-		classes = append(classes, class.(backend.NodeClass))
-		return nil
-	})
-	slices.SortFunc(classes, func(a, b backend.NodeClass) int { return strings.Compare(a.GetName(), b.GetName()) })
-	return classes, err
 }
 
 // addQuotas adds those that are in use and that a launch could draw on. An Azure subscription has hundreds of others.

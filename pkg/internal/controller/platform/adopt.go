@@ -15,7 +15,6 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/drift"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 )
@@ -96,14 +95,13 @@ func (p *Platform) misfit(ctx context.Context, c client.Reader, claim *karpv1.No
 			return fmt.Sprintf("it does not meet %s", r), nil
 		}
 	}
-	for key, want := range map[string]string{
-		karpv1.NodeClassLabelKey(p.ClassKind): claim.Spec.NodeClassRef.Name,
-		karpv1.NodePoolLabelKey:               claim.Labels[karpv1.NodePoolLabelKey],
-		kaito.LabelWorkspace:                  claim.Labels[kaito.LabelWorkspace],
-		kaito.LabelRAGEngine:                  claim.Labels[kaito.LabelRAGEngine],
-	} {
+	wanted := map[string]string{karpv1.NodeClassLabelKey(p.ClassKind): claim.Spec.NodeClassRef.Name}
+	for _, key := range append(backend.OwnerLabels(), karpv1.NodePoolLabelKey) {
+		wanted[key] = claim.Labels[key]
+	}
+	for key, want := range wanted {
 		// The Node of a KAITO claim names a pool whether or not the claim does.
-		if value, has := node.Labels[key]; has && value != want && (want != "" || !kaito.Is(claim)) {
+		if value, has := node.Labels[key]; has && value != want && (want != "" || !backend.KindOf(claim).NoNodePool()) {
 			return fmt.Sprintf("its node has the label %s=%s", key, value), nil
 		}
 	}
@@ -111,7 +109,7 @@ func (p *Platform) misfit(ctx context.Context, c client.Reader, claim *karpv1.No
 		return "it is too small", nil
 	}
 	switch {
-	case restored || kaito.Is(claim):
+	case restored || backend.KindOf(claim).ImpliedClass:
 		return "", nil
 	case m.Build.ClassHash != drift.FieldsOf(p.Backend, class).Hash():
 		return "its NodeClass had other settings", nil

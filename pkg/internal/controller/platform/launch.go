@@ -14,7 +14,6 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
@@ -61,7 +60,7 @@ func (p *Platform) estimate(class backend.NodeClass, claim *karpv1.NodeClaim) {
 	for key, r := range consumer.Requirements {
 		// With a capacity type, core's cost tracking would look for the NodePool of a KAITO claim.
 		if karpv1.WellKnownLabels.Has(key) && r.Operator() == corev1.NodeSelectorOpIn && r.Len() == 1 &&
-			(key != karpv1.CapacityTypeLabelKey || !kaito.Is(claim)) {
+			(key != karpv1.CapacityTypeLabelKey || !backend.KindOf(claim).NoNodePool()) {
 			claim.Labels = lo.Assign(map[string]string{key: r.Values()[0]}, claim.Labels)
 		}
 	}

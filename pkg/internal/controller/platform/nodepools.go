@@ -11,7 +11,6 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 )
 
@@ -60,7 +59,7 @@ func (n nodePools) Machines() (map[backend.MachineID]offerings.Share, error) {
 	}
 	for i := range claims.Items {
 		claim := &claims.Items[i]
-		if !n.platform.Serves(claim.Spec.NodeClassRef) || kaito.Is(claim) {
+		if !n.platform.Serves(claim.Spec.NodeClassRef) || backend.KindOf(claim).NoNodePool() {
 			continue
 		}
 		id, pool := n.platform.MachineID(claim), claim.Labels[karpv1.NodePoolLabelKey]

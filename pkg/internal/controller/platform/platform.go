@@ -16,7 +16,6 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/drift"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/inventory"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
@@ -50,6 +49,9 @@ func New(b backend.Backend, clk clock.Clock, polling inventory.Options, blocking
 	return p
 }
 
+// Kind is the kind of the back end's NodeClass, with its traits.
+func (p *Platform) Kind() *backend.Kind { return backend.KindFor(p.ClassKind) }
+
 // Serves reports whether a reference names the platform's kind of NodeClass.
 func (p *Platform) Serves(ref *karpv1.NodeClassReference) bool {
 	return ref != nil && ref.GroupKind() == p.ClassKind
@@ -58,8 +60,7 @@ func (p *Platform) Serves(ref *karpv1.NodeClassReference) bool {
 // Class reads the NodeClass that a reference names.
 func (p *Platform) Class(ctx context.Context, c client.Reader, ref *karpv1.NodeClassReference) (backend.NodeClass, error) {
 	class := p.Backend.NewNodeClass()
-	if _, implied := class.(*kaito.KaitoNodeClass); implied {
-		// KAITO's claims name a class that nobody creates.
+	if p.Kind().ImpliedClass {
 		class.SetName(ref.Name)
 		return class, nil
 	}

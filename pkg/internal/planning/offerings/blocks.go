@@ -74,7 +74,7 @@ func (p *Provider) Refusal(class backend.NodeClass) *backend.Cause {
 }
 
 // Stop refuses all launches for some NodePools and Workspaces, and lifts the stop of all others.
-// The keys are NodePools' names, and what kaito.Owner returns. The map must not be changed afterwards.
+// The keys are NodePools' names, and what backend.RecreatedFor returns. The map must not be changed afterwards.
 func (p *Provider) Stop(causes map[string]backend.Cause) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -9,7 +9,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
 // Requester is a NodePool or NodeClaim that wants a machine.
@@ -82,16 +82,20 @@ func forClaim(claim *karpv1.NodeClaim, labels map[string]string) Requester {
 	c := newRequester(claim.Spec.Requirements, labels, claim.Spec.Taints)
 	c.Requests = claim.Spec.Resources.Requests
 	c.labels, c.pool = claim.Labels, claim.Labels[karpv1.NodePoolLabelKey]
-	if kaito.Is(claim) {
+	kind := backend.KindOf(claim)
+	if kind.NoNodePool() {
 		c.pool = ""
-		c.Requests = lo.OmitByKeys(c.Requests, []corev1.ResourceName{kaito.ResourceDisk})
+	}
+	if len(kind.IgnoredRequests) > 0 {
+		c.Requests = lo.OmitByKeys(c.Requests, kind.IgnoredRequests)
 	}
 	// All of KAITO's claims name one NodePool, and one Workspace's failure must not hold up another.
-	c.name = cmp.Or(kaito.Owner(claim), claim.Labels[karpv1.NodePoolLabelKey], string(claim.UID))
+	c.name = cmp.Or(backend.RecreatedFor(claim), claim.Labels[karpv1.NodePoolLabelKey], string(claim.UID))
 	c.template, c.seed = claim.Annotations[karpv1.NodePoolHashAnnotationKey], string(claim.UID)
-	if owner, key := kaito.OwnerOf(claim.Labels); key != "" {
-		// The claims of one Workspace prefer the same zone.
-		c.seed = owner.String()
+	for _, k := range backend.Kinds() {
+		if k.ZoneGroup != nil {
+			c.seed = cmp.Or(k.ZoneGroup(claim.Labels), c.seed)
+		}
 	}
 	c.created = claim.CreationTimestamp.Time
 	return c

@@ -22,20 +22,19 @@ import (
 	strictjson "sigs.k8s.io/json"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
 var (
 	// namespaced has the kinds that are read, by API version, and says whether each has a namespace.
 	namespaced = map[string]map[string]bool{
-		"v1":                           {"Pod": true, "PersistentVolumeClaim": true, "PersistentVolume": false, "LimitRange": true, "Namespace": false},
-		"apps/v1":                      {"Deployment": true, "StatefulSet": true, "ReplicaSet": true, "DaemonSet": true},
-		"batch/v1":                     {"Job": true},
-		"node.k8s.io/v1":               {"RuntimeClass": false},
-		"storage.k8s.io/v1":            {"StorageClass": false},
-		"resource.k8s.io/v1":           {"ResourceClaim": true, "ResourceClaimTemplate": true, "DeviceClass": false},
-		"karpenter.sh/v1":              {"NodePool": false},
-		v1alpha1.GroupVersion.String(): {"AzureNodeClass": false, "LibvirtNodeClass": false},
+		"v1":                 {"Pod": true, "PersistentVolumeClaim": true, "PersistentVolume": false, "LimitRange": true, "Namespace": false},
+		"apps/v1":            {"Deployment": true, "StatefulSet": true, "ReplicaSet": true, "DaemonSet": true},
+		"batch/v1":           {"Job": true},
+		"node.k8s.io/v1":     {"RuntimeClass": false},
+		"storage.k8s.io/v1":  {"StorageClass": false},
+		"resource.k8s.io/v1": {"ResourceClaim": true, "ResourceClaimTemplate": true, "DeviceClass": false},
+		"karpenter.sh/v1":    {"NodePool": false},
 	}
 	// makers bring pods or machines about without holding a list of containers.
 	makers = []string{
@@ -237,4 +236,12 @@ func (r *reader) collect() error {
 func (r *reader) hasOwnerOf(obj client.Object) bool {
 	owner := metav1.GetControllerOf(obj)
 	return owner != nil && lo.HasKey(r.named, identity{owner.Kind, obj.GetNamespace(), owner.Name})
+}
+
+func init() {
+	for _, kind := range backend.Kinds() {
+		if version := kind.GroupVersion().String(); !kind.ImpliedClass {
+			namespaced[version] = lo.Assign(namespaced[version], map[string]bool{kind.Kind: false})
+		}
+	}
 }

@@ -2,7 +2,9 @@ package simulate
 
 import (
 	"fmt"
+	"reflect"
 
+	"github.com/awslabs/operatorpkg/object"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
@@ -12,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	akscatalog "github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
@@ -26,10 +29,10 @@ func (w *world) applyObjects() {
 		switch obj := obj.(type) {
 		case *v1alpha1.AzureNodeClass:
 			w.applyAzureClass(obj)
-		case *v1alpha1.LibvirtNodeClass:
-			// Only the hosts could say what another spec has room for.
-			if live, ok := live.(*v1alpha1.LibvirtNodeClass); ok && !equality.Semantic.DeepDerivative(obj.Spec, live.Spec) {
-				w.note("LibvirtNodeClass %s is planned as the cluster has it, and not as the files do", obj.Name)
+		case backend.NodeClass:
+			// Only the platform could say what another spec has room for.
+			if live != nil && !equality.Semantic.DeepDerivative(specOf(obj), specOf(live)) {
+				w.note("%s %s is planned as the cluster has it, and not as the files do", object.GVK(obj).Kind, obj.GetName())
 			}
 		case *corev1.PersistentVolumeClaim:
 			disks = append(disks, obj)
@@ -54,6 +57,10 @@ func (w *world) applyObjects() {
 		w.admit(set.Namespace, &set.Spec.Template.Spec)
 		w.store.put(set)
 	}
+}
+
+func specOf(class client.Object) any {
+	return reflect.ValueOf(class).Elem().FieldByName("Spec").Interface()
 }
 
 func (w *world) applyAzureClass(class *v1alpha1.AzureNodeClass) {

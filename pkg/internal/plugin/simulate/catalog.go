@@ -87,8 +87,13 @@ func (c *catalog) draw(kind schema.GroupKind, draws []backend.QuotaUse) {
 }
 
 // GetSupportedNodeClasses implements core's interface.
-func (c *catalog) GetSupportedNodeClasses() []status.Object {
-	return []status.Object{&v1alpha1.AzureNodeClass{}, &v1alpha1.LibvirtNodeClass{}}
+func (c *catalog) GetSupportedNodeClasses() (classes []status.Object) {
+	for _, kind := range backend.Kinds() {
+		if !kind.ImpliedClass {
+			classes = append(classes, kind.Empty.DeepCopyObject().(status.Object))
+		}
+	}
+	return classes
 }
 
 // emptyClass returns false for a kind that is not Joiner's.

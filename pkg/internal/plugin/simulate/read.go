@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
 const pageSize = 500
@@ -22,13 +22,18 @@ const pageSize = 500
 // Read returns the objects of a cluster that bear on where pods go. Without any of them, a plan could be wrong.
 func Read(ctx context.Context, c client.Reader) ([]client.Object, error) {
 	var objects []client.Object
-	for _, empty := range []client.ObjectList{
-		&karpv1.NodePoolList{}, &v1alpha1.AzureNodeClassList{}, &v1alpha1.LibvirtNodeClassList{},
+	lists := []client.ObjectList{&karpv1.NodePoolList{}}
+	for _, kind := range backend.Kinds() {
+		if !kind.ImpliedClass {
+			lists = append(lists, kind.EmptyList)
+		}
+	}
+	for _, empty := range append(lists,
 		&karpv1.NodeClaimList{}, &corev1.NodeList{}, &corev1.PodList{}, &appsv1.DaemonSetList{}, &batchv1.JobList{},
 		&corev1.NamespaceList{}, &corev1.LimitRangeList{}, &nodev1.RuntimeClassList{},
 		&corev1.PersistentVolumeClaimList{}, &corev1.PersistentVolumeList{}, &storagev1.StorageClassList{}, &storagev1.CSINodeList{},
 		&resourcev1.DeviceClassList{}, &resourcev1.ResourceSliceList{}, &resourcev1.ResourceClaimList{}, &resourcev1.ResourceClaimTemplateList{},
-	} {
+	) {
 		for next, more := "", true; more; {
 			page := empty.DeepCopyObject().(client.ObjectList)
 			// A cluster may lack DRA, or the CRD of a back end.

@@ -13,7 +13,6 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
@@ -68,8 +67,8 @@ func (c *Controller) noteTimeout(ctx context.Context, claim *karpv1.NodeClaim) e
 // wrapUp deals with a claim whose launch was given up. The scheduler's is deleted, so that it plans
 // again. Any other would come back unchanged or not at all, so it stays and shows the cause. The class is nil if it cannot be read.
 func (c *Controller) wrapUp(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim, cause *backend.Cause) (reconcile.Result, error) {
-	if kaito.Is(claim) {
-		cause = kaito.Reword(*cause)
+	if worder, ok := c.Backend.(backend.FailureWorder); ok {
+		cause = worder.WordFailure(*cause)
 	}
 	c.Recorder.Publish(event.Warning(claim, cause.Reason, "Launch failed: "+cause.Error()))
 	if err := loop.PatchStatus(ctx, c.Client, claim, func() {

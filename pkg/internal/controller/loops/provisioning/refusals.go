@@ -14,7 +14,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/corecompat"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/fruitless"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/pending"
@@ -127,9 +127,10 @@ func (r *refusals) avoid(pod *corev1.Pod) {
 // keepOff restricts a pod to the nodes of Joiner's NodePools, less those of the given claims.
 func keepOff(pod *corev1.Pod, refused []string) {
 	// Core ignores a pod that selects on host names. So Joiner's nodes are told apart by their claims, and all others are ruled out.
+	placeholders := lo.FilterMap(backend.Kinds(), func(k *backend.Kind, _ int) (string, bool) { return k.PlaceholderNodePool, k.NoNodePool() })
 	pending.Require(&pod.Spec,
 		corev1.NodeSelectorRequirement{Key: v1alpha1.LabelInstanceCPU, Operator: corev1.NodeSelectorOpExists},
-		corev1.NodeSelectorRequirement{Key: karpv1.NodePoolLabelKey, Operator: corev1.NodeSelectorOpNotIn, Values: []string{kaito.NodePool}})
+		corev1.NodeSelectorRequirement{Key: karpv1.NodePoolLabelKey, Operator: corev1.NodeSelectorOpNotIn, Values: placeholders})
 	if len(refused) > 0 {
 		pending.Require(&pod.Spec, corev1.NodeSelectorRequirement{Key: v1alpha1.LabelNodeClaimUID, Operator: corev1.NodeSelectorOpNotIn, Values: refused})
 	}

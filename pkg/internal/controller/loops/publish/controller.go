@@ -10,10 +10,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/awslabs/operatorpkg/object"
 	"github.com/samber/lo"
-	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -21,7 +18,6 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/inventory"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
 	"github.com/joiner-dev/joiner/pkg/internal/corecompat/labels"
@@ -108,7 +104,7 @@ func (c *Controller) collect(ctx context.Context) ([]snapshot.Platform, error) {
 	}
 	var platforms []snapshot.Platform
 	for _, p := range c.Platforms {
-		classes, err := c.classes(ctx, p)
+		classes, err := p.Kind().List(ctx, c.Client)
 		if err != nil {
 			return nil, err
 		}
@@ -138,26 +134,4 @@ func (c *Controller) collect(ctx context.Context) ([]snapshot.Platform, error) {
 		platforms = append(platforms, published)
 	}
 	return platforms, nil
-}
-
-// classes returns a platform's NodeClasses by name.
-func (c *Controller) classes(ctx context.Context, p *platform.Platform) ([]backend.NodeClass, error) {
-	if _, implied := p.Backend.NewNodeClass().(*kaito.KaitoNodeClass); implied {
-		return nil, nil
-	}
-	kind := object.GVK(p.Backend.NewNodeClass())
-	list, err := c.Client.Scheme().New(kind.GroupVersion().WithKind(kind.Kind + "List"))
-	if err == nil {
-		err = c.Client.List(ctx, list.(client.ObjectList))
-	}
-	if err != nil {
-		return nil, fmt.Errorf("listing nodeclasses, %w", err)
-	}
-	var classes []backend.NodeClass
-	err = meta.EachListItem(list, func(item runtime.Object) error {
-		classes = append(classes, item.(backend.NodeClass))
-		return nil
-	})
-	slices.SortFunc(classes, func(a, b backend.NodeClass) int { return cmp.Compare(a.GetName(), b.GetName()) })
-	return classes, err
 }

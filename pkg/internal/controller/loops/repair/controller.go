@@ -21,7 +21,7 @@ import (
 	nodeutils "sigs.k8s.io/karpenter/pkg/utils/node"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
@@ -122,7 +122,7 @@ func judgedSince(claim *karpv1.NodeClaim) (time.Time, bool) {
 	if initialized := loop.Condition(claim, karpv1.ConditionTypeInitialized); initialized.IsTrue() {
 		return initialized.LastTransitionTime.Time, true
 	}
-	return time.Time{}, kaito.Is(claim)
+	return time.Time{}, backend.KindOf(claim).LateGPUs
 }
 
 // holdOn returns why the claim's machine must be left alone now, if so.
@@ -183,7 +183,7 @@ func (c *Controller) examine(ctx context.Context, claim *karpv1.NodeClaim, node 
 
 	rebooted := loop.Condition(claim, karpv1.ConditionTypeRebooting)
 	relapse := rebooted != nil && now.Sub(rebooted.LastTransitionTime.Time) < c.opts.RelapseWindow
-	if f.remedy == reboot && (!c.canReboot || kaito.Is(claim) || relapse) {
+	if f.remedy == reboot && (!c.canReboot || backend.KindOf(claim).NoNodePool() || relapse) {
 		f.remedy = replace
 	}
 	return f, nil
@@ -222,7 +222,7 @@ func (c *Controller) act(ctx context.Context, claim *karpv1.NodeClaim, node *cor
 	switch err := c.declare(ctx, node, corev1.ConditionTrue, f.reason(), f.what); {
 	case err != nil || f.remedy != replace:
 		return err
-	case kaito.Is(claim):
+	case backend.KindOf(claim).NoNodePool():
 		return c.replaceWithoutPool(ctx, claim, node)
 	default:
 		return c.deleteFirst(ctx, claim, node)

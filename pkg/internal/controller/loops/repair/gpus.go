@@ -13,7 +13,6 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
@@ -84,7 +83,7 @@ func (c *Controller) checkGPUs(ctx context.Context, claim *karpv1.NodeClaim, nod
 
 // gpuKind is the same for claims whose GPUs one device plug-in or DRA driver serves. It is empty for a claim without GPUs.
 func gpuKind(claim *karpv1.NodeClaim) string {
-	if kaito.Is(claim) {
+	if backend.KindOf(claim).LateGPUs {
 		return backend.NVIDIA
 	}
 	manufacturer := claim.Labels[v1alpha1.LabelInstanceGPUManufacturer]
@@ -98,7 +97,7 @@ func gpuKind(claim *karpv1.NodeClaim) string {
 // before the GPUs appear, and promises none if gpu-provisioner launched it.
 func (c *Controller) noteGPUs(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) error {
 	offered := node.Status.Allocatable[nvidiaGPU]
-	if !kaito.Is(claim) || offered.Value() <= gpusSeen(claim) {
+	if !backend.KindOf(claim).LateGPUs || offered.Value() <= gpusSeen(claim) {
 		return nil
 	}
 	return loop.Patch(ctx, c.Client, claim, func() {
@@ -114,7 +113,7 @@ func gpusSeen(claim *karpv1.NodeClaim) int64 {
 
 // lostGPUs lists the GPUs that a node had and no longer offers. Outside KAITO, it had all that its claim promises when it initialized.
 func (c *Controller) lostGPUs(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) ([]string, error) {
-	if kaito.Is(claim) {
+	if backend.KindOf(claim).LateGPUs {
 		had := &karpv1.NodeClaim{}
 		had.Labels = map[string]string{v1alpha1.LabelInstanceGPUManufacturer: backend.NVIDIA}
 		had.Status.Allocatable = corev1.ResourceList{nvidiaGPU: *resource.NewQuantity(gpusSeen(claim), resource.DecimalSI)}
@@ -125,7 +124,7 @@ func (c *Controller) lostGPUs(ctx context.Context, claim *karpv1.NodeClaim, node
 
 // hadGPUs reports whether a claim's node has got as far as offering its GPUs.
 func hadGPUs(claim *karpv1.NodeClaim) bool {
-	if kaito.Is(claim) {
+	if backend.KindOf(claim).LateGPUs {
 		return gpusSeen(claim) > 0
 	}
 	_, judged := judgedSince(claim)

@@ -13,7 +13,7 @@ import (
 	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
@@ -62,7 +62,7 @@ func (c *Controller) queued(ctx context.Context, claim *karpv1.NodeClaim, node *
 		return wait{}, nil
 	}
 	name := claim.Labels[karpv1.NodePoolLabelKey]
-	if name == "" && !kaito.Is(claim) {
+	if name == "" && !backend.KindOf(claim).NoNodePool() {
 		return wait{nodes.WaitReplacement, "The claim belongs to no NodePool, so nothing would replace it; delete it yourself"}, nil
 	}
 	t, err := c.pools.get(name, c.Clock, c.Resync, func() (tally, error) {
@@ -78,8 +78,8 @@ func (c *Controller) queued(ctx context.Context, claim *karpv1.NodeClaim, node *
 	if w, tripped := t.breaker(); tripped {
 		return w, nil
 	}
-	if kaito.Is(claim) {
-		return lo.Ternary(t.disrupting > 0, wait{nodes.WaitBudget, "KAITO's nodes are repaired one at a time, and another is still being deleted"}, wait{}), nil
+	if backend.KindOf(claim).NoNodePool() {
+		return lo.Ternary(t.disrupting > 0, wait{nodes.WaitBudget, backend.KindOf(claim).Title + "'s nodes are repaired one at a time, and another is still being deleted"}, wait{}), nil
 	}
 	var pool karpv1.NodePool
 	if err := c.Client.Get(ctx, client.ObjectKey{Name: name}, &pool); err != nil {

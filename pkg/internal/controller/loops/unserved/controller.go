@@ -8,16 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/awslabs/operatorpkg/object"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -27,7 +22,7 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/cost"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
@@ -35,29 +30,11 @@ import (
 
 // The reasons of the events, which status shows too.
 const (
-	ReasonBackendOff     = "BackendSwitchedOff"
-	ReasonForeign        = "MachineNotOwned"
-	ReasonNoProvisioner  = "GPUProvisionerNotReady"
-	ReasonHiddenNodePool = "NodePoolNameReserved"
+	ReasonBackendOff = "BackendSwitchedOff"
+	ReasonForeign    = "MachineNotOwned"
 )
 
 const byHand = "Otherwise, delete the machine on the platform yourself, and then remove its NodeClaim and Node with their finalizers."
-
-// knownBackend is a back end that may be switched off.
-type knownBackend struct {
-	name      string
-	classKind schema.GroupKind
-	// switchOn is the setting that brings it back.
-	switchOn string
-}
-
-func knownBackends() []knownBackend {
-	return []knownBackend{
-		{"aks", object.GVK(&v1alpha1.AzureNodeClass{}).GroupKind(), "add aks to --backends"},
-		{"kaito", object.GVK(&kaito.KaitoNodeClass{}).GroupKind(), "set --kaito=true with the aks back end"},
-		{"libvirt", object.GVK(&v1alpha1.LibvirtNodeClass{}).GroupKind(), "add libvirt to --backends"},
-	}
-}
 
 // Source is another controller that finds claims which need a person. It publishes its own events.
 type Source interface {
@@ -70,11 +47,9 @@ type Controller struct {
 	Recorder  events.Recorder
 	Platforms platform.Set
 	Interval  time.Duration
-	// HandedOver, if set, reports whether gpu-provisioner has a Ready pod, and so serves KAITO's claims.
-	HandedOver func(context.Context) bool
-	// HiddenNodePool, if set, is the name of the NodePool that no controller sees.
-	HiddenNodePool string
-	Sources        []Source
+	// Reviews are called at the start of each pass.
+	Reviews []func(context.Context, client.Reader) loop.Review
+	Sources []Source
 
 	found atomic.Pointer[[]cost.Unserved]
 }
@@ -100,14 +75,15 @@ func (c *Controller) Check(ctx context.Context) error {
 		c.Client.List(ctx, &nodes, client.HasLabels{v1alpha1.LabelNodeClaimUID}, client.UnsafeDisableDeepCopy)); err != nil {
 		return fmt.Errorf("listing nodeclaims and nodes, %w", err)
 	}
-	p := pass{Controller: c, backends: knownBackends(), foreignBefore: sets.New[backend.MachineID]()}
+	p := pass{Controller: c, foreignBefore: sets.New[backend.MachineID]()}
 	for _, u := range c.Found() {
 		if u.Reason == ReasonForeign {
 			p.foreignBefore.Insert(u.Name)
 		}
 	}
-	// It is asked only if there is a claim to hand over.
-	p.handedOver = sync.OnceValue(func() bool { return c.HandedOver != nil && c.HandedOver(ctx) })
+	for _, begin := range c.Reviews {
+		p.reviews = append(p.reviews, begin(ctx, c.Client))
+	}
 	claimed := sets.New[string]()
 	for i := range claims.Items {
 		claim := &claims.Items[i]
@@ -133,10 +109,9 @@ func (c *Controller) Check(ctx context.Context) error {
 
 type pass struct {
 	*Controller
-	backends []knownBackend
+	reviews []loop.Review
 	// foreignBefore names the machines that were another's in the last pass.
 	foreignBefore sets.Set[backend.MachineID]
-	handedOver    func() bool
 	unserved      []cost.Unserved
 }
 
@@ -147,14 +122,8 @@ func (p *pass) checkClaim(ctx context.Context, claim *karpv1.NodeClaim) {
 		p.checkOnPlatform(ctx, owner, claim, m, launched)
 		return
 	}
-	// KAITO's claims are not Joiner's business unless it has launched them, nor once gpu-provisioner has taken over.
-	ours := claim.Labels[v1alpha1.LabelInstanceCPU] != "" || strings.HasPrefix(claim.Status.ProviderID, "joiner://")
-	if kaito.Is(claim) && (!ours || p.handedOver()) {
-		return
-	}
-	ref := claim.Spec.NodeClassRef
-	if b, ok := lo.Find(p.backends, func(b knownBackend) bool { return ref != nil && ref.GroupKind() == b.classKind }); ok {
-		p.reportOff(b, claim, m, launched)
+	if kind := backend.KindOf(claim); kind.Backend != "" && !slices.ContainsFunc(p.reviews, func(r loop.Review) bool { return r.ServedElsewhere(claim) }) {
+		p.reportOff(kind, claim, m, launched)
 	}
 }
 
@@ -164,20 +133,12 @@ func (p *pass) checkOnPlatform(ctx context.Context, owner *platform.Platform, cl
 	if launched && !owner.Inventory.OnlyQueued(backend.OwnerOf(claim)) && p.checkOwnership(ctx, owner, claim, m) {
 		return
 	}
-	ofHiddenPool := slices.ContainsFunc(claim.OwnerReferences, func(ref metav1.OwnerReference) bool { return ref.Kind == "NodePool" && ref.Name == p.HiddenNodePool })
-	switch {
-	case backend.Yielded(owner.Backend) && !p.handedOver():
-		p.report(claim, cost.Unserved{
-			Machine: m, Backend: owner.Backend.Name(), Reason: ReasonNoProvisioner,
-			Message: "Joiner leaves KAITO's claims to gpu-provisioner, and none of its pods is Ready, so nothing launches or deletes their machines.",
-			Remedy:  "Repair gpu-provisioner, or scale it to zero so that Joiner takes over.",
-		})
-	case ofHiddenPool && claim.DeletionTimestamp.IsZero():
-		p.report(claim, cost.Unserved{
-			Machine: m, Backend: owner.Backend.Name(), Reason: ReasonHiddenNodePool,
-			Message: fmt.Sprintf("Joiner ignores the NodePool %s, whose name is reserved for KAITO, so this node is neither consolidated nor replaced when it drifts.", p.HiddenNodePool),
-			Remedy:  "Create the NodePool under another name. Then delete each of these NodeClaims when its pods may move, and last the old NodePool.",
-		})
+	for _, review := range p.reviews {
+		if u := review.WhyUnserved(owner, claim); u != nil {
+			u.Machine, u.Backend = m, owner.Backend.Name()
+			p.report(claim, *u)
+			return
+		}
 	}
 }
 
@@ -194,17 +155,21 @@ func (p *pass) checkNode(ctx context.Context, node *corev1.Node) {
 			return
 		}
 	}
-	b, ok := lo.Find(p.backends, func(b knownBackend) bool { return lo.HasKey(node.Labels, karpv1.NodeClassLabelKey(b.classKind)) })
-	if ok && !slices.ContainsFunc(p.Platforms, func(on *platform.Platform) bool { return on.ClassKind == b.classKind }) {
-		p.reportOff(b, node, m, true)
+	kind, ok := lo.Find(backend.Kinds(), func(k *backend.Kind) bool { return lo.HasKey(node.Labels, karpv1.NodeClassLabelKey(k.GroupKind())) })
+	if ok && !slices.ContainsFunc(p.Platforms, func(on *platform.Platform) bool { return on.Kind() == kind }) {
+		p.reportOff(kind, node, m, true)
 	}
 }
 
-func (p *pass) reportOff(b knownBackend, obj client.Object, m cost.Machine, billed bool) {
+func (p *pass) reportOff(kind *backend.Kind, obj client.Object, m cost.Machine, billed bool) {
+	switchOn := fmt.Sprintf("add %s to --backends", kind.Backend)
+	if kind.Extends != "" {
+		switchOn = fmt.Sprintf("set --%s=true with the %s back end", kind.Backend, kind.Extends)
+	}
 	p.report(obj, cost.Unserved{
-		Machine: m, Backend: b.name, Billed: billed, Reason: ReasonBackendOff,
-		Message: fmt.Sprintf("The %s back end is switched off, so Joiner launches, repairs and deletes none of its machines.", b.name),
-		Remedy:  fmt.Sprintf("To have it served or removed, %s. %s", b.switchOn, byHand),
+		Machine: m, Backend: kind.Backend, Billed: billed, Reason: ReasonBackendOff,
+		Message: fmt.Sprintf("The %s back end is switched off, so Joiner launches, repairs and deletes none of its machines.", kind.Backend),
+		Remedy:  fmt.Sprintf("To have it served or removed, %s. %s", switchOn, byHand),
 	})
 }
 
@@ -225,7 +190,7 @@ func (p *pass) checkOwnership(ctx context.Context, owner *platform.Platform, obj
 	p.report(obj, cost.Unserved{
 		Machine: m, Backend: owner.Backend.Name(), Billed: !listed, Reason: ReasonForeign,
 		Message: "The machine exists and is not marked as this cluster's, so Joiner neither repairs nor deletes it.",
-		Remedy:  lo.Ternary(owner.Backend.Name() == "libvirt", "Set --libvirt-cluster-id back to the value that the machine was made with.", "Restore the machine's joiner.dev tags.") + " " + byHand,
+		Remedy:  cmp.Or(owner.Kind().ReclaimRemedy, "Restore the machine's joiner.dev tags.") + " " + byHand,
 	})
 	return true
 }

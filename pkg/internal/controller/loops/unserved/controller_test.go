@@ -15,9 +15,11 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
 	bf "github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/testenv"
+	"github.com/joiner-dev/joiner/pkg/internal/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/cost"
 )
 
@@ -32,7 +34,15 @@ func launched(name, group, kind string) *karpv1.NodeClaim {
 
 func controllerOf(w *testenv.World) *Controller {
 	w.Pass(0)
-	return &Controller{Client: w.Client, Recorder: w, Platforms: platform.Set{w.Platform}, Interval: time.Second}
+	c := &Controller{Client: w.Client, Recorder: w, Platforms: platform.Set{w.Platform}, Interval: time.Second}
+	reviewWith(c, false, false)
+	return c
+}
+
+func reviewWith(c *Controller, hidesNodePool, handedOver bool) {
+	c.Reviews = append(c.Reviews[:0], func(context.Context, client.Reader) loop.Review {
+		return kaito.Review{HidesNodePool: hidesNodePool, HandedOver: func() bool { return handedOver }}
+	})
 }
 
 func expect(t *testing.T, c *Controller, want ...string) {
@@ -49,7 +59,7 @@ func expect(t *testing.T, c *Controller, want ...string) {
 }
 
 func TestWhatABackEndThatIsOffLeavesBehind(t *testing.T) {
-	libvirt, kaito := launched("vm", "joiner.dev", "LibvirtNodeClass"), launched("ws", "kaito.sh", "KaitoNodeClass")
+	libvirt, own := launched("vm", "joiner.dev", "LibvirtNodeClass"), launched("ws", "kaito.sh", "KaitoNodeClass")
 	waiting, theirs := launched("waiting", "joiner.dev", "LibvirtNodeClass"), launched("theirs", "kaito.sh", "KaitoNodeClass")
 	waiting.Status.ProviderID, waiting.Annotations = "", nil
 	delete(theirs.Labels, v1alpha1.LabelInstanceCPU)
@@ -60,7 +70,7 @@ func TestWhatABackEndThatIsOffLeavesBehind(t *testing.T) {
 		return node
 	}
 	objects := []client.Object{
-		libvirt, onLibvirt("vm"), onLibvirt("lost"), kaito, waiting, theirs,
+		libvirt, onLibvirt("vm"), onLibvirt("lost"), own, waiting, theirs,
 		launched("other", "karpenter.azure.com", "AKSNodeClass"), launched("served", "joiner.dev", "AzureNodeClass"), bf.Node("orphan", corev1.ConditionTrue),
 	}
 	w := testenv.New(t, objects...)
@@ -73,7 +83,7 @@ func TestWhatABackEndThatIsOffLeavesBehind(t *testing.T) {
 	if len(w.Events) != 4 || w.Fake.Calls(bf.Get)+w.Fake.Calls(bf.Delete) != 0 || !lo.EveryBy(objects, w.Exists) {
 		t.Errorf("want an event for each, no call to the platform and no deletion; got the events %v", w.Events)
 	}
-	c.HandedOver = func(context.Context) bool { return true }
+	reviewWith(c, false, true)
 	expect(t, c, onHosts...)
 }
 
@@ -105,7 +115,7 @@ func TestClaimsLeftToAGPUProvisionerThatIsNotReady(t *testing.T) {
 	expect(t, c)
 	w.Backend = yielding{w.Backend}
 	expect(t, c, "fake GPUProvisionerNotReady running[] billed=false $2", "fake GPUProvisionerNotReady waiting[] billed=false $0")
-	c.HandedOver = func(context.Context) bool { return true }
+	reviewWith(c, false, true)
 	expect(t, c)
 }
 
@@ -118,7 +128,7 @@ func TestClaimsOfAHiddenNodePool(t *testing.T) {
 	w.Fake.Put(bf.Running("b"))
 	c := controllerOf(w)
 	expect(t, c)
-	c.HiddenNodePool = "kaito"
+	reviewWith(c, true, false)
 	expect(t, c, "fake NodePoolNameReserved a[] billed=false $2")
 }
 

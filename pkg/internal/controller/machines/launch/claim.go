@@ -16,7 +16,6 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/drift"
 	"github.com/joiner-dev/joiner/pkg/internal/corecompat/labels"
 )
@@ -28,7 +27,7 @@ func (l *Launcher) Describe(class backend.NodeClass, claim *karpv1.NodeClaim, m 
 		claim.Status.ImageID = m.Build.Image
 	}
 	if len(claim.Status.Allocatable) > 0 && !Estimated(claim) && claim.Labels[corev1.LabelInstanceTypeStable] == m.Size &&
-		claim.Labels[corev1.LabelTopologyZone] == m.Zone && (kaito.Is(claim) || claim.Labels[karpv1.CapacityTypeLabelKey] == m.CapacityType) {
+		claim.Labels[corev1.LabelTopologyZone] == m.Zone && (backend.KindOf(claim).NoNodePool() || claim.Labels[karpv1.CapacityTypeLabelKey] == m.CapacityType) {
 		return
 	}
 	choice, err := l.types.Describe(class, m)
@@ -36,8 +35,8 @@ func (l *Launcher) Describe(class backend.NodeClass, claim *karpv1.NodeClaim, m 
 		return
 	}
 	// The claim may describe an offering that was tried before this one.
-	claim.Labels = lo.Assign(lo.OmitBy(claim.Labels, func(key, _ string) bool { return describesOffering(key) }), choice.Labels)
-	if kaito.Is(claim) {
+	claim.Labels = lo.Assign(lo.OmitBy(claim.Labels, func(key, _ string) bool { return DescribesOffering(key) }), choice.Labels)
+	if backend.KindOf(claim).NoNodePool() {
 		// With this label too, core's cost tracking would look for the claim's NodePool, and fail for ever.
 		delete(claim.Labels, karpv1.CapacityTypeLabelKey)
 	}
@@ -61,21 +60,21 @@ func TakeLabels(claim *karpv1.NodeClaim, node *corev1.Node) {
 	required := scheduling.NewNodeSelectorRequirementsWithMinValues(claim.Spec.Requirements...)
 	// AKS also refuses a label of its own that is added. One that the claim requires stays, or core would take the claim for drifted.
 	kept := lo.OmitBy(claim.Labels, func(key, _ string) bool {
-		return labels.IsPredicted(key) && describesOffering(key) && !required.Has(key)
+		return labels.IsPredicted(key) && DescribesOffering(key) && !required.Has(key)
 	})
 	claim.Labels = lo.Assign(kept, lo.PickBy(node.Labels, func(key, value string) bool {
 		// A label that could not be predicted must not drift the claim, since each replacement would have it too.
 		unforeseen := labels.IsPredicted(key) && !lo.HasKey(claim.Labels, key) && !required.Get(key).Has(value)
-		return describesOffering(key) && !unforeseen
+		return DescribesOffering(key) && !unforeseen
 	}))
-	if kaito.Is(claim) {
+	if backend.KindOf(claim).NoNodePool() {
 		// Only the Node has this label, for the reason that Describe gives.
 		delete(claim.Labels, karpv1.CapacityTypeLabelKey)
 	}
 }
 
-// describesOffering reports whether a label follows from the machine, and not from the user's template.
-func describesOffering(key string) bool {
+// DescribesOffering reports whether a label follows from the machine, and not from the user's template.
+func DescribesOffering(key string) bool {
 	return karpv1.WellKnownLabels.Has(key) && key != karpv1.NodePoolLabelKey
 }
 
@@ -109,7 +108,7 @@ const (
 
 // CreatorOf finds out who made a claim.
 func CreatorOf(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim) (Creator, error) {
-	if kaito.Owner(claim) != "" {
+	if backend.RecreatedFor(claim) != "" {
 		return Recreator, nil
 	}
 	for _, owner := range claim.OwnerReferences {

@@ -40,8 +40,8 @@ var ErrQueued = errors.New("other launches are using up the platform's rate limi
 
 // Launcher launches the machines of one back end.
 type Launcher struct {
-	// Workspaces is set up before the first launch.
-	Workspaces Workspaces
+	// Policy, if any, is set before the first launch.
+	Policy Policy
 
 	backend   backend.Backend
 	inventory *inventory.Inventory
@@ -114,7 +114,7 @@ func (l *Launcher) start(ctx context.Context, class backend.NodeClass, claim *ka
 	class, claim = class.DeepCopyObject().(backend.NodeClass), claim.DeepCopy()
 	go func() {
 		defer close(a.done)
-		err := l.runForWorkspace(context.WithoutCancel(ctx), class, claim, func(m backend.Machine) {
+		err := l.runWithPolicy(context.WithoutCancel(ctx), class, claim, func(m backend.Machine) {
 			l.mu.Lock()
 			defer l.mu.Unlock()
 			a.machine = m
@@ -153,7 +153,7 @@ func (l *Launcher) run(ctx context.Context, class backend.NodeClass, claim *karp
 		choice, err := l.types.Reserve(class, consumer, id)
 		if err != nil && waited {
 			// A claim that waits holds no quota, so others may have used up the offering in its labels.
-			claim.Labels = lo.OmitBy(claim.Labels, func(key, _ string) bool { return describesOffering(key) })
+			claim.Labels = lo.OmitBy(claim.Labels, func(key, _ string) bool { return DescribesOffering(key) })
 			consumer = offerings.ForNodeClaim(claim)
 			choice, err = l.types.Reserve(class, consumer, id)
 		}

@@ -9,7 +9,7 @@ import (
 	"github.com/samber/lo"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
 )
@@ -44,8 +44,8 @@ func describeBlock(b offerings.Block, p snapshot.Platform) Blocked {
 		out.Sizes, out.QuotaName = scope.Sizes, cmp.Or(scope.Quota, out.QuotaName)
 	}
 	// KAITO's blocks close nothing to the NodePools.
-	if p.Backend == kaito.NodePool {
-		out.NodePool = kaito.NodePool
+	if kind := backend.KindFor(p.ClassKind); kind.NoNodePool() {
+		out.NodePool = kind.PlaceholderNodePool
 	}
 	return out
 }

@@ -13,7 +13,6 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/cost"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/output"
@@ -68,8 +67,11 @@ func build(f facts) Report {
 func poolOf(n cost.Node) string {
 	labels := n.Labels()
 	pool := cmp.Or(lo.FromPtr(n.Machine).NodePool, labels[karpv1.NodePoolLabelKey])
-	if n.Claim != nil && kaito.Is(n.Claim) || pool == kaito.NodePool && cmp.Or(labels[kaito.LabelWorkspace], labels[kaito.LabelRAGEngine]) != "" {
-		return ""
+	for _, kind := range backend.Kinds() {
+		labelled := pool == kind.PlaceholderNodePool && slices.ContainsFunc(kind.OwnerLabels, func(key string) bool { return labels[key] != "" })
+		if kind.NoNodePool() && (labelled || n.Claim != nil && backend.KindOf(n.Claim) == kind) {
+			return ""
+		}
 	}
 	return pool
 }

@@ -13,14 +13,11 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// The names of the definitions that the controller may need.
+// The names of core's definitions that the controller may need. Those of the NodeClasses follow from their kinds.
 const (
-	NodePools          = "nodepools.karpenter.sh"
-	NodeClaims         = "nodeclaims.karpenter.sh"
-	CapacityBuffers    = "capacitybuffers.autoscaling.x-k8s.io"
-	AzureNodeClasses   = "azurenodeclasses.joiner.dev"
-	LibvirtNodeClasses = "libvirtnodeclasses.joiner.dev"
-	KaitoNodeClasses   = "kaitonodeclasses.kaito.sh"
+	NodePools       = "nodepools.karpenter.sh"
+	NodeClaims      = "nodeclaims.karpenter.sh"
+	CapacityBuffers = "capacitybuffers.autoscaling.x-k8s.io"
 )
 
 func init() { utilruntime.Must(apiextensionsv1.AddToScheme(scheme.Scheme)) }

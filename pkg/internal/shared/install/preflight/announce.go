@@ -19,7 +19,7 @@ func (m *Monitor) Announce(ctx context.Context) error {
 	if check.Status != metav1.ConditionFalse {
 		return nil
 	}
-	classes, err := m.Features.Classes(ctx, m.Client)
+	classes, err := Classes(ctx, m.Client, m.Features.Kinds)
 	for _, class := range classes {
 		err = errors.Join(err, m.announce(ctx, class, check))
 	}

@@ -1,49 +1,42 @@
 package preflight
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"slices"
 
+	"github.com/awslabs/operatorpkg/object"
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-// Classes lists the NodeClasses of the back ends that are on. A kind whose CRD is not installed yet has none.
-func (f Features) Classes(ctx context.Context, kube client.Reader) (classes []backend.NodeClass, err error) {
-	list := func(on bool, into client.ObjectList) {
-		if !on {
-			return
+// KindsOf returns the kinds of the named back ends, and of those that extend them.
+func KindsOf(backends ...string) []*backend.Kind {
+	return lo.Filter(backend.Kinds(), func(kind *backend.Kind, _ int) bool {
+		return slices.Contains(backends, cmp.Or(kind.Extends, kind.Backend))
+	})
+}
+
+// Classes lists the NodeClasses of some kinds. A kind whose CRD is not installed yet has none.
+func Classes(ctx context.Context, kube client.Reader, kinds []*backend.Kind) (classes []backend.NodeClass, err error) {
+	for _, kind := range kinds {
+		ofKind, listErr := kind.List(ctx, kube)
+		if classes = append(classes, ofKind...); !meta.IsNoMatchError(listErr) {
+			err = errors.Join(err, listErr)
 		}
-		if listErr := kube.List(ctx, into); listErr != nil && !meta.IsNoMatchError(listErr) {
-			err = errors.Join(err, fmt.Errorf("listing NodeClasses, %w", listErr))
-		}
-	}
-	var azure v1alpha1.AzureNodeClassList
-	var libvirt v1alpha1.LibvirtNodeClassList
-	list(f.AKS, &azure)
-	list(f.Libvirt, &libvirt)
-	for i := range azure.Items {
-		classes = append(classes, &azure.Items[i])
-	}
-	for i := range libvirt.Items {
-		classes = append(classes, &libvirt.Items[i])
 	}
 	return classes, err
 }
 
-// HostSecrets returns the names of the Secrets that the classes need.
-func HostSecrets(classes []backend.NodeClass) (names []string) {
+// HostSecrets returns the names of the Secrets that those of the classes need whose back ends run.
+func HostSecrets(classes []backend.NodeClass, running []*backend.Kind) (names []string) {
 	for _, class := range classes {
-		if libvirt, ok := class.(*v1alpha1.LibvirtNodeClass); ok {
-			for _, host := range libvirt.Spec.Hosts {
-				if host.SecretName != "" {
-					names = append(names, host.SecretName)
-				}
-			}
+		if hosted, ok := class.(backend.HostedClass); ok && slices.Contains(running, backend.KindFor(object.GVK(class).GroupKind())) {
+			names = append(names, hosted.HostSecrets()...)
 		}
 	}
 	return names

@@ -75,8 +75,9 @@ func (m *Monitor) review(ctx context.Context) backend.Check {
 	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
 	defer cancel()
 	features := m.Features
-	classes, listErr := Features{Libvirt: features.Libvirt}.Classes(ctx, m.Client)
-	features.HostSecrets = HostSecrets(classes)
+	hosted := lo.Filter(features.Kinds, func(kind *backend.Kind, _ int) bool { _, ok := kind.Empty.(backend.HostedClass); return ok })
+	classes, listErr := Classes(ctx, m.Client, hosted)
+	features.HostSecrets = HostSecrets(classes, hosted)
 	// Without the name, one right goes unreviewed, and the review below reports an API server that does not answer.
 	features.ClusterRole, _ = OwnClusterRole(ctx, m.Client)
 	missing, err := Missing(ctx, m.Client, features.Rights())

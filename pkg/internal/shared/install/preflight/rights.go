@@ -7,9 +7,9 @@ import (
 
 	"github.com/samber/lo"
 	authorizationv1 "k8s.io/api/authorization/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/install/crds"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/store"
 )
@@ -24,11 +24,12 @@ type Features struct {
 	// ClusterRole is the name of the chart's ClusterRole, if it is known.
 	ClusterRole string
 
-	AKS, KAITO, Libvirt              bool
+	// Kinds are those of the back ends that run.
+	Kinds                            []*backend.Kind
 	CapacityBuffers, PodDeletionCost bool
 	SchedulerConfig                  bool
 	LeaderElection, ManageCRDs       bool
-	// HostSecrets are the Secrets that LibvirtNodeClasses name.
+	// HostSecrets are the Secrets that NodeClasses name.
 	HostSecrets []string
 }
 
@@ -49,13 +50,14 @@ func (r Right) attributes() *authorizationv1.ResourceAttributes {
 
 // CRDs names the definitions that the features need.
 func (f Features) CRDs() []string {
-	return lo.Compact([]string{
-		crds.NodePools, crds.NodeClaims,
-		lo.Ternary(f.AKS, crds.AzureNodeClasses, ""),
-		lo.Ternary(f.KAITO, crds.KaitoNodeClasses, ""),
-		lo.Ternary(f.Libvirt, crds.LibvirtNodeClasses, ""),
-		lo.Ternary(f.CapacityBuffers, crds.CapacityBuffers, ""),
-	})
+	names := []string{crds.NodePools, crds.NodeClaims}
+	for _, kind := range f.Kinds {
+		names = append(names, kind.CRD())
+	}
+	if f.CapacityBuffers {
+		names = append(names, crds.CapacityBuffers)
+	}
+	return names
 }
 
 const read = "get list watch"
@@ -77,10 +79,6 @@ func (f Features) Rights() []Right {
 		scoped("create", resource, f.Namespace, "")
 		scoped("get update", resource, f.Namespace, name)
 	}
-	nodeClasses := func(resource string) {
-		everywhere(read+" patch", resource)
-		everywhere("patch", resource+"/status")
-	}
 
 	everywhere(read+" patch", crds.NodePools)
 	everywhere(read+" create patch delete", crds.NodeClaims)
@@ -97,8 +95,18 @@ func (f Features) Rights() []Right {
 	if f.LeaderElection {
 		own("leases.coordination.k8s.io", LeaseName)
 	}
-	if f.AKS {
-		nodeClasses(crds.AzureNodeClasses)
+	for _, kind := range f.Kinds {
+		if everywhere(read, kind.CRD()); !kind.ImpliedClass {
+			everywhere("patch", kind.CRD(), kind.CRD()+"/status")
+		}
+		for _, rule := range kind.Rights {
+			scoped(rule.Verbs, rule.Resource, rule.Namespace, rule.Name)
+		}
+	}
+	for _, name := range f.HostSecrets {
+		scoped("get", "secrets", f.Namespace, name)
+	}
+	if slices.ContainsFunc(f.Kinds, func(kind *backend.Kind) bool { return kind.UpgradeBudgets }) {
 		everywhere("patch", "pods")
 		everywhere("create", "poddisruptionbudgets.policy")
 		scoped("patch", "poddisruptionbudgets.policy", "", v1alpha1.UpgradeBudgetName)
@@ -106,19 +114,6 @@ func (f Features) Rights() []Right {
 		if f.ClusterRole != "" {
 			scoped("get", "clusterroles.rbac.authorization.k8s.io", "", f.ClusterRole)
 			scoped("get", "clusterroles.rbac.authorization.k8s.io", "", BudgetOwner(f.ClusterRole))
-		}
-	}
-	if f.KAITO {
-		everywhere(read, crds.KaitoNodeClasses)
-		everywhere("list", "workspaces.kaito.sh", "ragengines.kaito.sh")
-	}
-	if f.Libvirt {
-		nodeClasses(crds.LibvirtNodeClasses)
-		scoped("create delete", "secrets", metav1.NamespaceSystem, "")
-		scoped("get", "configmaps", metav1.NamespacePublic, "cluster-info")
-		scoped("get", "configmaps", metav1.NamespacePublic, "kube-root-ca.crt")
-		for _, name := range lo.Uniq(f.HostSecrets) {
-			scoped("get", "secrets", f.Namespace, name)
 		}
 	}
 	if f.CapacityBuffers {

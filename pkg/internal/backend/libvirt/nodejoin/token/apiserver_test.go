@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/clock"
 	clocktesting "k8s.io/utils/clock/testing"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -77,9 +78,8 @@ func startCluster(t *testing.T) cluster {
 		Metrics: metricsserver.Options{BindAddress: "0"}, Controller: config.Controller{SkipNameValidation: new(true)},
 	})
 	must(t, err)
-	controller := &token.Controller{Env: testenv.New(t).Env, Tokens: c.tokens}
-	controller.Client = m.GetClient()
-	must(t, controller.Register(t.Context(), m))
+	controller := &token.Controller{Client: m.GetClient(), Kind: testenv.New(t).ClassKind, Tokens: c.tokens}
+	must(t, builder.ControllerManagedBy(m).For(&karpv1.NodeClaim{}).Complete(controller))
 	stopped := make(chan error)
 	go func() { stopped <- m.Start(t.Context()) }()
 	t.Cleanup(func() { must(t, <-stopped) })

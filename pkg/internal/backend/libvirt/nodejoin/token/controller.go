@@ -5,29 +5,27 @@ import (
 	"context"
 	"sync"
 
+	"github.com/awslabs/operatorpkg/status"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/nodejoin/bootstrap"
-	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 )
 
 // Controller has no right to read Secrets, so it deletes each token without checking for it, once per NodeClaim
 // and process. If it misses a NodeClaim's deletion, Kubernetes deletes the token through its owner reference.
 type Controller struct {
-	loop.Env
+	Client client.Reader
+	// Kind is the kind of NodeClass whose claims get tokens.
+	Kind   schema.GroupKind
 	Tokens bootstrap.Tokens
 
 	// revoked maps the name of each NodeClaim whose token has been revoked to the NodeClaim's UID.
 	revoked sync.Map
-}
-
-// Register adds the controller to a manager. It watches all NodeClaims, because ForClaims does not report deleted ones.
-func (c *Controller) Register(_ context.Context, m manager.Manager) error {
-	return c.Builder(m, "token").For(&karpv1.NodeClaim{}).Complete(c)
 }
 
 // Reconcile revokes the token of a claim that has registered, has failed to launch or is being deleted.
@@ -39,7 +37,7 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 	} else if err != nil {
 		return reconcile.Result{}, err
 	}
-	if !c.Serves(claim.Spec.NodeClassRef) || joining(claim) {
+	if backend.KindOf(claim).GroupKind() != c.Kind || joining(claim) {
 		// Forget any earlier revocation: a NodeClaim that is launched again after a failure gets a new token.
 		c.revoked.Delete(claim.Name)
 		return reconcile.Result{}, nil
@@ -55,5 +53,6 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 }
 
 func joining(claim *karpv1.NodeClaim) bool {
-	return !loop.Registered(claim) && backend.LaunchFailure(claim) == nil && claim.DeletionTimestamp.IsZero()
+	registered := claim.StatusConditions(status.WithObservedOnly()).Get(karpv1.ConditionTypeRegistered).IsTrue()
+	return !registered && backend.LaunchFailure(claim) == nil && claim.DeletionTimestamp.IsZero()
 }

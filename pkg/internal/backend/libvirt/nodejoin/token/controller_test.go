@@ -41,7 +41,7 @@ func fail(claim *karpv1.NodeClaim) {
 
 func setUp(t *testing.T, claim *karpv1.NodeClaim) (w *testenv.World, d *deletions, pass func() error) {
 	w, d = testenv.New(t, claim), &deletions{}
-	c := &token.Controller{Env: w.Env, Tokens: bootstrap.Tokens{Client: d}}
+	c := &token.Controller{Client: w.Client, Kind: w.ClassKind, Tokens: bootstrap.Tokens{Client: d}}
 	return w, d, func() error {
 		_, err := c.Reconcile(t.Context(), reconcile.Request{NamespacedName: client.ObjectKeyFromObject(claim)})
 		return err

@@ -20,9 +20,9 @@ import (
 
 func TestCRDs(t *testing.T) {
 	expect(t, "crds", map[string]scenario{
-		"missing":                   {func(w *world) { delete(w.crds, crds.AzureNodeClasses) }, Fail, "lacks azurenodeclasses"},
-		"missing for libvirt":       {func(w *world) { w.onLibvirt(); delete(w.crds, crds.LibvirtNodeClasses) }, Fail, "lacks libvirtnodeclasses"},
-		"of a back end that is off": {func(w *world) { delete(w.crds, crds.LibvirtNodeClasses) }, Pass, "3 CRDs"},
+		"missing":                   {func(w *world) { delete(w.crds, "azurenodeclasses.joiner.dev") }, Fail, "lacks azurenodeclasses"},
+		"missing for libvirt":       {func(w *world) { w.onLibvirt(); delete(w.crds, "libvirtnodeclasses.joiner.dev") }, Fail, "lacks libvirtnodeclasses"},
+		"of a back end that is off": {func(w *world) { delete(w.crds, "libvirtnodeclasses.joiner.dev") }, Pass, "3 CRDs"},
 		"not established":           {func(w *world) { w.crds[crds.NodePools].Status.Conditions = nil }, Fail, "not established"},
 		"old":                       {func(w *world) { w.outdate(crds.NodePools) }, Fail, "lacks spec.limits => restart the controller"},
 		"old, as is the controller": {func(w *world) { w.outdate(crds.NodePools); w.Snapshot.Controller = "v0.0.1" }, Warn, "plug-in of the controller's version"},

@@ -123,11 +123,11 @@ func (c Cluster) reviewAccount(ctx context.Context, classes []backend.NodeClass)
 	pod := deployment.Spec.Template.Spec
 	env := lo.Associate(pod.Containers[0].Env, func(v corev1.EnvVar) (string, string) { return v.Name, v.Value })
 	lists := func(variable, item string) bool { return slices.Contains(strings.Split(env[variable], ","), item) }
+	kinds := preflight.KindsOf(strings.Split(env["BACKENDS"], ",")...)
 	features := preflight.Features{
-		Namespace: c.Namespace, LeaderElection: true, ManageCRDs: lists("MANAGE_CRDS", "true"),
-		AKS: lists("BACKENDS", "aks"), KAITO: lists("BACKENDS", "aks"), Libvirt: lists("BACKENDS", "libvirt"),
+		Namespace: c.Namespace, Kinds: kinds, LeaderElection: true, ManageCRDs: lists("MANAGE_CRDS", "true"),
 		CapacityBuffers: lists("FEATURE_GATES", "CapacityBuffer=true"), PodDeletionCost: lists("FEATURE_GATES", "PodDeletionCostManagement=true"),
-		SchedulerConfig: env["SCHEDULER_CONFIG"] != "", HostSecrets: preflight.HostSecrets(classes),
+		SchedulerConfig: env["SCHEDULER_CONFIG"] != "", HostSecrets: preflight.HostSecrets(classes, kinds),
 	}
 	missing, err := preflight.MissingFor(ctx, c.Client, client.ObjectKey{Namespace: c.Namespace, Name: pod.ServiceAccountName}, features.Rights())
 	return missing, err == nil

@@ -40,7 +40,7 @@ var verdicts = map[string]struct {
 }
 
 func (c Cluster) classes(ctx context.Context) ([]backend.NodeClass, error) {
-	return preflight.Features{AKS: true, Libvirt: true}.Classes(ctx, c.Client)
+	return preflight.Classes(ctx, c.Client, backend.Kinds())
 }
 
 func conditionOf(class backend.NodeClass, conditionType string) *status.Condition {
@@ -88,17 +88,15 @@ func (c Cluster) judgeClass(class backend.NodeClass) []Finding {
 	name := kind.Kind + " " + class.GetName()
 	switch ready := conditionOf(class, status.ConditionReady); {
 	case c.Snapshot != nil && !slices.ContainsFunc(c.Snapshot.Platforms, func(p snapshot.Platform) bool { return p.ClassKind == kind }):
-		return []Finding{Fail.says("%s belongs to a back end that is off", name).fix("set azure.enabled or libvirt.enabled in the chart, or delete the class")}
+		return []Finding{Fail.says("%s belongs to a back end that is off", name).fix("set %s in the chart, or delete the class", class.Traits().ChartValue)}
 	case class.GetDeletionTimestamp() != nil:
 		return []Finding{Warn.says("%s is being deleted, and launches nothing", name).fix("delete the NodePools that use it; it goes with its last NodeClaim")}
 	case ready == nil || ready.ObservedGeneration != class.GetGeneration():
 		return []Finding{Unknown.says("the controller has not yet checked %s as it is now", name).fix("run doctor again in a moment")}
 	}
 	findings := judgeConditions(name, class)
-	sound := "Azure accepts the identity and has refused no launch; only a launch proves the right to write"
-	if libvirt, ok := class.(*v1alpha1.LibvirtNodeClass); ok {
-		sound = "its hosts accept the controller, and its image, network and join data are sound"
-		findings = append(findings, judgeHosts(name, libvirt.Status.Hosts, findings)...)
+	if hosted, ok := class.(backend.HostedClass); ok {
+		findings = append(findings, judgeHosts(name, hosted.HostStatuses(), findings)...)
 	}
 	if c.Snapshot != nil {
 		published, err := c.Snapshot.Class(&karpv1.NodeClassReference{Group: kind.Group, Kind: kind.Kind, Name: class.GetName()})
@@ -114,7 +112,7 @@ func (c Cluster) judgeClass(class backend.NodeClass) []Finding {
 	case len(known) < len(findings):
 		return findings
 	default:
-		return append([]Finding{Pass.says("%s: %s", name, sound)}, findings...)
+		return append([]Finding{Pass.says("%s: %s", name, class.Traits().Verified)}, findings...)
 	}
 }
 

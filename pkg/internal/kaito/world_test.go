@@ -14,7 +14,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/events"
 
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+	kaitoapi "github.com/joiner-dev/joiner/pkg/apis/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/testenv"
 )
@@ -43,15 +43,15 @@ func workspace(namespace string, age time.Duration) []unstructured.Unstructured 
 func ownClaim(name string) *karpv1.NodeClaim {
 	claim := backendfake.Claim(name, backendfake.Require(corev1.LabelInstanceTypeStable, corev1.NodeSelectorOpIn, "small"))
 	claim.Spec.NodeClassRef = &karpv1.NodeClassReference{Group: "kaito.sh", Kind: "KaitoNodeClass", Name: "default"}
-	claim.Labels = map[string]string{karpv1.NodePoolLabelKey: kaito.NodePool, kaito.LabelWorkspace: "chat", kaito.LabelWorkspace + "namespace": "default"}
+	claim.Labels = map[string]string{karpv1.NodePoolLabelKey: kaitoapi.NodePool, kaitoapi.LabelWorkspace: "chat", kaitoapi.LabelWorkspace + "namespace": "default"}
 	return claim
 }
 
 // workspacePool is the NodePool that KAITO makes for the same Workspace in its Karpenter mode.
 func workspacePool() *karpv1.NodePool {
 	pool := backendfake.Pool("default-chat", backendfake.Require(corev1.LabelInstanceTypeStable, corev1.NodeSelectorOpIn, "small"))
-	pool.Labels, pool.Spec.Replicas = map[string]string{kaito.LabelManagedBy: "kaito"}, new(int64(1))
-	pool.Spec.Template.Labels = map[string]string{kaito.LabelPoolWorkspace: "chat", kaito.LabelPoolNamespace: "default"}
+	pool.Labels, pool.Spec.Replicas = map[string]string{kaitoapi.LabelManagedBy: "kaito"}, new(int64(1))
+	pool.Spec.Template.Labels = map[string]string{kaitoapi.LabelPoolWorkspace: "chat", kaitoapi.LabelPoolNamespace: "default"}
 	return pool
 }
 

@@ -19,8 +19,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	kaitoapi "github.com/joiner-dev/joiner/pkg/apis/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/cost"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
@@ -65,7 +65,7 @@ func (c *Leftovers) Register(_ context.Context, m manager.Manager) error {
 type holding struct {
 	object client.Object
 	claims []*karpv1.NodeClaim
-	owner  kaito.OwnerRef
+	owner  kaitoapi.OwnerRef
 	// label is the one by which the pods of the same mode select these nodes.
 	label string
 }
@@ -104,7 +104,7 @@ func (c *Leftovers) Collect(ctx context.Context) error {
 	var errs []error
 	for kind, ofKind := range lo.GroupBy(holdings, func(h holding) string { return h.owner.Kind }) {
 		// The owners are read after the claims, so a new claim's owner cannot be missed.
-		owners, listErr := kaito.ListOwners(ctx, c.Live, kind)
+		owners, listErr := listOwners(ctx, c.Live, kind)
 		if listErr != nil && !meta.IsNoMatchError(listErr) {
 			errs = append(errs, listErr)
 			continue
@@ -144,12 +144,12 @@ func (c *Leftovers) holdings(ctx context.Context, claims []*karpv1.NodeClaim) ([
 	var all []holding
 	byPool := map[string][]*karpv1.NodeClaim{}
 	for _, claim := range claims {
-		switch owner, label := kaito.OwnerOf(claim.Labels); {
+		switch owner, label := kaitoapi.OwnerOf(claim.Labels); {
 		case label == "" || !c.Serves(claim.Spec.NodeClassRef):
-		case kaito.Is(claim):
+		case isOwnClaim(claim):
 			own := claim.DeepCopy()
 			all = append(all, holding{own, []*karpv1.NodeClaim{own}, owner, label})
-		case label == kaito.LabelPoolWorkspace:
+		case label == kaitoapi.LabelPoolWorkspace:
 			name := claim.Labels[karpv1.NodePoolLabelKey]
 			byPool[name] = append(byPool[name], claim.DeepCopy())
 		}
@@ -159,7 +159,7 @@ func (c *Leftovers) holdings(ctx context.Context, claims []*karpv1.NodeClaim) ([
 		if err := c.Client.Get(ctx, client.ObjectKey{Name: name}, pool); client.IgnoreNotFound(err) != nil {
 			return nil, err
 		}
-		if owner, label := kaito.OwnerOf(pool.Spec.Template.Labels); label != "" && lo.FromPtr(pool.Spec.Replicas) > 0 && pool.DeletionTimestamp.IsZero() {
+		if owner, label := kaitoapi.OwnerOf(pool.Spec.Template.Labels); label != "" && lo.FromPtr(pool.Spec.Replicas) > 0 && pool.DeletionTimestamp.IsZero() {
 			all = append(all, holding{pool, claims, owner, label})
 		}
 	}
@@ -167,18 +167,18 @@ func (c *Leftovers) holdings(ctx context.Context, claims []*karpv1.NodeClaim) ([
 }
 
 // judge returns the zero finding for a holding that its owner needs.
-func (c *Leftovers) judge(ctx context.Context, h holding, owners map[kaito.OwnerRef]kaito.OwnerObject, claims []*karpv1.NodeClaim) (finding, error) {
+func (c *Leftovers) judge(ctx context.Context, h holding, owners map[kaitoapi.OwnerRef]ownerObject, claims []*karpv1.NodeClaim) (finding, error) {
 	_, isPool := h.object.(*karpv1.NodePool)
-	madeByKAITO := !isPool || h.object.GetLabels()[kaito.LabelManagedBy] == "kaito"
+	madeByKAITO := !isPool || h.object.GetLabels()[kaitoapi.LabelManagedBy] == "kaito"
 	owner, exists := owners[h.owner]
 	if !exists {
 		return finding{h.owner.String() + " is gone", madeByKAITO}, nil
 	}
-	if h.owner.Kind != kaito.KindWorkspace {
+	if h.owner.Kind != kaitoapi.KindWorkspace {
 		return finding{}, nil
 	}
 	var list corev1.PodList
-	if err := c.Client.List(ctx, &list, client.InNamespace(h.owner.Namespace), client.MatchingLabels{kaito.LabelWorkspace: h.owner.Name}); err != nil {
+	if err := c.Client.List(ctx, &list, client.InNamespace(h.owner.Namespace), client.MatchingLabels{kaitoapi.LabelWorkspace: h.owner.Name}); err != nil {
 		return finding{}, fmt.Errorf("listing the pods of %s, %w", h.owner, err)
 	}
 	pods := lo.Reject(lo.ToSlicePtr(list.Items), func(pod *corev1.Pod, _ int) bool { return podutils.IsTerminal(pod) })
@@ -189,12 +189,12 @@ func (c *Leftovers) judge(ctx context.Context, h holding, owners map[kaito.Owner
 	switch {
 	case slices.ContainsFunc(pods, selects(h.label)):
 		return finding{}, nil
-	case len(pods) > 0 && lo.EveryBy(pods, selects(lo.Ternary(isPool, kaito.LabelWorkspace, kaito.LabelPoolWorkspace))):
+	case len(pods) > 0 && lo.EveryBy(pods, selects(lo.Ternary(isPool, kaitoapi.LabelWorkspace, kaitoapi.LabelPoolWorkspace))):
 		return finding{otherMode, madeByKAITO && lo.EveryBy(pods, func(pod *corev1.Pod) bool { return h.predates(pod) })}, nil
 	// KAITO makes claims of its own for a Workspace only when it no longer uses NodePools.
 	case isPool && slices.ContainsFunc(claims, func(claim *karpv1.NodeClaim) bool {
-		ref, _ := kaito.OwnerOf(claim.Labels)
-		return kaito.Is(claim) && ref == h.owner && h.predates(claim)
+		ref, _ := kaitoapi.OwnerOf(claim.Labels)
+		return isOwnClaim(claim) && ref == h.owner && h.predates(claim)
 	}):
 		return finding{otherMode, madeByKAITO}, nil
 	case h.predates(&owner.Unstructured):

@@ -13,8 +13,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	kaitoapi "github.com/joiner-dev/joiner/pkg/apis/kaito"
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 )
@@ -45,10 +45,10 @@ func (c *Handover) Register(_ context.Context, m manager.Manager) error {
 // Sync makes one pass.
 func (c *Handover) Sync(ctx context.Context) error {
 	var list karpv1.NodeClaimList
-	if err := c.Client.List(ctx, &list, client.MatchingLabels{karpv1.NodePoolLabelKey: kaito.NodePool}); err != nil {
+	if err := c.Client.List(ctx, &list, client.MatchingLabels{karpv1.NodePoolLabelKey: kaitoapi.NodePool}); err != nil {
 		return fmt.Errorf("listing nodeclaims, %w", err)
 	}
-	claims := lo.Filter(lo.ToSlicePtr(list.Items), func(claim *karpv1.NodeClaim, _ int) bool { return kaito.Is(claim) })
+	claims := lo.Filter(lo.ToSlicePtr(list.Items), func(claim *karpv1.NodeClaim, _ int) bool { return isOwnClaim(claim) })
 	before := c.known
 	c.known = lo.Map(claims, func(claim *karpv1.NodeClaim, _ int) string { return claim.Name })
 
@@ -80,7 +80,7 @@ func (c *Handover) Sync(ctx context.Context) error {
 // takeOver changes each claim and Node, because core has dropped their events, and looks again only after another.
 func (c *Handover) takeOver(ctx context.Context, claims []*karpv1.NodeClaim) error {
 	var nodes corev1.NodeList
-	if err := c.Client.List(ctx, &nodes, client.MatchingLabels{karpv1.NodePoolLabelKey: kaito.NodePool}); err != nil {
+	if err := c.Client.List(ctx, &nodes, client.MatchingLabels{karpv1.NodePoolLabelKey: kaitoapi.NodePool}); err != nil {
 		return fmt.Errorf("listing nodes, %w", err)
 	}
 	stamp := map[string]string{annotationTakenOver: c.Clock.Now().UTC().Format(time.RFC3339)}

@@ -13,7 +13,7 @@ import (
 func TestCauseKeepsTheRemedyWithinKAITOsLimit(t *testing.T) {
 	reword := func(reason, message string) (string, string) {
 		stored := &metav1.ObjectMeta{Annotations: map[string]string{v1alpha1.AnnotationLaunchFailure: reason + ": " + message}}
-		cause := Reword(*backend.LaunchFailure(stored))
+		cause := new(Backend).WordFailure(*backend.LaunchFailure(stored))
 		return cause.Reason, cause.Error()
 	}
 	azure := " (" + strings.Repeat("words ", 100) + ")"

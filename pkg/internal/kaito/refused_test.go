@@ -7,7 +7,6 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/lifecycle"
 
-	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/testenv"
 )
@@ -16,7 +15,7 @@ func TestARefusedClaimOutlivesCoresTimeoutsUntilItsPoolIsEdited(t *testing.T) {
 	pool := workspacePool()
 	pool.Annotations = map[string]string{karpv1.NodePoolHashAnnotationKey: "1"}
 	for _, claim := range []*karpv1.NodeClaim{ownClaim("a"), poolClaim(pool, "b")} {
-		claim.StatusConditions().SetFalse(karpv1.ConditionTypeLaunched, launch.ReasonImpossibleLabel, "no")
+		claim.StatusConditions().SetFalse(karpv1.ConditionTypeLaunched, reasonImpossibleLabel, "no")
 		for i := range claim.Status.Conditions {
 			claim.Status.Conditions[i].LastTransitionTime.Time = backendfake.Epoch
 		}

@@ -14,8 +14,6 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
-	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/testenv"
 )
@@ -42,7 +40,7 @@ func inBothModes(t *testing.T, test func(*testing.T, *testenv.World, func(string
 
 func restart(w *testenv.World) {
 	w.Restart()
-	w.Launcher.Workspaces.Cache, w.Launcher.Workspaces.Live = w.Client, w.Live
+	w.Launcher.Policy = &Workspaces{Env: w.Env}
 	w.Pass(time.Second)
 }
 
@@ -118,13 +116,13 @@ func TestALabelThatNoNodeCanHaveBuysNothingAndIsNotRetried(t *testing.T) {
 		inBothModes(t, func(t *testing.T, w *testenv.World, newClaim func(string) *karpv1.NodeClaim) {
 			claim := newClaim("a")
 			claim.Labels[key] = value
-			w.Launcher.Workspaces.Live = &owners{err: errors.New("forbidden")}
-			if !kaito.Is(claim) {
+			w.Launcher.Policy.(*Workspaces).Live = &owners{err: errors.New("forbidden")}
+			if !isOwnClaim(claim) {
 				claim.Spec.Requirements = append(claim.Spec.Requirements, backendfake.Require(key, corev1.NodeSelectorOpIn, value))
 			}
 			_, err := w.Launcher.Launch(t.Context(), backendfake.Class(), claim)
 			cause, final := errors.AsType[*backend.Cause](err)
-			if !final || cause.Reason != launch.ReasonImpossibleLabel || !strings.Contains(cause.Error(), "label "+key+"="+value) || len(w.Fake.Requests()) > 0 {
+			if !final || cause.Reason != reasonImpossibleLabel || !strings.Contains(cause.Error(), "label "+key+"="+value) || len(w.Fake.Requests()) > 0 {
 				t.Errorf("%s=%s gave %v", key, value, err)
 			}
 			if w.Launcher.CheckSuccessor(t.Context(), backendfake.Class(), claim) == nil {

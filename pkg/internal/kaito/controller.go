@@ -1,4 +1,3 @@
-// Package kaito holds the controllers that only KAITO's claims and NodePools need.
 package kaito
 
 import (
@@ -9,7 +8,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+	kaitoapi "github.com/joiner-dev/joiner/pkg/apis/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/corecompat"
 )
@@ -31,7 +30,7 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 		return reconcile.Result{}, nil
 	}
 	node, err := c.RegisteredNode(ctx, claim)
-	if node == nil || !corecompat.WaitsOnlyFor(kaito.ResourceDisk, claim, node) {
+	if node == nil || !corecompat.WaitsOnlyFor(kaitoapi.ResourceDisk, claim, node) {
 		return reconcile.Result{}, err
 	}
 	if err := loop.Patch(ctx, c.Client, node, func() {

@@ -9,7 +9,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 )
 
@@ -26,12 +25,6 @@ type Disk struct {
 // Register adds the controller to a manager.
 func (c *Disk) Register(_ context.Context, m manager.Manager) error {
 	return c.ForClaims(m, "disk", loop.Interest{Claims: fromKAITO, Nodes: true}, c)
-}
-
-// fromKAITO reports whether KAITO asked for the claim, in either of its modes.
-func fromKAITO(claim *karpv1.NodeClaim) bool {
-	_, key := kaito.OwnerOf(claim.Labels)
-	return key != "" || kaito.Is(claim)
 }
 
 // Reconcile corrects one claim.

@@ -11,9 +11,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
-	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 )
 
 // renewal is well under the 5 minutes after which core deletes a claim that has not launched.
@@ -28,13 +26,13 @@ type Refused struct {
 // Register adds the controller to a manager.
 func (c *Refused) Register(_ context.Context, m manager.Manager) error {
 	return c.ForClaims(m, "refused", loop.Interest{Claims: func(claim *karpv1.NodeClaim) bool {
-		return lo.FromPtr(backend.LaunchFailure(claim)).Reason == launch.ReasonImpossibleLabel && claim.DeletionTimestamp.IsZero()
+		return lo.FromPtr(backend.LaunchFailure(claim)).Reason == reasonImpossibleLabel && claim.DeletionTimestamp.IsZero()
 	}}, c)
 }
 
 // Reconcile moves forward the times from which core counts.
 func (c *Refused) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
-	if !kaito.Is(claim) {
+	if !isOwnClaim(claim) {
 		var pool karpv1.NodePool
 		if err := c.Client.Get(ctx, client.ObjectKey{Name: claim.Labels[karpv1.NodePoolLabelKey]}, &pool); err != nil {
 			return reconcile.Result{}, client.IgnoreNotFound(err)

@@ -1,4 +1,4 @@
-package launch
+package kaito
 
 import (
 	"context"
@@ -15,24 +15,26 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 
+	kaitoapi "github.com/joiner-dev/joiner/pkg/apis/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 )
 
-// Workspaces lets a Launcher keep the nodes of each KAITO Workspace in one zone. It stores
-// nothing: the zone of a Workspace is wherever the machines of its other claims are.
+// Workspaces is the launch.Policy that keeps the nodes of each Workspace in one zone, and refuses labels that no node can have.
+// It stores nothing: the zone of a Workspace is wherever the machines of its other claims are.
 type Workspaces struct {
-	// Cache has the claims, and Live the Workspaces. Without them, each claim is placed alone.
-	Cache, Live client.Reader
+	loop.Env
 
 	mu sync.Mutex
 	// turns has a channel for each Workspace whose zone a launch is deciding. It is closed when that launch ends.
-	turns map[kaito.OwnerRef]chan struct{}
+	turns map[kaitoapi.OwnerRef]chan struct{}
 }
 
 // takeTurn waits until no other launch is deciding the Workspace's zone. Its result may be called more than once.
-func (w *Workspaces) takeTurn(owner kaito.OwnerRef) (end func()) {
+func (w *Workspaces) takeTurn(owner kaitoapi.OwnerRef) (end func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for w.turns[owner] != nil {
@@ -42,7 +44,7 @@ func (w *Workspaces) takeTurn(owner kaito.OwnerRef) (end func()) {
 		w.mu.Lock()
 	}
 	turn := make(chan struct{})
-	w.turns = lo.Assign(w.turns, map[kaito.OwnerRef]chan struct{}{owner: turn})
+	w.turns = lo.Assign(w.turns, map[kaitoapi.OwnerRef]chan struct{}{owner: turn})
 	return sync.OnceFunc(func() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
@@ -52,42 +54,35 @@ func (w *Workspaces) takeTurn(owner kaito.OwnerRef) (end func()) {
 }
 
 // read returns the zero object for a Workspace that cannot be read, since a launch must not depend on that.
-func (w *Workspaces) read(ctx context.Context, owner kaito.OwnerRef) kaito.OwnerObject {
-	if w.Live == nil || owner.Kind != kaito.KindWorkspace {
-		return kaito.OwnerObject{}
+func (w *Workspaces) read(ctx context.Context, owner kaitoapi.OwnerRef) ownerObject {
+	if owner.Kind != kaitoapi.KindWorkspace {
+		return ownerObject{}
 	}
-	owners, _ := kaito.ListOwners(ctx, w.Live, owner.Kind, client.InNamespace(owner.Namespace))
+	owners, _ := listOwners(ctx, w.Live, owner.Kind, client.InNamespace(owner.Namespace))
 	return owners[owner]
 }
 
-// runForWorkspace is run, after the steps that a claim of KAITO's needs. It changes the claim, which must be a copy.
-func (l *Launcher) runForWorkspace(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim, report func(backend.Machine)) error {
-	owner, key := kaito.OwnerOf(claim.Labels)
-	if key == "" && !kaito.Is(claim) {
-		return l.run(ctx, class, claim, report)
-	}
-	if err := l.ready(class); err != nil {
-		return err
-	}
-	if m, ok := l.inventory.OwnedBy(backend.OwnerOf(claim)); ok {
-		report(m)
-		return nil
-	}
-	if cause := l.ImpossibleLabel(class, claim); cause != nil {
+// Covers implements launch.Policy.
+func (*Workspaces) Covers(claim *karpv1.NodeClaim) bool { return fromKAITO(claim) }
+
+// Launch implements launch.Policy. The launches of one Workspace take turns until one of them has settled its zone.
+func (w *Workspaces) Launch(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim, run func() error) error {
+	owner, key := kaitoapi.OwnerOf(claim.Labels)
+	if cause := w.impossibleLabel(class, claim); cause != nil {
 		return cause
 	}
-	endTurn := l.Workspaces.takeTurn(owner)
+	endTurn := w.takeTurn(owner)
 	defer endTurn()
-	shared, err := l.sharedZone(ctx, claim)
+	shared, err := w.sharedZone(ctx, claim)
 	if err != nil {
 		return err
 	}
 	if shared.hasMachine || key == "" {
 		endTurn()
 	}
-	l.confine(ctx, claim, shared.name)
-	err = l.run(ctx, class, claim, report)
-	if cause, ok := errors.AsType[*backend.Cause](err); ok && cause.Reason == backend.ReasonSoldOut && shared.hasMachine && shared.name != kaito.NoZone {
+	w.confine(ctx, claim, shared.name)
+	err = run()
+	if cause, ok := errors.AsType[*backend.Cause](err); ok && cause.Reason == backend.ReasonSoldOut && shared.hasMachine && shared.name != catalog.NoZone {
 		explained := *cause
 		explained.Detail = fmt.Sprintf("the Workspace's other nodes are in %s: %s", shared.name, cause.Detail)
 		return &explained
@@ -95,31 +90,27 @@ func (l *Launcher) runForWorkspace(ctx context.Context, class backend.NodeClass,
 	return err
 }
 
-// CheckSuccessor returns why the claim that would be made in the place of a failed one could not launch either, if so.
-func (l *Launcher) CheckSuccessor(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim) error {
-	owner, key := kaito.OwnerOf(claim.Labels)
-	if key == "" && !kaito.Is(claim) {
-		_, err := l.types.Choose(class, offerings.ForSuccessor(claim))
-		return err
-	}
+// CheckSuccessor implements launch.Policy.
+func (w *Workspaces) CheckSuccessor(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim) error {
+	owner, _ := kaitoapi.OwnerOf(claim.Labels)
 	next := claim.DeepCopy()
 	// A NodePool repeats its labels in the claim's requirements, but KAITO's own claims have their selector only as labels.
 	// If that cannot be read, every label may be part of it.
-	fromUser := lo.OmitBy(claim.Labels, func(key, _ string) bool { return describesOffering(key) })
-	if !kaito.Is(claim) {
+	fromUser := lo.OmitBy(claim.Labels, func(key, _ string) bool { return launch.DescribesOffering(key) })
+	if !isOwnClaim(claim) {
 		next.Labels = fromUser
-	} else if selector := l.Workspaces.read(ctx, owner).Selector(); selector != nil {
+	} else if selector := w.read(ctx, owner).Selector(); selector != nil {
 		next.Labels = lo.Assign(selector, fromUser)
 	}
-	if cause := l.ImpossibleLabel(class, next); cause != nil {
+	if cause := w.impossibleLabel(class, next); cause != nil {
 		return cause
 	}
-	shared, err := l.sharedZone(ctx, next)
+	shared, err := w.sharedZone(ctx, next)
 	if err != nil {
 		return err
 	}
-	l.confine(ctx, next, shared.name)
-	_, err = l.types.Choose(class, offerings.ForNodeClaim(next))
+	w.confine(ctx, next, shared.name)
+	_, err = w.Types.Choose(class, offerings.ForNodeClaim(next))
 	return err
 }
 
@@ -131,26 +122,26 @@ type zone struct {
 }
 
 // sharedZone returns the zone that has most of the Workspace's other machines, among those that the claim allows.
-func (l *Launcher) sharedZone(ctx context.Context, claim *karpv1.NodeClaim) (zone, error) {
-	owner, key := kaito.OwnerOf(claim.Labels)
-	if key == "" || l.Workspaces.Cache == nil {
+func (w *Workspaces) sharedZone(ctx context.Context, claim *karpv1.NodeClaim) (zone, error) {
+	owner, key := kaitoapi.OwnerOf(claim.Labels)
+	if key == "" {
 		return zone{}, nil
 	}
 	var peers karpv1.NodeClaimList
-	if err := l.Workspaces.Cache.List(ctx, &peers, client.MatchingLabels{key: owner.Name}, client.UnsafeDisableDeepCopy); err != nil {
+	if err := w.Client.List(ctx, &peers, client.MatchingLabels{key: owner.Name}, client.UnsafeDisableDeepCopy); err != nil {
 		return zone{}, fmt.Errorf("listing the claims of %s, %w", owner, err)
 	}
 	allowed := scheduling.NewNodeSelectorRequirementsWithMinValues(claim.Spec.Requirements...)
-	if kaito.Is(claim) {
+	if isOwnClaim(claim) {
 		allowed.Add(scheduling.NewLabelRequirements(claim.Labels).Values()...)
 	}
 	machines, launches := map[string]int{}, map[string]int{}
 	for i := range peers.Items {
 		peer := &peers.Items[i]
-		if ref, _ := kaito.OwnerOf(peer.Labels); ref != owner || peer.UID == claim.UID || isLeaving(peer) {
+		if ref, _ := kaitoapi.OwnerOf(peer.Labels); ref != owner || peer.UID == claim.UID || isLeaving(peer) {
 			continue
 		}
-		m, exists := l.inventory.OwnedBy(backend.OwnerOf(peer))
+		m, exists := w.Inventory.OwnedBy(backend.OwnerOf(peer))
 		if !exists {
 			m.Size, m.Zone = peer.Labels[corev1.LabelInstanceTypeStable], peer.Labels[corev1.LabelTopologyZone]
 		}
@@ -174,17 +165,17 @@ func isLeaving(claim *karpv1.NodeClaim) bool {
 
 // confine makes a claim require the Workspace's zone, if it has one. Otherwise KAITO's own claims get no zone, as
 // from gpu-provisioner, unless they name one or the Workspace needs several nodes, which Azure could then put far apart.
-func (l *Launcher) confine(ctx context.Context, claim *karpv1.NodeClaim, shared string) {
+func (w *Workspaces) confine(ctx context.Context, claim *karpv1.NodeClaim, shared string) {
 	if shared == "" {
-		owner, _ := kaito.OwnerOf(claim.Labels)
-		if !kaito.Is(claim) || offerings.ForNodeClaim(claim).Requirements.Has(corev1.LabelTopologyZone) || l.Workspaces.read(ctx, owner).TargetNodes() > 1 {
+		owner, _ := kaitoapi.OwnerOf(claim.Labels)
+		if !isOwnClaim(claim) || offerings.ForNodeClaim(claim).Requirements.Has(corev1.LabelTopologyZone) || w.read(ctx, owner).TargetNodes() > 1 {
 			return
 		}
-		shared = kaito.NoZone
+		shared = catalog.NoZone
 	}
-	if claim.Labels[corev1.LabelTopologyZone] != shared && !kaito.Is(claim) {
+	if claim.Labels[corev1.LabelTopologyZone] != shared && !isOwnClaim(claim) {
 		// These labels describe an offering that was tried before the Workspace had its zone.
-		claim.Labels = lo.OmitBy(claim.Labels, func(key, _ string) bool { return describesOffering(key) })
+		claim.Labels = lo.OmitBy(claim.Labels, func(key, _ string) bool { return launch.DescribesOffering(key) })
 	}
 	claim.Spec.Requirements = append(claim.Spec.Requirements,
 		karpv1.NodeSelectorRequirementWithMinValues{Key: corev1.LabelTopologyZone, Operator: corev1.NodeSelectorOpIn, Values: []string{shared}})

@@ -11,8 +11,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	kaitoapi "github.com/joiner-dev/joiner/pkg/apis/kaito"
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
 	"github.com/joiner-dev/joiner/pkg/internal/corecompat"
@@ -21,7 +21,9 @@ import (
 
 // HideNodePool returns a client that never finds a NodePool named "kaito". All of KAITO's claims have that name in their
 // label, so any controller that saw such a pool would count them in it, find them drifted, or delete them as surplus.
-func HideNodePool(c client.Client) client.Client { return corecompat.HideNodePool(c, kaito.NodePool) }
+func HideNodePool(c client.Client) client.Client {
+	return corecompat.HideNodePool(c, kaitoapi.NodePool)
+}
 
 // ReservedName says on a NodePool named "kaito" why nothing happens to it.
 type ReservedName struct {
@@ -40,7 +42,7 @@ func (c *ReservedName) Register(_ context.Context, m manager.Manager) error {
 func (c *ReservedName) Refuse(ctx context.Context) error {
 	const reason = "InvalidName"
 	var pool karpv1.NodePool
-	if err := c.Unhidden.Get(ctx, client.ObjectKey{Name: kaito.NodePool}, &pool); err != nil {
+	if err := c.Unhidden.Get(ctx, client.ObjectKey{Name: kaitoapi.NodePool}, &pool); err != nil {
 		return client.IgnoreNotFound(err)
 	}
 	if _, ours := c.Platforms.For(pool.Spec.Template.Spec.NodeClassRef); !ours {

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+	kaitoapi "github.com/joiner-dev/joiner/pkg/apis/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/testenv"
 )
@@ -45,7 +45,7 @@ func TestLeftoversGoOnlyWhenNothingNeedsThem(t *testing.T) {
 		"it has moved to the other mode":         {api: owners{items: workspace("default", -time.Second)}, waiting: otherMode, podAge: -time.Second, removed: true, says: "other mode"},
 		"KAITO would only make new nodes":        {api: owners{items: workspace("default", time.Hour)}, waiting: otherMode, podAge: time.Minute, says: "kubectl delete"},
 	} {
-		for mode, labels := range map[string][]string{"claim": {kaito.LabelWorkspace, kaito.LabelPoolWorkspace}, "pool": {kaito.LabelPoolWorkspace, kaito.LabelWorkspace}} {
+		for mode, labels := range map[string][]string{"claim": {kaitoapi.LabelWorkspace, kaitoapi.LabelPoolWorkspace}, "pool": {kaitoapi.LabelPoolWorkspace, kaitoapi.LabelWorkspace}} {
 			t.Run(name+"/"+mode, func(t *testing.T) {
 				pool, claim, node := workspacePool(), ownClaim("a"), backendfake.Node("a", tc.busy)
 				if mode == "pool" {
@@ -58,7 +58,7 @@ func TestLeftoversGoOnlyWhenNothingNeedsThem(t *testing.T) {
 				if tc.waiting != 0 {
 					pod := backendfake.Pod("chat-0", &corev1.Node{})
 					pod.CreationTimestamp = metav1.NewTime(backendfake.Epoch.Add(-tc.podAge))
-					pod.Labels, pod.Spec.NodeSelector = map[string]string{kaito.LabelWorkspace: "chat"}, map[string]string{labels[tc.waiting-1]: "chat"}
+					pod.Labels, pod.Spec.NodeSelector = map[string]string{kaitoapi.LabelWorkspace: "chat"}, map[string]string{labels[tc.waiting-1]: "chat"}
 					objects = append(objects, pod)
 				}
 				w := testenv.New(t, objects...)
@@ -94,7 +94,7 @@ func TestLeftoversGoOnlyWhenNothingNeedsThem(t *testing.T) {
 func TestAPoolGoesOnceKAITOMakesClaimsInItsPlaceUnlessAUserMadeIt(t *testing.T) {
 	for managedBy, replicas := range map[string]int64{"kaito": 0, "": 1} {
 		pool, newer := workspacePool(), ownClaim("b")
-		pool.Labels[kaito.LabelManagedBy], newer.CreationTimestamp = managedBy, metav1.NewTime(backendfake.Epoch.Add(time.Second))
+		pool.Labels[kaitoapi.LabelManagedBy], newer.CreationTimestamp = managedBy, metav1.NewTime(backendfake.Epoch.Add(time.Second))
 		w := testenv.New(t, pool, poolClaim(pool, "a"), newer)
 		w.Live = &owners{items: workspace("default", time.Hour)}
 		c := &Leftovers{Env: w.Env, Grace: grace}

@@ -8,7 +8,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/kaito"
+	kaitoapi "github.com/joiner-dev/joiner/pkg/apis/kaito"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/testenv"
@@ -16,7 +16,7 @@ import (
 
 // The keep-nodes policy lets a NodePool be deleted once its status counts no node.
 func TestAPoolWithTheReservedNameCountsTheClaimsThatItOwns(t *testing.T) {
-	pool := backendfake.Pool(kaito.NodePool)
+	pool := backendfake.Pool(kaitoapi.NodePool)
 	owned := []*karpv1.NodeClaim{backendfake.ClaimOf(pool, "a"), backendfake.ClaimOf(pool, "b")}
 	w := testenv.New(t)
 	w.Client = fake.NewClientBuilder().WithObjects(pool, owned[0], owned[1], ownClaim("workspace")).WithStatusSubresource(pool).Build()

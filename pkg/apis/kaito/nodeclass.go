@@ -1,4 +1,5 @@
-// Package kaito holds what Joiner must know about KAITO in order to stand in for gpu-provisioner.
+// Package kaito is the part of KAITO's API that both of Joiner's programs must know: its NodeClass, labels and annotations.
+// It may import pkg/apis/v1alpha1.
 //
 // +kubebuilder:object:generate=true
 // +groupName=kaito.sh
@@ -7,21 +8,19 @@ package kaito
 
 import (
 	"github.com/awslabs/operatorpkg/status"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 )
 
 const group = "kaito.sh"
 
-// Karpenter core resolves kinds in client-go's global scheme.
-func init() {
-	version := schema.GroupVersion{Group: group, Version: "v1alpha1"}
-	metav1.AddToGroupVersion(scheme.Scheme, version)
-	scheme.Scheme.AddKnownTypes(version, &KaitoNodeClass{}, &KaitoNodeClassList{})
-}
+// GroupVersion identifies the API of KaitoNodeClass.
+var GroupVersion = schema.GroupVersion{Group: group, Version: "v1alpha1"}
+
+func init() { v1alpha1.Register(GroupVersion, &KaitoNodeClass{}, &KaitoNodeClassList{}) }
 
 // KaitoNodeClass is the kind that KAITO's NodeClaims refer to. It has no settings, and no
 // object of it need exist. The definition is there because Karpenter watches the kind.
@@ -59,3 +58,23 @@ func (in *KaitoNodeClass) SetConditions(c []status.Condition) { in.Status.Condit
 
 // NodeClassStatus implements backend.NodeClass.
 func (in *KaitoNodeClass) NodeClassStatus() *v1alpha1.NodeClassStatus { return &in.Status }
+
+// Traits implements backend.NodeClass.
+func (*KaitoNodeClass) Traits() v1alpha1.Traits {
+	return v1alpha1.Traits{
+		Backend: "kaito", Title: "KAITO", Extends: "aks",
+		Rights:              []v1alpha1.Rule{{Verbs: "list", Resource: "workspaces." + group}, {Verbs: "list", Resource: "ragengines." + group}},
+		ImpliedClass:        true,
+		SettingAnnotations:  []string{AnnotationImageFamily},
+		IgnoredRequests:     []corev1.ResourceName{ResourceDisk},
+		PlaceholderNodePool: NodePool,
+		OwnerLabels:         []string{LabelWorkspace, LabelRAGEngine},
+		ZoneGroup: func(labels map[string]string) string {
+			if owner, key := OwnerOf(labels); key != "" {
+				return owner.String()
+			}
+			return ""
+		},
+		LateGPUs: true,
+	}
+}

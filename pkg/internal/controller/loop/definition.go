@@ -1,0 +1,53 @@
+package loop
+
+import (
+	"context"
+	"time"
+
+	"github.com/awslabs/operatorpkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/cost"
+)
+
+// Definition is an entry in the list of back ends. The Extension is for one that extends another and reaches into the controller.
+type Definition struct {
+	backend.Definition
+	Extension Extension
+}
+
+// Extension serves the claims of another program. All but WrapClient are also called while its back end is off.
+type Extension interface {
+	// Enabled reports whether its flags let it run with the back end that it extends.
+	Enabled() bool
+	// Getenv returns a flag's value from the variables of the program that Joiner replaces, or nothing.
+	Getenv(flag string) string
+	// WrapClient returns the client that all controllers read through.
+	WrapClient(client.Client) client.Client
+	// Controllers prepares the platforms, and returns further controllers.
+	Controllers(context.Context, manager.Manager, Wiring) ([]controller.Controller, error)
+	// Review begins one pass of the search for claims that nothing serves.
+	Review(context.Context, client.Reader) Review
+}
+
+// Wiring is what the controller offers an Extension.
+type Wiring struct {
+	// Env has no Platform.
+	Env                 Env
+	Platforms           platform.Set
+	GCInterval, GCGrace time.Duration
+	// Forget takes a claim out of core's state.
+	Forget func(claim string)
+}
+
+// Review is an Extension's part in the search for claims that nothing serves.
+type Review interface {
+	// ServedElsewhere reports whether a claim whose back end is off is another program's business.
+	ServedElsewhere(*karpv1.NodeClaim) bool
+	// WhyUnserved returns a reason, a message and a remedy for a claim whose back end is on, or nil if all is well.
+	WhyUnserved(*platform.Platform, *karpv1.NodeClaim) *cost.Unserved
+}

@@ -1,0 +1,92 @@
+// Package kaito is all that Joiner does for KAITO, which asks for nodes in one of two modes. In the first it makes NodeClaims
+// itself, and Joiner's back end "kaito" serves them in the place of gpu-provisioner. In its Karpenter mode it makes a static
+// NodePool for each Workspace, whose claims any back end may serve.
+// The package may import controller, backend/aks and all that they may. Only pkg/operator imports it.
+package kaito
+
+import (
+	"context"
+	"flag"
+	"os"
+	"strings"
+	"sync"
+
+	"github.com/awslabs/operatorpkg/controller"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	kaitoapi "github.com/joiner-dev/joiner/pkg/apis/kaito"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/backend/aks"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+)
+
+// Definition registers KAITO with the controller.
+func Definition() loop.Definition {
+	e := &extension{}
+	return loop.Definition{Extension: e, Definition: backend.Definition{
+		Class: &kaitoapi.KaitoNodeClass{},
+		AddFlags: func(fs *flag.FlagSet) {
+			fs.BoolVar(&e.enabled, "kaito", true, "With aks, serve KAITO's NodeClaims whenever gpu-provisioner does not run in the cluster.")
+		},
+		New: func(env backend.Env) (backend.Backend, error) {
+			e.other = &GPUProvisioner{Pods: env.Client, Clock: clock.RealClock{}, Linger: 3 * env.Poll}
+			return NewBackend(env.Extended.(*aks.Backend), e.other.Running), nil
+		},
+	}}
+}
+
+// extension implements loop.Extension.
+type extension struct {
+	enabled bool
+	// other is nil while the back end is off.
+	other *GPUProvisioner
+}
+
+func (e *extension) Enabled() bool { return e.enabled }
+
+func (*extension) WrapClient(c client.Client) client.Client { return HideNodePool(c) }
+
+// Getenv reads the variables that gpu-provisioner spells differently.
+func (*extension) Getenv(flagName string) string {
+	switch flagName {
+	case "azure-subscription-id":
+		return os.Getenv("ARM_SUBSCRIPTION_ID")
+	case "azure-resource-group":
+		return os.Getenv("ARM_RESOURCE_GROUP")
+	case "azure-identity":
+		return strings.Replace(os.Getenv("DEPLOYMENT_MODE"), "self-hosted", "workload", 1)
+	default:
+		return ""
+	}
+}
+
+func (e *extension) Review(ctx context.Context, c client.Reader) loop.Review {
+	// The pods are listed only if there is a claim to hand over.
+	return Review{HidesNodePool: e.other != nil, HandedOver: sync.OnceValue(func() bool { return GPUProvisionerReady(ctx, c) })}
+}
+
+// Controllers returns those for the Karpenter mode even while the back end is off.
+func (e *extension) Controllers(ctx context.Context, mgr manager.Manager, w loop.Wiring) (all []controller.Controller, err error) {
+	for _, p := range w.Platforms {
+		env := w.Env
+		env.Platform = p
+		p.Launcher.Policy = &Workspaces{Env: env}
+		all = append(all, &Disk{Env: env}, &Refused{Env: env})
+		if e.other == nil {
+			continue
+		}
+		all = append(all, &Leftovers{Env: env, Interval: w.GCInterval, Grace: w.GCGrace})
+		switch p.Backend.(type) {
+		case *Backend:
+			all = append(all, &Controller{Env: env})
+		case *aks.Backend:
+			// These run on AKS's platform, because the controllers of KAITO's pause while gpu-provisioner runs.
+			all = append(all, &Handover{Env: env, Other: e.other, Forget: w.Forget}, &ReservedName{Env: env, Unhidden: mgr.GetCache(), Platforms: w.Platforms})
+			err = mgr.GetFieldIndexer().IndexField(ctx, &corev1.Pod{}, ProgramField, IndexProgram)
+		}
+	}
+	return all, err
+}
