@@ -3,10 +3,10 @@ docsgen := go run ./pkg/internal/dev/docsgen
 verify: verify-docs
 
 .PHONY: generate-docs
-generate-docs: build
+generate-docs:
 	$(docsgen) docs/reference
 
 .PHONY: verify-docs
-verify-docs: build
+verify-docs:
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && $(docsgen) "$$fresh" && \
 		{ diff -ru docs/reference "$$fresh" || { echo "docs/reference is out of date: run make generate." >&2; exit 1; }; }

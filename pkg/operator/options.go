@@ -42,6 +42,9 @@ type options struct {
 	gcInterval, gcGrace, initializationTimeout  time.Duration
 }
 
+// Flags returns the controller's flags, for the reference page.
+func Flags() *flag.FlagSet { return new(options).flagSet() }
+
 func (o *options) flagSet() *flag.FlagSet {
 	fs := flag.NewFlagSet("joiner", flag.ContinueOnError)
 	fs.SetOutput(io.Discard)

@@ -10,17 +10,13 @@ import (
 	"syscall"
 
 	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/cli"
-	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/version"
 )
 
 // Main runs the command line in os.Args, and returns the exit code.
 func Main() int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
-	root := cli.New()
-	root.Version = version.Version
-	root.SetVersionTemplate("joiner-sandbox {{.Version}}\n")
-	err := root.ExecuteContext(ctx)
+	err := cli.New().ExecuteContext(ctx)
 	switch {
 	case err == nil:
 		return 0

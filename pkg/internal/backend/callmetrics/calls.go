@@ -1,10 +1,8 @@
-// Package callmetrics counts what back ends do. It imports nothing of Joiner's, so that any package may use it.
+// Package callmetrics counts what back ends do. It may import only shared/kube.
 package callmetrics
 
 import (
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
-	crmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/metricdef"
 )
 
 // The results of a call to a platform. The dashboard and the alerts know these and no others.
@@ -23,10 +21,8 @@ const (
 	NoAnswer = "no_answer"
 )
 
-var calls = promauto.With(crmetrics.Registry).NewCounterVec(prometheus.CounterOpts{
-	Name: "joiner_platform_calls_total",
-	Help: "Calls to a platform. The result is success, not_found, refused, throttled, failed or no_answer.",
-}, []string{"backend", "operation", "result"})
+var calls = metricdef.Counter("joiner_platform_calls_total",
+	"Calls to a platform. The result is success, not_found, refused, throttled, failed or no_answer.", "backend", "operation", "result")
 
 // CountCall counts one call. The operation is one of a few fixed names, such as "list_pools": never a host's or a machine's.
 func CountCall(backend, operation, result string) {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/cost"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/metricdef"
 )
 
 // readTimeout is below Prometheus's usual 10 s. Only a cache that is still filling takes so long.
@@ -25,7 +26,7 @@ const readTimeout = 5 * time.Second
 var gauges []*prometheus.Desc
 
 func gauge(name, help string, labels ...string) *prometheus.Desc {
-	desc := prometheus.NewDesc(name, help, labels, nil)
+	desc := metricdef.Gauge(name, help, labels...)
 	gauges = append(gauges, desc)
 	return desc
 }

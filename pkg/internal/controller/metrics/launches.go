@@ -10,6 +10,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/metricdef"
 )
 
 // stages follow each other from a claim's creation. Each ends when its condition turns True.
@@ -18,6 +19,18 @@ var stages = []struct{ name, condition string }{
 	{"boot", karpv1.ConditionTypeRegistered},
 	{"initialize", karpv1.ConditionTypeInitialized},
 }
+
+var (
+	// The smallest bucket is a second, because conditions are stamped to the second.
+	buckets = []float64{1, 2, 5, 10, 20, 30, 45, 60, 90, 120, 180, 240, 300, 420, 600, 900, 1800}
+
+	newLaunchDuration = metricdef.Histogram("joiner_launch_duration_seconds",
+		"The time from a NodeClaim's creation until its node is initialized.",
+		buckets, "backend", "has_gpu")
+	newStageDuration = metricdef.Histogram("joiner_launch_stage_duration_seconds",
+		"The time of a launch by stage: request ends when the claim is Launched, boot when it is Registered, and initialize when it is Initialized.",
+		buckets, "backend", "has_gpu", "stage")
+)
 
 // Launches times each launch once, when its node becomes usable.
 type Launches struct {
@@ -28,22 +41,7 @@ type Launches struct {
 
 // NewLaunches returns a prometheus.Collector. It counts only after elected is closed, since every replica sees every claim.
 func NewLaunches(platforms platform.Set, elected <-chan struct{}) *Launches {
-	// Conditions are stamped to the second.
-	buckets := []float64{1, 2, 5, 10, 20, 30, 45, 60, 90, 120, 180, 240, 300, 420, 600, 900, 1800}
-	l := &Launches{
-		platforms: platforms,
-		elected:   elected,
-		whole: prometheus.NewHistogramVec(prometheus.HistogramOpts{
-			Name:    "joiner_launch_duration_seconds",
-			Help:    "The time from a NodeClaim's creation until its node is initialized.",
-			Buckets: buckets,
-		}, []string{"backend", "has_gpu"}),
-		stages: prometheus.NewHistogramVec(prometheus.HistogramOpts{
-			Name:    "joiner_launch_stage_duration_seconds",
-			Help:    "The time of a launch by stage: request ends when the claim is Launched, boot when it is Registered, and initialize when it is Initialized.",
-			Buckets: buckets,
-		}, []string{"backend", "has_gpu", "stage"}),
-	}
+	l := &Launches{platforms: platforms, elected: elected, whole: newLaunchDuration(), stages: newStageDuration()}
 	// Prometheus sees no increase in a series that starts at 1.
 	for _, p := range platforms {
 		for _, hasGPU := range []string{"true", "false"} {

@@ -62,7 +62,7 @@ func field(p *page, path string, s schema, required bool) {
 		accepts = slices.Concat(accepts, []string{"For each:"}, each)
 	}
 	p.row(code(path), typeName(s), prose(s.Description), strings.Join(accepts, " "))
-	// Conditions have Kubernetes' usual fields.
+	// The fields of a condition are left out, because they are the same throughout Kubernetes.
 	if path == "status.conditions" {
 		return
 	}
@@ -71,7 +71,7 @@ func field(p *page, path string, s schema, required bool) {
 	}
 }
 
-// element returns what a list or map holds, and how a path says so. Anything else is its own element.
+// element returns the schema of what a list or map holds, and the suffix for that in a path. It returns any other schema as it is.
 func element(s schema) (schema, string) {
 	switch {
 	case s.Items != nil && s.Items.Schema != nil:

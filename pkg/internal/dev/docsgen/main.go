@@ -1,4 +1,5 @@
-// Docsgen writes the reference pages into a folder. It runs in the repository's root, after make build.
+// Docsgen writes the pages of docs/reference into a folder, from the programs' flags, commands and metrics, and from the CRDs.
+// It runs in the repository's root. It may import any package, since it describes all three programs.
 package main
 
 import (
@@ -13,8 +14,8 @@ var pages = []struct {
 	write       func(*page) error
 }{
 	{"joiner.md", "Flags of joiner", controllerFlags},
-	{"kubectl-joiner.md", "Commands of kubectl joiner", func(p *page) error { return commands(p, "bin/kubectl-joiner", "kubectl joiner") }},
-	{"joiner-sandbox.md", "Commands of joiner-sandbox", func(p *page) error { return commands(p, "bin/joiner-sandbox", "joiner-sandbox") }},
+	{"kubectl-joiner.md", "Commands of kubectl joiner", pluginCommands},
+	{"joiner-sandbox.md", "Commands of joiner-sandbox", sandboxCommands},
 	{"metrics.md", "Metrics", metricsTable},
 	{"api.md", "API", nodeClasses},
 }
@@ -31,6 +32,8 @@ func main() {
 }
 
 func run(dir string) error {
+	// Karpenter's flags take their defaults from the environment, and the pages must be the same on every machine.
+	os.Clearenv()
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
@@ -48,7 +51,7 @@ func run(dir string) error {
 	return nil
 }
 
-// page is Markdown in the making.
+// page collects the Markdown of one file.
 type page struct{ text strings.Builder }
 
 func (p *page) block(markdown string) { p.text.WriteString("\n" + markdown + "\n") }
@@ -61,7 +64,7 @@ func (p *page) table(headings ...string) {
 
 func (p *page) row(cells ...string) {
 	for _, cell := range cells {
-		// A bar ends a cell even inside code.
+		// Markdown ends a cell at a bar, even inside code.
 		p.text.WriteString("| " + strings.ReplaceAll(cell, "|", `\|`) + " ")
 	}
 	p.text.WriteString("|\n")
@@ -69,7 +72,7 @@ func (p *page) row(cells ...string) {
 
 var markup = strings.NewReplacer(`\`, `\\`, "*", `\*`, "<", "&lt;", "$", `\$`)
 
-// prose puts plain text on one line, and keeps Markdown from reading it.
+// prose puts plain text on one line, and escapes what Markdown would take for markup.
 func prose(text string) string { return markup.Replace(strings.Join(strings.Fields(text), " ")) }
 
 // code lists literal values, and leaves out empty ones.

@@ -43,7 +43,7 @@ func Run(ctx context.Context, env *session.Env, argv []string) int {
 	if strings.TrimSuffix(filepath.Base(argv[0]), ".exe") == completer {
 		args = append([]string{cobra.ShellCompRequestCmd}, args...)
 	}
-	root := newRoot(env)
+	root := NewRoot(env)
 	root.SetArgs(args)
 	// When this hook runs, cobra has checked all but required flags and flag groups. Any error before it passes is a usage error.
 	accepted := false
@@ -70,7 +70,8 @@ func Run(ctx context.Context, env *session.Env, argv []string) int {
 	return session.ExitError
 }
 
-func newRoot(env *session.Env) *cobra.Command {
+// NewRoot returns the command kubectl joiner, with all commands below it.
+func NewRoot(env *session.Env) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "kubectl-joiner",
 		Short: "See what Joiner runs, what it costs, and why something waits",

@@ -4,27 +4,20 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
-	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/metricdef"
 )
 
 var (
-	splits = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts{
-		Name: "joiner_fleet_splits_total",
-		Help: "Claims that were replaced by several smaller ones.",
-	}, []string{"nodepool"})
-	savings = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts{
-		Name: "joiner_fleet_hourly_savings_dollars_total",
-		Help: "What splits took off the hourly list price, as planned at launch, in US dollars.",
-	}, []string{"nodepool"})
-	timeouts = promauto.With(metrics.Registry).NewCounter(prometheus.CounterOpts{
-		Name: "joiner_fleet_timeouts_total",
-		Help: "Rounds in which the search for splits reached its time limit.",
-	})
+	splits = metricdef.Counter("joiner_fleet_splits_total",
+		"Claims that were replaced by several smaller ones.", "nodepool")
+	savings = metricdef.Counter("joiner_fleet_hourly_savings_dollars_total",
+		"What splits took off the hourly list price, as planned at launch, in US dollars.", "nodepool")
+	timeouts = metricdef.Counter("joiner_fleet_timeouts_total",
+		"Rounds in which the search for splits reached its time limit.").WithLabelValues()
 )
 
 // followPools gives each NodePool its series for as long as it exists. They start at 0, or Prometheus would miss the first split.

@@ -1,4 +1,4 @@
-// Package cli is the command line of joiner-sandbox. It may import the other packages of dev.
+// Package cli is the command line of joiner-sandbox. It may import the other packages of dev, and shared/kube.
 package cli
 
 import (
@@ -10,6 +10,7 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/control"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/workdir"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/version"
 )
 
 const dirFlag = "dir"
@@ -23,9 +24,11 @@ func New() *cobra.Command {
 emulated Azure, or a private libvirtd. It needs no account, and listens on loopback only.`,
 		Example: `  joiner-sandbox demo
   joiner-sandbox up --fast && .sandbox/bin/kubectl get nodes`,
+		Version:       version.Version,
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
+	root.SetVersionTemplate("joiner-sandbox {{.Version}}\n")
 	root.PersistentFlags().String(dirFlag, ".sandbox", "the sandbox's `directory`")
 	root.AddCommand(
 		upCommand(), downCommand(), demoCommand(), superviseCommand(),
