@@ -52,10 +52,16 @@ func (c schedulerClient) List(ctx context.Context, list client.ObjectList, opts 
 			}
 		}
 	case *corev1.PodList:
-		if node, byNode := nodeAskedFor(opts); byNode && node == "" {
-			return c.inputs.EditPending(ctx, list)
-		} else if byNode && disrupting {
+		switch node, byNode := nodeAskedFor(opts); {
+		case !byNode:
+		case disrupting && node == "":
+			// Disruption would buy machines for pending pods along with a node's replacement, beside
+			// the provisioner and unseen by the brake. So only the provisioner gets to see pending pods.
+			list.Items = nil
+		case disrupting:
 			c.inputs.EditRunning(list.Items)
+		case node == "":
+			return c.inputs.EditPending(ctx, list)
 		}
 	}
 	return nil

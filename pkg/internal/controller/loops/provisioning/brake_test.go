@@ -312,6 +312,19 @@ func (l *loop) plansReplacement(node *corev1.Node) bool {
 	return len(results.NewNodeClaims) > 0
 }
 
+func TestDisruptionBuysNothingForPendingPods(t *testing.T) {
+	l := newLoop(t)
+	l.Submit(1, 1, 2, trainer)
+	for name, want := range map[string]int{new(disruption.Controller).Name(): 0, l.Core.Name(): 1} {
+		ctx := injection.WithControllerName(l.Ctx, name)
+		results, err := disruption.SimulateScheduling(ctx, l.Planner.Client, l.Planner.Cluster, l.Core, l.Time, l.World, nil, disruption.SimulationOptions{})
+		l.Must(err)
+		if got := len(results.NewNodeClaims); got != want {
+			t.Errorf("the controller %s plans %d claims for the pending pod, want %d", name, got, want)
+		}
+	}
+}
+
 // replace makes a claim as the disruption loop does: for no pod in particular.
 func (l *loop) replace() *karpv1.NodeClaim {
 	l.Pass(time.Second)
