@@ -24,7 +24,7 @@ import (
 //go:embed controller.sh
 var controllerScript []byte
 
-// startFloor puts the kwok provider, at its own defaults, in Joiner's place. The two share
+// startFloor starts a sandbox with the kwok provider, at its own defaults, in place of Joiner. Both then use
 // core's defaults for batching, client QPS, workers and the log level.
 func startFloor(t *testing.T) *track {
 	interfaces, err := net.Interfaces()
@@ -43,7 +43,7 @@ func startFloor(t *testing.T) *track {
 	tr.Apply(string(kwokapis.KWOKNodeClassCRD))
 	tr.Kubectl("wait", "--for=condition=Established", "crd/"+kwokapis.CRDs[0].Name)
 	tr.Apply("{apiVersion: " + kwokapis.Group + "/v1alpha1, kind: KWOKNodeClass, metadata: {name: default}}")
-	// It needs other rights than Joiner, but is no member of system:masters, whom the API server never makes wait.
+	// The kwok provider needs other rights than Joiner. It is not put in system:masters, since the API server never throttles that group.
 	tr.Kubectl("create", "clusterrolebinding", "kwok", "--clusterrole=cluster-admin", "--group=system:serviceaccounts:"+tr.Status().Controller.Namespace)
 	tr.StartController("--floor=" + catalog)
 	controller := tr.Status().Controller
@@ -73,7 +73,7 @@ type kwokOffering struct {
 
 // catalog asks the running Joiner for its sizes, and returns them as a file for the kwok provider.
 func (tr *track) catalog() []byte {
-	// The controller publishes at its start and then every few seconds.
+	// The controller publishes its sizes when it starts and then every few seconds, so the plug-in is polled below.
 	tr.Create(h.NodeClass("default"))
 	var listed struct {
 		InstanceTypes []struct {

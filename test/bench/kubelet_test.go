@@ -19,13 +19,13 @@ import (
 	h "github.com/joiner-dev/joiner/test/internal/harness"
 )
 
-// playKubelets does for the Nodes that the kwok provider creates what the sandbox does for a machine's: each is
-// born Ready, and has a Lease. A status written afterwards would give the floor one more event a node than Joiner has.
-// The sandbox itself plays the pods of any Ready Node.
+// playKubelets makes the kwok provider's Nodes behave like the sandbox's: each is Ready when it is created, and
+// has a Lease. A webhook sets the status, because a later write would give the floor one more event per node than
+// Joiner gets. The sandbox already runs the pods of any Ready Node.
 func (tr *track) playKubelets() {
 	nodes, err := tr.kube.CoreV1().Nodes().List(tr.t.Context(), metav1.ListOptions{})
 	check(tr.t, err)
-	model := nodes.Items[0].Status // of the system pool
+	model := nodes.Items[0].Status // The only Node so far is the system pool's.
 
 	server := httptest.NewTLSServer(&admission.Webhook{Handler: admission.HandlerFunc(func(_ context.Context, req admission.Request) admission.Response {
 		var node corev1.Node

@@ -10,7 +10,7 @@ import (
 	h "github.com/joiner-dev/joiner/test/internal/harness"
 )
 
-// AKS documents one bucket for all calls about machines.
+// These describe the token bucket that AKS documents for all calls about machines.
 const (
 	bucketSize   = 60
 	bucketRefill = time.Second
@@ -21,14 +21,14 @@ func underLimits(t *testing.T, r *report) {
 	const (
 		nodes = 100
 		idle  = 2 * time.Minute
-		// calm lets the polls that follow a change end, so that the fleet is idle.
+		// calm is the wait for the fast polls that follow a change to end, before the idle calls are counted.
 		calm = 15 * time.Second
 	)
-	// Each create takes a token, so the last cannot be sent sooner. Batching, reads and registration get no allowance.
+	// Each create takes a token, so the last cannot be sent sooner than this. The bound allows nothing for batching or registration.
 	allowed := (nodes - bucketSize) * bucketRefill
 
 	tr := startJoiner(t)
-	// The bound is that of a full bucket.
+	// The bound assumes a full bucket, so wait for the tokens of the calls so far to come back.
 	time.Sleep(time.Duration(tr.Calls().Reads+tr.Calls().Writes) * bucketRefill)
 	start := tr.Calls()
 	up := tr.burst(nodes)

@@ -20,7 +20,7 @@ func (tr *track) profile() (stop func()) {
 	var stopped atomic.Bool
 	done := make(chan error)
 	go func() {
-		// A profile's length is fixed when it begins. pprof adds up those that it is given.
+		// A profile's length is fixed when it begins, so take many short ones. pprof adds up the profiles that it is given.
 		var err error
 		for i := 0; err == nil && !stopped.Load(); i++ {
 			err = download(tr.pprofURL+"/profile?seconds=3", filepath.Join(dir, fmt.Sprintf("cpu-%03d.pprof", i)))

@@ -8,13 +8,13 @@ import (
 	"github.com/samber/lo"
 )
 
-// run is what one controller took for one burst of pods.
+// run has the measurements of one controller over one burst of pods.
 type run struct {
-	// seconds end when all pods run. The rest is read once all claims are ready too.
+	// seconds is the time until all pods run. The other figures are read later, once all claims are ready too.
 	seconds, cpuSeconds, peakMiB float64
 	// sandboxSeconds is the CPU time of the control plane, the kubelets and the emulator.
 	sandboxSeconds float64
-	// writes are the controller's, to the Kubernetes API.
+	// writes counts the controller's writes to the Kubernetes API.
 	writes float64
 	size   string
 }
@@ -38,7 +38,7 @@ func (m measure) sample(runs []run) sample {
 	return lo.Map(runs, func(r run, _ int) float64 { return m.of(r) })
 }
 
-// race is the runs of both controllers at one number of nodes.
+// race has the runs of both controllers, the kwok provider (floor) and Joiner, at one number of nodes.
 type race struct {
 	nodes         int
 	floor, joiner []run
@@ -48,7 +48,7 @@ func (r race) ratio(m measure) float64 {
 	return m.sample(r.joiner).median() / m.sample(r.floor).median()
 }
 
-// growth is the factor by which the cost for each node changes from one race to a larger one.
+// growth returns, for each controller, the factor by which a measure per node changes from one race to a larger one.
 func growth(m measure, from, to race) (floor, joiner float64) {
 	factor := func(small, large []run) float64 {
 		return (m.sample(large).median() / float64(to.nodes)) / (m.sample(small).median() / float64(from.nodes))

@@ -1,5 +1,5 @@
-// Package bench races Joiner against Karpenter's kwok provider, which does no cloud work and so is
-// the floor for any provider on the same core. Run it with "make bench".
+// Package bench compares Joiner with Karpenter's kwok provider, which does no cloud work and so is the floor, or
+// lower bound, for any provider on the same core. Run it with "make bench". It may import only test/internal.
 package bench
 
 import (

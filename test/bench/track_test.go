@@ -22,7 +22,7 @@ import (
 const (
 	workload = "burst"
 	timeout  = 7 * time.Minute
-	// rest comes before a burst. The start-up's CPU time is spent by its end.
+	// rest is the pause before a burst, so that the CPU time of the controller's start is not counted.
 	rest = 3 * time.Second
 )
 
@@ -71,7 +71,7 @@ func (tr *track) open(pool *karpv1.NodePool) {
 	time.Sleep(rest)
 }
 
-// burst asks for pods that need a node each, and fails unless they get just that.
+// burst creates pods that each need a node of their own, and measures the run. It fails unless each gets one node, all of one size.
 func (tr *track) burst(nodes int) run {
 	running := tr.watchPods(nodes)
 	defer tr.profile()()
@@ -99,7 +99,7 @@ func (tr *track) burst(nodes int) run {
 	return r
 }
 
-// await gives up as soon as the controller has died, as it does if a busy machine makes it lose its Lease.
+// await returns the time at which all pods ran. It gives up if the controller dies, as when a busy machine makes it lose its Lease.
 func (tr *track) await(running <-chan time.Time) time.Time {
 	for began := time.Now(); time.Since(began) < timeout && tr.Status().Controller.Running; {
 		select {
@@ -112,7 +112,7 @@ func (tr *track) await(running <-chan time.Time) time.Time {
 	return time.Time{}
 }
 
-// watchPods sends the time at which so many pods run. Polling would blur it, and take CPU from the race.
+// watchPods sends the time at which want pods are running. Polling would be less exact, and take CPU from the controller.
 func (tr *track) watchPods(want int) <-chan time.Time {
 	done, running := make(chan time.Time, 1), sets.New[string]()
 	ctx, stop := context.WithCancel(tr.t.Context())

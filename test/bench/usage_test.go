@@ -50,7 +50,7 @@ func (tr *track) apiWrites() (writes float64) {
 	parser := expfmt.NewTextParser(model.UTF8Validation)
 	families, err := parser.TextToMetricFamilies(bytes.NewReader(exposition))
 	check(tr.t, err)
-	// Core's operator has its own name for client-go's counter.
+	// The kwok provider uses core's operator, which exports client-go's request counter under another name.
 	for _, m := range cmp.Or(families["client_go_request_total"], families["rest_client_requests_total"]).GetMetric() {
 		if !slices.ContainsFunc(m.GetLabel(), func(l *dto.LabelPair) bool { return l.GetValue() == http.MethodGet }) {
 			writes += m.GetCounter().GetValue()

@@ -62,7 +62,7 @@ func TestChaos(t *testing.T) {
 	}
 }
 
-// plan is all that decides a run.
+// plan holds every input of a run, so that the run can be repeated.
 type plan struct {
 	seed   uint64
 	mode   string

@@ -22,15 +22,15 @@ var sizes = map[string]struct {
 	kaitoGPU:  {24, 220, 1, 3.673},
 }
 
-// spotShare is the part of the list price that the emulator asks for a spot machine.
+// spotShare is the fraction of the list price that the emulator charges for a spot machine.
 const spotShare = 0.3
 
-// errNotQuiet means that no cost can be judged, which is no violation.
+// errNotQuiet means that the cost cannot be judged yet, because machines are changing. It is not a violation.
 var errNotQuiet = errors.New("the machines are changing")
 
-// CheckCost compares what each source shows with the list price of the VMs that are not foreign, with a claim or without.
-// A pool that gpu-provisioner has left behind counts too, because Joiner shows it as an orphan of KAITO's.
-// The snapshots are from before and after the sources were read.
+// CheckCost compares the cost that each source shows with the list price of all VMs that are not foreign, even
+// those without a claim. A pool that gpu-provisioner has left behind counts too, because Joiner shows it as an
+// orphan of KAITO's. The two snapshots are taken before and after the sources are read.
 func CheckCost(before, after Snapshot, shown map[string]float64) error {
 	if !slices.EqualFunc(before.Machines, after.Machines, func(a, b Machine) bool { return a.id() == b.id() && a.VMs == b.VMs }) {
 		return errNotQuiet

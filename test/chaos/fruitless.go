@@ -8,14 +8,14 @@ import (
 	"time"
 )
 
-// mostFruitless is how many machines may come up in vain for one pod.
+// mostFruitless is how many machines may become Ready for one pod without ever serving it.
 const mostFruitless = 3
 
-// servedAfter is how long a pod must stay on a node to count as having run there. One that is displaced stays a second or two.
+// servedAfter is how long a pod must run on a node to count as served. A pod that gets displaced runs for only a second or two.
 const servedAfter = 10 * time.Second
 
-// The troublemakers are Deployments of one pod. Each has a NodePool and a NodeClass of its own name, and no move aims at
-// those. So every machine of such a pool was bought for that pod, whatever Joiner has recorded.
+// The troublemakers are Deployments of one pod that new nodes fail to serve. Each has its own NodePool and NodeClass, which no
+// move targets. So every machine in such a pool was bought for that pod, and the test can count them without Joiner's records.
 const (
 	// crowded fits its pool's small size, until a DaemonSet follows lateLabel there and displaces it.
 	crowded = "crowded"
@@ -27,7 +27,7 @@ const (
 	badSelector, badAffinity = "bad-selector", "bad-affinity"
 )
 
-// troublemakers has the most fruitless launches that each may cause.
+// troublemakers maps each troublemaker to the most fruitless launches that it may cause.
 var troublemakers = map[string]int{crowded: mostFruitless, evicted: mostFruitless, gpuless: mostFruitless, badSelector: 0, badAffinity: 0}
 
 func isTroublemaker(name string) bool {
@@ -38,15 +38,15 @@ func isTroublemaker(name string) bool {
 // launch is a machine that came up for a troublemaker.
 type launch struct {
 	workload string
-	// pod has run on the machine from the time since, or is empty if none runs there.
+	// pod is the pod that has been running on the machine from the time since. It is empty while none runs there.
 	pod   string
 	since time.Time
 	// served is set once a pod has stayed for servedAfter.
 	served bool
 }
 
-// fewFruitless counts a launch as soon as its Node is Ready and has no running pod. A fourth machine that is about to
-// serve the pod breaks the rule too, because it was bought after three that had not.
+// fewFruitless checks that no troublemaker causes too many fruitless launches. A launch counts while its Node has been Ready and
+// runs no pod, so a fourth machine breaks the rule even if it is about to serve the pod: it was bought after three that did not.
 func (c *Checker) fewFruitless(s Snapshot) error {
 	if c.launches == nil {
 		c.launches = map[string]*launch{}
@@ -88,7 +88,7 @@ func (c *Checker) fewFruitless(s Snapshot) error {
 	return errors.Join(errs...)
 }
 
-// AllowRetry accepts one more fruitless launch for each pod that a node could satisfy, after a change that might have cured it.
+// AllowRetry allows one more fruitless launch for each satisfiable troublemaker, after a change that makes Joiner try again.
 func (c *Checker) AllowRetry() { c.retries++ }
 
 // Launches returns how many machines have come up for a troublemaker.
@@ -101,5 +101,5 @@ func (c *Checker) Launches(workload string) (n int) {
 	return n
 }
 
-// poolOf takes the NodePool's name from that of its claim, which may be gone.
+// poolOf derives a NodePool's name from a claim's name, so it works even if the claim is gone.
 func poolOf(claim string) string { return claim[:max(strings.LastIndex(claim, "-"), 0)] }

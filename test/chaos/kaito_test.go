@@ -14,8 +14,8 @@ import (
 // workspace names KAITO's one Workspace, and the Deployment that runs on its nodes.
 const workspace = "chat"
 
-// playKAITO does what KAITO's controller does: it keeps one claim for each pod of its Workspace.
-// What fails is tried again after the next snapshot.
+// playKAITO does what KAITO's controller does: it keeps one claim for each pod of its Workspace. It ignores
+// errors, because it runs again after the next snapshot.
 func (r *run) playKAITO(claims []karpv1.NodeClaim, pods []Pod) {
 	ctx, cancel := context.WithTimeout(r.t.Context(), readTimeout)
 	defer cancel()

@@ -7,8 +7,8 @@ import (
 	"strconv"
 )
 
-// What a process may gain over a churn of machines. It remembers each for some minutes, in its inventory and in the
-// filters for repeated events, and it keeps idle connections. A goroutine for every second machine is more than that.
+// These bound how much the controller's heap may grow while machines come and go. It remembers each machine for
+// some minutes, in its inventory and in the filters for repeated events, and it keeps idle connections.
 const (
 	spareHeap      = 1 << 20
 	heapPerMachine = 64 << 10
@@ -19,10 +19,10 @@ var (
 	heapAlloc      = regexp.MustCompile(`(?m)^# HeapAlloc = (\d+)$`)
 )
 
-// Level is what a process holds while it is idle.
+// Level is the goroutines and memory that the controller holds while it is idle.
 type Level struct {
 	Goroutines int
-	// Heap is the bytes that are live after a collection.
+	// Heap is the number of live bytes after a garbage collection.
 	Heap int
 }
 
@@ -41,7 +41,8 @@ func ParseLevel(goroutines, heap string) (Level, error) {
 	return Level{Goroutines: count, Heap: bytes}, errors.Join(countErr, bytesErr)
 }
 
-// ReturnedTo compares a process with its earlier self, after some machines have come and gone.
+// ReturnedTo reports a leak if the controller holds too much more than it did before some machines came and went.
+// Idle connections have goroutines too, so only one for every two machines counts as a leak.
 func (l Level) ReturnedTo(before Level, machines int) error {
 	var errs []error
 	if l.Goroutines >= before.Goroutines+machines/2 {

@@ -7,14 +7,14 @@ import (
 	"strings"
 )
 
-// Amounts are quantities by the names that a NodePool's limits use. Memory is in GiB.
+// Amounts maps the resource names of a NodePool's limits to quantities. Memory is in GiB.
 type Amounts map[string]int64
 
 // The keys of Amounts.
 const nodeCount, cpus, memoryGiB, gpus = "nodes", "cpu", "memory", "nvidia.com/gpu"
 
-// limits has those of each NodePool. The pools cappedPool and rationedPool are asked for more than they allow.
-// The others have room for their workloads and little else.
+// limits has each NodePool's limits. The workloads of cappedPool and rationedPool ask for more than these allow.
+// The other pools have room for their workloads and little else.
 var limits = map[string]Amounts{
 	cappedPool:   {nodeCount: cappedNodes},
 	rationedPool: {gpus: cappedNodes, cpus: 12, memoryGiB: 84},
@@ -25,15 +25,15 @@ var limits = map[string]Amounts{
 	"gpu":        {gpus: 6},
 }
 
-// withinLimits counts each machine that has a VM until Azure has accepted its delete. A machine whose claim is gone
-// is left out, because a user can take a claim away at any time, and so is the surge of AKS's own upgrade.
+// withinLimits checks each NodePool's limits. A machine counts from when it has a VM until Azure accepts its delete. Surge VMs
+// of an AKS upgrade do not count, and neither does a machine whose claim is gone, since a user can remove a claim at any time.
 func (c *Checker) withinLimits(s Snapshot) error {
 	if c.deleted == nil {
 		c.deleted = map[string]bool{}
 	}
 	used, names := map[string]Amounts{}, map[string][]string{}
 	for _, m := range s.Machines {
-		// A delete that fails leaves the machine in another state.
+		// Remember the delete, because one that fails moves the machine out of the state Deleting.
 		c.deleted[m.id()] = c.deleted[m.id()] || m.State == deleting
 		claim, claimed := s.claim(m.Claim)
 		if m.foreign() || m.VMs == 0 || c.deleted[m.id()] || !claimed {

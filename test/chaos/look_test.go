@@ -29,8 +29,7 @@ const (
 	readTimeout  = 10 * time.Second
 )
 
-// look reads the platform and the cluster, and lets the agents and KAITO act on what it read.
-// The platform is watched even while the API server is down.
+// look takes a snapshot, and lets the emulated agents and KAITO act on it. It reads the platform even while the API server is down.
 func (r *run) look() Snapshot {
 	s := Snapshot{Machines: r.machines(), At: time.Now()}
 	var claims karpv1.NodeClaimList
@@ -70,7 +69,7 @@ func (r *run) list(list client.ObjectList, options ...client.ListOption) error {
 	return r.sb.Client.List(ctx, list, options...)
 }
 
-// others lists what else must go at the end.
+// others lists the NodePools, NodeClasses, pods and bootstrap tokens, all of which must be gone at the end.
 func (r *run) others() (names []string, _ error) {
 	for kind, of := range map[string]struct {
 		list   client.ObjectList
@@ -121,11 +120,11 @@ func podOf(pod *corev1.Pod) Pod {
 	return Pod{Name: pod.Name, Workload: pod.Labels["app"], Node: pod.Spec.NodeName, Running: pod.Status.Phase == corev1.PodRunning && !going, Deleting: going}
 }
 
-// level measures the leader.
+// level measures the leader's goroutines and live heap.
 func (r *run) level() (Level, error) {
 	url := r.sb.Status().Controller.PprofURL
 	goroutines, goroutinesErr := fetch(url + "/goroutine?debug=1")
-	// What a sync.Pool holds survives one collection.
+	// Collect twice, because objects in a sync.Pool survive the first collection.
 	_, firstErr := fetch(url + "/heap?gc=1")
 	heap, heapErr := fetch(url + "/heap?gc=1&debug=1")
 	if err := errors.Join(goroutinesErr, firstErr, heapErr); err != nil {

@@ -55,7 +55,7 @@ func TestLimits(t *testing.T) {
 }
 
 func TestFruitlessLaunches(t *testing.T) {
-	// Each launch has a life of its own, and is gone before the next.
+	// A life is what happens to one launched machine in each second. Each machine is gone before the next launches.
 	type life func(s *Snapshot, node string, second int)
 	runs := func(seconds int, recreated bool) life {
 		return func(s *Snapshot, node string, second int) {

@@ -7,7 +7,7 @@ import (
 	"github.com/samber/lo"
 )
 
-// The sizes of the storm's NodePools. The anchors are small, so every fault of that size is one of theirs.
+// The VM sizes of the NodePools. The anchors use the size small, so every fault on that size affects them.
 const (
 	small, large       = "Standard_D2s_v5", "Standard_D4s_v5"
 	smallGPU, largeGPU = "Standard_NC4as_T4_v3", "Standard_NC8as_T4_v3"
@@ -36,7 +36,7 @@ func drifting(reason string, m move) move {
 	return m
 }
 
-// blackouts keep Joiner from reading the platform. Every round has one.
+// blackouts are the cards whose faults keep Joiner from reading the platform. Every round draws one.
 var blackouts = []func(*dice) move{
 	func(*dice) move { return fault("outage") },
 	func(*dice) move { return fault("forbidden") },
@@ -45,7 +45,7 @@ var blackouts = []func(*dice) move{
 	},
 }
 
-// faults are all the others of the sandbox.
+// faults has a card for every other fault of the sandbox. TestAFullStormHasEveryFault fails if one is missing.
 var faults = []func(*dice) move{
 	func(d *dice) move {
 		return fault("quota", d.oneOf(d.size(), "total=cores", "total=lowPriorityCores"), d.oneOf("limit=0", "limit=8", "limit=24"))
@@ -110,7 +110,7 @@ var faults = []func(*dice) move{
 	func(d *dice) move {
 		return fault("system-pool", d.oneOf("encryptionAtHost=true", "fips=true", "name="+d.foreign("aa")+" subnetID="+otherSubnet))
 	},
-	// These two have names of the shapes of Joiner's and KAITO's.
+	// These two create foreign pools whose names look like Joiner's and like KAITO's.
 	func(d *dice) move { return fault("foreign", "name="+d.foreign("jj")) },
 	func(d *dice) move {
 		return fault("gpu-provisioner", "name="+d.foreign(kaitoPrefix), "size="+smallGPU, "workspace=llm")
@@ -132,7 +132,7 @@ func scalings() []func(*dice) move {
 	return cards
 }
 
-// edits are what else a user does to a cluster.
+// edits are the cards for other things that a user does to a cluster.
 var edits = []func(*dice) move{
 	func(*dice) move { return just("kubectl delete --wait=false nodeclaim " + anyClaim) },
 	func(*dice) move { return just("kubectl delete --wait=false nodeclaim " + youngClaim) },
@@ -153,19 +153,19 @@ var edits = []func(*dice) move{
 	},
 }
 
-// The commands that the driver treats apart.
+// These commands change which processes run, so the test's driver handles them specially.
 const (
 	kill, stop     = "controller kill", "controller stop"
 	start, standby = "controller start", "controller standby"
 	restartAPI     = "apiserver restart"
 )
 
-// crashes befall the controller and the API server.
+// crashes are the cards that kill or restart the controller and the API server.
 var crashes = []func(*dice) move{
 	func(*dice) move { return move{commands: []string{kill}, later: start} },
 	func(*dice) move { return just(standby, stop) },
 	func(*dice) move { return just(standby, kill) },
-	// The leader outlives the first downtime, and loses its Lease in the second.
+	// The leader keeps its Lease through a restart without downtime, and loses it in one of 12 seconds.
 	func(*dice) move { return just(restartAPI) },
 	func(d *dice) move { return just(d.oneOf("", standby), restartAPI+" --downtime=12s") },
 }

@@ -10,7 +10,7 @@ import (
 // leaseLost is the last line of a leader that could not renew its Lease.
 const leaseLost = "joiner: leader election lost"
 
-// prepare fits a command to the replicas that run, and returns nothing if it is not needed.
+// prepare adapts a controller command to the replicas that are running. It returns "" if the command is not needed.
 func (r *run) prepare(command string) string {
 	if !strings.HasPrefix(command, "controller ") {
 		return command
@@ -38,8 +38,8 @@ func (r *run) nextMode() string {
 	return []string{machines, pools}[(r.seed+uint64(r.starts))%2]
 }
 
-// revive restarts a controller that has exited, as a kubelet would. The one good reason
-// for an exit is a Lease that was lost while the API server was away.
+// revive restarts a controller that has exited, as a kubelet would. It fails unless each exit came from losing the
+// Lease while the API server was down.
 func (r *run) revive() error {
 	status := r.sb.Status().Controller
 	if status.Crashes > r.exits {

@@ -10,7 +10,7 @@ import (
 	"github.com/samber/lo"
 )
 
-// The rules, which each violation wraps.
+// There is one error for each rule. A violation wraps the error of the rule that it breaks.
 var (
 	ErrTwoMachines = errors.New("a claim has two machines")
 	ErrForeign     = errors.New("something foreign was touched")
@@ -24,9 +24,9 @@ var (
 	ErrMemory      = errors.New("memory did not return to its level")
 )
 
-// Checker holds each snapshot to the rules that always apply. The zero value is ready.
+// Checker checks snapshots against the rules that must always hold. The zero value is ready to use.
 type Checker struct {
-	// drifts are the reasons for drift that something has given cause for.
+	// drifts are the drift reasons that the steps so far have justified.
 	drifts  []string
 	anchors []Claim
 	// foreignTags has the tags that each foreign machine was first seen with.
@@ -41,7 +41,7 @@ type Checker struct {
 	retries int
 }
 
-// Anchor names the nodes that must now survive: those of the anchor pools. Nil lets them go.
+// Anchor records the claims of the anchor pools among claims. Their nodes must survive until Anchor is called with nil.
 func (c *Checker) Anchor(claims []Claim) {
 	c.anchors = slices.DeleteFunc(slices.Clone(claims), func(claim Claim) bool { return !claim.anchor() })
 }
@@ -51,7 +51,7 @@ func (c *Checker) IsAnchor(claim string) bool {
 	return slices.ContainsFunc(c.anchors, func(a Claim) bool { return a.Name == claim })
 }
 
-// AllowDrift accepts from now on that nodes are marked as drifted for the reason.
+// AllowDrift lets nodes be marked as drifted for the reason from now on.
 func (c *Checker) AllowDrift(reason string) { c.drifts = append(c.drifts, reason) }
 
 // Check returns every violation in a snapshot.
@@ -91,7 +91,7 @@ func (c *Checker) foreignMachinesUntouched(s Snapshot) error {
 		switch m, exists := lo.Find(s.Machines, func(m Machine) bool { return m.Name == name }); {
 		case !exists:
 			return broken(ErrForeign, "machine %s is gone", name)
-		// Any write shows as another state. Upgrading is AKS's own doing.
+		// Any write to the machine would change its state. Upgrading is allowed, because AKS starts that itself.
 		case m.State != succeeded && m.State != "Upgrading":
 			return broken(ErrForeign, "machine %s is %s", name, m.State)
 		case !maps.Equal(m.Tags, tags):
@@ -142,7 +142,7 @@ func (c *Checker) anchorsHold(s Snapshot) error {
 	return nil
 }
 
-// noFalseDrift stands in for the anchors here, whose budgets let them outlive true drift.
+// noFalseDrift checks that no claim is drifted without a cause. The anchors cannot show this: their budgets stop drift replacements.
 func (c *Checker) noFalseDrift(s Snapshot) error {
 	for _, claim := range s.Claims {
 		if claim.Drift != "" && !slices.Contains(c.drifts, claim.Drift) {
@@ -152,7 +152,7 @@ func (c *Checker) noFalseDrift(s Snapshot) error {
 	return nil
 }
 
-// Leftovers names whatever is neither foreign nor one of the anchors.
+// Leftovers returns an error that lists every machine, claim, Node and other object that is neither foreign nor an anchor's.
 func (c *Checker) Leftovers(s Snapshot) error {
 	left := slices.Clone(s.Others)
 	for _, m := range s.Machines {

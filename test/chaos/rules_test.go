@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-// calm has an anchor, an ordinary claim, a foreign pool, a neighbour's machine and the system pool.
+// calm returns a healthy snapshot with an anchor, an ordinary claim, a foreign pool, a neighbour's machine and the system pool.
 func calm() Snapshot {
 	return Snapshot{
 		Machines: []Machine{
@@ -29,7 +29,7 @@ func calm() Snapshot {
 	}
 }
 
-// The places in each of calm's lists.
+// These are indexes into each list of calm's snapshot.
 const (
 	anchor = iota
 	ordinary

@@ -12,7 +12,7 @@ import (
 	h "github.com/joiner-dev/joiner/test/internal/harness"
 )
 
-// lookInterval is well below the two seconds that the shortest change of a machine lasts.
+// lookInterval is the time between snapshots. It is well below the two seconds that a machine's shortest state lasts.
 const lookInterval = 500 * time.Millisecond
 
 // run is one seed on one sandbox. Whatever it waits for, it keeps checking the rules.
@@ -25,7 +25,7 @@ type run struct {
 	seen    Snapshot
 	// claimNames remembers each machine's claim, for when its tags are replaced.
 	claimNames map[string]string
-	// kaitoClaims counts those that have been made.
+	// kaitoClaims counts the claims that playKAITO has created.
 	kaitoClaims int
 
 	history *os.File
@@ -61,8 +61,8 @@ func begin(t *testing.T, p plan, options ...h.Option) *run {
 		history, _ := os.ReadFile(r.history.Name())
 		t.Logf("the history:\n%s\nSeed %d failed in mode %s. The logs and the history are in %s. To repeat it:\n  %s", history, p.seed, p.mode, dir, p)
 	})
-	// The controller keeps to Azure's rate limits until the audit, so its calls queue in the storm. The emulator has none,
-	// so that the phases from then on need not spend minutes waiting for tokens.
+	// The controller paces itself to Azure's rate limits until the audit, so that its calls queue up during the storm.
+	// The emulator enforces no limits, so that the later phases, which are not paced, need not wait minutes for tokens.
 	r.sb = h.Start(t, append(options, h.InDir(dir), h.Mode(r.nextMode()),
 		h.UpFlags("--network-dataplane=cilium", "--no-rate-limits"), h.ControllerArgs("--azure-reboot", "--azure-rate-limits=true"))...)
 	return r
@@ -77,7 +77,7 @@ func (r *run) report(format string, args ...any) {
 	r.summary = append(r.summary, fmt.Sprintf(format, args...))
 }
 
-// check takes a new snapshot, and holds it to the rules.
+// check takes a new snapshot, and checks it against the rules.
 func (r *run) check() error {
 	now := r.look()
 	for _, change := range Changes(r.seen, now) {
@@ -88,7 +88,7 @@ func (r *run) check() error {
 	return r.checker.Check(now)
 }
 
-// watch checks the rules until done has something to give.
+// watch keeps checking the rules until it receives from done.
 func watch[T any](r *run, done <-chan T) (result T, _ error) {
 	for tick := time.Tick(lookInterval); ; {
 		select {
@@ -102,7 +102,7 @@ func watch[T any](r *run, done <-chan T) (result T, _ error) {
 	}
 }
 
-// watchFor lets time pass.
+// watchFor keeps checking the rules for a duration, and then restarts the controller if it has exited.
 func (r *run) watchFor(d time.Duration) error {
 	if _, err := watch(r, time.After(d)); err != nil {
 		return err
@@ -139,7 +139,7 @@ func (r *run) take(step Step) error {
 		return nil
 	}
 	err := r.do(command)
-	// The target may have gone since the snapshot, and both programs then quote its name.
+	// The target may have gone since the snapshot. kubectl and joiner-sandbox then both quote its name in their error.
 	if failure, ok := errors.AsType[commandError](err); ok && target != "" && strings.Contains(failure.Error(), `"`+target+`"`) {
 		r.note("too late: %s is gone", target)
 		r.tally.Add("steps without a target", 1)

@@ -1,5 +1,8 @@
-// Package chaos puts Joiner through a random storm on the sandbox, and checks the design's rules from outside.
-// Run it with "make chaos". The schedule and the checks are pure; the driver is in the tests.
+// Package chaos runs Joiner on the sandbox under random faults and user actions, and checks the design's rules from outside. Run it
+// with "make chaos". The schedule and the checks do no I/O; the driver is in the test files. It may import pkg/apis and test/internal.
+//
+// A storm is a number of rounds. Each round draws cards from shuffled decks, and each card yields a move: a few commands.
+// An anchor is a healthy node that must survive the storm. Foreign is whatever Joiner did not create, and must not touch.
 package chaos
 
 import (
@@ -11,24 +14,24 @@ import (
 	"time"
 )
 
-// Round is how long faults pile up before all of them clear. It outlasts the timers of the sandbox's --fast.
+// Round is how long faults accumulate before all are cleared. It is longer than every timer that the sandbox's --fast shortens.
 const Round = 24 * time.Second
 
-// longBlackout outlasts an idle poll, and then the garbage collector's grace and two of its passes, under --fast.
+// longBlackout is longer than an idle poll plus the garbage collector's grace period and two of its passes, under --fast.
 const longBlackout = 30 * time.Second
 
-// FullRounds is how many rounds draw every kind of move.
+// FullRounds is how many rounds it takes to draw every card at least once.
 const FullRounds = 6
 
 // The names that the schedule shares with the driver.
 const (
-	// anchorPool has a node with an ordinary pod, and no veto.
+	// anchorPool has one node with an ordinary pod. Nothing, such as do-not-disrupt, protects it from a wrong delete.
 	anchorPool = "anchor"
-	// silentPool has an empty node that is not Ready, and that repair must leave alone. A Ready node is proof of its
-	// machine, so only this one depends on how Joiner reads the platform.
+	// silentPool has an empty node that is not Ready and is exempt from repair. Joiner takes a Ready node as proof
+	// that its machine exists, so only this anchor is lost if Joiner mistakes a failed read for a missing machine.
 	silentPool = "silent"
 	staticPool = "static"
-	// burstPool and its Deployment make the churn that shows a leak in the controller's process.
+	// burstPool launches and removes burstSize machines, to expose goroutine and memory leaks in the controller.
 	burstPool = "burst"
 	burstSize = 12
 	// cappedPool has a limit on nodes and rationedPool on resources. Each has a Deployment of its name, and room for cappedNodes of its pods.
@@ -39,20 +42,20 @@ const (
 	kaitoPool  = "kaito"
 	// kaitoPrefix starts the names of KAITO's claims and pools.
 	kaitoPrefix = "ws"
-	// foreignMark is in the name of all that someone else makes, the neighbours aside.
+	// foreignMark is part of the name of every foreign pool and machine, except the neighbours.
 	foreignMark = "foreign"
 )
 
 const silence = "fault condition node=" + silentNode + " type=Ready status=False"
 
-// neighbours are machines of another cluster's Joiner, whose names are the hashes of their claims' UIDs.
-// Only the cluster in the mark tells them from this one's. The second is in the shared pool.
+// neighbours are machines of another cluster's Joiner. Their names are hashes of their claims' UIDs, like any of
+// Joiner's, so only the cluster in their ownership tags shows that they are foreign. The second is in the shared pool.
 var neighbours = [2]struct{ name, claimUID string }{
 	{"jves2o7wd4fm", "0d9e8f7a-0000-4000-8000-000000000001"},
 	{"j4axnzr3d6b6", "0d9e8f7a-0000-4000-8000-000000000002"},
 }
 
-// workloads has the most replicas of each Deployment that the storm scales.
+// workloads lists the Deployments that the storm scales, each with its highest number of replicas.
 var workloads = []struct {
 	name string
 	most int
@@ -60,31 +63,31 @@ var workloads = []struct {
 
 // Step is one command, for joiner-sandbox unless it begins with kubectl.
 type Step struct {
-	// At is the time since the storm began, less what it took to start programs.
+	// At is the time since the storm began, not counting the time spent waiting for programs to start.
 	At time.Duration
-	// Command may hold one of the targets.
+	// Command may contain one of the placeholders of target.go.
 	Command string
-	// Pick chooses among the target's candidates.
+	// Pick is a random number that chooses among the placeholder's candidates.
 	Pick int
 	// Drift is a reason for which nodes may rightly be marked as drifted from now on.
 	Drift string
 }
 
-// move is what one draw brings about.
+// move is the commands that one card produces.
 type move struct {
-	// commands follow one another at once.
+	// commands run one after another, without a pause.
 	commands []string
-	// later follows within the round, and undo at its end, where "fault clear" would not do.
+	// later runs a few seconds after commands. undo runs at the end of the round, for what "fault clear" does not undo.
 	later, undo string
 	drift       string
 }
 
 func just(commands ...string) move { return move{commands: commands} }
 
-// dice makes every choice of a schedule.
+// dice is the seeded source of every random choice in a schedule.
 type dice struct {
 	*rand.Rand
-	// names counts the names given out.
+	// names counts the names that foreign has returned.
 	names int
 }
 
@@ -95,13 +98,13 @@ func (d *dice) within(limit time.Duration) time.Duration {
 	return time.Duration(d.Int64N(int64(limit/grain))) * grain
 }
 
-// foreign returns a new name for something that someone else makes.
+// foreign returns a new name for a foreign pool.
 func (d *dice) foreign(prefix string) string {
 	d.names++
 	return fmt.Sprintf("%s%s%c%c%c", prefix, foreignMark, 'a'+d.names/26/26, 'a'+d.names/26%26, 'a'+d.names%26)
 }
 
-// deck deals each of its cards once before it deals any again, so that short runs meet many kinds.
+// deck deals each of its cards once before it repeats any, so that even a short run covers many kinds of move.
 type deck struct {
 	cards, left []func(*dice) move
 }
@@ -116,10 +119,10 @@ func (k *deck) draw(d *dice) move {
 	return card(d)
 }
 
-// Schedule returns a seed's storm. More rounds only add to its end.
+// Schedule returns the steps of a seed's storm. A storm with more rounds begins with the same steps.
 func Schedule(seed uint64, rounds int) []Step {
 	d := &dice{Rand: rand.New(rand.NewPCG(seed, 0))}
-	// A move is drawn at a time between from and to. Those that need a working platform tend to come first.
+	// Each lane draws from its deck at random times between from and to. Blackouts come late, since other moves need the platform.
 	lanes := []struct {
 		deck
 		draws    int
@@ -157,8 +160,8 @@ func Schedule(seed uint64, rounds int) []Step {
 	return steps
 }
 
-// Blackout returns the steps of a seed's one long blackout. Those of the storm may end, or meet a crash or a hold,
-// before a controller that takes a failed read for an absence would act on it.
+// Blackout returns the steps of a seed's one long blackout. The storm's blackouts are not enough: they may end, or coincide with
+// a crash or a deletion freeze, before a controller that mistakes a failed read for a missing machine would delete anything.
 func Blackout(seed uint64) []Step {
 	d := &dice{Rand: rand.New(rand.NewPCG(seed, 1))}
 	blackout := blackouts[seed%uint64(len(blackouts))](d)

@@ -28,14 +28,14 @@ func TestASeedDecidesItsSchedule(t *testing.T) {
 	}
 }
 
-// A fault that is added to the sandbox fails this, until it has a card.
+// When a fault is added to the emulator, this test fails until moves.go has a card for it.
 func TestAFullStormHasEveryFault(t *testing.T) {
 	help, err := h.Run(h.Binary(t, "joiner-sandbox"), "fault", "--help")
 	if err != nil {
 		t.Fatal(err)
 	}
 	want := []string{kill, stop, start, standby, restartAPI}
-	// The help has a kind on one line, and its effect further in on the next.
+	// The help prints each fault's name on one line, and its effect on the next with a deeper indent.
 	for _, match := range regexp.MustCompile(`(?m)^  ([a-z-]+).*\n      \S`).FindAllStringSubmatch(help, -1) {
 		want = append(want, "fault "+match[1])
 	}

@@ -8,25 +8,25 @@ import (
 	"github.com/samber/lo"
 )
 
-// A machine's states at rest, after an accepted delete, and after an operation that went wrong.
+// These are a machine's provisioning states when idle, after an accepted delete, and after a failed operation.
 const succeeded, deleting, failed = "Succeeded", "Deleting", "Failed"
 
-// Snapshot is what an outsider sees at one moment.
+// Snapshot is the platform and the cluster at one moment, as read from outside the controller.
 type Snapshot struct {
 	Machines []Machine
-	// Claims, Nodes and Pods are as last read, at the time At, which is some time ago while the API server is down.
+	// Claims, Nodes and Pods were read at the time At. While the API server is down, they are those of the last successful read.
 	Claims []Claim
 	Nodes  []Node
 	Pods   []Pod
 	At     time.Time
-	// Others names the NodePools, NodeClasses, pods and bootstrap tokens, once none should be left.
+	// Others names the remaining NodePools, NodeClasses, pods and bootstrap tokens. It is filled only in the last phase.
 	Others []string
 }
 
 // Machine is a pool or a machine on the platform.
 type Machine struct {
 	Name, Pool, State, Size string
-	// Claim is the name that the machine's tags last had, even if they have been replaced since.
+	// Claim is the claim's name from the machine's tags. The driver remembers it, in case a fault replaces the tags.
 	Claim string
 	Spot  bool
 	VMs   int
@@ -47,7 +47,6 @@ func foreign(name string) bool {
 	return strings.Contains(name, foreignMark) || strings.Contains(name, neighbours[0].name) || strings.Contains(name, neighbours[1].name)
 }
 
-// Claim is a NodeClaim.
 type Claim struct {
 	Name, Pool, Node string
 	// Drift is the reason of a claim that is marked as drifted.
@@ -67,11 +66,10 @@ type Pod struct {
 	Running, Deleting    bool
 }
 
-// Node is a Node.
 type Node struct {
 	Name            string
 	Ready, Deleting bool
-	// Written means that Joiner manages one of its fields.
+	// Written is set if the Node's managedFields show that Joiner has written to it.
 	Written bool
 }
 

@@ -54,7 +54,7 @@ func (r *run) play() error {
 }
 
 func (r *run) setUp() error {
-	// The anchors have no veto that would hide a wrong delete, and are exempt from true drift alone.
+	// The anchors are protected only from consolidation and drift. Any stronger protection would hide a wrong delete.
 	anchored := func(pool *karpv1.NodePool) {
 		h.Sizes(small)(pool)
 		h.Consolidate(karpv1.ConsolidationPolicyWhenEmpty, "Never")(pool)
@@ -143,7 +143,7 @@ func (r *run) follow(steps []Step) error {
 		if err := r.take(step); err != nil {
 			return err
 		}
-		// A program's start takes seconds, which would leave the rest of its round no time.
+		// Starting a program takes seconds. Shift the schedule by that time, or the rest of the round would run all at once.
 		if kind := step.kind(); kind == start || kind == standby || kind == restartAPI {
 			origin = origin.Add(time.Since(began))
 		}
@@ -151,7 +151,7 @@ func (r *run) follow(steps []Step) error {
 	return nil
 }
 
-// recover edits the ordinary pools, as a user would to end a stop of launches that the storm has caused.
+// recover makes a harmless edit to the ordinary pools, as a user would to make Joiner resume launches that the storm has stopped.
 func (r *run) recover() error {
 	edit := "kubectl patch nodepool cpu spot gpu " + strings.Join([]string{staticPool, cappedPool, rationedPool}, " ") +
 		` --type=merge --patch={"spec":{"disruption":{"budgets":[{"nodes":"99%"}]}}}`
@@ -161,7 +161,8 @@ func (r *run) recover() error {
 	return r.await("every pod runs", r.serving)
 }
 
-// scaleDown leaves it to Joiner to remove the nodes. Meanwhile a first burst fills the leader's caches and pools.
+// scaleDown scales the workloads to zero, and leaves the removal of their nodes to Joiner. It also runs a first
+// burst, which warms the leader's caches before churn measures it.
 func (r *run) scaleDown() error {
 	names := append(slices.Sorted(maps.Keys(troublemakers)), orphanPool, misfit)
 	for _, w := range workloads {
@@ -170,7 +171,7 @@ func (r *run) scaleDown() error {
 	if err := r.do("kubectl scale --replicas=0 deployment "+strings.Join(names, " "), "kubectl scale --replicas=0 nodepool "+staticPool); err != nil {
 		return err
 	}
-	// The anchor's pod gets another node while an upgrade drains its own, and that pool gives up no node by itself.
+	// While an upgrade drains the anchor, its pod gets a second node. That pool never consolidates, so delete the extra claim.
 	for _, claim := range r.seen.Claims {
 		if claim.Pool == anchorPool && !r.checker.IsAnchor(claim.Name) {
 			if err := r.do("kubectl delete --wait=false --ignore-not-found nodeclaim " + claim.Name); err != nil {
@@ -184,7 +185,7 @@ func (r *run) scaleDown() error {
 	return r.awaitCost()
 }
 
-// churn compares the leader with itself, before and after a second burst.
+// churn checks for leaks, by comparing the leader's goroutines and heap before and after a second burst.
 func (r *run) churn() error {
 	leader, created := r.sb.Status().Controller.PID, r.sb.Calls().Creates
 	before, err := r.level()
@@ -209,7 +210,7 @@ func (r *run) churn() error {
 	return err
 }
 
-// burst takes many machines through their lives, some by way of a failed launch.
+// burst launches and removes burstSize machines. One zone is sold out, so that some launches fail first.
 func (r *run) burst() error {
 	const scale = "kubectl scale deployment " + burstPool + " --replicas="
 	if err := r.do("fault sold-out size="+small+" zone=1", fmt.Sprint(scale, burstSize)); err != nil {
@@ -224,7 +225,7 @@ func (r *run) burst() error {
 	return r.await("only the anchors are left", func() error { return r.checker.Leftovers(r.seen) })
 }
 
-// remove deletes all that the set-up made. A finalizer that is never lifted keeps its object here.
+// remove deletes all that setUp created. An object whose finalizer is never removed shows up as a leftover.
 func (r *run) remove() error {
 	r.checker.Anchor(nil)
 	if err := r.do("kubectl delete --wait=false --all deployments,daemonsets,nodepools,azurenodeclasses"); err != nil {

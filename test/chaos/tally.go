@@ -7,10 +7,9 @@ import (
 	"strings"
 )
 
-// Tally counts what a run has done and seen, since a storm that reaches nothing passes too.
+// Tally counts what a run has done and seen. It is printed, because a storm that exercised nothing would pass too.
 type Tally map[string]int
 
-// Add counts something n times.
 func (t Tally) Add(what string, n int) { t[what] += n }
 
 // Play counts a step that was carried out.
@@ -19,10 +18,10 @@ func (t Tally) Play(step Step) {
 	t[step.kind()]++
 }
 
-// kind is the command less its settings, such as "fault quota".
+// kind returns the command's first two words, such as "fault quota".
 func (s Step) kind() string { return strings.Join(strings.Fields(s.Command)[:2], " ") }
 
-// Observe counts what has come about between two snapshots.
+// Observe counts the claims that appeared or drifted, and the machines that failed, between two snapshots.
 func (t Tally) Observe(before, after Snapshot) {
 	for _, c := range after.Claims {
 		i := slices.IndexFunc(before.Claims, func(was Claim) bool { return was.Name == c.Name })

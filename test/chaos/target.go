@@ -5,8 +5,8 @@ import (
 	"strings"
 )
 
-// The targets: words in a command that stand for something that exists when its turn comes.
-// Only silentNode is ever an anchor, and none is foreign, a troublemaker's or the orphan.
+// These placeholders in a command are replaced, when the step runs, by the name of something that exists then.
+// Only silentNode can name an anchor. None names anything foreign, or in a troublemaker's pool or in orphanPool.
 const (
 	anyNode      = "{node}"
 	spotNode     = "{spot-node}"
@@ -18,7 +18,7 @@ const (
 	anyMachine   = "{machine}"
 )
 
-// Aim fills in a step's target, and returns it too. It is not ok if there is no candidate.
+// Aim replaces a step's placeholder, and returns the command and the chosen name. ok is false if there is no candidate.
 func Aim(step Step, s Snapshot) (command, target string, ok bool) {
 	for word, names := range s.candidates() {
 		if !strings.Contains(step.Command, word) {

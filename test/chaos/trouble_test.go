@@ -26,7 +26,7 @@ const (
 	// breakGPUs is a fault that the driver renews after each "fault clear".
 	breakGPUs = "fault no-gpu size=" + brokenGPU
 
-	// launchTime is longer than a controller that has just started takes to bring a node up for a pending pod.
+	// launchTime is longer than a newly started controller takes to launch a node for a pending pod.
 	launchTime = 12 * time.Second
 
 	costMetric = "joiner_fleet_hourly_cost_dollars"
@@ -51,7 +51,7 @@ func daemonSet(name string, options ...h.PodOption) *appsv1.DaemonSet {
 func trouble() []client.Object {
 	objects := []client.Object{
 		daemonSet("late", h.Select(lateLabel, "true")),
-		// This one takes a little of each node of an ordinary pool, by a label whose value only AKS knows.
+		// This DaemonSet takes a little of each node of the pool "cpu". It selects on a label whose value only AKS knows.
 		daemonSet("opaque", h.InPool("cpu"), h.CPU("100m"), needsNode("kubernetes.azure.com/consolidated-additional-properties", corev1.NodeSelectorOpExists)),
 	}
 	marked := func(pod *corev1.Pod) { pod.Labels[troubleLabel] = "true" }
@@ -67,11 +67,11 @@ func trouble() []client.Object {
 	} {
 		objects = append(objects, h.NodeClass(name), h.NodePool(name, h.Class(name), h.Sizes(t.sizes...)), h.Deployment(name, 1, h.InPool(name), t.pod, marked))
 	}
-	// This pod is planned together with ordinary ones, and must hold none of them up.
+	// The misfit pod is scheduled in the same batches as ordinary pods, and must not delay them.
 	return append(objects, h.Deployment(misfit, 1, h.InPool("cpu"), h.Select("kubernetes.azure.com/agentpool", "retired")))
 }
 
-// playAgents labels and taints the troublemakers' new nodes. What fails is tried again after the next snapshot.
+// playAgents labels and taints the troublemakers' new nodes. It ignores errors, because it runs again after the next snapshot.
 func (r *run) playAgents(nodes []corev1.Node) {
 	ctx, cancel := context.WithTimeout(r.t.Context(), readTimeout)
 	defer cancel()
@@ -89,7 +89,8 @@ func (r *run) playAgents(nodes []corev1.Node) {
 	}
 }
 
-// audit tempts a new controller to buy again for the troublemakers' new pods, and has it price a machine that has lost its claim.
+// audit recreates the troublemakers' pods and removes a machine's claim while no controller runs. The next
+// controller must not start buying for those pods again, and must still count the machine's cost.
 func (r *run) audit() error {
 	if err := r.await("no more is bought for the evicted pod", r.launchesEnded(evicted)); err != nil {
 		return err
@@ -132,7 +133,7 @@ func (r *run) launchesEnded(workload string) func() error {
 
 // awaitCost waits for a quiet moment at which the plug-in and the metric both show what the machines cost.
 func (r *run) awaitCost() error {
-	// A wrong cost says more than a later reading that could not be judged.
+	// Keep the last wrong cost for the final error, since it says more than a later reading that could not be judged.
 	var wrong error
 	return r.await("the cost shown is that of the machines", func() error {
 		if err := CheckCost(r.seen, r.seen, nil); err != nil {

@@ -20,8 +20,8 @@ import (
 	h "github.com/joiner-dev/joiner/test/internal/harness"
 )
 
-// A bug that no longer fits the source shows here, long before anyone builds the overlay. Only the sabotaged
-// packages are checked, against the compiled form of what they import, so this takes seconds once the controller is built.
+// This test fails as soon as a planted bug no longer compiles against the source, without building the overlay. It type-checks
+// only the sabotaged packages, against the export data of their imports, so it takes seconds once the controller is built.
 func TestSabotagesStillApply(t *testing.T) {
 	sources := sabotagedSources(t)
 	var dirs []string

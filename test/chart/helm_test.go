@@ -1,4 +1,4 @@
-// Package chart_test renders the chart with the real Helm, as a user does.
+// Package chart_test renders the chart with the real Helm, as a user does. It may import pkg/apis and test/internal.
 package chart_test
 
 import (
@@ -62,7 +62,7 @@ func renderRelease(t *testing.T, release, namespace string, values ...string) []
 	return decode(t, out)
 }
 
-// render lays values over the required ones.
+// render renders the chart with the required values, overridden by values.
 func render(t *testing.T, values string) []runtime.Object {
 	t.Helper()
 	return renderRelease(t, "joiner", "joiner", required, values)

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
-// The end-to-end tests prove that the file's policy works. This test carries that over to the chart.
+// The end-to-end tests prove that the policy in config/policies works. This test checks that the chart installs the same policy.
 func TestKeepNodesInstallsThePolicyOfTheFile(t *testing.T) {
 	t.Parallel()
 	file, err := os.ReadFile("../../config/policies/keep-nodes.yaml")

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-// The end-to-end tests prove that the sandbox's rights suffice. This test carries that over to the chart.
+// The end-to-end tests prove that the sandbox's RBAC is enough. This test checks that the chart grants the same rights.
 func TestSandboxHasTheChartsRights(t *testing.T) {
 	t.Parallel()
 	values, err := os.ReadFile("../../hack/sandbox-values.yaml")

@@ -107,7 +107,7 @@ func TestSettingsReachTheEnvironment(t *testing.T) {
 }
 
 func TestTextStaysText(t *testing.T) {
-	// escaped is the form that the kubelet's expansion turns back into text.
+	// escaped is how the chart must write text, so that the kubelet's $(VAR) expansion yields text again.
 	for name, tc := range map[string]struct{ text, escaped string }{
 		"number":             {"0123", "0123"},
 		"boolean":            {"no", "no"},

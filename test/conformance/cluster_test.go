@@ -27,15 +27,15 @@ const (
 	rebootCondition = "KernelDeadlock"
 )
 
-// controllerArgs are all that differs from Joiner's defaults, but for the gates in testdata/cluster.yaml.
+// controllerArgs are the only settings that differ from Joiner's defaults, apart from the feature gates in testdata/cluster.yaml.
 var controllerArgs = []string{
 	"--azure-reboot",
-	// The specs backdate a fault to get past its toleration, and Joiner counts from the node's start at the earliest.
+	// The specs backdate a fault to skip its toleration. Joiner never counts from before the node's start, so the toleration must be 0.
 	"--repair-tolerations=" + repairCondition + "=0s," + rebootCondition + "=0s",
-	// One spec counts core's two reboots, and one sits out a drain that a pod blocks.
+	// One spec expects core's two reboots of the same node, and another waits for a blocked drain to time out.
 	"--repair-relapse-window=0s",
 	"--repair-drain-timeout=2m",
-	// Some watch core's own deadlines of 10 and 15 minutes, which Joiner's would forestall.
+	// Some specs wait for core's own deadlines of 10 and 15 minutes, so Joiner's deadline must not come first.
 	"--initialization-timeout=20m",
 	// On a busy machine, the spec of 100 nodes starves the API server for longer than a Lease lasts.
 	"--disable-leader-election",
@@ -74,7 +74,7 @@ type deployment struct {
 	args []string
 }
 
-// sync does a kubelet's job for a new pod.
+// sync handles a new pod of the Deployment as a kubelet would, by restarting the sandbox's controller with the pod's environment.
 func (d *deployment) sync(ctx context.Context) error {
 	var pods corev1.PodList
 	if err := d.sb.Client.List(ctx, &pods, client.InNamespace(metav1.NamespaceSystem), client.MatchingLabels{"app.kubernetes.io/instance": "karpenter"}); err != nil {
@@ -95,7 +95,7 @@ func (d *deployment) sync(ctx context.Context) error {
 	return client.IgnoreNotFound(d.sb.Client.Status().Patch(ctx, pod, ready))
 }
 
-// restart gives the controller each variable as the flag that it stands for.
+// restart restarts the controller, passing each environment variable as its equivalent flag.
 func (d *deployment) restart(env []corev1.EnvVar) error {
 	args := []string{"controller", "start"}
 	for _, v := range env {

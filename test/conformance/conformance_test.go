@@ -119,7 +119,7 @@ func (r *run) take() (int, bool) {
 	return r.taken - 1, r.taken <= len(r.specs)
 }
 
-// work runs specs until there are none. They share a sandbox until one fails, and may have left anything behind.
+// work runs specs until none is left. It reuses a sandbox until a spec fails, since a failed spec may have left anything behind.
 func (r *run) work(t *testing.T) {
 	for i, ok := r.take(); ok; i, ok = r.take() {
 		name, started := fmt.Sprintf("sandbox-%03d", i), false
@@ -136,7 +136,7 @@ func (r *run) work(t *testing.T) {
 	}
 }
 
-// runSpec reports whether the spec passed. One that leaves a machine, a claim or a Node behind has not.
+// runSpec reports whether the spec passed. A spec that leaves a machine, a claim or a Node behind counts as failed.
 func (r *run) runSpec(t *testing.T, sb *harness.Sandbox, i int) bool {
 	spec, stem, began := r.specs[i], filepath.Join(*output, fmt.Sprintf("spec-%03d", i)), time.Now()
 	if strings.Contains(spec, gatedSpec) {

@@ -16,7 +16,7 @@ import (
 
 const gatedSpec = "should default only the pods in a batch"
 
-// gate is a start-up taint that makes nodes join together, as kwok's do.
+// gate is a start-up taint that is lifted only once all nodes have joined, so that they appear at once, as kwok's nodes do.
 var gate = corev1.Taint{Key: "conformance.joiner.dev/gate", Effect: corev1.TaintEffectNoSchedule}
 
 // keepGate tries openGate every second, until it is stopped.

@@ -13,22 +13,22 @@ import (
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 )
 
-// adjustments give the specs that match what they take for granted of a NodePool. docs/conformance.md has each.
+// adjustments change the NodePool for the specs that assume something about it. docs/conformance.md lists each one.
 var adjustments = []struct {
 	specs *regexp.Regexp
 	apply func(*karpv1.NodePool)
 }{
-	// These count on machines with two CPUs, and ask for them only if the provider is kwok.
+	// These specs need machines with two CPUs, but ask for them only if the provider is kwok.
 	{regexp.MustCompile("^Regression CapacityBuffer "), require(v1alpha1.LabelInstanceCPU, "2")},
-	// These spread over four zones. The fourth is AKS's label for a node that has none.
+	// These specs spread over four zones. The fourth, "0", is AKS's label for a node without a zone.
 	{regexp.MustCompile("DefaultTopologySpreadConstraints"), require(corev1.LabelTopologyZone, "eastus-1", "eastus-2", "eastus-3", "0")},
 	// kube-scheduler spreads only over nodes that exist, so these small pods would all go to the first that joins.
 	{regexp.MustCompile(gatedSpec), func(pool *karpv1.NodePool) { pool.Spec.Template.Spec.StartupTaints = []corev1.Taint{gate} }},
-	// This wants its pods on one machine, though two cost less.
+	// This spec expects its pods on one machine, although two would cost less.
 	{regexp.MustCompile("should pack pods"), func(pool *karpv1.NodePool) {
 		pool.Annotations = map[string]string{v1alpha1.AnnotationSplit: "false"}
 	}},
-	// These ask for spot. Without the taint Joiner launches none, and the second would pass for that reason.
+	// These specs ask for spot. Without the taint Joiner launches no spot node, and the second would pass for that wrong reason.
 	{regexp.MustCompile("NodePool Drift NodeRequirements|runaway scale-up when consolidation"), func(pool *karpv1.NodePool) {
 		pool.Spec.Template.Spec.Taints = []corev1.Taint{{Key: "kubernetes.azure.com/scalesetpriority", Value: "spot", Effect: corev1.TaintEffectNoSchedule}}
 	}},

@@ -1,5 +1,5 @@
-// Package conformance runs Karpenter core's own suites against Joiner on the sandbox, and judges the results.
-// What is outside the test files does no I/O.
+// Package conformance runs Karpenter core's own test suites against Joiner on the sandbox, and judges the results.
+// Only its test files do I/O. It may import pkg/apis and test/internal.
 package conformance
 
 import (
@@ -20,14 +20,14 @@ const (
 	Unfinished State = "unfinished"
 )
 
-// Result is the end of one spec.
+// Result is the outcome of one spec.
 type Result struct {
 	State State
 	// Detail says why it did not pass.
 	Detail string
 }
 
-// Report is what is needed of Ginkgo's JSON report on one suite.
+// Report has the fields that this package needs from Ginkgo's JSON report on one suite.
 type Report struct {
 	SuiteDescription           string
 	SuiteSucceeded             bool
@@ -71,7 +71,7 @@ func ParseReport(data []byte) (Report, error) {
 	return reports[0], nil
 }
 
-// name is the text that Ginkgo matches a focus against.
+// name returns a spec's full name, which is the text that Ginkgo matches --focus against.
 func (r Report) name(n node) string {
 	texts := slices.Concat([]string{r.SuiteDescription}, n.ContainerHierarchyTexts, []string{n.LeafNodeText})
 	return strings.Join(slices.DeleteFunc(texts, func(text string) bool { return text == "" }), " ")
@@ -88,7 +88,7 @@ func (r Report) Specs() []string {
 	return names
 }
 
-// Result returns the end of the one spec that the suite was focused on. It passes only if the suite did.
+// Result returns the outcome of the one spec that the suite was focused on. The spec passes only if the whole suite did.
 func (r Report) Result(spec string) Result {
 	trouble := slices.Clone(r.SpecialSuiteFailureReasons)
 	result := Result{Unfinished, "the report does not have it"}

@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-// specTimeout is above the longest wait of any spec, 35 minutes, whose own failure says more.
+// specTimeout is longer than the longest wait in any spec (35 minutes), so that a spec's own, more helpful failure comes first.
 const specTimeout = 45 * time.Minute
 
 // suite is the path of one of core's test binaries.

@@ -9,19 +9,18 @@ import (
 	"slices"
 )
 
-// Plan is what a run is to do.
+// Plan says which specs a run executes.
 type Plan struct {
-	// Run has the specs to run.
 	Run []string
 
 	mode       string
 	exceptions Exceptions
-	// chosen also has the exceptions that are not run.
+	// chosen has every spec that matches the focus: those in Run, and the exceptions that are skipped.
 	chosen []string
 }
 
-// NewPlan chooses among all specs. A whole run leaves the exceptions out, since most would wait
-// 15 minutes to fail. A focus runs those that it matches, so that their reasons can be checked.
+// NewPlan chooses the specs to run. Without a focus it skips the exceptions, since most would take 15 minutes to
+// fail. With a focus it runs the matching exceptions too, so that one can check why they fail.
 func NewPlan(specs []string, exceptions Exceptions, mode, focus string) (Plan, error) {
 	if !slices.Contains(Modes, mode) {
 		return Plan{}, fmt.Errorf("MODE is %q, want one of %v", mode, Modes)
@@ -63,7 +62,7 @@ type Verdict struct {
 	Summary string
 }
 
-// Judge accepts a spec that passed, and an exception unless its suite broke off.
+// Judge decides the run. A spec must pass, unless it is an exception: that may also fail or be skipped, but its suite must finish.
 func (p Plan) Judge(results map[string]Result) Verdict {
 	var v Verdict
 	var passed, excepted int

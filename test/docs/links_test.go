@@ -1,4 +1,5 @@
-// Package docs tests that the manual, and whatever points to it, leads somewhere.
+// Package docs checks that links in the docs, and references to the docs from elsewhere, lead to files and
+// headings that exist. It may import only test/internal.
 package docs
 
 import (

@@ -63,9 +63,9 @@ func TestRefusedClassHoldsUpNoOtherPool(t *testing.T) {
 	c.Eventually("the class shows the refusal", soon, c.condition(thorn, v1alpha1.ConditionLaunchesAccepted, "False", "RequestDisallowedByPolicy"))
 	c.Create(h.Pod("meadow", h.InPool("meadow"), h.OwnNode()))
 	c.landsOn("meadow")
-	c.check(c.writes(2)) // One was refused.
+	c.check(c.writes(2)) // Azure refused one of the two writes.
 
-	// The edit lifts the block. Core's launch limit applies only while Launched is not True.
+	// The edit unblocks the class. Its machine may boot slowly, since core's launch timeout applies only until Launched is True.
 	c.Update(thorn, func() { thorn.Spec.Tags = nil })
 	c.Eventually("the slow machine is made", soon, c.machines(2))
 	c.Create(h.Pod("second", h.InPool("meadow"), h.OwnNode()))

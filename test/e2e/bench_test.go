@@ -38,7 +38,7 @@ func BenchmarkSecondClaim(b *testing.B) {
 	}
 }
 
-// soonAs waits with the resolution that a measurement needs.
+// soonAs waits for a check to pass. It polls more often than Eventually, so that a benchmark can time the wait.
 func (c cluster) soonAs(check func() error) {
 	c.t.Helper()
 	if err := wait.PollUntilContextTimeout(c.t.Context(), 50*time.Millisecond, soon, true, func(context.Context) (bool, error) { return check() == nil, nil }); err != nil {

@@ -20,10 +20,10 @@ import (
 )
 
 const (
-	// soon and eventually are limits for a loaded machine, not expectations.
+	// soon and eventually are timeouts that allow for a loaded machine. Most waits end far earlier.
 	soon       = 90 * time.Second
 	eventually = 4 * time.Minute
-	// aWhile covers a garbage collection's grace, a repair's toleration and a round of core's disruption loop.
+	// aWhile is long enough for garbage collection's grace period, a repair's toleration and a round of core's disruption loop.
 	aWhile = 30 * time.Second
 
 	d2        = "Standard_D2s_v5"
@@ -50,7 +50,7 @@ func start(t *testing.T, options ...h.Option) cluster {
 	return cluster{h.Start(t, options...), t}
 }
 
-// onMachines gives a test to machines mode, so that one run covers both modes. JOINER_MODE overrides it.
+// onMachines runs a test in machines mode, so that one run of the suite covers both modes. JOINER_MODE overrides it.
 func onMachines() h.Option { return h.DefaultMode(h.Machines) }
 
 // run creates the default class and the objects, and waits for n machines with all pods running.
@@ -129,13 +129,13 @@ func (c cluster) untouched() func() error {
 	}
 }
 
-// podsStay returns a check that the pods of a name stay those of now.
+// podsStay returns a check that the named workload keeps the pods that it has now.
 func (c cluster) podsStay(name string) func() error {
 	uids := c.podUIDs(name)
 	return func() error { return h.Expect(c.podUIDs(name).Equal(uids), "a pod of %s was replaced", name) }
 }
 
-// replaced returns a check that all claims of now are gone, and that n others have settled.
+// replaced returns a check that all current claims are gone, and that n new ones have settled.
 func (c cluster) replaced(n int) func() error {
 	uids := c.claimUIDs()
 	return all(c.Settled(n), c.noPodPending, func() error {
@@ -171,7 +171,7 @@ func (c cluster) creates(n int) func() error {
 	return func() error { got := c.Calls().Creates; return h.Expect(got == n, "%d creates, want %d", got, n) }
 }
 
-// writes checks the count of all writes to Azure, refused ones too, but the one that makes the shared pool.
+// writes checks the number of writes to Azure, including refused ones, and not counting the one that creates the shared pool.
 func (c cluster) writes(n int) func() error {
 	want := n + lo.Ternary(c.Mode == h.Machines, 1, 0)
 	return func() error { got := c.Calls(); return h.Expect(got.Writes == want, "%+v, want %d writes", got, want) }
@@ -206,7 +206,7 @@ func (c cluster) machineOf(claim *karpv1.NodeClaim) h.Machine {
 	return m
 }
 
-// forceDelete removes claims as an impatient user does, and leaves their Nodes.
+// forceDelete strips the claims' finalizers and deletes them, which leaves their Nodes and machines behind.
 func (c cluster) forceDelete(claims ...karpv1.NodeClaim) {
 	c.t.Helper()
 	for _, claim := range claims {
@@ -230,7 +230,7 @@ func keepEmpty() h.PoolOption { return h.Consolidate(karpv1.ConsolidationPolicyW
 
 func doNotDisrupt() h.PodOption { return h.Annotate(karpv1.DoNotDisruptAnnotationKey, "true") }
 
-// beforeRegistration lets a pod do in machines mode what any can in pools mode: land on a Node that core has yet to see.
+// beforeRegistration lets a pod land on a Node that core has not yet registered. In pools mode any pod can do so.
 func beforeRegistration() h.PodOption { return h.Tolerate(karpv1.UnregisteredTaintKey) }
 
 func (c cluster) disruptionBudget(app string, minAvailable int) {

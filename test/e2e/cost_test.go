@@ -19,7 +19,7 @@ func TestEveryMachineIsShownAndPriced(t *testing.T) {
 	costs := all(c.metricIs(t4Price, "joiner_fleet_hourly_cost_dollars", "backend=aks", "nodepool=gpu"), c.metricIs(d4Price, "joiner_fleet_hourly_cost_dollars", "backend=kaito"))
 	c.Eventually("both machines are priced", soon, costs)
 
-	// The job's machine loses its claim, and KAITO's loses its back end, during a hold.
+	// While the controller is stopped, the job's machine loses its claim, KAITO's back end is turned off, and deletions are frozen.
 	claim, namespace := c.ClaimOf("job"), c.Status().Controller.Namespace
 	c.StopController()
 	c.forceDelete(*claim)

@@ -31,7 +31,7 @@ func (c cluster) readyPods(name string, atLeast int) func() error {
 
 func TestEachKindOfDriftHasItsReason(t *testing.T) {
 	c := start(t)
-	// With no budget, the one node can show each reason in turn.
+	// With a disruption budget of zero the node is never replaced, so it can show each reason in turn.
 	pool := h.NodePool("general", budget("0"))
 	c.run(1, pool, h.Deployment("web", 1))
 	class, claim := h.NodeClass("default"), &c.Claims()[0]
@@ -121,7 +121,7 @@ func TestDriftWithoutQuotaSaysWhyAndKeepsTheNode(t *testing.T) {
 	c.Eventually("with quota they are replaced", eventually, replaced)
 }
 
-// Core looks for a node's size only after an hour. The instancetype package tests that path with a fake clock.
+// Core checks that a node's size still exists only after an hour. The offerings package tests that path with a fake clock.
 func TestGapInTheSizeListDriftsNothing(t *testing.T) {
 	c := start(t)
 	pool := h.NodePool("general", h.Sizes(d2), h.Consolidate(karpv1.ConsolidationPolicyWhenEmptyOrUnderutilized, "0s"))
@@ -191,7 +191,7 @@ func TestStaticPoolWaitsForItsSize(t *testing.T) {
 		for _, claim := range c.Claims(client.MatchingLabels{karpv1.NodePoolLabelKey: "heron"}) {
 			seen.Insert(claim.UID)
 		}
-		// In each block of 20 s, each replica may try once in a zone and once without one.
+		// A sold-out offering is blocked for 20 s. In each such period, each of the two replicas may try once in a zone and once without.
 		limit := 2 * 2 * (1 + int(time.Since(began)/(20*time.Second)))
 		return h.Expect(seen.Len() <= limit && c.Calls().Creates <= limit+1, "%d claims and %+v, want at most %d", seen.Len(), c.Calls(), limit)
 	}

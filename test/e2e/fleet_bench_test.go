@@ -18,7 +18,7 @@ import (
 
 const (
 	seededMixes = 24
-	// tolerance is how far above the optimum Joiner may be.
+	// tolerance is the highest allowed ratio of Joiner's price to the optimum.
 	tolerance = 1.05
 )
 
@@ -56,7 +56,7 @@ func (m mix) String() string {
 func runMixes(b *testing.B, mixes []mix, options ...h.Option) cluster {
 	c := cluster{h.Start(b, append(options, h.RealTimers())...), b}
 	c.openPools(lo.Map(mixes, func(m mix, _ int) *karpv1.NodePool { return h.NodePool(m.name) })...)
-	// All at once would starve a small computer's API server.
+	// Submitting all mixes at once would overload the API server on a small computer.
 	for batch := range slices.Chunk(mixes, 3) {
 		for _, m := range batch {
 			c.submit(m.name, m.pods...)
@@ -78,7 +78,7 @@ func BenchmarkFleetPrice(b *testing.B) {
 	var joiner, core map[string]market
 	var sizes market
 	launches := 0
-	// One cluster would run out of node pools.
+	// Run the mixes in two halves, because one cluster would reach AKS's limit on agent pools.
 	for _, half := range lo.Chunk(mixes, (len(mixes)+1)/2) {
 		b.Run("joiner", func(b *testing.B) {
 			c := runMixes(b, half)
@@ -132,8 +132,8 @@ func BenchmarkFleetStaysPut(b *testing.B) {
 	b.ReportMetric(c.inUse()["serve"].price(), "$/h")
 }
 
-// BenchmarkFleetNoExtraLaunch runs six one-GPU pods beside a two-GPU pod ten times, each in a pool of its own.
-// The boot is long enough for core to plan again meanwhile, and the large pod comes at another place in each run.
+// BenchmarkFleetNoExtraLaunch runs six one-GPU pods and a two-GPU pod ten times, each time in a new pool. Machines boot
+// slowly enough for core to plan again meanwhile, and the large pod has a different position in the batch from run to run.
 func BenchmarkFleetNoExtraLaunch(b *testing.B) {
 	c := cluster{h.Start(b, h.RealTimers(), h.BootDelay(20*time.Second)), b}
 	pools := lo.Times(10, func(i int) *karpv1.NodePool { return h.NodePool(fmt.Sprintf("run-%d", i)) })

@@ -21,7 +21,8 @@ type sizeFacts struct {
 
 type market []sizeFacts
 
-// survey starts one machine of every size that a pool allows, so that the optimum owes nothing to the planner's view of them.
+// survey launches one machine of every size that a pool allows, so that the optimum is computed from real nodes
+// rather than from the planner's predictions.
 func (c cluster) survey() market {
 	c.t.Helper()
 	c.Create(h.NodePool("survey"), h.Pod("first", h.InPool("survey"), h.CPU("1m"), h.OwnNode()))
@@ -63,7 +64,7 @@ func (c cluster) inUse() map[string]market {
 
 func (m market) price() float64 { return lo.SumBy(m, func(s sizeFacts) float64 { return s.price }) }
 
-// withModelsOf leaves out the GPU models that a fleet does not have.
+// withModelsOf returns the market without the GPU models that fleet does not use.
 func (m market) withModelsOf(fleet market) market {
 	return lo.Filter(m, func(s sizeFacts, _ int) bool {
 		return s.model == "" || lo.ContainsBy(fleet, func(f sizeFacts) bool { return f.model == s.model })

@@ -28,7 +28,7 @@ func (c cluster) applyGPUSamples(names ...string) {
 	}
 }
 
-// installDevicePlugin applies that part of the chart. Its pods are scheduled, but no image runs.
+// installDevicePlugin applies the chart's device plug-in. Its pods are scheduled, but the sandbox runs no real container.
 func (c cluster) installDevicePlugin() {
 	c.t.Helper()
 	root := h.Root(c.t)

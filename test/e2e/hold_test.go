@@ -13,7 +13,7 @@ import (
 	h "github.com/joiner-dev/joiner/test/internal/harness"
 )
 
-// unrepairable checks how many registered Nodes are held or have do-not-repair.
+// unrepairable checks how many registered Nodes carry the annotation of a deletion freeze, or do-not-repair.
 func (c cluster) unrepairable(n int) func() error {
 	return func() error {
 		got := lo.CountBy(c.Nodes(client.HasLabels{karpv1.NodePoolLabelKey}), func(node corev1.Node) bool {

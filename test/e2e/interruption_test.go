@@ -37,7 +37,7 @@ func TestVanishedMachineIsCleanedUp(t *testing.T) {
 	t.Parallel()
 	for name, keepNodes := range map[string]bool{"the cloud controller removes the node": false, "the node stays": true} {
 		t.Run(name, func(t *testing.T) {
-			// Repair is kept out of it.
+			// The long toleration keeps node repair from deleting the node first.
 			c := start(t, h.DefaultMode(lo.Ternary(keepNodes, h.Machines, h.Pools)), h.ControllerArgs("--repair-not-ready-toleration=1h"))
 			if keepNodes {
 				c.Fault("keep-nodes")

@@ -86,13 +86,13 @@ func TestKAITOClaimsRunWithGPUProvisionersRoleAndVariables(t *testing.T) {
 	if gpu, cpu := c.machineOf(gpu), c.machineOf(cpu); gpu.Zone != "0" || !strings.Contains(gpu.Image, "Ubuntu") || !strings.Contains(cpu.Image, "AzureLinux") {
 		t.Errorf("the machines are %+v and %+v", gpu, cpu)
 	}
-	// The pool's own labels, by which gpu-provisioner would take it back, are those that AKS protects.
+	// The labels by which gpu-provisioner would take the pool back must be on the pool itself. AKS refuses to remove only such labels.
 	for _, label := range []string{karpv1.NodePoolLabelKey, "kaito.sh/workspace"} {
 		if _, err := c.TryKubectl("label", "node", node.Name, label+"-"); err == nil {
 			t.Errorf("%s is not a label of the pool", label)
 		}
 	}
-	// KAITO leaves out the label of the class, so core's hydration has work to do.
+	// KAITO omits the NodeClass label, so core's hydration controllers must add it to the claim and the Node.
 	class := gpu.Spec.NodeClassRef
 	classLabel := karpv1.NodeClassLabelKey(class.GroupKind())
 	hydrated := func() error {
@@ -174,7 +174,7 @@ func TestKAITOPoolThatTakesLongIsWaitedFor(t *testing.T) {
 	claim := kaitoClaim("wsslow", a100)
 	c.Create(claim)
 	c.Eventually("it is launched", soon, all(c.machines(1), c.condition(claim, "Registered", "Unknown", "NodeNotFound")))
-	// Core's 15 minutes run from this time, and so end well before the boot does.
+	// Core's 15-minute registration timeout counts from this condition's time. Backdate it, so that it expires before the boot ends.
 	c.Eventually("it is made to look 14.5 minutes old", soon, func() error {
 		c.check(func() error { return c.Get(claim) })
 		for i, condition := range claim.Status.Conditions {
@@ -194,7 +194,7 @@ func TestGPUProvisionersPoolsAreAdoptedAndRepaired(t *testing.T) {
 		c.Fault("gpu-provisioner", "name="+name, "size="+a100, "workspace=chat-"+name)
 	}
 	c.Eventually("the nodes are there", soon, c.nodes(3))
-	// One claim is as gpu-provisioner leaves it when done. It was stopped before it had recorded the other's launch.
+	// gpu-provisioner finished the claim ready. It was stopped after launching the claim halfway, before it recorded that launch.
 	ready, halfway := kaitoClaim("wsready", a100), kaitoClaim("wshalfway", a100)
 	ready.Finalizers, halfway.Finalizers = []string{karpv1.TerminationFinalizer}, []string{karpv1.TerminationFinalizer}
 	c.Create(ready, halfway, h.Deployment("chat", 1, h.GPUs(1), h.Tolerate("sku"), h.Select("kaito.sh/workspace", "chat-wsready")))
@@ -234,7 +234,7 @@ func TestKAITOsStaticNodePoolMode(t *testing.T) {
 	c.Eventually("the class is ready before KAITO gives up", 2*time.Minute, c.condition(class, "Ready", "True", ""))
 	const workspace = "karpenter.kaito.sh/workspace-name"
 	pool := h.NodePool("team-otter-harbor-chat", h.Replicas(1), h.Sizes(a100), h.Taint("sku", "gpu"), h.Label(workspace, "harbor-chat"))
-	// KAITO requires nothing but the size.
+	// Drop the harness's default requirements, because KAITO's NodePools require only the size.
 	pool.Spec.Template.Spec.Requirements = pool.Spec.Template.Spec.Requirements[2:]
 	c.Create(pool, h.Pod("chat", h.GPUs(1), h.Tolerate("sku"), h.Select(workspace, "harbor-chat")))
 	c.landsOn("chat", size, a100, capacityType, "on-demand")

@@ -94,7 +94,7 @@ func TestKAITOsWorkspacesInBothModes(t *testing.T) {
 	c.Kubectl("scale", "nodepool", "team-new", "--replicas=5")
 	c.Eventually("later nodes join the others", soon, all(c.inOneZone(claimWorkspace, "old", 3, 892), c.inOneZone(poolWorkspace, "new", 5, 261), c.PodsRunning("notebook")))
 
-	// After a change of its mode, KAITO lets a Workspace go and deletes nothing.
+	// When its mode changes, KAITO stops managing a Workspace's claims and deletes none of them.
 	c.Kubectl("delete", "workspaces", "--namespace=team", "old", "new")
 	c.Eventually("idle machines go, and a busy one is shown", eventually, c.while(all(refused, c.podsStay("notebook")),
 		all(c.machines(1), c.EventSays("LeftByKAITO", "default/notebook"))))
@@ -117,7 +117,7 @@ func TestKAITOsClaimsAreSafeFromGPUProvisionerAndANamesakePool(t *testing.T) {
 	c.Kubectl("scale", "deployment", other.Name, "--replicas=0")
 	c.Eventually("Joiner takes over", soon, c.condition(claim, "Ready", "True", ""))
 
-	// Core would delete the claim as this pool's surplus.
+	// Core would count KAITO's claim as a surplus node of this static pool, and delete it.
 	c.Create(namesake)
 	safe := all(c.condition(claim, "Ready", "True", ""), c.noneDrifted, c.machines(2), c.deletes(0))
 	c.Eventually("the name is refused", soon, c.while(safe, c.condition(namesake, "Launchable", "False", "is reserved")))

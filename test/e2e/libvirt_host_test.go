@@ -30,7 +30,7 @@ type labHost struct {
 	*libvirttest.Daemon
 	// cutOff means that neither the daemon nor its guests answer.
 	cutOff bool
-	// guests has each domain that ran at the last look, with the time of its last heartbeat.
+	// guests has each domain that was running when play last ran, with the time of its last heartbeat.
 	guests map[string]time.Time
 }
 

@@ -22,7 +22,7 @@ import (
 	h "github.com/joiner-dev/joiner/test/internal/harness"
 )
 
-// The life of one installation, by the manual's own commands. The sandbox's controller plays the hosted pod.
+// This test follows the docs' own commands, from installing to uninstalling. The sandbox's controller stands in for the hosted pod.
 func TestFromInstallToUninstallByTheManual(t *testing.T) {
 	c := start(t, h.ControllerArgs("--exit-on-kubeconfig-change"), h.BootDelay(time.Second))
 	c.installHosted()
@@ -51,7 +51,7 @@ func (c cluster) installHosted() {
 	c.StartController()
 }
 
-// renewKubeconfig also delivers the Secret, as a kubelet would.
+// renewKubeconfig follows the docs to create the controller's kubeconfig, and copies it from the Secret as a kubelet's mount would.
 func (c cluster) renewKubeconfig() {
 	c.Follow("hosted.md", "2. Give the controller a kubeconfig")
 	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "prod-scaler", Name: "joiner-kubeconfig"}}
@@ -119,7 +119,7 @@ func (c cluster) doctorFindsAndRemediesMend() {
 	c.t.Log("\n" + c.Shell("kubectl joiner doctor"))
 }
 
-// deletion checks what a dry run of kubectl delete comes to: the refusal with the text, or none.
+// deletion returns a check that a dry run of kubectl delete is refused with the text refusal, or succeeds if refusal is empty.
 func (c cluster) deletion(refusal string, args ...string) func() error {
 	return func() error {
 		_, err := c.TryKubectl(append([]string{"delete", "--dry-run=server"}, args...)...)

@@ -50,7 +50,7 @@ func (c cluster) stayPut(apps ...string) func() error {
 		uid, machine := node.UID, c.machineOf(claim)
 		checks = append(checks, c.podsStay(app), func() error {
 			now := c.machineOf(claim)
-			now.State = machine.State // A create's operation outlasts the boot.
+			now.State = machine.State // Ignore the state, since the create operation may still be running after the boot.
 			return h.Expect(c.Get(claim) == nil && claim.DeletionTimestamp == nil && c.Get(node) == nil && node.UID == uid && cmp.Equal(now, machine),
 				"the claim, Node or machine of %s has gone or changed: %s", app, cmp.Diff(machine, now))
 		})
@@ -61,7 +61,7 @@ func (c cluster) stayPut(apps ...string) func() error {
 func TestSwitchingModesLosesNoNode(t *testing.T) {
 	c := start(t, h.Mode(h.Pools))
 	app := func(name string) { c.Create(h.Deployment(name, 1, h.OwnNode())) }
-	// launchAcross switches while Azure has a create that the controller has no answer to.
+	// launchAcross switches modes after Azure has accepted a create, and before the controller has its answer.
 	launchAcross := func(name, mode string) {
 		t.Helper()
 		creates := c.Calls().Creates
@@ -72,7 +72,7 @@ func TestSwitchingModesLosesNoNode(t *testing.T) {
 		c.ClearFaults()
 		c.StartController("--azure-mode=" + mode)
 	}
-	// Core would take half a minute to find the node empty.
+	// Delete the claim too, because core would take half a minute to find the node empty.
 	remove := func(name string) { c.Delete(h.Deployment(name, 0), c.ClaimOf(c.Pods(name)[0].Name)) }
 	c.run(1, h.NodePool("general"), h.Deployment("first", 1, h.OwnNode()))
 	safe := c.stayPut("first")
@@ -121,7 +121,7 @@ func (c cluster) hasTaints(node *corev1.Node, want ...string) func() error {
 }
 
 func TestStartupTaintsAreThereFromTheStartAndComeOff(t *testing.T) {
-	c := start(t, h.Mode(h.Machines), h.BootDelay(10*time.Second)) // A pool's taints cannot come off.
+	c := start(t, h.Mode(h.Machines), h.BootDelay(10*time.Second)) // In pools mode, AKS would not let the taints be removed.
 	const starting, dedicated = "example.com/starting", "dedicated"
 	class, pool := h.NodeClass("default"), h.NodePool("general", h.Taint(dedicated, "web"))
 	pool.Spec.Template.Spec.StartupTaints = []corev1.Taint{{Key: starting, Effect: corev1.TaintEffectNoSchedule}}
@@ -156,7 +156,7 @@ func TestStartupTaintsAreThereFromTheStartAndComeOff(t *testing.T) {
 }
 
 func TestPinnedImageMovesOnlyWithThePin(t *testing.T) {
-	c := start(t, h.Mode(h.Machines)) // A pool cannot be given an image.
+	c := start(t, h.Mode(h.Machines)) // Only machines mode can pin an image.
 	class := h.NodeClass("pinned", func(s *v1alpha1.AzureNodeClassSpec) { s.NodeImageVersion = firstImage })
 	runs := func(pool, image string) func() error {
 		return func() error {

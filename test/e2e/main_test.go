@@ -1,4 +1,5 @@
-// Package e2e tests the built binaries from outside, each test on a sandbox of its own.
+// Package e2e tests the built binaries from outside, each test on a sandbox of its own. It may import pkg/apis,
+// pkg/sandbox/libvirttest and test/internal.
 package e2e
 
 import (

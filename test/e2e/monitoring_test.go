@@ -114,7 +114,7 @@ func (c cluster) exposition() string {
 	return strings.Join(regexp.MustCompile(`(?m)^(# \w+ )?joiner_.*\n`).FindAllString(string(text), -1), "")
 }
 
-// checkExposition holds the metrics to Prometheus's conventions, and to the rule by which the reference tells a type from a name.
+// checkExposition checks the metrics against Prometheus's conventions, and that each name's suffix implies its type, as the docs say.
 func (c cluster) checkExposition() {
 	c.t.Helper()
 	text := c.exposition()

@@ -16,7 +16,7 @@ import (
 	h "github.com/joiner-dev/joiner/test/internal/harness"
 )
 
-// foreign has the shape of one of Joiner's names, which is no proof of anything.
+// foreign looks like a name that Joiner would choose. Joiner must not take that as proof of ownership.
 const foreign = "jaaaaaaaaaaa"
 
 // addForeign puts someone else's machine where Joiner's own go.
@@ -47,7 +47,7 @@ func TestKillAtEachStepOfALife(t *testing.T) {
 		c.KillController()
 	}
 
-	// The held reply keeps the controller between Azure's acceptance and its own record of it.
+	// Azure accepts the create but delays its reply, so the controller is killed before it can record the launch.
 	c.Fault("slow-put", "delay=1h")
 	pod := h.Pod("web", beforeRegistration())
 	c.Create(h.NodeClass("default"), h.NodePool("general", keepEmpty()), pod)
@@ -84,7 +84,7 @@ func TestKillsAllThroughABurst(t *testing.T) {
 		twice := lo.FindDuplicatesBy(c.Machines(), func(m h.Machine) string { return m.NodeClaim })
 		return h.Expect(len(twice) == 0, "claims with two machines: %v", twice)
 	}
-	// Each new leader is killed at its first write to Azure, wherever the other launches and deletes then are.
+	// Each new leader is killed at its first write to Azure, which interrupts the other launches and deletes at arbitrary points.
 	churn := func(done func() error) {
 		t.Helper()
 		for done() != nil {
@@ -142,7 +142,7 @@ func TestOrphanWithPodsIsReportedAndGoesAfterThem(t *testing.T) {
 	c.Eventually("they go", soon, c.Settled(0))
 }
 
-// Core drains only registered nodes, and would take this one from under its pod.
+// Core drains only registered nodes, so on its own it would delete this machine while the pod still runs.
 func TestClaimDeletedBeforeRegistrationIsDrained(t *testing.T) {
 	c := start(t, h.BootDelay(10*time.Second))
 	pod := h.Pod("train", doNotDisrupt(), beforeRegistration())
@@ -192,7 +192,7 @@ func TestUnreadablePlatformDeletesNothing(t *testing.T) {
 			c.RestartController()
 			c.Create(h.Pod("late", h.OwnNode()))
 			c.Eventually("the new leader says so", soon, c.condition(class, "Ready", "Unknown", "AzureUnreachable"))
-			// No process can know of a hint that another was given.
+			// A new process cannot know of a Retry-After that the old one was given, so count early retries only from here.
 			afterRestart := c.Calls().EarlyRetries
 			c.Consistently("nothing is lost, and the controller stays alive", aWhile, all(untouched, c.noneDrifted, func() error {
 				resp, err := http.Get(c.Status().Controller.HealthURL)
@@ -215,7 +215,7 @@ func TestUnreadablePlatformDeletesNothing(t *testing.T) {
 func TestProviderIDIsTheNodesSpelling(t *testing.T) {
 	c := start(t, h.UpFlags("--node-resource-group=MC_Larch_Orchard_WestUS2"))
 	c.run(2, h.NodePool("general"), h.Deployment("web", 2, h.OwnNode()))
-	// Core's collector, which runs at each start, believes the list only about a node that is not Ready.
+	// Core's garbage collector runs at each start. It deletes a claim whose ID is missing from the list only if the node is not Ready.
 	c.KillController()
 	node := c.Nodes()[0]
 	c.Fault("condition", "node="+node.Name, "type=Ready", "status=False")

@@ -88,7 +88,7 @@ func (c cluster) podsIn(pool string) []corev1.Pod {
 	return slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return pod.Spec.NodeSelector[karpv1.NodePoolLabelKey] != pool })
 }
 
-// came checks that a pool's machines, less the earlier ones, are those of the plan, and that its pods run as planned.
+// came returns a check that the pool's machines, apart from earlier, are those of the plan, and that its pods run as planned.
 func (c cluster) came(pool string, p planned, earlier ...karpv1.NodeClaim) func() error {
 	return func() error {
 		var sizes []string
@@ -168,7 +168,7 @@ func TestPlanAgreesWithWhatLaunches(t *testing.T) {
 	}
 	c.check(c.creates(0))
 
-	// A plan is for pods that come in one batch, which a loaded machine does not promise.
+	// A plan assumes that the pods arrive in one batch. Stop the controller until all exist, since a loaded machine could split them.
 	c.StopController()
 	c.Kubectl("create", "--filename", strings.Join(lo.Values(files), ","))
 	c.Eventually("all pods wait", soon, all(lo.MapToSlice(plans, func(name string, p planned) func() error {

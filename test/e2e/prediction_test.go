@@ -25,7 +25,7 @@ func TestOnePodCostsOneMachineThatOutlastsTheSystemPool(t *testing.T) {
 	c.run(1, pool, h.Deployment("web", 1, h.CPU("3"), h.Select("storageprofile", "managed"), h.Select(aks+"priority", "regular")))
 	c.check(c.creates(1), c.PodsRunning("web", "agent"))
 
-	// The class has no record of its defaults, as after an upgrade or a restore, when a pool that sorts first appears.
+	// Erase the class's record of its inherited defaults, as after an upgrade or a restore, and add a system pool that sorts first.
 	c.StopController()
 	c.Kubectl("patch", "azurenodeclass", "default", "--subresource=status", "--type=merge", "--patch", `{"status": {"inherited": null}}`)
 	c.Fault("system-pool", "name=aaa", "subnetID="+subnets+"second", "fips=true")

@@ -48,7 +48,7 @@ func TestSamplesRunPodsOnTheCheapestMachines(t *testing.T) {
 	}
 	c.Eventually("four machines", soon, all(c.Settled(4), c.creates(4), c.writes(4), c.noneDrifted))
 
-	// The harness asks the supervisor directly, so this is what checks the commands' own JSON.
+	// The harness normally asks the supervisor directly, so this is the only check of the commands' own JSON output.
 	for subcommand, fields := range map[string][]string{
 		"machines": {`"name"`, `"nodeClaim"`, `"size": "` + a100, `"zone": "eastus-`, `"capacityType": "spot"`, `"state"`, `"image": "AKSUbuntu`, `"tags"`},
 		"calls":    {`"reads"`, fmt.Sprintf(`"writes": %d,`, c.Calls().Writes), `"creates": 4`, `"deletes": 0`, `"throttled": 0`},
@@ -62,7 +62,7 @@ func TestSamplesRunPodsOnTheCheapestMachines(t *testing.T) {
 	c.Kubectl("apply", "--filename", filepath.Join(h.Root(t), "config", "samples", "static.yaml"))
 	c.Eventually("the static pool has its two", soon, c.Settled(6))
 
-	// The documented uninstall.
+	// These are the documented commands to uninstall.
 	c.Kubectl("delete", "nodepools", "--all")
 	c.Kubectl("delete", "nodeclaims", "--all")
 	c.Kubectl("delete", "azurenodeclasses", "--all")
@@ -140,7 +140,7 @@ func TestPoolLimitStopsLaunchesUntilMachinesMode(t *testing.T) {
 	c.Eventually("the class says so", soon, all(c.creates(1), c.condition(class, v1alpha1.ConditionPoolsAvailable, "False", "95 of 95 agent pools")))
 	c.Consistently("nothing more is tried", 15*time.Second, c.writes(1))
 
-	// These nodes would have made 101 pools.
+	// In pools mode, these nodes would have brought the cluster to 101 agent pools.
 	c.switchTo(h.Machines)
 	c.Eventually("the remedy works", eventually, all(c.Settled(7, others...), c.PodsRunning("web"), c.condition(class, v1alpha1.ConditionPoolsAvailable, "True", "")))
 }
@@ -168,7 +168,7 @@ func TestGPUCountsAreCorrected(t *testing.T) {
 		}
 	}
 
-	// A part of a card is for pools that ask for one.
+	// Sizes with a fraction of a GPU are offered only to pools that ask for them.
 	c.Create(
 		h.NodePool("whole", h.Require(v1alpha1.LabelInstanceGPUName, corev1.NodeSelectorOpIn, "a10")), h.Pod("whole", h.GPUs(1), h.InPool("whole")),
 		h.NodePool("part", h.Require(v1alpha1.LabelInstanceGPUFractional, corev1.NodeSelectorOpIn, "true")), h.Pod("part", h.GPUs(1), h.InPool("part")),
@@ -281,7 +281,7 @@ func TestAnythingThatKubernetesAllowsWorks(t *testing.T) {
 	if got := c.machineOf(claim).Tags["cost center"]; got != `a "b" <c> $(d)` {
 		t.Errorf("the tag became %q", got)
 	}
-	// AKS would refuse this, had the start-up taint been put among those that it owns.
+	// AKS would refuse this removal if Joiner had made the start-up taint one of the agent pool's taints.
 	c.Kubectl("taint", "node", claim.Status.NodeName, "example.com/starting-")
 	c.Eventually("the node initializes", soon, all(c.Settled(1), c.creates(1)))
 }

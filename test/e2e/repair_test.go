@@ -114,7 +114,7 @@ func TestFlappingFaultIsRepairedAndAShortOneIsNot(t *testing.T) {
 	c.setCondition(brief, "GPUMissing", "False")
 	turn := 0
 	c.Eventually("the flapping node is given up", eventually, func() error {
-		// Each turn has a new transition time, and every fourth is even healthy.
+		// Each turn resets the condition's transition time, and every fourth turn reports it as healthy.
 		turn++
 		c.setCondition(flapping.Status.NodeName, "GPUMissing", lo.Ternary(turn%4 == 0, "False", "True"), fmt.Sprintf("reason=Check%d", turn%2))
 		return h.Expect(c.Get(flapping) != nil || flapping.DeletionTimestamp != nil, "it is still there")
@@ -153,7 +153,7 @@ func TestBrokenNodeGoesFirstWhenOnlyItsQuotaBlocks(t *testing.T) {
 			c.run(1, pool, h.Deployment("infer", 1, h.GPUs(1)))
 			replaced := c.replaced(1)
 
-			// With no quota at all, giving the node up would buy nothing.
+			// With no quota at all, deleting the node first would not make room for a replacement.
 			c.Fault("quota", "size="+t4, "limit=0")
 			c.Eventually("the quota is seen", soon, c.condition(pool, v1alpha1.NodePoolConditionLaunchable, "False", "4 of 0"))
 			c.setCondition(c.Nodes()[0].Name, "GPUMissing", "True")
@@ -169,7 +169,7 @@ func TestBrokenNodeGoesFirstWhenOnlyItsQuotaBlocks(t *testing.T) {
 
 func TestGPUFaultOnlyCordonsALongJob(t *testing.T) {
 	c := start(t, h.ControllerArgs("--azure-reboot", "--repair-not-ready-toleration=10m", "--repair-reboot-start-timeout=10m"))
-	// Core would evict for a repair, given this.
+	// With a terminationGracePeriod, core on its own would evict even a do-not-disrupt pod for a repair.
 	pool := h.NodePool("gpu", h.Sizes(t4), func(p *karpv1.NodePool) {
 		p.Spec.Template.Spec.TerminationGracePeriod = &metav1.Duration{Duration: time.Second}
 	})

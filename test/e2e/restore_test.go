@@ -89,7 +89,7 @@ func TestARestartInABurstBuysNothingTwiceAndPutsNoTaintBack(t *testing.T) {
 	c.ClearFaults()
 	c.Eventually("each pod has a machine", soon, c.while(noneTwice, c.machines(pods)))
 
-	// The taint's agent comes before core does.
+	// An agent removes the start-up taint before core has registered the node.
 	c.KillController()
 	c.Eventually("the nodes join", soon, c.nodes(pods))
 	for _, node := range c.Nodes() {

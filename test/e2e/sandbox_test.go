@@ -136,7 +136,7 @@ func TestSandboxLifecycle(t *testing.T) {
 func TestSandboxNodes(t *testing.T) {
 	t.Parallel()
 	sb := harness.Start(t, harness.BootDelay(0))
-	sb.StopController() // what follows is the sandbox's doing alone
+	sb.StopController() // Everything below must work without Joiner.
 	sb.Fault("foreign", "name=guest")
 	onGuest := []harness.PodOption{harness.CPU("10m"), harness.Select("agentpool", "guest"), harness.Tolerate("CriticalAddonsOnly")}
 	sb.Create(

@@ -13,7 +13,7 @@ import (
 	h "github.com/joiner-dev/joiner/test/internal/harness"
 )
 
-// These need only an API server, so they share one.
+// These subtests need only an API server, so they share one sandbox.
 func TestValidation(t *testing.T) {
 	c := start(t)
 	c.KillController()
@@ -87,7 +87,7 @@ func azureRules(t *testing.T, c *h.Sandbox) {
 
 func libvirtRules(t *testing.T, c *h.Sandbox) {
 	sum := strings.Repeat("a", 64)
-	// Each case replaces some fields of the least class.
+	// Each case replaces some fields of a minimal valid class.
 	try := func(name, fields string) error {
 		class := parseObject(t, `{apiVersion: joiner.dev/v1alpha1, kind: LibvirtNodeClass, metadata: {name: `+name+`}, spec: {
 			hosts: [{name: a, uri: "qemu:///system"}], image: {url: "https://example.com/a", sha256: `+sum+`},
@@ -107,7 +107,7 @@ func libvirtRules(t *testing.T, c *h.Sandbox) {
 		join    = "join: {%s}"
 	)
 	imageURL := `image: {url: "%s", sha256: ` + sum + "}"
-	// The largest class must stay within the API server's budget for rules.
+	// The largest valid class must stay within the API server's cost budget for CEL rules.
 	hosts := func(n int) string {
 		var list []string
 		for i := range n {

@@ -49,7 +49,7 @@ func TestNoPodSpoilsItsBatchOrBuysInVain(t *testing.T) {
 		h.Pod("any-pool", small, requireNode(nodeTerm(prefixed, corev1.NodeSelectorOpExists))),
 		h.Pod("prefers", small, preferNode(nodeTerm(prefixed, corev1.NodeSelectorOpNotIn, "system"))),
 		h.Pod("prefers-reserved", small, preferNode(nodeTerm("karpenter.sh/reserved", corev1.NodeSelectorOpNotIn, "x"))),
-		// Each of these would take a larger machine.
+		// Each of these pods would need a larger machine, so a launch for any of them would show.
 		h.Pod("named-pool", h.CPU("3"), h.Select("agentpool", "gpu")),
 		h.Pod("no-pool", h.CPU("3"), requireNode(nodeTerm("agentpool", corev1.NodeSelectorOpDoesNotExist))),
 		h.Pod("rdma", h.CPU("3"), h.Request("rdma/ib", "1")),
@@ -72,7 +72,7 @@ func TestNoPodSpoilsItsBatchOrBuysInVain(t *testing.T) {
 	c.Eventually("the second machine has room for the DaemonSet", soon, c.while(c.atMostCreates(3), all(c.creates(3), c.Settled(2), c.PodsRunning("worker", "agent"))))
 }
 
-// No node ever publishes room for this volume, and core knows nothing of that.
+// No node ever has storage capacity for this volume, and core's scheduler does not check that.
 const fullDisk = `
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver

@@ -1,4 +1,4 @@
-// Package image checks the node image's files without building it.
+// Package image checks the node image's files without building it. It may import no package of this module.
 package image
 
 import (
@@ -68,7 +68,7 @@ func TestEveryVariantFindsTheClustersNetworkPlugin(t *testing.T) {
 	}
 }
 
-// With a plug-in that Debian also ships, a guest would run pods whichever folder containerd looked in.
+// The sandbox's CNI plug-in must exist only in pluginDir. If Debian shipped it too, pods would run even with a wrong containerd setting.
 func TestTheSandboxsPluginIsOnlyWhereAClusterWouldInstallIt(t *testing.T) {
 	var network struct {
 		Plugins []struct {

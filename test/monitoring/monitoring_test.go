@@ -1,4 +1,4 @@
-// Package monitoring_test checks the alerts and the dashboard with the real promtool.
+// Package monitoring_test checks the alerts and the dashboard with the real promtool. It may import only test/internal.
 package monitoring_test
 
 import (

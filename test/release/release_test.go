@@ -1,4 +1,5 @@
-// Package release tests what a user gets: the files in dist, the pushed image, and a build from a fresh clone.
+// Package release tests what a user gets: the files in dist, the pushed image, and a build from a fresh clone. It
+// may import no package of this module.
 package release
 
 import (
@@ -33,7 +34,7 @@ func built(t *testing.T) (dist, version string) {
 	return dist, os.Getenv("JOINER_VERSION")
 }
 
-// command is interrupted, not killed, when time is up, so that a demo stops its sandbox.
+// command returns a command that gets SIGINT rather than SIGKILL on a timeout, so that a demo can stop its sandbox.
 func command(t *testing.T, dir, program string, args ...string) *exec.Cmd {
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Minute)
 	t.Cleanup(cancel)

@@ -22,14 +22,14 @@ import (
 // addresses is the size of the range in the sandbox's class.
 const addresses = 10
 
-// story is a sandbox with the libvirt back end.
+// story is a sandbox with the libvirt back end, on which TestGuests runs its steps.
 type story struct {
 	*harness.Sandbox
 	t    *testing.T
 	host harness.Libvirt
 }
 
-// guest has the name of its domain and its Node.
+// guest is a virtual machine and its claim. Its domain and its Node have the same name.
 type guest struct {
 	name  string
 	claim *karpv1.NodeClaim
@@ -62,7 +62,7 @@ func (s *story) checkIsolation() {
 	s.must(err)
 }
 
-// awaitGuest follows the next guest, and its token, from its start until its node is ready. The earlier guests are those that still run.
+// awaitGuest waits for a new guest, and checks it and its token until its node is ready. earlier lists the guests that already run.
 func (s *story) awaitGuest(earlier ...guest) guest {
 	s.t.Helper()
 	var g guest

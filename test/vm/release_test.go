@@ -18,7 +18,7 @@ import (
 const (
 	namespace  = "joiner"
 	secretName = "libvirt-host"
-	// markNamespace is that of Joiner's element in a domain's metadata.
+	// markNamespace is the XML namespace of Joiner's ownership metadata in a domain.
 	markNamespace = "https://joiner.dev/xmlns/libvirt/1"
 )
 
@@ -43,8 +43,8 @@ func (s *story) importScript(archive string) string {
 	return fmt.Sprintf("#!/bin/sh -e\ncurl --fail --silent --show-error %simage.tar | ctr --namespace k8s.io images import -\n", s.host.FilesURL)
 }
 
-// disown makes a guest a node like any other, because the chart keeps the controller off Joiner's own.
-// That saves the boot of a node for it. No controller may run meanwhile.
+// disown removes Joiner's ownership from a guest, so that the chart's pod, which avoids Joiner's own nodes, can
+// run there without booting another. No controller may run meanwhile.
 func (s *story) disown(g guest) {
 	s.t.Helper()
 	_, err := harness.Run("virsh", "--connect", s.host.URI, "metadata", g.name, markNamespace, "--remove", "--live", "--config")
@@ -81,7 +81,7 @@ func (s *story) install(chart string) {
 	})
 }
 
-// releasePod is empty until there is exactly one.
+// releasePod returns the pod of the installed chart, or an empty Pod unless there is exactly one.
 func (s *story) releasePod() corev1.Pod {
 	s.t.Helper()
 	var pods corev1.PodList
@@ -92,7 +92,7 @@ func (s *story) releasePod() corev1.Pod {
 	return pods.Items[0]
 }
 
-// reviewRelease holds the pod to what the harness asks of the sandbox's controller.
+// reviewRelease checks the chart's pod for restarts and bad log lines, as the harness does for the sandbox's controller.
 func (s *story) reviewRelease() {
 	s.t.Helper()
 	pod := s.releasePod()

@@ -1,4 +1,4 @@
-// Package vm tests Joiner on real virtual machines. Run it with "make test-vm".
+// Package vm tests Joiner on real virtual machines. Run it with "make test-vm". It may import pkg/apis and test/internal.
 package vm
 
 import (
@@ -19,13 +19,13 @@ import (
 	"github.com/joiner-dev/joiner/test/internal/harness"
 )
 
-// Both allow for software emulation on a busy machine.
+// These timeouts allow for software emulation on a busy machine.
 const (
 	boot = 12 * time.Minute
 	soon = 4 * time.Minute
 )
 
-// TestGuests is one story, because each boot takes minutes. It has three guests and a reboot.
+// TestGuests is one long test, because each boot takes minutes. It boots three guests and reboots one.
 func TestGuests(t *testing.T) {
 	image := os.Getenv("JOINER_NODE_IMAGE")
 	if image == "" {
@@ -100,7 +100,7 @@ func (s *story) greets(name string, g guest) func() error {
 	}
 }
 
-// reboot reports a fault as Node Problem Detector does, and clears it as that does after a boot.
+// reboot makes Joiner reboot a guest. It sets a fault condition and clears it after the boot, as Node Problem Detector would.
 func (s *story) reboot(g guest) {
 	s.t.Helper()
 	report := func(status corev1.ConditionStatus) {

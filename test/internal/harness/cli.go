@@ -13,7 +13,7 @@ import (
 	"time"
 )
 
-// commandTimeout is above the sandbox's own limits, whose errors say more.
+// commandTimeout is longer than the sandbox's own timeouts, so that a test sees their more helpful errors.
 const commandTimeout = 5 * time.Minute
 
 // Binary returns the path of a built command, in the folder that JOINER_BIN names or else in bin/.
@@ -63,7 +63,7 @@ func Recording(t testing.TB, name string) string {
 func Run(path string, args ...string) (string, error) { return run("", path, args...) }
 
 func run(stdin, path string, args ...string) (string, error) {
-	// Not the test's context, which has ended by the time that cleanups run.
+	// Do not use the test's context: it is cancelled before cleanups run, and they run commands too.
 	ctx, cancel := context.WithTimeout(context.Background(), commandTimeout)
 	defer cancel()
 	var stdout, stderr bytes.Buffer

@@ -35,7 +35,7 @@ func init() { ctrllog.SetLogger(logr.Discard()) }
 
 // Sandbox is a running sandbox that belongs to one test.
 type Sandbox struct {
-	// Client is an uncached administrator that knows Kubernetes', Karpenter's and Joiner's types.
+	// Client has administrator rights and no cache, and knows the types of Kubernetes, Karpenter and Joiner.
 	Client client.Client
 	// Dir is the sandbox's --dir.
 	Dir        string
@@ -47,7 +47,7 @@ type Sandbox struct {
 	binary string
 
 	excusedLog, excusedExits int
-	// excusedLines are pairs for a strings.Replacer.
+	// excusedLines has pairs for a strings.Replacer that removes excused lines from the log.
 	excusedLines []string
 }
 
@@ -84,7 +84,7 @@ const (
 	Machines = "machines"
 )
 
-// Mode fixes the AKS mode. Without it, JOINER_MODE decides, and else it is pools.
+// Mode forces the AKS mode. Without this option, the mode is JOINER_MODE, or pools if that is empty.
 func Mode(mode string) Option { return func(c *config) { c.mode = mode } }
 
 // DefaultMode sets the AKS mode for runs that leave JOINER_MODE empty.
@@ -93,14 +93,14 @@ func DefaultMode(mode string) Option { return Mode(ModeOr(mode)) }
 // ModeOr returns the AKS mode that JOINER_MODE forces, or else the given one.
 func ModeOr(mode string) string { return cmp.Or(os.Getenv("JOINER_MODE"), mode) }
 
-// RealTimers leaves out --fast.
+// RealTimers runs the controller with its default timers, by leaving out --fast.
 func RealTimers() Option { return func(c *config) { c.slow = true } }
 
 // InDir picks the sandbox's directory.
 func InDir(dir string) Option { return func(c *config) { c.dir = dir } }
 
-// Start brings up a sandbox that goes down when the test ends. The test fails if the controller
-// panicked, died unasked or was refused a right. A failed test's log shows the cluster's state.
+// Start brings up a sandbox that goes down when the test ends. The test fails if the controller panicked, crashed
+// or was denied a permission. If the test fails, its log shows the cluster's state.
 func Start(t testing.TB, options ...Option) *Sandbox {
 	t.Helper()
 	if testing.Short() {
@@ -139,8 +139,8 @@ func Start(t testing.TB, options ...Option) *Sandbox {
 	return s
 }
 
-// DownAtEnd takes down whatever runs in dir when the test ends. That includes a timeout or a
-// Ctrl-C, when Go runs no cleanups: a shell waits for a pipe that closes with this process.
+// DownAtEnd stops the sandbox in dir when the test ends. Go runs no cleanups after a timeout or Ctrl-C, so a
+// separate shell does the job as soon as its pipe from this process closes.
 func DownAtEnd(t testing.TB, dir string) {
 	t.Helper()
 	watchdog := exec.Command("sh", "-c", `read -r _; exec "$0" down --dir "$1"`, Binary(t, "joiner-sandbox"), dir)

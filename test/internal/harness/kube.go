@@ -34,7 +34,6 @@ func (s *Sandbox) kubectl(stdin string, args ...string) (string, error) {
 	return run(stdin, filepath.Join(s.Dir, "bin", "kubectl"), append([]string{"--kubeconfig", s.Kubeconfig}, args...)...)
 }
 
-// Create creates objects, in order.
 func (s *Sandbox) Create(objects ...client.Object) {
 	s.t.Helper()
 	for _, object := range objects {
@@ -55,7 +54,7 @@ func (s *Sandbox) Get(object client.Object) error {
 	return s.Client.Get(s.t.Context(), client.ObjectKeyFromObject(object), object)
 }
 
-// Update refreshes an object, calls change and writes the object back, again on a conflict.
+// Update reads an object, calls change and writes the object back. It repeats all three on a conflict.
 func (s *Sandbox) Update(object client.Object, change func()) {
 	s.t.Helper()
 	s.must(retry.RetryOnConflict(retry.DefaultBackoff, func() error {
@@ -67,7 +66,6 @@ func (s *Sandbox) Update(object client.Object, change func()) {
 	}))
 }
 
-// Claims returns the NodeClaims.
 func (s *Sandbox) Claims(filters ...client.ListOption) []karpv1.NodeClaim {
 	s.t.Helper()
 	var list karpv1.NodeClaimList
@@ -75,7 +73,7 @@ func (s *Sandbox) Claims(filters ...client.ListOption) []karpv1.NodeClaim {
 	return list.Items
 }
 
-// Nodes returns the Nodes, the system pool's aside.
+// Nodes returns the Nodes, except those of system pools.
 func (s *Sandbox) Nodes(filters ...client.ListOption) []corev1.Node {
 	s.t.Helper()
 	var list corev1.NodeList

@@ -9,7 +9,7 @@ import (
 
 var (
 	shellBlock = regexp.MustCompile("(?ms)^ *```sh\n(.*?)^ *```$")
-	// usualNamespace is the manual's, which the sandbox's stands in for.
+	// usualNamespace matches the namespace "joiner" in the docs' commands. Shell replaces it with the sandbox controller's.
 	usualNamespace = regexp.MustCompile(`(namespace[ =])joiner(\s)`)
 )
 
@@ -28,8 +28,8 @@ func (s *Sandbox) Follow(page, heading string) string {
 	return s.Shell(script.String())
 }
 
-// Shell runs commands that must all succeed. They find kubectl, helm and the plug-in, and run in the sandbox's directory,
-// which then has the repository's charts and config. $SCALED and $HOSTING are both the sandbox's context.
+// Shell runs a script in the sandbox's directory, and fails the test if any command fails. The script finds kubectl, helm and the
+// plug-in on its PATH, and links to charts/ and config/. $SCALED and $HOSTING, which the docs use, both name the sandbox's context.
 func (s *Sandbox) Shell(script string) string {
 	s.t.Helper()
 	s.must(Expect(os.Getenv("HELM") != "", "HELM is not set: run make test, or set it to a Helm 4 binary"))

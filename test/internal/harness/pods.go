@@ -35,7 +35,7 @@ func Pod(name string, options ...PodOption) *corev1.Pod {
 	return pod
 }
 
-// Deployment returns a Deployment of such pods.
+// Deployment returns a Deployment whose template is what Pod returns.
 func Deployment(name string, replicas int32, options ...PodOption) *appsv1.Deployment {
 	pod := Pod(name, options...)
 	return &appsv1.Deployment{
@@ -59,13 +59,10 @@ func Request(name corev1.ResourceName, quantity string) PodOption {
 	}
 }
 
-// CPU asks for CPUs.
 func CPU(quantity string) PodOption { return Request(corev1.ResourceCPU, quantity) }
 
-// Memory asks for memory.
 func Memory(quantity string) PodOption { return Request(corev1.ResourceMemory, quantity) }
 
-// GPUs asks for NVIDIA GPUs.
 func GPUs(n int) PodOption { return Request("nvidia.com/gpu", strconv.Itoa(n)) }
 
 // Select adds to the node selector.
@@ -83,7 +80,6 @@ func Tolerate(key string) PodOption {
 	}
 }
 
-// Annotate adds an annotation.
 func Annotate(key, value string) PodOption {
 	return func(pod *corev1.Pod) { metav1.SetMetaDataAnnotation(&pod.ObjectMeta, key, value) }
 }

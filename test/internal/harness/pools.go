@@ -57,12 +57,10 @@ func Require(key string, operator corev1.NodeSelectorOperator, values ...string)
 	}
 }
 
-// Sizes allows only some sizes.
 func Sizes(sizes ...string) PoolOption {
 	return Require(corev1.LabelInstanceTypeStable, corev1.NodeSelectorOpIn, sizes...)
 }
 
-// Zones allows only some zones.
 func Zones(zones ...string) PoolOption {
 	return Require(corev1.LabelTopologyZone, corev1.NodeSelectorOpIn, zones...)
 }

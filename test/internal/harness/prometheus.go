@@ -30,7 +30,7 @@ func (s *Sandbox) StartPrometheus(binary string) Prometheus {
 	s.must(err)
 	defer log.Close()
 
-	// As in DownAtEnd, the pipe also closes if the test's process dies.
+	// As in DownAtEnd, a shell stops the server when its pipe closes, which also happens if the test's process dies.
 	server := exec.Command("sh", "-c", `"$0" "$@" & read -r _; kill $!; wait`, binary,
 		"--config.file=prometheus.yml", "--storage.tsdb.path=data", "--web.listen-address=127.0.0.1:0")
 	server.Dir, server.Stderr = dir, log

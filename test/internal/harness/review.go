@@ -8,25 +8,25 @@ import (
 
 const logTailLines = 60
 
-// troubleLine matches a refusal by RBAC or by owner-reference admission, a panic, recovered or
-// not, and a race. Azure's own 403s do not match, nor does "forbidden" for a terminating namespace,
-// or from an API server that has restarted and may take 30 seconds to learn an owner's kind.
+// troubleLine matches log lines that show a denial by RBAC or owner-reference admission, a panic (even a recovered
+// one) or a data race. It does not match Azure's 403s, "forbidden" for a terminating namespace, or "forbidden"
+// from a restarted API server, which may take 30 seconds to learn an owner's kind.
 var troubleLine = regexp.MustCompile(`(?m)^.*is forbidden: (User \\*"system:serviceaccount:|cannot set (an ownerRef|blockOwnerDeletion if) ).*$|^(panic|fatal error): .*$|^.*Observed a panic.*$|^WARNING: DATA RACE$`)
 
-// Trouble returns the first few such lines of a controller's log.
+// Trouble returns the first three lines of a controller's log that match troubleLine.
 func Trouble(log string) []string { return troubleLine.FindAllString(log, 3) }
 
-// Excuse accepts the controller's exits and refusals so far, for a test that has brought them about.
+// Excuse tells the final check to ignore the controller's crashes and log so far, for a test that caused trouble on purpose.
 func (s *Sandbox) Excuse() {
 	s.t.Helper()
 	s.excusedLog, s.excusedExits = len(s.ControllerLog()), s.Status().Controller.Crashes
 }
 
-// ExcuseExits accepts that many exits, and nothing in the log.
+// ExcuseExits tells the final check to allow n crashes. It excuses nothing in the log.
 func (s *Sandbox) ExcuseExits(n int) { s.excusedExits = n }
 
-// ExcuseRefusals accepts those from an offset in the log until now. An API server that is
-// starting refuses everyone until it has read the roles.
+// ExcuseRefusals tells the final check to ignore the RBAC denials logged since the offset from. An API server that
+// is starting denies everyone until it has read the roles.
 func (s *Sandbox) ExcuseRefusals(from int) {
 	s.t.Helper()
 	for _, line := range troubleLine.FindAllString(s.ControllerLog()[from:], -1) {
@@ -36,7 +36,7 @@ func (s *Sandbox) ExcuseRefusals(from int) {
 	}
 }
 
-// review runs when the test ends, before the sandbox goes down.
+// review is the final check of the controller's log and crashes. If the test has failed, it also logs the cluster's state.
 func (s *Sandbox) review() {
 	log := s.ControllerLog()
 	for _, line := range Trouble(strings.NewReplacer(s.excusedLines...).Replace(log[s.excusedLog:])) {

@@ -11,7 +11,7 @@ import (
 type Machine struct {
 	Name, Pool, NodeClaim, Size, Zone, CapacityType, State, Image string
 	Tags                                                          map[string]string
-	// VMs is nil for one.
+	// VMs is the number of VMs, or nil if there is exactly one.
 	VMs *int
 }
 
@@ -24,7 +24,7 @@ type Calls struct {
 // Status is the output of "joiner-sandbox status".
 type Status struct {
 	APIServer string
-	// PID is the supervisor's.
+	// PID is the supervisor's process ID.
 	PID        int
 	Controller struct {
 		Running                                    bool
@@ -58,7 +58,6 @@ func (s *Sandbox) Fault(kind string, settings ...string) {
 	s.CLI(append([]string{"fault", kind}, settings...)...)
 }
 
-// ClearFaults ends every fault.
 func (s *Sandbox) ClearFaults() { s.t.Helper(); s.CLI("fault", "clear") }
 
 // KillController returns once kill -9 has ended the controller.
@@ -97,8 +96,8 @@ func (s *Sandbox) ControllerLog() string {
 	return string(log)
 }
 
-// query asks the supervisor what a subcommand would. Tests ask several times
-// a second, and starting a process for each answer would take more CPU than the sandboxes do.
+// query asks the supervisor directly for what a subcommand would print. Tests ask several times a second, and
+// starting a process each time would take more CPU than the sandboxes do.
 func query[T any](s *Sandbox, subcommand string) T {
 	s.t.Helper()
 	var endpoint struct{ URL, Token string }

@@ -46,7 +46,7 @@ func (s *Sandbox) Consistently(what string, duration time.Duration, check func()
 	}
 }
 
-// Expect turns a condition into a check's result.
+// Expect returns nil if ok is true, and the formatted error otherwise.
 func Expect(ok bool, format string, args ...any) error {
 	if ok {
 		return nil
@@ -54,7 +54,7 @@ func Expect(ok bool, format string, args ...any) error {
 	return fmt.Errorf(format, args...)
 }
 
-// PodsRunning checks that under each name there are pods, and that all of them run.
+// PodsRunning returns a check that each named Pod or Deployment has pods, and that all of them are running.
 func (s *Sandbox) PodsRunning(names ...string) func() error {
 	return func() error {
 		for _, name := range names {
@@ -72,8 +72,8 @@ func (s *Sandbox) PodsRunning(names ...string) func() error {
 	}
 }
 
-// Settled checks that there are n NodeClaims, all ready, each with one machine and one Node of its
-// provider ID, and nothing more. It leaves out the machines named in foreign.
+// Settled returns a check that there are exactly n NodeClaims, machines and Nodes, and that each claim is ready
+// and has its machine and Node. It ignores the machines named in foreign, and their Nodes.
 func (s *Sandbox) Settled(n int, foreign ...string) func() error {
 	return func() error {
 		claims := s.Claims()
@@ -99,7 +99,7 @@ func (s *Sandbox) Settled(n int, foreign ...string) func() error {
 	}
 }
 
-// EventSays checks that an event with the reason, or with any if it is empty, has text in its message.
+// EventSays returns a check that some event with the reason has text in its message. An empty reason matches any.
 func (s *Sandbox) EventSays(reason, text string) func() error {
 	return func() error {
 		events := s.Events(reason)

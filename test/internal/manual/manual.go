@@ -1,4 +1,4 @@
-// Package manual reads the repository's Markdown pages as GitHub shows them.
+// Package manual parses the repository's Markdown pages as GitHub shows them. It may import no package of this module.
 package manual
 
 import (
@@ -18,7 +18,7 @@ import (
 
 // Page is what tests check of one Markdown file.
 type Page struct {
-	// Path starts at the top of the repository.
+	// Path is relative to the top of the repository.
 	Path    string
 	Anchors []string
 	// Links holds the targets of links and images.
@@ -46,7 +46,6 @@ func Read(repository fs.FS) ([]Page, error) {
 	return pages, nil
 }
 
-// Parse reads one page.
 func Parse(name string, source []byte) Page {
 	page := Page{Path: name}
 	document := goldmark.New(goldmark.WithExtensions(extension.Table)).Parser().Parse(text.NewReader(source))
@@ -94,7 +93,7 @@ func (p *Page) addAnchor(heading string) {
 }
 
 var (
-	// Only a quoted here-document is the text that the command gets.
+	// Match only quoted here-documents: the shell expands variables in the others, so their text is not what the command gets.
 	hereDocument = regexp.MustCompile(`(?ms)<<'[A-Z]+'[^\n]*\n(.*?)^[A-Z]+$`)
 	separator    = regexp.MustCompile(`(?m)^---\n`)
 	apiVersion   = regexp.MustCompile(`(?m)^apiVersion:`)

@@ -7,8 +7,8 @@ import (
 	"strings"
 )
 
-// Prometheus's own parser would bring its whole module. These take any word that
-// is not known to be something else for a metric, so a gap here fails a test.
+// These patterns stand in for Prometheus's parser, which would add its whole module as a dependency. They treat
+// any word that they do not recognize as a metric, so a gap in them makes a test fail rather than pass.
 var (
 	grouping = regexp.MustCompile(`\b(?:by|without|on|ignoring)\s*\(([^)]*)\)`)
 	word     = regexp.MustCompile(`\b([a-zA-Z_][\w:]*)\s*(\(|\{(?:"[^"]*"|[^"}])*\})?`)
@@ -21,8 +21,8 @@ func (q Query) Grouped() []string {
 	return strings.Fields(strings.ReplaceAll(strings.Join(captures(grouping, q.Expr), " "), ",", " "))
 }
 
-// Needs returns selectors that must each match a series, or the query has a wrong name in it: one for
-// each metric, one for each label that is matched or grouped on, and one for each value that is asked for.
+// Needs returns selectors that must each match a series if all names in the query are right. There is one for each
+// metric, for each label that the query matches or groups on, and for each label value that it asks for.
 func (q Query) Needs() []string {
 	var needs []string
 	for _, w := range word.FindAllStringSubmatch(grouping.ReplaceAllString(q.Expr, ""), -1) {

@@ -1,4 +1,5 @@
-// Package queries reads the PromQL of the alerts and the dashboard, and says which series each query needs.
+// Package queries reads the PromQL of the alerts and the dashboard, and says which series each query needs. It may
+// import no package of this module.
 package queries
 
 import (
@@ -11,7 +12,7 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// The files, as a test in a folder of test/ finds them.
+// These paths are relative to a folder directly under test/.
 const (
 	AlertsFile    = "../../charts/joiner/monitoring/alerts.yaml"
 	DashboardFile = "../../charts/joiner/monitoring/dashboard.json"
@@ -25,7 +26,6 @@ type Query struct {
 	Shown []string
 }
 
-// Alert is an alerting rule.
 type Alert struct {
 	Alert, Expr         string
 	Labels, Annotations map[string]string
@@ -47,7 +47,6 @@ func (a Alert) Query() Query {
 	return q
 }
 
-// Alerts returns the rules.
 func Alerts(t testing.TB) []Alert {
 	t.Helper()
 	var alerts []Alert

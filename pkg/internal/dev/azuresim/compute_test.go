@@ -88,7 +88,7 @@ func TestQuota(t *testing.T) {
 	}{
 		{"quota size=" + t4 + " limit=8", "Standard NCASv3_T4 Family", sized(t4), sized(t4, spot),
 			"ErrCode_InsufficientVCPUQuota", "for family Standard NCASv3_T4 Family", 8},
-		// The system pool has four of these.
+		// The system pool already uses four of these vCPUs.
 		{"quota total=cores limit=12", "cores", sized(t4), sized(t4, spot), "ErrCode_InsufficientVCPUQuota", "regional vcpu quota", 12},
 		{"quota total=lowPriorityCores limit=8", "lowPriorityCores", sized(t4, spot), sized(t4), "OperationNotAllowed", "LowPriorityCores", 8},
 	} {

@@ -248,7 +248,7 @@ func decode[T any](data []byte) T {
 	return must(v, err)
 }
 
-// recording returns the path of a recorded file. They are not ours to commit.
+// recording returns the path of a recorded Azure response, or skips the test. The recordings are not in the repository.
 func recording(t *testing.T, name string) string {
 	t.Helper()
 	dir := os.Getenv("JOINER_RECORDINGS")

@@ -34,7 +34,7 @@ var (
 	recordedCluster = regexp.MustCompile(`(?i)^.*/managedClusters/[^/]+`)
 	// previewOnly fields appear in recordings made with a preview version, which are replayed as GA.
 	previewOnly = []string{"enableCustomCATrust", "nodeInitializationTaints", "eTag"}
-	// newer fields are in the GA recording of 2026, and missing from older ones.
+	// newer matches fields that the GA recording of 2026 has, and older recordings lack.
 	newer = regexp.MustCompile(`\.(securityProfile|upgradeSettings\.|osSKU|scaleDownMode|kubeletDiskType|enableFIPS|enableAutoScaling|currentOrchestratorVersion)`)
 	// cliDefaults are what the Azure CLI sent for pools that were made before a recording starts.
 	cliDefaults = `"workloadRuntime":"OCIContainer","enableEncryptionAtHost":false,"enableUltraSSD":false,"networkProfile":{},"maxPods":110`
@@ -136,7 +136,7 @@ func (r *replay) exchange(what string, x exchange) {
 	}
 	for field := range ours {
 		if r.preview && strings.HasSuffix(field, ".resourceId:string") {
-			continue // Machines have had one since after the recording.
+			continue // Azure added resourceId to machines after this was recorded.
 		}
 		// A list also has the emulator's system pool, with its zone and taint.
 		listed := r.nextLink != "" && strings.HasPrefix(field, ".")
@@ -175,7 +175,7 @@ func requestBody(x exchange) string {
 	if taints := properties["nodeInitializationTaints"]; len(taints) > len("[]") {
 		properties["nodeTaints"] = taints
 	}
-	// Versions of that time are out of skew, and the emulator does not choose sizes.
+	// The recorded Kubernetes versions are too old for the control plane, and the emulator does not pick a default size.
 	delete(properties, "orchestratorVersion")
 	if string(properties["vmSize"]) == `""` {
 		properties["vmSize"] = json.RawMessage(`"Standard_D4ads_v5"`)

@@ -43,7 +43,7 @@ func (c *cluster) benchPoll(b *testing.B) {
 func (c *cluster) benchDrift(b *testing.B) {
 	for b.Loop() {
 		for _, claim := range c.claims {
-			// IsDrifted would hide an error.
+			// Call Drift rather than IsDrifted, which would hide an error.
 			if found, err := c.Drift(b.Context(), classCache{class: c.class}, claim); err != nil || found != (backend.Drift{}) {
 				b.Fatalf("claim %s has the drift %v and the error %v", claim.Name, found, err)
 			}
@@ -64,7 +64,7 @@ func BenchmarkGetInstanceTypes(b *testing.B) {
 	})
 }
 
-// BenchmarkScaleLaunch is what a burst repeats for each claim, with the emulator's work for it.
+// BenchmarkScaleLaunch measures the launch of one claim, including the emulator's work for it.
 func BenchmarkScaleLaunch(b *testing.B) {
 	c := newCluster(b)
 	for b.Loop() {

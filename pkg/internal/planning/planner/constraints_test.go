@@ -30,7 +30,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/planning/planner"
 )
 
-// readOnly panics on any other call.
+// readOnly is a client that can read, and panics on any write.
 type readOnly struct {
 	client.Reader
 	noClient
@@ -66,7 +66,7 @@ func editSize(w *plannertest.World, name string, change func(*backend.Size)) {
 }
 
 func TestDaemonSetsTakeTheirShare(t *testing.T) {
-	// Where the DaemonSet picks one size, only core's scheduler knows, and it corrects the packer.
+	// If the DaemonSet selects one size, only core's scheduler sees that, and it must correct the packer's price.
 	for name, selector := range map[string]map[string]string{"everywhere": nil, "on one size": {corev1.LabelInstanceTypeStable: "g1"}} {
 		t.Run(name, func(t *testing.T) {
 			agent := &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "agent"}}
@@ -122,7 +122,7 @@ func TestPodsThatMustShareANodeStayTogether(t *testing.T) {
 			volume.Spec.NodeAffinity = &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
 				MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelTopologyZone, Operator: "In", Values: []string{"west-2"}}},
 			}}}}
-			// Core also asks for it in the pod's namespace, which only a real client ignores.
+			// Core gets the PersistentVolume with the pod's namespace. A real client ignores that, but the fake needs a copy there.
 			twin := volume.DeepCopy()
 			twin.Namespace = "default"
 			w := plannertest.New(t, plannertest.Pool("gpu"), disk, volume, twin)
@@ -224,7 +224,7 @@ func TestAClaimWhosePodsHaveNotSettledOnAZoneStaysWhole(t *testing.T) {
 	w.Submit(4, 1, 2, near(corev1.LabelTopologyZone))
 	results, err := w.Core.Schedule(w.Ctx)
 	w.Must(err)
-	// Core leaves two zones only by chance.
+	// Core leaves a claim with two zones only by chance, so set them here.
 	results.NewNodeClaims[0].Requirements[corev1.LabelTopologyZone] = scheduling.NewRequirement(corev1.LabelTopologyZone, "In", "west-1", "west-2")
 	plan, err := w.Planner.Plan(w.Ctx, results)
 	w.Must(err)
@@ -235,7 +235,7 @@ func TestAClaimWhosePodsHaveNotSettledOnAZoneStaysWhole(t *testing.T) {
 
 func TestQuotasHoldForAllPartsTogether(t *testing.T) {
 	for name, tc := range map[string]struct {
-		// Each machine of these sizes draws 1 of the limit.
+		// Each machine of these sizes uses 1 of a quota with this limit.
 		sizes  []string
 		limit  int64
 		launch string
@@ -395,7 +395,7 @@ func TestEachKindOfNodeClassHasItsOwnSizesAndQuotas(t *testing.T) {
 	w.Must(other.Inventory.SafeToActNow(w.Ctx))
 	w.Wire(w.Platform, other)
 
-	// The quotas have one name, and together the parts would not fit in either.
+	// Both back ends have a quota of the same name. Counted together, the planned claims would exceed either.
 	w.Fake.SetQuota("N", 0, 32)
 	fake.SetQuota("N", 0, 16)
 	w.Submit(4, 1, 2, selecting(karpv1.NodePoolLabelKey, "gpu"))

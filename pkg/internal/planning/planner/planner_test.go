@@ -28,7 +28,7 @@ func sizes(claims []*scheduler.NodeClaim) string {
 	return strings.Join(lo.Map(slices.Sorted(maps.Keys(tally)), func(size string, _ int) string { return fmt.Sprint(tally[size], " ", size) }), ", ")
 }
 
-// expect plans, and checks the claims.
+// expect runs the planner, and checks the sizes of the claims that it launches and defers.
 func expect(t *testing.T, w *plannertest.World, launch, held string) planner.Plan {
 	t.Helper()
 	plan := w.Plan()
@@ -84,7 +84,7 @@ func TestRandomBatchesFitAndNeverCostMore(t *testing.T) {
 
 func TestSplitsWhatIsCheaperApart(t *testing.T) {
 	for name, tc := range map[string]struct {
-		// pods are number, GPUs and CPUs.
+		// Each entry of pods has a number of pods, and the GPUs and CPUs of each.
 		pods         [][3]int
 		launch, held string
 	}{
@@ -166,7 +166,7 @@ func TestPodsThatCannotWaitGetASplitInWhichEveryPlacementWorks(t *testing.T) {
 			if tc.world != nil {
 				tc.world(w)
 			}
-			// With two, three small pods on each would leave the large one out.
+			// With only two machines, three small pods on each would leave no room for the large pod.
 			expect(t, w, "3 g4", "")
 		})
 	}

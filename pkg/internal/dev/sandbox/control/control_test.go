@@ -15,7 +15,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/workdir"
 )
 
-// recorder is a Platform, a Controller and a ControlPlane.
+// recorder is a fake of everything that the Server commands, and records the calls that it gets.
 type recorder struct{ seen []string }
 
 func (r *recorder) Machines() ([]azuresim.Machine, error) {

@@ -23,7 +23,7 @@ func TestParse(t *testing.T) {
 	}
 }
 
-// Users install the chart on a sandbox under its usual names.
+// Users install the chart on a sandbox under its usual names, so the sandbox's own RBAC must not take them.
 func TestRBACLeavesTheChartsNamesFree(t *testing.T) {
 	for _, rbac := range []RBAC{AKS, Libvirt} {
 		objects, account, err := parse(rbac)
