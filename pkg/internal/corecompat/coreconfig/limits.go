@@ -3,6 +3,9 @@ package coreconfig
 import (
 	"math"
 	"time"
+
+	"github.com/awslabs/operatorpkg/status"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 )
 
 const (
@@ -17,4 +20,14 @@ const (
 // TooManyUnhealthy reports whether core repairs no node of a NodePool, because over a fifth of them are unhealthy.
 func TooManyUnhealthy(unhealthy, total int) bool {
 	return unhealthy > int(math.Ceil(0.2*float64(total)))
+}
+
+// BudgetUse reports whether core counts a claim among the nodes of its NodePool's disruption budgets, and whether the claim spends from them.
+func BudgetUse(claim *karpv1.NodeClaim, nodeReady bool, reason karpv1.DisruptionReason) (counts, spends bool) {
+	is := func(condition string) bool {
+		return claim.StatusConditions(status.WithObservedOnly()).Get(condition).IsTrue()
+	}
+	counts = (is(karpv1.ConditionTypeInitialized) || is(karpv1.ConditionTypeRebooting)) && !is(karpv1.ConditionTypeInstanceTerminating)
+	going := !claim.DeletionTimestamp.IsZero() || is(karpv1.ConditionTypeDisruptionReason) || is(karpv1.ConditionTypeRebooting)
+	return counts, counts && (going || !nodeReady && reason != karpv1.DisruptionReasonUnhealthy)
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat/coreconfig"
 )
 
 // block closes some offerings for a time. Blocks live in memory: after a restart, each costs one more try.
@@ -109,7 +110,7 @@ const (
 	maxRemainsWait = 5 * time.Minute
 	// coreNotices is how long core may take to drop a replacement whose machine is gone. Until then it
 	// counts the old node's pods as homeless, and its scheduler would buy them a machine past the roll-out's brake.
-	coreNotices = 15 * time.Second
+	coreNotices = coreconfig.FailedReplacementDelay
 )
 
 // NodeFailed backs off after a machine was paid for and gave no working node. Nothing of its

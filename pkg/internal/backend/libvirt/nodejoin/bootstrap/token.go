@@ -19,11 +19,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat/coreconfig"
 )
 
 const (
 	// tokenLife outlasts the 15 minutes that core gives a claim to launch and register.
-	tokenLife = 20 * time.Minute
+	tokenLife = coreconfig.RegistrationTimeout + 5*time.Minute
 
 	kubeadmGroup = "system:bootstrappers:kubeadm:default-node-token"
 	k3sGroup     = "system:bootstrappers:k3s:default-node-token"

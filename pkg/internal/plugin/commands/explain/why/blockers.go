@@ -15,6 +15,7 @@ import (
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat/coreconfig"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
@@ -114,13 +115,11 @@ func (e *Explainer) budgetUse(ctx context.Context, pool *karpv1.NodePool, reason
 	}
 	byName := lo.KeyBy(lo.ToSlicePtr(nodeList.Items), (*corev1.Node).GetName)
 	for _, claim := range lo.ToSlicePtr(claims.Items) {
-		is := func(conditionType string) bool { return condition(claim, conditionType).IsTrue() }
-		if !is(karpv1.ConditionTypeInitialized) && !is(karpv1.ConditionTypeRebooting) || is(karpv1.ConditionTypeInstanceTerminating) {
-			continue
+		counts, spends := coreconfig.BudgetUse(claim, nodes.Ready(byName[claim.Status.NodeName]), reason)
+		if counts {
+			total++
 		}
-		total++
-		if !claim.DeletionTimestamp.IsZero() || is(karpv1.ConditionTypeDisruptionReason) || is(karpv1.ConditionTypeRebooting) ||
-			reason != karpv1.DisruptionReasonUnhealthy && !nodes.Ready(byName[claim.Status.NodeName]) {
+		if spends {
 			spent = append(spent, claim)
 		}
 	}
