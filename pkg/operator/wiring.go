@@ -147,7 +147,11 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 		Catalog: provisioning.Catalog{CloudProvider: cloudProvider, Client: guarded, Platforms: platforms},
 	}
 	all = append(append(all, core.Controllers...), provisioner)
-	all = append(all, &diagnosis.Pods{Client: mgr.GetClient(), Recorder: recorder, Platforms: platforms, Cluster: core.Cluster, Interval: o.polling.Poll})
+	hasClaim := func(pod *corev1.Pod) bool {
+		claim := core.Cluster.PodNodeClaimMapping(client.ObjectKeyFromObject(pod))
+		return claim != "" && core.Cluster.NodeClaimExists(claim)
+	}
+	all = append(all, &diagnosis.Pods{Client: mgr.GetClient(), DaemonSets: guarded, Recorder: recorder, Platforms: platforms, HasClaim: hasClaim, Interval: o.polling.Poll})
 	for _, e := range o.backends.extensions {
 		more, err := e.Controllers(ctx, mgr, loop.Wiring{Env: common, Platforms: platforms, GCInterval: o.gcInterval, GCGrace: o.gcGrace, Forget: core.Cluster.DeleteNodeClaim})
 		if err != nil {

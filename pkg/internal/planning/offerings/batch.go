@@ -21,15 +21,13 @@ func (b *Batch) Add(class backend.NodeClass, c Requester) error {
 	p := b.provider
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.expireBlocks()
-	t := p.table(class)
-	g := p.offeringFilter(t, class, c)
+	g := p.filter(class, c)
 	if g.drawn = b.drawn; g.limit != nil {
 		for size, n := range b.sizes[c.pool] {
-			g.limit.add(t, size, n)
+			g.limit.add(size, n)
 		}
 	}
-	choice, err := t.choose(g)
+	choice, err := g.choose()
 	if err != nil {
 		return err
 	}

@@ -14,27 +14,31 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/corecompat/coreconfig"
 )
 
-// block closes some offerings for a time. Blocks live in memory: after a restart, each costs one more try.
-type block struct {
-	scope backend.Scope
-	// config, if set, limits the block to one pool with one class. An edit of either lifts it.
-	config  config
-	gpuOnly bool
-	refusal bool
-	until   time.Time
-	// whileExists, if set, names a machine whose end also ends the block, after coreNotices.
+// Block closes the offerings in its scope for a time. Blocks live only in memory, so after a restart each costs one more try.
+type Block struct {
+	Scope   backend.Scope `json:"Scope"`
+	GPUOnly bool          `json:"GPUOnly"`
+	// Refusal means that the platform refused the configuration, and was not short of machines.
+	Refusal bool          `json:"Refusal"`
+	Until   time.Time     `json:"Until"`
+	Cause   backend.Cause `json:"Cause"`
+	// Config is zero for a block that applies to all requesters.
+	Config
+
+	// whileExists, if set, names a machine. The block ends soon after that machine has gone.
 	whileExists backend.MachineID
-	cause       *backend.Cause
 }
 
-type config struct {
-	class          types.UID
-	generation     int64
-	pool, template string
+// Config is one version of a requester with one version of its NodeClass. An edit of either lifts their blocks.
+type Config struct {
+	Class      types.UID `json:"Class"`
+	Generation int64     `json:"Generation"`
+	Requester  string    `json:"Consumer"`
+	Template   string    `json:"Template"`
 }
 
-func configOf(class backend.NodeClass, c Requester) config {
-	return config{class.GetUID(), class.GetGeneration(), c.name, c.template}
+func configOf(class backend.NodeClass, c Requester) Config {
+	return Config{class.GetUID(), class.GetGeneration(), c.name, c.template}
 }
 
 // Avoid closes the offerings in a shortage's scope to all consumers, and returns the cause to show.
@@ -44,7 +48,7 @@ func (p *Provider) Avoid(e *backend.CapacityError) *backend.Cause {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.add(block{scope: e.Scope}, cmp.Or(p.opts.CapacityBlock, e.For), e.Cause)
+	return p.add(Block{Scope: e.Scope}, cmp.Or(p.opts.CapacityBlock, e.For), e.Cause)
 }
 
 // Block closes the offerings that a launch error speaks of. It returns the cause to show, or nil for a passing error.
@@ -58,7 +62,7 @@ func (p *Provider) Block(class backend.NodeClass, c Requester, err error) *backe
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.add(block{scope: backend.Scope{Size: e.Size}, config: configOf(class, c), refusal: true}, p.opts.RefusalBlock, e.Cause)
+	return p.add(Block{Scope: backend.Scope{Size: e.Size}, Config: configOf(class, c), Refusal: true}, p.opts.RefusalBlock, e.Cause)
 }
 
 // Refusal returns why the platform refuses machines of the class, if it does.
@@ -67,8 +71,8 @@ func (p *Provider) Refusal(class backend.NodeClass) *backend.Cause {
 	defer p.mu.Unlock()
 	p.expireBlocks()
 	for _, b := range p.blocks {
-		if b.refusal && b.config.class == class.GetUID() && b.config.generation == class.GetGeneration() {
-			return b.cause
+		if b.Refusal && b.Class == class.GetUID() && b.Generation == class.GetGeneration() {
+			return &b.Cause
 		}
 	}
 	return nil
@@ -89,7 +93,7 @@ func (p *Provider) Stop(causes map[string]backend.Cause) {
 func (p *Provider) QuotaFreed() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.remove(func(b block) bool { return b.scope.Draw.Quota != "" })
+	p.remove(func(b Block) bool { return b.Scope.Draw.Quota != "" })
 }
 
 type failureStreakKey struct {
@@ -100,7 +104,7 @@ type failureStreakKey struct {
 // failureStreak counts the tries in a row that gave a pool no working node.
 type failureStreak struct {
 	count  int
-	config config
+	config Config
 	last   backend.MachineID
 	at     time.Time
 }
@@ -137,16 +141,16 @@ func (p *Provider) NodeFailed(class backend.NodeClass, c Requester, m backend.Ma
 
 	const reason = "NodesFailing"
 	pause := p.opts.FailureBackoff << min(s.count-1, 16)
-	_ = p.add(block{scope: backend.Scope{Size: m.Size}, config: config}, min(4*pause, p.opts.MaxFailureBackoff),
+	_ = p.add(Block{Scope: backend.Scope{Size: m.Size}, Config: config}, min(4*pause, p.opts.MaxFailureBackoff),
 		backend.Cause{Reason: reason, Detail: fmt.Sprintf("the last %s failed to come up: %s", m.Size, cause)})
 	if s.count > 1 {
-		_ = p.add(block{config: config, gpuOnly: key.gpu}, min(pause, p.opts.MaxFailureBackoff),
+		_ = p.add(Block{Config: config, GPUOnly: key.gpu}, min(pause, p.opts.MaxFailureBackoff),
 			backend.Cause{Reason: reason, Detail: fmt.Sprintf("%d tries in a row gave no working node: %s", s.count, cause)})
 	}
 	if _, exists := p.fleet.Lookup(m.ID); !exists {
 		return
 	}
-	p.blocks = append(p.blocks, block{config: config, gpuOnly: key.gpu, whileExists: m.ID, until: s.at.Add(maxRemainsWait), cause: &backend.Cause{
+	p.blocks = append(p.blocks, Block{Config: config, GPUOnly: key.gpu, whileExists: m.ID, Until: s.at.Add(maxRemainsWait), Cause: backend.Cause{
 		Reason: reason, Detail: fmt.Sprintf("machine %s failed to come up, and is being deleted first", m.ID), Temporary: true,
 	}})
 }
@@ -160,34 +164,34 @@ func (p *Provider) NodeWorks(c Requester, gpu bool, since time.Time) {
 	}
 }
 
-func (p *Provider) add(b block, d time.Duration, cause backend.Cause) *backend.Cause {
-	b.until = p.clock.Now().Add(d)
-	cause.Until = b.until.UTC().Truncate(time.Second)
-	b.cause = temporary(cause)
-	p.remove(func(old block) bool {
-		return old.scope == b.scope && old.config == b.config && old.gpuOnly == b.gpuOnly && old.whileExists == "" && old.until.Before(b.until)
+func (p *Provider) add(b Block, d time.Duration, cause backend.Cause) *backend.Cause {
+	b.Until = p.clock.Now().Add(d)
+	cause.Until = b.Until.UTC().Truncate(time.Second)
+	b.Cause = *temporary(cause)
+	p.remove(func(old Block) bool {
+		return old.Scope == b.Scope && old.Config == b.Config && old.GPUOnly == b.GPUOnly && old.whileExists == "" && old.Until.Before(b.Until)
 	})
 	p.blocks = append(p.blocks, b)
 	p.blockRevision++
-	return b.cause
+	return &b.Cause
 }
 
 // expireBlocks brings blocks and hold up to date.
 func (p *Provider) expireBlocks() {
 	now := p.clock.Now()
 	for i, b := range p.blocks {
-		if _, exists := p.fleet.Lookup(b.whileExists); b.whileExists != "" && !exists && b.until.Sub(now) > coreNotices {
-			p.blocks[i].until = now.Add(coreNotices)
+		if _, exists := p.fleet.Lookup(b.whileExists); b.whileExists != "" && !exists && b.Until.Sub(now) > coreNotices {
+			p.blocks[i].Until = now.Add(coreNotices)
 		}
 	}
-	p.remove(func(b block) bool { return !now.Before(b.until) })
+	p.remove(func(b Block) bool { return !now.Before(b.Until) })
 	if hold := p.fleet.PlatformFreeze(); hold != p.hold {
 		p.hold = hold
 		p.blockRevision++
 	}
 }
 
-func (p *Provider) remove(match func(block) bool) {
+func (p *Provider) remove(match func(Block) bool) {
 	before := len(p.blocks)
 	if p.blocks = slices.DeleteFunc(p.blocks, match); len(p.blocks) != before {
 		p.blockRevision++

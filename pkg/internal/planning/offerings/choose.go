@@ -44,9 +44,7 @@ type candidate struct {
 func (p *Provider) Choose(class backend.NodeClass, c Requester) (Choice, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.expireBlocks()
-	t := p.table(class)
-	return t.choose(p.offeringFilter(t, class, c))
+	return p.filter(class, c).choose()
 }
 
 // OnlyQuotaBlocks reports whether a successor of the machine is kept from launching
@@ -54,25 +52,24 @@ func (p *Provider) Choose(class backend.NodeClass, c Requester) (Choice, error) 
 func (p *Provider) OnlyQuotaBlocks(class backend.NodeClass, c Requester, m backend.Machine) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.expireBlocks()
-	t := p.table(class)
-	g := p.offeringFilter(t, class, c)
-	_, own := t.find(m)
-	_, err := t.choose(g)
+	g := p.filter(class, c)
+	_, own := g.table.find(m)
+	_, err := g.choose()
 	if cause, ok := errors.AsType[*backend.Cause](err); !ok || !cause.Temporary || own == nil {
 		return false
 	}
 	g.drawn = lo.SliceToMap(own.Draws, func(d backend.QuotaUse) (string, int64) { return d.Quota, -d.Amount })
 	if g.limit != nil {
-		g.limit.add(t, m.Size, -1)
+		g.limit.add(m.Size, -1)
 	}
 	// A refusal over a quota that could not be read is lifted by the same share.
-	g.blocks = slices.DeleteFunc(g.blocks, func(b block) bool { return b.scope.Draw.Quota != "" && b.scope.Covers(m.Size, own.Offering) })
-	_, err = t.choose(g)
+	g.blocks = slices.DeleteFunc(g.blocks, func(b Block) bool { return b.Scope.Draw.Quota != "" && b.Scope.Covers(m.Size, own.Offering) })
+	_, err = g.choose()
 	return err == nil
 }
 
-func (t *table) choose(g *offeringFilter) (Choice, error) {
+func (g *offeringFilter) choose() (Choice, error) {
+	t := g.table
 	if len(t.rows) == 0 {
 		return Choice{}, ErrNoCatalog
 	}

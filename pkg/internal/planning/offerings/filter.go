@@ -14,24 +14,29 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
+// ReasonPlatformBusy means that the platform takes no launch at present, as during an upgrade of the cluster.
+const ReasonPlatformBusy = "PlatformBusy"
+
 // offeringFilter decides which offerings are open to one consumer, and is the one place where limits and quotas are checked.
 // Scheduling and launching both ask it, so core never plans on an offering that Create would then refuse.
 type offeringFilter struct {
 	requester Requester
-	quotas    map[string]backend.Quota
+	table     *table
 	// drawn is added to what the quotas show as used.
 	drawn  map[string]int64
 	limit  *poolLimit
-	blocks []block
+	blocks []Block
 	// refused closes everything.
 	refused *backend.Cause
 }
 
-func (p *Provider) offeringFilter(t *table, class backend.NodeClass, c Requester) *offeringFilter {
-	g := &offeringFilter{requester: c, quotas: t.Quotas}
+// filter returns the requester's filter as things stand. The caller holds p.mu.
+func (p *Provider) filter(class backend.NodeClass, c Requester) *offeringFilter {
+	p.expireBlocks()
+	g := &offeringFilter{table: p.table(class), requester: c}
 	if p.hold != "" {
 		// A claim made now would be launched long after its pods have found room elsewhere.
-		g.refused = &backend.Cause{Reason: "PlatformBusy", Detail: "launches wait, because " + p.hold, Temporary: true}
+		g.refused = &backend.Cause{Reason: ReasonPlatformBusy, Detail: "launches wait, because " + p.hold, Temporary: true}
 		return g
 	}
 	if cause, ok := p.stopped[c.name]; ok {
@@ -39,22 +44,30 @@ func (p *Provider) offeringFilter(t *table, class backend.NodeClass, c Requester
 		return g
 	}
 	var err error
-	if g.limit, err = p.poolLimit(t, c); err != nil {
-		g.refused = &backend.Cause{Reason: ReasonNodePoolLimit, Detail: "the NodePool has limits, and its machines cannot be counted: " + err.Error(), Temporary: true}
+	if g.limit, err = p.poolLimit(g.table, c); err != nil {
+		g.refused = &backend.Cause{Reason: ReasonNodePoolLimit, Detail: err.Error(), Temporary: true}
 		return g
 	}
 	config := configOf(class, c)
-	g.blocks = lo.Filter(p.blocks, func(b block, _ int) bool { return lo.IsEmpty(b.config) || b.config == config })
+	g.blocks = lo.Filter(p.blocks, func(b Block, _ int) bool { return b.Config == Config{} || b.Config == config })
+	if refused := p.refusedLabels(c); len(refused) > 0 {
+		g.refused = &refused[0].Refusal
+	}
+	return g
+}
+
+// refusedLabels returns those of the requester's labels that the platform keeps for itself.
+func (p *Provider) refusedLabels(c Requester) []RefusedLabel {
+	var refused []RefusedLabel
 	for _, key := range slices.Sorted(maps.Keys(c.declared)) {
 		// Core makes a label of any requirement that allows a value.
 		for _, value := range labelValues(c.declared[key]) {
 			if refusal, ok := errors.AsType[*backend.ConfigError](p.catalog.CheckLabel(key, value)); ok {
-				g.refused = &refusal.Cause
-				return g
+				refused = append(refused, RefusedLabel{key, value, refusal.Cause})
 			}
 		}
 	}
-	return g
+	return refused
 }
 
 // labelValues returns the values that a requirement names, or the empty one if it leaves the value open.
@@ -111,7 +124,7 @@ func (g *offeringFilter) anyZoneOpen(r *row, capacityType string) bool {
 }
 
 func (g *offeringFilter) quota(name string) (backend.Quota, bool) {
-	quota, limited := g.quotas[name]
+	quota, limited := g.table.Quotas[name]
 	quota.Used += g.drawn[name]
 	return quota, limited
 }
@@ -149,9 +162,9 @@ func (g *offeringFilter) blocked(r *row, o *offering) *backend.Cause {
 	if o.Closed != nil {
 		return temporary(*o.Closed)
 	}
-	for _, b := range g.blocks {
-		if b.scope.Covers(r.Name, o.Offering) && (!b.gpuOnly || r.GPU.Count > 0) {
-			return b.cause
+	for i, b := range g.blocks {
+		if b.Scope.Covers(r.Name, o.Offering) && (!b.GPUOnly || r.GPU.Count > 0) {
+			return &g.blocks[i].Cause
 		}
 	}
 	return nil

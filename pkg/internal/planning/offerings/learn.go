@@ -23,17 +23,18 @@ const (
 	recheckAfter = 24 * time.Hour
 )
 
-// learned are the resources that the kubelet itself reports. A missing GPU is a fault, and says nothing about the size.
-var learned = []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceEphemeralStorage, corev1.ResourcePods}
+// reportedByKubelet are the resources that the kubelet itself reports. A missing GPU is a fault, and says nothing about the size.
+var reportedByKubelet = []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceEphemeralStorage, corev1.ResourcePods}
 
-// observation is what nodes of a size are taken to have, in place of the prediction.
-type observation struct {
-	capacity, allocatable corev1.ResourceList
+// Learned is what real nodes of a size have had. It replaces the back end's prediction.
+type Learned struct {
+	Capacity    corev1.ResourceList `json:"Capacity"`
+	Allocatable corev1.ResourceList `json:"Allocatable"`
 }
 
 // nodeReport is what one node had.
 type nodeReport struct {
-	observation
+	Learned
 	node    string
 	created time.Time
 }
@@ -42,11 +43,11 @@ type nodeReport struct {
 // The requests are those that the node was bought for.
 func (p *Provider) Learn(class backend.NodeClass, size string, node *corev1.Node, requests corev1.ResourceList) {
 	report := nodeReport{
-		observation{lo.PickByKeys(node.Status.Capacity, learned), lo.PickByKeys(node.Status.Allocatable, learned)},
+		Learned{lo.PickByKeys(node.Status.Capacity, reportedByKubelet), lo.PickByKeys(node.Status.Allocatable, reportedByKubelet)},
 		node.Name, node.CreationTimestamp.Time,
 	}
-	for _, name := range learned {
-		if resources.IsZero(report.capacity[name]) || resources.IsZero(report.allocatable[name]) {
+	for _, name := range reportedByKubelet {
+		if resources.IsZero(report.Capacity[name]) || resources.IsZero(report.Allocatable[name]) {
 			return
 		}
 	}
@@ -62,7 +63,7 @@ func (p *Provider) Learn(class backend.NodeClass, size string, node *corev1.Node
 	slices.SortFunc(reports, func(a, b nodeReport) int { return cmp.Or(b.created.Compare(a.created), cmp.Compare(a.node, b.node)) })
 	reports = reports[:min(len(reports), nodesKept)]
 	if slices.EqualFunc(reports, before, func(a, b nodeReport) bool {
-		return a.node == b.node && equality.Semantic.DeepEqual(a.allocatable, b.allocatable)
+		return a.node == b.node && equality.Semantic.DeepEqual(a.Allocatable, b.Allocatable)
 	}) {
 		return
 	}
@@ -70,9 +71,9 @@ func (p *Provider) Learn(class backend.NodeClass, size string, node *corev1.Node
 
 	o := median(reports)
 	// A single node with far less is probably odd. If it has cost its pods a launch, they are still sent to another size next.
-	if len(reports) == 1 && !plausible(o.allocatable, predicted(r.Size)) && resources.Fits(lo.PickByKeys(requests, learned), o.allocatable) {
+	if len(reports) == 1 && !plausible(o.Allocatable, predicted(r.Size)) && resources.Fits(lo.PickByKeys(requests, reportedByKubelet), o.Allocatable) {
 		s.forget(r.Name)
-	} else if !equality.Semantic.DeepEqual(o.allocatable, s.observed[r.Name].allocatable) {
+	} else if !equality.Semantic.DeepEqual(o.Allocatable, s.observed[r.Name].Allocatable) {
 		s.observed[r.Name], s.table = o, nil
 	}
 }
@@ -105,12 +106,12 @@ func (s *classState) forget(size string) {
 }
 
 // median takes the middle node for each resource, and the larger of two.
-func median(reports []nodeReport) observation {
-	o := observation{corev1.ResourceList{}, corev1.ResourceList{}}
-	for _, name := range learned {
-		ordered := slices.SortedFunc(slices.Values(reports), func(a, b nodeReport) int { return resources.Cmp(a.allocatable[name], b.allocatable[name]) })
+func median(reports []nodeReport) Learned {
+	o := Learned{corev1.ResourceList{}, corev1.ResourceList{}}
+	for _, name := range reportedByKubelet {
+		ordered := slices.SortedFunc(slices.Values(reports), func(a, b nodeReport) int { return resources.Cmp(a.Allocatable[name], b.Allocatable[name]) })
 		middle := ordered[len(ordered)/2]
-		o.capacity[name], o.allocatable[name] = middle.capacity[name], middle.allocatable[name]
+		o.Capacity[name], o.Allocatable[name] = middle.Capacity[name], middle.Allocatable[name]
 	}
 	return o
 }
@@ -120,7 +121,7 @@ func predicted(s *backend.Size) corev1.ResourceList {
 }
 
 func plausible(reported, predicted corev1.ResourceList) bool {
-	return lo.EveryBy(learned, func(name corev1.ResourceName) bool {
+	return lo.EveryBy(reportedByKubelet, func(name corev1.ResourceName) bool {
 		got, want := reported[name], predicted[name]
 		return got.AsApproximateFloat64() >= plausibleShare*want.AsApproximateFloat64()
 	})

@@ -1,6 +1,7 @@
 package offerings
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -72,7 +73,6 @@ func (p *Provider) EnforceLimits(pools NodePools) {
 func (p *Provider) Reserve(class backend.NodeClass, c Requester, machine backend.MachineID) (Choice, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.expireBlocks()
 	delete(p.usage.reserved, machine)
 	choice, err := p.reserve(class, c, machine)
 	if cause, ok := errors.AsType[*backend.Cause](err); ok && cause.Reason == ReasonNodePoolLimit {
@@ -84,12 +84,11 @@ func (p *Provider) Reserve(class backend.NodeClass, c Requester, machine backend
 }
 
 func (p *Provider) reserve(class backend.NodeClass, c Requester, machine backend.MachineID) (Choice, error) {
-	t := p.table(class)
-	g := p.offeringFilter(t, class, c)
+	g := p.filter(class, c)
 	if own, counted := p.usage.machines[machine]; counted && g.limit != nil && own.Pool == c.pool {
-		g.limit.add(t, own.Size, -1)
+		g.limit.add(own.Size, -1)
 	}
-	choice, err := t.choose(g)
+	choice, err := g.choose()
 	if err == nil && g.limit != nil {
 		share := Share{c.pool, choice.Size.Name}
 		p.usage.reserved[machine] = reservation{share, p.clock.Now().Add(reservationLife)}
@@ -111,15 +110,15 @@ func (p *Provider) poolLimit(t *table, c Requester) (*poolLimit, error) {
 		return nil, nil
 	}
 	limits, err := p.usage.pools.Limits(c.pool)
-	if err != nil || len(limits) == 0 {
-		return nil, err
+	if err == nil && len(limits) == 0 {
+		return nil, nil
 	}
-	if err := p.usage.count(p.clock.Now()); err != nil {
-		return nil, err
+	if err = cmp.Or(err, p.usage.count(p.clock.Now())); err != nil {
+		return nil, fmt.Errorf("the NodePool has limits, and its machines cannot be counted: %w", err)
 	}
-	l := &poolLimit{limits: limits, used: corev1.ResourceList{}}
+	l := &poolLimit{table: t, limits: limits, used: corev1.ResourceList{}}
 	for size, n := range p.usage.sizes[c.pool] {
-		l.add(t, size, n)
+		l.add(size, n)
 	}
 	return l, nil
 }
@@ -156,13 +155,14 @@ func (u *usage) set(machine backend.MachineID, share Share) {
 
 // poolLimit is one NodePool's limits, and how much of each is in use. A nil one has room for anything.
 type poolLimit struct {
+	table        *table
 	limits, used corev1.ResourceList
 }
 
 // add counts n more machines of a size. One that the catalogue has dropped still counts as a node.
-func (l *poolLimit) add(t *table, size string, n int64) {
+func (l *poolLimit) add(size string, n int64) {
 	var capacity corev1.ResourceList
-	if r := t.byName[strings.ToLower(size)]; r != nil {
+	if r := l.table.byName[strings.ToLower(size)]; r != nil {
 		capacity = r.capacity
 	}
 	for name := range l.limits {
@@ -185,13 +185,10 @@ func (l *poolLimit) exceededBy(r *row) *backend.Cause {
 	if l == nil {
 		return nil
 	}
-	excess := OverLimit(l.limits, l.used, r.capacity)
-	if excess == nil {
-		return nil
+	if excess := OverLimit(l.limits, l.used, r.capacity); excess != nil {
+		return new(excess.Cause(r.Name))
 	}
-	return &backend.Cause{Reason: ReasonNodePoolLimit, Temporary: true, Detail: fmt.Sprintf(
-		"%s, and a %s would add %s", excess, r.Name, &excess.Added),
-		Remedy: "raise the NodePool's spec.limits"}
+	return nil
 }
 
 // slots is how many more machines of a size the limits allow.
@@ -221,6 +218,14 @@ type Excess struct {
 
 func (e *Excess) String() string {
 	return fmt.Sprintf("the limit on %s is %s, with %s in use", e.Resource, &e.Limit, &e.Used)
+}
+
+// Cause tells a user that a machine of the size would pass the limit.
+func (e *Excess) Cause(size string) backend.Cause {
+	return backend.Cause{
+		Reason: ReasonNodePoolLimit, Detail: fmt.Sprintf("%s, and a %s would add %s", e, size, &e.Added),
+		Remedy: fmt.Sprintf("raise %s in the NodePool's spec.limits to at least %s", e.Resource, e.Total()), Temporary: true,
+	}
 }
 
 // Total is the limit that would allow the machine.

@@ -49,7 +49,7 @@ type Provider struct {
 
 	mu      sync.Mutex
 	classes map[types.UID]*classState
-	blocks  []block
+	blocks  []Block
 	hold    string
 	// blockRevision changes whenever blocks, stopped or hold does.
 	blockRevision uint64
@@ -64,7 +64,7 @@ type classState struct {
 	generation int64
 	// reports holds each size's newest nodes, the newest first, and observed what is concluded from them.
 	reports  map[string][]nodeReport
-	observed map[string]observation
+	observed map[string]Learned
 	// table is nil when it must be built again.
 	table *table
 }
@@ -100,12 +100,12 @@ func (p *Provider) InstanceTypes(class backend.NodeClass, pool *karpv1.NodePool,
 	p.expireBlocks()
 	limit, err := p.poolLimit(t, Requester{pool: limitedPool(pool)})
 	if err != nil {
-		return nil, fmt.Errorf("counting the NodePool's machines, %w", err)
+		return nil, err
 	}
 	key := viewKey{pool.UID, pool.Generation, pool.Annotations[karpv1.NodePoolHashAnnotationKey], p.blockRevision, limit.key()}
 	v, ok := t.views[pool.Name]
 	if !ok || v.key != key {
-		g := p.offeringFilter(t, class, ForNodePool(pool))
+		g := p.filter(class, ForNodePool(pool))
 		absent := t.absentLabels(g.requester)
 		v = view{key, lo.Map(t.rows, func(r *row, _ int) *cloudprovider.InstanceType { return r.instanceType(g, absent) })}
 		t.views[pool.Name] = v
@@ -122,6 +122,15 @@ func (p *Provider) InstanceTypes(class backend.NodeClass, pool *karpv1.NodePool,
 		}
 	}
 	return instanceTypes, nil
+}
+
+// Placeholders returns instance types that cover the running machines, and offer nothing to launch.
+func Placeholders(running []backend.Machine) []*cloudprovider.InstanceType {
+	var instanceTypes []*cloudprovider.InstanceType
+	for _, m := range running {
+		instanceTypes = withPlaceholder(instanceTypes, m)
+	}
+	return instanceTypes
 }
 
 // withPlaceholder lists the offering of a machine that the catalogue has dropped. It is
@@ -160,7 +169,7 @@ func (p *Provider) Describe(class backend.NodeClass, m backend.Machine) (Choice,
 func (p *Provider) state(class backend.NodeClass) *classState {
 	s := p.classes[class.GetUID()]
 	if s == nil || s.generation != class.GetGeneration() {
-		s = &classState{generation: class.GetGeneration(), reports: map[string][]nodeReport{}, observed: map[string]observation{}}
+		s = &classState{generation: class.GetGeneration(), reports: map[string][]nodeReport{}, observed: map[string]Learned{}}
 		p.classes[class.GetUID()] = s
 	}
 	return s

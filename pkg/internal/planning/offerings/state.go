@@ -4,9 +4,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 
@@ -35,27 +33,6 @@ type ClassState struct {
 	Learned map[string]Learned `json:"Learned"`
 }
 
-// Learned is what real nodes of a size have had.
-type Learned struct {
-	Capacity    corev1.ResourceList `json:"Capacity"`
-	Allocatable corev1.ResourceList `json:"Allocatable"`
-}
-
-// Block closes the offerings in its scope until a time.
-type Block struct {
-	Scope   backend.Scope `json:"Scope"`
-	GPUOnly bool          `json:"GPUOnly"`
-	Refusal bool          `json:"Refusal"`
-	Until   time.Time     `json:"Until"`
-	Cause   backend.Cause `json:"Cause"`
-
-	// The rest is zero for a block that holds for all consumers.
-	Class      types.UID `json:"Class"`
-	Generation int64     `json:"Generation"`
-	Consumer   string    `json:"Consumer"`
-	Template   string    `json:"Template"`
-}
-
 // RefusedLabel is one answer of backend.Catalog.CheckLabel.
 type RefusedLabel struct {
 	Key     string        `json:"Key"`
@@ -70,26 +47,14 @@ func (p *Provider) Export(classes []backend.NodeClass, consumers []Requester) St
 	p.expireBlocks()
 	s := State{Hold: p.hold, Stopped: p.stopped}
 	for _, class := range classes {
-		c := ClassState{Name: class.GetName(), UID: class.GetUID(), Generation: class.GetGeneration(), Inspection: p.table(class).Inspection, Learned: map[string]Learned{}}
-		for size, o := range p.state(class).observed {
-			c.Learned[size] = Learned{o.capacity, o.allocatable}
-		}
-		s.Classes = append(s.Classes, c)
+		s.Classes = append(s.Classes, ClassState{class.GetName(), class.GetUID(), class.GetGeneration(), p.table(class).Inspection, maps.Clone(p.state(class).observed)})
 	}
 	for _, b := range p.blocks {
-		s.Blocks = append(s.Blocks, Block{
-			Scope: b.scope, GPUOnly: b.gpuOnly, Refusal: b.refusal, Until: b.until.UTC(), Cause: *b.cause,
-			Class: b.config.class, Generation: b.config.generation, Consumer: b.config.pool, Template: b.config.template,
-		})
+		b.Until = b.Until.UTC()
+		s.Blocks = append(s.Blocks, b)
 	}
 	for _, c := range consumers {
-		for _, key := range slices.Sorted(maps.Keys(c.declared)) {
-			for _, value := range labelValues(c.declared[key]) {
-				if refusal, ok := errors.AsType[*backend.ConfigError](p.catalog.CheckLabel(key, value)); ok {
-					s.RefusedLabels = append(s.RefusedLabels, RefusedLabel{key, value, refusal.Cause})
-				}
-			}
-		}
+		s.RefusedLabels = append(s.RefusedLabels, p.refusedLabels(c)...)
 	}
 	return s
 }
@@ -97,19 +62,9 @@ func (p *Provider) Export(classes []backend.NodeClass, consumers []Requester) St
 // Restore returns a provider that answers as the exporting one did. Its blocks still end on time.
 func Restore(s State, clk clock.Clock) *Provider {
 	p := New(frozen{s}, frozen{s}, clk, Options{})
-	p.stopped = s.Stopped
+	p.stopped, p.blocks = s.Stopped, slices.Clone(s.Blocks)
 	for _, c := range s.Classes {
-		observed := map[string]observation{}
-		for size, l := range c.Learned {
-			observed[size] = observation{l.Capacity, l.Allocatable}
-		}
-		p.classes[c.UID] = &classState{generation: c.Generation, observed: observed}
-	}
-	for _, b := range s.Blocks {
-		p.blocks = append(p.blocks, block{
-			scope: b.Scope, gpuOnly: b.GPUOnly, refusal: b.Refusal, until: b.Until, cause: &b.Cause,
-			config: config{b.Class, b.Generation, b.Consumer, b.Template},
-		})
+		p.classes[c.UID] = &classState{generation: c.Generation, observed: maps.Clone(c.Learned)}
 	}
 	return p
 }

@@ -73,7 +73,7 @@ type offering struct {
 	rank float64
 }
 
-func newTable(in backend.Inspection, revision uint64, observed map[string]observation) *table {
+func newTable(in backend.Inspection, revision uint64, observed map[string]Learned) *table {
 	t := &table{Inspection: in, revision: revision, byName: map[string]*row{}, draws: sets.New[backend.QuotaUse](), views: map[string]view{}}
 	t.unnamed = karpv1.WellKnownLabels.Clone().Delete(karpv1.NodePoolLabelKey)
 	// Thousands of offerings have only a handful of different requirements.
@@ -141,7 +141,7 @@ func (r *row) candidates() []candidate {
 	return lo.Times(len(r.offerings), func(i int) candidate { return candidate{r, &r.offerings[i]} })
 }
 
-func newRow(s *backend.Size, observed map[string]observation) *row {
+func newRow(s *backend.Size, observed map[string]Learned) *row {
 	r := &row{
 		Size:     s,
 		labels:   sizeLabels(s),
@@ -150,8 +150,8 @@ func newRow(s *backend.Size, observed map[string]observation) *row {
 		overhead: &cloudprovider.InstanceTypeOverhead{KubeReserved: s.Reserved, EvictionThreshold: s.Eviction},
 	}
 	if o, ok := observed[s.Name]; ok {
-		r.capacity = lo.Assign(s.Capacity, o.capacity)
-		r.overhead = &cloudprovider.InstanceTypeOverhead{KubeReserved: resources.Subtract(o.capacity, o.allocatable)}
+		r.capacity = lo.Assign(s.Capacity, o.Capacity)
+		r.overhead = &cloudprovider.InstanceTypeOverhead{KubeReserved: resources.Subtract(o.Capacity, o.Allocatable)}
 	}
 	if s.GPU.Count > 0 && len(s.Devices) == 0 {
 		r.capacity[s.GPU.Resource()] = *resource.NewQuantity(s.GPU.Offered(), resource.DecimalSI)
@@ -185,6 +185,11 @@ func offeringLabels(o *backend.Offering) map[string]string {
 	return lo.Assign(o.Labels, map[string]string{
 		corev1.LabelTopologyZone: o.Zone, karpv1.CapacityTypeLabelKey: o.CapacityType, v1alpha1.LabelReservation: o.Reservation,
 	})
+}
+
+// nodeLabels returns the labels that a Node gets from its size and its offering.
+func nodeLabels(ofSize map[string]string, o *backend.Offering) map[string]string {
+	return lo.OmitByValues(lo.Assign(ofSize, offeringLabels(o)), []string{""})
 }
 
 // requirementsOf spells out the absent labels, because a key that is left out matches anything.
@@ -254,7 +259,7 @@ func (r *row) choice(o *offering) Choice {
 	return Choice{
 		Size:        *r.Size,
 		Offering:    *o.Offering,
-		Labels:      lo.OmitByValues(lo.Assign(r.labels, offeringLabels(o.Offering)), []string{""}),
+		Labels:      nodeLabels(r.labels, o.Offering),
 		Capacity:    r.capacity.DeepCopy(),
 		Allocatable: r.allocatable.DeepCopy(),
 	}

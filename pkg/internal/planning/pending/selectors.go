@@ -40,6 +40,13 @@ func Selectors(spec *corev1.PodSpec) []scheduling.Requirements {
 	})
 }
 
+// Untolerated returns those of the taints that keep the pod off a node.
+func Untolerated(pod *corev1.Pod, taints []corev1.Taint) []corev1.Taint {
+	return lo.Filter(taints, func(t corev1.Taint, _ int) bool {
+		return t.Effect != corev1.TaintEffectPreferNoSchedule && scheduling.Taints{t}.ToleratesPod(pod) != nil
+	})
+}
+
 // Shape is the same for pods that any NodePool would answer alike, given their selectors.
 func Shape(pod *corev1.Pod, selectors []scheduling.Requirements) string {
 	return fmt.Sprint(selectors, resources.String(resources.RequestsForPods(pod)), string(lo.Must(json.Marshal(pod.Spec.Tolerations))))

@@ -12,15 +12,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 	volumeutils "sigs.k8s.io/karpenter/pkg/utils/volume"
+
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-// ReasonVolumeUnusable is the reason of an Obstacle.
+// ReasonVolumeUnusable is the reason of the causes that Obstacle returns.
 const ReasonVolumeUnusable = "VolumeUnusable"
-
-// Obstacle is something that keeps a pod off every new node.
-type Obstacle struct {
-	Message, Remedy string
-}
 
 // Volumes answers questions about pods' volumes. It remembers what it has read, so make a new one for each pass.
 type Volumes struct {
@@ -31,7 +28,7 @@ type Volumes struct {
 
 // Obstacle returns nil unless a volume of the pod's rules out all new nodes in a way that core overlooks.
 // A volume that is missing is none, since core reports that itself.
-func (v *Volumes) Obstacle(ctx context.Context, pod *corev1.Pod) (*Obstacle, error) {
+func (v *Volumes) Obstacle(ctx context.Context, pod *corev1.Pod) (*backend.Cause, error) {
 	for _, volume := range pod.Spec.Volumes {
 		pvc, err := volumeutils.GetPersistentVolumeClaim(ctx, v.Client, pod, volume)
 		if err != nil {
@@ -58,7 +55,7 @@ func (v *Volumes) BeingMade(ctx context.Context, pod *corev1.Pod) bool {
 	})
 }
 
-func (v *Volumes) inUse(ctx context.Context, pvc *corev1.PersistentVolumeClaim) (*Obstacle, error) {
+func (v *Volumes) inUse(ctx context.Context, pvc *corev1.PersistentVolumeClaim) (*backend.Cause, error) {
 	if !slices.Contains(pvc.Spec.AccessModes, corev1.ReadWriteOncePod) {
 		return nil, nil
 	}
@@ -81,13 +78,13 @@ func (v *Volumes) inUse(ctx context.Context, pvc *corev1.PersistentVolumeClaim) 
 	if !used {
 		return nil, nil
 	}
-	return &Obstacle{
-		Message: fmt.Sprintf("PersistentVolumeClaim %s is ReadWriteOncePod, and pod %s uses it", pvc.Name, user),
-		Remedy:  "end that pod, or give this one a volume of its own",
+	return &backend.Cause{
+		Reason: ReasonVolumeUnusable, Detail: fmt.Sprintf("PersistentVolumeClaim %s is ReadWriteOncePod, and pod %s uses it", pvc.Name, user),
+		Remedy: "end that pod, or give this one a volume of its own",
 	}, nil
 }
 
-func tiedToNodes(ctx context.Context, c client.Client, pvc *corev1.PersistentVolumeClaim) (*Obstacle, error) {
+func tiedToNodes(ctx context.Context, c client.Client, pvc *corev1.PersistentVolumeClaim) (*backend.Cause, error) {
 	if pvc.Spec.VolumeName == "" {
 		return nil, nil
 	}
@@ -108,8 +105,8 @@ func tiedToNodes(ctx context.Context, c client.Client, pvc *corev1.PersistentVol
 	if len(names) == 0 {
 		return nil, nil
 	}
-	return &Obstacle{
-		Message: fmt.Sprintf("PersistentVolumeClaim %s is bound to a volume that only node %s can use", pvc.Name, strings.Join(names, " or ")),
-		Remedy:  "make room on that node or, if it is gone for good, delete the PersistentVolumeClaim",
+	return &backend.Cause{
+		Reason: ReasonVolumeUnusable, Detail: fmt.Sprintf("PersistentVolumeClaim %s is bound to a volume that only node %s can use", pvc.Name, strings.Join(names, " or ")),
+		Remedy: "make room on that node or, if it is gone for good, delete the PersistentVolumeClaim",
 	}, nil
 }

@@ -111,7 +111,7 @@ func (w *world) launch(claim *karpv1.NodeClaim) error {
 	}
 	pool, _ := find[*karpv1.NodePool](w.store, "", claim.Labels[karpv1.NodePoolLabelKey])
 	if excess := offerings.OverLimit(corev1.ResourceList(pool.Spec.Limits), w.state.NodePoolResourcesFor(pool.Name), choice.Capacity); excess != nil {
-		return fmt.Errorf("%s, and a %s would add %s; raise spec.limits", excess, choice.Size.Name, &excess.Added)
+		return excess.Cause(choice.Size.Name)
 	}
 	w.catalog.draw(claim.Spec.NodeClassRef.GroupKind(), choice.Offering.Draws)
 

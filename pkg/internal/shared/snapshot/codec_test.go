@@ -42,7 +42,7 @@ func TestASnapshotAnswersAsTheControllerDoes(t *testing.T) {
 
 	consumer := offerings.ForNodePool(backendfake.Pool("general"))
 	for _, cheapest := range []string{"large", "small"} {
-		got, want := restored.Offers(consumer), w.Types.Offers(class, consumer)
+		got, want := restored.Offers(consumer), offerings.Class{Types: w.Types, Object: class}.Offers(consumer)
 		for i := range want {
 			if !reflect.DeepEqual(got[i].Offering, want[i].Offering) || !reflect.DeepEqual(got[i].Closed, want[i].Closed) {
 				t.Errorf("got %+v, want %+v", got[i], want[i])
@@ -54,7 +54,7 @@ func TestASnapshotAnswersAsTheControllerDoes(t *testing.T) {
 		// The block ends without a new snapshot.
 		w.Time.Step(time.Hour)
 	}
-	if _, err := s.Class(&karpv1.NodeClassReference{Kind: "Other"}); !errors.Is(err, snapshot.ErrNotServed) {
+	if _, err := s.Class(&karpv1.NodeClassReference{Kind: "Other"}); !errors.Is(err, offerings.ErrNotServed) {
 		t.Errorf("another kind gave %v", err)
 	}
 }

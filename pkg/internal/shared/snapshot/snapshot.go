@@ -4,7 +4,6 @@
 package snapshot
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -13,7 +12,6 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/utils/clock"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
@@ -23,9 +21,6 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/planner"
 )
-
-// ErrNotServed means that none of the controller's back ends has that kind of NodeClass.
-var ErrNotServed = errors.New("no back end that is switched on serves that kind of NodeClass")
 
 // Snapshot is the controller's view at one time.
 type Snapshot struct {
@@ -82,48 +77,30 @@ func (s *Snapshot) Restore(clk clock.Clock) {
 	}
 }
 
-// Class is one NodeClass, with a provider that answers as the controller's does.
-type Class struct {
-	Types *offerings.Provider
-	// Object stands for the NodeClass in calls to Types. It has a name, a UID and a generation, and no spec.
-	Object     backend.NodeClass
-	Inspection backend.Inspection
-}
-
 // Class returns the NodeClass that a reference names. Its error wraps ErrNotServed, or says why the sizes are not known.
-func (s *Snapshot) Class(ref *karpv1.NodeClassReference) (Class, error) {
+func (s *Snapshot) Class(ref *karpv1.NodeClassReference) (offerings.Class, error) {
 	i := slices.IndexFunc(s.Platforms, func(p Platform) bool { return ref != nil && p.ClassKind == ref.GroupKind() })
 	if i < 0 {
-		return Class{}, ErrNotServed
+		return offerings.Class{}, offerings.ErrNotServed
 	}
 	p := &s.Platforms[i]
 	j := slices.IndexFunc(p.Classes, func(c offerings.ClassState) bool { return c.Name == ref.Name })
 	switch {
 	case slices.Contains(p.Omitted, ref.Name):
-		return Class{}, fmt.Errorf("the sizes of %s %s did not fit in the controller's ConfigMap; it launches them all the same, and fewer NodeClasses would make room", ref.Kind, ref.Name)
+		return offerings.Class{}, fmt.Errorf("the sizes of %s %s did not fit in the controller's ConfigMap; it launches them all the same, and fewer NodeClasses would make room", ref.Kind, ref.Name)
 	case j < 0:
-		return Class{}, fmt.Errorf("the controller has published nothing about %s %s, which is new or does not exist", ref.Kind, ref.Name)
+		return offerings.Class{}, fmt.Errorf("the controller has published nothing about %s %s, which is new or does not exist", ref.Kind, ref.Name)
 	case len(p.Classes[j].Inspection.Sizes) == 0:
-		return Class{}, fmt.Errorf("the controller knows no sizes for %s %s yet; its conditions say why", ref.Kind, ref.Name)
+		return offerings.Class{}, fmt.Errorf("the controller knows no sizes for %s %s yet; its conditions say why", ref.Kind, ref.Name)
 	}
 	empty, _ := scheme.Scheme.New(p.ClassKind.WithVersion(v1alpha1.GroupVersion.Version))
 	object, ok := empty.(backend.NodeClass)
 	if !ok {
-		return Class{}, fmt.Errorf("this plug-in does not know the kind %s; install that of version %s", ref.Kind, s.Controller)
+		return offerings.Class{}, fmt.Errorf("this plug-in does not know the kind %s; install that of version %s", ref.Kind, s.Controller)
 	}
 	state := p.Classes[j]
 	object.SetName(state.Name)
 	object.SetUID(state.UID)
 	object.SetGeneration(state.Generation)
-	return Class{Types: p.types, Object: object, Inspection: state.Inspection}, nil
-}
-
-// Choose returns the cheapest open offering that suits the consumer, or an *backend.Cause.
-func (c Class) Choose(consumer offerings.Requester) (offerings.Choice, error) {
-	return c.Types.Choose(c.Object, consumer)
-}
-
-// InstanceTypes returns what core is told about a pool of this class.
-func (c Class) InstanceTypes(pool *karpv1.NodePool) ([]*cloudprovider.InstanceType, error) {
-	return c.Types.InstanceTypes(c.Object, pool, nil)
+	return offerings.Class{Types: p.types, Object: object, Inspection: state.Inspection}, nil
 }

@@ -6,20 +6,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/awslabs/operatorpkg/status"
+	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/podfit"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 )
 
@@ -36,39 +38,43 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 	return c.Every(m, "diagnosis", c.Resync, c.Diagnose)
 }
 
-type pool struct {
-	*karpv1.NodePool
-	class backend.NodeClass
+// listPools returns the NodePools that the platforms serve. It leaves out one whose class is missing or has no sizes, which core reports.
+func listPools(ctx context.Context, c client.Client, platforms platform.Set) ([]podfit.Pool, error) {
+	var list karpv1.NodePoolList
+	if err := c.List(ctx, &list); err != nil {
+		return nil, fmt.Errorf("listing nodepools, %w", err)
+	}
+	var pools []podfit.Pool
+	for _, pool := range lo.ToSlicePtr(list.Items) {
+		p, served := platforms.For(pool.Spec.Template.Spec.NodeClassRef)
+		if !served || !pool.DeletionTimestamp.IsZero() {
+			continue
+		}
+		if class, err := p.Class(ctx, c, pool.Spec.Template.Spec.NodeClassRef); err == nil && len(p.Types.Inspect(class).Sizes) > 0 {
+			pools = append(pools, podfit.Pool{NodePool: pool, Class: offerings.Class{Types: p.Types, Object: class, Inspection: p.Types.Inspect(class)}})
+		}
+	}
+	return pools, nil
 }
 
 // Diagnose makes one pass.
 func (c *Controller) Diagnose(ctx context.Context) error {
-	var list karpv1.NodePoolList
-	if err := c.Client.List(ctx, &list); err != nil {
-		return fmt.Errorf("listing nodepools, %w", err)
+	pools, err := listPools(ctx, c.Client, platform.Set{c.Platform})
+	if err != nil {
+		return err
 	}
-	// In order, so that a message stays the same from pass to pass.
-	slices.SortFunc(list.Items, func(a, b karpv1.NodePool) int { return strings.Compare(a.Name, b.Name) })
-	var all []pool
 	var errs []error
-	for i := range list.Items {
-		p := pool{NodePool: &list.Items[i]}
-		if !c.Serves(p.Spec.Template.Spec.NodeClassRef) || !p.DeletionTimestamp.IsZero() {
-			continue
-		}
-		// Core reports a class that is missing or not ready.
-		var err error
-		if p.class, err = c.Class(ctx, c.Client, p.Spec.Template.Spec.NodeClassRef); err != nil || len(c.Types.Inspect(p.class).Sizes) == 0 {
-			continue
-		}
-		all, errs = append(all, p), append(errs, c.diagnosePool(ctx, p), reportStartupTaints(ctx, c.Env, p.NodePool))
+	for _, p := range pools {
+		errs = append(errs, c.reportLaunchable(ctx, p), reportStartupTaints(ctx, c.Env, p.NodePool))
 	}
-	return errors.Join(append(errs, c.warnOfInfiniBand(ctx, all))...)
+	return errors.Join(append(errs, c.warnOfInfiniBand(ctx, pools))...)
 }
 
-func (c *Controller) diagnosePool(ctx context.Context, p pool) error {
+// reportLaunchable says on a NodePool whether it can launch any machine at all.
+func (c *Controller) reportLaunchable(ctx context.Context, p podfit.Pool) error {
 	// A pool that is at its limits works as it was meant to.
-	cause := c.cause(p, offerings.ForNodePool(p.NodePool).WithoutLimits())
+	_, err := p.Class.Choose(offerings.ForNodePool(p.NodePool).WithoutLimits())
+	cause, _ := errors.AsType[*backend.Cause](err)
 	if problems := validation.IsValidLabelValue(p.Name); len(problems) > 0 {
 		cause = &backend.Cause{Reason: "InvalidName", Detail: fmt.Sprintf(
 			"the name becomes the value of the label %s, which %s", karpv1.NodePoolLabelKey, problems[0])}
@@ -84,10 +90,4 @@ func (c *Controller) diagnosePool(ctx context.Context, p pool) error {
 			conditions.SetFalse(v1alpha1.NodePoolConditionLaunchable, cause.Reason, cause.Error())
 		}
 	})
-}
-
-func (c *Controller) cause(p pool, consumer offerings.Requester) *backend.Cause {
-	_, err := c.Types.Choose(p.class, consumer)
-	cause, _ := errors.AsType[*backend.Cause](err)
-	return cause
 }

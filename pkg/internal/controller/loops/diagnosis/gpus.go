@@ -11,21 +11,21 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/podfit"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 )
 
 // warnOfInfiniBand tells a NodePool each time that it starts an InfiniBand machine beside another.
-func (c *Controller) warnOfInfiniBand(ctx context.Context, pools []pool) error {
+func (c *Controller) warnOfInfiniBand(ctx context.Context, pools []podfit.Pool) error {
 	var claims karpv1.NodeClaimList
 	if err := c.Client.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
 		return fmt.Errorf("listing nodeclaims, %w", err)
 	}
 	seen := sets.New[types.UID]()
 	for _, p := range pools {
-		sizes := sets.New(lo.FilterMap(c.Types.Inspect(p.class).Sizes, func(s backend.Size, _ int) (string, bool) { return s.Name, s.InfiniBand })...)
+		sizes := sets.New(lo.FilterMap(p.Class.Inspection.Sizes, func(s backend.Size, _ int) (string, bool) { return s.Name, s.InfiniBand })...)
 		var uids []types.UID
 		for i := range claims.Items {
 			claim := &claims.Items[i]
@@ -46,6 +46,6 @@ func (c *Controller) warnOfInfiniBand(ctx context.Context, pools []pool) error {
 
 // staying is false for a claim that got no machine, or whose machine is being replaced or removed.
 func staying(claim *karpv1.NodeClaim) bool {
-	return claim.DeletionTimestamp.IsZero() && claim.Annotations[v1alpha1.AnnotationLaunchFailure] == "" &&
+	return claim.DeletionTimestamp.IsZero() && backend.LaunchFailure(claim) == nil &&
 		!loop.Condition(claim, karpv1.ConditionTypeDisruptionReason).IsTrue()
 }

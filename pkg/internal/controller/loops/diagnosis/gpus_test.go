@@ -9,6 +9,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/testenv"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/podfit"
 )
 
 func TestEachFurtherInfiniBandMachineIsWarnedOfOnce(t *testing.T) {
@@ -16,11 +17,12 @@ func TestEachFurtherInfiniBandMachineIsWarnedOfOnce(t *testing.T) {
 	fabric := backendfake.GPUSize("fabric", 96, 8, 98)
 	fabric.InfiniBand = true
 	w.Types = offerings.New(backendfake.New(w.Time, fabric, backendfake.Size("small", 2, 0.1)), w.Inventory, w.Time, offerings.Options{})
-	a, b := pool{backendfake.Pool("a"), backendfake.Class()}, pool{backendfake.Pool("b"), backendfake.Class()}
+	class := offerings.Class{Inspection: w.Types.Inspect(backendfake.Class())}
+	a, b := podfit.Pool{NodePool: backendfake.Pool("a"), Class: class}, podfit.Pool{NodePool: backendfake.Pool("b"), Class: class}
 	c := &Controller{Env: w.Env}
 	for _, step := range []struct {
 		claim, size string
-		pool        pool
+		pool        podfit.Pool
 		replaced    bool
 		warnings    int
 	}{
@@ -39,7 +41,7 @@ func TestEachFurtherInfiniBandMachineIsWarnedOfOnce(t *testing.T) {
 			w.Must(w.Client.Status().Update(t.Context(), claim))
 		}
 		for range 2 {
-			w.Must(c.warnOfInfiniBand(t.Context(), []pool{a, b}))
+			w.Must(c.warnOfInfiniBand(t.Context(), []podfit.Pool{a, b}))
 		}
 		if len(w.Events) != step.warnings {
 			t.Fatalf("after claim %s: got %v, want %d warnings", step.claim, w.Events, step.warnings)

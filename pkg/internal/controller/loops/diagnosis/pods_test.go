@@ -29,7 +29,7 @@ func TestAPodIsWarnedOnlyIfNoPlatformCanLaunch(t *testing.T) {
 	w := plannertest.New(t, plannertest.Pool("cloud"), onHosts, &v1alpha1.LibvirtNodeClass{ObjectMeta: backendfake.Class().ObjectMeta})
 	full := backendfake.New(w.Time, backendfake.GPUSize("g1", 4, 1, 1))
 	full.SetQuota("N", 0, 0)
-	d := &Pods{Client: w.Client, Recorder: w, Cluster: w.Planner.Cluster, Platforms: platform.Set{
+	d := &Pods{Client: w.Client, DaemonSets: w.Client, Recorder: w, HasClaim: func(*corev1.Pod) bool { return false }, Platforms: platform.Set{
 		platform.New(hosts{full}, w.Time, inventory.Options{Poll: time.Second}, offerings.Options{}), w.Platform,
 	}}
 	warnings := func() []string {
@@ -45,7 +45,7 @@ func TestAPodIsWarnedOnlyIfNoPlatformCanLaunch(t *testing.T) {
 	w.Submit(2*maxShapes, 1, 2, func(pod *corev1.Pod) {
 		pod.Spec.Tolerations = []corev1.Toleration{{Key: "x", TolerationSeconds: new(int64(300))}}
 	})
-	if got := warnings(); len(got) != 2*maxShapes+1 || !strings.Contains(got[0], "NodePool cloud: no room") || !strings.Contains(got[0], "NodePool hosts: no room") {
+	if got := warnings(); len(got) != 2*maxShapes+1 || !strings.Contains(got[0], "NodePool cloud: 0 of 0") || !strings.Contains(got[0], "NodePool hosts: 0 of 0") {
 		t.Errorf("the pods were told %q, want one event each that names both pools", got)
 	}
 }

@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/session"
-	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
 )
 
 // Values of --gpu that do not name a model.
@@ -63,7 +63,7 @@ func (f *filter) validate() error {
 	return nil
 }
 
-func (f *filter) passes(o snapshot.Offer) bool {
+func (f *filter) passes(o offerings.Offer) bool {
 	s, price := o.Size, o.Offering.Price
 	gpu := []string{noGPU}
 	if s.GPU.Count > 0 {

@@ -10,8 +10,8 @@ import (
 
 	"github.com/samber/lo"
 
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/output"
-	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
 )
 
 // write prints a row for each set of a size's offerings that differ only in their zone.
@@ -37,11 +37,11 @@ func write(p *output.Printer, format output.Format, r Report, now time.Time) err
 	return p.Err()
 }
 
-func tightest(quotas []snapshot.Quota) (room, quota output.Text) {
+func tightest(quotas []offerings.Quota) (room, quota output.Text) {
 	if len(quotas) == 0 {
 		return room, quota
 	}
-	q := slices.MinFunc(quotas, func(a, b snapshot.Quota) int { return cmp.Compare(a.Room(), b.Room()) })
+	q := slices.MinFunc(quotas, func(a, b offerings.Quota) int { return cmp.Compare(a.Room(), b.Room()) })
 	return output.Plainf("%d", q.Room()), output.Plainf("%d/%d %s", q.Used, q.Limit, q.Name)
 }
 

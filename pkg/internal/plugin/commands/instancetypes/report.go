@@ -11,7 +11,6 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
-	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
 )
 
 // Report is the output of instance-types. Scripts rely on its JSON form, so fields may only be added.
@@ -59,22 +58,22 @@ type Offering struct {
 	Message string    `json:"message,omitempty"`
 	Until   time.Time `json:"until,omitzero"`
 	// Quotas are those with a known limit that a launch draws on.
-	Quotas []snapshot.Quota `json:"quotas,omitempty"`
+	Quotas []offerings.Quota `json:"quotas,omitempty"`
 }
 
 // list returns the pool's sizes that pass the filter, the cheapest first.
-func list(pool *karpv1.NodePool, class snapshot.Class, f filter) []InstanceType {
-	offers := lo.Filter(class.Offers(offerings.ForNodePool(pool)), func(o snapshot.Offer, _ int) bool { return f.passes(o) })
-	slices.SortStableFunc(offers, func(a, b snapshot.Offer) int {
+func list(pool *karpv1.NodePool, class offerings.Class, f filter) []InstanceType {
+	offers := lo.Filter(class.Offers(offerings.ForNodePool(pool)), func(o offerings.Offer, _ int) bool { return f.passes(o) })
+	slices.SortStableFunc(offers, func(a, b offerings.Offer) int {
 		return cmp.Or(cmp.Compare(cmp.Or(a.Offering.Price, math.MaxFloat64), cmp.Or(b.Offering.Price, math.MaxFloat64)),
 			cmp.Compare(a.Size.CPUs, b.Size.CPUs), cmp.Compare(a.Size.Name, b.Size.Name), cmp.Compare(a.Offering.Zone, b.Offering.Zone))
 	})
 	ref := pool.Spec.Template.Spec.NodeClassRef
-	return lo.Map(lo.PartitionBy(offers, func(o snapshot.Offer) string { return o.Size.Name }), func(offers []snapshot.Offer, _ int) InstanceType {
+	return lo.Map(lo.PartitionBy(offers, func(o offerings.Offer) string { return o.Size.Name }), func(offers []offerings.Offer, _ int) InstanceType {
 		s := offers[0].Size
-		if !f.all && slices.ContainsFunc(offers, func(o snapshot.Offer) bool { return !o.Offering.Anywhere }) {
+		if !f.all && slices.ContainsFunc(offers, func(o offerings.Offer) bool { return !o.Offering.Anywhere }) {
 			// "No zone" is a last resort, and is worth a mention only while it is open.
-			offers = slices.DeleteFunc(offers, func(o snapshot.Offer) bool { return o.Offering.Anywhere && o.Closed != nil })
+			offers = slices.DeleteFunc(offers, func(o offerings.Offer) bool { return o.Offering.Anywhere && o.Closed != nil })
 		}
 		t := InstanceType{
 			NodePool: pool.Name, NodeClass: ref.Kind + "/" + ref.Name, Name: s.Name, Arch: s.Arch, CPUs: s.CPUs, MemoryMiB: s.MemoryMiB,
@@ -87,10 +86,10 @@ func list(pool *karpv1.NodePool, class snapshot.Class, f filter) []InstanceType 
 	})
 }
 
-func offering(o snapshot.Offer, _ int) Offering {
+func offering(o offerings.Offer, _ int) Offering {
 	closed := lo.FromPtr(o.Closed)
 	return Offering{
 		Zone: o.Offering.Zone, CapacityType: o.Offering.CapacityType, HourlyPrice: o.Offering.Price,
-		Available: o.Closed == nil, Reason: closed.Reason, Message: closed.Error(), Until: o.Until, Quotas: o.Quotas,
+		Available: o.Closed == nil, Reason: closed.Reason, Message: closed.Error(), Until: closed.Until, Quotas: o.Quotas,
 	}
 }

@@ -36,7 +36,7 @@ func blocked(s *snapshot.Snapshot, pools []karpv1.NodePool, now time.Time) []Blo
 
 func describeBlock(b offerings.Block, p snapshot.Platform) Blocked {
 	out := Blocked{
-		NodePool: b.Consumer, Sizes: lo.Compact([]string{b.Scope.Size}), Zones: lo.Compact([]string{b.Scope.Zone}), CapacityType: b.Scope.CapacityType,
+		NodePool: b.Requester, Sizes: lo.Compact([]string{b.Scope.Size}), Zones: lo.Compact([]string{b.Scope.Zone}), CapacityType: b.Scope.CapacityType,
 		Zonal: b.Scope.Zonal, GPUOnly: b.GPUOnly, QuotaName: b.Scope.Draw.Quota,
 		Reason: b.Cause.Reason, Message: b.Cause.Untimed(), Until: b.Until.Truncate(time.Second),
 	}
@@ -55,21 +55,21 @@ func inForce(b offerings.Block, p snapshot.Platform, pools []karpv1.NodePool, no
 	return now.Before(b.Until) &&
 		!slices.ContainsFunc(p.Classes, func(c offerings.ClassState) bool { return c.UID == b.Class && c.Generation != b.Generation }) &&
 		!slices.ContainsFunc(pools, func(pool karpv1.NodePool) bool {
-			return pool.Name == b.Consumer && pool.Annotations[karpv1.NodePoolHashAnnotationKey] != b.Template
+			return pool.Name == b.Requester && pool.Annotations[karpv1.NodePoolHashAnnotationKey] != b.Template
 		})
 }
 
 func shortages(s *snapshot.Snapshot, pools []karpv1.NodePool) []Blocked {
-	var offers []snapshot.Offer
+	var offers []offerings.Offer
 	for i := range pools {
 		// A class without sizes is skipped, since the NodePool's own state reports that.
 		if class, err := s.Class(pools[i].Spec.Template.Spec.NodeClassRef); err == nil {
-			offers = append(offers, lo.Filter(class.Offers(offerings.ForNodePool(&pools[i])), func(o snapshot.Offer, _ int) bool {
+			offers = append(offers, lo.Filter(class.Offers(offerings.ForNodePool(&pools[i])), func(o offerings.Offer, _ int) bool {
 				return o.Short != nil || o.Offering.Closed != nil && o.Closed != nil && o.Closed.Reason == o.Offering.Closed.Reason
 			})...)
 		}
 	}
-	message := func(o snapshot.Offer) string {
+	message := func(o offerings.Offer) string {
 		if o.Short != nil {
 			return o.Short.String()
 		}
@@ -77,19 +77,19 @@ func shortages(s *snapshot.Snapshot, pools []karpv1.NodePool) []Blocked {
 	}
 	var list []Blocked
 	for _, alike := range lo.PartitionBy(offers, message) {
-		distinct := func(field func(snapshot.Offer, int) string) []string {
+		distinct := func(field func(offerings.Offer, int) string) []string {
 			return slices.Sorted(slices.Values(lo.UniqMap(alike, field)))
 		}
 		b := Blocked{
-			Sizes:  distinct(func(o snapshot.Offer, _ int) string { return o.Size.Name }),
-			Zones:  distinct(func(o snapshot.Offer, _ int) string { return o.Offering.Zone }),
+			Sizes:  distinct(func(o offerings.Offer, _ int) string { return o.Size.Name }),
+			Zones:  distinct(func(o offerings.Offer, _ int) string { return o.Offering.Zone }),
 			Reason: alike[0].Closed.Reason, Message: message(alike[0]),
 		}
-		if types := distinct(func(o snapshot.Offer, _ int) string { return o.Offering.CapacityType }); len(types) == 1 {
+		if types := distinct(func(o offerings.Offer, _ int) string { return o.Offering.CapacityType }); len(types) == 1 {
 			b.CapacityType = types[0]
 		}
 		if alike[0].Short != nil {
-			b.Quota = slices.MinFunc(alike, func(a, b snapshot.Offer) int { return cmp.Compare(a.Short.Needed, b.Short.Needed) }).Short
+			b.Quota = slices.MinFunc(alike, func(a, b offerings.Offer) int { return cmp.Compare(a.Short.Needed, b.Short.Needed) }).Short
 		}
 		list = append(list, b)
 	}

@@ -18,7 +18,6 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/output"
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/session"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
-	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
 )
 
 // facts is all that a Report is made from.
@@ -156,7 +155,7 @@ func (f facts) pool(pool *karpv1.NodePool, measured []cost.Node) NodePool {
 		condition(pool, v1alpha1.NodePoolConditionLaunchable); {
 	case !pool.DeletionTimestamp.IsZero():
 		p.State = "Deleting"
-	case errors.Is(classErr, snapshot.ErrNotServed):
+	case errors.Is(classErr, offerings.ErrNotServed):
 		set("NotReady", &status.Condition{Reason: "NotServed", Message: classErr.Error()})
 	case class.IsFalse():
 		set("NotReady", class)

@@ -8,7 +8,6 @@ import (
 	nodepoolutils "sigs.k8s.io/karpenter/pkg/utils/nodepool"
 
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
-	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
 )
 
 // leastMachine is smaller than any real size, so a limit that it exceeds can be reported without knowing the sizes.
@@ -28,7 +27,7 @@ func (f facts) atLimit(pool *karpv1.NodePool) *offerings.Excess {
 	if err != nil {
 		return nil
 	}
-	excesses := lo.FilterMap(class.Offers(offerings.ForNodePool(pool)), func(o snapshot.Offer, _ int) (*offerings.Excess, bool) {
+	excesses := lo.FilterMap(class.Offers(offerings.ForNodePool(pool)), func(o offerings.Offer, _ int) (*offerings.Excess, bool) {
 		return offerings.OverLimit(limits, pool.Status.Resources, o.Capacity), o.Closed == nil
 	})
 	if lo.Contains(excesses, nil) {

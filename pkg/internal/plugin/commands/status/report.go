@@ -3,8 +3,8 @@ package status
 import (
 	"time"
 
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/session"
-	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
 )
 
 // Report is the output of status. Scripts rely on its JSON form, so fields may only be added.
@@ -195,5 +195,5 @@ type Blocked struct {
 	// Until is absent for a cause that has no set end.
 	Until time.Time `json:"until,omitzero"`
 	// Quota says how much the smallest of the sizes needs.
-	Quota *snapshot.Quota `json:"quota,omitempty"`
+	Quota *offerings.Quota `json:"quota,omitempty"`
 }

@@ -113,7 +113,7 @@ func mentions(d appsv1.DaemonSet, word string) bool {
 func wouldRun(d appsv1.DaemonSet, p pool, offer offerings.Offer, discovery bool) Finding {
 	pod, template := &corev1.Pod{Spec: d.Spec.Template.Spec}, p.Spec.Template
 	node := &corev1.Node{}
-	node.Labels = lo.Assign(offer.Labels, template.Labels, map[string]string{karpv1.NodePoolLabelKey: p.Name})
+	node.Labels = lo.Assign(offer.Labels(), template.Labels, map[string]string{karpv1.NodePoolLabelKey: p.Name})
 	taints := lo.Reject(template.Spec.Taints, func(t corev1.Taint, _ int) bool { return t.Effect == corev1.TaintEffectPreferNoSchedule })
 	obstacle := scheduling.Taints(taints).ToleratesPod(pod)
 	selected, err := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node)

@@ -3,7 +3,6 @@ package checks
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/samber/lo"
@@ -12,13 +11,12 @@ import (
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
-	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
 )
 
 // pool is a NodePool, and what its requirements allow.
 type pool struct {
 	*karpv1.NodePool
-	class  snapshot.Class
+	class  offerings.Class
 	offers []offerings.Offer
 }
 
@@ -44,7 +42,7 @@ func (c Cluster) eachPool(ctx context.Context, judge func(pool) []Finding) (find
 			findings = append(findings, Unknown.says("could not check NodePool %s: %v", p.Name, err).fix("make sure that %s %s exists and is Ready", ref.Kind, ref.Name))
 			continue
 		}
-		p.offers = p.class.Types.Offers(p.class.Object, offerings.ForNodePool(p.NodePool))
+		p.offers = p.class.Offers(offerings.ForNodePool(p.NodePool))
 		findings = append(findings, judge(p)...)
 	}
 	return findings
@@ -67,22 +65,18 @@ func judgeQuota(p pool, classes []backend.NodeClass) Finding {
 			return Unknown.says("could not check NodePool %s: %s", p.Name, known.Message).fix("grant the identity Microsoft.Compute/locations/usages/read on the subscription")
 		}
 	}
-	var full []backend.Quota
+	var full []offerings.Quota
 	var open []string
 	for _, offer := range p.offers {
 		if offer.Closed == nil {
 			open = append(open, offer.Size.Name)
 			continue
 		}
-		for _, draw := range offer.Offering.Draws {
-			// An offering that is closed for another reason first would gain nothing from quota.
-			if quota, ok := p.class.Inspection.Quotas[draw.Quota]; ok && quota.Shortage(draw) != nil && quota.Reason == offer.Closed.Reason {
-				full = append(full, quota)
-			}
-		}
+		// An offering that is closed for another reason first would gain nothing from quota.
+		full = append(full, lo.Filter(offer.Quotas, func(q offerings.Quota, _ int) bool { return q.Room() == 0 && q.Reason == offer.Closed.Reason })...)
 	}
-	open, full = lo.Uniq(open), lo.Uniq(full)
-	usage := few(lo.Map(full, func(q backend.Quota, _ int) string { return fmt.Sprintf("%d of %d %s in use", q.Used, q.Limit, q.Name) }), "; ")
+	open = lo.Uniq(open)
+	usage := few(lo.UniqMap(full, func(q offerings.Quota, _ int) string { return q.String() }), "; ")
 	// Hosts of one's own are meant to fill up.
 	owned := slices.ContainsFunc(p.offers, func(o offerings.Offer) bool { return o.Offering.Reservation != "" })
 	switch {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/corecompat/coreconfig"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
@@ -25,9 +26,9 @@ func (e *Explainer) hold(ctx context.Context, claim *karpv1.NodeClaim) []Cause {
 	case !held.IsTrue():
 		return nil
 	case strings.Contains(held.Message, v1alpha1.AnnotationHold):
-		return []Cause{{Reason: ReasonHeld, Message: held.Message, Remedy: "remove that annotation once the incident is over"}}
+		return []Cause{{Reason: reasonHeld, Message: held.Message, Remedy: "remove that annotation once the incident is over"}}
 	default:
-		return []Cause{closure(reasonPlatformBusy, held.Message)}
+		return []Cause{fromController(offerings.ReasonPlatformBusy, held.Message)}
 	}
 }
 
@@ -36,7 +37,7 @@ func (e *Explainer) vetoes(ctx context.Context, claim *karpv1.NodeClaim, node *c
 	causes := e.hold(ctx, claim)
 	const key = karpv1.DoNotDisruptAnnotationKey
 	if node.Annotations[key] == "true" {
-		causes = append(causes, Cause{Reason: ReasonDoNotDisrupt, Message: fmt.Sprintf("node %s has the annotation %s", node.Name, key),
+		causes = append(causes, Cause{Reason: reasonDoNotDisrupt, Message: fmt.Sprintf("node %s has the annotation %s", node.Name, key),
 			Remedy: fmt.Sprintf("kubectl annotate node %s %s-", node.Name, key)})
 	}
 	return causes
@@ -46,7 +47,7 @@ func (e *Explainer) vetoes(ctx context.Context, claim *karpv1.NodeClaim, node *c
 func (e *Explainer) protected(ctx context.Context, pods []*corev1.Pod) []Cause {
 	var causes []Cause
 	if vetoing := lo.Reject(pods, func(p *corev1.Pod, _ int) bool { return podutils.IsDisruptable(p, e.Clock, nil) }); len(vetoing) > 0 {
-		c := Cause{Reason: ReasonDoNotDisrupt, Message: fmt.Sprintf("the annotation %s is on pod %s", karpv1.DoNotDisruptAnnotationKey, nodes.Names(vetoing)),
+		c := Cause{Reason: reasonDoNotDisrupt, Message: fmt.Sprintf("the annotation %s is on pod %s", karpv1.DoNotDisruptAnnotationKey, nodes.Names(vetoing)),
 			Remedy: "let the pod end, or remove the annotation"}
 		if ends := lo.Map(vetoing, func(p *corev1.Pod, _ int) time.Time { return vetoEnd(p) }); !slices.ContainsFunc(ends, time.Time.IsZero) {
 			c.Temporary, c.Until = true, slices.MaxFunc(ends, time.Time.Compare)
@@ -60,10 +61,10 @@ func (e *Explainer) protected(ctx context.Context, pods []*corev1.Pod) []Cause {
 		switch budgets, ok := limits.CanEvictPods([]*corev1.Pod{pod}, e.Clock, nil); {
 		case ok:
 		case len(budgets) > 1:
-			causes = append(causes, Cause{Reason: ReasonPodDisruptionBudget, Remedy: "make their selectors disjoint",
+			causes = append(causes, Cause{Reason: reasonPodDisruptionBudget, Remedy: "make their selectors disjoint",
 				Message: fmt.Sprintf("the PodDisruptionBudgets %v all cover a pod, and Kubernetes evicts no pod that has several", budgets)})
 		default:
-			causes = append(causes, Cause{Reason: ReasonPodDisruptionBudget, Remedy: "add replicas, fix those that are not Ready, or loosen the budget",
+			causes = append(causes, Cause{Reason: reasonPodDisruptionBudget, Remedy: "add replicas, fix those that are not Ready, or loosen the budget",
 				Message: fmt.Sprintf("PodDisruptionBudget %s allows no eviction", budgets[0])})
 		}
 	}
@@ -90,7 +91,7 @@ func (e *Explainer) budget(ctx context.Context, pool *karpv1.NodePool, reason ka
 		if b.Reasons != nil && !slices.Contains(b.Reasons, reason) || allowed > len(spent) {
 			continue
 		}
-		c := Cause{Reason: ReasonDisruptionBudget, NodePools: []string{pool.Name}, Remedy: fmt.Sprintf("raise spec.disruption.budgets[%d].nodes", i),
+		c := Cause{Reason: "DisruptionBudget", NodePools: []string{pool.Name}, Remedy: fmt.Sprintf("raise spec.disruption.budgets[%d].nodes", i),
 			Message: fmt.Sprintf("the disruption budget with nodes: %q lets %d of %d nodes go as %s", b.Nodes, allowed, total, reason)}
 		if allowed > 0 {
 			c.Temporary, c.Message = true, c.Message+", and is used up by "+nodes.Names(spent)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/awslabs/operatorpkg/status"
@@ -39,7 +38,7 @@ func (e *Explainer) finish(kind string, object client.Object, r Report) Report {
 	case j.Liveness == session.NotRunning && r.Verdict != OK:
 		r.Verdict = NeedsAction
 		r.Causes = slices.Insert(r.Causes, 0, Cause{
-			Reason: ReasonControllerNotRunning, Message: j.Warning,
+			Reason: "ControllerNotRunning", Message: j.Warning,
 			Remedy: fmt.Sprintf("look at its pods in namespace %s, or run kubectl joiner doctor", j.Namespace),
 		})
 	case j.Warning != "":
@@ -74,17 +73,15 @@ func (e *Explainer) history(ctx context.Context, object client.Object) history {
 	return events
 }
 
-// latest returns the last event with the reason whose message has the prefix.
-func (h history) latest(reason, prefix string) (corev1.Event, bool) {
-	return lo.Find(h, func(event corev1.Event) bool {
-		return event.Reason == reason && strings.HasPrefix(event.Message, prefix)
-	})
+// latest returns the last event with the reason.
+func (h history) latest(reason string) (corev1.Event, bool) {
+	return lo.Find(h, func(event corev1.Event) bool { return event.Reason == reason })
 }
 
 // reported makes a cause of the latest event of each reason.
 func (e *Explainer) reported(h history, reasons ...string) []Cause {
 	return lo.FilterMap(reasons, func(reason string, _ int) (Cause, bool) {
-		event, ok := h.latest(reason, "")
+		event, ok := h.latest(reason)
 		return Cause{Reason: reason, Message: e.quote(event)}, ok
 	})
 }

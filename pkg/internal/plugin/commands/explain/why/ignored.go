@@ -26,7 +26,7 @@ func (e *Explainer) unsupported(ctx context.Context, pod *corev1.Pod) *Cause {
 	if err == nil {
 		return nil
 	}
-	c := &Cause{Reason: ReasonUnsupportedSelector, Message: "Karpenter ignores the pod: " + err.Error(), Remedy: "correct or remove that selector"}
+	c := &Cause{Reason: "UnsupportedSelector", Message: "Karpenter ignores the pod: " + err.Error(), Remedy: "correct or remove that selector"}
 	// Core's own words for these two say little, at length.
 	const byName = "make room on a node that it allows, or select by a label of your own; to keep pods off a node, cordon or taint it"
 	switch {
@@ -48,7 +48,7 @@ func (e *Explainer) missingClaim(ctx context.Context, pod *corev1.Pod) *Cause {
 		if template := r.ResourceClaimTemplateName; template != nil {
 			made, ok := lo.Find(pod.Status.ResourceClaimStatuses, func(s corev1.PodResourceClaimStatus) bool { return s.Name == r.Name })
 			if !ok {
-				return &Cause{Reason: ReasonResourceClaimMissing, Message: "no ResourceClaim has been made from the template " + *template,
+				return &Cause{Reason: reasonResourceClaimMissing, Message: "no ResourceClaim has been made from the template " + *template,
 					Remedy: "check that this ResourceClaimTemplate exists in namespace " + pod.Namespace, Temporary: e.isNew(pod)}
 			}
 			name = made.ResourceClaimName
@@ -58,7 +58,7 @@ func (e *Explainer) missingClaim(ctx context.Context, pod *corev1.Pod) *Cause {
 		}
 		err := e.Client.Get(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: *name}, &resourcev1.ResourceClaim{})
 		if apierrors.IsNotFound(err) {
-			return &Cause{Reason: ReasonResourceClaimMissing, Message: fmt.Sprintf("ResourceClaim %s does not exist", *name),
+			return &Cause{Reason: reasonResourceClaimMissing, Message: fmt.Sprintf("ResourceClaim %s does not exist", *name),
 				Remedy: "create it in namespace " + pod.Namespace + ", or create the pod anew"}
 		}
 		e.doWithout("the pod's ResourceClaims", err)

@@ -49,7 +49,7 @@ func (e *Explainer) Node(ctx context.Context, node *corev1.Node) (Report, error)
 		r, err = e.machine(ctx, claim, node)
 	case node.Labels[v1alpha1.LabelNodeClaimUID] != "":
 		r = Report{Verdict: NeedsAction, Summary: "was launched by Joiner, and has lost its NodeClaim", Causes: []Cause{{
-			Reason: ReasonOrphanedMachine, Message: "its machine is deleted once no pods but those of DaemonSets run on it", Remedy: "kubectl drain " + node.Name,
+			Reason: "OrphanedMachine", Message: "its machine is deleted once no pods but those of DaemonSets run on it", Remedy: "kubectl drain " + node.Name,
 		}}}
 	default:
 		r = Report{Verdict: OK, Summary: "is not Joiner's, and is never removed by it"}
@@ -81,12 +81,12 @@ func (e *Explainer) machine(ctx context.Context, claim *karpv1.NodeClaim, node *
 	case failure(claim) != nil:
 		summary, causes = "failed to launch", []Cause{*failure(claim)}
 	case condition(claim, karpv1.ConditionTypeRebooting).IsTrue():
-		summary, causes = "is being repaired", []Cause{{Reason: ReasonNeedsRepair, Message: "the machine is rebooting", Temporary: true}}
+		summary, causes = "is being repaired", []Cause{{Reason: reasonNeedsRepair, Message: "the machine is rebooting", Temporary: true}}
 	case !condition(claim, karpv1.ConditionTypeInitialized).IsTrue():
 		summary, causes = "is not up yet", e.starting(ctx, claim, node)
 	case disruption.IsTrue():
 		summary = fmt.Sprintf("is about to be removed (%s)", disruption.Reason)
-		causes = append(e.hold(ctx, claim), Cause{Reason: ReasonDisrupting, Message: "it is drained as soon as its replacement, if it needs one, is up", Temporary: true})
+		causes = append(e.hold(ctx, claim), Cause{Reason: "Disrupting", Message: "it is drained as soon as its replacement, if it needs one, is up", Temporary: true})
 	default:
 		if causes = e.faults(ctx, claim, node); len(causes) == 0 {
 			return e.staying(ctx, claim, node)
@@ -102,7 +102,7 @@ func failure(claim *karpv1.NodeClaim) *Cause {
 	if f == nil {
 		return nil
 	}
-	c := closure(f.Reason, f.Error())
+	c := fromController(f.Reason, f.Error())
 	c.Temporary = c.Temporary && len(claim.OwnerReferences) > 0
 	return &c
 }
@@ -112,14 +112,14 @@ func (e *Explainer) starting(ctx context.Context, claim *karpv1.NodeClaim, node 
 	launched, registered := condition(claim, karpv1.ConditionTypeLaunched), condition(claim, karpv1.ConditionTypeRegistered)
 	switch {
 	case !launched.IsTrue() && launched.Reason != "" && launched.Reason != "AwaitingReconciliation":
-		return []Cause{closure(launched.Reason, launched.Message)}
+		return []Cause{fromController(launched.Reason, launched.Message)}
 	case !launched.IsTrue():
-		return []Cause{{Reason: ReasonLaunching, Message: "the claim was made " + e.ago(claim.CreationTimestamp.Time) + ", and has no machine yet", Temporary: true}}
+		return []Cause{{Reason: "Launching", Message: "the claim was made " + e.ago(claim.CreationTimestamp.Time) + ", and has no machine yet", Temporary: true}}
 	case registered.IsFalse():
 		return []Cause{{Reason: registered.Reason, Message: registered.Message}}
 	case !registered.IsTrue():
 		size := lo.CoalesceOrEmpty(claim.Labels[corev1.LabelInstanceTypeStable], "machine")
-		return append(e.reported(e.history(ctx, claim), "LaunchDelayed"), Cause{Reason: ReasonBooting, Temporary: true,
+		return append(e.reported(e.history(ctx, claim), "LaunchDelayed"), Cause{Reason: "Booting", Temporary: true,
 			Message: fmt.Sprintf("a %s was asked for %s, and its node has not joined yet", size, e.ago(claim.CreationTimestamp.Time))})
 	}
 	if c := e.missingGPUs(ctx, claim, node); c != nil {
@@ -127,7 +127,7 @@ func (e *Explainer) starting(ctx context.Context, claim *karpv1.NodeClaim, node 
 		c.Temporary = e.Clock.Since(registered.LastTransitionTime.Time) < driverPatience
 		return append([]Cause{*c}, e.reported(e.history(ctx, claim), "InitializationTimeout")...)
 	}
-	return []Cause{{Reason: ReasonInitializing, Temporary: true, Message: strings.TrimSuffix(fmt.Sprintf("node %s joined %s, and is not initialized: %s",
+	return []Cause{{Reason: "Initializing", Temporary: true, Message: strings.TrimSuffix(fmt.Sprintf("node %s joined %s, and is not initialized: %s",
 		claim.Status.NodeName, e.ago(registered.LastTransitionTime.Time), condition(claim, karpv1.ConditionTypeInitialized).Message), ": ")}}
 }
 
@@ -140,17 +140,17 @@ func (e *Explainer) missingGPUs(ctx context.Context, claim *karpv1.NodeClaim, no
 	if e.doWithout("the node's devices", err); err != nil || len(lacks) == 0 {
 		return nil
 	}
-	return &Cause{Reason: ReasonGPUNotAdvertised, Message: fmt.Sprintf("node %s advertises %s", node.Name, strings.Join(lacks, " and ")), Remedy: nodes.DeviceRemedy(claim)}
+	return &Cause{Reason: "GPUNotAdvertised", Message: fmt.Sprintf("node %s advertises %s", node.Name, strings.Join(lacks, " and ")), Remedy: nodes.DeviceRemedy(claim)}
 }
 
 // faults says what is wrong with a node that once worked, and what keeps it from being repaired.
 func (e *Explainer) faults(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) []Cause {
 	if node == nil {
-		return []Cause{{Reason: ReasonNodeNotReady, Message: "its Node is gone", Remedy: "if the claim stays, kubectl delete nodeclaim " + claim.Name}}
+		return []Cause{{Reason: reasonNodeNotReady, Message: "its Node is gone", Remedy: "if the claim stays, kubectl delete nodeclaim " + claim.Name}}
 	}
 	var causes []Cause
 	if repair := nodeutils.GetCondition(node, v1alpha1.NodeConditionNeedsRepair); repair.Status == corev1.ConditionTrue {
-		causes = append(causes, Cause{Reason: ReasonNeedsRepair, Message: fmt.Sprintf("%s; remedy: %s", repair.Message, repair.Reason), Temporary: true})
+		causes = append(causes, Cause{Reason: reasonNeedsRepair, Message: fmt.Sprintf("%s; remedy: %s", repair.Message, repair.Reason), Temporary: true})
 		if pool, err := e.poolOf(ctx, claim); pool != nil {
 			causes = append(causes, e.budget(ctx, pool, karpv1.DisruptionReasonUnhealthy)...)
 		} else {
@@ -160,10 +160,10 @@ func (e *Explainer) faults(ctx context.Context, claim *karpv1.NodeClaim, node *c
 		if lost := e.lostHost(claim); lost != nil {
 			return []Cause{*lost}
 		}
-		causes = append(causes, Cause{Reason: ReasonNodeNotReady, Temporary: true, Message: strings.TrimSuffix(fmt.Sprintf(
+		causes = append(causes, Cause{Reason: reasonNodeNotReady, Temporary: true, Message: strings.TrimSuffix(fmt.Sprintf(
 			"it stopped being Ready %s, and is replaced if that lasts: %s", e.ago(ready.LastTransitionTime.Time), ready.Message), ": ")})
 	} else if why, cordoned := node.Annotations[v1alpha1.AnnotationCordoned]; cordoned {
-		causes = append(causes, Cause{Reason: ReasonNeedsRepair, Message: "Joiner has cordoned it: " + why, Temporary: true})
+		causes = append(causes, Cause{Reason: reasonNeedsRepair, Message: "Joiner has cordoned it: " + why, Temporary: true})
 	}
 	if len(causes) > 0 {
 		if hold := e.hold(ctx, claim); len(hold) > 0 {

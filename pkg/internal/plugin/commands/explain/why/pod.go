@@ -13,10 +13,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
-	"sigs.k8s.io/karpenter/pkg/events"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat/events"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/fruitless"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/podfit"
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/session"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
@@ -58,14 +60,14 @@ func (e *Explainer) notStarted(ctx context.Context, pod *corev1.Pod) Cause {
 	var node corev1.Node
 	switch err := e.Client.Get(ctx, client.ObjectKey{Name: pod.Spec.NodeName}, &node); {
 	case apierrors.IsNotFound(err):
-		return Cause{Reason: ReasonNodeNotReady, Message: "that node does not exist, and none is launched for a pod with spec.nodeName",
+		return Cause{Reason: reasonNodeNotReady, Message: "that node does not exist, and none is launched for a pod with spec.nodeName",
 			Remedy: "create the pod anew, without spec.nodeName"}
 	case err == nil && !nodes.Ready(&node):
-		return Cause{Reason: ReasonNodeNotReady, Message: "that node is not Ready", Remedy: "kubectl joiner explain node/" + node.Name}
+		return Cause{Reason: reasonNodeNotReady, Message: "that node is not Ready", Remedy: "kubectl joiner explain node/" + node.Name}
 	default:
 		e.doWithout("the pod's Node", err)
 	}
-	c := Cause{Reason: ReasonNotStarted, Message: "the kubelet is starting its containers", Temporary: true,
+	c := Cause{Reason: "NotStarted", Message: "the kubelet is starting its containers", Temporary: true,
 		Remedy: "kubectl describe the pod; the autoscaler has done its part"}
 	for _, s := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		if w := s.State.Waiting; w != nil && w.Reason != "ContainerCreating" && w.Reason != "PodInitializing" {
@@ -80,20 +82,20 @@ func (e *Explainer) notProvisionable(ctx context.Context, pod *corev1.Pod) Cause
 	switch {
 	case len(pod.Spec.SchedulingGates) > 0:
 		gates := lo.Map(pod.Spec.SchedulingGates, func(g corev1.PodSchedulingGate, _ int) string { return g.Name })
-		return Cause{Reason: ReasonSchedulingGated, Message: "it has the scheduling gates " + strings.Join(gates, ", "), Temporary: true,
+		return Cause{Reason: "SchedulingGated", Message: "it has the scheduling gates " + strings.Join(gates, ", "), Temporary: true,
 			Remedy: "ask the controller that set them, such as Kueue, why it has not admitted the pod"}
 	case podutils.IsOwnedByDaemonSet(pod):
-		return Cause{Reason: ReasonDaemonSetPod, Message: "a DaemonSet's pod belongs to one node, so none is launched for it",
+		return Cause{Reason: "DaemonSetPod", Message: "a DaemonSet's pod belongs to one node, so none is launched for it",
 			Remedy: "give the DaemonSet a higher priority, or smaller requests"}
 	case podutils.IsPreempting(pod):
-		return Cause{Reason: ReasonPreempting, Message: "the scheduler is making room for it on node " + pod.Status.NominatedNodeName, Temporary: true}
+		return Cause{Reason: "Preempting", Message: "the scheduler is making room for it on node " + pod.Status.NominatedNodeName, Temporary: true}
 	}
 	if missing := e.missingClaim(ctx, pod); missing != nil {
 		return *missing
 	}
 	scheduler := cmp.Or(pod.Spec.SchedulerName, corev1.DefaultSchedulerName)
 	return Cause{
-		Reason:    ReasonAwaitingScheduler,
+		Reason:    "AwaitingScheduler",
 		Message:   fmt.Sprintf("%s has not marked it Unschedulable, and only such pods get a new node", scheduler),
 		Remedy:    fmt.Sprintf("if this lasts, check that %s runs", scheduler),
 		Temporary: e.isNew(pod),
@@ -109,57 +111,59 @@ func (e *Explainer) unschedulable(ctx context.Context, pod *corev1.Pod) (Report,
 	if c := cmp.Or(e.unsupported(ctx, pod), e.missingClaim(ctx, pod)); c != nil {
 		return Report{Verdict: verdictOf([]Cause{*c}), Summary: "is pending, and gets no new node", Causes: []Cause{*c}}, nil
 	}
-	d, unusable := e.demandOf(ctx, pod)
-	if unusable != nil {
-		return Report{Verdict: NeedsAction, Summary: "is pending, and gets no node because of a volume", Causes: []Cause{*unusable}}, nil
+	if c := e.unusableVolume(ctx, pod); c != nil {
+		return Report{Verdict: NeedsAction, Summary: "is pending, and gets no node because of a volume", Causes: []Cause{*c}}, nil
 	}
 	if c := e.stopped(ctx, pod); c != nil {
 		return Report{Verdict: NeedsAction, Summary: "is pending, and no more machines are bought for it", Causes: []Cause{*c}}, nil
 	}
-	h := e.history(ctx, pod)
+	d, h := e.demandOf(ctx, pod), e.history(ctx, pod)
 	coming := e.coming(ctx, d)
-	if event, ok := h.latest(events.Nominated, ""); ok {
-		if claim, ok := lo.Find(coming, func(c *karpv1.NodeClaim) bool { return nominates(event, c) }); ok {
+	nomination, _ := lo.Find(h, events.IsNomination)
+	claimName, nodeName := events.Nominee(nomination)
+	for _, claim := range coming {
+		if claim.Name == claimName || nodeName != "" && claim.Status.NodeName == nodeName {
 			causes := e.awaited(ctx, claim)
 			return Report{Verdict: verdictOf(causes), Summary: "is pending, and waits for NodeClaim " + claim.Name, Causes: causes}, nil
 		}
 	}
 
-	best, causes := e.tryPools(ctx, d, pools)
-	if best.stage == canLaunch {
-		// What keeps the other pools from the pod is then beside the point.
-		causes = best.causes
+	r := Report{Verdict: NeedsAction, Summary: "is pending, and no NodePool can launch a node for it",
+		Causes: []Cause{{Reason: "NoNodePool", Message: "the cluster has no NodePool", Remedy: "create a NodeClass and a NodePool"}}}
+	var best podfit.Answer
+	unjudged := d.Unjudged()
+	if answers := e.tryPools(ctx, d, pools); len(answers) > 0 {
+		best = answers[0]
+		r.Verdict, r.Causes = verdictOf(causesOf(best)), causesOf(answers...)
+		if offerings.ForNodePool(best.Pool).Requirements.HasMinValues() {
+			unjudged = append(unjudged, "the NodePool's minValues")
+		}
 	}
-	r := Report{Verdict: verdictOf(best.causes), Summary: "is pending, and no NodePool can launch a node for it", Causes: causes}
-	if best.stage == passing {
+	if best.Stage == podfit.Waiting {
 		r.Verdict, r.Summary = Waiting, r.Summary+" at present"
 	}
-	held, isHeld := h.latest(ReasonWaitingForSmallerNodes, "")
-	refusal, isRefused := h.latest(events.FailedScheduling, "Failed to schedule pod")
-	unjudged := d.beyondUs()
-	if best.hasMinValues {
-		unjudged = append(unjudged, "the NodePool's minValues")
-	}
-	if strings.Contains(refusal.Message, "exceed volume limit") {
+	held, isHeld := h.latest("WaitingForSmallerNodes")
+	refusal, isRefused := lo.Find(h, events.IsSchedulingFailure)
+	if events.ExceedsVolumeLimit(refusal) {
 		unjudged = append(unjudged, "how many volumes the sizes can attach")
 	}
 	switch {
-	case best.stage == unknown:
+	case best.Stage == podfit.Unknown:
 		r.Summary = "is pending, and what its NodePools can launch is not known"
-	case best.stage == canLaunch && isHeld:
+	case best.Stage == podfit.CanLaunch && isHeld:
 		r.Summary, r.Causes = "is pending, and its node is held back", []Cause{{Reason: held.Reason, Message: e.quote(held), Temporary: true}}
-	case best.stage == canLaunch && isRefused && len(unjudged) > 0:
+	case best.Stage == podfit.CanLaunch && isRefused && len(unjudged) > 0:
 		r.Verdict, r.Summary = NeedsAction, "is pending, though a size suits it"
-		r.Causes = []Cause{{Reason: ReasonFailedScheduling, Message: e.quote(refusal),
+		r.Causes = []Cause{{Reason: "FailedScheduling", Message: e.quote(refusal),
 			Remedy: "check " + strings.Join(unjudged, ", and ")}}
 	case len(coming) > 0:
 		// Core limits the rate of nominations, so a pod without one may have a claim all the same.
 		awaited := e.awaited(ctx, coming[0])
 		r.Verdict, r.Summary = verdictOf(awaited), fmt.Sprintf("is pending, and fits NodeClaim %s unless other pods fill it", coming[0].Name)
 		r.Causes = slices.Concat(awaited, r.Causes)
-	case best.stage == canLaunch:
+	case best.Stage == podfit.CanLaunch:
 		r.Summary = "is pending, and a node can be launched for it"
-		if c := e.expected(ctx, pod, h); c != nil {
+		if c := e.expected(ctx, pod, nomination); c != nil {
 			r = Report{Verdict: verdictOf([]Cause{*c}), Summary: "is pending, and gets no new node", Causes: []Cause{*c}}
 		} else if len(unjudged) > 0 {
 			e.warn("the answer takes no account of " + strings.Join(unjudged, ", or ") + "; Karpenter has not refused the pod lately")
@@ -182,10 +186,9 @@ func (e *Explainer) stopped(ctx context.Context, pod *corev1.Pod) *Cause {
 }
 
 // expected has a cause if core counts on a node that is up, where the scheduler does not put the pod.
-func (e *Explainer) expected(ctx context.Context, pod *corev1.Pod, h history) *Cause {
-	event, _ := h.latest(events.Nominated, "")
-	_, name, named := strings.Cut(event.Message, " node/")
-	if !named || e.Clock.Since(event.LastTimestamp.Time) > nominationLife {
+func (e *Explainer) expected(ctx context.Context, pod *corev1.Pod, event corev1.Event) *Cause {
+	_, name := events.Nominee(event)
+	if name == "" || e.Clock.Since(event.LastTimestamp.Time) > nominationLife {
 		return nil
 	}
 	var node corev1.Node
@@ -195,7 +198,7 @@ func (e *Explainer) expected(ctx context.Context, pod *corev1.Pod, h history) *C
 	}
 	scheduled, _ := lo.Find(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodScheduled })
 	return &Cause{
-		Reason:  ReasonExpectedOnNode,
+		Reason:  "ExpectedOnNode",
 		Message: fmt.Sprintf("Karpenter found room for it on node %s %s, and the scheduler says: %s", name, e.ago(event.LastTimestamp.Time), scheduled.Message),
 		Remedy:  "if this lasts for --refusal-timeout, Joiner buys it a new node; the scheduler may be waiting for a gang, a queue or a volume's capacity",
 		// Core repeats a nomination only if the pod has stayed pending.
@@ -203,19 +206,13 @@ func (e *Explainer) expected(ctx context.Context, pod *corev1.Pod, h history) *C
 	}
 }
 
-// nominates reads core's "Pod should schedule on: nodeclaim/A, node/B".
-func nominates(event corev1.Event, claim *karpv1.NodeClaim) bool {
-	words := strings.Fields(strings.ReplaceAll(event.Message, ",", " "))
-	return slices.Contains(words, "nodeclaim/"+claim.Name) || slices.Contains(words, "node/"+claim.Status.NodeName)
-}
-
 // coming returns the claims whose nodes are not up yet, and will suit the pod.
-func (e *Explainer) coming(ctx context.Context, d demand) []*karpv1.NodeClaim {
+func (e *Explainer) coming(ctx context.Context, d podfit.Demand) []*karpv1.NodeClaim {
 	var claims karpv1.NodeClaimList
 	e.doWithout("launches under way", e.Client.List(ctx, &claims))
 	return lo.Filter(lo.ToSlicePtr(claims.Items), func(claim *karpv1.NodeClaim, _ int) bool {
 		return claim.DeletionTimestamp.IsZero() && failure(claim) == nil &&
-			!condition(claim, karpv1.ConditionTypeInitialized).IsTrue() && d.suits(claim)
+			!condition(claim, karpv1.ConditionTypeInitialized).IsTrue() && d.Suits(claim)
 	})
 }
 

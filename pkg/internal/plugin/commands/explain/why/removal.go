@@ -18,6 +18,7 @@ import (
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/podfit"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
@@ -46,21 +47,21 @@ func (e *Explainer) staying(ctx context.Context, claim *karpv1.NodeClaim, node *
 		return due(fmt.Sprintf("has drifted (%s)", cmp.Or(claim.Annotations[v1alpha1.AnnotationDrift], drifted.Reason)), causes), nil
 	case nodepoolutils.IsStatic(pool):
 		return Report{Verdict: OK, Summary: "is up, and is meant to stay", Causes: []Cause{{
-			Reason: ReasonStaticNodePool, NodePools: []string{pool.Name}, Message: fmt.Sprintf("the NodePool has spec.replicas: %d", *pool.Spec.Replicas), Remedy: "lower spec.replicas",
+			Reason: podfit.ReasonStaticNodePool, NodePools: []string{pool.Name}, Message: fmt.Sprintf("the NodePool has spec.replicas: %d", *pool.Spec.Replicas), Remedy: "lower spec.replicas",
 		}}}, nil
 	case len(movable) == 0:
 		return due("is empty", slices.Concat(causes, e.protected(ctx, pods), e.consolidation(claim, pool), e.budget(ctx, pool, karpv1.DisruptionReasonEmpty))), nil
 	}
 
 	causes = append(causes, e.protected(ctx, pods)...)
-	inUse := Cause{Reason: ReasonInUse, Message: "it runs " + nodes.Names(movable)}
+	inUse := Cause{Reason: "InUse", Message: "it runs " + nodes.Names(movable)}
 	if pool.Spec.Disruption.ConsolidationPolicy == karpv1.ConsolidationPolicyWhenEmpty {
 		inUse.Message += ", and its NodePool removes only empty nodes"
 		inUse.Remedy = "to have pods moved to cheaper nodes, set spec.disruption.consolidationPolicy: WhenEmptyOrUnderutilized"
 	} else {
 		causes = slices.Concat(causes, e.consolidation(claim, pool), e.budget(ctx, pool, karpv1.DisruptionReasonUnderutilized))
 		inUse.Message += ", and goes only if its pods can run elsewhere for less"
-		if event, ok := e.history(ctx, claim).latest(events.Unconsolidatable, ""); ok {
+		if event, ok := e.history(ctx, claim).latest(events.Unconsolidatable); ok {
 			inUse.Message += ": " + e.quote(event)
 		}
 	}
@@ -94,9 +95,9 @@ func (e *Explainer) consolidation(claim *karpv1.NodeClaim, pool *karpv1.NodePool
 	since := cmp.Or(claim.Status.LastPodEventTime.Time, condition(claim, karpv1.ConditionTypeInitialized).LastTransitionTime.Time)
 	switch {
 	case after == nil:
-		c.Reason, c.Message, c.Remedy = ReasonConsolidationDisabled, "the NodePool has consolidateAfter: Never", "set spec.disruption.consolidateAfter to a duration"
+		c.Reason, c.Message, c.Remedy = "ConsolidationDisabled", "the NodePool has consolidateAfter: Never", "set spec.disruption.consolidateAfter to a duration"
 	case e.Clock.Since(since) < *after:
-		c.Reason, c.Message = ReasonConsolidateAfter, fmt.Sprintf("a pod came or went %s, and the NodePool waits %s after that", e.ago(since), after)
+		c.Reason, c.Message = "ConsolidateAfter", fmt.Sprintf("a pod came or went %s, and the NodePool waits %s after that", e.ago(since), after)
 		c.Remedy, c.Temporary, c.Until = "wait, or lower spec.disruption.consolidateAfter", true, since.Add(*after).UTC()
 	default:
 		return nil
@@ -111,7 +112,7 @@ func (e *Explainer) heldDrain(ctx context.Context, claim *karpv1.NodeClaim, node
 	if len(hold) == 0 && !nodes.Held(node) {
 		return nil
 	}
-	event, stopped := e.history(ctx, claim).latest("DrainHeld", "")
+	event, stopped := e.history(ctx, claim).latest("DrainHeld")
 	if begun := condition(claim, karpv1.ConditionTypeDrained).Status != ""; begun && !stopped {
 		return nil
 	}
@@ -123,7 +124,7 @@ func (e *Explainer) heldDrain(ctx context.Context, claim *karpv1.NodeClaim, node
 	if stopped {
 		message = e.quote(event)
 	}
-	return []Cause{{Reason: ReasonHeld, Message: message,
+	return []Cause{{Reason: reasonHeld, Message: message,
 		Remedy: "look for a hold or an unreachable host in kubectl joiner status; without one, the drain begins once the node is Ready or has had its time"}}
 }
 
@@ -141,7 +142,7 @@ func (e *Explainer) terminating(ctx context.Context, claim *karpv1.NodeClaim, no
 		pods = lo.Filter(pods, func(p *corev1.Pod, _ int) bool { return podutils.IsWaitingEviction(p, e.Clock) })
 		causes = e.protected(ctx, pods)
 		if len(causes) == 0 && len(pods) > 0 {
-			causes = []Cause{{Reason: ReasonDraining, Message: "it waits for " + nodes.Names(pods) + " to stop", Temporary: true}}
+			causes = []Cause{{Reason: "Draining", Message: "it waits for " + nodes.Names(pods) + " to stop", Temporary: true}}
 		}
 		// After terminationGracePeriod the pods are deleted regardless.
 		if deadline, err := time.Parse(time.RFC3339, claim.Annotations[karpv1.NodeClaimTerminationTimestampAnnotationKey]); err == nil {
@@ -153,7 +154,7 @@ func (e *Explainer) terminating(ctx context.Context, claim *karpv1.NodeClaim, no
 		}
 	}
 	if condition(claim, karpv1.ConditionTypeVolumesDetached).Status == metav1.ConditionUnknown {
-		causes = append(causes, Cause{Reason: ReasonVolumesAttached, Message: "its volumes are being detached", Temporary: true,
+		causes = append(causes, Cause{Reason: "VolumesAttached", Message: "its volumes are being detached", Temporary: true,
 			Remedy: "if this lasts, look at kubectl get volumeattachments, and at the CSI driver"})
 	}
 	if hold := e.hold(ctx, claim); len(hold) > 0 {
@@ -162,7 +163,7 @@ func (e *Explainer) terminating(ctx context.Context, claim *karpv1.NodeClaim, no
 	}
 	causes = append(causes, e.reported(e.history(ctx, claim), "DeleteFailed", "MachineInUse")...)
 	if len(causes) == 0 {
-		causes = []Cause{{Reason: ReasonDeletingMachine, Message: "its machine is being deleted", Temporary: true}}
+		causes = []Cause{{Reason: "DeletingMachine", Message: "its machine is being deleted", Temporary: true}}
 	}
 	return causes, nil
 }

@@ -6,8 +6,6 @@ import (
 	"time"
 
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
-	"github.com/joiner-dev/joiner/pkg/internal/planning/pending"
-	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
 )
 
 // Report is the output of explain. Scripts rely on its JSON form, so fields may only be added.
@@ -36,7 +34,7 @@ const (
 
 // Cause is one thing that stands in the way.
 type Cause struct {
-	// Reason is one of the constants below, or a reason of the controller's, such as QuotaExceeded.
+	// Reason is in CamelCase, such as QuotaExceeded.
 	Reason string `json:"reason"`
 	// NodePools are those that the cause holds for.
 	NodePools []string `json:"nodePools,omitempty"`
@@ -45,62 +43,20 @@ type Cause struct {
 	Message   string `json:"message"`
 	Remedy    string `json:"remedy,omitempty"`
 	// Temporary means that time alone ends it.
-	Temporary bool            `json:"passing"`
-	Until     time.Time       `json:"until,omitzero"`
-	Quota     *snapshot.Quota `json:"quota,omitempty"`
+	Temporary bool             `json:"passing"`
+	Until     time.Time        `json:"until,omitzero"`
+	Quota     *offerings.Quota `json:"quota,omitempty"`
 }
 
-// Reasons for which a pod waits.
+// The reasons that several causes share. docs/kubectl-joiner.md lists all reasons.
 const (
-	ReasonControllerNotRunning   = "ControllerNotRunning"
-	ReasonNotStarted             = "NotStarted"
-	ReasonSchedulingGated        = "SchedulingGated"
-	ReasonAwaitingScheduler      = "AwaitingScheduler"
-	ReasonPreempting             = "Preempting"
-	ReasonDaemonSetPod           = "DaemonSetPod"
-	ReasonVolumeUnusable         = pending.ReasonVolumeUnusable
-	ReasonResourceClaimMissing   = "ResourceClaimMissing"
-	ReasonUnsupportedSelector    = "UnsupportedSelector"
-	ReasonHostPortTaken          = "HostPortTaken"
-	ReasonExpectedOnNode         = "ExpectedOnNode"
-	ReasonNoNodePool             = "NoNodePool"
-	ReasonStaticNodePool         = "StaticNodePool"
-	ReasonNodePoolNotReady       = "NodePoolNotReady"
-	ReasonNodeClassNotReady      = "NodeClassNotReady"
-	ReasonTaintNotTolerated      = "TaintNotTolerated"
-	ReasonRequirementMismatch    = "RequirementMismatch"
-	ReasonNVIDIALabel            = "NVIDIALabel"
-	ReasonNodePoolLimit          = offerings.ReasonNodePoolLimit
-	ReasonSizesUnknown           = "SizesUnknown"
-	ReasonCanLaunch              = "CanLaunch"
-	ReasonWaitingForSmallerNodes = "WaitingForSmallerNodes"
-	ReasonFailedScheduling       = "FailedScheduling"
-)
-
-// Reasons for which a node is not up.
-const (
-	ReasonLaunching        = "Launching"
-	ReasonBooting          = "Booting"
-	ReasonInitializing     = "Initializing"
-	ReasonGPUNotAdvertised = "GPUNotAdvertised"
-	ReasonNodeNotReady     = "NodeNotReady"
-	ReasonNeedsRepair      = "NeedsRepair"
-)
-
-// Reasons for which a node stays.
-const (
-	ReasonHeld                  = "Held"
-	ReasonDoNotDisrupt          = "DoNotDisrupt"
-	ReasonPodDisruptionBudget   = "PodDisruptionBudget"
-	ReasonDisruptionBudget      = "DisruptionBudget"
-	ReasonConsolidationDisabled = "ConsolidationDisabled"
-	ReasonConsolidateAfter      = "ConsolidateAfter"
-	ReasonInUse                 = "InUse"
-	ReasonDisrupting            = "Disrupting"
-	ReasonDraining              = "Draining"
-	ReasonVolumesAttached       = "VolumesAttached"
-	ReasonDeletingMachine       = "DeletingMachine"
-	ReasonOrphanedMachine       = "OrphanedMachine"
+	reasonResourceClaimMissing = "ResourceClaimMissing"
+	reasonNodeNotReady         = "NodeNotReady"
+	reasonNeedsRepair          = "NeedsRepair"
+	reasonHeld                 = "Held"
+	reasonDoNotDisrupt         = "DoNotDisrupt"
+	reasonPodDisruptionBudget  = "PodDisruptionBudget"
+	reasonHostUnreachable      = "HostUnreachable"
 )
 
 // verdictOf is for causes that must all end.

@@ -1,4 +1,4 @@
-package why
+package podfit
 
 import (
 	"fmt"
@@ -31,8 +31,8 @@ func nvidiaLabel(want *scheduling.Requirement) (Cause, bool) {
 		return strings.TrimSuffix(fmt.Sprintf("select on %s: %s", label, strings.Join(values, " or ")), ": ") + " instead"
 	}
 	const listed = "; kubectl joiner instance-types shows the values"
-	c := Cause{Reason: ReasonNVIDIALabel, Message: fmt.Sprintf(
-		"the pod requires %s, a label that NVIDIA's software puts on a node once it runs, so no node that is yet to be launched has it", want)}
+	c := newCause("NVIDIALabel", fmt.Sprintf(
+		"the pod requires %s, a label that NVIDIA's software puts on a node once it runs, so no node that is yet to be launched has it", want), "")
 	switch {
 	case isPCI, name == "gpu.present":
 		c.Remedy = instead(v1alpha1.LabelInstanceGPUManufacturer, "nvidia")

@@ -1,0 +1,134 @@
+package podfit
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
+	provisioning "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
+	"sigs.k8s.io/karpenter/pkg/scheduling"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/pending"
+)
+
+// draHint explains draRequirement, which the user did not write.
+const draHint = ". A ResourceClaim for a GPU needs an NVIDIA size, and a NodeClass with gpu.dra: true"
+
+// gpuDeviceClasses are those that NVIDIA's DRA driver installs.
+var gpuDeviceClasses = []string{"gpu.nvidia.com", "mig.nvidia.com"}
+
+// Demand is what a pod asks of a new node.
+type Demand struct {
+	pod       *corev1.Pod
+	requests  corev1.ResourceList
+	claimsGPU bool
+	// alternatives has at least one entry, and a node must meet one.
+	alternatives []alternative
+	daemons      Daemons
+}
+
+// alternative is one term of a pod's node affinity, with its selector, and one place for its volumes.
+type alternative struct {
+	own, volumes scheduling.Requirements
+}
+
+func (a alternative) all() scheduling.Requirements {
+	return scheduling.NewRequirements(append(a.own.Values(), a.volumes.Values()...)...)
+}
+
+// NewDemand reads what a pod needs. If its volumes cannot be read, it returns that error with a Demand that leaves them out.
+func NewDemand(ctx context.Context, c client.Client, pod *corev1.Pod, daemons Daemons) (Demand, error) {
+	places, err := provisioning.NewVolumeTopology(c).GetRequirements(ctx, pod)
+	if len(places) == 0 {
+		places = []scheduling.Requirements{nil}
+	}
+	d := Demand{pod: pod, requests: resources.RequestsForPods(pod), claimsGPU: claimsGPU(ctx, c, pod), daemons: daemons}
+	spec := pod.Spec
+	pending.TranslatePlatformLabels(&spec)
+	for _, own := range pending.Selectors(&spec) {
+		if d.claimsGPU {
+			own.Add(draRequirement())
+		}
+		for _, place := range places {
+			d.alternatives = append(d.alternatives, alternative{own, place})
+		}
+	}
+	return d, err
+}
+
+// Key is the same for demands that get the same answers.
+func (d Demand) Key() string {
+	selectors := lo.Map(d.alternatives, func(a alternative, _ int) scheduling.Requirements { return a.all() })
+	return fmt.Sprint(pending.Shape(d.pod, selectors), scheduling.GetHostPorts(d.pod))
+}
+
+// Unjudged names those of the pod's hard constraints that only a run of core's scheduler can judge.
+func (d Demand) Unjudged() []string {
+	var names []string
+	if len(lo.FromPtr(lo.FromPtr(d.pod.Spec.Affinity).PodAffinity).RequiredDuringSchedulingIgnoredDuringExecution) > 0 {
+		names = append(names, "the pod's affinity")
+	}
+	if podutils.HasRequiredPodAntiAffinity(d.pod) {
+		names = append(names, "the pod's anti-affinity")
+	}
+	if slices.ContainsFunc(d.pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool { return c.WhenUnsatisfiable != corev1.ScheduleAnyway }) {
+		names = append(names, "the pod's topology spread")
+	}
+	if podutils.HasDRARequirements(d.pod) {
+		names = append(names, "the counts and selectors in the pod's ResourceClaims")
+	}
+	return names
+}
+
+// Suits reports whether the pod could run on the claim's node, were it alone there.
+func (d Demand) Suits(claim *karpv1.NodeClaim) bool {
+	has, room := scheduling.NewLabelRequirements(claim.Labels), claim.Status.Allocatable
+	meets := func(r scheduling.Requirements) bool { return has.IsCompatible(r) }
+	if len(room) == 0 {
+		// It has no size yet.
+		has.Add(scheduling.NewNodeSelectorRequirementsWithMinValues(claim.Spec.Requirements...).Values()...)
+		meets = func(r scheduling.Requirements) bool {
+			return has.IsCompatible(r, scheduling.AllowUndefinedWellKnownLabels)
+		}
+		room = claim.Spec.Resources.Requests
+	} else if beside := d.daemons.on(claim.Spec.Taints, meets); beside.portClash(d.pod) == nil {
+		room = resources.Subtract(room, beside.requests())
+	} else {
+		return false
+	}
+	return len(pending.Untolerated(d.pod, claim.Spec.Taints)) == 0 && resources.Fits(d.requests, room) &&
+		slices.ContainsFunc(d.alternatives, func(a alternative) bool { return meets(a.all()) })
+}
+
+// claimsGPU reports whether a pod waits for a GPU through a ResourceClaim.
+func claimsGPU(ctx context.Context, c client.Reader, pod *corev1.Pod) bool {
+	names := slices.Concat(
+		lo.Map(pod.Spec.ResourceClaims, func(r corev1.PodResourceClaim, _ int) *string { return r.ResourceClaimName }),
+		lo.Map(pod.Status.ResourceClaimStatuses, func(r corev1.PodResourceClaimStatus, _ int) *string { return r.ResourceClaimName }))
+	return slices.ContainsFunc(lo.Compact(names), func(name *string) bool {
+		var claim resourcev1.ResourceClaim
+		// The scheduler reports a claim that is missing.
+		if c.Get(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: *name}, &claim) != nil || claim.Status.Allocation != nil {
+			return false
+		}
+		return slices.ContainsFunc(claim.Spec.Devices.Requests, func(r resourcev1.DeviceRequest) bool {
+			if r.Exactly != nil {
+				return slices.Contains(gpuDeviceClasses, r.Exactly.DeviceClassName)
+			}
+			return lo.EveryBy(r.FirstAvailable, func(s resourcev1.DeviceSubRequest) bool { return slices.Contains(gpuDeviceClasses, s.DeviceClassName) })
+		})
+	})
+}
+
+// draRequirement stands for a ResourceClaim for a GPU among a pod's requirements.
+func draRequirement() *scheduling.Requirement {
+	return scheduling.NewRequirement(v1alpha1.LabelGPUPlugin, corev1.NodeSelectorOpIn, v1alpha1.GPUPluginDRA)
+}
