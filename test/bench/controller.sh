@@ -1,6 +1,6 @@
 #!/bin/sh
-# A sandbox runs this as its controller. It is Joiner, or with --floor=CATALOG the kwok provider, which so has
-# Joiner's account, environment and share of the CPU. Both binaries are beside it.
+# A sandbox runs this as its controller. It starts Joiner, or with --floor=CATALOG the kwok provider, so that
+# both get the same account, environment and share of the CPU. Both binaries lie beside this script.
 for arg; do
 	case $arg in
 	--floor=*) catalog=${arg#*=} ;;

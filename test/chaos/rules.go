@@ -33,7 +33,7 @@ type Checker struct {
 	foreignTags map[string]map[string]string
 	// foreignNodes has the first Node of each foreign scale set. AKS's upgrades add others, and take them away.
 	foreignNodes map[string]string
-	// deleted tells whether Azure has ever accepted a delete of each machine.
+	// deleted records, for each machine, whether Azure has ever accepted a delete of it.
 	deleted map[string]bool
 	// launches has the machines that have come up for troublemakers, by name.
 	launches map[string]*launch

@@ -109,12 +109,12 @@ func TestLeftovers(t *testing.T) {
 		change func(*Snapshot)
 		want   error
 	}{
-		"the anchor and what is foreign": {func(*Snapshot) {}, nil},
-		"a machine":                      {func(s *Snapshot) { s.Machines = append(s.Machines, Machine{Name: "jb", Claim: "cpu-1"}) }, ErrLeftover},
-		"a machine without a mark":       {func(s *Snapshot) { s.Machines = append(s.Machines, Machine{Name: "jb"}) }, ErrLeftover},
-		"a claim on its finalizer":       {func(s *Snapshot) { s.Claims = append(s.Claims, Claim{Name: "cpu-1", Deleting: true}) }, ErrLeftover},
-		"a Node on its finalizer":        {func(s *Snapshot) { s.Nodes = append(s.Nodes, Node{Name: "aks-jb-1-vmss000000", Deleting: true}) }, ErrLeftover},
-		"a token":                        {func(s *Snapshot) { s.Others = []string{"token bootstrap-token-abcdef"} }, ErrLeftover},
+		"the anchor and what is foreign":   {func(*Snapshot) {}, nil},
+		"a machine":                        {func(s *Snapshot) { s.Machines = append(s.Machines, Machine{Name: "jb", Claim: "cpu-1"}) }, ErrLeftover},
+		"a machine without ownership tags": {func(s *Snapshot) { s.Machines = append(s.Machines, Machine{Name: "jb"}) }, ErrLeftover},
+		"a claim on its finalizer":         {func(s *Snapshot) { s.Claims = append(s.Claims, Claim{Name: "cpu-1", Deleting: true}) }, ErrLeftover},
+		"a Node on its finalizer":          {func(s *Snapshot) { s.Nodes = append(s.Nodes, Node{Name: "aks-jb-1-vmss000000", Deleting: true}) }, ErrLeftover},
+		"a token":                          {func(s *Snapshot) { s.Others = []string{"token bootstrap-token-abcdef"} }, ErrLeftover},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var c Checker

@@ -121,7 +121,7 @@ func TestDriftWithoutQuotaSaysWhyAndKeepsTheNode(t *testing.T) {
 	c.Eventually("with quota they are replaced", eventually, replaced)
 }
 
-// Core checks that a node's size still exists only after an hour. The offerings package tests that path with a fake clock.
+// Core checks that a node's size still exists only after an hour. The provider package tests that path with a fake clock.
 func TestGapInTheSizeListDriftsNothing(t *testing.T) {
 	c := start(t)
 	pool := h.NodePool("general", h.Sizes(d2), h.Consolidate(karpv1.ConsolidationPolicyWhenEmptyOrUnderutilized, "0s"))

@@ -1,4 +1,4 @@
-# What the specs take for the controller. No scheduler has that name, so the pod gets no node, and the
+# The specs take this Deployment for the controller. Its scheduler does not exist, so the pod gets no node, and the
 # API server answers the suites' requests for its log without calling a kubelet.
 apiVersion: apps/v1
 kind: Deployment
@@ -22,7 +22,7 @@ apiVersion: coordination.k8s.io/v1
 kind: Lease
 metadata: {namespace: kube-system, name: karpenter-leader-election}
 ---
-# Specs look for a static pod with this path, to learn that the scheduler has core's configuration. The real one has.
+# Specs look for a static pod with this path, to learn that the scheduler has core's configuration, as the sandbox's does.
 apiVersion: v1
 kind: Pod
 metadata: {namespace: kube-system, name: kube-scheduler, labels: {component: kube-scheduler}}
@@ -33,7 +33,7 @@ spec:
       image: sandbox.invalid/kube-scheduler
       args: [--config=/etc/kubernetes/karpenter-scheduler-config/kube-scheduler-config.yaml]
 ---
-# AKS taints spot nodes, and the specs' pods do not know.
+# AKS taints spot nodes, and the specs' pods have no toleration of their own for that.
 apiVersion: v1
 kind: Namespace
 metadata:

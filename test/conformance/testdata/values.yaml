@@ -1,3 +1,3 @@
-# These bring the rights for the settings that specs use.
+# These values make the chart grant the rights for the features that the specs turn on.
 featureGates: {CapacityBuffer: true}
 schedulerConfig: {podTopologySpread: {}}

@@ -1,4 +1,4 @@
-// Package harness runs end-to-end tests on sandboxes, through the built binaries as a user would.
+// Package harness runs end-to-end tests on sandboxes, through the built binaries as a user would. It may import only pkg/apis.
 //
 //	func TestPodRuns(t *testing.T) {
 //		t.Parallel()

@@ -4,12 +4,12 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"slices"
 	"time"
 
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
+	"github.com/samber/lo"
 )
 
 // Metric sums the controller's series that have a name and some labels, each written key=value.
@@ -32,7 +32,8 @@ func sumSeries(exposition io.Reader, name string, labels []string) (float64, err
 	}
 	sum, found := 0.0, false
 	for _, m := range families[name].GetMetric() {
-		if hasLabels(m, labels) {
+		pairs := lo.Map(m.GetLabel(), func(l *dto.LabelPair, _ int) string { return l.GetName() + "=" + l.GetValue() })
+		if lo.Every(pairs, labels) {
 			found = true
 			// Only one of these is set.
 			sum += m.GetGauge().GetValue() + m.GetCounter().GetValue() + m.GetUntyped().GetValue() +
@@ -43,13 +44,4 @@ func sumSeries(exposition io.Reader, name string, labels []string) (float64, err
 		return 0, fmt.Errorf("there is no series %s%v", name, labels)
 	}
 	return sum, nil
-}
-
-func hasLabels(m *dto.Metric, labels []string) bool {
-	for _, want := range labels {
-		if !slices.ContainsFunc(m.GetLabel(), func(l *dto.LabelPair) bool { return l.GetName()+"="+l.GetValue() == want }) {
-			return false
-		}
-	}
-	return true
 }

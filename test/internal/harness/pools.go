@@ -3,6 +3,7 @@ package harness
 import (
 	"slices"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -76,10 +77,7 @@ func Taint(key, value string) PoolOption {
 // Label adds a label to the pool's nodes.
 func Label(key, value string) PoolOption {
 	return func(pool *karpv1.NodePool) {
-		if pool.Spec.Template.Labels == nil {
-			pool.Spec.Template.Labels = map[string]string{}
-		}
-		pool.Spec.Template.Labels[key] = value
+		pool.Spec.Template.Labels = lo.Assign(pool.Spec.Template.Labels, map[string]string{key: value})
 	}
 }
 

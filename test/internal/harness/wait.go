@@ -17,9 +17,7 @@ const (
 // Eventually fails the test unless check passes within the timeout.
 func (s *Sandbox) Eventually(what string, timeout time.Duration, check func() error) {
 	s.t.Helper()
-	tick := time.NewTicker(pollInterval)
-	defer tick.Stop()
-	for began := time.Now(); ; <-tick.C {
+	for began, tick := time.Now(), time.Tick(pollInterval); ; <-tick {
 		err := check()
 		if err == nil {
 			s.t.Logf("%s: after %s", what, time.Since(began).Round(100*time.Millisecond))
@@ -34,9 +32,7 @@ func (s *Sandbox) Eventually(what string, timeout time.Duration, check func() er
 // Consistently fails the test unless check passes throughout the duration.
 func (s *Sandbox) Consistently(what string, duration time.Duration, check func() error) {
 	s.t.Helper()
-	tick := time.NewTicker(pollInterval)
-	defer tick.Stop()
-	for began := time.Now(); ; <-tick.C {
+	for began, tick := time.Now(), time.Tick(pollInterval); ; <-tick {
 		if err := check(); err != nil {
 			s.t.Fatalf("%s: broken after %s: %v", what, time.Since(began).Round(100*time.Millisecond), err)
 		}

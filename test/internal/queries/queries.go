@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/samber/lo"
 	"sigs.k8s.io/yaml"
 )
 
@@ -115,9 +116,5 @@ func Read[T any](t testing.TB, file string) T {
 }
 
 func captures(pattern *regexp.Regexp, text string) []string {
-	var found []string
-	for _, match := range pattern.FindAllStringSubmatch(text, -1) {
-		found = append(found, match[1])
-	}
-	return found
+	return lo.Map(pattern.FindAllStringSubmatch(text, -1), func(match []string, _ int) string { return match[1] })
 }

@@ -30,9 +30,6 @@ func checkTenant(r *request) *reply {
 }
 
 func serveOpenIDConfiguration(r *request) *reply {
-	if refusal := checkTenant(r); refusal != nil {
-		return refusal
-	}
 	authority := r.origin() + "/" + TenantID
 	return jsonReply(http.StatusOK, openIDConfiguration{
 		Issuer:                authority + "/v2.0",
@@ -43,9 +40,6 @@ func serveOpenIDConfiguration(r *request) *reply {
 
 // issueToken trades the federated token for an access token, as workload identity does.
 func issueToken(r *request) *reply {
-	if refusal := checkTenant(r); refusal != nil {
-		return refusal
-	}
 	form, err := url.ParseQuery(string(r.body))
 	switch {
 	case err != nil, r.Method != http.MethodPost, form.Get("grant_type") != "client_credentials":

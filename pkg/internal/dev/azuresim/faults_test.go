@@ -201,7 +201,7 @@ func TestVersions(t *testing.T) {
 	e.sim.Clear()
 	e.apply("c", sized(d2))
 	e.apply("a", `{"orchestratorVersion":"1.34","tags":{"a":"b"}}`)
-	equal(t, "versions", []string{e.vm("a").KubeletVersion, e.vm("b").KubeletVersion, e.vm("c").KubeletVersion, e.sim.KubernetesVersion()},
+	equal(t, "versions", []string{e.vm("a").KubeletVersion, e.vm("b").KubeletVersion, e.vm("c").KubeletVersion, *e.cluster().CurrentKubernetesVersion},
 		[]string{"v1.34.3", "v1.35.3", "v1.35.2", "1.35.2"})
 }
 

@@ -128,7 +128,7 @@ func TestMachineStepByStep(t *testing.T) {
 		equal(t, "has a resourceId", e.machine(name).ResourceID != nil, step.hasID)
 		equal(t, "has a node", e.node(name).Ready, step.hasANode)
 	}
-	m, vm, group := e.machine(name), e.node(name), e.sim.NodeResourceGroup()
+	m, vm, group := e.machine(name), e.node(name), *e.cluster().NodeResourceGroup
 	equal(t, "age", e.clock.Since(*m.Status.CreationTimestamp), bootDelay/2+time.Second)
 	equal(t, "resourceId", *m.ResourceID, "/subscriptions/"+sub+"/resourceGroups/"+group+"/providers/Microsoft.Compute/virtualMachines/"+vm.NodeName)
 	equal(t, "provider ID", vm.ProviderID, "azure://"+strings.Replace(*m.ResourceID, group, strings.ToLower(group), 1))

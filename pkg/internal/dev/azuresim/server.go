@@ -85,9 +85,9 @@ func (s *Sim) answer(r *request) *reply {
 	defer s.mu.Unlock()
 	switch {
 	case match(r.Request, "/{tenant}/v2.0/.well-known/openid-configuration"):
-		return serveOpenIDConfiguration(r)
+		return cmp.Or(checkTenant(r), serveOpenIDConfiguration(r))
 	case match(r.Request, "/{tenant}/oauth2/v2.0/token"):
-		return issueToken(r)
+		return cmp.Or(checkTenant(r), issueToken(r))
 	case match(r.Request, PricesPath):
 		return s.listPrices(r)
 	}

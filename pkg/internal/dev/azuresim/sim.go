@@ -115,16 +115,6 @@ func (s *Sim) lockAndAdvance() {
 // Region is the cluster's region, such as eastus.
 func (s *Sim) Region() string { return s.catalog.Region }
 
-// NodeResourceGroup is the group that holds the VMs, as ARM spells it.
-func (s *Sim) NodeResourceGroup() string { return s.nodeGroup }
-
-// KubernetesVersion is the control plane's current version.
-func (s *Sim) KubernetesVersion() string {
-	s.lockAndAdvance()
-	defer s.mu.Unlock()
-	return s.controlPlane().String()
-}
-
 // VMs returns the machines whose kubelets should exist now, by pool and instance.
 func (s *Sim) VMs() []VM {
 	s.lockAndAdvance()

@@ -64,8 +64,11 @@ func Start(ctx context.Context, options Options) (_ *Daemon, err error) {
 		return nil, fmt.Errorf("writing libvirtd's files: %w", err)
 	}
 	capabilities := filepath.Join(options.Dir, capabilitiesPath)
-	if options.CacheDir != "" {
-		copyCapabilities(options.CacheDir, capabilities)
+	// Probing QEMU takes most of the time of a start, so the daemons without KVM share its result through the user's cache.
+	cache, err := os.UserCacheDir()
+	shared, cache := err == nil && !options.KVM, filepath.Join(cache, "joiner", "qemu-capabilities")
+	if shared {
+		copyCapabilities(cache, capabilities)
 	}
 	if err := d.spawn(); err != nil {
 		return nil, fmt.Errorf("making namespaces for libvirtd: %w", err)
@@ -73,8 +76,8 @@ func Start(ctx context.Context, options Options) (_ *Daemon, err error) {
 	if err := d.launch(ctx); err != nil {
 		return nil, err
 	}
-	if options.CacheDir != "" {
-		copyCapabilities(capabilities, options.CacheDir)
+	if shared {
+		copyCapabilities(capabilities, cache)
 	}
 	if options.TLS {
 		go d.tls.forward(d.init.Process.Pid)

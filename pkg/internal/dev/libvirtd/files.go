@@ -1,12 +1,11 @@
 package libvirtd
 
 import (
-	"encoding/xml"
 	"errors"
 	"fmt"
+	"html"
 	"os"
 	"path/filepath"
-	"strings"
 )
 
 const (
@@ -65,10 +64,8 @@ func (d *Daemon) writeFiles() error {
 	w.file("etc/libvirt/libvirtd.conf", fmt.Sprintf("host_uuid = %q\n", d.uuid)+
 		"auth_unix_rw = \"none\"\nauth_unix_ro = \"none\"\nlog_outputs = \"3:stderr\"\n"+d.tls.configure(w))
 
-	var path strings.Builder
-	w.err = errors.Join(w.err, xml.EscapeText(&path, []byte(d.PoolPath())))
 	w.file("etc/libvirt/storage/"+Pool+".xml",
-		fmt.Sprintf("<pool type='dir'><name>%s</name><uuid>%s</uuid><target><path>%s</path></target></pool>", Pool, d.uuid, &path))
+		fmt.Sprintf("<pool type='dir'><name>%s</name><uuid>%s</uuid><target><path>%s</path></target></pool>", Pool, d.uuid, html.EscapeString(d.PoolPath())))
 	w.file("halt.rom", haltROM())
 	writeHardware(w, d.options)
 	return w.err

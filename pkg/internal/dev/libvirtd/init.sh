@@ -1,4 +1,4 @@
-# PID 1 of the daemon's namespaces, run by bash in its directory. It obeys one word a line and answers each.
+# PID 1 of the daemon's namespaces, run by bash in its directory. It reads one command a line, and answers each.
 # When its input closes it exits, and the kernel ends the daemon and all guests with it.
 set -euo pipefail
 shopt -s nullglob
@@ -13,7 +13,7 @@ for folder in run var/lib var/cache var/log; do
 	mount --bind "$folder" "/$folder"
 done
 
-# Of the real sysfs only the network interfaces show. With no cgroups in sight, libvirt makes none.
+# Show only the network interfaces of the real sysfs. libvirt then finds no cgroups, and creates none.
 mount -t sysfs sysfs mnt
 mount --bind mnt/class/net sys/class/net
 mount --bind mnt/devices/virtual/net sys/devices/virtual/net

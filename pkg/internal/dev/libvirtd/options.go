@@ -39,8 +39,6 @@ type Options struct {
 	CPUs, MemoryMiB int64
 	// PCI lists made-up devices. A domain that has one can be defined, but not started.
 	PCI []PCIDevice
-	// CacheDir is where daemons share their cache of QEMU's capabilities. Probing QEMU takes most of the time of a start.
-	CacheDir string
 }
 
 // PCIDevice is a device as sysfs shows it.

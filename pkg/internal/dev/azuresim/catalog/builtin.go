@@ -1,6 +1,9 @@
 package catalog
 
-import "strings"
+import (
+	"strings"
+	"sync"
+)
 
 // builtin has Linux list prices in eastus as of June 2026, in USD per hour. The MI300X had no list price there, so
 // its price is an estimate. Most of the disk sizes are estimates too.
@@ -59,28 +62,22 @@ const (
 	zonelessFamily = "standardNCSv3Family"
 )
 
-// BuiltinSize returns the built-in size of that name, or nil.
-func BuiltinSize(name string) *Size {
-	return Catalog{Region: defaultRegion, SKUs: builtinSKUs()}.Sizes()[strings.ToLower(name)]
-}
+var builtinSizes = sync.OnceValue(func() map[string]*Size { return Builtin().Sizes() })
 
-func builtinSKUs() []SKU {
-	skus := make([]SKU, len(builtin))
-	for i, b := range builtin {
-		skus[i] = sizeSummary{
+// BuiltinSize returns the built-in size of that name, or nil.
+func BuiltinSize(name string) *Size { return builtinSizes()[strings.ToLower(name)] }
+
+// Builtin returns some forty real sizes at eastus list prices.
+func Builtin() Catalog {
+	c := Catalog{Region: defaultRegion}
+	for _, b := range builtin {
+		c.SKUs = append(c.SKUs, sizeSummary{
 			name: "Standard_" + b.name, family: b.family,
 			cpus: b.cpus, memoryMiB: b.memoryGiB * 1024, gpus: b.gpus,
 			tempGiB: b.tempGiB, cacheGiB: b.cacheGiB,
 			arm: b.family == armFamily, zoneless: b.family == zonelessFamily,
-		}.sku()
+		}.sku())
+		c.Prices = append(c.Prices, withDecoyPrices("Standard_"+b.name, b.usd)...)
 	}
-	return skus
-}
-
-func builtinPrices() []Price {
-	var prices []Price
-	for _, b := range builtin {
-		prices = append(prices, withDecoyPrices("Standard_"+b.name, b.usd)...)
-	}
-	return prices
+	return c
 }

@@ -22,11 +22,6 @@ type Catalog struct {
 	Prices []Price
 }
 
-// Builtin returns some forty real sizes at eastus list prices.
-func Builtin() Catalog {
-	return Catalog{Region: defaultRegion, SKUs: builtinSKUs(), Prices: builtinPrices()}
-}
-
 // Load reads sizes and prices from files, and tells JSON from CSV by the content. For an empty path it keeps the
 // built-in sizes or prices. The catalog's region is the region of the sizes.
 func Load(skusPath, pricesPath string) (Catalog, error) {

@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -20,8 +21,8 @@ type GPUs struct {
 	Unsupported bool
 }
 
-// gpuCounts has the real number of GPUs of each size. It overrides the SKUs API, which has reported wrong counts for several.
-var gpuCounts = byCount(map[int]string{
+// sizesByGPUCount lists sizes under their real number of GPUs. It overrides the SKUs API, which has reported wrong counts for several.
+var sizesByGPUCount = map[int]string{
 	1: `NC4as_T4_v3 NC8as_T4_v3 NC16as_T4_v3 NC6s_v3 NV12s_v3 NV6s_v2
 		NV6ads_A10_v5 NV12ads_A10_v5 NV18ads_A10_v5 NV36ads_A10_v5 NV36adms_A10_v5
 		NC8ads_A10_v4 NC16ads_A10_v4 NC24ads_A100_v4 NC40ads_H100_v5 NCC40ads_H100_v5
@@ -40,7 +41,7 @@ var gpuCounts = byCount(map[int]string{
 		ND96ams_A100_v4 ND96amsf_A100_v4 ND96amsrf_A100_v4 ND96ams_A100_flex_v4 ND96ams_v4
 		ND112amsr_A100_v4 ND120amsr_A100_v4 ND96asr_A100_v4 ND112asr_A100_v4 ND120asr_A100_v4
 		ND96isr_MI300X_v5 ND96is_MI300X_v5`,
-})
+}
 
 var (
 	amdSizes  = regexp.MustCompile(`_(mi300x|v710|v620)_`)
@@ -48,22 +49,14 @@ var (
 	migSizes  = regexp.MustCompile(`^n[cd]\d.*_(a100|h100|h200)_|^nd96ams_v4$|^nd96asr_v4$`)
 )
 
-func byCount(sizes map[int]string) map[string]int {
-	counts := map[string]int{}
-	for count, names := range sizes {
-		for name := range strings.FieldsSeq(strings.ToLower(names)) {
-			counts[name] = count
-		}
-	}
-	return counts
-}
-
-// gpusOf returns a size's real GPUs. It uses the count that the SKUs API reports only for sizes that gpuCounts lacks.
+// gpusOf returns a size's real GPUs. It uses the count that the SKUs API reports only for sizes that sizesByGPUCount lacks.
 func gpusOf(size string, reported int) GPUs {
 	name := strings.TrimPrefix(strings.ToLower(size), "standard_")
-	count, known := gpuCounts[name]
-	if !known {
-		count = reported
+	count := reported
+	for n, names := range sizesByGPUCount {
+		if slices.Contains(strings.Fields(strings.ToLower(names)), name) {
+			count = n
+		}
 	}
 	switch {
 	case count == 0, strings.HasPrefix(name, "np"): // The NP series reports its FPGAs as GPUs.

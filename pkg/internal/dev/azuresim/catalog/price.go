@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"regexp"
 	"strings"
 )
 
@@ -93,16 +94,12 @@ func withDecoyPrices(size string, usd float64) []Price {
 	)
 }
 
+var digits = regexp.MustCompile(`\d`)
+
 // productOf names the series: Standard_D4s_v5 is in "Virtual Machines Dsv5 Series".
 func productOf(size string) string {
 	head, tail, _ := strings.Cut(strings.TrimPrefix(size, "Standard_"), "_")
-	letters := strings.Map(func(r rune) rune {
-		if '0' <= r && r <= '9' {
-			return -1
-		}
-		return r
-	}, head)
-	return "Virtual Machines " + letters + strings.ReplaceAll(tail, "_", "") + " Series"
+	return "Virtual Machines " + digits.ReplaceAllString(head, "") + strings.ReplaceAll(tail, "_", "") + " Series"
 }
 
 // sizeOfMeter guesses the armSkuName that a table left out: "D2 v3 Spot" is Standard_D2_v3.

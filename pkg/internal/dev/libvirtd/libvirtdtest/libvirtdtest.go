@@ -4,7 +4,6 @@ package libvirtdtest
 import (
 	"context"
 	"os"
-	"path/filepath"
 	"testing"
 	"time"
 
@@ -23,7 +22,7 @@ func Require(t testing.TB) {
 	}
 }
 
-// Start runs a daemon until the test ends. It sets Dir, CacheDir and IdleGuests.
+// Start runs a daemon until the test ends. It sets Dir and IdleGuests.
 func Start(t testing.TB, options libvirtd.Options) *libvirtd.Daemon {
 	t.Helper()
 	Require(t)
@@ -33,9 +32,6 @@ func Start(t testing.TB, options libvirtd.Options) *libvirtd.Daemon {
 	}
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	options.Dir, options.IdleGuests = dir, true
-	if cache, err := os.UserCacheDir(); err == nil {
-		options.CacheDir = filepath.Join(cache, "joiner", "qemu-capabilities")
-	}
 
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 	defer cancel()

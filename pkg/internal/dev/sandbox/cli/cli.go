@@ -80,19 +80,17 @@ func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 
 // query returns a command that asks the supervisor something, and prints the answer as JSON.
 func query[T any](use, short string, ask func(*control.Client, context.Context) (T, error)) *cobra.Command {
-	return &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
-		client, err := connect(cmd)
-		if err != nil {
-			return err
-		}
-		answer, err := ask(client, cmd.Context())
+	var cmd *cobra.Command
+	cmd = action(use, short, func(client *control.Client, ctx context.Context) error {
+		answer, err := ask(client, ctx)
 		if err != nil {
 			return err
 		}
 		out := json.NewEncoder(cmd.OutOrStdout())
 		out.SetIndent("", "  ")
 		return out.Encode(answer)
-	}}
+	})
+	return cmd
 }
 
 // action returns a command that sends the supervisor a request, and prints nothing if it succeeds.

@@ -34,21 +34,14 @@ func (c *ControlPlane) startScheduler() error {
 
 // withConnection overwrites the clientConnection of a scheduler's configuration to point at the sandbox. The
 // scheduler prefers the file to its flags, and the user's file could name another cluster.
-func withConnection(config []byte, kubeconfig string) (_ []byte, err error) {
-	var fields map[string]json.RawMessage
+func withConnection(config []byte, kubeconfig string) ([]byte, error) {
+	var fields map[string]any
 	if err := yaml.Unmarshal(config, &fields); err != nil {
 		return nil, err
 	}
-	if string(fields["kind"]) != `"KubeSchedulerConfiguration"` {
+	if fields["kind"] != "KubeSchedulerConfiguration" {
 		return nil, errors.New("the file is no KubeSchedulerConfiguration")
 	}
-	fields["clientConnection"], err = json.Marshal(struct {
-		Kubeconfig string `json:"kubeconfig"`
-		QPS        int    `json:"qps"`
-		Burst      int    `json:"burst"`
-	}{kubeconfig, componentQPS, 2 * componentQPS})
-	if err != nil {
-		return nil, err
-	}
+	fields["clientConnection"] = map[string]any{"kubeconfig": kubeconfig, "qps": componentQPS, "burst": 2 * componentQPS}
 	return json.Marshal(fields)
 }

@@ -5,7 +5,7 @@ import "testing"
 func TestASchedulerConfigurationLeadsToTheSandboxAlone(t *testing.T) {
 	const (
 		kind = "kind: KubeSchedulerConfiguration\nprofiles: [{schedulerName: own}]\n"
-		ours = `{"clientConnection":{"kubeconfig":"/sandbox","qps":200,"burst":400},"kind":"KubeSchedulerConfiguration","profiles":[{"schedulerName":"own"}]}`
+		ours = `{"clientConnection":{"burst":400,"kubeconfig":"/sandbox","qps":200},"kind":"KubeSchedulerConfiguration","profiles":[{"schedulerName":"own"}]}`
 	)
 	for given, want := range map[string]string{
 		kind: ours,

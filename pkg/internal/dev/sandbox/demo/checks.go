@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -83,17 +84,16 @@ func (r *runner) noMachines(ctx context.Context) error {
 	return err
 }
 
-// warningAbout returns the reason of a Warning event on a NodeClaim whose message names the size.
-func (r *runner) warningAbout(ctx context.Context, size string) (string, error) {
-	var events corev1.EventList
-	err := r.kube.List(ctx, &events, client.MatchingFields{"type": corev1.EventTypeWarning, "involvedObject.kind": "NodeClaim"})
-	if err != nil {
-		return "", err
-	}
-	for _, event := range events.Items {
-		if strings.Contains(event.Message, size) {
-			return event.Reason, nil
+// waitEvents waits for events that match the fields and have text in their message, and returns them.
+func (r *runner) waitEvents(ctx context.Context, what string, fields client.MatchingFields, text string) (found []corev1.Event) {
+	r.until(ctx, what, func(ctx context.Context) error {
+		var events corev1.EventList
+		err := r.kube.List(ctx, &events, fields)
+		found = slices.DeleteFunc(events.Items, func(event corev1.Event) bool { return !strings.Contains(event.Message, text) })
+		if err == nil && len(found) == 0 {
+			return errors.New("there is no such event")
 		}
-	}
-	return "", fmt.Errorf("none of %d warnings on NodeClaims names it", len(events.Items))
+		return err
+	})
+	return found
 }

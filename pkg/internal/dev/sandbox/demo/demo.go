@@ -10,9 +10,11 @@ import (
 	"io"
 	"strconv"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
@@ -63,13 +65,9 @@ func (r *runner) fallBack(ctx context.Context) {
 	r.do(func() error { return r.sandbox.Inject(ctx, "sold-out", map[string]string{"size": soldOut}) })
 	r.create(ctx, gpuPod("tune"))
 
-	var reason string
-	r.until(ctx, "a warning about "+soldOut, func(ctx context.Context) (err error) {
-		reason, err = r.warningAbout(ctx, soldOut)
-		return err
-	})
+	warnings := r.waitEvents(ctx, "a warning about "+soldOut, client.MatchingFields{"type": corev1.EventTypeWarning, "involvedObject.kind": "NodeClaim"}, soldOut)
 	r.say("The launch failed, and its NodeClaim says why:")
-	r.kubectl(ctx, "", "get", "events", "--field-selector", "type=Warning,reason="+reason)
+	r.kubectl(ctx, "", "get", "events", "--field-selector", "type=Warning,reason="+lo.FirstOrEmpty(warnings).Reason)
 
 	fallback := sizeOf(r.showStart(ctx, "tune"))
 	if fallback == soldOut && r.err == nil {

@@ -2,7 +2,6 @@ package demo
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/samber/lo"
@@ -25,15 +24,9 @@ func (r *runner) split(ctx context.Context) {
 	r.say("%d pods ask for 1 GPU, 2 CPUs and 8 GiB each. Karpenter alone would put them all on one machine.", len(pods))
 	r.create(ctx, pods...)
 
-	var events corev1.EventList
-	r.until(ctx, "the NodePool to report a split", func(ctx context.Context) error {
-		if err := r.kube.List(ctx, &events, client.MatchingFields{"reason": "Split"}); err != nil || len(events.Items) > 0 {
-			return err
-		}
-		return errors.New("there is no such event")
-	})
+	events := r.waitEvents(ctx, "the NodePool to report a split", client.MatchingFields{"reason": "Split"}, "")
 	r.say("Joiner splits the claim, and an event on the NodePool says what that saves:")
-	for _, event := range events.Items {
+	for _, event := range events {
 		r.quote(event.Message)
 	}
 

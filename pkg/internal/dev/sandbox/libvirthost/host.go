@@ -75,9 +75,6 @@ func Start(ctx context.Context, config Config) (_ *Host, err error) {
 	options := libvirtd.Options{Dir: config.Dir.Run("host"), Bridge: bridge, CallerNetwork: true, KVM: h.kvm, TLS: true, TLSAddress: tlsAddress}
 	// The host has room for four machines of the shape in libvirt.yaml.tmpl.
 	options.CPUs, options.MemoryMiB = 4, 10<<10
-	if cache, err := os.UserCacheDir(); err == nil && !h.kvm {
-		options.CacheDir = filepath.Join(cache, "joiner", "qemu-capabilities")
-	}
 	if h.daemon, err = libvirtd.Start(ctx, options); err != nil {
 		return nil, err
 	}

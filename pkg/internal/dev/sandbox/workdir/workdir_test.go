@@ -33,7 +33,7 @@ func lock(t *testing.T, d Dir) *Lock {
 	return c
 }
 
-func TestClaimRefusesToOverwrite(t *testing.T) {
+func TestLockRefusesToOverwrite(t *testing.T) {
 	for _, name := range []string{"kubeconfig", "controller.log", "bin/kubectl"} {
 		d := Dir(t.TempDir())
 		path := filepath.Join(string(d), name)
@@ -47,7 +47,7 @@ func TestClaimRefusesToOverwrite(t *testing.T) {
 	}
 }
 
-func TestClaimClearsOnlyASandboxsFiles(t *testing.T) {
+func TestLockClearsOnlyASandboxsFiles(t *testing.T) {
 	d := Dir(t.TempDir())
 	if err := lock(t, d).Release(); err != nil {
 		t.Fatal(err)
@@ -79,7 +79,7 @@ func TestNoHolder(t *testing.T) {
 	}
 }
 
-func TestLost(t *testing.T) {
+func TestDirRemoved(t *testing.T) {
 	d := Dir(t.TempDir())
 	c := lock(t, d)
 	if c.DirRemoved() {
