@@ -18,8 +18,8 @@ import (
 const (
 	namespace  = "joiner"
 	secretName = "libvirt-host"
-	// markNamespace is the XML namespace of Joiner's ownership metadata in a domain.
-	markNamespace = "https://joiner.dev/xmlns/libvirt/1"
+	// metadataNamespace is the XML namespace of Joiner's ownership metadata in a domain.
+	metadataNamespace = "https://joiner.dev/xmlns/libvirt/1"
 )
 
 // release is what "make release" wrote.
@@ -47,7 +47,7 @@ func (s *story) importScript(archive string) string {
 // run there without booting another. No controller may run meanwhile.
 func (s *story) disown(g guest) {
 	s.t.Helper()
-	_, err := harness.Run("virsh", "--connect", s.host.URI, "metadata", g.name, markNamespace, "--remove", "--live", "--config")
+	_, err := harness.Run("virsh", "--connect", s.host.URI, "metadata", g.name, metadataNamespace, "--remove", "--live", "--config")
 	s.must(err)
 	node := s.node(g)
 	s.Update(node, func() {

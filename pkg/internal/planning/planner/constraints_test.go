@@ -137,7 +137,7 @@ func TestPodsThatMustShareANodeStayTogether(t *testing.T) {
 	}
 }
 
-func TestPartsDoNotLurePodsThatMustShareABootingNode(t *testing.T) {
+func TestPartsDoNotAttractPodsThatMustShareABootingNode(t *testing.T) {
 	w := plannertest.New(t, plannertest.Pool("gpu"))
 	w.Submit(4, 1, 2, near(corev1.LabelHostname))
 	_, err := w.Core.CreateNodeClaims(w.Ctx, expect(t, w, "1 g4", "").Launch)
@@ -319,7 +319,7 @@ func TestPartsDoNotFallBackOnADearerCapacityType(t *testing.T) {
 	}
 }
 
-func TestPoolsHaveTheirSay(t *testing.T) {
+func TestANodePoolsSettingsLimitTheSplit(t *testing.T) {
 	for name, tc := range map[string]struct {
 		change func(*karpv1.NodePool)
 		launch string

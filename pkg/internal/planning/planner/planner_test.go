@@ -29,11 +29,11 @@ func sizes(claims []*scheduler.NodeClaim) string {
 }
 
 // expect runs the planner, and checks the sizes of the claims that it launches and defers.
-func expect(t *testing.T, w *plannertest.World, launch, held string) planner.Plan {
+func expect(t *testing.T, w *plannertest.World, launch, deferred string) planner.Plan {
 	t.Helper()
 	plan := w.Plan()
-	if got, gotHeld := sizes(plan.Launch), sizes(plan.Deferred); got != launch || gotHeld != held {
-		t.Fatalf("launches %q and holds %q, want %q and %q", got, gotHeld, launch, held)
+	if got, gotDeferred := sizes(plan.Launch), sizes(plan.Deferred); got != launch || gotDeferred != deferred {
+		t.Fatalf("launches %q and defers %q, want %q and %q", got, gotDeferred, launch, deferred)
 	}
 	checkPods(t, w, plan)
 	return plan
@@ -62,7 +62,7 @@ func TestRandomBatchesFitAndNeverCostMore(t *testing.T) {
 		plan := w.Plan()
 		checkPods(t, w, plan)
 		if len(plan.Launch) == 0 {
-			t.Errorf("seed %d: every claim is held", seed)
+			t.Errorf("seed %d: every claim is deferred", seed)
 		}
 		for _, claim := range slices.Concat(plan.Launch, plan.Deferred) {
 			for _, size := range claim.InstanceTypeOptions {
@@ -85,8 +85,8 @@ func TestRandomBatchesFitAndNeverCostMore(t *testing.T) {
 func TestSplitsWhatIsCheaperApart(t *testing.T) {
 	for name, tc := range map[string]struct {
 		// Each entry of pods has a number of pods, and the GPUs and CPUs of each.
-		pods         [][3]int
-		launch, held string
+		pods             [][3]int
+		launch, deferred string
 	}{
 		"one-GPU pods":                      {[][3]int{{8, 1, 2}}, "8 g1", ""},
 		"more than one claim":               {[][3]int{{20, 1, 2}}, "20 g1", ""},
@@ -104,7 +104,7 @@ func TestSplitsWhatIsCheaperApart(t *testing.T) {
 			for _, p := range tc.pods {
 				w.Submit(p[0], p[1], p[2])
 			}
-			expect(t, w, tc.launch, tc.held)
+			expect(t, w, tc.launch, tc.deferred)
 		})
 	}
 }
