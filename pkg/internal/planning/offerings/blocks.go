@@ -37,11 +37,11 @@ type Config struct {
 	Template   string    `json:"Template"`
 }
 
-func configOf(class backend.NodeClass, c Requester) Config {
-	return Config{class.GetUID(), class.GetGeneration(), c.name, c.template}
+func configOf(class backend.NodeClass, req Requester) Config {
+	return Config{class.GetUID(), class.GetGeneration(), req.name, req.template}
 }
 
-// Avoid closes the offerings in a shortage's scope to all consumers, and returns the cause to show.
+// Avoid closes the offerings in a shortage's scope to all requesters, and returns the cause to show.
 func (p *Provider) Avoid(e *backend.CapacityError) *backend.Cause {
 	if e.For == 0 {
 		return temporary(e.Cause)
@@ -51,8 +51,8 @@ func (p *Provider) Avoid(e *backend.CapacityError) *backend.Cause {
 	return p.add(Block{Scope: e.Scope}, cmp.Or(p.opts.CapacityBlock, e.For), e.Cause)
 }
 
-// Block closes the offerings that a launch error speaks of. It returns the cause to show, or nil for a passing error.
-func (p *Provider) Block(class backend.NodeClass, c Requester, err error) *backend.Cause {
+// Block closes the offerings that a launch error is about. It returns the cause to show, or nil for an error that is simply retried.
+func (p *Provider) Block(class backend.NodeClass, req Requester, err error) *backend.Cause {
 	if e, ok := errors.AsType[*backend.CapacityError](err); ok {
 		return p.Avoid(e)
 	}
@@ -62,7 +62,7 @@ func (p *Provider) Block(class backend.NodeClass, c Requester, err error) *backe
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.add(Block{Scope: backend.Scope{Size: e.Size}, Config: configOf(class, c), Refusal: true}, p.opts.RefusalBlock, e.Cause)
+	return p.add(Block{Scope: backend.Scope{Size: e.Size}, Config: configOf(class, req), Refusal: true}, p.opts.RefusalBlock, e.Cause)
 }
 
 // Refusal returns why the platform refuses machines of the class, if it does.
@@ -109,22 +109,17 @@ type failureStreak struct {
 	at     time.Time
 }
 
-const (
-	// maxRemainsWait ends the wait for a failed machine whose delete is stuck.
-	maxRemainsWait = 5 * time.Minute
-	// coreNotices is how long core may take to drop a replacement whose machine is gone. Until then it
-	// counts the old node's pods as homeless, and its scheduler would buy them a machine past the roll-out's brake.
-	coreNotices = coreconfig.FailedReplacementDelay
-)
+// maxDeleteWait is the longest that launches wait for a failed machine to be deleted.
+const maxDeleteWait = 5 * time.Minute
 
-// NodeFailed backs off after a machine was paid for and gave no working node. Nothing of its
-// kind is launched until it is gone. The first time only its size is then avoided. From then
-// on all sizes of its kind pause, lest a broken image be tried on ever dearer machines.
-func (p *Provider) NodeFailed(class backend.NodeClass, c Requester, m backend.Machine, cause string) {
+// NodeFailed backs off after a machine was paid for and gave no working node. The requester gets no machine of the same
+// kind, GPU or not, until that one is gone. After a first failure only its size is then avoided. After a second, all sizes
+// of the kind pause, so that a broken image is not tried on ever more expensive machines.
+func (p *Provider) NodeFailed(class backend.NodeClass, req Requester, m backend.Machine, cause string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	r, _ := p.table(class).find(m)
-	key, config := failureStreakKey{c.name, r != nil && r.GPU.Count > 0}, configOf(class, c)
+	key, config := failureStreakKey{req.name, r != nil && r.GPU.Count > 0}, configOf(class, req)
 	s := p.failureStreak[key]
 	if s.last == m.ID {
 		return
@@ -132,8 +127,8 @@ func (p *Provider) NodeFailed(class backend.NodeClass, c Requester, m backend.Ma
 	if s.config != config {
 		s.count = 0
 	}
-	// Nodes that were launched together and failed together are one lesson, not many.
-	if s.count == 0 || c.created.IsZero() || !c.created.Before(s.at) {
+	// A batch that fails together counts once, so that the back-off doubles only once.
+	if s.count == 0 || req.created.IsZero() || !req.created.Before(s.at) {
 		s.count++
 	}
 	s = failureStreak{s.count, config, m.ID, p.clock.Now()}
@@ -147,19 +142,19 @@ func (p *Provider) NodeFailed(class backend.NodeClass, c Requester, m backend.Ma
 		_ = p.add(Block{Config: config, GPUOnly: key.gpu}, min(pause, p.opts.MaxFailureBackoff),
 			backend.Cause{Reason: reason, Detail: fmt.Sprintf("%d tries in a row gave no working node: %s", s.count, cause)})
 	}
-	if _, exists := p.fleet.Lookup(m.ID); !exists {
+	if _, exists := p.inventory.Lookup(m.ID); !exists {
 		return
 	}
-	p.blocks = append(p.blocks, Block{Config: config, GPUOnly: key.gpu, whileExists: m.ID, Until: s.at.Add(maxRemainsWait), Cause: backend.Cause{
+	p.blocks = append(p.blocks, Block{Config: config, GPUOnly: key.gpu, whileExists: m.ID, Until: s.at.Add(maxDeleteWait), Cause: backend.Cause{
 		Reason: reason, Detail: fmt.Sprintf("machine %s failed to come up, and is being deleted first", m.ID), Temporary: true,
 	}})
 }
 
-// NodeWorks ends a pool's run of failures on nodes of that kind, if the node came up after the last of them.
-func (p *Provider) NodeWorks(c Requester, gpu bool, since time.Time) {
+// NodeWorks resets the requester's failure streak for GPU nodes or for other nodes, if the node came up after the last failure.
+func (p *Provider) NodeWorks(req Requester, gpu bool, since time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if key := (failureStreakKey{c.name, gpu}); since.After(p.failureStreak[key].at) {
+	if key := (failureStreakKey{req.name, gpu}); since.After(p.failureStreak[key].at) {
 		delete(p.failureStreak, key)
 	}
 }
@@ -176,17 +171,20 @@ func (p *Provider) add(b Block, d time.Duration, cause backend.Cause) *backend.C
 	return &b.Cause
 }
 
-// expireBlocks brings blocks and hold up to date.
+// expireBlocks drops the blocks that have ended, and reads whether the platform takes launches.
 func (p *Provider) expireBlocks() {
+	// A block outlasts its failed machine until core has dropped that replacement. Until then core thinks that
+	// the old node's pods need a node, and would launch one for them even though the roll-out has been stopped.
+	const grace = coreconfig.FailedReplacementDelay
 	now := p.clock.Now()
 	for i, b := range p.blocks {
-		if _, exists := p.fleet.Lookup(b.whileExists); b.whileExists != "" && !exists && b.Until.Sub(now) > coreNotices {
-			p.blocks[i].Until = now.Add(coreNotices)
+		if _, exists := p.inventory.Lookup(b.whileExists); b.whileExists != "" && !exists && b.Until.Sub(now) > grace {
+			p.blocks[i].Until = now.Add(grace)
 		}
 	}
 	p.remove(func(b Block) bool { return !now.Before(b.Until) })
-	if hold := p.fleet.PlatformFreeze(); hold != p.hold {
-		p.hold = hold
+	if freeze := p.inventory.PlatformFreeze(); freeze != p.freeze {
+		p.freeze = freeze
 		p.blockRevision++
 	}
 }

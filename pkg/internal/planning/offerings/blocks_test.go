@@ -9,6 +9,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat/coreconfig"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
 )
 
@@ -48,7 +49,7 @@ func TestAPassingErrorClosesNothing(t *testing.T) {
 	r.wantOpen(pool(), allOnDemand)
 }
 
-// pause is how long the consumer now has to wait.
+// pause is how long the requester now has to wait.
 func (r *rig) pause(c Requester) time.Duration {
 	start := r.time.Now()
 	for range 1000 {
@@ -162,9 +163,9 @@ func TestFailedMachineGoesBeforeItsSuccessorComes(t *testing.T) {
 		"it is deleted": func(r *rig) {
 			r.machines.machine = ""
 			r.wantOpen(pool(in(sizeKey, "gpu8")), "small/west-1 small/west-2")
-			r.time.Step(coreNotices)
+			r.time.Step(coreconfig.FailedReplacementDelay)
 		},
-		"its delete is stuck": func(r *rig) { r.time.Step(maxRemainsWait) },
+		"its delete is stuck": func(r *rig) { r.time.Step(maxDeleteWait) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, small(), gpu(), backendfake.GPUSize("gpu8", 64, 8, 30))

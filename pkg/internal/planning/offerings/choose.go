@@ -19,7 +19,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-// Reasons for which no size suits a consumer at all.
+// Reasons for which no size suits a requester at all.
 const (
 	ReasonNoMatchingSize = "NoMatchingSize"
 	ReasonTooLarge       = "TooLarge"
@@ -40,52 +40,52 @@ type candidate struct {
 	offering *offering
 }
 
-// Choose returns the cheapest open offering that suits the consumer. Its error is ErrNoCatalog or an *backend.Cause.
-func (p *Provider) Choose(class backend.NodeClass, c Requester) (Choice, error) {
+// Choose returns the cheapest open offering that suits the requester. Its error is ErrNoCatalog or a *backend.Cause.
+func (p *Provider) Choose(class backend.NodeClass, req Requester) (Choice, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.filter(class, c).choose()
+	return p.filter(class, req).choose()
 }
 
 // OnlyQuotaBlocks reports whether a successor of the machine is kept from launching
 // by quota or its NodePool's limits alone, and would not be once the machine has given its share back.
-func (p *Provider) OnlyQuotaBlocks(class backend.NodeClass, c Requester, m backend.Machine) bool {
+func (p *Provider) OnlyQuotaBlocks(class backend.NodeClass, req Requester, m backend.Machine) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	g := p.filter(class, c)
-	_, own := g.table.find(m)
-	_, err := g.choose()
+	f := p.filter(class, req)
+	_, own := f.table.find(m)
+	_, err := f.choose()
 	if cause, ok := errors.AsType[*backend.Cause](err); !ok || !cause.Temporary || own == nil {
 		return false
 	}
-	g.drawn = lo.SliceToMap(own.Draws, func(d backend.QuotaUse) (string, int64) { return d.Quota, -d.Amount })
-	if g.limit != nil {
-		g.limit.add(m.Size, -1)
+	f.plannedUse = lo.SliceToMap(own.Draws, func(d backend.QuotaUse) (string, int64) { return d.Quota, -d.Amount })
+	if f.limit != nil {
+		f.limit.add(m.Size, -1)
 	}
-	// A refusal over a quota that could not be read is lifted by the same share.
-	g.blocks = slices.DeleteFunc(g.blocks, func(b Block) bool { return b.Scope.Draw.Quota != "" && b.Scope.Covers(m.Size, own.Offering) })
-	_, err = g.choose()
+	// Deleting the machine also lifts the blocks on its quotas, which stand for quotas that cannot be read.
+	f.blocks = slices.DeleteFunc(f.blocks, func(b Block) bool { return b.Scope.Draw.Quota != "" && b.Scope.Covers(m.Size, own.Offering) })
+	_, err = f.choose()
 	return err == nil
 }
 
-func (g *offeringFilter) choose() (Choice, error) {
-	t := g.table
+func (f *offeringFilter) choose() (Choice, error) {
+	t := f.table
 	if len(t.rows) == 0 {
 		return Choice{}, ErrNoCatalog
 	}
-	if g.refused != nil {
-		return Choice{}, g.refused
+	if f.refused != nil {
+		return Choice{}, f.refused
 	}
-	if cause := t.lacksLabel(g.requester); cause != nil {
+	if cause := t.lacksLabel(f.requester); cause != nil {
 		return Choice{}, cause
 	}
 	var cause *backend.Cause
-	for m := range t.suiting(g.requester) {
-		closed := g.closed(m.row, m.offering)
+	for m := range t.suiting(f.requester) {
+		closed := f.closed(m.row, m.offering)
 		if closed == nil {
 			return m.choice(m.offering), nil
 		}
-		// A shortage of something that the consumer may have says more than something that it may not.
+		// A shortage of an offering that the requester may have is a more useful cause than an offering that it may never have.
 		if cause == nil || closed.Temporary && !cause.Temporary {
 			cause = closed
 		}
@@ -93,25 +93,25 @@ func (g *offeringFilter) choose() (Choice, error) {
 	if cause != nil {
 		return Choice{}, cause
 	}
-	if matching := t.matching(g.requester.Requirements); len(matching) > 0 {
-		return Choice{}, t.explainMisfit(matching, g.requester.Requests)
+	if matching := t.matching(f.requester.Requirements); len(matching) > 0 {
+		return Choice{}, t.explainMisfit(matching, f.requester.Requests)
 	}
-	return Choice{}, t.explainMismatch(g.requester.Requirements)
+	return Choice{}, t.explainMismatch(f.requester.Requirements)
 }
 
-// suiting yields the offerings that meet the consumer's requirements and hold its requests, cheapest first.
-func (t *table) suiting(c Requester) iter.Seq[candidate] {
+// suiting yields the offerings that meet the requester's requirements and hold its requests, cheapest first.
+func (t *table) suiting(req Requester) iter.Seq[candidate] {
 	tiebreak := func(m candidate) uint32 {
-		return crc32.ChecksumIEEE([]byte(m.offering.Zone + c.seed + m.offering.Zone))
+		return crc32.ChecksumIEEE([]byte(m.offering.Zone + req.seed + m.offering.Zone))
 	}
 	// Intersects would tell this too, but builds an error for each size that fails.
-	names := c.Requirements.Get(corev1.LabelInstanceTypeStable)
+	names := req.Requirements.Get(corev1.LabelInstanceTypeStable)
 	return func(yield func(candidate) bool) {
 		for _, tier := range t.tiers {
-			if r := tier[0].row; !names.Has(r.Name) || !resources.Fits(c.Requests, r.allocatable) || r.requirements.Intersects(c.Requirements) != nil {
+			if r := tier[0].row; !names.Has(r.Name) || !resources.Fits(req.Requests, r.allocatable) || r.requirements.Intersects(req.Requirements) != nil {
 				continue
 			}
-			tier = lo.Filter(tier, func(m candidate, _ int) bool { return m.offering.requirements.Intersects(c.Requirements) == nil })
+			tier = lo.Filter(tier, func(m candidate, _ int) bool { return m.offering.requirements.Intersects(req.Requirements) == nil })
 			slices.SortFunc(tier, func(a, b candidate) int { return cmp.Compare(tiebreak(a), tiebreak(b)) })
 			for _, m := range tier {
 				if !yield(m) {
@@ -154,7 +154,7 @@ func (t *table) explainMismatch(requirements scheduling.Requirements) *backend.C
 			message := fmt.Sprintf("no size in %s meets %s", where, requirements[key])
 			if values.Len() > 0 && values.Len() <= 20 {
 				message += "; the values are " + strings.Join(sets.List(values), ", ")
-			} else if names := t.respell(labelValues(requirements[key])); len(names) > 0 {
+			} else if names := t.correctCase(labelValues(requirements[key])); len(names) > 0 {
 				message += "; write " + strings.Join(names, ", ")
 			}
 			return &backend.Cause{Reason: ReasonNoMatchingSize, Detail: message}
@@ -165,8 +165,8 @@ func (t *table) explainMismatch(requirements scheduling.Requirements) *backend.C
 	return &backend.Cause{Reason: ReasonNoMatchingSize, Detail: fmt.Sprintf("no size in %s meets all of: %s", where, strings.Join(narrowing, "; "))}
 }
 
-// respell returns the sizes whose names are among the values but for their case.
-func (t *table) respell(values []string) []string {
+// correctCase returns the sizes whose names differ from one of the values only in case.
+func (t *table) correctCase(values []string) []string {
 	var names []string
 	for _, value := range values {
 		if r := t.byName[strings.ToLower(value)]; r != nil && r.Name != value {
@@ -176,11 +176,11 @@ func (t *table) respell(values []string) []string {
 	return names
 }
 
-// lacksLabel has a cause if the consumer requires a label that neither the platform nor the consumer puts on the Node.
-func (t *table) lacksLabel(c Requester) *backend.Cause {
-	absent := t.absentLabels(c)
+// lacksLabel has a cause if the requester requires a label that neither the platform nor the requester puts on the Node.
+func (t *table) lacksLabel(req Requester) *backend.Cause {
+	absent := t.absentLabels(req)
 	for _, key := range slices.Sorted(maps.Keys(absent)) {
-		if wanted, ok := c.Requirements[key]; ok && absent.Intersects(scheduling.NewRequirements(wanted)) != nil {
+		if wanted, ok := req.Requirements[key]; ok && absent.Intersects(scheduling.NewRequirements(wanted)) != nil {
 			return &backend.Cause{Reason: ReasonNoMatchingSize, Detail: fmt.Sprintf(
 				"no size in %s meets %s, because these nodes do not get that label unless the NodePool's template sets it", t.Location, wanted)}
 		}

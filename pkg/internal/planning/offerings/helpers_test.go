@@ -29,19 +29,19 @@ type rig struct {
 	*Provider
 	t        testing.TB
 	fake     *backendfake.Backend
-	machines *fakeFleet
+	machines *fakeInventory
 	time     *clocktesting.FakeClock
 	class    *v1alpha1.AzureNodeClass
 	// boughtFor is what the claims of joining nodes request.
 	boughtFor corev1.ResourceList
 }
 
-// fakeFleet has at most one machine.
-type fakeFleet struct{ machine, hold string }
+// fakeInventory has at most one machine.
+type fakeInventory struct{ machine, hold string }
 
-func (f *fakeFleet) PlatformFreeze() string { return f.hold }
+func (f *fakeInventory) PlatformFreeze() string { return f.hold }
 
-func (f *fakeFleet) Lookup(name backend.MachineID) (backend.Machine, bool) {
+func (f *fakeInventory) Lookup(name backend.MachineID) (backend.Machine, bool) {
 	return backend.Machine{ID: name}, name != "" && string(name) == f.machine
 }
 
@@ -59,7 +59,7 @@ func anywhere(s backend.Size) backend.Size {
 
 func newRig(t testing.TB, sizes ...backend.Size) *rig {
 	r := &rig{t: t, time: clocktesting.NewFakeClock(backendfake.Epoch), class: backendfake.Class()}
-	r.fake, r.machines = backendfake.New(r.time, sizes...), &fakeFleet{}
+	r.fake, r.machines = backendfake.New(r.time, sizes...), &fakeInventory{}
 	r.Provider = New(r.fake, r.machines, r.time, Options{RefusalBlock: 5 * time.Minute, FailureBackoff: time.Minute, MaxFailureBackoff: 10 * time.Minute})
 	return r
 }
@@ -114,7 +114,7 @@ func (r *rig) wantOpen(p *karpv1.NodePool, want string) {
 	}
 }
 
-// outcome is the size that the consumer gets, or the reason why it gets none.
+// outcome is the size that the requester gets, or the reason why it gets none.
 func (r *rig) outcome(c Requester) string {
 	choice, err := r.Choose(r.class, c)
 	if cause, ok := errors.AsType[*backend.Cause](err); ok {

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// nodesKept is how many of a size's newest nodes have a say. With three, two outvote an odd one.
+	// nodesKept is how many of a size's newest nodes count. With three, the median ignores one faulty node.
 	nodesKept = 3
 	// plausibleShare is the least of the prediction that a single node may offer and still be believed.
 	plausibleShare = 0.9
@@ -70,7 +70,8 @@ func (p *Provider) Learn(class backend.NodeClass, size string, node *corev1.Node
 	s.reports[r.Name] = reports
 
 	o := median(reports)
-	// A single node with far less is probably odd. If it has cost its pods a launch, they are still sent to another size next.
+	// A single node with far less than predicted is probably faulty, and is ignored. It is believed if it was too small
+	// for the pods that it was launched for, so that they get another size next.
 	if len(reports) == 1 && !plausible(o.Allocatable, predicted(r.Size)) && resources.Fits(lo.PickByKeys(requests, reportedByKubelet), o.Allocatable) {
 		s.forget(r.Name)
 	} else if !equality.Semantic.DeepEqual(o.Allocatable, s.observed[r.Name].Allocatable) {
@@ -78,8 +79,8 @@ func (p *Provider) Learn(class backend.NodeClass, size string, node *corev1.Node
 	}
 }
 
-// Reconsider is told what a pod asks for that got no node. Where thin or old evidence says that a size has less than
-// was predicted, and the prediction would hold the pod, it applies again. The size's next node then settles the matter.
+// Reconsider takes the requests of a pod that got no node. It goes back to the prediction for each size that would then
+// hold the pod, if only one node, or only old nodes, had less. The next node of that size shows which is right.
 func (p *Provider) Reconsider(class backend.NodeClass, requests corev1.ResourceList) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

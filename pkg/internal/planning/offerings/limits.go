@@ -18,17 +18,17 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-// This file holds NodePools to their spec.limits. Core checks them too, but it ignores the limit on nodes
+// This file enforces NodePools' spec.limits. Core checks them too, but it ignores the limit on nodes
 // within one batch, and it does not count a node that is being replaced or drained, which is still billed.
 
 // ReasonNodePoolLimit means that another machine would take a NodePool past its spec.limits.
 const ReasonNodePoolLimit = "NodePoolLimit"
 
 const (
-	// countLife is how long one count of the machines is used. Launches are added to it meanwhile, so it can only be too high.
-	countLife = time.Second
-	// reservationLife is how long a launch without an answer keeps its room. By then its claim names its size.
-	reservationLife = time.Minute
+	// countTTL is how long one count of the machines is used. Launches are added to it meanwhile, so it can only be too high.
+	countTTL = time.Second
+	// reservationTTL is how long a launch without an answer keeps its room. By then its claim names its size.
+	reservationTTL = time.Minute
 )
 
 // NodePools tells what each NodePool may have and what it has. It answers from memory.
@@ -70,28 +70,28 @@ func (p *Provider) EnforceLimits(pools NodePools) {
 
 // Reserve is Choose for a machine that is about to be launched. The choice counts
 // against its NodePool's limits at once, so that no other launch can take the same room.
-func (p *Provider) Reserve(class backend.NodeClass, c Requester, machine backend.MachineID) (Choice, error) {
+func (p *Provider) Reserve(class backend.NodeClass, req Requester, machine backend.MachineID) (Choice, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.usage.reserved, machine)
-	choice, err := p.reserve(class, c, machine)
+	choice, err := p.reserve(class, req, machine)
 	if cause, ok := errors.AsType[*backend.Cause](err); ok && cause.Reason == ReasonNodePoolLimit {
-		// A refusal ends the claim, so it must not rest on a machine that has just gone.
+		// A refusal ends the claim, so the machines are counted again in case one has just gone.
 		p.usage.counted = time.Time{}
-		return p.reserve(class, c, machine)
+		return p.reserve(class, req, machine)
 	}
 	return choice, err
 }
 
-func (p *Provider) reserve(class backend.NodeClass, c Requester, machine backend.MachineID) (Choice, error) {
-	g := p.filter(class, c)
-	if own, counted := p.usage.machines[machine]; counted && g.limit != nil && own.Pool == c.pool {
-		g.limit.add(own.Size, -1)
+func (p *Provider) reserve(class backend.NodeClass, req Requester, machine backend.MachineID) (Choice, error) {
+	f := p.filter(class, req)
+	if own, counted := p.usage.machines[machine]; counted && f.limit != nil && own.Pool == req.pool {
+		f.limit.add(own.Size, -1)
 	}
-	choice, err := g.choose()
-	if err == nil && g.limit != nil {
-		share := Share{c.pool, choice.Size.Name}
-		p.usage.reserved[machine] = reservation{share, p.clock.Now().Add(reservationLife)}
+	choice, err := f.choose()
+	if err == nil && f.limit != nil {
+		share := Share{req.pool, choice.Size.Name}
+		p.usage.reserved[machine] = reservation{share, p.clock.Now().Add(reservationTTL)}
 		p.usage.set(machine, share)
 	}
 	return choice, err
@@ -104,12 +104,12 @@ func (p *Provider) Release(machine backend.MachineID) {
 	delete(p.usage.reserved, machine)
 }
 
-// poolLimit returns nil if the consumer has no limits to keep to.
-func (p *Provider) poolLimit(t *table, c Requester) (*poolLimit, error) {
-	if p.usage.pools == nil || c.pool == "" {
+// poolLimit returns nil if the requester has no limits to keep to.
+func (p *Provider) poolLimit(t *table, req Requester) (*poolLimit, error) {
+	if p.usage.pools == nil || req.pool == "" {
 		return nil, nil
 	}
-	limits, err := p.usage.pools.Limits(c.pool)
+	limits, err := p.usage.pools.Limits(req.pool)
 	if err == nil && len(limits) == 0 {
 		return nil, nil
 	}
@@ -117,14 +117,14 @@ func (p *Provider) poolLimit(t *table, c Requester) (*poolLimit, error) {
 		return nil, fmt.Errorf("the NodePool has limits, and its machines cannot be counted: %w", err)
 	}
 	l := &poolLimit{table: t, limits: limits, used: corev1.ResourceList{}}
-	for size, n := range p.usage.sizes[c.pool] {
+	for size, n := range p.usage.sizes[req.pool] {
 		l.add(size, n)
 	}
 	return l, nil
 }
 
 func (u *usage) count(now time.Time) error {
-	if now.Sub(u.counted) < countLife {
+	if now.Sub(u.counted) < countTTL {
 		return nil
 	}
 	machines, err := u.pools.Machines()

@@ -1,5 +1,5 @@
-// Package offerings turns a back end's sizes into Karpenter's instance types,
-// and knows which of their offerings are open, to whom, and why not.
+// Package offerings turns a back end's sizes into Karpenter's instance types, and decides which of their offerings
+// a requester may launch now, or else why not. It may import the rest of planning, and corecompat and the packages below it.
 package offerings
 
 import (
@@ -33,25 +33,25 @@ type Options struct {
 	FailureBackoff, MaxFailureBackoff time.Duration
 }
 
-// Fleet is what the provider needs to know of the machines. It answers from memory.
-type Fleet interface {
+// Inventory is what the provider needs to know of the machines. It answers from memory.
+type Inventory interface {
 	Lookup(id backend.MachineID) (backend.Machine, bool)
 	// PlatformFreeze says why the platform takes no launch at present, if so.
 	PlatformFreeze() string
 }
 
-// Provider serves instance types from memory.
+// Provider answers from memory about one back end's offerings. It is safe for concurrent use.
 type Provider struct {
-	catalog backend.Catalog
-	fleet   Fleet
-	clock   clock.Clock
-	opts    Options
+	catalog   backend.Catalog
+	inventory Inventory
+	clock     clock.Clock
+	opts      Options
 
 	mu      sync.Mutex
 	classes map[types.UID]*classState
 	blocks  []Block
-	hold    string
-	// blockRevision changes whenever blocks, stopped or hold does.
+	freeze  string
+	// blockRevision changes whenever blocks, stopped or freeze does.
 	blockRevision uint64
 	failureStreak map[failureStreakKey]failureStreak
 	// stopped says why a NodePool or Workspace may launch nothing, by its name.
@@ -70,8 +70,8 @@ type classState struct {
 }
 
 // New returns a provider for one back end.
-func New(catalog backend.Catalog, fleet Fleet, clk clock.Clock, opts Options) *Provider {
-	return &Provider{catalog: catalog, fleet: fleet, clock: clk, opts: opts, classes: map[types.UID]*classState{}, failureStreak: map[failureStreakKey]failureStreak{}}
+func New(catalog backend.Catalog, inventory Inventory, clk clock.Clock, opts Options) *Provider {
+	return &Provider{catalog: catalog, inventory: inventory, clock: clk, opts: opts, classes: map[types.UID]*classState{}, failureStreak: map[failureStreakKey]failureStreak{}}
 }
 
 // Inspect returns the back end's inspection of a class, from a cache.
@@ -105,9 +105,9 @@ func (p *Provider) InstanceTypes(class backend.NodeClass, pool *karpv1.NodePool,
 	key := viewKey{pool.UID, pool.Generation, pool.Annotations[karpv1.NodePoolHashAnnotationKey], p.blockRevision, limit.key()}
 	v, ok := t.views[pool.Name]
 	if !ok || v.key != key {
-		g := p.filter(class, ForNodePool(pool))
-		absent := t.absentLabels(g.requester)
-		v = view{key, lo.Map(t.rows, func(r *row, _ int) *cloudprovider.InstanceType { return r.instanceType(g, absent) })}
+		f := p.filter(class, ForNodePool(pool))
+		absent := t.absentLabels(f.requester)
+		v = view{key, lo.Map(t.rows, func(r *row, _ int) *cloudprovider.InstanceType { return r.instanceType(f, absent) })}
 		t.views[pool.Name] = v
 	}
 	// Core sorts the slice in place.

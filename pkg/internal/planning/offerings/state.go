@@ -11,13 +11,13 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-// State is all that a Provider's answers rest on, as plain data. It must not be changed.
+// State is the data behind a Provider's answers, which the snapshot stores. It must not be changed.
 type State struct {
 	Classes []ClassState `json:"Classes"`
 	Blocks  []Block      `json:"Blocks"`
 	// Hold says why the platform takes no launch, if so.
 	Hold string `json:"Hold"`
-	// RefusedLabels are those of the consumers' labels that the platform keeps for itself.
+	// RefusedLabels are those of the requesters' labels that the platform keeps for itself.
 	RefusedLabels []RefusedLabel `json:"RefusedLabels"`
 	// Stopped is the argument of the last call to Provider.Stop.
 	Stopped map[string]backend.Cause `json:"Stopped,omitempty"`
@@ -40,12 +40,12 @@ type RefusedLabel struct {
 	Refusal backend.Cause `json:"Refusal"`
 }
 
-// Export returns the state behind the provider's answers about these classes and consumers.
-func (p *Provider) Export(classes []backend.NodeClass, consumers []Requester) State {
+// Export returns the state behind the provider's answers about these classes and requesters.
+func (p *Provider) Export(classes []backend.NodeClass, requesters []Requester) State {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.expireBlocks()
-	s := State{Hold: p.hold, Stopped: p.stopped}
+	s := State{Hold: p.freeze, Stopped: p.stopped}
 	for _, class := range classes {
 		s.Classes = append(s.Classes, ClassState{class.GetName(), class.GetUID(), class.GetGeneration(), p.table(class).Inspection, maps.Clone(p.state(class).observed)})
 	}
@@ -53,15 +53,15 @@ func (p *Provider) Export(classes []backend.NodeClass, consumers []Requester) St
 		b.Until = b.Until.UTC()
 		s.Blocks = append(s.Blocks, b)
 	}
-	for _, c := range consumers {
-		s.RefusedLabels = append(s.RefusedLabels, p.refusedLabels(c)...)
+	for _, req := range requesters {
+		s.RefusedLabels = append(s.RefusedLabels, p.refusedLabels(req)...)
 	}
 	return s
 }
 
 // Restore returns a provider that answers as the exporting one did. Its blocks still end on time.
 func Restore(s State, clk clock.Clock) *Provider {
-	p := New(frozen{s}, frozen{s}, clk, Options{})
+	p := New(restored{s}, restored{s}, clk, Options{})
 	p.stopped, p.blocks = s.Stopped, slices.Clone(s.Blocks)
 	for _, c := range s.Classes {
 		p.classes[c.UID] = &classState{generation: c.Generation, observed: maps.Clone(c.Learned)}
@@ -69,19 +69,19 @@ func Restore(s State, clk clock.Clock) *Provider {
 	return p
 }
 
-// frozen is a State in the place of a back end and its machines.
-type frozen struct{ state State }
+// restored answers from a State in place of a back end and its inventory.
+type restored struct{ state State }
 
-func (frozen) Revision() uint64                                 { return 0 }
-func (frozen) Settings(backend.NodeClass) any                   { return nil }
-func (frozen) Lookup(backend.MachineID) (backend.Machine, bool) { return backend.Machine{}, false }
-func (f frozen) PlatformFreeze() string                         { return f.state.Hold }
+func (restored) Revision() uint64                                 { return 0 }
+func (restored) Settings(backend.NodeClass) any                   { return nil }
+func (restored) Lookup(backend.MachineID) (backend.Machine, bool) { return backend.Machine{}, false }
+func (f restored) PlatformFreeze() string                         { return f.state.Hold }
 
-func (frozen) Drift(backend.NodeClass, backend.Machine) (backend.Drift, error) {
+func (restored) Drift(backend.NodeClass, backend.Machine) (backend.Drift, error) {
 	return backend.Drift{}, errors.ErrUnsupported
 }
 
-func (f frozen) Inspect(class backend.NodeClass) backend.Inspection {
+func (f restored) Inspect(class backend.NodeClass) backend.Inspection {
 	for _, c := range f.state.Classes {
 		if c.UID == class.GetUID() {
 			return c.Inspection
@@ -90,7 +90,7 @@ func (f frozen) Inspect(class backend.NodeClass) backend.Inspection {
 	return backend.Inspection{}
 }
 
-func (f frozen) CheckLabel(key, value string) error {
+func (f restored) CheckLabel(key, value string) error {
 	for _, l := range f.state.RefusedLabels {
 		if l.Key == key && l.Value == value {
 			return &backend.ConfigError{Cause: l.Refusal}

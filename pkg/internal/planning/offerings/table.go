@@ -24,7 +24,7 @@ import (
 
 func init() { labels.RegisterOwn(lo.Keys(sizeLabels(&backend.Size{})), v1alpha1.LabelReservation) }
 
-// table is one inspection of a class, in core's terms. Its sizes never change.
+// table is one inspection of a class in core's terms, with a row for each size. When the sizes change, a new table is built.
 type table struct {
 	backend.Inspection
 	revision uint64
@@ -32,12 +32,12 @@ type table struct {
 	byName   map[string]*row
 	// tiers hold the offerings of one size at one price, cheapest first.
 	tiers [][]candidate
-	// draws are the different draws of all offerings, and reserved means that any of them is a reservation.
-	draws    sets.Set[backend.QuotaUse]
-	reserved bool
-	// unnamed are the well-known labels that the platform says nothing about, such as another platform's.
-	unnamed sets.Set[string]
-	views   map[string]view
+	// quotaUses has each distinct use of a quota by an offering, and reserved means that any of them is a reservation.
+	quotaUses sets.Set[backend.QuotaUse]
+	reserved  bool
+	// unsetLabels are the well-known labels that the platform says nothing about, such as another platform's.
+	unsetLabels sets.Set[string]
+	views       map[string]view
 }
 
 // view is the table as one NodePool sees it.
@@ -54,6 +54,7 @@ type viewKey struct {
 	limit         string
 }
 
+// row is one size.
 type row struct {
 	*backend.Size
 	// labels has an empty value for each label that the Node will lack.
@@ -74,8 +75,8 @@ type offering struct {
 }
 
 func newTable(in backend.Inspection, revision uint64, observed map[string]Learned) *table {
-	t := &table{Inspection: in, revision: revision, byName: map[string]*row{}, draws: sets.New[backend.QuotaUse](), views: map[string]view{}}
-	t.unnamed = karpv1.WellKnownLabels.Clone().Delete(karpv1.NodePoolLabelKey)
+	t := &table{Inspection: in, revision: revision, byName: map[string]*row{}, quotaUses: sets.New[backend.QuotaUse](), views: map[string]view{}}
+	t.unsetLabels = karpv1.WellKnownLabels.Clone().Delete(karpv1.NodePoolLabelKey)
 	// Thousands of offerings have only a handful of different requirements.
 	shared := map[[3]string]offering{}
 	for i := range in.Sizes {
@@ -85,15 +86,15 @@ func newTable(in backend.Inspection, revision uint64, observed map[string]Learne
 			key := [3]string{o.Zone, o.CapacityType, o.Reservation}
 			if like, ok := shared[key]; !ok || !maps.Equal(like.Labels, o.Labels) {
 				shared[key] = offering{Offering: o, requirements: requirementsOf(offeringLabels(o))}
-				maps.DeleteFunc(t.unnamed, func(label string, _ sets.Empty) bool { return shared[key].requirements.Has(label) })
+				maps.DeleteFunc(t.unsetLabels, func(label string, _ sets.Empty) bool { return shared[key].requirements.Has(label) })
 			}
 			r.offerings = append(r.offerings, offering{o, shared[key].requirements, rank(r.Size, o)})
-			t.draws.Insert(o.Draws...)
+			t.quotaUses.Insert(o.Draws...)
 			t.reserved = t.reserved || o.Reservation != ""
 		}
 		t.tiers = append(t.tiers, lo.PartitionBy(r.candidates(), func(c candidate) float64 { return c.offering.rank })...)
 		t.rows = append(t.rows, r)
-		maps.DeleteFunc(t.unnamed, func(label string, _ sets.Empty) bool { return r.requirements.Has(label) })
+		maps.DeleteFunc(t.unsetLabels, func(label string, _ sets.Empty) bool { return r.requirements.Has(label) })
 		t.byName[strings.ToLower(r.Name)] = r
 	}
 	slices.SortStableFunc(t.tiers, func(a, b []candidate) int {
@@ -102,15 +103,15 @@ func newTable(in backend.Inspection, revision uint64, observed map[string]Learne
 	return t
 }
 
-// update takes in an inspection whose sizes are the table's own slice, and reports whether they are.
-// Each launch changes the quotas, and seldom which offerings they close.
+// update takes in a new inspection if it has the same slice of sizes, and reports whether it has. That saves
+// building a table after each launch, which changes the quotas but seldom changes which offerings they close.
 func (t *table) update(in backend.Inspection, revision uint64) bool {
 	if len(in.Sizes) == 0 || len(in.Sizes) != len(t.Sizes) || &in.Sizes[0] != &t.Sizes[0] {
 		return false
 	}
 	// A view holds the number of a reservation's free slots.
 	stale := t.reserved
-	for d := range t.draws {
+	for d := range t.quotaUses {
 		stale = stale || hasRoom(t.Quotas, d) != hasRoom(in.Quotas, d)
 	}
 	if stale {
@@ -120,11 +121,11 @@ func (t *table) update(in backend.Inspection, revision uint64) bool {
 	return true
 }
 
-// absentLabels says that the consumer's nodes will lack the well-known labels that nobody sets.
+// absentLabels says that the requester's nodes will lack the well-known labels that nobody sets.
 // Core would otherwise take each of them to match any value, and buy nodes that the pod cannot use.
 func (t *table) absentLabels(c Requester) scheduling.Requirements {
 	absent := scheduling.Requirements{}
-	for key := range t.unnamed {
+	for key := range t.unsetLabels {
 		if _, set := c.labels[key]; !set {
 			absent[key] = scheduling.NewRequirement(key, corev1.NodeSelectorOpDoesNotExist)
 		}
@@ -219,7 +220,7 @@ func (t *table) find(m backend.Machine) (*row, *offering) {
 }
 
 // instanceType builds a new value each time, because core freezes availability on first use.
-func (r *row) instanceType(g *offeringFilter, absent scheduling.Requirements) *cloudprovider.InstanceType {
+func (r *row) instanceType(f *offeringFilter, absent scheduling.Requirements) *cloudprovider.InstanceType {
 	it := &cloudprovider.InstanceType{
 		Name:                   r.Name,
 		Requirements:           lo.Assign(r.requirements, absent),
@@ -232,11 +233,11 @@ func (r *row) instanceType(g *offeringFilter, absent scheduling.Requirements) *c
 	anywhere := false
 	for i := range r.offerings {
 		o := &r.offerings[i]
-		open := g.closed(r, o) == nil
+		open := f.closed(r, o) == nil
 		offered := &cloudprovider.Offering{Requirements: o.requirements, Price: o.rank, Available: open}
 		if o.Reservation != "" {
 			// Core makes room in a reservation that is full, and only if nothing else is wrong with it.
-			offered.Available, offered.ReservationCapacity = g.notOffered(r, o) == nil && g.blocked(r, o) == nil, g.slots(r, o)
+			offered.Available, offered.ReservationCapacity = f.notOffered(r, o) == nil && f.blocked(r, o) == nil, f.slots(r, o)
 		}
 		it.Offerings = append(it.Offerings, offered)
 		capacityTypes = append(capacityTypes, o.CapacityType)

@@ -70,8 +70,8 @@ func (d Demand) Key() string {
 	return fmt.Sprint(pending.Shape(d.pod, selectors), scheduling.GetHostPorts(d.pod))
 }
 
-// Unjudged names those of the pod's hard constraints that only a run of core's scheduler can judge.
-func (d Demand) Unjudged() []string {
+// Unchecked names those of the pod's hard constraints that only a run of core's scheduler can judge.
+func (d Demand) Unchecked() []string {
 	var names []string
 	if len(lo.FromPtr(lo.FromPtr(d.pod.Spec.Affinity).PodAffinity).RequiredDuringSchedulingIgnoredDuringExecution) > 0 {
 		names = append(names, "the pod's affinity")

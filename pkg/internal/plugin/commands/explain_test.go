@@ -17,7 +17,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	bf "github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
-	"github.com/joiner-dev/joiner/pkg/internal/plugin/commands/explain/why"
+	"github.com/joiner-dev/joiner/pkg/internal/plugin/commands/explain"
 )
 
 // answer is what explain must say: the verdict and all reasons in order, and a piece of the text.
@@ -26,13 +26,13 @@ type answer struct{ reasons, text string }
 func (want answer) check(w *world, object string) {
 	w.t.Helper()
 	r := w.run("explain", object, "-o", "json")
-	report := decode[why.Report](w.t, r)
-	got := fmt.Sprint(report.Verdict, lo.Map(report.Causes, func(c why.Cause, _ int) string { return c.Reason }))
+	report := decode[explain.Report](w.t, r)
+	got := fmt.Sprint(report.Verdict, lo.Map(report.Causes, func(c explain.Cause, _ int) string { return c.Reason }))
 	text := w.run("explain", object)
 	if got != want.reasons || !strings.Contains(text.stdout+text.stderr, want.text) {
 		w.t.Errorf("got %s, want %s with %q, in\n%s%s", got, want.reasons, want.text, text.stderr, text.stdout)
 	}
-	if code := map[why.Verdict]int{why.OK: 0, why.NeedsAction: 3, why.Waiting: 4}[report.Verdict]; r.code != code || text.code != code {
+	if code := map[explain.Verdict]int{explain.OK: 0, explain.NeedsAction: 3, explain.Waiting: 4}[report.Verdict]; r.code != code || text.code != code {
 		w.t.Errorf("the exit codes are %d and %d, want %d", r.code, text.code, code)
 	}
 }
@@ -407,6 +407,7 @@ func TestExplainNodeAndClaim(t *testing.T) {
 			answer{"NeedsAction[DoNotDisrupt]", "kubectl annotate node node-a karpenter.sh/do-not-disrupt-"}},
 		"a node under a hold": {func(m machine) {
 			m.node.Annotations[v1alpha1.AnnotationHeld] = "true"
+			m.upgrading()
 			m.set(m.class, "Held", "True", "Held", "the AKS cluster is Upgrading")
 		}, answer{"Waiting[PlatformBusy]", "Upgrading"}},
 
@@ -455,6 +456,11 @@ func TestExplainNodeAndClaim(t *testing.T) {
 			m.set(m.claim, "VolumesDetached", "Unknown", "AwaitingVolumeDetachment", "")
 		},
 			answer{"Waiting[VolumesAttached]", ""}},
+		"an incident during an upgrade": {func(m machine) {
+			m.UserFreeze = "an incident"
+			m.upgrading()
+			m.set(m.class, "Held", "True", "Held", "an incident")
+		}, answer{"NeedsAction[Held]", "an incident"}},
 		"deleted in an incident": {func(m machine) {
 			remove(m)
 			m.set(m.class, "Held", "True", "Held", "namespace has "+v1alpha1.AnnotationHold)
@@ -470,6 +476,7 @@ func TestExplainNodeAndClaim(t *testing.T) {
 			busy(m, "true")
 			m.claim.Annotations[karpv1.NodeClaimTerminationTimestampAnnotationKey] = "2030-01-01T03:00:00Z"
 			m.set(m.claim, "Drained", "Unknown", "Draining", "")
+			m.upgrading()
 			m.set(m.class, "Held", "True", "Held", "the AKS cluster is Upgrading")
 			m.addEvent(m.claim, 0, "DrainHeld", "it waits")
 		}, answer{"Waiting[PlatformBusy]", "Upgrading"}},

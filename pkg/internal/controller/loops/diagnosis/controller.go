@@ -1,5 +1,5 @@
 // Package diagnosis says why a NodePool can launch nothing, or a pod gets no machine.
-// Core sees only that offerings are unavailable, and cannot tell why.
+// Core sees only that offerings are unavailable, and cannot tell why. It may import the controller's other packages and those below them.
 package diagnosis
 
 import (

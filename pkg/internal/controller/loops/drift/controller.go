@@ -4,7 +4,6 @@ package drift
 import (
 	"context"
 	"errors"
-	"strings"
 
 	"github.com/samber/lo"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -57,7 +56,7 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 	}); err != nil {
 		return reconcile.Result{}, err
 	}
-	if found.Reason != "" && found.Detail != strings.TrimSuffix(before, blockedNote) {
+	if found.Reason != "" && before != found.Detail && before != found.Detail+blockedNote {
 		c.Recorder.Publish(event.Normal(claim, found.Reason, found.Detail))
 	}
 	if !drifted {

@@ -1,4 +1,5 @@
-// Package doctor is kubectl joiner doctor.
+// Package doctor is kubectl joiner doctor, which checks an installation through the Kubernetes API alone.
+// It may import the plug-in's other packages and those below them, but nothing of the controller.
 package doctor
 
 import (
@@ -8,14 +9,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/joiner-dev/joiner/pkg/internal/plugin/commands/doctor/checks"
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/output"
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/session"
 )
 
 // report is the output of -o json and -o yaml.
 type report struct {
-	Findings []checks.Finding `json:"findings"`
+	Findings []Finding `json:"findings"`
 }
 
 // NewCommand returns the command.
@@ -55,35 +55,28 @@ The exit code is 3 if any failed, or else 1 if any could not run, or else 0.`,
 	return cmd
 }
 
-func examine(ctx context.Context, env *session.Env) ([]checks.Finding, error) {
+func examine(ctx context.Context, env *session.Env) ([]Finding, error) {
 	joiner, err := env.Joiner(ctx)
 	if err != nil {
 		return nil, err
 	}
-	leader := checks.Unknown
-	switch {
-	case joiner.Liveness == session.Running:
-		leader = checks.Pass
-	case joiner.Liveness == session.NotRunning, joiner.Namespace == "":
-		leader = checks.Fail
+	if joiner.Namespace == "" {
+		joiner.Liveness = session.NotRunning
 	}
-	findings := checks.Cluster{
-		Client: env.Kube, Clock: env.Clock, Namespace: joiner.Namespace, Leader: leader, Doubt: joiner.Warning,
-		Snapshot: joiner.Snapshot, SnapshotErr: joiner.SnapshotErr,
-	}.Examine(ctx)
+	findings := cluster{Client: env.Kube, Clock: env.Clock, Joiner: joiner}.examine(ctx)
 	return findings, ctx.Err()
 }
 
-func show(p *output.Printer, findings []checks.Finding) error {
+func show(p *output.Printer, findings []Finding) error {
 	const indent = len("Unknown  device-plugin ")
 	for _, f := range findings {
 		paint := output.Yellow
 		switch f.Status {
-		case checks.Pass:
+		case Pass:
 			paint = output.Green
-		case checks.Fail:
+		case Fail:
 			paint = output.Red
-		case checks.Skipped:
+		case Skipped:
 			paint = output.Plain
 		}
 		p.Line(paint(fmt.Sprintf("%-8s", f.Status)), output.Plainf("%-14s", f.Check), output.Plain(f.Message))
@@ -94,14 +87,14 @@ func show(p *output.Printer, findings []checks.Finding) error {
 	return p.Err()
 }
 
-func exit(findings []checks.Finding, strict bool) error {
-	has := func(status checks.Status) bool {
-		return slices.ContainsFunc(findings, func(f checks.Finding) bool { return f.Status == status })
+func exit(findings []Finding, strict bool) error {
+	has := func(status Status) bool {
+		return slices.ContainsFunc(findings, func(f Finding) bool { return f.Status == status })
 	}
 	switch {
-	case has(checks.Fail), strict && has(checks.Warn):
+	case has(Fail), strict && has(Warn):
 		return session.Exit(session.ExitAttention)
-	case has(checks.Unknown):
+	case has(Unknown):
 		return session.Exit(session.ExitError)
 	default:
 		return nil

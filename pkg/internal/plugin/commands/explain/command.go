@@ -1,4 +1,5 @@
-// Package explain is kubectl joiner explain.
+// Package explain is kubectl joiner explain, which says why a pod is pending, and why a node is stuck or is not removed.
+// It may import the plug-in's other packages and those below them, but nothing of the controller.
 package explain
 
 import (
@@ -16,7 +17,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
-	"github.com/joiner-dev/joiner/pkg/internal/plugin/commands/explain/why"
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/output"
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/session"
 )
@@ -54,7 +54,7 @@ It exits with 0 if all is well, 3 if you need to act, and 4 if only time is need
 			if err := write(env, format, report); err != nil {
 				return err
 			}
-			return map[why.Verdict]error{why.Waiting: session.Exit(session.ExitWaiting), why.NeedsAction: session.Exit(session.ExitAttention)}[report.Verdict]
+			return map[Verdict]error{Waiting: session.Exit(session.ExitWaiting), NeedsAction: session.Exit(session.ExitAttention)}[report.Verdict]
 		},
 	}
 	format.AddFlag(cmd)
@@ -77,12 +77,12 @@ func parse(args []string) (schema.GroupVersionKind, string, error) {
 	return kind, parts[1], nil
 }
 
-func explain(ctx context.Context, env *session.Env, kind schema.GroupVersionKind, name string) (why.Report, error) {
+func explain(ctx context.Context, env *session.Env, kind schema.GroupVersionKind, name string) (Report, error) {
 	joiner, err := env.Joiner(ctx)
 	if err != nil {
-		return why.Report{}, err
+		return Report{}, err
 	}
-	e := &why.Explainer{Client: env.Kube, Clock: env.Clock, Joiner: joiner}
+	e := &explainer{Client: env.Kube, Clock: env.Clock, Joiner: joiner}
 	switch kind {
 	case session.Pods:
 		return ask(ctx, e, client.ObjectKey{Namespace: env.Namespace(), Name: name}, &corev1.Pod{}, e.Pod)
@@ -93,14 +93,14 @@ func explain(ctx context.Context, env *session.Env, kind schema.GroupVersionKind
 	}
 }
 
-func ask[T client.Object](ctx context.Context, e *why.Explainer, key client.ObjectKey, object T, question func(context.Context, T) (why.Report, error)) (why.Report, error) {
+func ask[T client.Object](ctx context.Context, e *explainer, key client.ObjectKey, object T, question func(context.Context, T) (Report, error)) (Report, error) {
 	if err := e.Client.Get(ctx, key, object); apierrors.IsNotFound(err) && key.Namespace != "" {
-		return why.Report{}, fmt.Errorf("%w in namespace %s", err, key.Namespace)
+		return Report{}, fmt.Errorf("%w in namespace %s", err, key.Namespace)
 	} else if err != nil {
-		return why.Report{}, session.Explain(err)
+		return Report{}, session.Explain(err)
 	}
 	report, err := question(ctx, object)
-	// An interrupt must not pass for reads that the answer can do without.
+	// An interrupt makes reads fail, which would otherwise show only as warnings on an incomplete answer.
 	return report, errors.Join(err, ctx.Err())
 }
 

@@ -4,7 +4,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/joiner-dev/joiner/pkg/internal/plugin/commands/explain/why"
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/output"
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/session"
 )
@@ -12,7 +11,7 @@ import (
 // mostCauses keeps a cluster with dozens of pools from burying the first cause.
 const mostCauses = 6
 
-func write(env *session.Env, format output.Format, r why.Report) error {
+func write(env *session.Env, format output.Format, r Report) error {
 	for _, warning := range r.Warnings {
 		env.Warn(warning)
 	}
@@ -39,9 +38,9 @@ func write(env *session.Env, format output.Format, r why.Report) error {
 	return p.Err()
 }
 
-func heading(verdict why.Verdict, c why.Cause) []output.Text {
+func heading(verdict Verdict, c Cause) []output.Text {
 	paint := output.Red
-	if verdict == why.OK {
+	if verdict == OK {
 		paint = output.Bold
 	} else if c.Temporary {
 		paint = output.Yellow

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"time"
 
@@ -18,6 +19,9 @@ import (
 
 // Remedy is what gives the controller the rights that it lacks.
 const Remedy = "run helm upgrade --force-conflicts with the chart of the controller's version; turn features on by its values and not by extraArgs, and list each host's Secret if libvirt.secretNames is set"
+
+// WithoutRemedy reads the message of a RightsGranted condition that is False, and returns the part that lists the missing rights.
+func WithoutRemedy(message string) string { return strings.TrimSuffix(message, "; "+Remedy) }
 
 const reviewTimeout = 30 * time.Second
 

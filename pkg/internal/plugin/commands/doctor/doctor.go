@@ -1,5 +1,4 @@
-// Package checks checks an installation of Joiner from outside, through the Kubernetes API alone.
-package checks
+package doctor
 
 import (
 	"context"
@@ -11,7 +10,7 @@ import (
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
+	"github.com/joiner-dev/joiner/pkg/internal/plugin/session"
 )
 
 // Status is the outcome of a check.
@@ -20,7 +19,7 @@ type Status string
 // The values of Status. They appear in JSON output.
 const (
 	Pass Status = "Pass"
-	// Warn is for what may be meant, or leaves Joiner working.
+	// Warn is for a finding that may be intended, or that leaves Joiner working.
 	Warn Status = "Warn"
 	Fail Status = "Fail"
 	// Unknown means that the check could not run.
@@ -29,7 +28,7 @@ const (
 	Skipped Status = "Skipped"
 )
 
-// Finding is one result of a check. Whatever needs the user has a remedy.
+// Finding is one result of a check. It has a remedy if the user needs to act.
 type Finding struct {
 	Check   string `json:"check"`
 	Status  Status `json:"status"`
@@ -37,22 +36,15 @@ type Finding struct {
 	Remedy  string `json:"remedy,omitempty"`
 }
 
-// Cluster is the cluster to examine, and what is already known of its controller.
-type Cluster struct {
+// cluster is the cluster to examine, and what is already known of its controller.
+type cluster struct {
 	Client client.Client
 	Clock  clock.Clock
-	// Namespace is the controller's, and empty if there is no trace of one.
-	Namespace string
-	// Leader is Pass while a replica leads, Fail if none does, or Unknown. Doubt explains the last two.
-	Leader Status
-	Doubt  string
-	// Snapshot is nil if SnapshotErr is not.
-	Snapshot    *snapshot.Snapshot
-	SnapshotErr error
+	session.Joiner
 }
 
-// Examine runs every check. Each gives at least one finding, and none depends on another's success.
-func (c Cluster) Examine(ctx context.Context) []Finding {
+// examine runs every check. Each gives at least one finding, and none depends on another's success.
+func (c cluster) examine(ctx context.Context) []Finding {
 	var all []Finding
 	for _, check := range []struct {
 		name string
@@ -99,21 +91,21 @@ func unreadable(what string, err error) Finding {
 	return finding.fix("run doctor again")
 }
 
-// stale is for a check that rests on what the controller reports.
-func (c Cluster) stale() Finding {
+// stale is the finding of a check that needs the controller's reports, while no controller runs.
+func (c cluster) stale() Finding {
 	return Unknown.says("could not check, because only a running controller reports this").fix("see the check of the controller")
 }
 
-// list takes a kind that is not served for one without objects. The check of the CRDs reports it.
-func (c Cluster) list(ctx context.Context, list client.ObjectList, options ...client.ListOption) error {
+// list returns no objects for a kind that the cluster does not serve, since checkCRDs reports that.
+func (c cluster) list(ctx context.Context, list client.ObjectList, options ...client.ListOption) error {
 	if err := c.Client.List(ctx, list, options...); !meta.IsNoMatchError(err) {
 		return err
 	}
 	return nil
 }
 
-// few joins the first items of a list that may be long.
-func few(items []string, separator string) string {
+// joinFirst joins the first items of a list that may be long.
+func joinFirst(items []string, separator string) string {
 	const most = 4
 	if len(items) > most {
 		return fmt.Sprintf("%s%sand %d more", strings.Join(items[:most], separator), separator, len(items)-most)

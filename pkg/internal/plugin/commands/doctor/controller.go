@@ -1,4 +1,4 @@
-package checks
+package doctor
 
 import (
 	"context"
@@ -14,6 +14,7 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/plugin/session"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/install/preflight"
 )
 
@@ -21,31 +22,31 @@ const nameLabel = "app.kubernetes.io/name"
 
 var controllerLabels = client.MatchingLabels{nameLabel: "joiner"}
 
-func (c Cluster) checkController(ctx context.Context) []Finding {
+func (c cluster) checkController(ctx context.Context) []Finding {
 	switch {
 	case c.Namespace == "":
 		if err := c.Client.List(ctx, &appsv1.DeploymentList{}, controllerLabels); err != nil {
 			return []Finding{Unknown.says("could not look for the controller in every namespace: %v", err).fix("pass --joiner-namespace")}
 		}
 		return []Finding{Fail.says("there is no trace of the controller").fix("install the chart; if the controller runs outside this cluster, read its log there")}
-	case c.Leader == Unknown:
-		return []Finding{Unknown.says("%s", c.Doubt).fix("look at the controller's pods in the namespace %s", c.Namespace)}
+	case c.Liveness == session.Unknown:
+		return []Finding{Unknown.says("%s", c.Warning).fix("look at the controller's pods in the namespace %s", c.Namespace)}
 	}
-	// The Lease has given the answer. The pods only add to it, and a hosted controller has none here.
+	// The Lease shows whether the controller runs. Its pods only add detail, and a controller in another cluster has none here.
 	var pods corev1.PodList
 	err := c.Client.List(ctx, &pods, client.InNamespace(c.Namespace), controllerLabels)
-	troubles := few(lo.FilterMap(pods.Items, podTrouble), "; ")
+	problems := joinFirst(lo.FilterMap(pods.Items, whyNotReady), "; ")
 	logs := fmt.Sprintf("kubectl --namespace %s logs --selector %s=joiner", c.Namespace, nameLabel)
 	switch {
-	case c.Leader == Fail && troubles != "":
-		return []Finding{Fail.says("%s; %s", c.Doubt, troubles).fix("mend that; %s says more", logs)}
-	case c.Leader == Fail && err == nil && len(pods.Items) == 0:
-		return []Finding{Fail.says("%s; it has no pod in the namespace %s", c.Doubt, c.Namespace).
+	case c.Liveness == session.NotRunning && problems != "":
+		return []Finding{Fail.says("%s; %s", c.Warning, problems).fix("mend that; %s says more", logs)}
+	case c.Liveness == session.NotRunning && err == nil && len(pods.Items) == 0:
+		return []Finding{Fail.says("%s; it has no pod in the namespace %s", c.Warning, c.Namespace).
 			fix("install the chart or scale its Deployment up; if the controller runs outside this cluster, read its log there")}
-	case c.Leader == Fail:
-		return []Finding{Fail.says("%s", c.Doubt).fix("%s says why", logs)}
-	case troubles != "":
-		return []Finding{Warn.says("a replica leads, but %s", troubles).fix("mend that, so that another can take over; %s says more", logs)}
+	case c.Liveness == session.NotRunning:
+		return []Finding{Fail.says("%s", c.Warning).fix("%s says why", logs)}
+	case problems != "":
+		return []Finding{Warn.says("a replica leads, but %s", problems).fix("mend that, so that another can take over; %s says more", logs)}
 	case c.Snapshot != nil:
 		return []Finding{Pass.says("version %s runs and leads, in the namespace %s", c.Snapshot.Controller, c.Namespace)}
 	default:
@@ -53,7 +54,7 @@ func (c Cluster) checkController(ctx context.Context) []Finding {
 	}
 }
 
-func podTrouble(pod corev1.Pod, _ int) (string, bool) {
+func whyNotReady(pod corev1.Pod, _ int) (string, bool) {
 	if pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded {
 		return "", false
 	}
@@ -79,7 +80,7 @@ func podTrouble(pod corev1.Pod, _ int) (string, bool) {
 }
 
 // checkRights asks the API server where it can, since a controller that lacks rights may be unable to start, or to say so.
-func (c Cluster) checkRights(ctx context.Context) []Finding {
+func (c cluster) checkRights(ctx context.Context) []Finding {
 	classes, err := c.classes(ctx)
 	missing, reviewed := c.reviewAccount(ctx, classes)
 	if len(missing) > 0 {
@@ -91,10 +92,10 @@ func (c Cluster) checkRights(ctx context.Context) []Finding {
 			reported = condition
 		}
 	}
-	current := reported != nil && c.Leader != Fail
+	current := reported != nil && c.Liveness != session.NotRunning
 	switch {
 	case reported.IsFalse() && (current || !reviewed):
-		return []Finding{Fail.says("%s", strings.TrimSuffix(reported.Message, "; "+preflight.Remedy)).fix("%s", preflight.Remedy)}
+		return []Finding{Fail.says("%s", preflight.WithoutRemedy(reported.Message)).fix("%s", preflight.Remedy)}
 	case current && reported.IsTrue():
 		return []Finding{Pass.says("the controller has all the Kubernetes rights that its settings need")}
 	case reviewed:
@@ -103,7 +104,7 @@ func (c Cluster) checkRights(ctx context.Context) []Finding {
 		return []Finding{Unknown.says("the controller could not review its rights: %s", reported.Message).fix("run doctor again")}
 	case err != nil:
 		return []Finding{unreadable("the NodeClasses", err)}
-	case len(classes) == 0 && c.Leader == Pass:
+	case len(classes) == 0 && c.Liveness == session.Running:
 		return []Finding{Skipped.says("not checked, because the controller reports its rights on NodeClasses, and there is none").fix("create a NodeClass")}
 	default:
 		return []Finding{Unknown.says("could not check, because no running controller has reported its rights").fix(`look for "missing Kubernetes rights" in the controller's log`)}
@@ -111,7 +112,7 @@ func (c Cluster) checkRights(ctx context.Context) []Finding {
 }
 
 // reviewAccount reviews the service account of the chart's Deployment, if there is one and the user may.
-func (c Cluster) reviewAccount(ctx context.Context, classes []backend.NodeClass) (missing []preflight.Right, reviewed bool) {
+func (c cluster) reviewAccount(ctx context.Context, classes []backend.NodeClass) (missing []preflight.Right, reviewed bool) {
 	var deployments appsv1.DeploymentList
 	if c.Namespace == "" || c.Client.List(ctx, &deployments, client.InNamespace(c.Namespace), controllerLabels) != nil {
 		return nil, false
@@ -133,7 +134,7 @@ func (c Cluster) reviewAccount(ctx context.Context, classes []backend.NodeClass)
 	return missing, err == nil
 }
 
-// scalesOwnCluster is false of a controller that this cluster only hosts.
+// scalesOwnCluster is false for a controller that runs here and manages another cluster.
 func scalesOwnCluster(d appsv1.Deployment) bool {
 	return !slices.ContainsFunc(d.Spec.Template.Spec.Containers[0].Args, func(arg string) bool { return strings.HasPrefix(arg, "--kubeconfig") })
 }

@@ -1,4 +1,4 @@
-package checks
+package doctor
 
 import (
 	"context"
@@ -32,6 +32,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+	"github.com/joiner-dev/joiner/pkg/internal/plugin/session"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/install/crds"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/version"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
@@ -44,7 +45,7 @@ var (
 
 // world is an installation with one pool of GPU machines. A test breaks one thing in it.
 type world struct {
-	Cluster
+	cluster
 	crds       map[string]*apiextensionsv1.CustomResourceDefinition
 	controller *appsv1.Deployment
 	class      backend.NodeClass
@@ -79,7 +80,7 @@ func controllerIn(namespace string, args ...string) *appsv1.Deployment {
 
 func healthy() *world {
 	w := &world{
-		Cluster:    Cluster{Clock: clocktesting.NewFakeClock(now), Namespace: "joiner", Leader: Pass, Snapshot: &snapshot.Snapshot{Controller: version.Version}},
+		cluster:    cluster{Clock: clocktesting.NewFakeClock(now), Joiner: session.Joiner{Namespace: "joiner", Liveness: session.Running, Snapshot: &snapshot.Snapshot{Controller: version.Version}}},
 		crds:       map[string]*apiextensionsv1.CustomResourceDefinition{},
 		controller: controllerIn("joiner"),
 		class:      backendfake.Class(),
@@ -149,7 +150,7 @@ func (w *world) outdate(name string) *apiextensionsv1.CustomResourceDefinition {
 	return w.crds[name]
 }
 
-func (w *world) build() Cluster {
+func (w *world) build() cluster {
 	objects := slices.Concat(w.others, []client.Object{w.controller, w.class, w.pool, w.plugin})
 	for _, crd := range w.crds {
 		objects = append(objects, crd)
@@ -170,7 +171,7 @@ func (w *world) build() Cluster {
 		}}}
 	}
 	w.Snapshot.Restore(w.Clock)
-	return w.Cluster
+	return w.cluster
 }
 
 type scenario struct {
@@ -185,7 +186,7 @@ func expect(t *testing.T, check string, scenarios map[string]scenario) {
 		t.Run(name, func(t *testing.T) {
 			w := healthy()
 			tc.change(w)
-			all := w.build().Examine(t.Context())
+			all := w.build().examine(t.Context())
 			for _, f := range all {
 				if f.Status != Pass && f.Status != Skipped && f.Remedy == "" {
 					t.Errorf("no remedy: %+v", f)
@@ -206,7 +207,7 @@ func TestAHealthyInstallationPassesEveryCheck(t *testing.T) {
 	onLibvirt := healthy()
 	onLibvirt.onLibvirt(v1alpha1.HostStatus{State: "Ready"}, v1alpha1.HostStatus{State: "Maintenance", Message: "m"}, v1alpha1.HostStatus{State: "Preparing", Message: "p"})
 	for _, w := range []*world{healthy(), onLibvirt} {
-		if got := w.build().Examine(t.Context()); len(got) != 7 || slices.ContainsFunc(got, func(f Finding) bool { return f.Status != Pass }) {
+		if got := w.build().examine(t.Context()); len(got) != 7 || slices.ContainsFunc(got, func(f Finding) bool { return f.Status != Pass }) {
 			t.Errorf("%T: got %+v", w.class, got)
 		}
 	}
@@ -214,7 +215,7 @@ func TestAHealthyInstallationPassesEveryCheck(t *testing.T) {
 
 func TestWhatCannotBeReadDoesNotPass(t *testing.T) {
 	c, refusal := healthy().build(), apierrors.NewForbidden(corev1.Resource("things"), "", errors.New("no"))
-	c.Leader, c.Snapshot, c.SnapshotErr = Unknown, nil, refusal
+	c.Liveness, c.Snapshot, c.SnapshotErr = session.Unknown, nil, refusal
 	c.Client = interceptor.NewClient(c.Client.(client.WithWatch), interceptor.Funcs{
 		Get: func(context.Context, client.WithWatch, client.ObjectKey, client.Object, ...client.GetOption) error {
 			return refusal
@@ -222,7 +223,7 @@ func TestWhatCannotBeReadDoesNotPass(t *testing.T) {
 		List: func(context.Context, client.WithWatch, client.ObjectList, ...client.ListOption) error { return refusal },
 	})
 	for _, c.Namespace = range []string{"joiner", ""} {
-		if got := c.Examine(t.Context()); len(got) != 7 || slices.ContainsFunc(got, func(f Finding) bool { return f.Status != Unknown || f.Remedy == "" }) {
+		if got := c.examine(t.Context()); len(got) != 7 || slices.ContainsFunc(got, func(f Finding) bool { return f.Status != Unknown || f.Remedy == "" }) {
 			t.Errorf("with the namespace %q: got %+v", c.Namespace, got)
 		}
 	}

@@ -1,4 +1,4 @@
-package checks
+package doctor
 
 import (
 	"context"
@@ -17,7 +17,7 @@ import (
 
 const applyCRDs = "helm show crds CHART | kubectl apply --server-side --force-conflicts -f -"
 
-func (c Cluster) checkCRDs(ctx context.Context) []Finding {
+func (c cluster) checkCRDs(ctx context.Context) []Finding {
 	all, err := crds.All()
 	if err != nil {
 		return []Finding{unreadable("the plug-in's own CRDs", err)}
@@ -36,14 +36,14 @@ func (c Cluster) checkCRDs(ctx context.Context) []Finding {
 		}
 	}
 	if len(missing) > 0 {
-		findings = append(findings, Fail.says("the cluster lacks %s", few(missing, ", ")).
+		findings = append(findings, Fail.says("the cluster lacks %s", joinFirst(missing, ", ")).
 			fix("install the chart or restart the controller; with manageCRDs=false, run %s", applyCRDs))
 	}
 	return orPass(findings, "%d CRDs are served, with every field that this plug-in knows", len(needed))
 }
 
-// needs is true of Karpenter's two, and of whatever the controller says that it has switched on.
-func (c Cluster) needs(crd *apiextensionsv1.CustomResourceDefinition) bool {
+// needs reports whether a CRD must exist. NodePools and NodeClaims always must, and the others if the controller has switched them on.
+func (c cluster) needs(crd *apiextensionsv1.CustomResourceDefinition) bool {
 	switch {
 	case crd.Name == crds.NodePools, crd.Name == crds.NodeClaims:
 		return true
@@ -58,9 +58,9 @@ func (c Cluster) needs(crd *apiextensionsv1.CustomResourceDefinition) bool {
 	}
 }
 
-func (c Cluster) judgeCRD(live, want *apiextensionsv1.CustomResourceDefinition) []Finding {
+func (c cluster) judgeCRD(live, want *apiextensionsv1.CustomResourceDefinition) []Finding {
 	lacks := crds.Lacks(live, want)
-	outdated := Fail.says("%s is out of date, and lacks %s", live.Name, few(lacks, ", "))
+	outdated := Fail.says("%s is out of date, and lacks %s", live.Name, joinFirst(lacks, ", "))
 	switch installer := crds.Installer(live); {
 	case live.DeletionTimestamp != nil:
 		return []Finding{Fail.says("%s is being deleted, and all of its objects with it", live.Name).
@@ -70,7 +70,7 @@ func (c Cluster) judgeCRD(live, want *apiextensionsv1.CustomResourceDefinition) 
 	case len(lacks) == 0:
 		return nil
 	case c.Snapshot != nil && c.Snapshot.Controller != version.Version:
-		return []Finding{Warn.says("%s lacks %s, which this plug-in (%s) knows and the controller (%s) may not", live.Name, few(lacks, ", "), version.Version, c.Snapshot.Controller).
+		return []Finding{Warn.says("%s lacks %s, which this plug-in (%s) knows and the controller (%s) may not", live.Name, joinFirst(lacks, ", "), version.Version, c.Snapshot.Controller).
 			fix("run doctor with the plug-in of the controller's version")}
 	case installer != "":
 		return []Finding{outdated.fix("upgrade it through %s, which has marked it; if that no longer manages it, run %s", installer, applyCRDs)}

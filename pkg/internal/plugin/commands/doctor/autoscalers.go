@@ -1,4 +1,4 @@
-package checks
+package doctor
 
 import (
 	"cmp"
@@ -27,8 +27,8 @@ const (
 	heartbeat = 10 * time.Minute
 )
 
-// rivals are the other autoscalers, in the order of the report.
-var rivals = []struct {
+// otherAutoscalers are the other autoscalers, in the order of the report.
+var otherAutoscalers = []struct {
 	name         string
 	status       Status
 	harm, remedy string
@@ -42,11 +42,11 @@ var rivals = []struct {
 		"turn it off, or keep it to pools whose taints Joiner's workloads do not tolerate"},
 }
 
-func (c Cluster) checkAutoscalers(ctx context.Context) []Finding {
+func (c cluster) checkAutoscalers(ctx context.Context) []Finding {
 	var deployments appsv1.DeploymentList
 	var leases coordinationv1.LeaseList
 	var statuses corev1.ConfigMapList
-	// Those that a platform runs in its control plane show only by what they write.
+	// An autoscaler in the platform's control plane has no Deployment here, and shows only by its Lease or its status ConfigMap.
 	err := cmp.Or(c.Client.List(ctx, &deployments),
 		c.Client.List(ctx, &leases, client.MatchingFields{metav1.ObjectNameField: "karpenter-leader-election"}),
 		c.Client.List(ctx, &statuses, client.MatchingFields{metav1.ObjectNameField: "cluster-autoscaler-status"}))
@@ -70,9 +70,9 @@ func (c Cluster) checkAutoscalers(ctx context.Context) []Finding {
 	}
 
 	var findings []Finding
-	for _, rival := range rivals {
-		if seen := signs[rival.name]; len(seen) > 0 {
-			findings = append(findings, rival.status.says("%s: %s", few(seen, ", "), rival.harm).fix("%s", rival.remedy))
+	for _, other := range otherAutoscalers {
+		if seen := signs[other.name]; len(seen) > 0 {
+			findings = append(findings, other.status.says("%s: %s", joinFirst(seen, ", "), other.harm).fix("%s", other.remedy))
 		}
 	}
 	switch _, mapErr := c.Client.RESTMapper().RESTMapping(schema.GroupKind{Group: "karpenter.azure.com", Kind: "AKSNodeClass"}); {

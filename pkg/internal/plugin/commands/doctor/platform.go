@@ -1,9 +1,8 @@
-package checks
+package doctor
 
 import (
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/awslabs/operatorpkg/object"
 	"github.com/awslabs/operatorpkg/status"
@@ -12,12 +11,13 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/plugin/session"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/install/preflight"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
 )
 
-// verdicts say how bad it is when a condition is False, and what to do besides what its message says.
-var verdicts = map[string]struct {
+// severities say how bad it is when a condition is False, and what to do besides what its message says.
+var severities = map[string]struct {
 	status Status
 	remedy string
 }{
@@ -39,7 +39,7 @@ var verdicts = map[string]struct {
 	v1alpha1.ConditionGPUHealthReported: {Warn, "run a detector of GPU faults, or let the platform install the driver"},
 }
 
-func (c Cluster) classes(ctx context.Context) ([]backend.NodeClass, error) {
+func (c cluster) classes(ctx context.Context) ([]backend.NodeClass, error) {
 	return preflight.Classes(ctx, c.Client, backend.Kinds())
 }
 
@@ -47,12 +47,12 @@ func conditionOf(class backend.NodeClass, conditionType string) *status.Conditio
 	return class.StatusConditions(status.WithObservedOnly()).Get(conditionType)
 }
 
-func (c Cluster) checkPlatform(ctx context.Context) []Finding {
+func (c cluster) checkPlatform(ctx context.Context) []Finding {
 	classes, err := c.classes(ctx)
 	switch {
 	case err != nil:
 		return []Finding{unreadable("the NodeClasses", err)}
-	case c.Leader == Fail:
+	case c.Liveness == session.NotRunning:
 		return []Finding{c.stale()}
 	case len(classes) == 0:
 		return []Finding{c.judgeWithoutClass()}
@@ -65,7 +65,7 @@ func (c Cluster) checkPlatform(ctx context.Context) []Finding {
 }
 
 // judgeWithoutClass is for a new installation, or one that serves only KAITO.
-func (c Cluster) judgeWithoutClass() Finding {
+func (c cluster) judgeWithoutClass() Finding {
 	if c.Snapshot == nil {
 		return unreadable("what the controller publishes", c.SnapshotErr)
 	}
@@ -75,7 +75,7 @@ func (c Cluster) judgeWithoutClass() Finding {
 	case !ok:
 		return Skipped.says("not checked, because there is no NodeClass").fix("create one; the controller reports on its hosts there")
 	case azure.ListError != "":
-		return Fail.says("the controller cannot list the cluster's pools: %s", azure.ListError).fix("%s", verdicts[v1alpha1.ConditionCredentialsReady].remedy)
+		return Fail.says("the controller cannot list the cluster's pools: %s", azure.ListError).fix("%s", severities[v1alpha1.ConditionCredentialsReady].remedy)
 	case !azure.Listed:
 		return Unknown.says("Azure has not answered the controller yet").fix("run doctor again in a moment")
 	default:
@@ -83,7 +83,7 @@ func (c Cluster) judgeWithoutClass() Finding {
 	}
 }
 
-func (c Cluster) judgeClass(class backend.NodeClass) []Finding {
+func (c cluster) judgeClass(class backend.NodeClass) []Finding {
 	kind := object.GVK(class).GroupKind()
 	name := kind.Kind + " " + class.GetName()
 	switch ready := conditionOf(class, status.ConditionReady); {
@@ -96,7 +96,8 @@ func (c Cluster) judgeClass(class backend.NodeClass) []Finding {
 	}
 	findings := judgeConditions(name, class)
 	if hosted, ok := class.(backend.HostedClass); ok {
-		findings = append(findings, judgeHosts(name, hosted.HostStatuses(), findings)...)
+		failed := func(conditionType string) bool { return conditionOf(class, conditionType).IsFalse() }
+		findings = append(findings, judgeHosts(name, hosted.HostStatuses(), failed)...)
 	}
 	if c.Snapshot != nil {
 		published, err := c.Snapshot.Class(&karpv1.NodeClassReference{Group: kind.Group, Kind: kind.Kind, Name: class.GetName()})
@@ -107,7 +108,7 @@ func (c Cluster) judgeClass(class backend.NodeClass) []Finding {
 	known := lo.Reject(findings, func(f Finding, _ int) bool { return f.Status == Unknown })
 	switch {
 	case slices.ContainsFunc(findings, func(f Finding) bool { return f.Status == Fail }):
-		// What is not known is most likely waiting for what has failed.
+		// The unknown conditions most likely wait for the failed one, so they are left out.
 		return known
 	case len(known) < len(findings):
 		return findings
@@ -118,10 +119,10 @@ func (c Cluster) judgeClass(class backend.NodeClass) []Finding {
 
 func judgeConditions(name string, class backend.NodeClass) (findings []Finding) {
 	for _, condition := range class.GetConditions() {
-		verdict, judged := verdicts[condition.Type]
+		severity, judged := severities[condition.Type]
 		switch {
 		case judged && condition.IsFalse():
-			findings = append(findings, verdict.status.says("%s: %s", name, condition.Message).fix("%s", verdict.remedy))
+			findings = append(findings, severity.status.says("%s: %s", name, condition.Message).fix("%s", severity.remedy))
 		case judged && !condition.IsTrue():
 			findings = append(findings, Unknown.says("%s: %s is not known: %s", name, condition.Type, condition.Message).fix("run doctor again in a moment"))
 		case condition.IsTrue() && (condition.Type == v1alpha1.ConditionHeld || condition.Type == v1alpha1.ConditionPaused):
@@ -131,12 +132,12 @@ func judgeConditions(name string, class backend.NodeClass) (findings []Finding) 
 	return findings
 }
 
-// judgeHosts finds what the conditions hide, since one good host keeps them True.
-func judgeHosts(class string, hosts []v1alpha1.HostStatus, said []Finding) (findings []Finding) {
+// judgeHosts finds what the conditions hide, since one good host keeps them True. One that is False names the faulty hosts itself.
+func judgeHosts(class string, hosts []v1alpha1.HostStatus, failed func(conditionType string) bool) (findings []Finding) {
 	for _, host := range hosts {
-		fault, _, _ := strings.Cut(host.Message, "; ")
 		switch {
-		case slices.ContainsFunc(said, func(f Finding) bool { return f.Status == Fail && fault != "" && strings.Contains(f.Message, fault) }):
+		case failed(v1alpha1.ConditionHostsReady):
+		case host.State == "Unusable" && (failed(v1alpha1.ConditionNetworkReady) || failed(v1alpha1.ConditionImageReady)):
 		case host.State == "Unreachable":
 			findings = append(findings, Fail.says("%s: %s", class, host.Message).fix("check the host's uri and Secret, and that libvirtd runs there"))
 		case host.State == "Unusable":

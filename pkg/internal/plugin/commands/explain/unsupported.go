@@ -1,4 +1,4 @@
-package why
+package explain
 
 import (
 	"context"
@@ -17,9 +17,9 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/planning/pending"
 )
 
-// unsupported has a cause if core ignores the pod for its selectors. One bad term spoils the good ones.
-func (e *Explainer) unsupported(ctx context.Context, pod *corev1.Pod) *Cause {
-	// Volumes have a cause of their own, and without them core reads nothing.
+// unsupported has a cause if core ignores the pod for its selectors. Core ignores the whole pod even if only one term is unsupported.
+func (e *explainer) unsupported(ctx context.Context, pod *corev1.Pod) *Cause {
+	// unusableVolume checks the volumes. Without them, core's validation needs no access to the cluster.
 	bare := pod.DeepCopy()
 	bare.Spec.Volumes = nil
 	err := provisioning.NewProvisioner(e.Client, nil, nil, nil, e.Clock, nil, nil).Validate(ctx, bare)
@@ -27,7 +27,7 @@ func (e *Explainer) unsupported(ctx context.Context, pod *corev1.Pod) *Cause {
 		return nil
 	}
 	c := &Cause{Reason: "UnsupportedSelector", Message: "Karpenter ignores the pod: " + err.Error(), Remedy: "correct or remove that selector"}
-	// Core's own words for these two say little, at length.
+	// Core's own messages for the first two cases are long and unclear, so they are replaced.
 	const byName = "make room on a node that it allows, or select by a label of your own; to keep pods off a node, cordon or taint it"
 	switch {
 	case slices.ContainsFunc(pending.Selectors(&pod.Spec), func(r scheduling.Requirements) bool { return r.Has(corev1.LabelHostname) }):
@@ -42,7 +42,7 @@ func (e *Explainer) unsupported(ctx context.Context, pod *corev1.Pod) *Cause {
 }
 
 // missingClaim has a cause if a ResourceClaim of the pod's does not exist. The scheduler then leaves the pod alone, and says nothing.
-func (e *Explainer) missingClaim(ctx context.Context, pod *corev1.Pod) *Cause {
+func (e *explainer) missingClaim(ctx context.Context, pod *corev1.Pod) *Cause {
 	for _, r := range pod.Spec.ResourceClaims {
 		name := r.ResourceClaimName
 		if template := r.ResourceClaimTemplateName; template != nil {
@@ -61,7 +61,7 @@ func (e *Explainer) missingClaim(ctx context.Context, pod *corev1.Pod) *Cause {
 			return &Cause{Reason: reasonResourceClaimMissing, Message: fmt.Sprintf("ResourceClaim %s does not exist", *name),
 				Remedy: "create it in namespace " + pod.Namespace + ", or create the pod anew"}
 		}
-		e.doWithout("the pod's ResourceClaims", err)
+		e.warnOmitted("the pod's ResourceClaims", err)
 	}
 	return nil
 }

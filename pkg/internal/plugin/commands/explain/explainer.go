@@ -1,4 +1,4 @@
-package why
+package explain
 
 import (
 	"context"
@@ -18,12 +18,12 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/session"
 )
 
-// recent is how old an event may be and still tell of the present. The controller
-// repeats one after two minutes, and its back-off may add five.
-const recent = 8 * time.Minute
+// maxEventAge is the age up to which an event is taken to be still true. The controller
+// repeats an event after two minutes, and its back-off may add five.
+const maxEventAge = 8 * time.Minute
 
-// Explainer answers one question. It only reads.
-type Explainer struct {
+// explainer explains one object, and collects the warnings of that answer. It writes nothing to the cluster.
+type explainer struct {
 	Client client.Client
 	Clock  clock.Clock
 	Joiner session.Joiner
@@ -31,8 +31,8 @@ type Explainer struct {
 	warnings []string
 }
 
-// finish adds what holds for any object.
-func (e *Explainer) finish(kind string, object client.Object, r Report) Report {
+// finish adds the object's name, the warnings, and a cause if the controller is not running.
+func (e *explainer) finish(kind string, object client.Object, r Report) Report {
 	r.Kind, r.Namespace, r.Name = kind, object.GetNamespace(), object.GetName()
 	switch j := e.Joiner; {
 	case j.Liveness == session.NotRunning && r.Verdict != OK:
@@ -50,25 +50,25 @@ func (e *Explainer) finish(kind string, object client.Object, r Report) Report {
 	return r
 }
 
-func (e *Explainer) warn(message string) { e.warnings = append(e.warnings, message) }
+func (e *explainer) warn(message string) { e.warnings = append(e.warnings, message) }
 
-// doWithout notes a failed read that the answer can do without, as for a user with few rights.
-func (e *Explainer) doWithout(what string, err error) {
+// warnOmitted warns that the answer leaves something out because a read failed, as it may for a user with few rights.
+func (e *explainer) warnOmitted(what string, err error) {
 	if err != nil {
 		e.warn(fmt.Sprintf("the answer takes no account of %s: %s", what, err))
 	}
 }
 
-func (e *Explainer) ago(t time.Time) string { return output.Age(e.Clock.Since(t)) + " ago" }
+func (e *explainer) ago(t time.Time) string { return output.Age(e.Clock.Since(t)) + " ago" }
 
 // history is an object's recent events, the latest first.
 type history []corev1.Event
 
-func (e *Explainer) history(ctx context.Context, object client.Object) history {
+func (e *explainer) history(ctx context.Context, object client.Object) history {
 	var list corev1.EventList
-	e.doWithout("events", e.Client.List(ctx, &list, client.InNamespace(object.GetNamespace()),
+	e.warnOmitted("events", e.Client.List(ctx, &list, client.InNamespace(object.GetNamespace()),
 		client.MatchingFields{"involvedObject.uid": string(object.GetUID())}))
-	events := slices.DeleteFunc(list.Items, func(event corev1.Event) bool { return e.Clock.Since(event.LastTimestamp.Time) > recent })
+	events := slices.DeleteFunc(list.Items, func(event corev1.Event) bool { return e.Clock.Since(event.LastTimestamp.Time) > maxEventAge })
 	slices.SortStableFunc(events, func(a, b corev1.Event) int { return b.LastTimestamp.Compare(a.LastTimestamp.Time) })
 	return events
 }
@@ -79,19 +79,19 @@ func (h history) latest(reason string) (corev1.Event, bool) {
 }
 
 // reported makes a cause of the latest event of each reason.
-func (e *Explainer) reported(h history, reasons ...string) []Cause {
+func (e *explainer) reported(h history, reasons ...string) []Cause {
 	return lo.FilterMap(reasons, func(reason string, _ int) (Cause, bool) {
 		event, ok := h.latest(reason)
 		return Cause{Reason: reason, Message: e.quote(event)}, ok
 	})
 }
 
-func (e *Explainer) quote(event corev1.Event) string {
+func (e *explainer) quote(event corev1.Event) string {
 	return fmt.Sprintf("%s (reported %s)", event.Message, e.ago(event.LastTimestamp.Time))
 }
 
-// classCondition returns the zero value if the NodeClass cannot be read. The answer then does without what.
-func (e *Explainer) classCondition(ctx context.Context, ref *karpv1.NodeClassReference, conditionType, what string) *status.Condition {
+// classCondition returns the zero value if the NodeClass cannot be read. It then warns that the answer leaves out what.
+func (e *explainer) classCondition(ctx context.Context, ref *karpv1.NodeClassReference, conditionType, what string) *status.Condition {
 	if ref == nil || ref.Group != v1alpha1.Group {
 		return &status.Condition{}
 	}
@@ -100,7 +100,7 @@ func (e *Explainer) classCondition(ctx context.Context, ref *karpv1.NodeClassRef
 	if !known {
 		return &status.Condition{}
 	}
-	e.doWithout(what, client.IgnoreNotFound(e.Client.Get(ctx, client.ObjectKey{Name: ref.Name}, class)))
+	e.warnOmitted(what, client.IgnoreNotFound(e.Client.Get(ctx, client.ObjectKey{Name: ref.Name}, class)))
 	return condition(class, conditionType)
 }
 

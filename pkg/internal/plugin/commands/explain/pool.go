@@ -1,4 +1,4 @@
-package why
+package explain
 
 import (
 	"context"
@@ -65,36 +65,36 @@ func causesOf(answers ...podfit.Answer) []Cause {
 }
 
 // unusableVolume has a cause if one of the pod's volumes keeps it off every new node.
-func (e *Explainer) unusableVolume(ctx context.Context, pod *corev1.Pod) *Cause {
+func (e *explainer) unusableVolume(ctx context.Context, pod *corev1.Pod) *Cause {
 	if err := provisioning.NewVolumeTopology(e.Client).ValidatePersistentVolumeClaims(ctx, pod); apierrors.IsForbidden(err) {
-		e.doWithout("the pod's volumes", err)
+		e.warnOmitted("the pod's volumes", err)
 		return nil
 	} else if err != nil {
 		return &Cause{Reason: pending.ReasonVolumeUnusable, Message: err.Error(),
 			Remedy: "each PersistentVolumeClaim must exist, and be bound or have a StorageClass with volumeBindingMode: WaitForFirstConsumer"}
 	}
 	obstacle, err := (&pending.Volumes{Client: e.Client}).Obstacle(ctx, pod)
-	if e.doWithout("who else uses the pod's volumes", err); obstacle == nil {
+	if e.warnOmitted("who else uses the pod's volumes", err); obstacle == nil {
 		return nil
 	}
 	return &Cause{Reason: obstacle.Reason, Message: obstacle.Detail, Remedy: obstacle.Remedy}
 }
 
-func (e *Explainer) demandOf(ctx context.Context, pod *corev1.Pod) podfit.Demand {
+func (e *explainer) demandOf(ctx context.Context, pod *corev1.Pod) podfit.Demand {
 	var sets appsv1.DaemonSetList
-	e.doWithout("the room that DaemonSets take", e.Client.List(ctx, &sets))
+	e.warnOmitted("the room that DaemonSets take", e.Client.List(ctx, &sets))
 	if e.Joiner.Snapshot != nil && e.Joiner.Namespace != "" {
 		lessons, err := daemons.Read(ctx, e.Client, e.Joiner.Namespace)
-		e.doWithout("the DaemonSets that the controller has seen on new nodes", err)
+		e.warnOmitted("the DaemonSets that the controller has seen on new nodes", err)
 		sets.Items = append(sets.Items, lessons.StandIns(sets.Items)...)
 	}
 	d, err := podfit.NewDemand(ctx, e.Client, pod, podfit.NewDaemons(sets.Items))
-	e.doWithout("the pod's volumes", err)
+	e.warnOmitted("the pod's volumes", err)
 	return d
 }
 
 // tryPools asks podfit about the pools, with the offerings that the controller has published.
-func (e *Explainer) tryPools(ctx context.Context, d podfit.Demand, nodePools []karpv1.NodePool) []podfit.Answer {
+func (e *explainer) tryPools(ctx context.Context, d podfit.Demand, nodePools []karpv1.NodePool) []podfit.Answer {
 	var pools []podfit.Pool
 	for _, nodePool := range lo.ToSlicePtr(nodePools) {
 		pool := podfit.Pool{NodePool: nodePool, ClassErr: e.Joiner.SnapshotErr}
@@ -110,7 +110,7 @@ func (e *Explainer) tryPools(ctx context.Context, d podfit.Demand, nodePools []k
 	for _, a := range answers {
 		pool, _ := lo.Find(pools, func(p podfit.Pool) bool { return p.NodePool == a.Pool })
 		if a.Stage == podfit.Blocked {
-			e.doWithout("sizes", pool.ClassErr)
+			e.warnOmitted("sizes", pool.ClassErr)
 		}
 		if a.Admits() && pool.ClassErr == nil && e.Joiner.Snapshot.Settings.FeatureGates.NodeOverlay {
 			e.warn("the answer takes no account of NodeOverlays")
@@ -119,7 +119,7 @@ func (e *Explainer) tryPools(ctx context.Context, d podfit.Demand, nodePools []k
 	return answers
 }
 
-func (e *Explainer) poolNotReady(ctx context.Context, pool *karpv1.NodePool) *podfit.Cause {
+func (e *explainer) poolNotReady(ctx context.Context, pool *karpv1.NodePool) *podfit.Cause {
 	ref := pool.Spec.Template.Spec.NodeClassRef
 	class, valid := condition(pool, karpv1.ConditionTypeNodeClassReady), condition(pool, karpv1.ConditionTypeValidationSucceeded)
 	c := &podfit.Cause{Cause: backend.Cause{Reason: "NodeClassNotReady"}}
@@ -127,13 +127,13 @@ func (e *Explainer) poolNotReady(ctx context.Context, pool *karpv1.NodePool) *po
 	case class.Reason == "NodeClassNotFound":
 		c.Detail, c.Remedy = fmt.Sprintf("%s %s does not exist", ref.Kind, ref.Name), "create it, or correct spec.template.spec.nodeClassRef"
 	case class.IsFalse():
-		// Core passes on the class's own words only once its Ready is False.
+		// Core copies the class's message to the pool only if the class's Ready is False, so an Unknown one is read from the class.
 		if class.Reason == "NodeClassReadinessUnknown" {
 			if own := e.classCondition(ctx, ref, status.ConditionReady, "the NodeClass's checks"); own.Reason != "" && !own.IsTrue() {
 				class = own
 			}
 		}
-		c.EndsByItself = class.IsUnknown() && (podfit.EndsByItself(class.Reason) || e.Clock.Since(class.LastTransitionTime.Time) < patience)
+		c.EndsByItself = class.IsUnknown() && (podfit.EndsByItself(class.Reason) || e.Clock.Since(class.LastTransitionTime.Time) < reactionTime)
 		c.Detail = fmt.Sprintf("%s %s is not ready (%s): %s", ref.Kind, ref.Name, class.Reason, class.Message)
 		c.Remedy = fmt.Sprintf("%s; kubectl describe %s %s shows all of its checks", lo.Ternary(c.EndsByItself, "wait", "fix that"), ref.Kind, ref.Name)
 	case valid.IsFalse():

@@ -1,4 +1,4 @@
-package why
+package explain
 
 import (
 	"cmp"
@@ -23,18 +23,18 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
-// patience is longer than a scheduler or a controller that runs takes to look at an object.
-const patience = time.Minute
+// reactionTime is the longest that a running scheduler or controller should take to look at a new object.
+const reactionTime = time.Minute
 
 // nominationLife is a little more than the two minutes after which core repeats a nomination that still holds.
 const nominationLife = 150 * time.Second
 
-func (e *Explainer) isNew(pod *corev1.Pod) bool {
-	return e.Clock.Since(pod.CreationTimestamp.Time) < patience
+func (e *explainer) isNew(pod *corev1.Pod) bool {
+	return e.Clock.Since(pod.CreationTimestamp.Time) < reactionTime
 }
 
 // Pod says why a pod is pending.
-func (e *Explainer) Pod(ctx context.Context, pod *corev1.Pod) (Report, error) {
+func (e *explainer) Pod(ctx context.Context, pod *corev1.Pod) (Report, error) {
 	var r Report
 	var err error
 	switch {
@@ -56,7 +56,7 @@ func (e *Explainer) Pod(ctx context.Context, pod *corev1.Pod) (Report, error) {
 	return e.finish("Pod", pod, r), err
 }
 
-func (e *Explainer) notStarted(ctx context.Context, pod *corev1.Pod) Cause {
+func (e *explainer) notStarted(ctx context.Context, pod *corev1.Pod) Cause {
 	var node corev1.Node
 	switch err := e.Client.Get(ctx, client.ObjectKey{Name: pod.Spec.NodeName}, &node); {
 	case apierrors.IsNotFound(err):
@@ -65,7 +65,7 @@ func (e *Explainer) notStarted(ctx context.Context, pod *corev1.Pod) Cause {
 	case err == nil && !nodes.Ready(&node):
 		return Cause{Reason: reasonNodeNotReady, Message: "that node is not Ready", Remedy: "kubectl joiner explain node/" + node.Name}
 	default:
-		e.doWithout("the pod's Node", err)
+		e.warnOmitted("the pod's Node", err)
 	}
 	c := Cause{Reason: "NotStarted", Message: "the kubelet is starting its containers", Temporary: true,
 		Remedy: "kubectl describe the pod; the autoscaler has done its part"}
@@ -78,7 +78,7 @@ func (e *Explainer) notStarted(ctx context.Context, pod *corev1.Pod) Cause {
 	return c
 }
 
-func (e *Explainer) notProvisionable(ctx context.Context, pod *corev1.Pod) Cause {
+func (e *explainer) notProvisionable(ctx context.Context, pod *corev1.Pod) Cause {
 	switch {
 	case len(pod.Spec.SchedulingGates) > 0:
 		gates := lo.Map(pod.Spec.SchedulingGates, func(g corev1.PodSchedulingGate, _ int) string { return g.Name })
@@ -103,7 +103,7 @@ func (e *Explainer) notProvisionable(ctx context.Context, pod *corev1.Pod) Cause
 }
 
 // unschedulable explains a pod that core should find a node for.
-func (e *Explainer) unschedulable(ctx context.Context, pod *corev1.Pod) (Report, error) {
+func (e *explainer) unschedulable(ctx context.Context, pod *corev1.Pod) (Report, error) {
 	pools, err := session.ListNodePools(ctx, e.Client)
 	if err != nil {
 		return Report{}, err
@@ -118,10 +118,10 @@ func (e *Explainer) unschedulable(ctx context.Context, pod *corev1.Pod) (Report,
 		return Report{Verdict: NeedsAction, Summary: "is pending, and no more machines are bought for it", Causes: []Cause{*c}}, nil
 	}
 	d, h := e.demandOf(ctx, pod), e.history(ctx, pod)
-	coming := e.coming(ctx, d)
+	launching := e.launching(ctx, d)
 	nomination, _ := lo.Find(h, events.IsNomination)
 	claimName, nodeName := events.Nominee(nomination)
-	for _, claim := range coming {
+	for _, claim := range launching {
 		if claim.Name == claimName || nodeName != "" && claim.Status.NodeName == nodeName {
 			causes := e.awaited(ctx, claim)
 			return Report{Verdict: verdictOf(causes), Summary: "is pending, and waits for NodeClaim " + claim.Name, Causes: causes}, nil
@@ -131,12 +131,12 @@ func (e *Explainer) unschedulable(ctx context.Context, pod *corev1.Pod) (Report,
 	r := Report{Verdict: NeedsAction, Summary: "is pending, and no NodePool can launch a node for it",
 		Causes: []Cause{{Reason: "NoNodePool", Message: "the cluster has no NodePool", Remedy: "create a NodeClass and a NodePool"}}}
 	var best podfit.Answer
-	unjudged := d.Unjudged()
+	unchecked := d.Unchecked()
 	if answers := e.tryPools(ctx, d, pools); len(answers) > 0 {
 		best = answers[0]
 		r.Verdict, r.Causes = verdictOf(causesOf(best)), causesOf(answers...)
 		if offerings.ForNodePool(best.Pool).Requirements.HasMinValues() {
-			unjudged = append(unjudged, "the NodePool's minValues")
+			unchecked = append(unchecked, "the NodePool's minValues")
 		}
 	}
 	if best.Stage == podfit.Waiting {
@@ -145,55 +145,55 @@ func (e *Explainer) unschedulable(ctx context.Context, pod *corev1.Pod) (Report,
 	held, isHeld := h.latest("WaitingForSmallerNodes")
 	refusal, isRefused := lo.Find(h, events.IsSchedulingFailure)
 	if events.ExceedsVolumeLimit(refusal) {
-		unjudged = append(unjudged, "how many volumes the sizes can attach")
+		unchecked = append(unchecked, "how many volumes the sizes can attach")
 	}
 	switch {
 	case best.Stage == podfit.Unknown:
 		r.Summary = "is pending, and what its NodePools can launch is not known"
 	case best.Stage == podfit.CanLaunch && isHeld:
 		r.Summary, r.Causes = "is pending, and its node is held back", []Cause{{Reason: held.Reason, Message: e.quote(held), Temporary: true}}
-	case best.Stage == podfit.CanLaunch && isRefused && len(unjudged) > 0:
+	case best.Stage == podfit.CanLaunch && isRefused && len(unchecked) > 0:
 		r.Verdict, r.Summary = NeedsAction, "is pending, though a size suits it"
 		r.Causes = []Cause{{Reason: "FailedScheduling", Message: e.quote(refusal),
-			Remedy: "check " + strings.Join(unjudged, ", and ")}}
-	case len(coming) > 0:
+			Remedy: "check " + strings.Join(unchecked, ", and ")}}
+	case len(launching) > 0:
 		// Core limits the rate of nominations, so a pod without one may have a claim all the same.
-		awaited := e.awaited(ctx, coming[0])
-		r.Verdict, r.Summary = verdictOf(awaited), fmt.Sprintf("is pending, and fits NodeClaim %s unless other pods fill it", coming[0].Name)
+		awaited := e.awaited(ctx, launching[0])
+		r.Verdict, r.Summary = verdictOf(awaited), fmt.Sprintf("is pending, and fits NodeClaim %s unless other pods fill it", launching[0].Name)
 		r.Causes = slices.Concat(awaited, r.Causes)
 	case best.Stage == podfit.CanLaunch:
 		r.Summary = "is pending, and a node can be launched for it"
 		if c := e.expected(ctx, pod, nomination); c != nil {
 			r = Report{Verdict: verdictOf([]Cause{*c}), Summary: "is pending, and gets no new node", Causes: []Cause{*c}}
-		} else if len(unjudged) > 0 {
-			e.warn("the answer takes no account of " + strings.Join(unjudged, ", or ") + "; Karpenter has not refused the pod lately")
+		} else if len(unchecked) > 0 {
+			e.warn("the answer takes no account of " + strings.Join(unchecked, ", or ") + "; Karpenter has not refused the pod lately")
 		}
 	}
 	return r, nil
 }
 
-// stopped has a cause if the controller buys nothing for the pod, because earlier machines were of no use to it.
-func (e *Explainer) stopped(ctx context.Context, pod *corev1.Pod) *Cause {
+// stopped has a cause if the controller has stopped launching for the pod, because the pod did not run on earlier machines.
+func (e *explainer) stopped(ctx context.Context, pod *corev1.Pod) *Cause {
 	if e.Joiner.Snapshot == nil || e.Joiner.Namespace == "" {
 		// A user who may not read the controller's ConfigMap still sees the pod's events.
 		return lo.FirstOrEmpty(lo.ToSlicePtr(e.reported(e.history(ctx, pod), fruitless.Reason)))
 	}
 	r, err := fruitless.Read(ctx, e.Client, e.Joiner.Namespace, pod)
-	if e.doWithout("earlier launches for the pod", err); !r.Stops(e.Clock.Now()) {
+	if e.warnOmitted("earlier launches for the pod", err); !r.Stops(e.Clock.Now()) {
 		return nil
 	}
 	return &Cause{Reason: fruitless.Reason, Message: r.Message(), Remedy: fruitless.Remedy, Until: r.Until}
 }
 
 // expected has a cause if core counts on a node that is up, where the scheduler does not put the pod.
-func (e *Explainer) expected(ctx context.Context, pod *corev1.Pod, event corev1.Event) *Cause {
+func (e *explainer) expected(ctx context.Context, pod *corev1.Pod, event corev1.Event) *Cause {
 	_, name := events.Nominee(event)
 	if name == "" || e.Clock.Since(event.LastTimestamp.Time) > nominationLife {
 		return nil
 	}
 	var node corev1.Node
 	err := e.Client.Get(ctx, client.ObjectKey{Name: name}, &node)
-	if e.doWithout("the Node that the pod is expected on", client.IgnoreNotFound(err)); err != nil || !nodes.Ready(&node) || node.Spec.Unschedulable {
+	if e.warnOmitted("the Node that the pod is expected on", client.IgnoreNotFound(err)); err != nil || !nodes.Ready(&node) || node.Spec.Unschedulable {
 		return nil
 	}
 	scheduled, _ := lo.Find(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodScheduled })
@@ -206,10 +206,10 @@ func (e *Explainer) expected(ctx context.Context, pod *corev1.Pod, event corev1.
 	}
 }
 
-// coming returns the claims whose nodes are not up yet, and will suit the pod.
-func (e *Explainer) coming(ctx context.Context, d podfit.Demand) []*karpv1.NodeClaim {
+// launching returns the claims whose nodes are not up yet, and will suit the pod.
+func (e *explainer) launching(ctx context.Context, d podfit.Demand) []*karpv1.NodeClaim {
 	var claims karpv1.NodeClaimList
-	e.doWithout("launches under way", e.Client.List(ctx, &claims))
+	e.warnOmitted("launches under way", e.Client.List(ctx, &claims))
 	return lo.Filter(lo.ToSlicePtr(claims.Items), func(claim *karpv1.NodeClaim, _ int) bool {
 		return claim.DeletionTimestamp.IsZero() && failure(claim) == nil &&
 			!condition(claim, karpv1.ConditionTypeInitialized).IsTrue() && d.Suits(claim)
@@ -217,9 +217,9 @@ func (e *Explainer) coming(ctx context.Context, d podfit.Demand) []*karpv1.NodeC
 }
 
 // awaited says what a pod's claim is waiting for.
-func (e *Explainer) awaited(ctx context.Context, claim *karpv1.NodeClaim) []Cause {
+func (e *explainer) awaited(ctx context.Context, claim *karpv1.NodeClaim) []Cause {
 	node, err := e.nodeOf(ctx, claim)
-	e.doWithout("the claim's Node", err)
+	e.warnOmitted("the claim's Node", err)
 	causes := e.starting(ctx, claim, node)
 	for i := range causes {
 		causes[i].NodeClaim = claim.Name

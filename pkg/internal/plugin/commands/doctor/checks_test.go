@@ -1,4 +1,4 @@
-package checks
+package doctor
 
 import (
 	"testing"
@@ -14,6 +14,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
+	"github.com/joiner-dev/joiner/pkg/internal/plugin/session"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/install/crds"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
 )
@@ -37,23 +38,24 @@ func TestCRDs(t *testing.T) {
 
 func TestController(t *testing.T) {
 	expect(t, "controller", map[string]scenario{
-		"not installed":     {func(w *world) { w.Namespace, w.Leader = "", Fail }, Fail, "install the chart"},
-		"no pod":            {func(w *world) { w.Leader = Fail }, Fail, "scale its Deployment up"},
-		"crashing":          {func(w *world) { w.Leader = Fail; w.addCrashingPod() }, Fail, "exited with 2 (joiner: bad flag)"},
+		"not installed":     {func(w *world) { w.Namespace, w.Liveness = "", session.NotRunning }, Fail, "install the chart"},
+		"no pod":            {func(w *world) { w.Liveness = session.NotRunning }, Fail, "scale its Deployment up"},
+		"crashing":          {func(w *world) { w.Liveness = session.NotRunning; w.addCrashingPod() }, Fail, "exited with 2 (joiner: bad flag)"},
 		"a broken stand-by": {(*world).addCrashingPod, Warn, "joiner-1"},
 	})
 }
 
 func TestRights(t *testing.T) {
 	reported := func(w *world) {
-		w.set(v1alpha1.ConditionRightsGranted, metav1.ConditionFalse, "the controller may not list pods")
+		w.set(v1alpha1.ConditionRightsGranted, metav1.ConditionFalse, "the controller may not list pods; run helm upgrade --force-conflicts with the chart of the controller's version; "+
+			"turn features on by its values and not by extraArgs, and list each host's Secret if libvirt.secretNames is set")
 	}
 	expect(t, "rights", map[string]scenario{
 		"denied just now":             {func(w *world) { w.denied = "nodes" }, Fail, "patch, delete nodes; patch nodes/status => run helm upgrade"},
 		"reported":                    {reported, Fail, "list pods"},
-		"hosted, and unable to start": {func(w *world) { reported(w); w.controller, w.Leader = nil, Fail }, Fail, "list pods"},
-		"granted since it stopped":    {func(w *world) { reported(w); w.Leader = Fail }, Pass, "service account"},
-		"hosted, and stopped":         {func(w *world) { w.controller, w.Leader = nil, Fail }, Unknown, "log"},
+		"hosted, and unable to start": {func(w *world) { reported(w); w.controller, w.Liveness = nil, session.NotRunning }, Fail, "list pods => run helm upgrade"},
+		"granted since it stopped":    {func(w *world) { reported(w); w.Liveness = session.NotRunning }, Pass, "service account"},
+		"hosted, and stopped":         {func(w *world) { w.controller, w.Liveness = nil, session.NotRunning }, Unknown, "log"},
 		"no Secrets on AKS":           {func(w *world) { w.denied = "secrets" }, Pass, ""},
 		"no Secrets on libvirt": {func(w *world) {
 			w.onLibvirt()
@@ -83,7 +85,7 @@ func TestPlatform(t *testing.T) {
 		"auto-upgrade":            {failed(v1alpha1.ConditionAutoUpgradeOff), Warn, "channel"},
 		"a hold":                  {func(w *world) { w.set(v1alpha1.ConditionHeld, metav1.ConditionTrue, "an incident") }, Warn, "an incident"},
 		"just edited":             {func(w *world) { w.class.SetGeneration(2) }, Unknown, "not yet checked"},
-		"stale":                   {func(w *world) { w.Leader = Fail }, Unknown, "running controller"},
+		"stale":                   {func(w *world) { w.Liveness = session.NotRunning }, Unknown, "running controller"},
 		"no class":                {func(w *world) { w.class, w.bare = nil, snapshot.Platform{ClassKind: azure, Listed: true} }, Pass, "list the cluster's pools"},
 		"no class, and refused":   {func(w *world) { w.class, w.bare = nil, snapshot.Platform{ClassKind: azure, ListError: "401"} }, Fail, "401 => check azure.clientID"},
 		"no class, and no answer": {func(w *world) { w.class, w.bare = nil, snapshot.Platform{ClassKind: azure} }, Unknown, "not answered"},
@@ -92,6 +94,7 @@ func TestPlatform(t *testing.T) {
 		"one host unusable":       {host("Unusable", "host b lacks the network"), Fail, "lacks the network"},
 		"a host without KVM":      {host("Ready", "it has no KVM"), Warn, "host b: it has no KVM"},
 		"a host, said once":       {func(w *world) { host("Unreachable", "the cause; a note")(w); failed(v1alpha1.ConditionHostsReady)(w) }, Fail, "the cause"},
+		"a network, said once":    {func(w *world) { host("Unusable", "the cause")(w); failed(v1alpha1.ConditionNetworkReady)(w) }, Fail, "network settings"},
 		"no join data":            {func(w *world) { w.onLibvirt(); failed(v1alpha1.ConditionJoinReady)(w) }, Fail, "spec.join"},
 	})
 	w := healthy()

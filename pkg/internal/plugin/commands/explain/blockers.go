@@ -1,10 +1,9 @@
-package why
+package explain
 
 import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/samber/lo"
@@ -20,21 +19,24 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
-// hold has a cause while the user or the platform has called a halt to deletions.
-func (e *Explainer) hold(ctx context.Context, claim *karpv1.NodeClaim) []Cause {
-	switch held := e.classCondition(ctx, claim.Spec.NodeClassRef, v1alpha1.ConditionHeld, "holds"); {
-	case !held.IsTrue():
+// deletionFreeze has a cause while the user or the platform has stopped all deletions. The NodeClass
+// says whether they are stopped, and the snapshot says whether the platform alone has stopped them.
+func (e *explainer) deletionFreeze(ctx context.Context, claim *karpv1.NodeClaim) []Cause {
+	held := e.classCondition(ctx, claim.Spec.NodeClassRef, v1alpha1.ConditionHeld, "holds")
+	if !held.IsTrue() {
 		return nil
-	case strings.Contains(held.Message, v1alpha1.AnnotationHold):
-		return []Cause{{Reason: reasonHeld, Message: held.Message, Remedy: "remove that annotation once the incident is over"}}
-	default:
-		return []Cause{fromController(offerings.ReasonPlatformBusy, held.Message)}
 	}
+	for _, p := range lo.FromPtr(e.Joiner.Snapshot).Platforms {
+		if p.ClassKind == claim.Spec.NodeClassRef.GroupKind() && p.Hold != "" && lo.FromPtr(p.MachineList).UserFreeze == "" {
+			return []Cause{fromController(offerings.ReasonPlatformBusy, held.Message)}
+		}
+	}
+	return []Cause{{Reason: reasonHeld, Message: held.Message, Remedy: "if you have set " + v1alpha1.AnnotationHold + ", remove that annotation once the incident is over"}}
 }
 
-// vetoes are what keeps a node whatever runs on it.
-func (e *Explainer) vetoes(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) []Cause {
-	causes := e.hold(ctx, claim)
+// nodeBlockers has the causes that keep a node whatever runs on it.
+func (e *explainer) nodeBlockers(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) []Cause {
+	causes := e.deletionFreeze(ctx, claim)
 	const key = karpv1.DoNotDisruptAnnotationKey
 	if node.Annotations[key] == "true" {
 		causes = append(causes, Cause{Reason: reasonDoNotDisrupt, Message: fmt.Sprintf("node %s has the annotation %s", node.Name, key),
@@ -43,20 +45,20 @@ func (e *Explainer) vetoes(ctx context.Context, claim *karpv1.NodeClaim, node *c
 	return causes
 }
 
-// protected has the causes for which some of the pods may not be evicted.
-func (e *Explainer) protected(ctx context.Context, pods []*corev1.Pod) []Cause {
+// podBlockers has the causes for which some of the pods may not be evicted.
+func (e *explainer) podBlockers(ctx context.Context, pods []*corev1.Pod) []Cause {
 	var causes []Cause
-	if vetoing := lo.Reject(pods, func(p *corev1.Pod, _ int) bool { return podutils.IsDisruptable(p, e.Clock, nil) }); len(vetoing) > 0 {
-		c := Cause{Reason: reasonDoNotDisrupt, Message: fmt.Sprintf("the annotation %s is on pod %s", karpv1.DoNotDisruptAnnotationKey, nodes.Names(vetoing)),
+	if annotated := lo.Reject(pods, func(p *corev1.Pod, _ int) bool { return podutils.IsDisruptable(p, e.Clock, nil) }); len(annotated) > 0 {
+		c := Cause{Reason: reasonDoNotDisrupt, Message: fmt.Sprintf("the annotation %s is on pod %s", karpv1.DoNotDisruptAnnotationKey, nodes.Names(annotated)),
 			Remedy: "let the pod end, or remove the annotation"}
-		if ends := lo.Map(vetoing, func(p *corev1.Pod, _ int) time.Time { return vetoEnd(p) }); !slices.ContainsFunc(ends, time.Time.IsZero) {
+		if ends := lo.Map(annotated, func(p *corev1.Pod, _ int) time.Time { return doNotDisruptEnd(p) }); !slices.ContainsFunc(ends, time.Time.IsZero) {
 			c.Temporary, c.Until = true, slices.MaxFunc(ends, time.Time.Compare)
 		}
 		causes = append(causes, c)
 	}
 
 	limits, err := pdb.NewLimits(ctx, e.Client)
-	e.doWithout("PodDisruptionBudgets", err)
+	e.warnOmitted("PodDisruptionBudgets", err)
 	for _, pod := range pods {
 		switch budgets, ok := limits.CanEvictPods([]*corev1.Pod{pod}, e.Clock, nil); {
 		case ok:
@@ -71,8 +73,8 @@ func (e *Explainer) protected(ctx context.Context, pods []*corev1.Pod) []Cause {
 	return lo.UniqBy(causes, func(c Cause) string { return c.Message })
 }
 
-// vetoEnd is zero unless a pod's do-not-disrupt is a duration that has begun to run.
-func vetoEnd(pod *corev1.Pod) time.Time {
+// doNotDisruptEnd is zero unless a pod's do-not-disrupt is a duration that has begun to run.
+func doNotDisruptEnd(pod *corev1.Pod) time.Time {
 	d, err := time.ParseDuration(pod.Annotations[karpv1.DoNotDisruptAnnotationKey])
 	if err != nil || pod.Status.StartTime == nil {
 		return time.Time{}
@@ -81,20 +83,20 @@ func vetoEnd(pod *corev1.Pod) time.Time {
 }
 
 // budget has a cause for each of a pool's budgets that lets no further node go for the reason.
-func (e *Explainer) budget(ctx context.Context, pool *karpv1.NodePool, reason karpv1.DisruptionReason) []Cause {
-	total, spent, err := e.budgetUse(ctx, pool, reason)
-	e.doWithout("the nodes that use up disruption budgets", err)
+func (e *explainer) budget(ctx context.Context, pool *karpv1.NodePool, reason karpv1.DisruptionReason) []Cause {
+	total, disrupted, err := e.budgetUse(ctx, pool, reason)
+	e.warnOmitted("the nodes that use up disruption budgets", err)
 	var causes []Cause
 	for i, b := range pool.Spec.Disruption.Budgets {
-		// As for core, a budget that cannot be read allows nothing.
+		// Core takes a budget that it cannot read to allow nothing, and so does this.
 		allowed, _ := b.GetAllowedDisruptions(e.Clock, max(total, 1))
-		if b.Reasons != nil && !slices.Contains(b.Reasons, reason) || allowed > len(spent) {
+		if b.Reasons != nil && !slices.Contains(b.Reasons, reason) || allowed > len(disrupted) {
 			continue
 		}
 		c := Cause{Reason: "DisruptionBudget", NodePools: []string{pool.Name}, Remedy: fmt.Sprintf("raise spec.disruption.budgets[%d].nodes", i),
 			Message: fmt.Sprintf("the disruption budget with nodes: %q lets %d of %d nodes go as %s", b.Nodes, allowed, total, reason)}
 		if allowed > 0 {
-			c.Temporary, c.Message = true, c.Message+", and is used up by "+nodes.Names(spent)
+			c.Temporary, c.Message = true, c.Message+", and is used up by "+nodes.Names(disrupted)
 		} else if b.Schedule != nil && b.Duration != nil {
 			c.Temporary, c.Message = true, fmt.Sprintf("%s, for %s from each %q in UTC", c.Message, b.Duration.Duration, *b.Schedule)
 		}
@@ -104,7 +106,7 @@ func (e *Explainer) budget(ctx context.Context, pool *karpv1.NodePool, reason ka
 }
 
 // budgetUse counts as core does: a pool's initialized nodes, and those of them that are going or not Ready.
-func (e *Explainer) budgetUse(ctx context.Context, pool *karpv1.NodePool, reason karpv1.DisruptionReason) (total int, spent []*karpv1.NodeClaim, err error) {
+func (e *explainer) budgetUse(ctx context.Context, pool *karpv1.NodePool, reason karpv1.DisruptionReason) (total int, disrupted []*karpv1.NodeClaim, err error) {
 	var claims karpv1.NodeClaimList
 	var nodeList corev1.NodeList
 	inPool := client.MatchingLabels{karpv1.NodePoolLabelKey: pool.Name}
@@ -121,8 +123,8 @@ func (e *Explainer) budgetUse(ctx context.Context, pool *karpv1.NodePool, reason
 			total++
 		}
 		if spends {
-			spent = append(spent, claim)
+			disrupted = append(disrupted, claim)
 		}
 	}
-	return total, spent, nil
+	return total, disrupted, nil
 }

@@ -1,4 +1,4 @@
-package checks
+package doctor
 
 import (
 	"cmp"
@@ -20,13 +20,14 @@ import (
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/pending"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
 // pluginStartup is how long a new node may take to pull and start its plug-in before that counts as a failure.
 const pluginStartup = 5 * time.Minute
 
-func (c Cluster) checkDevicePlugin(ctx context.Context) []Finding {
+func (c cluster) checkDevicePlugin(ctx context.Context) []Finding {
 	var gpuNodes corev1.NodeList
 	var daemons appsv1.DaemonSetList
 	err := cmp.Or(c.Client.List(ctx, &gpuNodes, client.HasLabels{v1alpha1.LabelGPUPlugin}), c.Client.List(ctx, &daemons))
@@ -56,31 +57,31 @@ func (c Cluster) checkDevicePlugin(ctx context.Context) []Finding {
 	return lo.Uniq(findings)
 }
 
-// observePlugin goes by the pool's Ready nodes, if it has any whose GPUs are a resource.
-func (c Cluster) observePlugin(p pool, all []corev1.Node, expected Finding) (Finding, bool) {
+// observePlugin checks that the pool's Ready nodes advertise their GPUs. It returns false if the pool has no such node, DRA nodes aside.
+func (c cluster) observePlugin(p pool, all []corev1.Node, expected Finding) (Finding, bool) {
 	var offering int
-	var bare []*corev1.Node
+	var withoutGPUs []*corev1.Node
 	for _, node := range lo.ToSlicePtr(all) {
 		if node.Labels[karpv1.NodePoolLabelKey] != p.Name || node.Labels[v1alpha1.LabelGPUPlugin] == v1alpha1.GPUPluginDRA || !nodes.Ready(node) {
 			continue
 		}
 		if gpus := node.Status.Allocatable[backend.GPU{Manufacturer: node.Labels[v1alpha1.LabelInstanceGPUManufacturer]}.Resource()]; gpus.IsZero() {
-			bare = append(bare, node)
+			withoutGPUs = append(withoutGPUs, node)
 		} else {
 			offering++
 		}
 	}
-	if len(bare) == 0 {
+	if len(withoutGPUs) == 0 {
 		return Pass.says("NodePool %s: each of its Ready GPU nodes offers GPUs, %d in all", p.Name, offering), offering > 0
 	}
-	overdue := slices.ContainsFunc(bare, func(node *corev1.Node) bool { return c.Clock.Since(node.CreationTimestamp.Time) > pluginStartup })
+	overdue := slices.ContainsFunc(withoutGPUs, func(node *corev1.Node) bool { return c.Clock.Since(node.CreationTimestamp.Time) > pluginStartup })
 	status := lo.Ternary(overdue || expected.Status == Fail && offering == 0, Fail, Warn)
-	return status.says("NodePool %s: no GPU is offered by %s", p.Name, nodes.Names(bare)).
+	return status.says("NodePool %s: no GPU is offered by %s", p.Name, nodes.Names(withoutGPUs)).
 		fix("%s", cmp.Or(expected.Remedy, "give a new node a few minutes, then read the log of the plug-in's pod on it")), true
 }
 
 // expectPlugin says whether something would hand out the GPUs of a node that does not exist yet.
-func (c Cluster) expectPlugin(p pool, offer offerings.Offer, daemons []appsv1.DaemonSet) Finding {
+func (c cluster) expectPlugin(p pool, offer offerings.Offer, daemons []appsv1.DaemonSet) Finding {
 	gpu := offer.Size.GPU
 	what, hints, remedy := "device plug-in", []string{"device-plugin"}, "set devicePlugin.enabled=true in the chart, or see docs/gpus.md for the other ways"
 	switch gpu.Plugin {
@@ -114,8 +115,7 @@ func wouldRun(d appsv1.DaemonSet, p pool, offer offerings.Offer, discovery bool)
 	pod, template := &corev1.Pod{Spec: d.Spec.Template.Spec}, p.Spec.Template
 	node := &corev1.Node{}
 	node.Labels = lo.Assign(offer.Labels(), template.Labels, map[string]string{karpv1.NodePoolLabelKey: p.Name})
-	taints := lo.Reject(template.Spec.Taints, func(t corev1.Taint, _ int) bool { return t.Effect == corev1.TaintEffectPreferNoSchedule })
-	obstacle := scheduling.Taints(taints).ToleratesPod(pod)
+	obstacle := scheduling.Taints(pending.Untolerated(pod, template.Spec.Taints)).ToleratesPod(pod)
 	selected, err := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node)
 	if !selected {
 		obstacle = cmp.Or(obstacle, err, scheduling.NewLabelRequirements(node.Labels).Intersects(scheduling.NewStrictPodRequirements(pod)))
@@ -133,7 +133,7 @@ func wouldRun(d appsv1.DaemonSet, p pool, offer offerings.Offer, discovery bool)
 }
 
 // expectOperator looks for the operator's API, since it makes its DaemonSets only once there is a GPU node.
-func (c Cluster) expectOperator(p pool, manufacturer string) Finding {
+func (c cluster) expectOperator(p pool, manufacturer string) Finding {
 	kind := schema.GroupKind{Group: manufacturer + ".com", Kind: lo.Ternary(manufacturer == backend.AMD, "DeviceConfig", "ClusterPolicy")}
 	switch _, err := c.Client.RESTMapper().RESTMapping(kind); {
 	case meta.IsNoMatchError(err):

@@ -1,4 +1,4 @@
-package why
+package explain
 
 import (
 	"cmp"
@@ -22,8 +22,8 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
-// staying says what keeps a healthy node. Only one that is empty or drifted can need a user.
-func (e *Explainer) staying(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) (Report, error) {
+// whyKept says what keeps a healthy node. A user needs to act only if the node is empty or drifted, since any other is meant to stay.
+func (e *explainer) whyKept(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) (Report, error) {
 	pool, err := e.poolOf(ctx, claim)
 	if err != nil {
 		return Report{}, err
@@ -35,25 +35,25 @@ func (e *Explainer) staying(ctx context.Context, claim *karpv1.NodeClaim, node *
 		return Report{}, err
 	}
 	movable := lo.Filter(pods, func(p *corev1.Pod, _ int) bool { return podutils.IsReschedulable(p) })
-	causes := e.vetoes(ctx, claim, node)
+	causes := e.nodeBlockers(ctx, claim, node)
 
 	switch drifted := condition(claim, karpv1.ConditionTypeDrifted); {
 	case drifted.IsTrue():
-		// With a limit to the drain, core replaces a drifted node whatever its pods say.
+		// With a terminationGracePeriod, core replaces a drifted node despite its pods' annotations and budgets.
 		if claim.Spec.TerminationGracePeriod == nil {
-			causes = append(causes, e.protected(ctx, pods)...)
+			causes = append(causes, e.podBlockers(ctx, pods)...)
 		}
 		causes = slices.Concat(causes, e.budget(ctx, pool, karpv1.DisruptionReasonDrifted), e.reported(e.history(ctx, claim), "DriftBlocked"))
-		return due(fmt.Sprintf("has drifted (%s)", cmp.Or(claim.Annotations[v1alpha1.AnnotationDrift], drifted.Reason)), causes), nil
+		return removalReport(fmt.Sprintf("has drifted (%s)", cmp.Or(claim.Annotations[v1alpha1.AnnotationDrift], drifted.Reason)), causes), nil
 	case nodepoolutils.IsStatic(pool):
 		return Report{Verdict: OK, Summary: "is up, and is meant to stay", Causes: []Cause{{
 			Reason: podfit.ReasonStaticNodePool, NodePools: []string{pool.Name}, Message: fmt.Sprintf("the NodePool has spec.replicas: %d", *pool.Spec.Replicas), Remedy: "lower spec.replicas",
 		}}}, nil
 	case len(movable) == 0:
-		return due("is empty", slices.Concat(causes, e.protected(ctx, pods), e.consolidation(claim, pool), e.budget(ctx, pool, karpv1.DisruptionReasonEmpty))), nil
+		return removalReport("is empty", slices.Concat(causes, e.podBlockers(ctx, pods), e.consolidation(claim, pool), e.budget(ctx, pool, karpv1.DisruptionReasonEmpty))), nil
 	}
 
-	causes = append(causes, e.protected(ctx, pods)...)
+	causes = append(causes, e.podBlockers(ctx, pods)...)
 	inUse := Cause{Reason: "InUse", Message: "it runs " + nodes.Names(movable)}
 	if pool.Spec.Disruption.ConsolidationPolicy == karpv1.ConsolidationPolicyWhenEmpty {
 		inUse.Message += ", and its NodePool removes only empty nodes"
@@ -68,8 +68,8 @@ func (e *Explainer) staying(ctx context.Context, claim *karpv1.NodeClaim, node *
 	return Report{Verdict: OK, Summary: "is up, and in use", Causes: append(causes, inUse)}, nil
 }
 
-// due is the report on a node that should go.
-func due(state string, causes []Cause) Report {
+// removalReport is the report on a node that should go.
+func removalReport(state string, causes []Cause) Report {
 	if len(causes) == 0 {
 		return Report{Verdict: Waiting, Summary: state + ", and nothing keeps it"}
 	}
@@ -77,7 +77,7 @@ func due(state string, causes []Cause) Report {
 }
 
 // poolOf returns nil for a claim that has no NodePool.
-func (e *Explainer) poolOf(ctx context.Context, claim *karpv1.NodeClaim) (*karpv1.NodePool, error) {
+func (e *explainer) poolOf(ctx context.Context, claim *karpv1.NodeClaim) (*karpv1.NodePool, error) {
 	name := claim.Labels[karpv1.NodePoolLabelKey]
 	if name == "" {
 		return nil, nil
@@ -89,7 +89,7 @@ func (e *Explainer) poolOf(ctx context.Context, claim *karpv1.NodeClaim) (*karpv
 	return &pool, nil
 }
 
-func (e *Explainer) consolidation(claim *karpv1.NodeClaim, pool *karpv1.NodePool) []Cause {
+func (e *explainer) consolidation(claim *karpv1.NodeClaim, pool *karpv1.NodePool) []Cause {
 	c := Cause{NodePools: []string{pool.Name}}
 	after := pool.Spec.Disruption.ConsolidateAfter.Duration
 	since := cmp.Or(claim.Status.LastPodEventTime.Time, condition(claim, karpv1.ConditionTypeInitialized).LastTransitionTime.Time)
@@ -105,21 +105,21 @@ func (e *Explainer) consolidation(claim *karpv1.NodeClaim, pool *karpv1.NodePool
 	return []Cause{c}
 }
 
-// heldDrain has a cause while the drain of a deleted claim waits for a hold. Some drains go on during one.
-// The others have either not begun, or have been stopped, which the controller says in an event.
-func (e *Explainer) heldDrain(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) []Cause {
-	hold := e.hold(ctx, claim)
-	if len(hold) == 0 && !nodes.Held(node) {
+// frozenDrain has a cause while the drain of a deleted claim waits for a deletion freeze to end. A drain that has begun
+// goes on during a freeze, unless the controller has stopped it and said so in a DrainHeld event.
+func (e *explainer) frozenDrain(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) []Cause {
+	freeze := e.deletionFreeze(ctx, claim)
+	if len(freeze) == 0 && !nodes.Held(node) {
 		return nil
 	}
 	event, stopped := e.history(ctx, claim).latest("DrainHeld")
 	if begun := condition(claim, karpv1.ConditionTypeDrained).Status != ""; begun && !stopped {
 		return nil
 	}
-	if len(hold) > 0 {
-		return hold
+	if len(freeze) > 0 {
+		return freeze
 	}
-	// The class shows no hold for a KAITO claim, for a host that does not answer, or while a node has time to turn Ready after one.
+	// No NodeClass shows the freeze for a KAITO claim or a host that does not answer, nor while a node is given time to turn Ready after a freeze.
 	message := fmt.Sprintf("node %s has the annotation %s", node.Name, v1alpha1.AnnotationHeld)
 	if stopped {
 		message = e.quote(event)
@@ -129,18 +129,18 @@ func (e *Explainer) heldDrain(ctx context.Context, claim *karpv1.NodeClaim, node
 }
 
 // terminating says what a deleted claim waits for, in the order in which core does the work.
-func (e *Explainer) terminating(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) ([]Cause, error) {
+func (e *explainer) terminating(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) ([]Cause, error) {
 	var causes []Cause
 	if node != nil && !condition(claim, karpv1.ConditionTypeDrained).IsTrue() {
-		if hold := e.heldDrain(ctx, claim, node); len(hold) > 0 {
-			return hold, nil
+		if freeze := e.frozenDrain(ctx, claim, node); len(freeze) > 0 {
+			return freeze, nil
 		}
 		pods, err := nodeutils.GetPods(ctx, e.Client, node.Name)
 		if err != nil {
 			return nil, err
 		}
 		pods = lo.Filter(pods, func(p *corev1.Pod, _ int) bool { return podutils.IsWaitingEviction(p, e.Clock) })
-		causes = e.protected(ctx, pods)
+		causes = e.podBlockers(ctx, pods)
 		if len(causes) == 0 && len(pods) > 0 {
 			causes = []Cause{{Reason: "Draining", Message: "it waits for " + nodes.Names(pods) + " to stop", Temporary: true}}
 		}
@@ -157,9 +157,9 @@ func (e *Explainer) terminating(ctx context.Context, claim *karpv1.NodeClaim, no
 		causes = append(causes, Cause{Reason: "VolumesAttached", Message: "its volumes are being detached", Temporary: true,
 			Remedy: "if this lasts, look at kubectl get volumeattachments, and at the CSI driver"})
 	}
-	if hold := e.hold(ctx, claim); len(hold) > 0 {
-		// The deletes that a hold refuses are no news.
-		return append(causes, hold...), nil
+	if freeze := e.deletionFreeze(ctx, claim); len(freeze) > 0 {
+		// During a freeze every delete fails, so the events about that add nothing.
+		return append(causes, freeze...), nil
 	}
 	causes = append(causes, e.reported(e.history(ctx, claim), "DeleteFailed", "MachineInUse")...)
 	if len(causes) == 0 {

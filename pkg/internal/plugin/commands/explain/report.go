@@ -1,5 +1,4 @@
-// Package why works out why a pod is pending, and why a node is stuck or stays.
-package why
+package explain
 
 import (
 	"slices"
@@ -32,7 +31,7 @@ const (
 	NeedsAction Verdict = "NeedsAction"
 )
 
-// Cause is one thing that stands in the way.
+// Cause is one thing that keeps a pod pending, or a node from coming up or going.
 type Cause struct {
 	// Reason is in CamelCase, such as QuotaExceeded.
 	Reason string `json:"reason"`
@@ -42,7 +41,7 @@ type Cause struct {
 	NodeClaim string `json:"nodeClaim,omitempty"`
 	Message   string `json:"message"`
 	Remedy    string `json:"remedy,omitempty"`
-	// Temporary means that time alone ends it.
+	// Temporary means that it ends by itself, so nobody need act.
 	Temporary bool             `json:"passing"`
 	Until     time.Time        `json:"until,omitzero"`
 	Quota     *offerings.Quota `json:"quota,omitempty"`
@@ -59,7 +58,7 @@ const (
 	reasonHostUnreachable      = "HostUnreachable"
 )
 
-// verdictOf is for causes that must all end.
+// verdictOf is Waiting only if all of the causes end by themselves.
 func verdictOf(causes []Cause) Verdict {
 	if slices.ContainsFunc(causes, func(c Cause) bool { return !c.Temporary }) {
 		return NeedsAction

@@ -1,4 +1,4 @@
-package checks
+package doctor
 
 import (
 	"context"
@@ -11,6 +11,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+	"github.com/joiner-dev/joiner/pkg/internal/plugin/session"
 )
 
 // pool is a NodePool, and what its requirements allow.
@@ -21,7 +22,7 @@ type pool struct {
 }
 
 // eachPool judges Joiner's NodePools by what the controller has published.
-func (c Cluster) eachPool(ctx context.Context, judge func(pool) []Finding) (findings []Finding) {
+func (c cluster) eachPool(ctx context.Context, judge func(pool) []Finding) (findings []Finding) {
 	var list karpv1.NodePoolList
 	if err := c.list(ctx, &list); err != nil {
 		return []Finding{unreadable("the NodePools", err)}
@@ -32,7 +33,7 @@ func (c Cluster) eachPool(ctx context.Context, judge func(pool) []Finding) (find
 		switch {
 		case ref.Group != v1alpha1.Group || p.DeletionTimestamp != nil:
 			continue
-		case c.Leader == Fail:
+		case c.Liveness == session.NotRunning:
 			return []Finding{c.stale()}
 		case c.Snapshot == nil:
 			return []Finding{unreadable("what the controller publishes", c.SnapshotErr)}
@@ -48,7 +49,7 @@ func (c Cluster) eachPool(ctx context.Context, judge func(pool) []Finding) (find
 	return findings
 }
 
-func (c Cluster) checkQuota(ctx context.Context) []Finding {
+func (c cluster) checkQuota(ctx context.Context) []Finding {
 	classes, err := c.classes(ctx)
 	if err != nil {
 		return []Finding{unreadable("the NodeClasses", err)}
@@ -76,8 +77,8 @@ func judgeQuota(p pool, classes []backend.NodeClass) Finding {
 		full = append(full, lo.Filter(offer.Quotas, func(q offerings.Quota, _ int) bool { return q.Room() == 0 && q.Reason == offer.Closed.Reason })...)
 	}
 	open = lo.Uniq(open)
-	usage := few(lo.UniqMap(full, func(q offerings.Quota, _ int) string { return q.String() }), "; ")
-	// Hosts of one's own are meant to fill up.
+	usage := joinFirst(lo.UniqMap(full, func(q offerings.Quota, _ int) string { return q.String() }), "; ")
+	// A user's own hosts are meant to fill up, so full ones get only a warning.
 	owned := slices.ContainsFunc(p.offers, func(o offerings.Offer) bool { return o.Offering.Reservation != "" })
 	switch {
 	case len(full) > 0 && len(open) == 0:

@@ -1,4 +1,4 @@
-package why
+package explain
 
 import (
 	"context"
@@ -20,11 +20,11 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
-// driverPatience is about as long as a driver and a device plug-in take to come up.
-const driverPatience = 5 * time.Minute
+// driverStartup is about as long as a driver and a device plug-in take to come up.
+const driverStartup = 5 * time.Minute
 
 // NodeClaim says why a claim's node is not up, or is not being removed.
-func (e *Explainer) NodeClaim(ctx context.Context, claim *karpv1.NodeClaim) (Report, error) {
+func (e *explainer) NodeClaim(ctx context.Context, claim *karpv1.NodeClaim) (Report, error) {
 	node, err := e.nodeOf(ctx, claim)
 	if err != nil {
 		return Report{}, session.Explain(err)
@@ -33,8 +33,8 @@ func (e *Explainer) NodeClaim(ctx context.Context, claim *karpv1.NodeClaim) (Rep
 	return e.finish("NodeClaim", claim, r), session.Explain(err)
 }
 
-// Node is NodeClaim for the Node's claim, if it has one.
-func (e *Explainer) Node(ctx context.Context, node *corev1.Node) (Report, error) {
+// Node explains the Node's claim, or says that it has none.
+func (e *explainer) Node(ctx context.Context, node *corev1.Node) (Report, error) {
 	var claims karpv1.NodeClaimList
 	if err := e.Client.List(ctx, &claims); err != nil {
 		return Report{}, session.Explain(err)
@@ -58,7 +58,7 @@ func (e *Explainer) Node(ctx context.Context, node *corev1.Node) (Report, error)
 }
 
 // nodeOf returns nil for a claim that has no Node.
-func (e *Explainer) nodeOf(ctx context.Context, claim *karpv1.NodeClaim) (*corev1.Node, error) {
+func (e *explainer) nodeOf(ctx context.Context, claim *karpv1.NodeClaim) (*corev1.Node, error) {
 	if claim.Status.NodeName == "" {
 		return nil, nil
 	}
@@ -70,7 +70,7 @@ func (e *Explainer) nodeOf(ctx context.Context, claim *karpv1.NodeClaim) (*corev
 }
 
 // machine explains a claim and its Node, which may be nil.
-func (e *Explainer) machine(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) (Report, error) {
+func (e *explainer) machine(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) (Report, error) {
 	var summary string
 	var causes []Cause
 	var err error
@@ -86,17 +86,17 @@ func (e *Explainer) machine(ctx context.Context, claim *karpv1.NodeClaim, node *
 		summary, causes = "is not up yet", e.starting(ctx, claim, node)
 	case disruption.IsTrue():
 		summary = fmt.Sprintf("is about to be removed (%s)", disruption.Reason)
-		causes = append(e.hold(ctx, claim), Cause{Reason: "Disrupting", Message: "it is drained as soon as its replacement, if it needs one, is up", Temporary: true})
+		causes = append(e.deletionFreeze(ctx, claim), Cause{Reason: "Disrupting", Message: "it is drained as soon as its replacement, if it needs one, is up", Temporary: true})
 	default:
 		if causes = e.faults(ctx, claim, node); len(causes) == 0 {
-			return e.staying(ctx, claim, node)
+			return e.whyKept(ctx, claim, node)
 		}
 		summary = "is not healthy"
 	}
 	return Report{Verdict: verdictOf(causes), Summary: summary, Causes: causes}, err
 }
 
-// failure returns why a claim's launch was given up, or nil. Time does not mend that claim.
+// failure returns why a claim's launch was given up, or nil. Waiting helps only if the claim has an owner that makes another.
 func failure(claim *karpv1.NodeClaim) *Cause {
 	f := backend.LaunchFailure(claim)
 	if f == nil {
@@ -108,7 +108,7 @@ func failure(claim *karpv1.NodeClaim) *Cause {
 }
 
 // starting says what a claim that is not initialized waits for.
-func (e *Explainer) starting(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) []Cause {
+func (e *explainer) starting(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) []Cause {
 	launched, registered := condition(claim, karpv1.ConditionTypeLaunched), condition(claim, karpv1.ConditionTypeRegistered)
 	switch {
 	case !launched.IsTrue() && launched.Reason != "" && launched.Reason != "AwaitingReconciliation":
@@ -124,27 +124,27 @@ func (e *Explainer) starting(ctx context.Context, claim *karpv1.NodeClaim, node 
 	}
 	if c := e.missingGPUs(ctx, claim, node); c != nil {
 		c.Message += "; it joined " + e.ago(registered.LastTransitionTime.Time)
-		c.Temporary = e.Clock.Since(registered.LastTransitionTime.Time) < driverPatience
+		c.Temporary = e.Clock.Since(registered.LastTransitionTime.Time) < driverStartup
 		return append([]Cause{*c}, e.reported(e.history(ctx, claim), "InitializationTimeout")...)
 	}
 	return []Cause{{Reason: "Initializing", Temporary: true, Message: strings.TrimSuffix(fmt.Sprintf("node %s joined %s, and is not initialized: %s",
 		claim.Status.NodeName, e.ago(registered.LastTransitionTime.Time), condition(claim, karpv1.ConditionTypeInitialized).Message), ": ")}}
 }
 
-func (e *Explainer) missingGPUs(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) *Cause {
-	// No plug-in runs on a node that is not Ready, so that is the better cause.
+func (e *explainer) missingGPUs(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) *Cause {
+	// No device plug-in runs on a node that is not Ready, so missing GPUs say nothing there.
 	if !nodes.Ready(node) {
 		return nil
 	}
 	lacks, err := nodes.MissingDevices(ctx, e.Client, claim, node)
-	if e.doWithout("the node's devices", err); err != nil || len(lacks) == 0 {
+	if e.warnOmitted("the node's devices", err); err != nil || len(lacks) == 0 {
 		return nil
 	}
 	return &Cause{Reason: "GPUNotAdvertised", Message: fmt.Sprintf("node %s advertises %s", node.Name, strings.Join(lacks, " and ")), Remedy: nodes.DeviceRemedy(claim)}
 }
 
 // faults says what is wrong with a node that once worked, and what keeps it from being repaired.
-func (e *Explainer) faults(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) []Cause {
+func (e *explainer) faults(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) []Cause {
 	if node == nil {
 		return []Cause{{Reason: reasonNodeNotReady, Message: "its Node is gone", Remedy: "if the claim stays, kubectl delete nodeclaim " + claim.Name}}
 	}
@@ -154,7 +154,7 @@ func (e *Explainer) faults(ctx context.Context, claim *karpv1.NodeClaim, node *c
 		if pool, err := e.poolOf(ctx, claim); pool != nil {
 			causes = append(causes, e.budget(ctx, pool, karpv1.DisruptionReasonUnhealthy)...)
 		} else {
-			e.doWithout("disruption budgets", err)
+			e.warnOmitted("disruption budgets", err)
 		}
 	} else if ready := nodeutils.GetCondition(node, corev1.NodeReady); ready.Status != corev1.ConditionTrue {
 		if lost := e.lostHost(claim); lost != nil {
@@ -166,8 +166,8 @@ func (e *Explainer) faults(ctx context.Context, claim *karpv1.NodeClaim, node *c
 		causes = append(causes, Cause{Reason: reasonNeedsRepair, Message: "Joiner has cordoned it: " + why, Temporary: true})
 	}
 	if len(causes) > 0 {
-		if hold := e.hold(ctx, claim); len(hold) > 0 {
-			causes = append(causes, hold...)
+		if freeze := e.deletionFreeze(ctx, claim); len(freeze) > 0 {
+			causes = append(causes, freeze...)
 		} else if nodes.RepairVetoed(node, claim) && !nodes.Held(node) {
 			causes = append(causes, Cause{Reason: "DoNotRepair", Message: "it has the annotation " + karpv1.DoNotRepairAnnotationKey, Remedy: "remove it from the Node and the NodeClaim"})
 		}
@@ -180,7 +180,7 @@ func (e *Explainer) faults(ctx context.Context, claim *karpv1.NodeClaim, node *c
 }
 
 // lostHost has a cause if the claim's libvirt host does not answer. Its machine may still run, so nothing is done to it.
-func (e *Explainer) lostHost(claim *karpv1.NodeClaim) *Cause {
+func (e *explainer) lostHost(claim *karpv1.NodeClaim) *Cause {
 	if e.Joiner.Snapshot == nil {
 		return nil
 	}
