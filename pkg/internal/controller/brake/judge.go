@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/awslabs/operatorpkg/status"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
@@ -44,7 +43,7 @@ func (b *Brake) judgeEnded(ctx context.Context, claim *karpv1.NodeClaim, pending
 	broken = broken && repair.Since.Sub(claim.CreationTimestamp.Time) < probation
 	failed := failure != nil && launch.WasPaidFor(failure.Reason)
 	unused := deleted && b.young(claim) && claim.Status.LastPodEventTime.IsZero() &&
-		condition(claim, karpv1.ConditionTypeDisruptionReason).Reason == string(karpv1.DisruptionReasonEmpty)
+		nodes.Condition(claim, karpv1.ConditionTypeDisruptionReason).Reason == string(karpv1.DisruptionReasonEmpty)
 	if !failed && !broken && !unused {
 		return nil
 	}
@@ -165,10 +164,4 @@ func (b *Brake) young(claim *karpv1.NodeClaim) bool {
 func objection(pod *corev1.Pod) string {
 	scheduled, _ := lo.Find(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodScheduled })
 	return lo.Ellipsis(scheduled.Message, maxText)
-}
-
-// condition returns the zero value for one that the claim lacks. It never writes to the claim, which may be the cache's own.
-func condition(claim *karpv1.NodeClaim, conditionType string) *status.Condition {
-	c, _ := lo.Find(claim.Status.Conditions, func(c status.Condition) bool { return c.Type == conditionType })
-	return &c
 }

@@ -149,7 +149,7 @@ func (b *Brake) serves(ctx context.Context, claim *karpv1.NodeClaim, workload st
 
 func works(claim *karpv1.NodeClaim) bool {
 	_, broken := nodes.RepairOf(claim)
-	return !broken && claim.DeletionTimestamp.IsZero() && condition(claim, karpv1.ConditionTypeInitialized).IsTrue()
+	return !broken && claim.DeletionTimestamp.IsZero() && nodes.Condition(claim, karpv1.ConditionTypeInitialized).IsTrue()
 }
 
 // prune drops what no longer matters, and then the oldest records if there are too many.

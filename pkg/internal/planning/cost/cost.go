@@ -1,19 +1,18 @@
 // Package cost says what each machine costs, and how many of its GPUs pods have asked for.
-// The metrics and kubectl joiner status both read it, so that they agree. It may import backend and pkg/apis.
+// The metrics and kubectl joiner status both read it, so that they agree. It may import shared/kube, backend and pkg/apis.
 package cost
 
 import (
 	"math"
-	"slices"
 	"strconv"
 
-	"github.com/awslabs/operatorpkg/status"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
 // Cluster is what Measure reads. It changes none of it.
@@ -149,15 +148,10 @@ func Measure(c Cluster) []Node {
 		n.Devices = max(n.GPUs, count(n.Labels(), v1alpha1.LabelGPUDevices))
 		if n.Node != nil {
 			n.UsedDevices = min(held[n.Node.Name], n.Devices)
-			n.Initialized = n.Claim == nil || initialized(n.Claim)
+			n.Initialized = n.Claim == nil || nodes.Condition(n.Claim, karpv1.ConditionTypeInitialized).IsTrue()
 		}
 	}
 	return measured
-}
-
-// initialized avoids the claim's StatusConditions, which writes to the claim.
-func initialized(claim *karpv1.NodeClaim) bool {
-	return slices.ContainsFunc(claim.Status.Conditions, func(c status.Condition) bool { return c.Type == karpv1.ConditionTypeInitialized && c.IsTrue() })
 }
 
 // ClaimPrice is the hourly price on a claim. It is zero if the annotation is missing, or is not a valid price.

@@ -30,14 +30,24 @@ func TestTheFirstReleasesSnapshotOpensWhole(t *testing.T) {
 	if memory := choice.Allocatable[corev1.ResourceMemory]; err != nil || choice.Size.Name != "large" || choice.Offering.Price != 0.5 || memory.String() != "28Gi" {
 		t.Errorf("got %s at $%v with %s, and %v; want large at $0.5 with 28Gi", choice.Size.Name, choice.Offering.Price, &memory, err)
 	}
+}
 
-	// Whatever is written again under the same name was read, and can be read by the first release's plug-in.
-	again, _, err := snapshot.Encode(*s, snapshot.Budget)
-	w.Must(err)
-	var before, after any
-	w.Must(json.Unmarshal(released, &before))
-	w.Must(json.Unmarshal(again, &after))
-	expectKept(t, "", before, after)
+// Whatever is written again under the same name was read, and can be read by an earlier plug-in.
+// In the every-field files, each field that the writer knew has a value. Add a file for new fields, and never change one.
+func TestStoredFieldsKeepTheirNames(t *testing.T) {
+	for _, file := range []string{"format1.json", "every-field-0.1.json", "every-field-after-0.1.json"} {
+		w := testenv.New(t)
+		stored, err := os.ReadFile("testdata/" + file)
+		w.Must(err)
+		s, err := snapshot.Decode(stored, w.Time)
+		w.Must(err)
+		again, _, err := snapshot.Encode(*s, snapshot.Budget)
+		w.Must(err)
+		var before, after any
+		w.Must(json.Unmarshal(stored, &before))
+		w.Must(json.Unmarshal(again, &after))
+		expectKept(t, file+": ", before, after)
+	}
 }
 
 // expectKept allows new fields, and no other difference.

@@ -107,10 +107,10 @@ func stateOf(n cost.Node) (State, string) {
 	claim := n.Claim
 	// A condition that core has not reconciled yet has only a placeholder message, which is left out.
 	detail := func(conditionType string) string {
-		c := condition(claim, conditionType)
+		c := nodes.Condition(claim, conditionType)
 		return lo.Ternary(c.Reason == "AwaitingReconciliation", "", c.Message)
 	}
-	is := func(conditionType string) bool { return condition(claim, conditionType).IsTrue() }
+	is := func(conditionType string) bool { return nodes.Condition(claim, conditionType).IsTrue() }
 	switch failure := backend.LaunchFailure(claim); {
 	case !claim.DeletionTimestamp.IsZero():
 		return Terminating, ""
@@ -151,8 +151,8 @@ func (f facts) pool(pool *karpv1.NodePool, measured []cost.Node) NodePool {
 	if f.joiner.Snapshot != nil {
 		_, classErr = f.joiner.Snapshot.Class(ref)
 	}
-	switch class, valid, launchable := condition(pool, karpv1.ConditionTypeNodeClassReady), condition(pool, karpv1.ConditionTypeValidationSucceeded),
-		condition(pool, v1alpha1.NodePoolConditionLaunchable); {
+	switch class, valid, launchable := nodes.Condition(pool, karpv1.ConditionTypeNodeClassReady), nodes.Condition(pool, karpv1.ConditionTypeValidationSucceeded),
+		nodes.Condition(pool, v1alpha1.NodePoolConditionLaunchable); {
 	case !pool.DeletionTimestamp.IsZero():
 		p.State = "Deleting"
 	case errors.Is(classErr, offerings.ErrNotServed):
@@ -161,7 +161,7 @@ func (f facts) pool(pool *karpv1.NodePool, measured []cost.Node) NodePool {
 		set("NotReady", class)
 	case valid.IsFalse():
 		set("NotReady", valid)
-	case !condition(pool, status.ConditionReady).IsTrue():
+	case !nodes.Condition(pool, status.ConditionReady).IsTrue():
 		set("NotReady", &status.Condition{Reason: "Unchecked", Message: "the controller has not checked it yet"})
 	case launchable.IsFalse():
 		set("Blocked", launchable)
@@ -171,10 +171,4 @@ func (f facts) pool(pool *karpv1.NodePool, measured []cost.Node) NodePool {
 		}
 	}
 	return p
-}
-
-// condition returns the zero value for one that the object lacks.
-func condition(object status.Object, conditionType string) *status.Condition {
-	c, _ := lo.Find(object.GetConditions(), func(c status.Condition) bool { return c.Type == conditionType })
-	return &c
 }

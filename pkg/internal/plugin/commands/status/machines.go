@@ -12,6 +12,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/planning/cost"
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/output"
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/session"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
 )
 
@@ -67,7 +68,7 @@ func (f *facts) addUnpublished(s *snapshot.Snapshot) {
 	behind := false
 	for i := range f.NodeClaims {
 		claim := &f.NodeClaims[i]
-		ref, registered := claim.Spec.NodeClassRef, condition(claim, karpv1.ConditionTypeRegistered)
+		ref, registered := claim.Spec.NodeClassRef, nodes.Condition(claim, karpv1.ConditionTypeRegistered)
 		if published.Has(claim.Name) || !registered.IsTrue() || !registered.LastTransitionTime.After(s.Published) ||
 			!lo.SomeBy(s.Platforms, func(p snapshot.Platform) bool { return ref != nil && p.ClassKind == ref.GroupKind() }) {
 			continue

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/awslabs/operatorpkg/status"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/clock"
@@ -21,6 +22,13 @@ import (
 // Ready reports whether a Node exists and its kubelet says that it works.
 func Ready(node *corev1.Node) bool {
 	return node != nil && nodeutils.GetCondition(node, corev1.NodeReady).Status == corev1.ConditionTrue
+}
+
+// Condition returns a condition of a NodeClaim or NodePool, or the zero value if the object lacks it.
+// Unlike the object's StatusConditions, it never writes to the object.
+func Condition(object status.Object, conditionType string) *status.Condition {
+	c, _ := lo.Find(object.GetConditions(), func(c status.Condition) bool { return c.Type == conditionType })
+	return &c
 }
 
 // IsUnregistered is true of the taint that keeps pods off a Node until core has registered it.

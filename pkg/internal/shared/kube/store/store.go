@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
 // Name is the ConfigMap's name. The chart grants rights to no other.
@@ -35,10 +36,8 @@ func New(api corev1client.ConfigMapInterface) *ConfigMap {
 // Load returns nil for a key that was never saved.
 func (s *ConfigMap) Load(ctx context.Context, key string) ([]byte, error) {
 	cm, err := s.api.Get(ctx, Name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
+	if err != nil {
+		return nil, client.IgnoreNotFound(err)
 	}
 	return Unpack(cm, key)
 }
