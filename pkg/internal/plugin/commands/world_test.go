@@ -51,6 +51,8 @@ type world struct {
 	class   *v1alpha1.AzureNodeClass
 	lease   *coordinationv1.Lease
 	objects []client.Object
+	// otherPlatforms are served beside the fake one.
+	otherPlatforms platform.Set
 	// forbidden names the kinds that the user may not read.
 	forbidden []string
 	// unlisted means that the controller has never listed the platform.
@@ -69,6 +71,10 @@ func newWorld(t *testing.T) *world {
 	w.add(w.class, w.lease)
 	w.pool = w.addPool("general")
 	return w
+}
+
+func (w *world) platforms() platform.Set {
+	return append(platform.Set{w.Platform}, w.otherPlatforms...)
 }
 
 func (w *world) add(objects ...client.Object) { w.objects = append(w.objects, objects...) }
@@ -213,8 +219,8 @@ func (w *world) cluster() client.WithWatch {
 	}
 	s := &mapStore{}
 	s.Namespace, s.Name = w.lease.Namespace, store.Name
-	watcher := &unserved.Controller{Client: c, Recorder: w, Platforms: platform.Set{w.Platform}}
-	publisher := publish.Controller{Client: c, Store: s, Platforms: platform.Set{w.Platform}, Clock: w.Time, Unserved: watcher.Found, Settings: snapshot.Settings{LeaderElection: true}}
+	watcher := &unserved.Controller{Client: c, Recorder: w, Platforms: w.platforms()}
+	publisher := publish.Controller{Client: c, Store: s, Platforms: w.platforms(), Clock: w.Time, Unserved: watcher.Found, Settings: snapshot.Settings{LeaderElection: true}}
 	w.Must(errors.Join(watcher.Check(w.t.Context()), publisher.Publish(w.t.Context())))
 	if w.editSnapshot != nil {
 		published := lo.Must(snapshot.Decode(lo.Must(s.Load(w.t.Context(), snapshot.Key)), w.Time))
