@@ -42,7 +42,7 @@ var sabotages = []struct {
 		{"controller/machines/inventory/writes.go", "Launch", `twin := req; twin.Owner.UID += "2"; _, _ = inv.backend.Launch(ctx, twin)`},
 	}},
 	{"any-cluster-is-ours", ErrForeign, 1, []bug{
-		{"backend/aks/identity.go", "mark", `uid := tag(tags, tagClaimUID); return backend.Owner{UID: types.UID(uid), Name: tag(tags, tagClaimName)}, uid != ""`},
+		{"backend/aks/identity.go", "ownerInTags", `uid := tag(tags, tagClaimUID); return backend.Owner{UID: types.UID(uid), Name: tag(tags, tagClaimName)}, uid != ""`},
 	}},
 	{"failed-read-is-absence", ErrNodeLost, 0, []bug{
 		{"backend/aks/list.go", "List", `if ctx.Value(b) == nil { listing, _ := b.List(context.WithValue(ctx, b, true)); return listing, nil }`},

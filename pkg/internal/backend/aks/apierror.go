@@ -16,14 +16,14 @@ import (
 	"github.com/samber/lo"
 )
 
-// maxMessage keeps Azure's words, with Joiner's around them, within an event.
+// maxMessage limits Azure's error text, so that it fits in a Kubernetes event together with Joiner's own message.
 const maxMessage = 600
 
-// apiError is an answer from Azure, reduced to one line that is safe to show.
+// apiError is an error reply from Azure, reduced to one line that is safe to show to users.
 type apiError struct {
 	// status is 200 for an operation that was accepted and then failed.
 	status int
-	// codes and message cover all levels of the reply, outermost first.
+	// codes and message are collected from all nested errors in the reply, outermost first.
 	codes   []string
 	message string
 }
@@ -39,7 +39,7 @@ func (e *apiError) Error() string {
 	return head + ": " + lo.Ellipsis(e.message, maxMessage)
 }
 
-// has reports whether any of the codes is in the reply. Azure sometimes names the cause only in the text.
+// has reports whether the reply has any of the error codes. It searches the message too, as Azure sometimes puts a code only there.
 func (e *apiError) has(codes ...string) bool {
 	words := strings.FieldsFunc(e.message, func(r rune) bool { return strings.ContainsRune(` "'\:,.=()[]{}`, r) })
 	return lo.Some(e.codes, codes) || lo.Some(words, codes)
@@ -50,7 +50,7 @@ func (e *apiError) says(fragments ...string) bool {
 	return slices.ContainsFunc(fragments, func(f string) bool { return strings.Contains(message, strings.ToLower(f)) })
 }
 
-// errorBody fits all three shapes of error: AKS's, ARM's and an operation's.
+// errorBody can decode all three error formats: those of AKS, of Resource Manager and of a failed operation.
 type errorBody struct {
 	Code    string      `json:"code"`
 	Message string      `json:"message"`
@@ -71,7 +71,7 @@ func (e *apiError) add(body errorBody) {
 	}
 }
 
-// entraCause picks the cause out of a failed sign-in, without the trace IDs that differ each time.
+// entraCause extracts the cause from a Microsoft Entra sign-in error, without the trace IDs that change on every attempt.
 var entraCause = regexp.MustCompile(`AADSTS\d+: .*?(?:\\r|\\n| Trace ID|"|\n|$)`)
 
 // explain turns an error of the SDK, which spans many lines and may hold signed URLs, into one line.
@@ -80,7 +80,7 @@ func explain(err error) error {
 		e := &apiError{status: response.StatusCode}
 		var body errorBody
 		if payload, err := runtime.Payload(response.RawResponse); err == nil {
-			_ = json.Unmarshal(payload, &body) // One field of an odd type must not hide the others.
+			_ = json.Unmarshal(payload, &body) // If one field has an unexpected type, the others are still decoded.
 			e.add(body)
 		}
 		return e
@@ -110,7 +110,7 @@ func isDenied(err error) bool {
 	return hasStatus(err, http.StatusUnauthorized, http.StatusForbidden)
 }
 
-// isMissing is false for the 404 of a missing cluster or resource group, which says nothing about a pool or machine.
+// isMissing reports whether Azure says that a pool or machine does not exist. A 404 for the cluster or resource group does not count.
 func isMissing(err error) bool {
 	e, ok := errors.AsType[*apiError](err)
 	return ok && e.status == http.StatusNotFound && len(e.codes) > 0 && e.codes[0] == "NotFound" && !e.says("managed cluster")

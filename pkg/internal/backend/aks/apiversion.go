@@ -16,22 +16,22 @@ import (
 )
 
 const (
-	// apiVersion is GA.
+	// apiVersion is the generally available (GA) version of the AKS API.
 	apiVersion = "2026-09-01"
-	// previewVersion is for the shared pools and the list of images alone, since a preview is withdrawn after about a year.
+	// previewVersion is used only for shared pools and the list of node images, because Azure withdraws a preview after about a year.
 	previewVersion = "2026-08-02-preview"
-	// oldestVersion is the earliest that is known to show the shared pools and their machines' tags.
+	// oldestVersion is the oldest fallback. Earlier versions are not known to return shared pools and their machines' tags.
 	oldestVersion = "2025-10-01"
 
-	// maxVersionTries bounds the requests that one call makes in search of a version.
+	// maxVersionTries is how many API versions one call may try.
 	maxVersionTries = 4
 )
 
 // versionPattern matches an API version. Versions start with a date, so they sort as text.
 var versionPattern = regexp.MustCompile(`\b\d{4}-\d\d-\d\d(?:-[a-z]+)?`)
 
-// versionPolicy sets the API version of calls to AKS, and moves to another version when Azure retires
-// one. Unlike the SDK's own option it leaves the URLs of operations alone, which are signed.
+// versionPolicy sets the API version of calls to AKS, and switches to another version when Azure retires the
+// current one. Unlike the SDK's APIVersion option, it does not alter the URLs of operations, which are signed.
 type versionPolicy struct {
 	ga, preview atomic.Pointer[string]
 }
@@ -43,7 +43,7 @@ func newVersionPolicy(preview string) *versionPolicy {
 	return p
 }
 
-// versionFor returns the version in use for a path, or nil for one that keeps the version that it has.
+// versionFor returns the API version to use for a URL path, or nil if the request must keep its own version.
 func (p *versionPolicy) versionFor(path string) *atomic.Pointer[string] {
 	path = strings.ToLower(path)
 	_, below, isCluster := strings.Cut(path, "/managedclusters/")
@@ -108,15 +108,15 @@ func supportedVersions(resp *http.Response) (versions []string, refused bool) {
 	return versionPattern.FindAllString(e.message, -1), true
 }
 
-// substitutes returns the versions to try in place of a retired one, best first. They are of its own kind, GA or
-// preview: a GA version might not show the shared pools, and their machines would then pass for gone.
+// substitutes returns the versions to try in place of a retired one, best first. A preview is replaced only by a preview,
+// and GA by GA: a GA version might hide the shared pools, and Joiner would then think that their machines are gone.
 func substitutes(retired string, named []string) []string {
 	date, kind := retired[:len(time.DateOnly)], retired[len(time.DateOnly):]
 	// The nearest later version differs least from the one that Joiner was written for.
 	later, earlier := lo.FilterReject(slices.Sorted(slices.Values(named)), func(v string, _ int) bool { return v > retired })
 	slices.Reverse(earlier)
 	candidates := slices.Concat(later, earlier)
-	// AKS publishes a version on the same day of most months, which helps if the refusal names none.
+	// The error may name no versions, so also guess the next and previous month: AKS publishes on the same day of most months.
 	if day, err := time.Parse(time.DateOnly, date); err == nil {
 		candidates = append(candidates, day.AddDate(0, 1, 0).Format(time.DateOnly)+kind, day.AddDate(0, -1, 0).Format(time.DateOnly)+kind)
 	}

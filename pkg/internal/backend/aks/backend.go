@@ -1,4 +1,7 @@
-// Package aks runs each of Joiner's machines on AKS: as an agent pool of one node, or through the Machines API.
+// Package aks runs Joiner's machines on AKS. It may import its subpackages, backend, corecompat, shared/kube and the API.
+//
+// In pools mode, each machine is an agent pool of one node. In machines mode, the Machines API creates machines inside a few shared
+// pools. Either way, ownership tags name the machine's cluster and NodeClaim, and Joiner never changes anyone else's machine.
 package aks
 
 import (
@@ -20,45 +23,47 @@ type Backend struct {
 	store backend.Store
 
 	revision atomic.Uint64
-	cluster  *feed[catalog.Cluster]
-	skus     *feed[map[string]catalog.SKU]
-	prices   *feed[catalog.PriceList]
-	usages   *feed[map[string]backend.Quota]
-	images   *feed[map[string]string]
-	// firstPool is the setting up of the first shared pool, ahead of any launch.
-	firstPool *feed[bool]
+	cluster  *cachedRead[catalog.Cluster]
+	skus     *cachedRead[map[string]catalog.SKU]
+	prices   *cachedRead[catalog.PriceList]
+	usages   *cachedRead[map[string]backend.Quota]
+	images   *cachedRead[map[string]string]
+	// firstPool creates the first shared pool before any launch needs it. Only its error is used.
+	firstPool *cachedRead[bool]
 
-	// located is closed once the cluster's region is known.
-	located    chan struct{}
-	locateOnce sync.Once
+	// regionKnown is closed once the cluster's region is known.
+	regionKnown     chan struct{}
+	regionKnownOnce sync.Once
 
-	// pinned holds, by class UID, the defaults that PinDefaults chose. It serves the
-	// copies of a class that were read before its status was written.
-	pinned sync.Map
-	// watchedImages has the image families that watchImage was asked for as its keys.
+	// pinnedDefaults holds PinDefaults' choice by NodeClass UID, for cached copies of a NodeClass whose status lacks it so far.
+	pinnedDefaults sync.Map
+	// watchedImages is the set of image families that were passed to watchImage.
 	watchedImages sync.Map
 
-	pricePages pricePages
-	sizes      sizeCache
-	ledger     *quotaTracker
-	operations *operations
-	fleet      *machineCache
+	pricePages   pricePages
+	sizes        sizeCache
+	quota        *quotaTracker
+	operations   *operations
+	machineCache *machineCache
 
 	own       ownPools
 	shared    []*sharedPool
-	directory *directory
+	locations *locationIndex
 
-	poolsListed                            atomic.Pointer[poolList]
-	leading, sharedWritten, previewRefused atomic.Pointer[time.Time]
+	// poolsListed is the latest list of agent pools.
+	poolsListed atomic.Pointer[poolList]
+	// These are when this process became leader, last wrote to a shared pool, and was last refused the preview API.
+	startedAt, sharedWrittenAt, previewRefusedAt atomic.Pointer[time.Time]
 }
 
 var (
 	_ backend.Backend = (*Backend)(nil)
 	_ backend.Tagger  = (*Backend)(nil)
 	_ backend.Pacer   = (*Backend)(nil)
+	_ backend.Pricer  = (*Backend)(nil)
 )
 
-// New returns a back end for a valid configuration. It calls nothing until it is used.
+// New returns a back end for a valid configuration. It makes no call to Azure.
 func New(cfg Config, store backend.Store) (*Backend, error) {
 	transport, err := cfg.httpClient()
 	if err != nil {
@@ -68,23 +73,23 @@ func New(cfg Config, store backend.Store) (*Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Backend{cfg: cfg, api: api, store: store, located: make(chan struct{}), operations: newOperations(), fleet: newMachineCache()}
-	b.own, b.shared, b.directory = ownPools{b}, newSharedPools(b), newDirectory()
+	b := &Backend{cfg: cfg, api: api, store: store, regionKnown: make(chan struct{}), operations: newOperations(), machineCache: newMachineCache()}
+	b.own, b.shared, b.locations = ownPools{b}, newSharedPools(b), newLocationIndex()
 	changed := func() { b.revision.Add(1) }
 	sizesChanged := func() {
-		b.sizes.edition.Add(1)
+		b.sizes.generation.Add(1)
 		changed()
 	}
-	b.ledger = newQuotaTracker(changed)
-	b.skus = newFeed("the sizes", b.fetchSKUs, sizesChanged)
-	b.prices = newFeed("the prices", b.fetchPrices, sizesChanged)
-	b.usages = newFeed("the quota", b.fetchUsages, changed)
-	b.images = newFeed("the latest node images", b.fetchImages, changed)
-	b.firstPool = newFeed("the pool for machines", func(ctx context.Context) (bool, error) { return true, b.shared[0].open(ctx) }, changed)
-	b.cluster = newFeed("the cluster", b.fetchCluster, func() {
+	b.quota = newQuotaTracker(changed)
+	b.skus = newCachedRead("the sizes", b.fetchSKUs, sizesChanged)
+	b.prices = newCachedRead("the prices", b.fetchPrices, sizesChanged)
+	b.usages = newCachedRead("the quota", b.fetchUsages, changed)
+	b.images = newCachedRead("the latest node images", b.fetchImages, changed)
+	b.firstPool = newCachedRead("the pool for machines", func(ctx context.Context) (bool, error) { return true, b.shared[0].ensureReady(ctx) }, changed)
+	b.cluster = newCachedRead("the cluster", b.fetchCluster, func() {
 		sizesChanged()
 		if b.cluster.get().known {
-			b.locateOnce.Do(func() { close(b.located) })
+			b.regionKnownOnce.Do(func() { close(b.regionKnown) })
 		}
 	})
 	return b, nil
@@ -101,22 +106,22 @@ func (b *Backend) Revision() uint64 { return b.revision.Load() }
 
 // Start implements backend.Backend.
 func (b *Backend) Start(ctx context.Context) error {
-	b.leading.Store(new(time.Now()))
-	var feeds sync.WaitGroup
-	defer feeds.Wait()
-	feeds.Go(func() { b.cluster.run(ctx, b.cfg.CatalogRefresh) })
+	b.startedAt.Store(new(time.Now()))
+	var refreshers sync.WaitGroup
+	defer refreshers.Wait()
+	refreshers.Go(func() { b.cluster.run(ctx, b.cfg.CatalogRefresh) })
 	select {
 	case <-ctx.Done():
 		return nil
-	case <-b.located:
+	case <-b.regionKnown:
 	}
-	feeds.Go(func() { b.skus.run(ctx, b.cfg.CatalogRefresh) })
-	feeds.Go(func() { b.usages.run(ctx, b.cfg.QuotaRefresh) })
-	feeds.Go(func() { b.images.run(ctx, b.cfg.CatalogRefresh) })
+	refreshers.Go(func() { b.skus.run(ctx, b.cfg.CatalogRefresh) })
+	refreshers.Go(func() { b.usages.run(ctx, b.cfg.QuotaRefresh) })
+	refreshers.Go(func() { b.images.run(ctx, b.cfg.CatalogRefresh) })
 	if b.cfg.Mode == catalog.ModeMachines {
-		feeds.Go(func() { b.firstPool.run(ctx, b.cfg.CatalogRefresh) })
+		refreshers.Go(func() { b.firstPool.run(ctx, b.cfg.CatalogRefresh) })
 	}
-	feeds.Go(func() {
+	refreshers.Go(func() {
 		b.restorePrices(ctx)
 		if b.cfg.pricesEndpoint() != "" {
 			b.prices.run(ctx, b.cfg.CatalogRefresh)

@@ -14,7 +14,7 @@ import (
 
 func TestContract(t *testing.T) {
 	inBothModes(t, func(t *testing.T, mode catalog.Mode) {
-		// Azure has two ways to run out and many to fail a read, so the suite runs twice.
+		// Run the suite twice, to cover both kinds of shortage (sold out and quota) and two kinds of failed read.
 		t.Run("sold out, last page lost", func(t *testing.T) {
 			backendtest.Run(t, func(t *testing.T) backendtest.Fixture {
 				r, f := fixture(t, mode)
@@ -48,7 +48,7 @@ func TestContract(t *testing.T) {
 	})
 }
 
-// Each restart here is also a switch of mode.
+// Every restart in this run of the suite also switches between pools mode and machines mode.
 func TestContractAcrossSwitches(t *testing.T) {
 	inBothModes(t, func(t *testing.T, first catalog.Mode) {
 		backendtest.Run(t, func(t *testing.T) backendtest.Fixture {

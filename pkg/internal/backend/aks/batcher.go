@@ -10,20 +10,21 @@ import (
 )
 
 const (
-	// batchGap is the least time between two batches, which keeps them within the rate limit's refill.
+	// batchGap is the minimum time between two batches, so that batches use rate-limit tokens no faster than Azure refills them.
 	batchGap = time.Second
-	// batchTimeout allows for a list whose pages each wait for a token.
+	// batchTimeout is long because a batch may list a pool first, and each page of that list waits for the rate limiter.
 	batchTimeout = 2 * time.Minute
 )
 
-// batcher makes one call for many names. The first goes at once, and those that come meanwhile go together.
+// batcher combines requests for many names into one call. A lone request is sent at once; those that arrive
+// meanwhile form the next batch.
 type batcher struct {
 	// send returns the error of each name that failed.
 	send func(ctx context.Context, ids []backend.MachineID) map[backend.MachineID]error
 
-	// turn admits one batch at a time, and guards sent.
-	turn chan struct{}
-	sent time.Time
+	// sending lets one batch run at a time, and guards sent.
+	sending chan struct{}
+	sent    time.Time
 
 	mu   sync.Mutex
 	next *batch
@@ -36,10 +37,10 @@ type batch struct {
 }
 
 func newBatcher(send func(context.Context, []backend.MachineID) map[backend.MachineID]error) *batcher {
-	return &batcher{send: send, turn: make(chan struct{}, 1)}
+	return &batcher{send: send, sending: make(chan struct{}, 1)}
 }
 
-// do returns the name's own result. If ctx ends before the batch goes, the name is left out.
+// do adds the name to the next batch and waits for its result. If ctx ends before the batch is sent, the name is withdrawn.
 func (b *batcher) do(ctx context.Context, id backend.MachineID) error {
 	b.mu.Lock()
 	if b.next == nil {
@@ -65,8 +66,8 @@ func (b *batcher) do(ctx context.Context, id backend.MachineID) error {
 }
 
 func (b *batcher) flush(ctx context.Context) {
-	b.turn <- struct{}{}
-	defer func() { <-b.turn }()
+	b.sending <- struct{}{}
+	defer func() { <-b.sending }()
 	time.Sleep(time.Until(b.sent.Add(batchGap)))
 
 	b.mu.Lock()

@@ -12,30 +12,30 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
-// How long to avoid an offering after Azure has refused it.
+// These say how long Joiner avoids an offering after Azure has refused it.
 const (
-	// quotaBlock is short for every quota: a raise takes minutes, and the usages keep a full one from being tried.
+	// quotaBlock is short because a quota can be raised in minutes, and quotaTracker already stops launches against a full quota.
 	quotaBlock       = 10 * time.Minute
 	soldOutBlock     = time.Hour
 	unsupportedBlock = 23 * time.Hour
 )
 
-// attempt is what was asked of Azure.
+// attempt describes the launch that failed.
 type attempt struct {
 	sku          catalog.SKU
 	zone         string
 	capacityType string
-	// reserved machines come out of a capacity reservation, and their offerings draw on no vCPU quota.
+	// reserved means that the machine comes from a capacity reservation, and so uses no vCPU quota.
 	reserved bool
 }
 
-// classify gives the failure of a launch its type. What it does not know stays passing.
+// classify converts a launch error to one of package backend's error types. It returns unknown errors unchanged, so they are retried.
 func classify(err error, a attempt) error {
 	e, ok := errors.AsType[*apiError](err)
 	if !ok || e.status == http.StatusTooManyRequests {
 		return err
 	}
-	// Pools that are created together in one virtual network each try to update it.
+	// Pools that are created at the same time in one virtual network each update that network, and can conflict.
 	if e.has("SetVNetOwnershipFailed", "VirtualNetworkNotInSucceededState") && !e.has("AuthorizationFailed", "LinkedAuthorizationFailed") {
 		return &backend.CollisionError{Message: fmt.Sprintf("the virtual network was busy with another change (%s)", e)}
 	}
@@ -52,7 +52,7 @@ func classify(err error, a attempt) error {
 }
 
 func (a attempt) quotaShortage(e *apiError) *backend.CapacityError {
-	// OperationNotAllowed is also the code of a conflict. Only the text tells them apart.
+	// Azure uses OperationNotAllowed for both quota errors and conflicts, so only the message shows which this is.
 	if !e.has("ErrCode_InsufficientVCPUQuota", "QuotaExceeded") && (!e.has("OperationNotAllowed") || !e.says("cores quota", "vcpu quota", "quota limit", "LowPriorityCores")) {
 		return nil
 	}
@@ -65,7 +65,7 @@ func (a attempt) quotaShortage(e *apiError) *backend.CapacityError {
 	case e.says("regional vcpu quota", "Total Regional Cores"):
 		quota = catalog.QuotaRegion
 	}
-	// Smaller sizes may still fit.
+	// Block only the offerings that need at least this many vCPUs of the quota, because smaller sizes may still fit.
 	scope := backend.Scope{Draw: backend.QuotaUse{Quota: quota, Amount: a.sku.BilledCPUs}}
 	if quota == "" {
 		scope = backend.Scope{Size: a.sku.Name, CapacityType: a.capacityType}
@@ -79,7 +79,7 @@ func (a attempt) quotaShortage(e *apiError) *backend.CapacityError {
 func (a attempt) capacityShortage(e *apiError) *backend.CapacityError {
 	out := &backend.CapacityError{Cause: backend.Cause{Reason: backend.ReasonSoldOut}, Scope: backend.Scope{Size: a.sku.Name}, For: soldOutBlock}
 	unsupported := func() { out.Reason, out.For = "SizeNotAvailable", unsupportedBlock }
-	// Azure places machines with a zone and those without one apart, so a shortage of one kind says nothing about the other.
+	// Azure allocates zonal and non-zonal VMs separately, so block only the kind that failed.
 	samePlacement := func() {
 		if out.Scope.Zonal = a.zone != catalog.NoZone; !out.Scope.Zonal {
 			out.Scope.Zone = catalog.NoZone

@@ -18,7 +18,7 @@ func aksError(code, message string) string {
 
 func armError(code, message string) string { return `{"error": ` + aksError(code, message) + `}` }
 
-// failLaunch returns the error of a launch that Azure refuses, or with status 200 accepts and then fails.
+// failLaunch returns the error of a launch that Azure rejects with the status or, for 200, accepts and later fails.
 func (r *rig) failLaunch(req backend.Request, status int, body string) error {
 	r.Helper()
 	if status != http.StatusOK {
@@ -117,7 +117,7 @@ func TestLaunchErrors(t *testing.T) {
 	}
 }
 
-// A block that missed the offering would have it tried again at once, without end.
+// If the error's scope did not cover the failed offering, Joiner would retry that offering at once, forever.
 func TestQuotaErrorCoversAReservedOffering(t *testing.T) {
 	t.Parallel()
 	for _, status := range []int{http.StatusBadRequest, http.StatusOK} {

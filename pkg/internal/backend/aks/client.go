@@ -24,13 +24,12 @@ type clients struct {
 	usages      *armcompute.UsageClient
 	scaleSetVMs *armcompute.VirtualMachineScaleSetVMsClient
 	vms         *armcompute.VirtualMachinesClient
-	// prices needs no credentials, and gets none.
+	// prices calls the public Retail Prices API, and sends no credentials.
 	prices runtime.Pipeline
 }
 
 func newClients(cfg *Config, transport policy.Transporter) (*clients, error) {
-	// Callers retry, with a back-off that outlasts one call. Retries in here would
-	// multiply theirs, and a repeated create would collide with its first attempt.
+	// Turn the SDK's retries off. Callers retry with their own back-off, and a repeated create would conflict with its first attempt.
 	base := azcore.ClientOptions{Cloud: cfg.cloud(), Transport: transport, Retry: policy.RetryOptions{MaxRetries: -1}}
 	credential, err := cfg.credential(base)
 	if err != nil {
@@ -68,7 +67,7 @@ func collect[Page, Item any](ctx context.Context, pager *runtime.Pager[Page], it
 		if err != nil {
 			return nil, explain(err)
 		}
-		// Azure ends a list with an empty page. A page with no list at all is a broken reply.
+		// An empty list is a valid page. A page without the list field is a broken reply, and must not be read as "no items".
 		list := items(page)
 		if list == nil {
 			return nil, errors.New("a page of Azure's reply has no list")

@@ -25,7 +25,7 @@ func (b *Backend) fetchCluster(ctx context.Context) (catalog.Cluster, error) {
 	return c, err
 }
 
-// knownCluster returns the last good reading of the cluster, and takes the first if there is none.
+// knownCluster returns the cached cluster, however old. It calls Azure only if the cluster has never been read.
 func (b *Backend) knownCluster(ctx context.Context) (catalog.Cluster, error) {
 	if c := b.cluster.get(); c.known {
 		return c.value, nil
@@ -68,7 +68,7 @@ func parseCluster(mc acs.ManagedCluster) (catalog.Cluster, error) {
 		}
 	}
 	if len(c.SystemPools) == 0 {
-		// Going on would launch pools without the security settings that they inherit.
+		// Without a system pool to inherit from, new pools would silently lack its security settings.
 		return catalog.Cluster{}, errors.New("the reply lacks the cluster's system pool")
 	}
 	slices.SortFunc(c.SystemPools, func(a, b v1alpha1.InheritedSettings) int { return cmp.Compare(a.SystemPool, b.SystemPool) })

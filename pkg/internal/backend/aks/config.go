@@ -1,6 +1,7 @@
 package aks
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -23,7 +24,7 @@ const (
 	identityWorkload = "workload"
 	identityManaged  = "managed"
 
-	// poolLimit is AKS's limit for one cluster.
+	// poolLimit is the most agent pools that AKS allows in one cluster.
 	poolLimit = 100
 )
 
@@ -58,7 +59,7 @@ type Config struct {
 	PricesEndpoint string
 	CAFile         string
 
-	// PreviewAPIVersion is the first preview that is tried.
+	// PreviewAPIVersion is the preview API version to use until Azure retires it.
 	PreviewAPIVersion string
 
 	Mode           catalog.Mode
@@ -97,7 +98,7 @@ func (c *Config) AddFlags(fs *flag.FlagSet) {
 	fs.DurationVar(&c.QuotaRefresh, "quota-refresh", 2*time.Minute, "How often to read quota, besides after each change of machines.")
 }
 
-// Validate calls invalid for each flag whose value cannot work, and returns its first error.
+// Validate returns nil, or the result of calling invalid for the first flag whose value cannot work.
 func (c *Config) Validate(invalid func(flag, problem string) error) error {
 	const notSetByAKS = "is required for workload identity; AKS sets it when the cluster has workload identity on and the pod has the label azure.workload.identity/use=true"
 	workload := c.Identity == identityWorkload
@@ -148,17 +149,13 @@ func isHTTPS(optional string) bool {
 func (c *Config) cloud() cloud.Configuration {
 	known := clouds[c.Cloud]
 	arm := known.Services[cloud.ResourceManager]
-	if c.ARMEndpoint != "" {
-		arm.Endpoint = c.ARMEndpoint
-	}
-	if c.AuthorityHost != "" {
-		known.ActiveDirectoryAuthorityHost = c.AuthorityHost
-	}
+	arm.Endpoint = cmp.Or(c.ARMEndpoint, arm.Endpoint)
+	known.ActiveDirectoryAuthorityHost = cmp.Or(c.AuthorityHost, known.ActiveDirectoryAuthorityHost)
 	known.Services = map[cloud.ServiceName]cloud.ServiceConfiguration{cloud.ResourceManager: arm}
 	return known
 }
 
-// pricesEndpoint is empty where there is none: a sovereign cluster must not call the public cloud unasked.
+// pricesEndpoint returns the price API's URL. A sovereign cloud has no default, as Joiner must not call the public cloud from there.
 func (c *Config) pricesEndpoint() string {
 	if c.PricesEndpoint == "" && c.Cloud == "public" {
 		return "https://prices.azure.com/api/retail/prices"
@@ -166,7 +163,7 @@ func (c *Config) pricesEndpoint() string {
 	return c.PricesEndpoint
 }
 
-// credential is the one that the user chose. A chain of defaults could sign in as someone else.
+// credential returns exactly the identity that the user configured. The SDK's default chain could sign in as a different one.
 func (c *Config) credential(options azcore.ClientOptions) (azcore.TokenCredential, error) {
 	if c.Identity == identityManaged {
 		managed := &azidentity.ManagedIdentityCredentialOptions{ClientOptions: options}
@@ -180,7 +177,7 @@ func (c *Config) credential(options azcore.ClientOptions) (azcore.TokenCredentia
 		ClientID:      c.ClientID,
 		TenantID:      c.TenantID,
 		TokenFilePath: c.FederatedTokenFile,
-		// Discovery would ask the public cloud about an authority that the user has named.
+		// Instance discovery would call the public cloud to validate an authority host that the user has already chosen.
 		DisableInstanceDiscovery: true,
 	})
 }
@@ -192,7 +189,7 @@ func (c *Config) httpClient() (*http.Client, error) {
 	}
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.TLSClientConfig = &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}
-	// Pings find a dead connection, on which every call would otherwise time out.
+	// HTTP/2 pings detect a dead connection. Without them, every call on that connection would wait for its timeout.
 	transport.HTTP2 = &http.HTTP2Config{SendPingTimeout: 10 * time.Second, PingTimeout: 5 * time.Second}
 	return &http.Client{Transport: transport}, nil
 }

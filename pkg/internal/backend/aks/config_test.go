@@ -16,7 +16,7 @@ import (
 func TestValidate(t *testing.T) {
 	valid := validConfig(t)
 	for i, tc := range []struct {
-		// flag is the one at fault, if any.
+		// flag is the flag that Validate should reject, or empty if the configuration is valid.
 		flag   string
 		change func(*Config)
 	}{
@@ -86,7 +86,7 @@ func TestSovereignCloudWorksWithoutPrices(t *testing.T) {
 	r.wantCheck(v1alpha1.ConditionSizesReady, "True SizesReady")
 }
 
-// No token may be asked of this credential: it would call the machine's metadata service.
+// This test must never request a token, because the credential would call the real instance metadata service.
 func TestManagedIdentityIsTheOnlyCredential(t *testing.T) {
 	for _, clientID := range []string{"", azuresim.ClientID} {
 		c := Config{Identity: "managed", ClientID: clientID}

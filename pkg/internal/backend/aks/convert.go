@@ -5,10 +5,10 @@ import (
 	"github.com/samber/lo"
 )
 
-// The Machines API spells a pool of one node in its own way. Requests and replies
-// are translated here, so that a NodeClass means the same in both modes.
+// The rest of the package describes every machine as an agent pool of one node. This file converts between that
+// form and the Machines API's, so that a NodeClass has the same effect in both modes.
 
-// asMachine leaves out the upgrade settings, which a machine does not have.
+// asMachine converts a pool to a Machines API request. It drops the upgrade settings, which that API does not have.
 func asMachine(pool acs.AgentPool, startupTaints []*string) acs.Machine {
 	p := pool.Properties
 	m := &acs.MachineProperties{
@@ -41,7 +41,7 @@ func asMachine(pool acs.AgentPool, startupTaints []*string) acs.Machine {
 	return acs.Machine{Zones: p.AvailabilityZones, Properties: m}
 }
 
-// asPool keeps what machineOf and withFailure read.
+// asPool converts a Machines API reply to a pool. It copies only the fields that machineOf and withFailure read.
 func asPool(machine *acs.Machine) *acs.AgentPool {
 	m := machine.Properties
 	if m == nil {

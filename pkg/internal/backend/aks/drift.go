@@ -15,10 +15,10 @@ import (
 func (b *Backend) Settings(class backend.NodeClass) any {
 	spec := *specOf(class)
 	spec.Tags, spec.SubnetID, spec.PodSubnetID, spec.NodeImageVersion = nil, "", "", ""
-	// A subnet has one mode, so a node that is on the right subnet has the right mode.
+	// A pod subnet has only one allocation mode, so Drift's check of the subnet covers the mode too.
 	spec.PodIPAllocationMode = ""
 	if spec.GPU != nil {
-		// These speak of single sizes, and must not replace the nodes of all.
+		// These fields affect only particular sizes, so editing them must not replace every node.
 		spec.GPU = new(*spec.GPU)
 		spec.GPU.Sizes, spec.GPU.AllowGRIDSizes = nil, false
 	}
@@ -34,7 +34,7 @@ func (b *Backend) Drift(class backend.NodeClass, m backend.Machine) (backend.Dri
 	case !c.known:
 		return backend.Drift{}, errors.New("the cluster has not been read")
 	case c.value.DeletionFreeze != "":
-		// An upgrade moves the control plane first, and will get to the pools by itself.
+		// Do not judge drift now: an AKS upgrade updates the control plane first, and then upgrades the pools itself.
 		return backend.Drift{}, errors.New(c.value.DeletionFreeze)
 	}
 	differs := func(reason, field, from, to string) (backend.Drift, error) {
@@ -42,34 +42,34 @@ func (b *Backend) Drift(class backend.NodeClass, m backend.Machine) (backend.Dri
 	}
 	inherited := b.inherited(class)
 	moved := func(has, wanted string, named v1alpha1.SubnetID) bool {
-		// With no subnet wanted, AKS picks one, and whichever it reports is right.
+		// If no subnet is specified or inherited, AKS picks one, and any subnet is acceptable.
 		if wanted == "" || strings.EqualFold(has, wanted) {
 			return false
 		}
-		// Until its defaults are pinned, the class has only what the system pools happen to show.
+		// An inherited subnet causes drift only once it is pinned, and not for machines whose subnet was already in use at that time.
 		return named != "" || inherited != nil && countID(inherited.OtherSubnetIDs, has) == 0
 	}
 	switch p := b.profileOf(class, c.value, b.cfg.Mode); {
 	case m.UpgradeFailed:
-		// The pool may show the new image already, though its node never got it.
+		// After a failed upgrade the pool may report the new image, although its node still runs the old one.
 		return backend.Drift{Reason: "UpgradeFailed", Detail: "AKS could not drain the node for an upgrade"}, nil
 	case moved(m.Build.Subnet, p.Subnet, p.SubnetID):
 		return differs("SubnetDrifted", "subnetID", m.Build.Subnet, p.Subnet)
 	case moved(m.Build.PodSubnet, p.PodSubnet, p.PodSubnetID):
 		return differs("SubnetDrifted", "podSubnetID", m.Build.PodSubnet, p.PodSubnet)
-	case catalog.Older(m.Build.KubernetesVersion, c.value.Version) && b.fleet.obtainable(c.value.Version):
+	case catalog.Older(m.Build.KubernetesVersion, c.value.Version) && b.machineCache.obtainable(c.value.Version):
 		return differs("KubernetesVersionDrifted", "Kubernetes version", m.Build.KubernetesVersion, c.value.Version)
 	case m.Build.Image == "":
 		return backend.Drift{}, nil
 	case p.NodeImageVersion != "":
-		// A node is replaced only if a new one would get the image.
-		if m.Build.Image == p.NodeImageVersion || p.Mode != catalog.ModeMachines || b.fleet.ignores(p.NodeImageVersion) {
+		// Report drift only if a replacement would really get the pinned image.
+		if m.Build.Image == p.NodeImageVersion || p.Mode != catalog.ModeMachines || b.machineCache.ignores(p.NodeImageVersion) {
 			return backend.Drift{}, nil
 		}
 		return differs("ImageDrifted", "node image", m.Build.Image, p.NodeImageVersion)
 	}
 	if m.ID == "" {
-		// This is the record of a machine that failed and has gone. A newer image is a reason to try again.
+		// This is the Build of a failed launch whose machine is gone. Track its image family, since a newer image justifies a retry.
 		b.watchImage(m.Build.Image)
 	}
 	images := b.images.get()
@@ -79,7 +79,7 @@ func (b *Backend) Drift(class backend.NodeClass, m backend.Machine) (backend.Dri
 		return backend.Drift{}, images.err
 	case !known:
 		return backend.Drift{}, errors.New("the latest node image has not been read")
-	case olderImage(m.Build.Image, latest) && b.fleet.obtainable(latest):
+	case olderImage(m.Build.Image, latest) && b.machineCache.obtainable(latest):
 		return differs("ImageDrifted", "node image", m.Build.Image, latest)
 	default:
 		return backend.Drift{}, nil

@@ -15,9 +15,9 @@ const (
 	newImage = "AKSUbuntu-2204gen2containerd-202609.14.0"
 )
 
-// drift gives the verdict on a machine after one more look at Azure.
+// drift refreshes the back end's data from Azure, and then returns the machine's drift as text.
 func (r *rig) drift(m backend.Machine) string {
-	// The verdict has to tell of these errors.
+	// Ignore the errors here, because the tests expect Drift to report them.
 	_, _ = r.List(r.Context())
 	_ = r.tryRefresh()
 	drift, err := r.Drift(r.class, m)
@@ -86,8 +86,8 @@ func (r *rig) hideImages() {
 	r.route(listImages, reply(http.StatusBadGateway, ""))
 }
 
-// Replacing nodes to get an image that new machines are not given would never end.
-func TestWithheldImageIsNoDrift(t *testing.T) {
+// If AKS announces an image but does not give it to new machines, reporting drift would replace nodes forever.
+func TestUndeliveredImageIsNoDrift(t *testing.T) {
 	t.Parallel()
 	inBothModes(t, func(t *testing.T, mode catalog.Mode) {
 		r := newRigIn(t, mode)

@@ -12,7 +12,7 @@ import (
 
 const (
 	noticeLayout = "Mon, 2 Jan 2006 15:04:05 MST"
-	// outlivedAfter is how long a kubelet must report beyond an eviction to show that it did not take place.
+	// outlivedAfter is how long past an eviction's deadline the kubelet must still report for Joiner to ignore the notice.
 	outlivedAfter = 15 * time.Minute
 )
 
@@ -28,12 +28,12 @@ func scheduledEvents(node *corev1.Node) []corev1.NodeCondition {
 	})
 }
 
-// EvictionNotice implements backend.Machines. Both conditions also stand for events that the machine
-// survives, such as a freeze or advice to rebalance, and only the message tells them from an eviction.
+// EvictionNotice implements backend.Machines. AKS sets the same two conditions for harmless events, such as a
+// brief freeze or advice to rebalance, so only the message shows whether the VM will be evicted.
 func (b *Backend) EvictionNotice(node *corev1.Node) (time.Time, bool) {
 	var deadlines []time.Time
 	for _, c := range scheduledEvents(node) {
-		// With no time that can be read, the deadline is zero.
+		// If the message has no readable time, the deadline stays zero.
 		deadline, _ := time.Parse(noticeLayout, noticeTime.FindString(c.Message))
 		if preempt.MatchString(c.Message) && !outlived(node, c, deadline) {
 			deadlines = append(deadlines, deadline)
@@ -42,10 +42,10 @@ func (b *Backend) EvictionNotice(node *corev1.Node) (time.Time, bool) {
 	return lo.Earliest(deadlines...), len(deadlines) > 0
 }
 
-// outlived reports whether a notice is left from an eviction that is long past, and that the machine has survived.
+// outlived reports whether a notice is stale: its deadline is long past, and the kubelet has reported since.
 func outlived(node *corev1.Node, notice corev1.NodeCondition, deadline time.Time) bool {
 	if deadline.IsZero() {
-		// The transition time will not do alone, since it stays when an advisory turns into a notice.
+		// Use the heartbeat too, because the transition time does not change when a harmless event turns into an eviction.
 		deadline = notice.LastHeartbeatTime.Time
 	}
 	alive := nodeutils.GetCondition(node, corev1.NodeReady).LastHeartbeatTime

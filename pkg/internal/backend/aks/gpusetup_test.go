@@ -19,7 +19,7 @@ func gpuSize(gpu v1alpha1.GPU, name string, reported int64) backend.Size {
 	return catalog.Resolve(&spec{GPU: &gpu}, catalog.Cluster{}, catalog.ModePools).Size(catalog.SKU{Name: name, GPU: catalog.GPUOf(name, reported)}, catalog.PriceList{})
 }
 
-// The emulator works out a node's GPUs from the pool alone.
+// The emulator derives a node's GPUs from the pool request alone, so it is an independent check of the prediction.
 func TestSharedGPUsAreAsPredicted(t *testing.T) {
 	t.Parallel()
 	for name, tc := range map[string]struct {
@@ -65,7 +65,7 @@ func TestSharedGPUsAreAsPredicted(t *testing.T) {
 	}
 }
 
-// A template that promises more than the device has would buy a node for a pod that cannot use it.
+// checkDevices compares predicted devices with the VM's. Predicting too much would launch a node for a pod that cannot use it.
 func checkDevices(t *testing.T, size backend.Size, vm azuresim.VM) {
 	t.Helper()
 	groups := map[string]string{}

@@ -53,7 +53,7 @@ type (
 	object = map[string]any
 )
 
-// TestMain confines the back end, which clones the default transport, to loopback. Recordings hold links to Azure.
+// TestMain limits the default transport, which the back end clones, to loopback, because recorded replies contain links to Azure.
 func TestMain(m *testing.M) {
 	log.SetLogger(logr.Discard())
 	labels.Register(catalog.Labels)
@@ -68,7 +68,7 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// rig is the emulator behind TLS, and a back end that is not started, so that a test decides when it reads.
+// rig is the Azure emulator behind TLS, with a back end that is not started, so that each test decides when data is refreshed.
 type rig struct {
 	*testing.T
 	*Backend
@@ -79,7 +79,7 @@ type rig struct {
 	saved  *memoryStore
 	class  *v1alpha1.AzureNodeClass
 
-	// routes answers before the emulator does.
+	// routes holds a test's own handlers, which take precedence over the emulator.
 	routes atomic.Pointer[http.ServeMux]
 }
 
@@ -90,7 +90,7 @@ func newRig(t *testing.T) *rig {
 	return r
 }
 
-// newRigIn is newRig in either mode. In machines mode the first shared pool is there.
+// newRigIn is like newRig, in the given mode. In machines mode it also creates the first shared pool.
 func newRigIn(t *testing.T, mode catalog.Mode) *rig {
 	t.Helper()
 	r := newColdRig(t, azuresim.Catalog{})
@@ -111,7 +111,7 @@ func inBothModes(t *testing.T, test func(*testing.T, catalog.Mode)) {
 	}
 }
 
-// newColdRig has a back end that has read nothing.
+// newColdRig returns a rig whose back end has not read anything from Azure yet.
 func newColdRig(t *testing.T, sizes azuresim.Catalog) *rig {
 	t.Helper()
 	r := &rig{T: t, clock: clocktesting.NewFakeClock(time.Date(2026, 10, 1, 12, 0, 0, 0, time.UTC)), saved: &memoryStore{}, class: &v1alpha1.AzureNodeClass{}}
@@ -178,12 +178,12 @@ func (r *rig) switchTo(mode catalog.Mode) {
 
 func (r *rig) addSharedPool(i int) {
 	r.Helper()
-	r.must(r.shared[i].make(r.Context()))
+	r.must(r.shared[i].createPool(r.Context()))
 	r.finish()
-	r.must(r.shared[i].open(r.Context()))
+	r.must(r.shared[i].ensureReady(r.Context()))
 }
 
-// tryRefresh reads every feed once.
+// tryRefresh reads the cluster, SKUs, prices, quota and images once each.
 func (r *rig) tryRefresh() error {
 	ctx := r.Context()
 	return errors.Join(errOf(r.cluster.refresh(ctx)), errOf(r.skus.refresh(ctx)), errOf(r.prices.refresh(ctx)),
@@ -197,7 +197,7 @@ func (r *rig) refresh() {
 
 func errOf[T any](_ T, err error) error { return err }
 
-// finish ends all of the emulator's work, and fills its token buckets.
+// finish advances the emulator's clock, so that its operations complete and its token buckets refill.
 func (r *rig) finish() { r.clock.Step(time.Minute) }
 
 func (r *rig) fault(kind string, pairs ...string) {
@@ -279,7 +279,7 @@ func (r *rig) vm(m backend.Machine) azuresim.VM {
 	return vm
 }
 
-// The patterns of the calls that tests answer themselves.
+// These are ServeMux patterns for the Azure calls that tests intercept.
 const (
 	subscriptionPath = "/subscriptions/" + azuresim.SubscriptionID
 	getCluster       = "GET " + azuresim.ClusterID
@@ -299,7 +299,7 @@ const (
 	listPrices       = "GET " + azuresim.PricesPath
 )
 
-// put is the call that writes a machine in the rig's mode.
+// put returns the pattern of the call that writes a machine in the rig's mode.
 func (r *rig) put() string {
 	return lo.Ternary(r.config.Mode == catalog.ModeMachines, putMachine, putPool)
 }
@@ -318,7 +318,7 @@ func reply(status int, body string) http.HandlerFunc {
 	}
 }
 
-// edit changes the emulator's reply.
+// edit applies change to the emulator's reply to every call that matches the pattern.
 func (r *rig) edit(pattern string, change func(body object)) {
 	r.route(pattern, func(w http.ResponseWriter, req *http.Request) { r.edited(w, req, change) })
 }
@@ -346,7 +346,7 @@ func (r *rig) sent(pattern string) func() object {
 	return func() object { return properties(decode(last.Load().([]byte))) }
 }
 
-// count returns a function that gives the number of such calls so far.
+// count returns a function that reports how many calls have matched the pattern since.
 func (r *rig) count(pattern string) func() int {
 	var n atomic.Int64
 	r.route(pattern, func(w http.ResponseWriter, req *http.Request) {
@@ -373,7 +373,7 @@ func equal[T any](t testing.TB, what string, got, want T) {
 	}
 }
 
-// kind reduces an error to what callers act on.
+// kind describes an error by its class, such as "capacity" or "config", and its reason.
 func kind(err error) string {
 	if e, ok := errors.AsType[*backend.CapacityError](err); ok {
 		return "capacity " + e.Reason

@@ -14,16 +14,16 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
-// fetchImages returns the latest image of each family in use. It is empty where AKS names none.
+// fetchImages returns the latest node image of each image family in use. The value is empty if AKS reports none for the family.
 func (b *Backend) fetchImages(ctx context.Context) (map[string]string, error) {
 	latest := lo.Assign(b.images.get().value)
-	machines, _ := b.fleet.last()
+	machines, _ := b.machineCache.last()
 	var unasked []string
 	running := lo.GroupBy(lo.Filter(machines, func(m backend.Machine, _ int) bool { return hasImage(m) }),
 		func(m backend.Machine) string { return imageFamily(m.Build.Image) })
 	for family, members := range running {
-		// The GA API can ask only an existing pool.
-		member, ok := lo.Find(members, func(m backend.Machine) bool { return slices.Contains(b.directory.homes(m.ID), poolLayout(b.own)) })
+		// The GA API reports the latest image only for an existing pool. Other families need the preview API's regional list.
+		member, ok := lo.Find(members, func(m backend.Machine) bool { return slices.Contains(b.locations.layouts(m.ID), poolLayout(b.own)) })
 		if !ok {
 			unasked = append(unasked, family)
 			continue
@@ -50,8 +50,8 @@ func (b *Backend) fetchImages(ctx context.Context) (map[string]string, error) {
 	if err != nil && len(unasked) > 0 {
 		return nil, err
 	} else if err != nil {
-		// Pools mode needs no right to the region's list, and the system pool is likely to be of the same family.
-		image, _ := b.latestImageOf(ctx, backend.Group(b.cluster.get().value.SystemPools[0].SystemPool)) // A failure must not stop the drift of running machines.
+		// In pools mode the identity may lack the right to the regional list. Ask the system pool, which is often of the same family.
+		image, _ := b.latestImageOf(ctx, backend.Group(b.cluster.get().value.SystemPools[0].SystemPool)) // An error here must not block drift for running machines.
 		if slices.Contains(idle, imageFamily(image)) {
 			latest[imageFamily(image)] = image
 		}
@@ -75,10 +75,10 @@ func (b *Backend) publishedImages(ctx context.Context) ([]string, error) {
 	return lo.Map(versions, func(v *acs.NodeImageVersion, _ int) string { return lo.FromPtr(v.FullName) }), err
 }
 
-// watchImage keeps the latest image of a family known, even while no machine runs it.
+// watchImage makes fetchImages track the image's family even when no machine runs it.
 func (b *Backend) watchImage(image string) {
 	if _, watched := b.watchedImages.LoadOrStore(imageFamily(image), true); !watched {
-		b.images.kick()
+		b.images.refreshSoon()
 	}
 }
 
@@ -93,7 +93,7 @@ func (b *Backend) lacksImage(machines []backend.Machine) bool {
 func (b *Backend) imageCheck(pin string) backend.Check {
 	const conditionType = v1alpha1.ConditionImageFollowed
 	switch err := b.images.get().err; {
-	case pin != "" && b.fleet.ignores(pin):
+	case pin != "" && b.machineCache.ignores(pin):
 		return check(conditionType, "PinIgnored", fmt.Sprintf("AKS gave a new machine another image than %s, so no node is replaced to get it; pin an image that the region offers", pin))
 	case pin == "" && isDenied(err):
 		return check(conditionType, "AccessDenied", err.Error()+"; meanwhile no node is replaced for a newer image")

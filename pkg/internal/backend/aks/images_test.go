@@ -38,7 +38,7 @@ func TestPinThatAKSLacks(t *testing.T) {
 	equal(t, "machines", r.sim.Machines(), nil)
 }
 
-// The API's definition calls the field read-only, so AKS may one day pass over it.
+// The API specification marks nodeImageVersion as read-only, so AKS may one day ignore a pinned image.
 func TestIgnoredPinStopsTheRollOut(t *testing.T) {
 	t.Parallel()
 	r := newRigIn(t, catalog.ModeMachines)
@@ -95,7 +95,7 @@ func TestImagesThatMayNotBeReadAreShown(t *testing.T) {
 	r.wantCheck(v1alpha1.ConditionImageFollowed, "False AccessDenied")
 }
 
-// A launch that was stopped for its image has no machine left, and must still learn of the next image.
+// When launches were stopped because of a bad image, no machine runs that image. Joiner must still notice its successor.
 func TestImageOfABuildWithoutAMachineIsFollowed(t *testing.T) {
 	t.Parallel()
 	for name, denied := range map[string]bool{"from the region's list": false, "from the system pool": true} {

@@ -28,7 +28,7 @@ func settingsOf(pool *acs.ManagedClusterAgentPoolProfile) v1alpha1.InheritedSett
 	}
 }
 
-// podIPModeOf is empty for a pool without a pod subnet.
+// podIPModeOf returns a pool's pod IP allocation mode, or "" if the pool has no pod subnet.
 func podIPModeOf(pool *acs.ManagedClusterAgentPoolProfile) string {
 	if lo.FromPtr(pool.PodSubnetID) == "" {
 		return ""
@@ -41,7 +41,7 @@ func (b *Backend) inherited(class backend.NodeClass) *v1alpha1.InheritedSettings
 	if stored := class.(*v1alpha1.AzureNodeClass).Status.Inherited; stored != nil {
 		return stored
 	}
-	pinned, _ := b.pinned.Load(class.GetUID())
+	pinned, _ := b.pinnedDefaults.Load(class.GetUID())
 	settings, _ := pinned.(*v1alpha1.InheritedSettings)
 	return settings
 }
@@ -56,23 +56,23 @@ func (b *Backend) DefaultsPinned(class backend.NodeClass) bool {
 	return class.(*v1alpha1.AzureNodeClass).Status.Inherited != nil
 }
 
-// PinDefaults writes into the class's status the defaults that it inherits from now on, if the cluster has been read.
-// They agree with the machines that the class has already, as it does after an upgrade or a restore from a backup.
+// PinDefaults stores in the NodeClass's status the defaults that it inherits from a system pool, so that later changes to that
+// pool replace no nodes. It prefers defaults that match the running machines, which may exist after an upgrade or a restore.
 func (b *Backend) PinDefaults(class backend.NodeClass, running []backend.Machine) {
 	c := b.cluster.get()
 	if !c.known {
 		return
 	}
 	if b.inherited(class) == nil {
-		b.pinned.Store(class.GetUID(), inherit(specOf(class), c.value, running))
+		b.pinnedDefaults.Store(class.GetUID(), inherit(specOf(class), c.value, running))
 		b.revision.Add(1)
 	}
 	class.(*v1alpha1.AzureNodeClass).Status.Inherited = b.inherited(class).DeepCopy()
 }
 
-// inherit takes the system pool that shares its subnets with the most machines, and the first by name among equals.
+// inherit picks the system pool whose subnets the most running machines use. Ties go to the first pool by name.
 func inherit(spec *v1alpha1.AzureNodeClassSpec, c catalog.Cluster, running []backend.Machine) *v1alpha1.InheritedSettings {
-	// A subnet that the spec names says nothing about the default. Nor does one that AKS picked in its own network.
+	// Collect only inherited subnets. Skip those that the spec sets, and those that AKS chose in a network that it manages.
 	var subnets, podSubnets []string
 	for _, m := range running {
 		if spec.SubnetID == "" && c.Subnet != "" {
@@ -97,12 +97,12 @@ func inherit(spec *v1alpha1.AzureNodeClassSpec, c catalog.Cluster, running []bac
 	return &s
 }
 
-// countID compares without case, as Azure does.
+// countID counts how often a resource ID occurs in ids. It ignores case, as Azure does.
 func countID(ids []string, id string) int {
 	return lo.CountBy(ids, func(other string) bool { return strings.EqualFold(other, id) })
 }
 
-// usedOrCommonest returns the ID if it is among those in use, or if none is. Otherwise it returns the one that is used most.
+// usedOrCommonest returns id if used contains it or is empty. Otherwise it returns the most frequent entry in used.
 func usedOrCommonest(id string, used []string) string {
 	if len(used) == 0 || countID(used, id) > 0 {
 		return id
@@ -110,7 +110,7 @@ func usedOrCommonest(id string, used []string) string {
 	return slices.MaxFunc(lo.Uniq(used), func(a, b string) int { return cmp.Compare(countID(used, a), countID(used, b)) })
 }
 
-// inheritedCheck tells the user when the system pools have moved on, and the class's nodes have not.
+// inheritedCheck fails if no system pool still has the settings that the NodeClass inherited.
 func inheritedCheck(p catalog.Profile) backend.Check {
 	var differences []string
 	for i := range p.Cluster.SystemPools {

@@ -10,7 +10,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
-// showSystemPools makes the cluster show these pools, each as a change to the emulator's system pool.
+// showSystemPools makes the cluster report one system pool per argument: the emulator's own, with those fields changed.
 func (r *rig) showSystemPools(changes ...object) {
 	r.unroute()
 	r.edit(getCluster, func(c object) {

@@ -19,12 +19,12 @@ import (
 
 // Inspect implements backend.Catalog.
 func (b *Backend) Inspect(class backend.NodeClass) backend.Inspection {
-	return b.inspectWith(specOf(class), b.inherited(class), b.cfg.Mode)
+	return b.inspect(specOf(class), b.inherited(class), b.cfg.Mode)
 }
 
-func (b *Backend) inspectWith(spec *v1alpha1.AzureNodeClassSpec, inherited *v1alpha1.InheritedSettings, mode catalog.Mode) backend.Inspection {
-	// It is read first, so that a change meanwhile is not missed.
-	edition := b.sizes.edition.Load()
+func (b *Backend) inspect(spec *v1alpha1.AzureNodeClassSpec, inherited *v1alpha1.InheritedSettings, mode catalog.Mode) backend.Inspection {
+	// Load the generation before the data, so that a concurrent change invalidates the sizes that are cached below.
+	generation := b.sizes.generation.Load()
 	c, skus, prices, usages := b.cluster.get(), b.skus.get(), b.prices.get(), b.usages.get()
 	if !c.known && c.err != nil {
 		return backend.Inspection{Checks: []backend.Check{
@@ -32,17 +32,17 @@ func (b *Backend) inspectWith(spec *v1alpha1.AzureNodeClassSpec, inherited *v1al
 			awaiting(v1alpha1.ConditionNetworkReady), awaiting(v1alpha1.ConditionSizesReady),
 		}}
 	}
-	// A choice made before the first prices and quota are in could be a costly one.
+	// Offer nothing until each first read has finished. Without prices and quota, Joiner might launch a needlessly expensive size.
 	if !c.known || !skus.tried() || !prices.tried() || !usages.tried() {
 		return backend.Inspection{}
 	}
 
 	p := catalog.Resolve(spec, c.value.WithDefaults(inherited), mode)
-	in := backend.Inspection{Location: c.value.Region, Quotas: b.ledger.quotas()}
+	in := backend.Inspection{Location: c.value.Region, Quotas: b.quota.quotas()}
 	if hasStatus(skus.err, http.StatusForbidden) {
 		in.Caveat = "as far as is known without Microsoft.Compute/skus/read"
 	}
-	in.Sizes = b.sizes.get(edition, spec, inherited, mode, func() []backend.Size {
+	in.Sizes = b.sizes.get(generation, spec, inherited, mode, func() []backend.Size {
 		return lo.Map(slices.Sorted(maps.Keys(skus.value)), func(name string, _ int) backend.Size { return p.Size(skus.value[name], prices.value) })
 	})
 	in.Checks = []backend.Check{
@@ -50,8 +50,8 @@ func (b *Backend) inspectWith(spec *v1alpha1.AzureNodeClassSpec, inherited *v1al
 		b.clusterCheck(c),
 		check(v1alpha1.ConditionNetworkReady, "SubnetUnsuitable", p.NetworkProblem()),
 		sizesCheck(in.Sizes, p.Unsupported(), p.StrayFacts(skus.value), skus.err),
-		feedCheck(v1alpha1.ConditionPricesKnown, prices, "sizes rank by their resources"),
-		feedCheck(v1alpha1.ConditionQuotaKnown, usages, "every size is taken to have quota"),
+		readCheck(v1alpha1.ConditionPricesKnown, prices, "sizes rank by their resources"),
+		readCheck(v1alpha1.ConditionQuotaKnown, usages, "every size is taken to have quota"),
 		b.poolsCheck(in.Quotas, mode),
 		b.imageCheck(spec.NodeImageVersion),
 		upgradeCheck(c.value),
@@ -61,7 +61,7 @@ func (b *Backend) inspectWith(spec *v1alpha1.AzureNodeClassSpec, inherited *v1al
 	return in
 }
 
-// check is True unless there is a problem.
+// check returns a passing check if problem is empty, and otherwise a failing one with problem as its message.
 func check(conditionType, reason, problem string) backend.Check {
 	result := backend.Passed(conditionType)
 	if problem != "" {
@@ -78,7 +78,7 @@ func unreachable(conditionType string, err error) backend.Check {
 	return backend.Check{Type: conditionType, Status: metav1.ConditionUnknown, Reason: "AzureUnreachable", Message: err.Error() + "; Joiner keeps trying"}
 }
 
-func credentialsCheck(c reading[catalog.Cluster]) backend.Check {
+func credentialsCheck(c readResult[catalog.Cluster]) backend.Check {
 	const conditionType = v1alpha1.ConditionCredentialsReady
 	switch {
 	case isDenied(c.err):
@@ -90,7 +90,7 @@ func credentialsCheck(c reading[catalog.Cluster]) backend.Check {
 	}
 }
 
-func (b *Backend) clusterCheck(c reading[catalog.Cluster]) backend.Check {
+func (b *Backend) clusterCheck(c readResult[catalog.Cluster]) backend.Check {
 	const conditionType = v1alpha1.ConditionClusterFound
 	switch {
 	case hasStatus(c.err, http.StatusNotFound):
@@ -136,7 +136,7 @@ func sizesCheck(sizes []backend.Size, unsupported string, strayFacts []string, e
 	return ready
 }
 
-func feedCheck[T any](conditionType string, r reading[T], consequence string) backend.Check {
+func readCheck[T any](conditionType string, r readResult[T], consequence string) backend.Check {
 	switch {
 	case !r.known:
 		return check(conditionType, "ReadFailed", fmt.Sprintf("%s; meanwhile %s", r.err, consequence))

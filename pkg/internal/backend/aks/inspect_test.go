@@ -57,7 +57,7 @@ func TestChecksAtStart(t *testing.T) {
 			tc.mishap(r)
 			r.restart()
 			equal(t, "before any read", r.Inspect(r.class), backend.Inspection{})
-			_ = r.tryRefresh() // The check has to tell.
+			_ = r.tryRefresh() // The check below must report the error.
 			r.wantCheck(tc.check, tc.want)
 			if message := r.check(tc.check).Message; !strings.Contains(message, tc.inMessage) {
 				t.Errorf("message %q lacks %q", message, tc.inMessage)
@@ -144,13 +144,13 @@ func TestFeedBacksOffAndRecovers(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		start := time.Now()
 		var seconds []int
-		f := newFeed("it", func(context.Context) (int, error) {
+		f := newCachedRead("it", func(context.Context) (int, error) {
 			if seconds = append(seconds, int(time.Since(start).Seconds())); len(seconds) < 8 {
 				return 0, errors.New("down")
 			}
 			return len(seconds), nil
 		}, func() {})
-		time.AfterFunc(200*time.Second, f.kick)
+		time.AfterFunc(200*time.Second, f.refreshSoon)
 		time.AfterFunc(time.Hour, cancel)
 		f.run(ctx, 2000*time.Second)
 		equal(t, "reads", seconds, []int{0, 1, 3, 7, 15, 31, 61, 91, 200, 2200})

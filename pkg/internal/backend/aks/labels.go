@@ -12,8 +12,13 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
-// apiZone is the zone of a Node's label as Azure's APIs spell it, such as "2".
-func apiZone(label string) string { return label[strings.LastIndex(label, "-")+1:] }
+// apiZones converts an offering's zone, such as "eastus-2", to Azure's form, "2". It returns nil if Azure may pick the place.
+func apiZones(o backend.Offering) []*string {
+	if o.Anywhere {
+		return nil
+	}
+	return []*string{new(o.Zone[strings.LastIndex(o.Zone, "-")+1:])}
+}
 
 // CheckLabel implements backend.Catalog.
 func (b *Backend) CheckLabel(key, value string) error { return catalog.CheckLabel(key, value) }
@@ -23,7 +28,7 @@ func inDomain(key, domain string) bool {
 	return prefix == domain || strings.HasSuffix(prefix, "."+domain)
 }
 
-// poolLabels keeps the labels that AKS takes in a pool.
+// poolLabels returns the labels that AKS accepts on a pool. Core adds the rest when the Node registers.
 func poolLabels(labels map[string]string) map[string]*string {
 	out := map[string]*string{}
 	for key, value := range labels {
@@ -34,21 +39,23 @@ func poolLabels(labels map[string]string) map[string]*string {
 	return out
 }
 
-// poolTaints leaves out AKS's own, which it adds to spot pools by itself,
-// and core's registration taint, which nobody could take off a pool's node again.
+// poolTaints formats taints for a pool. It omits AKS's own taints, which AKS adds to spot pools itself, and core's
+// unregistered taint, because AKS does not let anyone remove a pool's taint from its Node.
 func poolTaints(taints []corev1.Taint) []*string {
 	var out []*string
 	for _, t := range taints {
 		if !inDomain(t.Key, catalog.LabelDomain) && t.Key != karpv1.UnregisteredTaintKey {
-			out = append(out, spell(t))
+			out = append(out, formatTaint(t))
 		}
 	}
 	return out
 }
 
-// startupTaints are those that a Node joins with and that may come off, which only the Machines API allows.
+// startupTaints returns the taints that a Node joins with and that are removed later. Only the Machines API supports these.
 func startupTaints(claim *karpv1.NodeClaim) []*string {
-	return append(poolTaints(lo.FromPtr(claim).Spec.StartupTaints), spell(karpv1.UnregisteredNoExecuteTaint))
+	return append(poolTaints(lo.FromPtr(claim).Spec.StartupTaints), formatTaint(karpv1.UnregisteredNoExecuteTaint))
 }
 
-func spell(t corev1.Taint) *string { return new(fmt.Sprintf("%s=%s:%s", t.Key, t.Value, t.Effect)) }
+func formatTaint(t corev1.Taint) *string {
+	return new(fmt.Sprintf("%s=%s:%s", t.Key, t.Value, t.Effect))
+}

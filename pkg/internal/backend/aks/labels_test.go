@@ -61,7 +61,7 @@ func TestPredictedLabelsAreThoseOfTheNodes(t *testing.T) {
 					if len(usable) < len(specs) {
 						t.Fatalf("class %d has only %d sizes", i, len(usable))
 					}
-					// The classes share out the sizes, so that one cluster has room and quota for all.
+					// Each NodeClass launches a different subset of the sizes, so that all fit within one cluster's limits and quota.
 					for j := i; j < len(usable); j += len(specs) {
 						size := usable[j]
 						o := size.Offerings[j%len(size.Offerings)]

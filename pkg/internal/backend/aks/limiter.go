@@ -23,14 +23,13 @@ import (
 )
 
 const (
-	// defaultRetryAfter stands in when a 429 has no hint.
+	// defaultRetryAfter is the pause after a 429 that has no Retry-After header.
 	defaultRetryAfter = 10 * time.Second
-	// idleBucket is longer than any call lasts, and than any bucket takes to fill.
+	// idleBucket is how long an unused bucket is kept. It is longer than any call, and than any bucket takes to refill.
 	idleBucket = time.Hour
 )
 
-// budget is a share of one of Azure's token buckets. Each leaves some
-// tokens for other clients in the subscription, and for a restart.
+// budget sizes a client-side token bucket. It is a little below Azure's limit, to leave tokens for other clients and for a restart.
 type budget struct {
 	name   string
 	burst  int
@@ -46,12 +45,12 @@ var (
 	armCalls       = budget{"arm", 150, 9}                                  // ARM: at least 200, 10 a second, for each method
 	priceReads     = budget{"prices", 20, 1}                                // not documented
 
-	// machineCalls replaces otherAKSCalls in machines mode, where that bucket sets the pace of
-	// launches. The two tokens that it leaves cover calls that overtake each other on the way.
+	// machineCalls replaces otherAKSCalls in machines mode, where this bucket limits the launch rate and so is used
+	// almost fully. The two spare tokens allow for requests that reach Azure closer together than they were sent.
 	machineCalls = budget{"pool", 58, 1}
 )
 
-// budgetFor returns the budget of a request, and the key of the bucket that it draws on.
+// budgetFor returns a request's budget and the key of its bucket. Pool writes have a separate bucket for each pool.
 func (l *limiter) budgetFor(req *http.Request) (budget, string) {
 	path := strings.ToLower(req.URL.Path)
 	_, belowCluster, isCluster := strings.Cut(path, "/managedclusters/")
@@ -78,7 +77,7 @@ var (
 	ownPoolPath       = regexp.MustCompile(`(?i)/agentPools/j[a-z2-7]{11}$`)
 )
 
-// isBulk is true of the calls that machines mode may make by the hundred.
+// isBulk reports whether the request is for a single machine, of the kind that machines mode may send hundreds of at once.
 func (l *limiter) isBulk(req *http.Request) bool {
 	return sharedMachinePath.MatchString(req.URL.Path) || l.other == machineCalls && req.Method == http.MethodGet && ownPoolPath.MatchString(req.URL.Path)
 }
@@ -87,10 +86,10 @@ func (l *limiter) isBulk(req *http.Request) bool {
 type limiter struct {
 	enabled bool
 	other   budget
-	// One bulk read and one bulk write at a time wait for a token. So neither kind waits behind
-	// all of the other, and lists and deletes behind neither.
-	readTurn, writeTurn *semaphore.Weighted
-	// queued counts those that wait for their turn.
+	// These let only one bulk read and one bulk write wait for a token at a time. Reads and writes thus alternate, and
+	// other calls, such as lists and deletes, never queue behind hundreds of bulk calls.
+	bulkReads, bulkWrites *semaphore.Weighted
+	// queued counts the calls that are waiting for bulkReads or bulkWrites.
 	queued atomic.Int64
 
 	mu      sync.Mutex
@@ -100,12 +99,12 @@ type limiter struct {
 type bucket struct {
 	tokens *rate.Limiter
 	// These are guarded by limiter.mu.
-	usedAt, closedUntil time.Time
+	usedAt, pausedUntil time.Time
 }
 
-// empty takes note that another client, or an earlier leader, has spent
-// Azure's tokens. Otherwise each of those counted here would earn a 429.
-func (b *bucket) empty() {
+// drain removes the bucket's tokens after a 429. Another client or an earlier leader has used up Azure's bucket,
+// so spending the tokens that remain here would only cause more 429s.
+func (b *bucket) drain() {
 	now := time.Now()
 	b.tokens.ReserveN(now, max(int(math.Ceil(b.tokens.TokensAt(now))), 0))
 }
@@ -113,28 +112,28 @@ func (b *bucket) empty() {
 func newLimiter(cfg *Config) *limiter {
 	return &limiter{
 		enabled: cfg.RateLimits, other: lo.Ternary(cfg.Mode == catalog.ModeMachines, machineCalls, otherAKSCalls),
-		readTurn: semaphore.NewWeighted(1), writeTurn: semaphore.NewWeighted(1), buckets: map[string]*bucket{},
+		bulkReads: semaphore.NewWeighted(1), bulkWrites: semaphore.NewWeighted(1), buckets: map[string]*bucket{},
 	}
 }
 
-// crowded reports whether bulk calls wait for tokens.
-func (l *limiter) crowded() bool { return l.queued.Load() > 0 }
+// backlogged reports whether bulk calls are queuing for tokens.
+func (l *limiter) backlogged() bool { return l.queued.Load() > 0 }
 
 func (l *limiter) Do(req *policy.Request) (*http.Response, error) {
 	budget, key := l.budgetFor(req.Raw())
 	buckets := []*bucket{l.bucket(budget, key)}
 	if budget != priceReads {
-		// Resource Manager stands before all providers, with buckets of its own.
+		// Every other call also passes through Resource Manager, which has its own rate limit for each HTTP method.
 		buckets = append(buckets, l.bucket(armCalls, req.Raw().Method))
 	}
-	if err := l.open(buckets); err != nil {
+	if err := l.checkNotPaused(buckets); err != nil {
 		return nil, err
 	}
 	if err := l.wait(req.Raw(), buckets); err != nil {
 		return nil, fmt.Errorf("waiting to stay under Azure's rate limit, %w", err)
 	}
 	// Another call may have been throttled during the wait.
-	if err := l.open(buckets); err != nil {
+	if err := l.checkNotPaused(buckets); err != nil {
 		return nil, err
 	}
 	resp, err := req.Next()
@@ -146,10 +145,10 @@ func (l *limiter) Do(req *policy.Request) (*http.Response, error) {
 		if !throttledByARM(resp) {
 			buckets = buckets[:1]
 		}
-		l.close(buckets, time.Now().Add(wait))
-		// A pool's bucket fills so slowly that the next write would wait far longer than Azure asks.
+		l.pause(buckets, time.Now().Add(wait))
+		// Do not drain a pool's write bucket: it refills so slowly that the next write would wait far longer than Azure asks.
 		if resp.StatusCode == http.StatusTooManyRequests && budget != poolWrites {
-			buckets[len(buckets)-1].empty()
+			buckets[len(buckets)-1].drain()
 		}
 	}
 	return resp, nil
@@ -160,14 +159,14 @@ func (l *limiter) wait(req *http.Request, buckets []*bucket) error {
 		return nil
 	}
 	if l.isBulk(req) {
-		turn := lo.Ternary(req.Method == http.MethodGet, l.readTurn, l.writeTurn)
+		queue := lo.Ternary(req.Method == http.MethodGet, l.bulkReads, l.bulkWrites)
 		l.queued.Add(1)
-		err := turn.Acquire(req.Context(), 1)
+		err := queue.Acquire(req.Context(), 1)
 		l.queued.Add(-1)
 		if err != nil {
 			return err
 		}
-		defer turn.Release(1)
+		defer queue.Release(1)
 	}
 	for _, b := range buckets {
 		if err := b.tokens.Wait(req.Context()); err != nil {
@@ -184,9 +183,9 @@ func (l *limiter) bucket(budget budget, key string) *bucket {
 		b.usedAt = time.Now()
 		return b
 	}
-	// Pools come and go. A bucket that has been idle and open for so long is as good as a new one.
+	// Drop idle buckets, or those of deleted pools would pile up. An idle bucket is full, and so is the same as a new one.
 	for k, b := range l.buckets {
-		if time.Since(b.usedAt) > idleBucket && time.Now().After(b.closedUntil) {
+		if time.Since(b.usedAt) > idleBucket && time.Now().After(b.pausedUntil) {
 			delete(l.buckets, k)
 		}
 	}
@@ -194,22 +193,20 @@ func (l *limiter) bucket(budget budget, key string) *bucket {
 	return l.buckets[key]
 }
 
-func (l *limiter) open(buckets []*bucket) error {
+func (l *limiter) checkNotPaused(buckets []*bucket) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if slices.ContainsFunc(buckets, func(b *bucket) bool { return time.Now().Before(b.closedUntil) }) {
+	if slices.ContainsFunc(buckets, func(b *bucket) bool { return time.Now().Before(b.pausedUntil) }) {
 		return &apiError{status: http.StatusTooManyRequests, codes: []string{"Throttled"}, message: "Azure asked for a pause, which Joiner is waiting out"}
 	}
 	return nil
 }
 
-func (l *limiter) close(buckets []*bucket, until time.Time) {
+func (l *limiter) pause(buckets []*bucket, until time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, b := range buckets {
-		if until.After(b.closedUntil) {
-			b.closedUntil = until
-		}
+		b.pausedUntil = lo.Latest(b.pausedUntil, until)
 	}
 }
 
@@ -218,7 +215,7 @@ func throttledByARM(resp *http.Response) bool {
 	return strings.Contains(string(body), "SubscriptionRequestsThrottled")
 }
 
-// retryAfter is how long a refusal asks to be left alone. On a success the header is only a hint for polling.
+// retryAfter returns the pause that a 429 or 503 reply asks for. On other replies, Retry-After is only a polling hint and is ignored.
 func retryAfter(resp *http.Response) time.Duration {
 	if resp.StatusCode != http.StatusTooManyRequests && resp.StatusCode != http.StatusServiceUnavailable {
 		return 0

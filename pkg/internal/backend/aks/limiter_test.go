@@ -19,7 +19,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim"
 )
 
-// These tests run in bubbles, where time is simulated and there is no network.
+// These tests run under testing/synctest, with simulated time and no network.
 
 const (
 	poolsURL     = azuresim.ClusterID + "/agentPools"
@@ -109,7 +109,7 @@ func TestBurstOfMachinesFillsTheBucketAndLetsListsPass(t *testing.T) {
 			})
 		}
 		synctest.Wait()
-		equal(t, "crowded", l.crowded(), true)
+		equal(t, "crowded", l.backlogged(), true)
 		equal(t, "list", call(t.Context(), "GET", poolsURL+"/joiner0/machines"), nil)
 		equal(t, "wait of the list", time.Since(started), 2*time.Second)
 		synctest.Wait()
@@ -118,7 +118,7 @@ func TestBurstOfMachinesFillsTheBucketAndLetsListsPass(t *testing.T) {
 		callers.Wait()
 		equal(t, "time for all", time.Since(started), (202-58)*time.Second)
 		equal(t, "calls", sim.Calls(), azuresim.Calls{Reads: 2, Writes: 200})
-		equal(t, "crowded", l.crowded(), false)
+		equal(t, "crowded", l.backlogged(), false)
 	})
 }
 
@@ -128,7 +128,7 @@ func TestNothingIsSentInsideARetryAfter(t *testing.T) {
 		status       int
 		header, body string
 		pause        time.Duration
-		// held is how many of the probes must wait.
+		// held is how many of the probe calls the limiter must delay.
 		held int
 	}{
 		"seconds":        {429, "30", aksError("Throttled", ""), 30 * time.Second, 1},

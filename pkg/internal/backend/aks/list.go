@@ -17,51 +17,52 @@ import (
 )
 
 const (
-	// poolListAge is how old the list of pools may get while shared pools change, and Joiner has no other.
+	// poolListAge is how long List may reuse the list of agent pools while it has machines only in shared pools and is
+	// writing to them.
 	poolListAge = 2 * time.Minute
-	// crowdedListGap is the time between lists while launches wait for the tokens that a list would take.
-	crowdedListGap = 30 * time.Second
-	// previewRetry is how long a refusal to read a shared pool stands.
+	// backloggedListGap is the minimum time between lists while launches are queuing for the same rate-limit tokens.
+	backloggedListGap = 30 * time.Second
+	// previewRetry is how long Joiner waits before asking for a shared pool again after Azure has refused the preview API.
 	previewRetry = 5 * time.Minute
-	// maxLaunches keeps a launch's wait for its token well within its timeout.
+	// maxLaunches limits concurrent launches in machines mode, so that none times out while it waits for the rate limiter.
 	maxLaunches = 20
 )
 
-// poolList is one look at the cluster's agent pools.
+// poolList is the result of listing the cluster's agent pools once.
 type poolList struct {
 	started time.Time
-	// machines are Joiner's own pools, and KAITO's.
+	// machines are the single-node pools that belong to Joiner, including those for KAITO.
 	machines []backend.Machine
-	// nodes counts those of all pools but the shared ones.
+	// nodes is the total node count of all pools except the shared ones.
 	nodes int
-	// failedVMs has an entry for each failed pool among the machines.
+	// failedVMs holds the VM count of each failed pool in machines, by name.
 	failedVMs map[backend.MachineID]vmCount
 }
 
-// ListGap implements backend.Pacer. Lists of shared pools get at most a third of the bucket that they share with launches.
+// ListGap implements backend.Pacer. It allows two seconds for each page, so lists leave most rate-limit tokens to launches.
 func (b *Backend) ListGap() time.Duration {
 	if !b.cfg.RateLimits {
 		return 0
 	}
 	gap := 2 * time.Second * time.Duration(lo.SumBy(b.shared, func(p *sharedPool) int64 { return p.pages.Load() }))
-	if b.api.limiter.crowded() {
-		return max(gap, crowdedListGap)
+	if b.api.limiter.backlogged() {
+		return max(gap, backloggedListGap)
 	}
 	return gap
 }
 
-// MaxLaunches implements backend.Pacer. A pool of its own has a bucket of its own.
+// MaxLaunches implements backend.Pacer. Pools mode needs no limit, because Azure limits the writes to each pool separately.
 func (b *Backend) MaxLaunches() int {
 	return lo.Ternary(b.cfg.RateLimits && b.cfg.Mode == catalog.ModeMachines, maxLaunches, 0)
 }
 
 // ReadDeletionFreeze implements backend.Pacer.
 func (b *Backend) ReadDeletionFreeze(ctx context.Context) (string, error) {
-	c, err := b.cluster.within(ctx, fresh)
+	c, err := b.cluster.getFresh(ctx, maxStateAge)
 	return c.DeletionFreeze, err
 }
 
-// List implements backend.Machines. It takes note of KAITO's machines too, and leaves them out.
+// List implements backend.Machines. KAITO's machines count towards quota here, but are left out of the result.
 func (b *Backend) List(ctx context.Context) (backend.Listing, error) {
 	c, err := b.cluster.refresh(ctx)
 	if err != nil {
@@ -69,7 +70,7 @@ func (b *Backend) List(ctx context.Context) (backend.Listing, error) {
 	}
 	started := time.Now()
 	pools := b.poolsListed.Load()
-	if pools == nil || time.Since(pools.started) > poolListAge || time.Since(lo.FromPtr(b.sharedWritten.Load())) > poolListAge || b.directory.inUse(b.own) {
+	if pools == nil || time.Since(pools.started) > poolListAge || time.Since(lo.FromPtr(b.sharedWrittenAt.Load())) > poolListAge || b.locations.inUse(b.own) {
 		if pools, err = b.listPools(ctx); err != nil {
 			return backend.Listing{}, err
 		}
@@ -82,22 +83,22 @@ func (b *Backend) List(ctx context.Context) (backend.Listing, error) {
 
 	live := sets.New(idsOf(machines)...)
 	if b.cfg.Mode == catalog.ModeMachines {
-		b.ledger.observe(nodeQuota(pools.nodes+nodes), started, live)
+		b.quota.observe(nodeQuota(pools.nodes+nodes), started, live)
 	}
-	b.ledger.prune(live, started.Add(-listLag))
+	b.quota.prune(live, started.Add(-listLag))
 	b.operations.prune(live, started)
-	if b.fleet.observe(machines, started) {
-		b.usages.kick()
+	if b.machineCache.observe(machines, started) {
+		b.usages.refreshSoon()
 	}
-	// Only drift needs the image, and that can wait for launches.
-	if b.lacksImage(machines) && !b.api.limiter.crowded() {
-		b.images.kick()
+	// The latest image is needed only for drift, so do not take rate-limit tokens from waiting launches to read it.
+	if b.lacksImage(machines) && !b.api.limiter.backlogged() {
+		b.images.refreshSoon()
 	}
 	return backend.Listing{DeletionFreeze: c.DeletionFreeze, Machines: lo.Filter(machines, func(m backend.Machine, _ int) bool { return isHashed(m.ID) })}, nil
 }
 
 func (b *Backend) listPools(ctx context.Context) (*poolList, error) {
-	// A zone's name has the region in it.
+	// machineOf needs the cluster's region to build zone names.
 	if _, err := b.knownCluster(ctx); err != nil {
 		return nil, err
 	}
@@ -129,24 +130,24 @@ func (b *Backend) listPools(ctx context.Context) (*poolList, error) {
 	}
 	list.machines = b.machinesOf(ctx, b.own, pools)
 	b.countFailedVMs(ctx, list)
-	b.directory.observe(b.own, idsOf(readable(list.machines)), len(pools), list.started)
-	b.ledger.noteCreated(list.machines, list.started)
-	b.ledger.observe(b.poolQuota(len(pools)), list.started, sets.New(idsOf(list.machines)...))
-	// Two back ends list, and the slower must not undo the quicker.
+	b.locations.observe(b.own, idsOf(readable(list.machines)), len(pools), list.started)
+	b.quota.noteCreated(list.machines, list.started)
+	b.quota.observe(b.poolQuota(len(pools)), list.started, sets.New(idsOf(list.machines)...))
+	// The KAITO back end lists pools too. Keep whichever list began later.
 	if last := b.poolsListed.Load(); last == nil || last.started.Before(list.started) {
 		b.poolsListed.CompareAndSwap(last, list)
 	}
 	return list, nil
 }
 
-// findUnlisted asks once for the shared pools that a list lacks, up to the first that is missing. They are
-// a preview, which the GA list may leave out, and all of their machines would then pass for gone.
+// findUnlisted reads each shared pool whose existence is still unknown, and stops at the first that does not exist. Shared
+// pools are a preview feature, so the GA list may omit them, and Joiner would then think that all their machines are gone.
 func (b *Backend) findUnlisted(ctx context.Context) error {
 	for _, p := range b.shared {
-		if p.is(poolUnknown) && time.Since(lo.FromPtr(b.previewRefused.Load())) > previewRetry {
+		if p.is(poolUnknown) && time.Since(lo.FromPtr(b.previewRefusedAt.Load())) > previewRetry {
 			// Pools mode must go on working once the preview is withdrawn, or where it is not allowed.
-			if err := p.look(ctx); hasStatus(err, http.StatusBadRequest, http.StatusForbidden, http.StatusNotFound) {
-				b.previewRefused.Store(new(time.Now()))
+			if err := p.readState(ctx); hasStatus(err, http.StatusBadRequest, http.StatusForbidden, http.StatusNotFound) {
+				b.previewRefusedAt.Store(new(time.Now()))
 			} else if err != nil {
 				return fmt.Errorf("reading agent pool %s, %w", p.name, err)
 			}
@@ -158,16 +159,16 @@ func (b *Backend) findUnlisted(ctx context.Context) error {
 	return nil
 }
 
-// listShared returns Joiner's machines in the shared pools, and the number of all that are there.
+// listShared returns Joiner's machines in the shared pools, and the number of all machines there, whoever owns them.
 func (b *Backend) listShared(ctx context.Context) (machines []backend.Machine, total int, _ error) {
 	for _, p := range b.shared {
 		if started := time.Now(); !p.exists() {
-			b.directory.observe(p, nil, 0, started)
+			b.locations.observe(p, nil, 0, started)
 			continue
 		}
 		found, n, err := p.list(ctx)
-		// A pool is gone once two calls agree on it.
-		if isMissing(err) && p.look(ctx) == nil && !p.exists() {
+		// Treat the pool as deleted only if a direct read confirms the list's 404.
+		if isMissing(err) && p.readState(ctx) == nil && !p.exists() {
 			p.pages.Store(0)
 			continue
 		}
@@ -179,27 +180,27 @@ func (b *Backend) listShared(ctx context.Context) (machines []backend.Machine, t
 	return machines, total, nil
 }
 
-// machinesOf reads the pools that are Joiner's.
-func (b *Backend) machinesOf(ctx context.Context, h poolLayout, pools []*acs.AgentPool) []backend.Machine {
+// machinesOf converts the pools that belong to Joiner into Machines, and skips the others.
+func (b *Backend) machinesOf(ctx context.Context, layout poolLayout, pools []*acs.AgentPool) []backend.Machine {
 	return lo.FilterMap(pools, func(pool *acs.AgentPool, _ int) (backend.Machine, bool) {
 		if incomplete(pool) {
-			return b.unreadable(h, backend.MachineID(*pool.Name))
+			return b.placeholder(layout, backend.MachineID(*pool.Name))
 		}
-		m, ours := b.machineOf(h, pool)
+		m, ours := b.machineOf(layout, pool)
 		return b.withFailure(ctx, m, pool), ours
 	})
 }
 
-// unreadable stands in for a pool of which a list gives only the name, if that may be Joiner's.
-// It is neither absent nor a reason to fail the list for all others.
-func (b *Backend) unreadable(h poolLayout, id backend.MachineID) (backend.Machine, bool) {
-	last, _ := b.fleet.last()
+// placeholder returns a machine in state Unknown for a pool that AKS listed without properties, and whether it may
+// be Joiner's. Omitting the pool would make it look deleted, and failing the list would block all other machines.
+func (b *Backend) placeholder(layout poolLayout, id backend.MachineID) (backend.Machine, bool) {
+	last, _ := b.machineCache.last()
 	m, known := lo.Find(last, func(m backend.Machine) bool { return m.ID == id })
-	m.ID, m.Group, m.State, m.Failure = id, h.pool(id), backend.Unknown, fmt.Errorf("AKS lists %s without its properties", id)
+	m.ID, m.Group, m.State, m.Failure = id, layout.pool(id), backend.Unknown, fmt.Errorf("AKS lists %s without its properties", id)
 	return m, known || isHashed(id)
 }
 
-// readable returns the machines whose mark a list has shown.
+// readable returns the machines whose ownership the list could confirm, which excludes placeholders.
 func readable(machines []backend.Machine) []backend.Machine {
 	return lo.Reject(machines, func(m backend.Machine, _ int) bool { return m.State == backend.Unknown })
 }

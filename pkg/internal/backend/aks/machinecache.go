@@ -13,27 +13,27 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
-// machineCache is what the back end remembers of its own machines between lists.
+// machineCache holds the latest list of machines, and what launches have shown about the images and versions that AKS delivers.
 type machineCache struct {
 	mu       sync.Mutex
 	machines []backend.Machine
 	listed   time.Time
-	// withheld has the images and versions that AKS announces, but gave no new machine.
-	// Replacing nodes to get one of those would never end.
-	withheld sets.Set[string]
-	ignored  map[string]bool
+	// undelivered holds the images and Kubernetes versions that AKS reports as the latest, but did not give to a new
+	// machine. They must not cause drift, or Joiner would replace nodes forever.
+	undelivered sets.Set[string]
+	ignoredPins map[string]bool
 }
 
 func newMachineCache() *machineCache {
-	return &machineCache{withheld: sets.New[string](), ignored: map[string]bool{}}
+	return &machineCache{undelivered: sets.New[string](), ignoredPins: map[string]bool{}}
 }
 
-// observe takes in a list that began at the given time, and reports whether any machine came, went or changed state.
-func (f *machineCache) observe(machines []backend.Machine, started time.Time) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	changed := !sameStates(f.machines, machines)
-	f.machines, f.listed = slices.Clone(machines), started
+// observe stores a list that began at started, and reports whether any machine appeared, disappeared or changed state.
+func (c *machineCache) observe(machines []backend.Machine, started time.Time) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	changed := !sameStates(c.machines, machines)
+	c.machines, c.listed = slices.Clone(machines), started
 	return changed
 }
 
@@ -45,41 +45,41 @@ func sameStates(a, b []backend.Machine) bool {
 }
 
 // last returns the latest list, and when it began.
-func (f *machineCache) last() ([]backend.Machine, time.Time) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.machines, f.listed
+func (c *machineCache) last() ([]backend.Machine, time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.machines, c.listed
 }
 
-// launched compares a new machine with what was the latest when it was asked for, and with
-// its pinned image, if any. It reports whether that changes what ignores says of the pin.
-func (f *machineCache) launched(got backend.Build, image, pin, version string) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.withheld.Delete(got.Image, got.KubernetesVersion)
+// launched records whether a new machine got the expected Kubernetes version, and the pinned image or, without a
+// pin, the latest. It reports whether the result of ignores(pin) has changed.
+func (c *machineCache) launched(got backend.Build, image, pin, version string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.undelivered.Delete(got.Image, got.KubernetesVersion)
 	if catalog.Older(got.KubernetesVersion, version) {
-		f.withheld.Insert(version)
+		c.undelivered.Insert(version)
 	}
 	if pin == "" {
 		if olderImage(got.Image, image) {
-			f.withheld.Insert(image)
+			c.undelivered.Insert(image)
 		}
 		return false
 	}
-	before := f.ignored[pin]
-	f.ignored[pin] = got.Image != "" && got.Image != pin
-	return f.ignored[pin] != before
+	before := c.ignoredPins[pin]
+	c.ignoredPins[pin] = got.Image != "" && got.Image != pin
+	return c.ignoredPins[pin] != before
 }
 
-// ignores reports whether AKS gave another image to the last machine that asked for this one.
-func (f *machineCache) ignores(pin string) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.ignored[pin]
+// ignores reports whether the last machine that asked for this pinned image got a different one from AKS.
+func (c *machineCache) ignores(pin string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.ignoredPins[pin]
 }
 
-func (f *machineCache) obtainable(imageOrVersion string) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return !f.withheld.Has(imageOrVersion)
+func (c *machineCache) obtainable(imageOrVersion string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return !c.undelivered.Has(imageOrVersion)
 }

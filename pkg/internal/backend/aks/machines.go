@@ -17,9 +17,9 @@ import (
 )
 
 const (
-	// fresh is how old the cluster's state and a machine's mark may be when it is removed or restarted.
-	fresh = 5 * time.Second
-	// listLag is how long a new machine may be missing from the list.
+	// maxStateAge is how old the cluster's state and the proof of a machine's ownership may be for a delete or a reboot.
+	maxStateAge = 5 * time.Second
+	// listLag is how long Azure's lists may take to show a new machine.
 	listLag = time.Minute
 )
 
@@ -27,9 +27,9 @@ const (
 func (b *Backend) Launch(ctx context.Context, req backend.Request) (backend.Machine, error) {
 	mode := b.modeOf(req.Claim)
 	m, err := b.launchIn(ctx, mode, req)
-	// The user may have left a mode because AKS refuses it. A launch in it has then made nothing.
+	// The NodeClaim began in another mode, which AKS rejects. That attempt created nothing, so retry in the configured mode.
 	if _, refused := errors.AsType[*backend.ConfigError](err); mode != b.cfg.Mode && (refused || hasStatus(err, http.StatusBadRequest, http.StatusNotFound)) {
-		b.directory.forgetUnlisted(b.LaunchID(req.Owner))
+		b.locations.forgetUnlisted(b.LaunchID(req.Owner))
 		return b.launchIn(ctx, b.cfg.Mode, req)
 	}
 	return m, err
@@ -37,14 +37,14 @@ func (b *Backend) Launch(ctx context.Context, req backend.Request) (backend.Mach
 
 func (b *Backend) launchIn(ctx context.Context, mode catalog.Mode, req backend.Request) (backend.Machine, error) {
 	id, spec := b.LaunchID(req.Owner), specOf(req.Class)
-	// A create-only call guards one home. An earlier leader may have chosen another.
-	if len(b.directory.homes(id)) > 0 || b.mayBeUnlisted(req.Claim) {
-		homes, err := b.homesOf(ctx, id)
+	// If-None-Match prevents a duplicate only within one layout. An earlier leader may have used another, so look there first.
+	if len(b.locations.layouts(id)) > 0 || b.mayBeUnlisted(req.Claim) {
+		layouts, err := b.candidateLayouts(ctx, id)
 		if err != nil {
 			return backend.Machine{}, err
 		}
-		homes = lo.Without(homes, b.intended(id, mode))
-		if m, err := b.first(ctx, homes, id, poolLayout.read); !errors.Is(err, backend.ErrNotFound) {
+		layouts = lo.Without(layouts, b.intendedLayout(id, mode))
+		if m, err := b.readFromAny(ctx, layouts, id, poolLayout.read); !errors.Is(err, backend.ErrNotFound) {
 			return m, err
 		}
 	}
@@ -53,9 +53,9 @@ func (b *Backend) launchIn(ctx context.Context, mode catalog.Mode, req backend.R
 	})
 }
 
-func (b *Backend) launch(ctx context.Context, h poolLayout, req backend.Request, id backend.MachineID, reserved bool, body func(catalog.Cluster, catalog.SKU) acs.AgentPool) (backend.Machine, error) {
+func (b *Backend) launch(ctx context.Context, layout poolLayout, req backend.Request, id backend.MachineID, reserved bool, body func(catalog.Cluster, catalog.SKU) acs.AgentPool) (backend.Machine, error) {
 	s := b.sku(req.Size.Name)
-	m, err := b.create(ctx, h, req, id, func(c catalog.Cluster) acs.AgentPool { return withNameLabel(id, req.Owner.Name, body(c, s)) })
+	m, err := b.create(ctx, layout, req, id, func(c catalog.Cluster) acs.AgentPool { return withNameLabel(id, req.Owner.Name, body(c, s)) })
 	if err == nil {
 		return m, nil
 	}
@@ -66,10 +66,10 @@ func (b *Backend) launch(ctx context.Context, h poolLayout, req backend.Request,
 		return backend.Machine{}, err
 	}
 	if short && shortage.Scope.Draw.Quota != "" {
-		b.usages.kick()
+		b.usages.refreshSoon()
 	}
-	// The refusal may be about the claim's own machine, from an attempt whose answer was lost.
-	switch m, getErr := h.read(ctx, id); {
+	// An earlier attempt whose reply was lost may have created the machine and caused this refusal. If so, return that machine.
+	switch m, getErr := layout.read(ctx, id); {
 	case getErr == nil:
 		return m, nil
 	case errors.Is(getErr, backend.ErrNotFound), isDenied(getErr):
@@ -79,25 +79,25 @@ func (b *Backend) launch(ctx context.Context, h poolLayout, req backend.Request,
 	}
 }
 
-func (b *Backend) create(ctx context.Context, h poolLayout, req backend.Request, id backend.MachineID, body func(catalog.Cluster) acs.AgentPool) (backend.Machine, error) {
+func (b *Backend) create(ctx context.Context, layout poolLayout, req backend.Request, id backend.MachineID, body func(catalog.Cluster) acs.AgentPool) (backend.Machine, error) {
 	c, err := b.knownCluster(ctx)
 	if err != nil {
 		return backend.Machine{}, err
 	}
-	if err := b.ledger.reserve(id, req.Offering.Draws); err != nil {
+	if err := b.quota.reserve(id, req.Offering.Draws); err != nil {
 		return backend.Machine{}, err
 	}
 	images, wanted := b.images.get().value, body(c)
-	created, err := h.create(ctx, id, wanted, req)
-	b.ledger.settle(id, err == nil)
+	created, err := layout.create(ctx, id, wanted, req)
+	b.quota.finishRequest(id, err == nil)
 	if err != nil {
 		return backend.Machine{}, err
 	}
-	m, ours := b.machineOf(h, created)
+	m, ours := b.machineOf(layout, created)
 	if !ours {
 		return backend.Machine{}, fmt.Errorf("new machine %s came back without its tags", id)
 	}
-	if b.fleet.launched(m.Build, images[imageFamily(m.Build.Image)], lo.FromPtr(wanted.Properties.NodeImageVersion), c.Version) {
+	if b.machineCache.launched(m.Build, images[imageFamily(m.Build.Image)], lo.FromPtr(wanted.Properties.NodeImageVersion), c.Version) {
 		b.revision.Add(1)
 	}
 	return m, nil
@@ -105,49 +105,49 @@ func (b *Backend) create(ctx context.Context, h poolLayout, req backend.Request,
 
 // Get implements backend.Machines.
 func (b *Backend) Get(ctx context.Context, id backend.MachineID) (backend.Machine, error) {
-	homes, err := b.homesOf(ctx, id)
+	layouts, err := b.candidateLayouts(ctx, id)
 	if err != nil {
 		return backend.Machine{}, err
 	}
-	m, err := b.first(ctx, homes, id, poolLayout.get)
-	// The VMs of a cluster that is stopping or being upgraded may come back.
+	m, err := b.readFromAny(ctx, layouts, id, poolLayout.get)
+	// Do not report Lost while the cluster is stopping or upgrading, because the VM may come back.
 	if err == nil && m.State == backend.Lost {
-		if err := b.settled(ctx); err != nil {
+		if err := b.requireIdleCluster(ctx); err != nil {
 			return backend.Machine{}, err
 		}
 	}
 	return m, err
 }
 
-// first returns the machine from the first home that has it. It is missing only if each home says so.
-func (b *Backend) first(ctx context.Context, homes []poolLayout, id backend.MachineID, read func(poolLayout, context.Context, backend.MachineID) (backend.Machine, error)) (backend.Machine, error) {
-	var doubt error
-	for _, h := range homes {
-		m, err := read(h, ctx, id)
+// readFromAny returns the machine from the first layout that has it. It returns ErrNotFound only if every layout does.
+func (b *Backend) readFromAny(ctx context.Context, layouts []poolLayout, id backend.MachineID, read func(poolLayout, context.Context, backend.MachineID) (backend.Machine, error)) (backend.Machine, error) {
+	var readErr error
+	for _, layout := range layouts {
+		m, err := read(layout, ctx, id)
 		if err == nil {
-			b.directory.note(id, h)
+			b.locations.note(id, layout)
 			return m, nil
 		}
 		if !errors.Is(err, backend.ErrNotFound) {
-			doubt = cmp.Or(doubt, err)
+			readErr = cmp.Or(readErr, err)
 		}
 	}
-	return backend.Machine{}, cmp.Or(doubt, backend.ErrNotFound)
+	return backend.Machine{}, cmp.Or(readErr, backend.ErrNotFound)
 }
 
-// inEach makes a change in every home that has the machine.
-func (b *Backend) inEach(ctx context.Context, m backend.Machine, change func(poolLayout) error) error {
-	// Changing or deleting such a pool as a whole would reach its other machines.
+// inEachLayout calls change for each layout that may hold the machine. It succeeds if at least one had the machine as Joiner's.
+func (b *Backend) inEachLayout(ctx context.Context, m backend.Machine, change func(poolLayout) error) error {
+	// Refuse a pool of any other kind: changing or deleting the whole pool would affect its other machines too.
 	if m.Group != "" && m.Group != b.own.pool(m.ID) && !sharedName.MatchString(string(m.Group)) {
 		return fmt.Errorf("machine %s is in agent pool %s, which is neither its own nor a pool of single machines", m.ID, m.Group)
 	}
-	homes, err := b.homesOf(ctx, m.ID)
+	layouts, err := b.candidateLayouts(ctx, m.ID)
 	if err != nil {
 		return err
 	}
 	changed, foreign := false, error(nil)
-	for _, h := range homes {
-		switch err := change(h); {
+	for _, layout := range layouts {
+		switch err := change(layout); {
 		case err == nil:
 			changed = true
 		case errors.Is(err, backend.ErrForeign):
@@ -164,25 +164,25 @@ func (b *Backend) inEach(ctx context.Context, m backend.Machine, change func(poo
 
 // Delete implements backend.Machines.
 func (b *Backend) Delete(ctx context.Context, m backend.Machine) error {
-	if err := b.settled(ctx); err != nil {
+	if err := b.requireIdleCluster(ctx); err != nil {
 		return err
 	}
-	return b.inEach(ctx, m, func(h poolLayout) error { return h.remove(ctx, m.ID) })
+	return b.inEachLayout(ctx, m, func(layout poolLayout) error { return layout.remove(ctx, m.ID) })
 }
 
-// checkMark returns an error unless the machine still has Joiner's mark.
-// A fresh list vouches for it, which halves the calls when many machines go at once.
-func (b *Backend) checkMark(ctx context.Context, h poolLayout, id backend.MachineID) error {
-	if b.directory.listedWithin(id, h, fresh) {
+// checkOwnership returns an error unless the machine still belongs to Joiner. It trusts a very recent list instead
+// of reading the machine, which halves the calls when many machines are deleted at once.
+func (b *Backend) checkOwnership(ctx context.Context, layout poolLayout, id backend.MachineID) error {
+	if b.locations.listedWithin(id, layout, maxStateAge) {
 		return nil
 	}
-	_, err := h.read(ctx, id)
+	_, err := layout.read(ctx, id)
 	return err
 }
 
-// settled returns an error while AKS is at work on the cluster. Deleting a pool then can leave the cluster Failed.
-func (b *Backend) settled(ctx context.Context) error {
-	c, err := b.cluster.within(ctx, fresh)
+// requireIdleCluster returns an error while the cluster is stopped or changing. Deleting a pool then can leave the cluster Failed.
+func (b *Backend) requireIdleCluster(ctx context.Context) error {
+	c, err := b.cluster.getFresh(ctx, maxStateAge)
 	if err == nil && c.DeletionFreeze != "" {
 		return fmt.Errorf("waiting, because %s", c.DeletionFreeze)
 	}
@@ -192,12 +192,12 @@ func (b *Backend) settled(ctx context.Context) error {
 // CanReboot implements backend.Machines.
 func (b *Backend) CanReboot() bool { return b.cfg.Reboot }
 
-// Reboot implements backend.Machines. AKS has no call for it, so it goes to Compute.
+// Reboot implements backend.Machines. It uses the Compute API, because AKS has no API for restarting a node.
 func (b *Backend) Reboot(ctx context.Context, m backend.Machine, providerID string) error {
-	if err := b.settled(ctx); err != nil {
+	if err := b.requireIdleCluster(ctx); err != nil {
 		return err
 	}
-	if err := b.inEach(ctx, m, func(h poolLayout) error { return b.checkMark(ctx, h, m.ID) }); err != nil {
+	if err := b.inEachLayout(ctx, m, func(layout poolLayout) error { return b.checkOwnership(ctx, layout, m.ID) }); err != nil {
 		return err
 	}
 	vm, ok := b.parseProviderID(providerID)

@@ -21,7 +21,7 @@ import (
 
 func TestMachineName(t *testing.T) {
 	b := new(Backend)
-	// Another name for the same claim would orphan every running machine.
+	// If this name changed, an upgraded controller would lose track of every running machine.
 	equal(t, "name", b.LaunchID(backend.Owner{UID: "abc"}), "jxj4bnp4pahh")
 	valid := regexp.MustCompile(`^[a-z][a-z0-9]{0,11}$`)
 	for _, uid := range []types.UID{"", "0a0a0a0a-0000-4000-8000-00000000000a", types.UID(strings.Repeat("Ü", 300))} {
@@ -90,7 +90,7 @@ func TestLaunchWhoseAnswerWasLost(t *testing.T) {
 		r.wantError("Launch", errOf(r.Launch(t.Context(), r.plain("a"))), "passing")
 		r.unroute()
 
-		// While the machine cannot be read, a refusal proves nothing.
+		// If the machine cannot be read, a refused create does not prove that an earlier attempt created nothing.
 		r.route(r.put(), reply(http.StatusBadRequest, aksError("ErrCode_InsufficientVCPUQuota", "")))
 		r.route(lo.Ternary(mode == catalog.ModeMachines, getMachine, getPool), reply(http.StatusServiceUnavailable, ""))
 		r.wantError("Launch", errOf(r.Launch(t.Context(), r.plain("a"))), "passing")

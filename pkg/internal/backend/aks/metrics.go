@@ -8,7 +8,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/callmetrics"
 )
 
-// backendName also labels the calls for KAITO's claims, which go through the same clients.
+// backendName is the back end's name. The call metrics use it for KAITO's calls too, since those share the same clients.
 const backendName = "aks"
 
 // countCall counts a request that was sent. The response is nil if none came.
@@ -16,7 +16,7 @@ func countCall(req *http.Request, resp *http.Response) {
 	callmetrics.CountCall(backendName, operationOf(req), resultOf(resp))
 }
 
-// operationOf names a request by its verb and its kind of resource, and leaves out every name.
+// operationOf returns a request's metric label, such as "list_agentpools". It omits resource names, to keep the label's values few.
 func operationOf(req *http.Request) string {
 	const providers = "/providers/microsoft."
 	path := strings.ToLower(strings.TrimSuffix(req.URL.Path, "/"))
@@ -24,7 +24,7 @@ func operationOf(req *http.Request) string {
 	if at < 0 {
 		return "list_prices"
 	}
-	// After the provider's own name, kinds and names take turns.
+	// After the provider, the path alternates between a resource type and a name. A path that ends in a type is a list.
 	segments := strings.Split(path[at+len(providers):], "/")[1:]
 	verb, kind := strings.ToLower(req.Method), ""
 	for pair := range slices.Chunk(segments, 2) {

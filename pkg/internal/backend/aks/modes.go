@@ -22,7 +22,7 @@ var (
 // LaunchMode implements backend.Modal.
 func (b *Backend) LaunchMode() string { return string(b.cfg.Mode) }
 
-// modeOf returns the mode in which a claim's launch may have been sent already, or else the current one.
+// modeOf returns the mode recorded on the NodeClaim, in which a launch may already have been sent, or else the configured mode.
 func (b *Backend) modeOf(claim *karpv1.NodeClaim) catalog.Mode {
 	if claim != nil {
 		if mode := catalog.Mode(backend.Recorded(claim, v1alpha1.AnnotationLaunchMode)); mode == catalog.ModePools || mode == catalog.ModeMachines {
@@ -32,7 +32,8 @@ func (b *Backend) modeOf(claim *karpv1.NodeClaim) catalog.Mode {
 	return b.cfg.Mode
 }
 
-// mergeSpares leaves one machine of each name, and prefers one that is not being deleted.
+// mergeSpares keeps one machine per name, preferably one that is not being deleted. It sets HasSpare if two live
+// machines share the name.
 func mergeSpares(all []backend.Machine) []backend.Machine {
 	machines, index := make([]backend.Machine, 0, len(all)), make(map[backend.MachineID]int, len(all))
 	for _, m := range all {
@@ -42,7 +43,7 @@ func mergeSpares(all []backend.Machine) []backend.Machine {
 			machines = append(machines, m)
 		case m.State != backend.Deleting:
 			hasSpare := machines[i].State != backend.Deleting
-			// A spare that failed must not make the claim give up the machine that works.
+			// Prefer the healthy machine, so that a failed duplicate does not make the controller give up on the NodeClaim.
 			if !hasSpare || machines[i].State == backend.Failed {
 				machines[i] = m
 			}
@@ -54,17 +55,17 @@ func mergeSpares(all []backend.Machine) []backend.Machine {
 
 // DeleteSpare implements backend.Modal.
 func (b *Backend) DeleteSpare(ctx context.Context, m backend.Machine, keepProviderID string) error {
-	if err := b.settled(ctx); err != nil {
+	if err := b.requireIdleCluster(ctx); err != nil {
 		return err
 	}
 	vm, ok := b.parseProviderID(keepProviderID)
-	homes := b.directory.homes(m.ID)
-	keep, found := lo.Find(homes, func(h poolLayout) bool { return h.pool(m.ID) == vm.pool })
+	layouts := b.locations.layouts(m.ID)
+	keep, found := lo.Find(layouts, func(layout poolLayout) bool { return layout.pool(m.ID) == vm.pool })
 	if !ok || !found || vm.machine != m.ID {
 		return fmt.Errorf("%s is no VM of machine %s", keepProviderID, m.ID)
 	}
-	for _, h := range lo.Without(homes, keep) {
-		if err := h.remove(ctx, m.ID); err != nil && !errors.Is(err, backend.ErrNotFound) {
+	for _, layout := range lo.Without(layouts, keep) {
+		if err := layout.remove(ctx, m.ID); err != nil && !errors.Is(err, backend.ErrNotFound) {
 			return err
 		}
 	}

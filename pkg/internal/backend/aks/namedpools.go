@@ -19,13 +19,13 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
-// idleListAge is how old the main back end's list may be, and still vouch that there is no named pool.
+// idleListAge is how long List trusts the main back end's list of pools if that showed no named pool.
 const idleListAge = 2 * time.Minute
 
 var poolName = regexp.MustCompile(`^[a-z][a-z0-9]{0,11}$`)
 
-// NamedPools is most of a back end whose machines are agent pools with the names of their claims, as KAITO's are.
-// It shares the clients and the caches of the main back end, and works only while that is started.
+// NamedPools manages agent pools that have the name of their NodeClaim, as KAITO requires. Package kaito adds the
+// remaining methods of backend.Backend. It uses the main back end's clients and caches, so it works only while that runs.
 type NamedPools struct {
 	sameAsMain
 	aks *Backend
@@ -33,7 +33,7 @@ type NamedPools struct {
 	launched atomic.Pointer[time.Time]
 }
 
-// sameAsMain has the methods that NamedPools takes from the main back end as they are.
+// sameAsMain lists the methods that NamedPools inherits unchanged from the main back end.
 type sameAsMain interface {
 	backend.Pricer
 	backend.Adviser
@@ -46,15 +46,15 @@ type sameAsMain interface {
 	Reboot(ctx context.Context, m backend.Machine, providerID string) error
 }
 
-// NamedPools returns those of the same cluster.
+// NamedPools returns a NamedPools for the same cluster.
 func (b *Backend) NamedPools() *NamedPools { return &NamedPools{sameAsMain: b, aks: b} }
 
-// InspectSpec is Inspect for a spec that belongs to no AzureNodeClass, and so has the defaults that the system pool has now.
+// InspectSpec is like Inspect, for a spec without an AzureNodeClass. The spec inherits the system pool's current settings.
 func (n *NamedPools) InspectSpec(spec *v1alpha1.AzureNodeClassSpec) backend.Inspection {
-	return n.aks.inspectWith(spec, nil, catalog.ModePools)
+	return n.aks.inspect(spec, nil, catalog.ModePools)
 }
 
-// Predict returns one size as such a spec would set it up, without prices.
+// Predict returns the node that the spec would make of one VM size, without prices.
 func (n *NamedPools) Predict(spec *v1alpha1.AzureNodeClassSpec, size string) backend.Size {
 	return catalog.Resolve(spec, n.aks.cluster.get().value, catalog.ModePools).Size(n.aks.sku(size), catalog.PriceList{})
 }
@@ -83,21 +83,21 @@ func (n *NamedPools) OwnsNode(node *corev1.Node) bool {
 	return lo.HasKey(node.Labels, v1alpha1.LabelNodeClaimUID) || hasOwnerLabels(node.Labels)
 }
 
-// hasOwnerLabels is gpu-provisioner's own test for its pools.
+// hasOwnerLabels reports whether the labels are those by which gpu-provisioner recognises its pools.
 func hasOwnerLabels[V string | *string](labels map[string]V) bool {
 	return lo.HasKey(labels, karpv1.NodePoolLabelKey) && slices.ContainsFunc(backend.OwnerLabels(), func(key string) bool { return lo.HasKey(labels, key) })
 }
 
-// namedPoolOwner is ownerOf for a pool that is named after its claim. One that gpu-provisioner made has
-// no mark, and so no UID: it is Joiner's only by way of a claim of the same name.
+// namedPoolOwner is like ownerOf, for a pool that is named after its NodeClaim. A pool from gpu-provisioner has no
+// ownership tags, so its Owner has no UID, and the controller manages it only if a NodeClaim of that name exists.
 func (b *Backend) namedPoolOwner(id backend.MachineID, pool *acs.ManagedClusterAgentPoolProfileProperties) (backend.Owner, bool) {
-	if owner, marked := b.mark(pool.Tags); marked && owner.Name == string(id) {
+	if owner, tagged := b.ownerInTags(pool.Tags); tagged && owner.Name == string(id) {
 		return owner, true
 	}
 	return backend.Owner{Name: string(id)}, hasOwnerLabels(pool.NodeLabels)
 }
 
-// LaunchPool is Launch with the two settings that such a pool has. A disk of zero GiB leaves its size to AKS.
+// LaunchPool is like Launch, and takes the only two settings of a named pool. If diskGiB is zero, AKS picks the disk's size.
 func (n *NamedPools) LaunchPool(ctx context.Context, req backend.Request, osSKU string, diskGiB int32) (backend.Machine, error) {
 	id := n.LaunchID(req.Owner)
 	if !isClaimName(id) {
@@ -113,12 +113,8 @@ func (n *NamedPools) LaunchPool(ctx context.Context, req backend.Request, osSKU 
 	return m, err
 }
 
-// newPool leaves to AKS all that gpu-provisioner does: subnet, driver and security, and the zone unless the offering has one.
+// newPool builds the same request as gpu-provisioner would, which leaves the subnet, the GPU driver and security to AKS's defaults.
 func (n *NamedPools) newPool(s catalog.SKU, req backend.Request, osSKU string, diskGiB int32) acs.AgentPool {
-	var zones []*string
-	if !req.Offering.Anywhere {
-		zones = []*string{new(apiZone(req.Offering.Zone))}
-	}
 	return acs.AgentPool{Properties: &acs.ManagedClusterAgentPoolProfileProperties{
 		Count:             new(int32(1)),
 		Mode:              new(acs.AgentPoolModeUser),
@@ -127,19 +123,19 @@ func (n *NamedPools) newPool(s catalog.SKU, req backend.Request, osSKU string, d
 		OSType:            new(acs.OSTypeLinux),
 		OSSKU:             new(acs.OSSKU(osSKU)),
 		OSDiskSizeGB:      lo.EmptyableToPtr(diskGiB),
-		AvailabilityZones: zones,
+		AvailabilityZones: apiZones(req.Offering),
 		UpgradeSettings:   n.aks.poolUpgradeSettings(nil),
 		NodeLabels:        poolLabels(req.Labels),
 		NodeTaints:        poolTaints(req.Taints),
 		Tags: map[string]*string{
-			tagCluster:   new(n.aks.clusterMark()),
+			tagCluster:   new(n.aks.clusterTagValue()),
 			tagClaimUID:  new(string(req.Owner.UID)),
 			tagClaimName: &req.Owner.Name,
 		},
 	}}
 }
 
-// Get implements backend.Machines. Users choose these names, so another's pool of that name is just no machine.
+// Get implements backend.Machines. Users choose these names, so someone else's pool of that name gives ErrNotFound, not ErrForeign.
 func (n *NamedPools) Get(ctx context.Context, id backend.MachineID) (backend.Machine, error) {
 	if !isClaimName(id) {
 		return backend.Machine{}, backend.ErrNotFound
@@ -151,13 +147,13 @@ func (n *NamedPools) Get(ctx context.Context, id backend.MachineID) (backend.Mac
 	return m, err
 }
 
-// List implements backend.Machines. The main back end's list of pools serves if it is fresh, or if there are no named pools.
+// List implements backend.Machines. To save calls, it reuses the main back end's list if that is recent or has no named pools.
 func (n *NamedPools) List(ctx context.Context) (backend.Listing, error) {
 	last := lo.FromPtr(n.aks.poolsListed.Load())
 	known := inNamedPools(last.machines)
 	age, sinceLaunch := time.Since(last.started), last.started.Sub(lo.FromPtr(n.launched.Load()))
 	unused := len(known) == 0 && age < idleListAge && sinceLaunch > listLag
-	if c := n.aks.cluster.get(); c.known && c.err == nil && (unused || age < fresh && sinceLaunch > 0) {
+	if c := n.aks.cluster.get(); c.known && c.err == nil && (unused || age < maxStateAge && sinceLaunch > 0) {
 		return backend.Listing{Machines: known, DeletionFreeze: c.value.DeletionFreeze}, nil
 	}
 	c, err := n.aks.cluster.refresh(ctx)
@@ -170,7 +166,7 @@ func (n *NamedPools) List(ctx context.Context) (backend.Listing, error) {
 	}
 	machines := inNamedPools(pools.machines)
 	if !sameStates(known, machines) {
-		n.aks.usages.kick()
+		n.aks.usages.refreshSoon()
 	}
 	return backend.Listing{Machines: machines, DeletionFreeze: c.DeletionFreeze}, nil
 }

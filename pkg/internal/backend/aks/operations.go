@@ -17,10 +17,10 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-// causeAttempts is how many looks at a failed machine may wait for its operation to be readable.
+// causeAttempts is how often Joiner polls a failed machine's operation before it reports the failure without a cause.
 const causeAttempts = 3
 
-// outcome asks once how an operation ended. It returns false if that could not be read.
+// outcome polls an operation once. ok is false if it is still running or could not be read; otherwise cause is nil on success.
 type outcome func(context.Context) (cause *apiError, ok bool)
 
 func outcomeOf[T any](poller *runtime.Poller[T]) outcome {
@@ -36,8 +36,8 @@ func outcomeOf[T any](poller *runtime.Poller[T]) outcome {
 	}
 }
 
-// operations keeps the last operation on each machine. None is polled while it runs: the
-// list tells when one has ended, and only then is it asked how.
+// operations remembers the last long-running Azure operation on each machine. To save calls, Joiner does not poll
+// a running operation. It learns from the lists that the operation has ended, and only then asks for the result.
 type operations struct {
 	mu        sync.Mutex
 	byMachine map[backend.MachineID]*operation
@@ -48,24 +48,16 @@ type operation struct {
 	deletes bool
 	retags  bool
 
-	// turn guards the fields below. It is held across a call to Azure, so a waiter must be able to give up.
-	turn     *semaphore.Weighted
-	ask      outcome
-	askedAt  time.Time
+	// polling guards the fields below. It is held during a call to Azure, so it is a semaphore that waiters can give up on.
+	polling  *semaphore.Weighted
+	poll     outcome
+	polledAt time.Time
 	attempts int
 	ended    bool
 	cause    *apiError
 }
 
 func newOperations() *operations { return &operations{byMachine: map[backend.MachineID]*operation{}} }
-
-func (o *operations) remember(ask outcome, machine backend.MachineID) {
-	o.add(&operation{ask: ask}, machine)
-}
-
-func (o *operations) rememberRetag(ask outcome, machine backend.MachineID) {
-	o.add(&operation{ask: ask, retags: true}, machine)
-}
 
 // retagFailed reports whether the last operation on a machine is a change of its tags that is known to have failed.
 func (o *operations) retagFailed(ctx context.Context, machine backend.MachineID) bool {
@@ -76,14 +68,10 @@ func (o *operations) retagFailed(ctx context.Context, machine backend.MachineID)
 	return cause != nil
 }
 
-func (o *operations) rememberDelete(ask outcome, machines ...backend.MachineID) {
-	o.add(&operation{ask: ask, deletes: true}, machines...)
-}
-
-func (o *operations) add(op *operation, machines ...backend.MachineID) {
+func (o *operations) remember(op *operation, machines ...backend.MachineID) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	op.started, op.attempts, op.turn = time.Now(), causeAttempts, semaphore.NewWeighted(1)
+	op.started, op.attempts, op.polling = time.Now(), causeAttempts, semaphore.NewWeighted(1)
 	for _, id := range machines {
 		o.byMachine[id] = op
 	}
@@ -95,49 +83,49 @@ func (o *operations) last(machine backend.MachineID) *operation {
 	return o.byMachine[machine]
 }
 
-// deleted reports whether AKS says that a delete from rememberDelete has succeeded.
+// deleted reports whether the machine's last operation is a batch delete that AKS says has succeeded.
 func (o *operations) deleted(ctx context.Context, machine backend.MachineID) bool {
 	op := o.last(machine)
-	if op == nil || !op.deletes || op.turn.Acquire(ctx, 1) != nil {
+	if op == nil || !op.deletes || op.polling.Acquire(ctx, 1) != nil {
 		return false
 	}
-	defer op.turn.Release(1)
-	if !op.ended && time.Since(op.askedAt) > time.Second {
-		op.cause, op.ended = op.ask(ctx)
-		op.askedAt = time.Now()
+	defer op.polling.Release(1)
+	if !op.ended && time.Since(op.polledAt) > time.Second {
+		op.cause, op.ended = op.poll(ctx)
+		op.polledAt = time.Now()
 	}
 	return op.ended && op.cause == nil
 }
 
-// prune forgets the operations of machines that a list, begun at the given time, lacks.
+// prune forgets the older operations of machines that are missing from a list, which began at listed.
 func (o *operations) prune(live sets.Set[backend.MachineID], listed time.Time) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for id, op := range o.byMachine {
-		if !live.Has(id) && listed.Sub(op.started) > lo.Ternary(op.deletes, remembered, listLag) {
+		if !live.Has(id) && listed.Sub(op.started) > lo.Ternary(op.deletes, locationTTL, listLag) {
 			delete(o.byMachine, id)
 		}
 	}
 }
 
-// cause returns why a machine failed, if that is known, and false if it is worth asking again.
+// cause returns why the machine's last operation failed, or nil. Its second result is false if a later call may know more.
 func (o *operations) cause(ctx context.Context, machine backend.MachineID) (*apiError, bool) {
 	op := o.last(machine)
 	if op == nil {
 		return nil, true
 	}
-	if op.turn.Acquire(ctx, 1) != nil {
+	if op.polling.Acquire(ctx, 1) != nil {
 		return nil, false
 	}
-	defer op.turn.Release(1)
+	defer op.polling.Release(1)
 	if !op.ended && op.attempts > 0 {
 		op.attempts--
-		op.cause, op.ended = op.ask(ctx)
+		op.cause, op.ended = op.poll(ctx)
 	}
 	return op.cause, op.ended || op.attempts == 0
 }
 
-// withFailure adds the cause to a failed machine. After a restart only the machine can tell it, and may not.
+// withFailure sets a failed machine's Failure from the pool's status or else from its operation, which a restart forgets.
 func (b *Backend) withFailure(ctx context.Context, m backend.Machine, pool *acs.AgentPool) backend.Machine {
 	if m.State != backend.Failed {
 		return m
@@ -149,7 +137,7 @@ func (b *Backend) withFailure(ctx context.Context, m backend.Machine, pool *acs.
 	} else {
 		var final bool
 		if cause, final = b.operations.cause(ctx, m.ID); !final {
-			// The cause decides what to avoid, and is worth one more poll.
+			// Report Updating until the cause has been read, because the cause decides which offerings Joiner avoids next.
 			m.State = backend.Updating
 			return m
 		}

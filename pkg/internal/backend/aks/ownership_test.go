@@ -19,7 +19,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim"
 )
 
-// labelled is a request with the label that the launcher adds.
+// labelled returns a request with the NodeClaim UID label, which the controller adds to real launches.
 func (r *rig) labelled(claim string) backend.Request {
 	req := r.plain(claim)
 	req.Labels = map[string]string{v1alpha1.LabelNodeClaimUID: claim}
@@ -117,7 +117,7 @@ func TestACreateOnItsWayDuringASwitchMakesOneMachine(t *testing.T) {
 		killed := make(chan struct{})
 		go func() {
 			defer close(killed)
-			_, _ = old.Launch(ctx, req) // The kill comes before the answer.
+			_, _ = old.Launch(ctx, req) // The test cancels this launch before Azure replies.
 		}()
 		r.must(wait.PollUntilContextCancel(t.Context(), time.Millisecond, true, func(context.Context) (bool, error) { return r.sim.Calls().Writes > writes, nil }))
 		kill()

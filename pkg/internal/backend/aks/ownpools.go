@@ -13,7 +13,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-// ownPools is the home of machines that are each an agent pool of one node.
+// ownPools is the poolLayout in which each machine is an agent pool of one node.
 type ownPools struct{ b *Backend }
 
 // pool is the only place where a machine's ID becomes the name of a pool. Such a pool holds no other machine.
@@ -27,7 +27,7 @@ func (o ownPools) create(ctx context.Context, id backend.MachineID, body acs.Age
 	if err != nil {
 		return nil, fmt.Errorf("creating agent pool %s, %w", id, explain(err))
 	}
-	b.operations.remember(outcomeOf(poller), id)
+	b.operations.remember(&operation{poll: outcomeOf(poller)}, id)
 	var pool acs.AgentPool
 	if err := runtime.UnmarshalAsJSON(resp, &pool); err != nil {
 		return nil, fmt.Errorf("reading new agent pool %s, %w", id, err)
@@ -42,7 +42,7 @@ func (o ownPools) read(ctx context.Context, id backend.MachineID) (backend.Machi
 
 func (o ownPools) fetch(ctx context.Context, id backend.MachineID) (backend.Machine, *acs.AgentPool, error) {
 	b := o.b
-	// A zone's name has the region in it.
+	// machineOf needs the cluster's region to build zone names.
 	if _, err := b.knownCluster(ctx); err != nil {
 		return backend.Machine{}, nil, err
 	}
@@ -67,20 +67,15 @@ func (o ownPools) get(ctx context.Context, id backend.MachineID) (backend.Machin
 	if err != nil || m.State != backend.Running || lo.FromPtr(lo.FromPtr(pool.Properties.PowerState).Code) == acs.CodeStopped {
 		return m, err
 	}
-	// An evicted spot VM leaves its pool behind, looking healthy.
-	hasVM, err := o.hasVM(ctx, m.Group)
+	// A pool still looks healthy after Azure has evicted its spot VM, so check that the VM exists.
+	vms, err := o.countVMs(ctx, m.Group)
 	if err != nil {
 		return backend.Machine{}, err
 	}
-	if !hasVM {
+	if vms == 0 {
 		m.State = backend.Lost
 	}
 	return m, nil
-}
-
-func (o ownPools) hasVM(ctx context.Context, pool backend.Group) (bool, error) {
-	vms, err := o.countVMs(ctx, pool)
-	return vms > 0, err
 }
 
 func (o ownPools) countVMs(ctx context.Context, pool backend.Group) (int, error) {
@@ -95,10 +90,10 @@ func (o ownPools) countVMs(ctx context.Context, pool backend.Group) (int, error)
 
 func (o ownPools) remove(ctx context.Context, id backend.MachineID) error {
 	b := o.b
-	if err := b.checkMark(ctx, o, id); err != nil {
+	if err := b.checkOwnership(ctx, o, id); err != nil {
 		return err
 	}
-	// Core has drained the node, as far as it will. A budget must not keep the machine running.
+	// Core has already drained the node as far as it will, so a PodDisruptionBudget must not keep the VM running.
 	poller, err := b.api.pools.BeginDelete(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, string(o.pool(id)),
 		&acs.AgentPoolsClientBeginDeleteOptions{IgnorePodDisruptionBudget: new(true)})
 	switch err = explain(err); {
@@ -107,14 +102,14 @@ func (o ownPools) remove(ctx context.Context, id backend.MachineID) error {
 	case err != nil:
 		return fmt.Errorf("deleting agent pool %s, %w", id, err)
 	case poller.Done():
-		// The answer for an absent pool is 204, which also ends a delete at once.
+		// AKS answers 204 if the pool does not exist, and the SDK shows that as an operation that is already done.
 		return backend.ErrNotFound
 	}
-	b.operations.remember(outcomeOf(poller), id)
+	b.operations.remember(&operation{poll: outcomeOf(poller)}, id)
 	return nil
 }
 
-// retag reads the pool just before, since the GA API can only replace all of it.
+// retag reads the pool and writes it back with edited tags, because the GA API can only replace a whole pool.
 func (o ownPools) retag(ctx context.Context, id backend.MachineID, edit func(map[string]*string)) error {
 	b := o.b
 	live, pool, err := o.fetch(ctx, id)
@@ -124,19 +119,19 @@ func (o ownPools) retag(ctx context.Context, id backend.MachineID, edit func(map
 	if err := b.checkWritable(ctx, live); err != nil {
 		return err
 	}
-	// Any write makes AKS bring the pool up to its count, which would boot a VM that no claim waits for.
-	if hasVM, err := o.hasVM(ctx, live.Group); err != nil {
+	// Any write makes AKS restore the pool's node count, so writing an empty pool would start a VM that no NodeClaim expects.
+	if vms, err := o.countVMs(ctx, live.Group); err != nil {
 		return err
-	} else if !hasVM {
+	} else if vms == 0 {
 		return fmt.Errorf("agent pool %s has no VM", id)
 	}
 	p := pool.Properties
 	p.Tags = lo.Assign(p.Tags)
 	edit(p.Tags)
-	// Writing the image would mean a rollback, and a version without its patch could mean an upgrade.
+	// AKS treats an image in the request as a rollback, and may upgrade a pool whose version lacks the patch number.
 	p.NodeImageVersion = nil
 	p.OrchestratorVersion = lo.CoalesceOrEmpty(p.CurrentOrchestratorVersion, p.OrchestratorVersion)
-	// Where AKS gives no ETag, "*" at least keeps the call from making a deleted pool again.
+	// Without an ETag, send If-Match: *, so that the write cannot recreate a pool that was just deleted.
 	match := lo.CoalesceOrEmpty(p.ETag, new("*"))
 	p.ProvisioningState, p.CurrentOrchestratorVersion, p.ETag, p.Status = nil, nil, nil, nil
 
@@ -145,6 +140,6 @@ func (o ownPools) retag(ctx context.Context, id backend.MachineID, edit func(map
 	if err != nil {
 		return fmt.Errorf("updating agent pool %s, %w", id, explain(err))
 	}
-	b.operations.rememberRetag(outcomeOf(poller), id)
+	b.operations.remember(&operation{poll: outcomeOf(poller), retags: true}, id)
 	return nil
 }

@@ -13,14 +13,9 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
-// newPool is the body of the call that creates a machine.
+// newPool builds the request that creates a machine. In machines mode, asMachine converts it afterwards.
 func (b *Backend) newPool(p catalog.Profile, s catalog.SKU, req backend.Request) acs.AgentPool {
-	tags := lo.Assign(b.Tags(req.Class), map[string]string{
-		tagCluster:   b.clusterMark(),
-		tagClaimUID:  string(req.Owner.UID),
-		tagClaimName: req.Owner.Name,
-		tagClassHash: req.ClassHash,
-	})
+	tags := lo.Assign(b.Tags(req.Class), b.ownershipTags(req.Owner, req.ClassHash))
 	card := p.Card(s)
 	pool := &acs.ManagedClusterAgentPoolProfileProperties{
 		Count:               new(int32(1)),
@@ -33,6 +28,7 @@ func (b *Backend) newPool(p catalog.Profile, s catalog.SKU, req backend.Request)
 		NodeImageVersion:    lo.EmptyableToPtr(p.NodeImageVersion),
 		OSDiskType:          lo.EmptyableToPtr(acs.OSDiskType(p.DiskType())),
 		OSDiskSizeGB:        new(p.DiskGiB(s)),
+		AvailabilityZones:   apiZones(req.Offering),
 		MaxPods:             &p.MaxPods,
 		VnetSubnetID:        lo.EmptyableToPtr(p.Subnet),
 		PodSubnetID:         lo.EmptyableToPtr(p.PodSubnet),
@@ -48,17 +44,14 @@ func (b *Backend) newPool(p catalog.Profile, s catalog.SKU, req backend.Request)
 		EnableFIPS:             &p.Security.FIPS,
 		SecurityProfile:        &acs.AgentPoolSecurityProfile{EnableSecureBoot: &p.Security.SecureBoot, EnableVTPM: &p.Security.VTPM},
 	}
-	if !req.Offering.Anywhere {
-		pool.AvailabilityZones = []*string{new(apiZone(req.Offering.Zone))}
-	}
 	if req.Offering.CapacityType == karpv1.CapacityTypeSpot {
-		// The API server has checked the number.
+		// The CRD's validation ensures that this is a number. Azure reads -1 as "up to the on-demand price".
 		maxPrice, _ := strconv.ParseFloat(cmp.Or(p.SpotMaxPrice, "-1"), 32)
 		pool.ScaleSetPriority = new(acs.ScaleSetPrioritySpot)
 		pool.ScaleSetEvictionPolicy = new(acs.ScaleSetEvictionPolicyDelete)
 		pool.SpotMaxPrice = new(float32(maxPrice))
 	} else {
-		// Spot pools can neither use a reservation nor surge.
+		// AKS allows capacity reservations and surge upgrades only on on-demand pools.
 		pool.CapacityReservationGroupID = lo.EmptyableToPtr(p.CapacityReservationGroupID)
 		pool.UpgradeSettings = b.poolUpgradeSettings(p.UpgradeSettings)
 	}
@@ -81,7 +74,7 @@ func kubeletConfig(k *v1alpha1.Kubelet) *acs.KubeletConfig {
 		ContainerLogMaxFiles:  k.ContainerLogMaxFiles,
 		PodMaxPids:            k.PodPidsLimit,
 	}
-	// One threshold alone may cross the default of the other, which then has to move with it.
+	// The low threshold must stay below the high one. If the user's one value crosses the other's default, move the other too.
 	const defaultLow, defaultHigh, gap = 80, 85, 5
 	switch low, high := config.ImageGcLowThreshold, config.ImageGcHighThreshold; {
 	case low == nil && high != nil && *high <= defaultLow:

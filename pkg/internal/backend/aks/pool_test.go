@@ -28,7 +28,7 @@ func TestDefaultPool(t *testing.T) {
 	}`)))
 }
 
-// placeInMachine says where the Machines API has each property of a pool. It is empty for one that is not among its properties.
+// placeInMachine maps each pool property to its path in a Machines API request, or to "" if that has no such property.
 var placeInMachine = map[string]string{
 	"osSKU": "operatingSystem.osSKU", "osDiskType": "operatingSystem.osDiskType", "osDiskSizeGB": "operatingSystem.osDiskSizeGB",
 	"enableFIPS": "operatingSystem.enableFIPS", "enableEncryptionAtHost": "security.enableEncryptionAtHost",
@@ -36,7 +36,7 @@ var placeInMachine = map[string]string{
 	"vnetSubnetID": "network.vnetSubnetID", "podSubnetID": "network.podSubnetID",
 	"scaleSetPriority": "priority", "scaleSetEvictionPolicy": "evictionPolicy", "spotMaxPrice": "billing.spotMaxPrice",
 	"capacityReservationGroupID": "capacityReservation.capacityReservationGroup.id",
-	// The image's name shows Trusted Launch.
+	// securityProfile is not compared here, because the image's name already shows Trusted Launch.
 	"securityProfile": "", "availabilityZones": "", "upgradeSettings": "",
 }
 
@@ -48,7 +48,7 @@ func lookUp(value any, path string) any {
 	return value
 }
 
-// Each field must be valid alone, so the emulator has to accept each pool, and the same as a machine.
+// Each NodeClass field must be valid on its own, so the emulator must accept each request in both modes.
 func TestPoolOfEachField(t *testing.T) {
 	t.Parallel()
 	type (
@@ -60,7 +60,7 @@ func TestPoolOfEachField(t *testing.T) {
 	for _, tc := range []struct {
 		spec                     spec
 		size, zone, capacityType string
-		// want is some of the pool's properties. Null means absent.
+		// want is a JSON subset of the pool's properties. A null value means that the property must be absent.
 		want string
 	}{
 		{spec: spec{OSSKU: "Ubuntu2404"}, want: `"osSKU": "Ubuntu2404"`},

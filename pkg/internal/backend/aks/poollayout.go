@@ -12,31 +12,31 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
-// poolLayout is where a machine lives: in an agent pool of its own, or in a pool that many share.
-// The mode only picks the home of new machines. All homes are served in either mode.
+// poolLayout is a place for machines: either ownPools, where each has its own agent pool, or one sharedPool. The
+// mode picks the layout only for new machines, so Joiner manages the machines of all layouts in either mode.
 //
-// Both kinds speak of a machine as a pool of one. Their errors are those of backend.Machines.
+// Both implementations describe a machine as an agent pool of one node, and return the errors that backend.Machines documents.
 type poolLayout interface {
 	// pool returns the agent pool that holds the machine in this layout.
 	pool(id backend.MachineID) backend.Group
-	// create fails if the name is taken in this home.
+	// create fails if this layout already has a machine of that name.
 	create(ctx context.Context, id backend.MachineID, body acs.AgentPool, req backend.Request) (*acs.AgentPool, error)
 	read(ctx context.Context, id backend.MachineID) (backend.Machine, error)
-	// get is read, and also tells when the machine is Lost.
+	// get is like read, but also checks that the VM exists, and reports the machine as Lost if not.
 	get(ctx context.Context, id backend.MachineID) (backend.Machine, error)
 	remove(ctx context.Context, id backend.MachineID) error
 	retag(ctx context.Context, id backend.MachineID, edit func(tags map[string]*string)) error
 }
 
-// homesOf returns the homes in which a machine may be.
-func (b *Backend) homesOf(ctx context.Context, id backend.MachineID) ([]poolLayout, error) {
+// candidateLayouts returns the layouts that may hold the machine: its known locations, or else every layout that exists.
+func (b *Backend) candidateLayouts(ctx context.Context, id backend.MachineID) ([]poolLayout, error) {
 	if !isHashed(id) {
 		return []poolLayout{b.own}, nil
 	}
-	if known := b.directory.homes(id); len(known) > 0 {
+	if known := b.locations.layouts(id); len(known) > 0 {
 		return known, nil
 	}
-	// Only the list of pools tells which shared ones exist.
+	// List the agent pools at least once, to learn which shared pools exist.
 	if b.poolsListed.Load() == nil {
 		if _, err := b.listPools(ctx); err != nil {
 			return nil, err
@@ -45,27 +45,27 @@ func (b *Backend) homesOf(ctx context.Context, id backend.MachineID) ([]poolLayo
 	return append([]poolLayout{b.own}, lo.FilterMap(b.shared, func(p *sharedPool, _ int) (poolLayout, bool) { return p, p.exists() })...), nil
 }
 
-// intended returns the home that assign will, or nil if that is still open.
-func (b *Backend) intended(id backend.MachineID, mode catalog.Mode) poolLayout {
+// intendedLayout returns the layout that assign would return, or nil if assign has yet to pick a shared pool.
+func (b *Backend) intendedLayout(id backend.MachineID, mode catalog.Mode) poolLayout {
 	if mode == catalog.ModePools {
 		return b.own
 	}
-	known, _ := lo.Find(b.directory.homes(id), func(h poolLayout) bool { return h != b.own })
+	known, _ := lo.Find(b.locations.layouts(id), func(layout poolLayout) bool { return layout != b.own })
 	return known
 }
 
-// assign returns the home for a launch.
+// assign picks the layout for a launch, and records the machine's location.
 func (b *Backend) assign(id backend.MachineID, mode catalog.Mode) poolLayout {
 	if mode == catalog.ModeMachines {
-		return b.directory.assign(id, b.shared)
+		return b.locations.assign(id, b.shared)
 	}
-	b.directory.note(id, b.own)
+	b.locations.note(id, b.own)
 	return b.own
 }
 
 // mayBeUnlisted reports whether an earlier leader may have made a machine for the claim that no list has shown yet.
 func (b *Backend) mayBeUnlisted(claim *karpv1.NodeClaim) bool {
-	leading := lo.FromPtrOr(b.leading.Load(), time.Now())
-	_, listed := b.fleet.last()
-	return !lo.FromPtr(claim).CreationTimestamp.After(leading) && listed.Sub(leading) < listLag
+	startedAt := lo.FromPtrOr(b.startedAt.Load(), time.Now())
+	_, listed := b.machineCache.last()
+	return !lo.FromPtr(claim).CreationTimestamp.After(startedAt) && listed.Sub(startedAt) < listLag
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -14,15 +13,18 @@ import (
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
+	"github.com/samber/lo"
 	"sigs.k8s.io/controller-runtime/pkg/log"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
 const (
 	// maxPricePages is several times what the largest region needs.
 	maxPricePages = 200
-	// maxPricePause is how long a read may get nowhere before the pages that it has are too old to go on from.
+	// maxPricePause is how long an interrupted read can be resumed. After that, its pages are too old and it starts again.
 	maxPricePause = time.Hour
 )
 
@@ -39,8 +41,8 @@ type priceRow struct {
 // notLinuxVM matches the products that share their size names with Linux VMs.
 var notLinuxVM = regexp.MustCompile(`(?i) Win(dows)?$|Cloud ?Services|Dedicated ?Host`)
 
-// fetchPrices lays the current prices over the last ones. A size that drops out
-// of the feed would otherwise rank as dearest, and its nodes would be replaced.
+// fetchPrices merges the current prices into the previous ones. A size that the API omits thus keeps its price;
+// otherwise it would rank as the most expensive, and consolidation would replace its nodes.
 func (b *Backend) fetchPrices(ctx context.Context) (catalog.PriceList, error) {
 	rows, err := b.fetchPriceRows(ctx)
 	if err != nil {
@@ -51,27 +53,21 @@ func (b *Backend) fetchPrices(ctx context.Context) (catalog.PriceList, error) {
 		return catalog.PriceList{}, errors.New("the list has no Linux VM in " + b.region())
 	}
 	last := b.prices.get().value
-	prices := catalog.PriceList{OnDemand: overlay(last.OnDemand, current.OnDemand), Spot: overlay(last.Spot, current.Spot)}
-	if err := b.savePrices(ctx, prices); err != nil {
+	prices := catalog.PriceList{OnDemand: lo.Assign(last.OnDemand, current.OnDemand), Spot: lo.Assign(last.Spot, current.Spot)}
+	// Marshal cannot fail, because these numbers were decoded from JSON.
+	if err := b.store.Save(ctx, b.pricesKey(), lo.Must(json.Marshal(prices))); err != nil {
 		log.FromContext(ctx).Error(err, "failed saving prices")
 	}
 	return prices, nil
 }
 
-func overlay(below, above map[string]float64) map[string]float64 {
-	out := make(map[string]float64, len(above))
-	maps.Copy(out, below)
-	maps.Copy(out, above)
-	return out
-}
-
-// pricePages is a read of the price list that is under way. It outlasts a failure, because
-// a throttled read that began again at the first page might never reach the last.
+// pricePages is the progress of a read of the price list. It survives a failed page, because a throttled read that
+// always restarted at the first page might never finish.
 type pricePages struct {
 	mu    sync.Mutex
 	rows  []priceRow
 	count int
-	// next is empty between reads.
+	// next is the URL of the next page. It is empty when no read is in progress.
 	next   string
 	readAt time.Time
 }
@@ -95,7 +91,7 @@ func (b *Backend) fetchPriceRows(ctx context.Context) ([]priceRow, error) {
 	for ; p.next != "" && p.count < maxPricePages; p.count++ {
 		page, err := b.fetchPricePage(ctx, p.next)
 		if hasStatus(err, http.StatusBadRequest, http.StatusNotFound) {
-			// The link itself is refused, so it is of no use to ask for it again.
+			// Azure rejects this page's URL, so the next read must start from the first page.
 			p.next = ""
 		}
 		if err != nil {
@@ -112,7 +108,7 @@ func (b *Backend) fetchPriceRows(ctx context.Context) ([]priceRow, error) {
 
 func (b *Backend) fetchPricePage(ctx context.Context, link string) (pricePage, error) {
 	var page pricePage
-	// Azure's links hold the filter unescaped.
+	// Azure does not escape the spaces in the filter of its next-page links.
 	req, err := runtime.NewRequest(ctx, http.MethodGet, strings.ReplaceAll(link, " ", "%20"))
 	if err != nil {
 		return page, explain(err)
@@ -142,7 +138,7 @@ func linuxPrices(rows []priceRow, now time.Time) catalog.PriceList {
 			continue
 		}
 		k := key{strings.ToLower(strings.ReplaceAll(row.ARMSKUName, " ", "_")), strings.HasSuffix(row.SKUName, " Spot")}
-		// Of two prices with one date the higher is taken, so that the order of rows cannot matter.
+		// If two rows have the same date, take the higher price, so that the result does not depend on the order of the rows.
 		if seen := latest[k]; row.Effective > seen.Effective || row.Effective == seen.Effective && row.RetailPrice > seen.RetailPrice {
 			latest[k] = row
 		}
@@ -160,15 +156,7 @@ func linuxPrices(rows []priceRow, now time.Time) catalog.PriceList {
 
 func (b *Backend) pricesKey() string { return "aks-prices-" + b.region() + ".json" }
 
-func (b *Backend) savePrices(ctx context.Context, prices catalog.PriceList) error {
-	data, err := json.Marshal(prices)
-	if err != nil {
-		return err
-	}
-	return b.store.Save(ctx, b.pricesKey(), data)
-}
-
-// restorePrices lets a controller that starts during an outage of the price API rank sizes as before.
+// restorePrices loads the saved prices, so that a controller that starts during an outage of the price API can still rank sizes.
 func (b *Backend) restorePrices(ctx context.Context) {
 	var prices catalog.PriceList
 	data, err := b.store.Load(ctx, b.pricesKey())
@@ -184,4 +172,13 @@ func (b *Backend) restorePrices(ctx context.Context) {
 	if b.cfg.pricesEndpoint() == "" {
 		b.prices.record(catalog.PriceList{}, fmt.Errorf("the %s cloud has no Retail Prices endpoint unless --azure-prices-endpoint names one", b.cfg.Cloud))
 	}
+}
+
+// Price implements backend.Pricer.
+func (b *Backend) Price(m backend.Machine) float64 {
+	prices, size := b.prices.get().value, strings.ToLower(m.Size)
+	if m.CapacityType == karpv1.CapacityTypeSpot {
+		return prices.Spot[size]
+	}
+	return prices.OnDemand[size]
 }

@@ -20,7 +20,7 @@ import (
 
 const quotaRemedy = "request more under Quotas in the Azure portal, or allow other sizes"
 
-// quotaKey evens out the case and spaces in which the two APIs spell one family.
+// quotaKey normalizes a VM family's name, which the SKUs and usages APIs write with different case and spacing.
 func quotaKey(name string) string { return strings.ToLower(strings.ReplaceAll(name, " ", "")) }
 
 func nodeQuota(used int) map[string]backend.Quota {
@@ -55,120 +55,122 @@ func (b *Backend) fetchUsages(ctx context.Context) (map[string]backend.Quota, er
 			Remedy: quotaRemedy,
 		}
 	}
-	b.ledger.observe(quotas, started, nil)
+	b.quota.observe(quotas, started, nil)
 	return quotas, nil
 }
 
-// quotaTracker is the quota as last read, plus the launches that the read cannot have seen.
-// Without it, a burst of claims would all count on the same room.
+// quotaTracker adds recent launches to the quota usage that Azure last reported, which does not include them yet.
+// Otherwise every launch in a burst would see the same free quota.
 type quotaTracker struct {
 	changed func()
 
-	mu     sync.Mutex
-	read   map[string]backend.Quota
-	readAt map[string]time.Time
-	holds  map[backend.MachineID]*quotaReservation
+	mu           sync.Mutex
+	read         map[string]backend.Quota
+	readAt       map[string]time.Time
+	reservations map[backend.MachineID]*quotaReservation
 }
 
 type quotaReservation struct {
-	// whole is what the machine takes, and draws is the part of that which no read has counted yet.
-	whole, draws []backend.QuotaUse
-	// requests counts those under way. A launch may be repeated, but makes one machine.
+	// total is the quota that the machine uses. uncounted is the part of it that Azure's figures do not include yet.
+	total, uncounted []backend.QuotaUse
+	// requests counts the create calls in flight. Retries for one machine share one reservation.
 	requests int
-	// accepted is zero until one of them is.
+	// accepted is when Azure last accepted one of the calls, or zero.
 	accepted time.Time
-	// created is when a list showed that the create had ended, well or badly. Until then the usages may lack the machine.
+	// created is when a list showed that the create had succeeded or failed. Until then, Azure's usage may not include the machine.
 	created time.Time
 }
 
-func (h *quotaReservation) acceptedBefore(t time.Time) bool {
-	return h.requests == 0 && h.accepted.Before(t)
+func (r *quotaReservation) acceptedBefore(t time.Time) bool {
+	return r.requests == 0 && r.accepted.Before(t)
 }
 
 func newQuotaTracker(changed func()) *quotaTracker {
-	return &quotaTracker{changed: changed, read: map[string]backend.Quota{}, readAt: map[string]time.Time{}, holds: map[backend.MachineID]*quotaReservation{}}
+	return &quotaTracker{changed: changed, read: map[string]backend.Quota{}, readAt: map[string]time.Time{}, reservations: map[backend.MachineID]*quotaReservation{}}
 }
 
-// observe takes in quotas whose read began at the given time. It has counted the listed machines, even those accepted since.
-func (l *quotaTracker) observe(quotas map[string]backend.Quota, started time.Time, listed sets.Set[backend.MachineID]) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	before := l.current()
+// observe stores quotas from a read that began at started, and releases the reservations that the read includes.
+// For quotas that are counted from a list of machines, listed names those machines; for vCPU quotas it is nil.
+func (t *quotaTracker) observe(quotas map[string]backend.Quota, started time.Time, listed sets.Set[backend.MachineID]) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	before := t.current()
 	// grown is how much more of each quota is in use than at the last read.
 	grown := map[string]int64{}
 	for name, q := range quotas {
-		// A slow read may end after a later one, which has released holds that this one did not see.
-		if !started.Before(l.readAt[name]) {
-			if last, ok := l.read[name]; ok {
+		// Ignore an older read that finishes late: the newer one has released reservations that the older one does not include.
+		if !started.Before(t.readAt[name]) {
+			if last, ok := t.read[name]; ok {
 				grown[name] = q.Used - last.Used
 			}
-			l.read[name], l.readAt[name] = q, started
+			t.read[name], t.readAt[name] = q, started
 		}
 	}
 	var creating []*quotaReservation
-	for id, h := range l.holds {
+	for id, r := range t.reservations {
 		switch {
-		case !h.acceptedBefore(started) && (h.requests > 0 || !listed.Has(id)):
-		case listed == nil && (h.created.IsZero() || !h.created.Before(started)):
-			creating = append(creating, h)
+		// The first case keeps a reservation that is too new for this read, and the second one whose VM may still be uncounted.
+		case !r.acceptedBefore(started) && (r.requests > 0 || !listed.Has(id)):
+		case listed == nil && (r.created.IsZero() || !r.created.Before(started)):
+			creating = append(creating, r)
 		default:
-			// A draw on a quota that was never read counts against nothing.
-			h.draws = slices.DeleteFunc(h.draws, func(d backend.QuotaUse) bool {
+			// The read includes this machine. Also release its use of any quota that was never read, since that limits nothing.
+			r.uncounted = slices.DeleteFunc(r.uncounted, func(d backend.QuotaUse) bool {
 				grown[d.Quota] -= d.Amount
-				return lo.HasKey(quotas, d.Quota) || !lo.HasKey(l.read, d.Quota)
+				return lo.HasKey(quotas, d.Quota) || !lo.HasKey(t.read, d.Quota)
 			})
 		}
 	}
-	// Azure counts a VM at some time during its create. Growth of the usage is taken to be that, so that it does not count twice.
+	// Azure starts counting a VM at some point during its create. Credit any growth in usage to these VMs, so none is counted twice.
 	slices.SortFunc(creating, func(a, b *quotaReservation) int { return a.accepted.Compare(b.accepted) })
-	for _, h := range creating {
-		for i, d := range h.draws {
+	for _, r := range creating {
+		for i, d := range r.uncounted {
 			counted := max(min(grown[d.Quota], d.Amount), 0)
-			h.draws[i].Amount -= counted
+			r.uncounted[i].Amount -= counted
 			grown[d.Quota] -= counted
 		}
 	}
-	maps.DeleteFunc(l.holds, func(_ backend.MachineID, h *quotaReservation) bool {
-		return h.requests == 0 && !slices.ContainsFunc(h.draws, func(d backend.QuotaUse) bool { return d.Amount > 0 })
+	maps.DeleteFunc(t.reservations, func(_ backend.MachineID, r *quotaReservation) bool {
+		return r.requests == 0 && !slices.ContainsFunc(r.uncounted, func(d backend.QuotaUse) bool { return d.Amount > 0 })
 	})
-	if !maps.Equal(before, l.current()) {
-		l.changed()
+	if !maps.Equal(before, t.current()) {
+		t.changed()
 	}
 }
 
-// noteCreated takes in a list that began at the given time, and notes whose create has ended.
-func (l *quotaTracker) noteCreated(machines []backend.Machine, started time.Time) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+// noteCreated records which machines have finished being created, according to a list that began at started.
+func (t *quotaTracker) noteCreated(machines []backend.Machine, started time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	for _, m := range machines {
-		if h, ok := l.holds[m.ID]; ok && h.created.IsZero() && h.acceptedBefore(started) && m.State != backend.Creating && m.State != backend.Unknown {
-			h.created = time.Now()
+		if r, ok := t.reservations[m.ID]; ok && r.created.IsZero() && r.acceptedBefore(started) && m.State != backend.Creating && m.State != backend.Unknown {
+			r.created = time.Now()
 		}
 	}
 }
 
-// prune releases the room of machines, accepted before the given time, that are gone.
-// Otherwise they would pile up for as long as the usages cannot be read.
-func (l *quotaTracker) prune(live sets.Set[backend.MachineID], before time.Time) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for id, h := range l.holds {
-		if !live.Has(id) && h.acceptedBefore(before) {
-			delete(l.holds, id)
-			l.changed()
+// prune releases the reservations of machines that were accepted before the given time and no longer exist.
+// Otherwise reservations would pile up for as long as Azure's usage cannot be read.
+func (t *quotaTracker) prune(live sets.Set[backend.MachineID], before time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for id, r := range t.reservations {
+		if !live.Has(id) && r.acceptedBefore(before) {
+			delete(t.reservations, id)
+			t.changed()
 		}
 	}
 }
 
-// reserve sets room aside for a machine, until settle says what became of it.
-func (l *quotaTracker) reserve(machine backend.MachineID, draws []backend.QuotaUse) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if h, ok := l.holds[machine]; ok {
-		h.requests++
+// reserve sets quota aside for a machine, or returns a CapacityError. After a success, the caller must call finishRequest.
+func (t *quotaTracker) reserve(machine backend.MachineID, draws []backend.QuotaUse) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if r, ok := t.reservations[machine]; ok {
+		r.requests++
 		return nil
 	}
-	quotas := l.current()
+	quotas := t.current()
 	for _, d := range draws {
 		if q, ok := quotas[d.Quota]; ok {
 			if shortage := q.Shortage(d); shortage != nil {
@@ -176,37 +178,37 @@ func (l *quotaTracker) reserve(machine backend.MachineID, draws []backend.QuotaU
 			}
 		}
 	}
-	l.holds[machine] = &quotaReservation{whole: draws, draws: slices.Clone(draws), requests: 1}
-	l.changed()
+	t.reservations[machine] = &quotaReservation{total: draws, uncounted: slices.Clone(draws), requests: 1}
+	t.changed()
 	return nil
 }
 
-func (l *quotaTracker) settle(machine backend.MachineID, accepted bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	h := l.holds[machine]
-	h.requests--
+func (t *quotaTracker) finishRequest(machine backend.MachineID, accepted bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	r := t.reservations[machine]
+	r.requests--
 	if accepted {
-		// The hold may be left from a machine of this name that failed and was deleted.
-		h.accepted, h.created, h.draws = time.Now(), time.Time{}, slices.Clone(h.whole)
-		l.changed()
+		// Reset the reservation, which may be left over from an earlier machine of this name that failed and was deleted.
+		r.accepted, r.created, r.uncounted = time.Now(), time.Time{}, slices.Clone(r.total)
+		t.changed()
 	}
-	if h.requests == 0 && h.accepted.IsZero() {
-		delete(l.holds, machine)
-		l.changed()
+	if r.requests == 0 && r.accepted.IsZero() {
+		delete(t.reservations, machine)
+		t.changed()
 	}
 }
 
-func (l *quotaTracker) quotas() map[string]backend.Quota {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.current()
+func (t *quotaTracker) quotas() map[string]backend.Quota {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.current()
 }
 
-func (l *quotaTracker) current() map[string]backend.Quota {
-	quotas := maps.Clone(l.read)
-	for _, h := range l.holds {
-		for _, d := range h.draws {
+func (t *quotaTracker) current() map[string]backend.Quota {
+	quotas := maps.Clone(t.read)
+	for _, r := range t.reservations {
+		for _, d := range r.uncounted {
 			if q, ok := quotas[d.Quota]; ok {
 				q.Used += d.Amount
 				quotas[d.Quota] = q

@@ -96,7 +96,7 @@ func TestMachineAcceptedDuringAListCountsOnce(t *testing.T) {
 	l, started := newQuotaTracker(func() {}), time.Now().Add(-time.Minute)
 	for _, name := range []backend.MachineID{"listed", "unlisted"} {
 		equal(t, "reserve", kind(l.reserve(name, []backend.QuotaUse{catalog.ModeMachines.Room()})), "none")
-		l.settle(name, true)
+		l.finishRequest(name, true)
 	}
 	l.observe(nodeQuota(1), started, sets.New[backend.MachineID]("listed"))
 	equal(t, "nodes", l.quotas(), nodeQuota(2))
@@ -108,17 +108,17 @@ func TestLedgerReleasesGoneMachinesWithoutARead(t *testing.T) {
 	for _, name := range []backend.MachineID{"gone", "live", "asking"} {
 		equal(t, "reserve", kind(l.reserve(name, []backend.QuotaUse{{Quota: "cores", Amount: 4}})), "none")
 	}
-	l.settle("gone", true)
-	l.settle("live", true)
+	l.finishRequest("gone", true)
+	l.finishRequest("live", true)
 	l.prune(sets.New[backend.MachineID]("live"), time.Now().Add(-time.Hour))
 	equal(t, "while the list may lag", l.quotas(), cores(12, 100))
 	l.prune(sets.New[backend.MachineID]("live"), time.Now().Add(time.Hour))
 	equal(t, "later", l.quotas(), cores(8, 100))
 }
 
-// However launches, repeats, deletes and slow reads interleave, the ledger never
-// admits more than the limit, and a read at rest makes it exact.
-func TestLedgerProperties(t *testing.T) {
+// However launches, retries, deletes and slow reads interleave, quotaTracker never admits more than the limit.
+// Once nothing is in flight, one more read makes its figures exact.
+func TestQuotaTrackerProperties(t *testing.T) {
 	const limit = 40
 	for seed := range uint64(200) {
 		synctest.Test(t, func(t *testing.T) {
@@ -127,7 +127,7 @@ func TestLedgerProperties(t *testing.T) {
 			l.observe(cores(0, limit), time.Now(), nil)
 			machines := map[string]int64{}
 			used := func() int64 { return lo.Sum(lo.Values(machines)) }
-			// underWay has the second halves of requests and reads.
+			// underWay holds a function for each request or read in flight, which completes it.
 			var underWay []func()
 			var names []string
 			deleted := sets.New[backend.MachineID]()
@@ -140,11 +140,11 @@ func TestLedgerProperties(t *testing.T) {
 					if accepted {
 						machines[name] = amount
 					}
-					l.settle(backend.MachineID(name), accepted)
+					l.finishRequest(backend.MachineID(name), accepted)
 				})
 			}
 			for step := range 200 {
-				time.Sleep(time.Second) // The bubble's clock.
+				time.Sleep(time.Second) // synctest simulates this time.
 				switch choice := random.IntN(8); {
 				case choice < 2 || len(names) == 0:
 					names = append(names, fmt.Sprint(step))

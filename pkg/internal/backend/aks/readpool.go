@@ -12,17 +12,17 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
-// machineOf reads a pool. It returns false for one that is not Joiner's.
-func (b *Backend) machineOf(h poolLayout, pool *acs.AgentPool) (backend.Machine, bool) {
+// machineOf converts a pool to a Machine. It returns false if the pool does not belong to Joiner.
+func (b *Backend) machineOf(layout poolLayout, pool *acs.AgentPool) (backend.Machine, bool) {
 	id, p := backend.MachineID(lo.FromPtr(pool.Name)), lo.FromPtr(pool.Properties)
 	owner, ours := b.ownerOf(id, p.Tags)
 	if isClaimName(id) {
 		owner, ours = b.namedPoolOwner(id, &p)
 	}
-	unmarked := false
+	tagsLost := false
 	if !ours || owner.UID == "" || owner.Name == "" {
 		if labelled, ok := b.ownerByLabel(id, &p); ok {
-			owner, ours, unmarked = labelled, true, true
+			owner, ours, tagsLost = labelled, true, true
 		}
 	}
 	if !ours {
@@ -30,9 +30,9 @@ func (b *Backend) machineOf(h poolLayout, pool *acs.AgentPool) (backend.Machine,
 	}
 	m := backend.Machine{
 		ID:           id,
-		Group:        h.pool(id),
+		Group:        layout.pool(id),
 		Owner:        owner,
-		TagsLost:     unmarked,
+		TagsLost:     tagsLost,
 		State:        stateOf(lo.FromPtr(p.ProvisioningState)),
 		Size:         b.sku(lo.FromPtr(p.VMSize)).Name,
 		Zone:         catalog.NoZone,
@@ -46,8 +46,8 @@ func (b *Backend) machineOf(h poolLayout, pool *acs.AgentPool) (backend.Machine,
 		},
 		Tags: lo.MapValues(p.Tags, func(value *string, _ string) string { return lo.FromPtr(value) }),
 	}
-	if unmarked && tag(p.Tags, tagClaimUID) != string(owner.UID) {
-		// The tags may be a copy of another machine's.
+	if tagsLost && tag(p.Tags, tagClaimUID) != string(owner.UID) {
+		// The tags may have been copied from another machine, so do not trust their NodeClass hash.
 		m.Build.ClassHash = ""
 	}
 	if upgradeFailed(&p) {
@@ -71,7 +71,7 @@ func (b *Backend) sku(name string) catalog.SKU {
 	return catalog.SKU{Name: name}
 }
 
-// stateOf takes any state that it does not know for one that will pass.
+// stateOf maps Azure's provisioning state to a State. An unknown state counts as Updating, so that Joiner waits for it to pass.
 func stateOf(provisioningState string) backend.State {
 	switch provisioningState {
 	case "Creating":
@@ -87,7 +87,7 @@ func stateOf(provisioningState string) backend.State {
 	}
 }
 
-// incomplete is true of a reply that says too little to tell whose the pool is.
+// incomplete reports whether a reply lacks the fields that show who owns the pool.
 func incomplete(pool *acs.AgentPool) bool { return pool.Name == nil || pool.Properties == nil }
 
 func nameless(pool *acs.AgentPool) bool { return pool.Name == nil }

@@ -72,7 +72,7 @@ func TestRecordedSKUs(t *testing.T) {
 	type size struct {
 		Arch                   string
 		CPUs, Billed, MiB, GPU int64
-		// Zones are numbers, and end with the 0 of the offering without a zone.
+		// Zones lists the zone numbers. The final 0 stands for the offering without a zone.
 		Zones        string
 		Spot, Usable bool
 	}
@@ -234,7 +234,7 @@ func TestRecordedRetailPrices(t *testing.T) {
 		want := map[string][2]float64{
 			"NCC40ads_H100_v5": {8.90, 1.64472}, "ND96isr_H100_v5": {127.816, 23.620397}, "NC24ads_A100_v4": {4.775, 1.097295},
 			"NC4as_T4_v3": {0.658, 0.457113}, "D2s_v5": {0.115, 0.021252}, "E2ds_v5": {0.173, 0.03197},
-			// A promotion has the same meter name, at 1.241.
+			// A promotional price of 1.241 has the same meter name, and must not be chosen.
 			"H16": {2.065, 0.381612},
 		}
 		prices := wantPrices(t, encode(object{"Items": items}), want)

@@ -22,8 +22,8 @@ type response struct {
 	Body    object
 }
 
-// responses returns a recording's answers, with its links turned to the rig. Its pools and machines get
-// Joiner's mark, for a claim that has the old name as its UID.
+// responses loads a recording, and points its links at the rig. It gives each pool and machine Joiner's ownership
+// tags, with the recorded name as the NodeClaim's UID.
 func (r *rig) responses(file string) []response {
 	r.Helper()
 	var recorded struct{ Exchanges []struct{ Response response } }
@@ -34,7 +34,7 @@ func (r *rig) responses(file string) []response {
 		if id, _ := pool["id"].(string); strings.EqualFold(path.Base(path.Dir(id)), "agentPools") || path.Base(id) == "machinetest" {
 			claim := pool["name"].(string)
 			pool["name"] = r.LaunchID(backend.Owner{UID: types.UID(claim)})
-			properties(pool)["tags"] = object{tagCluster: r.clusterMark(), tagClaimUID: claim}
+			properties(pool)["tags"] = object{tagCluster: r.clusterTagValue(), tagClaimUID: claim}
 		}
 	}
 	var all []response

@@ -2,7 +2,6 @@ package aks
 
 import (
 	"context"
-	"maps"
 	"strings"
 
 	acs "github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/containerservice/armcontainerservice/v9"
@@ -19,12 +18,12 @@ var (
 	_ backend.OwnershipRestorer = (*NamedPools)(nil)
 )
 
-// ownerByLabel recognises a pool whose tags were replaced, as "az aks nodepool update --tags" does. Its name is a
-// hash of the UID in its label, or for KAITO is repeated in another label. Neither is true of a copy under another name.
+// ownerByLabel identifies Joiner's pool by its node labels after its tags were replaced, as "az aks nodepool update --tags" does.
+// The pool's name must be the hash of the UID label or, for KAITO, equal the machine label. That rules out a copy of the pool.
 func (b *Backend) ownerByLabel(id backend.MachineID, pool *acs.ManagedClusterAgentPoolProfileProperties) (backend.Owner, bool) {
 	owner := backend.Owner{UID: types.UID(lo.FromPtr(pool.NodeLabels[v1alpha1.LabelNodeClaimUID]))}
-	// A tag that names another cluster was put there on purpose.
-	if cluster := tag(pool.Tags, tagCluster); owner.UID == "" || cluster != "" && !strings.EqualFold(cluster, b.clusterMark()) {
+	// If the cluster tag names another cluster, assume that someone gave the pool away on purpose.
+	if cluster := tag(pool.Tags, tagCluster); owner.UID == "" || cluster != "" && !strings.EqualFold(cluster, b.clusterTagValue()) {
 		return backend.Owner{}, false
 	}
 	if isClaimName(id) {
@@ -35,7 +34,7 @@ func (b *Backend) ownerByLabel(id backend.MachineID, pool *acs.ManagedClusterAge
 	return owner, id == b.LaunchID(owner)
 }
 
-// withNameLabel adds the name that ownerByLabel needs to a new pool: its own if that is no hash, and otherwise its claim's.
+// withNameLabel adds the label that ownerByLabel needs: the pool's own name for KAITO, and otherwise the NodeClaim's name.
 func withNameLabel(id backend.MachineID, claim string, pool acs.AgentPool) acs.AgentPool {
 	switch labels := pool.Properties.NodeLabels; {
 	case !lo.HasKey(labels, v1alpha1.LabelNodeClaimUID):
@@ -47,20 +46,13 @@ func withNameLabel(id backend.MachineID, claim string, pool acs.AgentPool) acs.A
 	return pool
 }
 
-// RestoreOwnership implements backend.Marker. All other tags stay.
+// RestoreOwnership implements backend.OwnershipRestorer. It leaves all other tags unchanged.
 func (b *Backend) RestoreOwnership(ctx context.Context, m backend.Machine, owner backend.Owner, classHash string) error {
-	mark := map[string]string{tagCluster: b.clusterMark(), tagClaimUID: string(owner.UID), tagClaimName: owner.Name, tagClassHash: classHash}
-	return b.inEach(ctx, m, func(h poolLayout) error {
-		return h.retag(ctx, m.ID, func(tags map[string]*string) {
-			maps.DeleteFunc(tags, func(key string, _ *string) bool { return lo.HasKey(mark, strings.ToLower(key)) })
-			for key, value := range lo.OmitByValues(mark, []string{""}) {
-				tags[key] = &value
-			}
-		})
-	})
+	tags := b.ownershipTags(owner, classHash)
+	return b.editTags(ctx, m, lo.Keys(tags), lo.OmitByValues(tags, []string{""}))
 }
 
-// RestoreOwnership implements backend.Marker.
+// RestoreOwnership implements backend.OwnershipRestorer.
 func (n *NamedPools) RestoreOwnership(ctx context.Context, m backend.Machine, owner backend.Owner, _ string) error {
 	return n.aks.RestoreOwnership(ctx, m, owner, "")
 }

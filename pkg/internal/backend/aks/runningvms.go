@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// A count of a failed pool's VMs only corrects a cost, so these keep it from slowing lists and launches down.
+	// Counting a failed pool's VMs only refines its reported cost, so these limits keep that from delaying lists and launches.
 	countsPerList = 5
 	countTimeout  = 3 * time.Second
 	recountAfter  = 5 * time.Minute
@@ -31,7 +31,7 @@ func (b *Backend) runningVMs(id backend.MachineID, state backend.State, p *acs.M
 	count := int(lo.FromPtrOr(p.Count, 1))
 	switch {
 	case state.Changing():
-		// The pool already shows what it is to become, while its VMs are still billed.
+		// The pool shows its target count, but its VM is billed until the change is complete.
 		count = max(count, 1)
 	case lo.FromPtr(lo.FromPtr(p.PowerState).Code) == acs.CodeStopped, b.cluster.get().value.Stopped:
 		count = 0
@@ -44,7 +44,7 @@ func (b *Backend) runningVMs(id backend.MachineID, state backend.State, p *acs.M
 
 func unlessOne(count int) *int { return lo.Ternary(count == 1, nil, &count) }
 
-// powerOf gives a machine of a shared pool the power state that a pool of its own would show. AKS shows no VM state before there is a VM.
+// powerOf reports a shared pool's machine as stopped if it has no billed VM: the VM was deleted, or the create failed without one.
 func powerOf(m *acs.MachineProperties) *acs.PowerState {
 	if m.Status == nil {
 		return nil
@@ -56,7 +56,7 @@ func powerOf(m *acs.MachineProperties) *acs.PowerState {
 	return nil
 }
 
-// countFailedVMs lists the VMs of some failed pools, the longest unlisted first, and corrects their machines in the list.
+// countFailedVMs counts the VMs of a few failed pools, least recently counted first, and corrects their RunningVMs in the list.
 func (b *Backend) countFailedVMs(ctx context.Context, list *poolList) {
 	before := lo.FromPtr(b.poolsListed.Load()).failedVMs
 	list.failedVMs = map[backend.MachineID]vmCount{}
@@ -66,7 +66,7 @@ func (b *Backend) countFailedVMs(ctx context.Context, list *poolList) {
 			continue
 		}
 		list.failedVMs[m.ID] = before[m.ID]
-		// A pool that is known to be stopped lists its deallocated VMs, which are not billed.
+		// Skip a stopped pool: AKS would list its deallocated VMs, although they are not billed.
 		stopped := lo.FromPtrOr(m.RunningVMs, 1) == 0 && lo.FromPtrOr(before[m.ID].vms, 1) != 0
 		if !stopped && time.Since(before[m.ID].tried) > recountAfter {
 			due = append(due, m)
@@ -76,7 +76,7 @@ func (b *Backend) countFailedVMs(ctx context.Context, list *poolList) {
 	ctx, cancel := context.WithTimeout(ctx, countTimeout)
 	defer cancel()
 	for _, m := range lo.Slice(due, 0, countsPerList) {
-		if ctx.Err() != nil || b.api.limiter.crowded() {
+		if ctx.Err() != nil || b.api.limiter.backlogged() {
 			return
 		}
 		count := vmCount{vms: before[m.ID].vms, tried: time.Now()}

@@ -27,7 +27,7 @@ import (
 
 var fleetSize = flag.Int("machines", 600, "how many machines TestLargeFleetUnderTheRateLimits makes, up to 4999")
 
-// distant answers in process, after half a second.
+// distant is a transport that calls the handler in process, after half a second of latency.
 type distant struct{ http.Handler }
 
 func (d distant) Do(req *http.Request) (*http.Response, error) {

@@ -18,13 +18,13 @@ import (
 func (p *sharedPool) pool(backend.MachineID) backend.Group { return p.name }
 
 func (p *sharedPool) create(ctx context.Context, id backend.MachineID, body acs.AgentPool, req backend.Request) (*acs.AgentPool, error) {
-	if err := p.open(ctx); err != nil {
+	if err := p.ensureReady(ctx); err != nil {
 		return nil, err
 	}
 	b := p.b
-	b.sharedWritten.Store(new(time.Now()))
+	b.sharedWrittenAt.Store(new(time.Now()))
 	var resp *http.Response
-	// The operation is not kept, since a failed machine tells its own cause.
+	// The operation need not be remembered, because the Machines API reports a failure's cause on the machine itself.
 	_, err := b.api.machines.BeginCreateOrUpdate(policy.WithCaptureResponse(ctx, &resp), b.cfg.ResourceGroup, b.cfg.ClusterName, string(p.name), string(id),
 		asMachine(body, startupTaints(req.Claim)), &acs.MachinesClientBeginCreateOrUpdateOptions{IfNoneMatch: new("*")})
 	if err = explain(err); err != nil {
@@ -46,11 +46,11 @@ func (p *sharedPool) read(ctx context.Context, id backend.MachineID) (backend.Ma
 }
 
 func (p *sharedPool) fetch(ctx context.Context, id backend.MachineID) (backend.Machine, *acs.Machine, error) {
-	if p.is(poolTaken) {
+	if p.is(poolNameTaken) {
 		return backend.Machine{}, nil, backend.ErrNotFound
 	}
 	b := p.b
-	// A zone's name has the region in it.
+	// machineOf needs the cluster's region to build zone names.
 	if _, err := b.knownCluster(ctx); err != nil {
 		return backend.Machine{}, nil, err
 	}
@@ -72,8 +72,8 @@ func (p *sharedPool) fetch(ctx context.Context, id backend.MachineID) (backend.M
 }
 
 func (p *sharedPool) get(ctx context.Context, id backend.MachineID) (backend.Machine, error) {
-	// One operation speaks for a whole batch, where a read of each machine would hold up launches for minutes.
-	if !p.b.directory.listedWithin(id, p, remembered) && p.b.operations.deleted(ctx, id) {
+	// A successful batch delete confirms that all its machines are gone. Reading each would use up the rate limit for minutes.
+	if !p.b.locations.listedWithin(id, p, locationTTL) && p.b.operations.deleted(ctx, id) {
 		return backend.Machine{}, backend.ErrNotFound
 	}
 	m, machine, err := p.fetch(ctx, id)
@@ -87,7 +87,7 @@ func lacksVM(m *acs.Machine) bool {
 	return lo.FromPtr(lo.FromPtr(m.Properties.Status).VMState) == acs.VMStateDeleted
 }
 
-// list returns Joiner's machines in the pool, and the number of all.
+// list returns Joiner's machines in the pool, and the number of all machines there, whoever owns them.
 func (p *sharedPool) list(ctx context.Context) ([]backend.Machine, int, error) {
 	b, started := p.b, time.Now()
 	var pages int64
@@ -98,7 +98,7 @@ func (p *sharedPool) list(ctx context.Context) ([]backend.Machine, int, error) {
 		return lo.Map(lo.Compact(page.Value), func(m *acs.Machine, _ int) *acs.AgentPool { return asPool(m) })
 	})
 	if err != nil {
-		// A list that ran out of time gets more for its next try.
+		// Record the pages read so far. That raises ListGap, and with it the time that the next list is allowed.
 		p.pages.Store(max(pages, p.pages.Load()))
 		return nil, 0, fmt.Errorf("listing the machines of agent pool %s, %w", p.name, err)
 	}
@@ -107,12 +107,12 @@ func (p *sharedPool) list(ctx context.Context) ([]backend.Machine, int, error) {
 	}
 	p.pages.Store(pages)
 	machines := b.machinesOf(ctx, p, lo.Filter(all, func(m *acs.AgentPool, _ int) bool { return hashedName.MatchString(*m.Name) }))
-	b.directory.observe(p, idsOf(readable(machines)), len(all), started)
-	b.ledger.noteCreated(machines, started)
+	b.locations.observe(p, idsOf(readable(machines)), len(all), started)
+	b.quota.noteCreated(machines, started)
 	return machines, len(all), nil
 }
 
-// retag reads the machine just before, since the API can only replace all of it.
+// retag reads the machine and writes it back with edited tags, because the API can only replace a whole machine.
 func (p *sharedPool) retag(ctx context.Context, id backend.MachineID, edit func(map[string]*string)) error {
 	b := p.b
 	live, machine, err := p.fetch(ctx, id)
@@ -128,7 +128,7 @@ func (p *sharedPool) retag(ctx context.Context, id backend.MachineID, edit func(
 	m := machine.Properties
 	m.Tags = lo.Assign(m.Tags)
 	edit(m.Tags)
-	// Where AKS gives no ETag, "*" at least keeps the call from making a deleted machine again.
+	// Without an ETag, send If-Match: *, so that the write cannot recreate a machine that was just deleted.
 	match := lo.CoalesceOrEmpty(m.ETag, new("*"))
 	m.ProvisioningState, m.ETag, m.Status, m.ResourceID = nil, nil, nil, nil
 
@@ -137,6 +137,6 @@ func (p *sharedPool) retag(ctx context.Context, id backend.MachineID, edit func(
 	if err != nil {
 		return fmt.Errorf("updating machine %s, %w", id, explain(err))
 	}
-	b.operations.rememberRetag(outcomeOf(poller), id)
+	b.operations.remember(&operation{poll: outcomeOf(poller), retags: true}, id)
 	return nil
 }

@@ -21,8 +21,8 @@ import (
 
 func (r *rig) runMany(n int) []backend.Machine {
 	r.Helper()
-	// A leader that has listed for a while need not look for an earlier one's machines.
-	r.leading.Store(new(time.Now().Add(-time.Hour)))
+	// Pretend that this leader started long ago, so that it does not search for machines that an earlier leader created.
+	r.startedAt.Store(new(time.Now().Add(-time.Hour)))
 	r.list()
 	machines := lo.Times(n, func(i int) backend.Machine { return r.launch(r.plain(fmt.Sprint("claim", i))) })
 	r.finish()
@@ -206,7 +206,7 @@ func TestFailedDeleteOfASharedMachineIsNoAbsence(t *testing.T) {
 	r.fault("delete-fails")
 	r.must(r.Delete(t.Context(), m))
 	r.finish()
-	// Not even if a list lacks the machine.
+	// The machine must not count as deleted even if a list omits it.
 	r.route(listVMs, reply(http.StatusOK, `{"value": []}`))
 	r.list()
 	if m = r.get(m.ID); m.State != backend.Failed || !strings.Contains(m.Failure.Error(), "InternalOperationError") {

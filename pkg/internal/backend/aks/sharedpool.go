@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	// sharedPoolSize is AKS's limit for any pool, and nodeLimit that for a cluster.
+	// sharedPoolSize is the most nodes that AKS allows in a pool, and nodeLimit the most in a cluster.
 	sharedPoolSize = 1000
 	nodeLimit      = 5000
 )
@@ -28,17 +28,17 @@ const (
 // sharedName matches the names of the shared pools.
 var sharedName = regexp.MustCompile(`^joiner[0-4]$`)
 
-// sharedPool is an agent pool of mode Machines: the home of machines that the Machines API makes.
-// It has no settings and costs nothing. Joiner makes it if it is missing, and never changes or deletes it.
+// sharedPool is the poolLayout for the Machines API: an agent pool of mode Machines that holds many machines. The
+// pool itself has no settings and costs nothing. Joiner creates it if it is missing, and never changes or deletes it.
 type sharedPool struct {
 	b    *Backend
 	name backend.Group
 
 	// state is a poolState.
 	state atomic.Int32
-	// opening admits one attempt to make the pool ready, and looking one read of it.
-	opening, looking *semaphore.Weighted
-	// pages is what its last list cost.
+	// opening lets one caller at a time run ensureReady, and reading does the same for readState.
+	opening, reading *semaphore.Weighted
+	// pages is how many pages, and so how many API calls, the last list of the pool took.
 	pages   atomic.Int64
 	deletes *batcher
 }
@@ -49,9 +49,9 @@ const (
 	// poolUnknown is the state of a pool that was neither listed nor read.
 	poolUnknown poolState = iota
 	poolMissing
-	// poolTaken means that a pool of another mode has the name, and so holds none of these machines.
-	poolTaken
-	// poolSeen means that it exists, and poolReady that it also takes machines.
+	// poolNameTaken means that an ordinary agent pool has this name, so it cannot hold machines.
+	poolNameTaken
+	// poolSeen means that the pool exists. poolReady means that it also accepts machines.
 	poolSeen
 	poolReady
 )
@@ -64,7 +64,7 @@ func (p *sharedPool) exists() bool        { return p.is(poolSeen, poolReady) }
 
 func newSharedPools(b *Backend) []*sharedPool {
 	return lo.Times(nodeLimit/sharedPoolSize, func(i int) *sharedPool {
-		p := &sharedPool{b: b, name: backend.Group(fmt.Sprintf("joiner%d", i)), opening: semaphore.NewWeighted(1), looking: semaphore.NewWeighted(1)}
+		p := &sharedPool{b: b, name: backend.Group(fmt.Sprintf("joiner%d", i)), opening: semaphore.NewWeighted(1), reading: semaphore.NewWeighted(1)}
 		p.deletes = newBatcher(p.removeAll)
 		return p
 	})
@@ -74,8 +74,8 @@ func isShared(pool *acs.AgentPool) bool {
 	return lo.FromPtr(pool.Properties.Mode) == acs.AgentPoolModeMachines
 }
 
-// open returns once the pool takes machines.
-func (p *sharedPool) open(ctx context.Context) error {
+// ensureReady creates the pool if it is missing, and waits until it accepts machines.
+func (p *sharedPool) ensureReady(ctx context.Context) error {
 	if p.is(poolReady) {
 		return nil
 	}
@@ -83,39 +83,39 @@ func (p *sharedPool) open(ctx context.Context) error {
 		return fmt.Errorf("waiting for agent pool %s, %w", p.name, err)
 	}
 	defer p.opening.Release(1)
-	if err := wait.PollUntilContextCancel(ctx, time.Second, true, p.advance); err != nil {
+	if err := wait.PollUntilContextCancel(ctx, time.Second, true, p.pollReady); err != nil {
 		return fmt.Errorf("setting up agent pool %s for machines, %w", p.name, err)
 	}
 	return nil
 }
 
-// advance creates the pool if it is missing, and reports whether it is ready.
-func (p *sharedPool) advance(ctx context.Context) (bool, error) {
+// pollReady is one step of ensureReady. It reports whether the pool is ready.
+func (p *sharedPool) pollReady(ctx context.Context) (bool, error) {
 	if p.is(poolReady) {
 		return true, nil
 	}
-	switch err := p.look(ctx); {
+	switch err := p.readState(ctx); {
 	case err != nil:
 		return false, err
-	case p.is(poolTaken):
+	case p.is(poolNameTaken):
 		return false, &backend.ConfigError{Cause: backend.Cause{Reason: "NameTaken", Detail: fmt.Sprintf(
 			"machines mode needs the name %s for its agent pool, and a pool of another mode has it", p.name),
 			Remedy: "remove that pool"}}
 	case p.is(poolMissing):
-		return false, p.make(ctx)
+		return false, p.createPool(ctx)
 	default:
 		return p.is(poolReady), nil
 	}
 }
 
-// look reads the pool, and takes note of what AKS says.
-func (p *sharedPool) look(ctx context.Context) error {
+// readState reads the pool from AKS and updates p.state.
+func (p *sharedPool) readState(ctx context.Context) error {
 	b := p.b
-	// A slow "missing" must not undo what a later read has found.
-	if err := p.looking.Acquire(ctx, 1); err != nil {
+	// Reads must not overlap, or a slow reply of "not found" could overwrite the result of a newer read.
+	if err := p.reading.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer p.looking.Release(1)
+	defer p.reading.Release(1)
 	resp, err := b.api.pools.Get(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, string(p.name), nil)
 	switch err = explain(err); {
 	case isMissing(err):
@@ -125,7 +125,7 @@ func (p *sharedPool) look(ctx context.Context) error {
 	case incomplete(&resp.AgentPool):
 		return errors.New("the reply lacks its name or properties")
 	case !isShared(&resp.AgentPool):
-		p.set(poolTaken)
+		p.set(poolNameTaken)
 	default:
 		state := stateOf(lo.FromPtr(resp.Properties.ProvisioningState))
 		p.set(lo.Ternary(state == backend.Creating || state == backend.Deleting, poolSeen, poolReady))
@@ -133,7 +133,7 @@ func (p *sharedPool) look(ctx context.Context) error {
 	return nil
 }
 
-func (p *sharedPool) make(ctx context.Context) error {
+func (p *sharedPool) createPool(ctx context.Context) error {
 	b := p.b
 	_, err := b.api.pools.BeginCreateOrUpdate(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, string(p.name),
 		acs.AgentPool{Properties: &acs.ManagedClusterAgentPoolProfileProperties{Mode: new(acs.AgentPoolModeMachines)}},

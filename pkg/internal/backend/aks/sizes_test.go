@@ -75,7 +75,7 @@ func checkPrediction(t *testing.T, req backend.Request, vm azuresim.VM) {
 	gpus := vm.Allocatable[size.GPU.Resource()]
 	equal(t, size.Name+" GPUs", size.GPU.Count, gpus.Value())
 	for key, value := range lo.Assign(size.Labels, req.Offering.Labels, map[string]string{corev1.LabelArchStable: size.Arch, corev1.LabelTopologyZone: req.Offering.Zone}) {
-		// A label that is not certain is predicted to be absent.
+		// The catalogue predicts an empty value for a label that it cannot be sure of, so skip those.
 		if value != "" || !slices.Contains(sometimesUnknown, key) {
 			equal(t, size.Name+" "+key, value, vm.Labels[key])
 		}

@@ -24,7 +24,7 @@ func (b *Backend) fetchSKUs(ctx context.Context) (map[string]catalog.SKU, error)
 	pager := b.api.skus.NewListPager(&armcompute.ResourceSKUsClientListOptions{Filter: new("location eq " + odataString(region))})
 	raw, err := collect(ctx, pager, func(p armcompute.ResourceSKUsClientListResponse) []*armcompute.ResourceSKU { return p.Value })
 	if hasStatus(err, http.StatusForbidden) && !b.skus.get().known {
-		// A role on the cluster alone, such as gpu-provisioner's, does not cover this API.
+		// Fall back to the built-in sizes. A role that is scoped to the cluster, such as gpu-provisioner's, cannot read this API.
 		b.skus.record(catalog.BuiltinSKUs(), nil)
 	}
 	if err != nil {
@@ -76,7 +76,7 @@ func parseSKU(r *armcompute.ResourceSKU, region string) (catalog.SKU, bool) {
 	}
 	restricted := false
 	for _, restriction := range lo.Compact(r.Restrictions) {
-		// Values holds regions, even in a restriction of zones.
+		// Values lists regions, even for a zone restriction. The zones are in RestrictionInfo.
 		if len(restriction.Values) > 0 && !slices.ContainsFunc(restriction.Values, inRegion) {
 			continue
 		}
@@ -102,7 +102,7 @@ func parseSKU(r *armcompute.ResourceSKU, region string) (catalog.SKU, bool) {
 	return s, true
 }
 
-// capabilities are pairs of strings, any of which may be missing.
+// capabilities holds a SKU's capabilities by name. Azure may omit any of them.
 type capabilities map[string]string
 
 func (c capabilities) is(name string) bool { return strings.EqualFold(c[name], "True") }

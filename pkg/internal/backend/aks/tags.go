@@ -24,9 +24,14 @@ func (b *Backend) Retag(ctx context.Context, m backend.Machine, set map[string]s
 	if key, found := lo.Find(keys, func(k string) bool { return strings.HasPrefix(strings.ToLower(k), tagPrefix) }); found {
 		return &backend.ConfigError{Cause: backend.Cause{Reason: "TagReserved", Detail: fmt.Sprintf("the tag %s is part of Joiner's ownership mark, and cannot change", key)}}
 	}
-	return b.inEach(ctx, m, func(h poolLayout) error {
-		return h.retag(ctx, m.ID, func(tags map[string]*string) {
-			for _, key := range keys {
+	return b.editTags(ctx, m, keys, set)
+}
+
+// editTags removes the tags with the given keys, ignoring case, and then adds those in set.
+func (b *Backend) editTags(ctx context.Context, m backend.Machine, remove []string, set map[string]string) error {
+	return b.inEachLayout(ctx, m, func(layout poolLayout) error {
+		return layout.retag(ctx, m.ID, func(tags map[string]*string) {
+			for _, key := range remove {
 				maps.DeleteFunc(tags, func(k string, _ *string) bool { return strings.EqualFold(k, key) })
 			}
 			for key, value := range set {
@@ -36,8 +41,8 @@ func (b *Backend) Retag(ctx context.Context, m backend.Machine, set map[string]s
 	})
 }
 
-// checkWritable returns an error unless a machine may be written again. Any write resumes an upgrade that failed,
-// and AKS does not always say what has failed. So a failed machine is written only to repeat Joiner's own failed write.
+// checkWritable returns an error unless it is safe to update the machine. Any write resumes a failed upgrade, and AKS does
+// not always say which operation failed. So Joiner writes to a failed machine only to retry its own failed change of tags.
 func (b *Backend) checkWritable(ctx context.Context, m backend.Machine) error {
 	switch {
 	case m.State.Changing():

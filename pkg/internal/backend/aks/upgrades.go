@@ -9,12 +9,12 @@ import (
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 )
 
-// protectedDrainTimeout is in minutes. It is shorter than AKS's 30, because no launch is possible while an upgrade
-// waits for a protected pod. It still lets a pod use a termination grace period of 10 minutes, with time to spare.
+// protectedDrainTimeout is in minutes. It is below AKS's default of 30, because Joiner cannot launch while an upgrade
+// waits for a protected pod. It still leaves a pod more than enough time for a termination grace period of 10 minutes.
 const protectedDrainTimeout = 15
 
-// ProtectedChannel names the setting by which AKS reimages nodes on its own, and from which pods are to be protected.
-// It is empty if there is none or the protection is off, and known is false while that cannot be told.
+// ProtectedChannel returns the auto-upgrade setting that makes AKS reimage nodes, or "" if there is none or
+// protection is turned off. known is false until the cluster has been read.
 func (b *Backend) ProtectedChannel() (channel string, known bool) {
 	if !b.cfg.UpgradeProtection {
 		return "", true
@@ -23,7 +23,7 @@ func (b *Backend) ProtectedChannel() (channel string, known bool) {
 	return c.value.UpgradeChannel, c.known
 }
 
-// poolUpgradeSettings returns the settings of an on-demand pool, or nil to leave them all to AKS. The class's may be nil.
+// poolUpgradeSettings returns an on-demand pool's upgrade settings, or nil for AKS's defaults. The argument may be nil.
 func (b *Backend) poolUpgradeSettings(class *v1alpha1.UpgradeSettings) *acs.AgentPoolUpgradeSettings {
 	u := lo.FromPtr(class)
 	settings := acs.AgentPoolUpgradeSettings{
@@ -33,7 +33,7 @@ func (b *Backend) poolUpgradeSettings(class *v1alpha1.UpgradeSettings) *acs.Agen
 	}
 	if channel, _ := b.ProtectedChannel(); channel != "" {
 		settings.DrainTimeoutInMinutes = new(lo.FromPtrOr(u.DrainTimeoutInMinutes, protectedDrainTimeout))
-		// The other choice, Cordon, would keep the surge VM running after a drain has failed.
+		// With Cordon, the alternative, AKS would keep the extra surge VM running after a failed drain.
 		settings.UndrainableNodeBehavior = new(acs.UndrainableNodeBehaviorSchedule)
 	}
 	return lo.EmptyableToPtr(settings)

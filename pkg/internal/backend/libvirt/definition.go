@@ -28,7 +28,7 @@ func Definition() backend.Definition {
 			fs.StringVar(&clusterID, "libvirt-cluster-id", "", "What marks a domain as this cluster's. The default is the UID of kube-system. Joiner ignores the machines of any other.")
 			fs.DurationVar(&cfg.Timeout, "libvirt-timeout", 20*time.Second, "How long a libvirt host may take to answer before it counts as unreachable.")
 		},
-		// A full host has room for a drifted node's replacement only once the node has gone.
+		// A full host has room for a drifted node's replacement only after that node has been deleted.
 		DefaultGates:  []string{"TerminateFirstDrift=true"},
 		RequiredGates: map[string]string{"ReservedCapacity": "a libvirt host's room is reserved capacity"},
 		New: func(env backend.Env) (backend.Backend, error) {

@@ -17,7 +17,7 @@ func otherMode(mode catalog.Mode) catalog.Mode {
 	return lo.Ternary(mode == catalog.ModePools, catalog.ModeMachines, catalog.ModePools)
 }
 
-// switched returns a rig that has just left the given mode, and a machine made in it.
+// switched launches a machine in the given mode, and then restarts the back end in the other mode.
 func switched(t *testing.T, from catalog.Mode) (*rig, backend.Machine) {
 	t.Helper()
 	r := newRigIn(t, catalog.ModeMachines)
@@ -72,7 +72,7 @@ func TestNewClaimCostsOneCall(t *testing.T) {
 	t.Parallel()
 	inBothModes(t, func(t *testing.T, mode catalog.Mode) {
 		r := newRigIn(t, mode)
-		r.leading.Store(new(time.Now().Add(-time.Second)))
+		r.startedAt.Store(new(time.Now().Add(-time.Second)))
 		req := r.plain("a")
 		req.Claim = &karpv1.NodeClaim{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.Now()}}
 		before := r.sim.Calls()
@@ -81,8 +81,8 @@ func TestNewClaimCostsOneCall(t *testing.T) {
 	})
 }
 
-// Only a claim with no record of its mode can come to this, if its create was on the wire when the next leader looked.
-func TestTwinsGoTogether(t *testing.T) {
+// A NodeClaim can get a machine in both modes only if it has no recorded mode, and a new leader missed a create in flight.
+func TestDeleteRemovesAMachineFromBothLayouts(t *testing.T) {
 	t.Parallel()
 	r, old := switched(t, catalog.ModePools)
 	r.route(listPools+"/"+string(old.ID), reply(http.StatusNotFound, aksError("NotFound", "Could not find the agentpool")))

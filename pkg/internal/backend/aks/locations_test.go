@@ -11,14 +11,14 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-func TestSharedPoolsFillInTurn(t *testing.T) {
+func TestSharedPoolsFillInOrder(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		d, pools := newDirectory(), newSharedPools(nil)
+		d, pools := newLocationIndex(), newSharedPools(nil)
 		assign := func(name backend.MachineID) backend.Group { return d.assign(name, pools).(*sharedPool).name }
 		d.observe(pools[0], nil, sharedPoolSize-2, time.Now())
 		equal(t, "with room for two", []backend.Group{assign("a"), assign("b"), assign("c"), assign("a")}, []backend.Group{"joiner0", "joiner0", "joiner1", "joiner0"})
 
-		time.Sleep(remembered - time.Second)
+		time.Sleep(locationTTL - time.Second)
 		d.observe(pools[0], []backend.MachineID{"a"}, sharedPoolSize-1, time.Now())
 		equal(t, "while the list lacks one", assign("d"), "joiner1")
 		time.Sleep(time.Second)
@@ -31,19 +31,19 @@ func TestSharedPoolsFillInTurn(t *testing.T) {
 	})
 }
 
-func TestOnlyTheLatestListVouches(t *testing.T) {
+func TestOnlyTheLatestListProvesOwnership(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		d, pools := newDirectory(), newSharedPools(nil)
+		d, pools := newLocationIndex(), newSharedPools(nil)
 		early := time.Now()
 		d.observe(pools[0], []backend.MachineID{"a", "b"}, 2, early)
 		time.Sleep(time.Second)
 		d.observe(pools[0], []backend.MachineID{"a"}, 2, time.Now())
 		d.observe(pools[0], []backend.MachineID{"a", "b"}, 2, early)
-		equal(t, "a, b, and a elsewhere", []bool{d.listedWithin("a", pools[0], fresh), d.listedWithin("b", pools[0], fresh), d.listedWithin("a", pools[1], fresh)},
+		equal(t, "a, b, and a elsewhere", []bool{d.listedWithin("a", pools[0], maxStateAge), d.listedWithin("b", pools[0], maxStateAge), d.listedWithin("a", pools[1], maxStateAge)},
 			[]bool{true, false, false})
 
-		time.Sleep(remembered)
-		equal(t, "an old list", d.listedWithin("a", pools[0], fresh), false)
+		time.Sleep(locationTTL)
+		equal(t, "an old list", d.listedWithin("a", pools[0], maxStateAge), false)
 		d.observe(pools[0], []backend.MachineID{"a"}, 1, time.Now())
 		equal(t, "remembered", lo.Keys(d.entries), []backend.MachineID{"a"})
 	})
