@@ -216,6 +216,7 @@ func (c *cluster) must(err error) {
 func (c *cluster) joining(name string, conditions ...string) (*karpv1.NodeClaim, *corev1.Node) {
 	claim, node := bf.ClaimOf(c.pool, name), bf.Node(name, corev1.ConditionTrue)
 	claim.CreationTimestamp, claim.Finalizers = metav1.NewTime(c.clock.Now()), []string{karpv1.TerminationFinalizer}
+	node.CreationTimestamp = claim.CreationTimestamp
 	claim.Labels = lo.Assign(claim.Labels, map[string]string{
 		corev1.LabelInstanceTypeStable: "small", corev1.LabelTopologyZone: "west-1", karpv1.CapacityTypeLabelKey: karpv1.CapacityTypeOnDemand,
 	})
@@ -238,7 +239,7 @@ func (c *cluster) running(name string, conditions ...string) (*karpv1.NodeClaim,
 func (c *cluster) broken(name string) (*karpv1.NodeClaim, *corev1.Node) {
 	claim, node := c.running(name)
 	node.Status.Conditions = append(node.Status.Conditions, corev1.NodeCondition{
-		Type: v1alpha1.NodeConditionNeedsRepair, Status: corev1.ConditionTrue, Reason: "Fault", LastTransitionTime: metav1.NewTime(c.clock.Now().Add(-time.Minute)),
+		Type: v1alpha1.NodeConditionNeedsRepair, Status: corev1.ConditionTrue, Reason: "Fault", LastTransitionTime: metav1.NewTime(c.clock.Now()),
 	})
 	return claim, node
 }

@@ -218,6 +218,8 @@ func TestCoreLeavesTheClaimsOfAHiddenNodePoolAlone(t *testing.T) {
 	for _, hidden := range []string{"pool", "other"} {
 		c := newCluster(t)
 		claim, node := c.running("a", karpv1.ConditionTypeConsolidatable)
+		// Core's cost tracking reports an error for a claim that has all labels and no NodePool.
+		delete(claim.Labels, corev1.LabelTopologyZone)
 		c.start(corecompat.HideNodePool(c.api, hidden), claim, node)
 		c.run(disruption, nil)
 		c.run(driftCheck, claim)

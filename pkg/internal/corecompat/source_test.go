@@ -52,7 +52,7 @@ func TestCoresSourceStillSaysWhatJoinerRepeats(t *testing.T) {
 		"the manager's unguarded client only fetches the object to reconcile": {
 			"controllers", `([\w.]*\(?\w+\.(?:GetClient|GetConfig|GetAPIReader)\(\))`, []string{"reconcile.AsReconciler(m.GetClient()"},
 		},
-		"no way to delete is new to the guards": {"controllers", `[cC]lient\.(Delete\w*|SubResource\("\w+"\))`, []string{"Delete", `SubResource("eviction")`}},
+		"no way to delete is new to the guards": {"controllers", `[cC]lient\.(Delete\w*\(|SubResource\("\w+"\))`, []string{"Delete(", `SubResource("eviction")`}},
 		"AddIndexes has every index": {"operator/operator.go", `IndexField\(ctx, &\w+\.(\w+\{\}, "[\w.]+)"`, []string{
 			`NodeClaim{}, "spec.nodeClassRef.group`, `NodeClaim{}, "spec.nodeClassRef.kind`, `NodeClaim{}, "spec.nodeClassRef.name`, `NodeClaim{}, "status.providerID`,
 			`NodePool{}, "spec.template.spec.nodeClassRef.group`, `NodePool{}, "spec.template.spec.nodeClassRef.kind`, `NodePool{}, "spec.template.spec.nodeClassRef.name`,
