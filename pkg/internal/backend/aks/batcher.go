@@ -16,10 +16,9 @@ const (
 	batchTimeout = 2 * time.Minute
 )
 
-// batcher combines requests for many names into one call. A lone request is sent at once; those that arrive
-// meanwhile form the next batch.
+// batcher combines requests for many machines into one call. A lone request is sent at once; later ones form the next batch.
 type batcher struct {
-	// send returns the error of each name that failed.
+	// send makes one call for all the machines, and returns an error for each machine that failed.
 	send func(ctx context.Context, ids []backend.MachineID) map[backend.MachineID]error
 
 	// sending lets one batch run at a time, and guards sent.
@@ -40,7 +39,7 @@ func newBatcher(send func(context.Context, []backend.MachineID) map[backend.Mach
 	return &batcher{send: send, sending: make(chan struct{}, 1)}
 }
 
-// do adds the name to the next batch and waits for its result. If ctx ends before the batch is sent, the name is withdrawn.
+// do adds the machine to the next batch and waits for its result. If ctx ends before the batch is sent, it is withdrawn.
 func (b *batcher) do(ctx context.Context, id backend.MachineID) error {
 	b.mu.Lock()
 	if b.next == nil {

@@ -15,15 +15,11 @@ import (
 
 // clients are the parts of the Azure SDK in use. They share one limiter.
 type clients struct {
-	limiter     *limiter
-	service     *acs.Client
-	clusters    *acs.ManagedClustersClient
-	pools       *acs.AgentPoolsClient
-	machines    *acs.MachinesClient
-	skus        *armcompute.ResourceSKUsClient
-	usages      *armcompute.UsageClient
-	scaleSetVMs *armcompute.VirtualMachineScaleSetVMsClient
-	vms         *armcompute.VirtualMachinesClient
+	limiter  *limiter
+	service  *acs.ClientFactory
+	compute  *armcompute.ClientFactory
+	pools    *acs.AgentPoolsClient
+	machines *acs.MachinesClient
 	// prices calls the public Retail Prices API, and sends no credentials.
 	prices runtime.Pipeline
 }
@@ -46,16 +42,12 @@ func newClients(cfg *Config, transport policy.Transporter) (*clients, error) {
 		return nil, fmt.Errorf("setting up the Azure clients, %w", err)
 	}
 	return &clients{
-		limiter:     limiter,
-		service:     service.NewClient(),
-		clusters:    service.NewManagedClustersClient(),
-		pools:       service.NewAgentPoolsClient(),
-		machines:    service.NewMachinesClient(),
-		skus:        compute.NewResourceSKUsClient(),
-		usages:      compute.NewUsageClient(),
-		scaleSetVMs: compute.NewVirtualMachineScaleSetVMsClient(),
-		vms:         compute.NewVirtualMachinesClient(),
-		prices:      runtime.NewPipeline("joiner", "v1", runtime.PipelineOptions{}, &base),
+		limiter:  limiter,
+		service:  service,
+		compute:  compute,
+		pools:    service.NewAgentPoolsClient(),
+		machines: service.NewMachinesClient(),
+		prices:   runtime.NewPipeline("joiner", "v1", runtime.PipelineOptions{}, &base),
 	}, nil
 }
 

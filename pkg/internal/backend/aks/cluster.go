@@ -16,7 +16,7 @@ import (
 )
 
 func (b *Backend) fetchCluster(ctx context.Context) (catalog.Cluster, error) {
-	resp, err := b.api.clusters.Get(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, nil)
+	resp, err := b.api.service.NewManagedClustersClient().Get(ctx, b.cfg.ResourceGroup, b.cfg.ClusterName, nil)
 	if err != nil {
 		return catalog.Cluster{}, explain(err)
 	}

@@ -70,7 +70,7 @@ func (b *Backend) latestImageOf(ctx context.Context, pool backend.Group) (string
 }
 
 func (b *Backend) publishedImages(ctx context.Context) ([]string, error) {
-	versions, err := collect(ctx, b.api.service.NewListNodeImageVersionsPager(b.region(), nil),
+	versions, err := collect(ctx, b.api.service.NewClient().NewListNodeImageVersionsPager(b.region(), nil),
 		func(p acs.ClientListNodeImageVersionsResponse) []*acs.NodeImageVersion { return p.Value })
 	return lo.Map(versions, func(v *acs.NodeImageVersion, _ int) string { return lo.FromPtr(v.FullName) }), err
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 )
 
-// settingsOf returns what a class can inherit from a system pool.
+// settingsOf returns the settings that a NodeClass can inherit from a system pool.
 func settingsOf(pool *acs.ManagedClusterAgentPoolProfile) v1alpha1.InheritedSettings {
 	return v1alpha1.InheritedSettings{
 		SystemPool:          lo.FromPtr(pool.Name),
@@ -46,7 +46,7 @@ func (b *Backend) inherited(class backend.NodeClass) *v1alpha1.InheritedSettings
 	return settings
 }
 
-// profileOf resolves a class with the defaults that it has inherited.
+// profileOf fills in a NodeClass's unset fields from the settings that it inherits from a system pool.
 func (b *Backend) profileOf(class backend.NodeClass, c catalog.Cluster, mode catalog.Mode) catalog.Profile {
 	return catalog.Resolve(specOf(class), c.WithDefaults(b.inherited(class)), mode)
 }

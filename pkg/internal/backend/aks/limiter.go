@@ -37,13 +37,13 @@ type budget struct {
 }
 
 var (
-	poolWrites     = budget{"pool-write", 15, rate.Every(70 * time.Second)} // AKS: 20, 1 a minute, for each pool
-	clusterReads   = budget{"cluster", 40, 0.9}                             // AKS: 60, 1 a second
-	operationReads = budget{"operation", 150, 1.8}                          // AKS: 200, 2 a second
-	otherAKSCalls  = budget{"pool", 45, 0.9}                                // AKS: 60, 1 a second
-	computeCalls   = budget{"compute", 100, 5}                              // ARM: 200, 10 a second
-	armCalls       = budget{"arm", 150, 9}                                  // ARM: at least 200, 10 a second, for each method
-	priceReads     = budget{"prices", 20, 1}                                // not documented
+	poolWrites     = budget{"pool-write", 15, rate.Every(70 * time.Second)} // AKS allows a burst of 20, then 1 a minute, for each pool.
+	clusterReads   = budget{"cluster", 40, 0.9}                             // AKS allows a burst of 60, then 1 a second.
+	operationReads = budget{"operation", 150, 1.8}                          // AKS allows a burst of 200, then 2 a second.
+	otherAKSCalls  = budget{"pool", 45, 0.9}                                // AKS allows a burst of 60, then 1 a second.
+	computeCalls   = budget{"compute", 100, 5}                              // Resource Manager allows a burst of 200, then 10 a second.
+	armCalls       = budget{"arm", 150, 9}                                  // Resource Manager allows at least that for each HTTP method.
+	priceReads     = budget{"prices", 20, 1}                                // Azure documents no limit for the price API.
 
 	// machineCalls replaces otherAKSCalls in machines mode, where this bucket limits the launch rate and so is used
 	// almost fully. The two spare tokens allow for requests that reach Azure closer together than they were sent.

@@ -206,9 +206,9 @@ func (b *Backend) Reboot(ctx context.Context, m backend.Machine, providerID stri
 	}
 	var err error
 	if vm.scaleSet != "" {
-		_, err = b.api.scaleSetVMs.BeginRestart(ctx, vm.resourceGroup, vm.scaleSet, vm.id, nil)
+		_, err = b.api.compute.NewVirtualMachineScaleSetVMsClient().BeginRestart(ctx, vm.resourceGroup, vm.scaleSet, vm.id, nil)
 	} else {
-		_, err = b.api.vms.BeginRestart(ctx, vm.resourceGroup, vm.id, nil)
+		_, err = b.api.compute.NewVirtualMachinesClient().BeginRestart(ctx, vm.resourceGroup, vm.id, nil)
 	}
 	switch err = explain(err); {
 	case err == nil:

@@ -101,7 +101,7 @@ func gpuProfile(g catalog.GPUSetup, c catalog.Card) *acs.GPUProfile {
 	}
 }
 
-// instanceProfile asks AKS to cut the cards, which it can do only with its own driver.
+// instanceProfile asks AKS to partition the GPUs with MIG. AKS can do that only if it installs the driver itself.
 func instanceProfile(g catalog.GPUSetup, c catalog.Card) *acs.GPUInstanceProfile {
 	if lo.FromPtr(g.Sharing).MIGProfile == "" || c.Count == 0 || g.OwnDriver() {
 		return nil

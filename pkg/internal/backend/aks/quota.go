@@ -38,7 +38,8 @@ func (b *Backend) poolQuota(used int) map[string]backend.Quota {
 
 func (b *Backend) fetchUsages(ctx context.Context) (map[string]backend.Quota, error) {
 	started, region := time.Now(), b.region()
-	rows, err := collect(ctx, b.api.usages.NewListPager(region, nil), func(p armcompute.UsageClientListResponse) []*armcompute.Usage { return p.Value })
+	rows, err := collect(ctx, b.api.compute.NewUsageClient().NewListPager(region, nil),
+		func(p armcompute.UsageClientListResponse) []*armcompute.Usage { return p.Value })
 	if err != nil {
 		return nil, err
 	}

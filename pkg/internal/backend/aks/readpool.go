@@ -63,7 +63,7 @@ func (b *Backend) machineOf(layout poolLayout, pool *acs.AgentPool) (backend.Mac
 	return m, true
 }
 
-// sku returns what is known of a size, which may be no more than its name.
+// sku looks up a VM size, ignoring case. For an unknown size it returns a SKU that has only the name.
 func (b *Backend) sku(name string) catalog.SKU {
 	if s, ok := b.skus.get().value[strings.ToLower(name)]; ok {
 		return s

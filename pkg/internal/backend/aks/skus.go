@@ -21,7 +21,7 @@ import (
 // fetchSKUs returns the region's VM sizes by their lower-case names.
 func (b *Backend) fetchSKUs(ctx context.Context) (map[string]catalog.SKU, error) {
 	region := b.region()
-	pager := b.api.skus.NewListPager(&armcompute.ResourceSKUsClientListOptions{Filter: new("location eq " + odataString(region))})
+	pager := b.api.compute.NewResourceSKUsClient().NewListPager(&armcompute.ResourceSKUsClientListOptions{Filter: new("location eq " + odataString(region))})
 	raw, err := collect(ctx, pager, func(p armcompute.ResourceSKUsClientListResponse) []*armcompute.ResourceSKU { return p.Value })
 	if hasStatus(err, http.StatusForbidden) && !b.skus.get().known {
 		// Fall back to the built-in sizes. A role that is scoped to the cluster, such as gpu-provisioner's, cannot read this API.

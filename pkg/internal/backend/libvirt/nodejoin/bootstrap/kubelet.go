@@ -23,7 +23,7 @@ type Kubelet struct {
 
 // KubeletFor returns the kubelet settings for a machine, and a slightly low estimate of the capacity that its Node will report.
 func KubeletFor(cpus, memoryMiB, diskBytes int64) (k Kubelet, capacity corev1.ResourceList) {
-	// The kernel keeps 1.6% for its page structures, and a fixed part for itself, the firmware and bounce buffers.
+	// Subtract 2.5%, as the kernel's page structures take 1.6%, and 112 MiB for the kernel, the firmware and bounce buffers.
 	usableMiB := max(0, memoryMiB-memoryMiB/40-112)
 	// Subtract the boot partitions (512 MiB) and the file system's own tables (5%).
 	diskMiB := max(0, diskBytes/mib-512) * 95 / 100
