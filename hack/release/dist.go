@@ -51,7 +51,8 @@ func (r release) runGoReleaser(ctx context.Context) error {
 		}
 	}
 	variables := map[string]string{
-		"VERSION": r.version, "TIME": r.time.Format(time.RFC3339), "LDFLAGS": r.ldflags, "HOMEPAGE": homepage, "WORK": workDir,
+		"VERSION": r.version, "LDFLAGS": r.ldflags, "HOMEPAGE": homepage, "WORK": workDir,
+		"TIME": r.time.Format(time.RFC3339), "SECONDS": fmt.Sprint(r.time.Unix()),
 		"TARGETS": strings.Join(targets, ","), "UNIX_TARGETS": strings.Join(unixTargets, ","), "HELM": cmp.Or(os.Getenv("HELM"), "helm"),
 	}
 	// A snapshot needs no tag and publishes nothing. Parallel builds would reach an archive in any order, and Go uses every core anyway.

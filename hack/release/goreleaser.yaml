@@ -20,6 +20,7 @@ builds:
     binary: joiner
     main: ./cmd/joiner
     no_main_check: true
+    mod_timestamp: "${SECONDS}"
     ldflags: "${LDFLAGS}"
     targets: [${UNIX_TARGETS}]
     skip: '{{ eq "${UNIX_TARGETS}" "" }}'
@@ -42,7 +43,7 @@ archives:
     ids: [kubectl-joiner]
     name_template: kubectl-joiner_{{ .Version }}_{{ .Os }}_{{ .Arch }}
     format_overrides: [{goos: windows, formats: [zip]}]
-    builds_info: {owner: root, group: root, mode: 0755, mtime: "${TIME}"}
+    builds_info: {owner: root, group: root}
     files:
       - src: LICENSE
         info: &text {owner: root, group: root, mode: 0644, mtime: "${TIME}"}

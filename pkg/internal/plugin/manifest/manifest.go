@@ -185,8 +185,10 @@ func (r *reader) readText(text string) *problem {
 		return syntaxProblem(document{text: text}, err, split)
 	}
 	for _, d := range documents {
-		if p := r.readDocument(d); p != nil {
-			return p
+		for _, batch := range batches(d) {
+			if p := r.readDocument(batch); p != nil {
+				return p
+			}
 		}
 	}
 	return nil

@@ -253,7 +253,7 @@ func TestBrokenInputIsNamedWithItsLine(t *testing.T) {
 		{edit(web, "3", "{{ .Values.replicas }}"), 6, "render it first"},
 		{edit(web, "main", "m\xe4in"), 10, "UTF-8"},
 		{web + "--- {}\n", 15, "invalid Yaml document separator"},
-		{pod("containers: [{}]") + "\n...\n" + web, 3, "not valid"},
+		{service + "...\n" + web, 5, "expected <document start>"},
 		{edit(web, "replicas: 3", "<<: 3"), 6, "map merge requires map"},
 		{edit(webJSON, "3,", "1e999,"), 5, "1e999"},
 		{"a:\n  b: [" + strings.Repeat("1,", MaxEntries+1) + "]", 2, "limit of 100000 entries"},
@@ -277,6 +277,32 @@ func TestBrokenInputIsNamedWithItsLine(t *testing.T) {
 				t.Errorf("got %v, want %s... %s", err, at, tc.want)
 			}
 		}
+	}
+}
+
+func TestALongListKeepsItsItemsAndLines(t *testing.T) {
+	const pods = 30
+	item := "- " + edit(pod("containers: [{}]"), "name: p", "generateName: p, annotations: {a: "+strings.Repeat("x", batchBytes/10)+"}") + "\n"
+	items := strings.Repeat(item, pods)
+	for name, tc := range map[string]struct {
+		text               string
+		batches, firstLine int
+	}{
+		"from kubectl":  {"apiVersion: v1\nitems:\n" + items + "kind: List\n", 3, 3},
+		"indented":      {"apiVersion: v1\nkind: PodList\nitems:\n" + edit(items, "- {apiVersion: v1, kind: Pod,", "  - {"), 3, 4},
+		"shared anchor": {"apiVersion: v1\nkind: List\nitems:\n- &a {}\n" + items + "- *a\n", 1, 5},
+	} {
+		if got := len(batches(document{text: tc.text})); got != tc.batches {
+			t.Errorf("%s: got %d batches, want %d", name, got, tc.batches)
+		}
+		got := lo.Map(mustRead(t, tc.text).Workloads, func(w Workload, _ int) string { return w.Source })
+		want := lo.Times(pods, func(i int) string { return fmt.Sprint("standard input:", tc.firstLine+i) })
+		if diff := cmp.Diff(want, got); diff != "" {
+			t.Errorf("%s: %s", name, diff)
+		}
+	}
+	if got := mustRead(t, "apiVersion: a/v1\nkind: Shelf\nitems:\n"+strings.Repeat("- "+strings.Repeat("x", batchBytes)+"\n", 3)).Ignored["Shelf"]; got != 1 {
+		t.Errorf("an object that is no List counts %d times", got)
 	}
 }
 

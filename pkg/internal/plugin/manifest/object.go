@@ -100,6 +100,8 @@ func (r *reader) add(value any, lines outline, apiVersion, kind string) *problem
 
 func (r *reader) addAll(list []any, lines outline, apiVersion, kind string) *problem {
 	for i, item := range list {
+		// A long list frees each item that has been read.
+		list[i] = nil
 		// A list that came through a YAML merge key has no outline.
 		itemLines := outline{line: lines.line}
 		if i < len(lines.children) {

@@ -12,7 +12,7 @@ const (
 	// maxMemory is what the documentation promises for the whole process.
 	maxMemory = 500 << 20
 	// refuseAbove leaves room for the program's code, and for what is allocated between two checks.
-	refuseAbove = maxMemory - 80<<20
+	refuseAbove = maxMemory - 120<<20
 	// collectAbove makes the garbage collector free all it can before any input is refused.
 	collectAbove = refuseAbove - 30<<20
 )
