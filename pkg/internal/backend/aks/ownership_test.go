@@ -56,7 +56,7 @@ func TestACopyOfTheLabelsMakesNoPoolJoiners(t *testing.T) {
 	r.fault("replace-tags", "name="+string(own.ID))
 	r.edit(listPools, func(body object) {
 		for _, pool := range body["value"].([]any) {
-			if name, ok := map[any]string{"wsa": "wscopy", own.ID: "jaaaaaaaaaaa"}[pool.(object)["name"]]; ok {
+			if name, ok := map[any]string{"wsa": "wscopy", string(own.ID): "jaaaaaaaaaaa"}[pool.(object)["name"]]; ok {
 				body["value"] = append(body["value"].([]any), object{"name": name, "properties": properties(pool)})
 			}
 		}
@@ -75,7 +75,7 @@ func TestAnUnreadablePoolBreaksNoList(t *testing.T) {
 		for _, pattern := range []string{listPools, listVMs} {
 			r.edit(pattern, func(body object) {
 				for _, pool := range body["value"].([]any) {
-					if name := pool.(object)["name"]; name == bad.ID || name == "other" {
+					if name := pool.(object)["name"]; name == string(bad.ID) || name == "other" {
 						delete(pool.(object), "properties")
 					}
 				}

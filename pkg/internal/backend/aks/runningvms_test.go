@@ -58,7 +58,7 @@ func TestRunningVMsOfAPool(t *testing.T) {
 			m := r.run(r.plain("a"))
 			r.edit(listPools, func(body object) {
 				for _, pool := range body["value"].([]any) {
-					if pool.(object)["name"] == m.ID {
+					if pool.(object)["name"] == string(m.ID) {
 						pool.(object)["properties"] = lo.Assign(properties(pool), tc.shown)
 					}
 				}
