@@ -14,13 +14,13 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/version"
 )
 
-// loadConfig finds the cluster to scale: in the file at path, or else where kubectl would look, or else around the pod.
+// loadConfig finds the cluster to scale: in the file at path, or else where kubectl would look, or else from the pod's service account.
 func loadConfig(path string) (*rest.Config, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = path
 	load := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, nil).ClientConfig
 	if path != "" {
-		// The usual loader takes an empty file for none, and would turn to the pod's own cluster.
+		// The usual loader treats an empty file like no file, and would fall back to the pod's own cluster.
 		load = func() (*rest.Config, error) {
 			file, err := rules.Load()
 			if err != nil {
@@ -62,7 +62,8 @@ func awaitNewConfig(ctx context.Context, path string, current *rest.Config, inte
 	}
 }
 
-// sameAccess leaves out a token that has a file of its own, which the client reads again by itself.
+// sameAccess reports whether two configurations reach the same server with the same credential.
+// It ignores a token that has a file of its own, because the client reads that file again by itself.
 func sameAccess(a, b *rest.Config) bool {
 	return a.Host == b.Host && reflect.DeepEqual(a.TLSClientConfig, b.TLSClientConfig) &&
 		a.BearerTokenFile == b.BearerTokenFile && (a.BearerTokenFile != "" || a.BearerToken == b.BearerToken)

@@ -1,4 +1,5 @@
 // Package operator is the Joiner controller: its settings, and the wiring of all its parts.
+// It may import all of pkg/internal but plugin and dev, and is the only package that imports a back end.
 package operator
 
 import (

@@ -35,7 +35,8 @@ func newManager(ctx context.Context, config *rest.Config, o *options) (manager.M
 		return nil, explainAPIError(err)
 	}
 	if !o.core.IgnoreDRARequests {
-		// A new leader lists these at once, and core panics if it is stopped while their cache still fills. So fill it before the election.
+		// A new leader lists ResourceClaims at once, and core panics if it is stopped while their cache still fills.
+		// So the cache is filled before the election.
 		if _, err := mgr.GetCache().GetInformer(ctx, &resourcev1.ResourceClaim{}); err != nil {
 			return nil, explainAPIError(err)
 		}
@@ -61,7 +62,7 @@ func managerOptions(ctx context.Context, config *rest.Config, o *options) manage
 		Metrics:                       server.Options{BindAddress: o.metricsAddress},
 		HealthProbeBindAddress:        o.healthAddress,
 		PprofBindAddress:              o.pprofAddress,
-		// Neither core nor Joiner reads them, and each copy and each patch would carry them.
+		// Neither core nor Joiner reads managedFields from the cache, and each copy and each patch would carry them.
 		Cache: cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
 		NewClient: func(config *rest.Config, opts client.Options) (client.Client, error) {
 			c, err := client.New(config, opts)

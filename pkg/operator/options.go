@@ -27,13 +27,13 @@ const (
 )
 
 type options struct {
-	core     coreconfig.Options
-	backends registry
-	polling  inventory.Options
-	blocking offerings.Options
-	repair   repair.Options
-	fleet    fleetOptions
-	// checks is no setting: run fills it in, for the NodeClass controllers.
+	core         coreconfig.Options
+	backends     registry
+	polling      inventory.Options
+	blocking     offerings.Options
+	repair       repair.Options
+	provisioning provisioningOptions
+	// checks does not come from a flag. prepare fills it in, for the NodeClass controllers.
 	checks []func() backend.Check
 
 	version, manageCRDs, exitOnNewKubeconfig    bool
@@ -77,7 +77,7 @@ func (o *options) flagSet() *flag.FlagSet {
 	fs.DurationVar(&o.repair.QuotaWait, "repair-quota-wait", 10*time.Minute, "How long a broken node waits for quota for its replacement before it is deleted first, or 0 for ever.")
 	fs.DurationVar(&o.repair.RelapseWindow, "repair-relapse-window", 24*time.Hour, "How long after a reboot any fault means replacement. With 0, Karpenter allows two reboots a day.")
 	o.core.AddFlags(fs)
-	o.fleet.addFlags(fs)
+	o.provisioning.addFlags(fs)
 	o.backends.addFlags(fs)
 	return fs
 }
@@ -122,7 +122,7 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 
 func envName(flagName string) string { return strings.ToUpper(strings.ReplaceAll(flagName, "-", "_")) }
 
-// readEnvironment is stricter than core, which takes a malformed variable for an unset one.
+// readEnvironment sets the flags that were not given from their variables. Unlike core, it reports a malformed value instead of ignoring it.
 func readEnvironment(fs *flag.FlagSet, getenv func(flagName string) string) (err error) {
 	// The Kubernetes client reads KUBECONFIG itself, where it may be a list.
 	given := map[string]bool{"kubeconfig": true, "version": true}
@@ -161,7 +161,7 @@ func (o *options) validate(fs *flag.FlagSet, invalid func(name, problem string) 
 		}
 	})
 	require(o.polling.IdlePoll >= o.polling.Poll, "idle-poll-interval", "must be at least --poll-interval")
-	o.fleet.validate(require)
+	o.provisioning.validate(require)
 	o.core.Validate(o.featureGates, require)
 	for _, gate := range strings.FieldsFunc(o.featureGates, func(r rune) bool { return r == ',' }) {
 		name, value, _ := strings.Cut(strings.TrimSpace(gate), "=")

@@ -34,7 +34,7 @@ func prepare(ctx context.Context, config *rest.Config, o *options) error {
 	if err != nil {
 		return explainAPIError(err)
 	}
-	// A cluster that cannot be reached is one error, not one for each step.
+	// This call comes first so that a cluster that cannot be reached gives one error, and not one for each step.
 	if _, err := kube.RESTMapper().RESTMapping(apiextensionsv1.Kind("CustomResourceDefinition")); err != nil {
 		return explainAPIError(err)
 	}

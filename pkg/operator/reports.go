@@ -18,7 +18,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
 )
 
-// addReports shows the state of the fleet: to the kubectl plug-in, and as metrics.
+// addReports publishes the state of all nodes, to the kubectl plug-in and as metrics.
 func addReports(mgr manager.Manager, o *options, platforms platform.Set, controllers []controller.Controller) error {
 	api, err := corev1client.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
 	if err != nil {
@@ -43,7 +43,7 @@ func addReports(mgr manager.Manager, o *options, platforms platform.Set, control
 	publisher := &publish.Controller{
 		Client: mgr.GetClient(), Store: store.New(api.ConfigMaps(o.namespace)), Platforms: platforms, Clock: clock.RealClock{},
 		Interval: o.polling.Poll, Recheck: o.polling.IdlePoll, Unserved: watcher.Found,
-		Settings: snapshot.Settings{SplitClaims: o.fleet.enabled, Split: o.fleet.Options, StoredOptions: o.core.Stored()},
+		Settings: snapshot.Settings{SplitClaims: o.provisioning.enabled, Split: o.provisioning.Options, StoredOptions: o.core.Stored()},
 	}
 	return errors.Join(mgr.Add(watcher), mgr.Add(publisher), crmetrics.Registry.Register(collector))
 }

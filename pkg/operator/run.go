@@ -14,7 +14,8 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/version"
 )
 
-// gcPercent gives some CPU time for a lower peak of memory, which is what a pod must request. Go's default is 100.
+// gcPercent makes the garbage collector run more often than Go's default of 100.
+// That costs some CPU time, and lowers the peak of memory that a pod must request.
 const gcPercent = 75
 
 func run(ctx context.Context, o *options) error {

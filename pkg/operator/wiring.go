@@ -143,7 +143,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 		return err
 	}
 	provisioner.Core, provisioner.Planner = core.Provisioner, &planner.Planner{
-		Options: o.fleet.Options, Client: guarded, Cluster: core.Cluster, Clock: clk,
+		Options: o.provisioning.Options, Client: guarded, Cluster: core.Cluster, Clock: clk,
 		Catalog: provisioning.Catalog{CloudProvider: cloudProvider, Client: guarded, Platforms: platforms},
 	}
 	all = append(append(all, core.Controllers...), provisioner)

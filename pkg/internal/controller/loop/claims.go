@@ -20,9 +20,10 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-// Interest says what a controller must hear of. A new node sends some twenty events, and most concern few controllers.
+// Interest says which events a controller needs. A new node causes some twenty events, and most of them concern few controllers.
 type Interest struct {
-	// Claims picks claims by their own fields alone, so that one cannot begin to matter without an event. It gets the cache's copy.
+	// Claims says whether a claim matters.
+	// It must look only at the claim's own fields, so that the answer cannot change without an event. It gets the cache's copy.
 	Claims func(*karpv1.NodeClaim) bool
 	// Nodes asks for a pass when a claim's Node changes.
 	Nodes bool

@@ -47,7 +47,7 @@ func Condition(claim *karpv1.NodeClaim, conditionType string) *status.Condition 
 	return claim.StatusConditions(status.WithObservedOnly()).Get(conditionType)
 }
 
-// Replacement describes a claim that the pool would make today to do a claim's work.
+// Replacement describes the claim that a claim's NodePool would create today to take over its pods.
 func (e Env) Replacement(ctx context.Context, claim *karpv1.NodeClaim) (backend.NodeClass, offerings.Requester, error) {
 	var pool karpv1.NodePool
 	if err := e.Client.Get(ctx, client.ObjectKey{Name: claim.Labels[karpv1.NodePoolLabelKey]}, &pool); err != nil {
@@ -57,16 +57,16 @@ func (e Env) Replacement(ctx context.Context, claim *karpv1.NodeClaim) (backend.
 	if err != nil {
 		return nil, offerings.Requester{}, err
 	}
-	consumer := offerings.ForNodePool(&pool)
+	requester := offerings.ForNodePool(&pool)
 	node, err := e.RegisteredNode(ctx, claim)
 	if node == nil || nodepoolutils.IsStatic(&pool) {
-		return class, consumer, err
+		return class, requester, err
 	}
 	pods, err := nodes.UserPods(ctx, e.Client, node)
 	// The pods may be spread over several nodes, so it is the largest that must fit.
 	for _, pod := range pods {
-		consumer.Requirements.Add(scheduling.NewStrictPodRequirements(pod).Values()...)
-		consumer.Requests = resources.MaxResources(consumer.Requests, resources.RequestsForPods(pod))
+		requester.Requirements.Add(scheduling.NewStrictPodRequirements(pod).Values()...)
+		requester.Requests = resources.MaxResources(requester.Requests, resources.RequestsForPods(pod))
 	}
-	return class, consumer, err
+	return class, requester, err
 }

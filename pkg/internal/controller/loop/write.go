@@ -16,8 +16,8 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 )
 
-// Patch applies a change to an object's metadata or spec. It writes nothing if
-// nothing changed, and fails with a conflict if the object was not current.
+// Patch applies a change to an object's metadata or spec.
+// It writes nothing if nothing changed, and fails with a conflict if obj is out of date.
 func Patch(ctx context.Context, c client.Client, obj client.Object, change func()) error {
 	if patch := diff(obj, change); patch != nil {
 		return c.Patch(ctx, obj, patch)
@@ -41,7 +41,7 @@ func diff(obj client.Object, change func()) client.Patch {
 	return client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{})
 }
 
-// Delete deletes the object as it was read. A decision made on a stale copy fails with a conflict.
+// Delete deletes an object only if it has not changed since it was read, so a decision made on a stale copy fails with a conflict.
 func Delete(ctx context.Context, c client.Client, obj client.Object) error {
 	return client.IgnoreNotFound(c.Delete(ctx, obj, client.Preconditions{UID: new(obj.GetUID()), ResourceVersion: new(obj.GetResourceVersion())}))
 }

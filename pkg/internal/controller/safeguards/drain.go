@@ -44,9 +44,9 @@ func (g guard) mayDrain(ctx context.Context, node *corev1.Node) error {
 	return errFrozen
 }
 
-// FrozenDrain returns a Node's claim if that has been deleted and its drain must wait for the end of a hold, and otherwise nil.
-// Three drains do not wait: that of a spot machine that goes anyway, that of a claim that someone has deleted by
-// name, and one that core had begun by its own decision.
+// FrozenDrain returns a Node's claim if the claim is deleted and its drain must wait for the end of a deletion freeze, and otherwise nil.
+// Three drains do not wait: that of a spot machine that is being evicted anyway, that of a claim that a user has deleted by name, and one that
+// core had already begun by its own decision.
 func FrozenDrain(ctx context.Context, c client.Client, platforms platform.Set, node *corev1.Node) (*karpv1.NodeClaim, error) {
 	claim, err := nodeutils.NodeClaimForNode(ctx, c, node)
 	if err != nil || claim.DeletionTimestamp.IsZero() {
@@ -56,8 +56,8 @@ func FrozenDrain(ctx context.Context, c client.Client, platforms platform.Set, n
 	if !ours {
 		return nil, nil
 	}
-	// The Node's annotation covers the time after a restart, when the platform's hold has not been read yet, and the
-	// time after the hold, until the grace period has been restarted. That must not depend on the Node being Ready.
+	// The Node's annotation covers two gaps: after a restart, until the platform's freeze has been read, and after a
+	// freeze, until the grace period has been restarted. The drain waits in both, whether or not the Node is Ready.
 	frozen := p.Inventory.DeletionFreeze(ctx) != "" || nodes.Held(node)
 	drained := loop.Condition(claim, karpv1.ConditionTypeDrained)
 	if !frozen || drained.IsTrue() {
@@ -89,7 +89,8 @@ func deletedInCascade(ctx context.Context, c client.Reader, claim *karpv1.NodeCl
 		if owner.Kind != "NodePool" {
 			continue
 		}
-		// The cache answers for a whole deleted pool at no cost, but it may hear of the claim's deletion before the pool's.
+		// The cache is asked first, which spares a request for each claim of a deleted pool.
+		// The API server is asked next, because the cache may hear of the claim's deletion before the pool's.
 		for _, pool := range []client.Object{&karpv1.NodePool{}, uncached(schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind))} {
 			err := c.Get(ctx, client.ObjectKey{Name: owner.Name}, pool)
 			if client.IgnoreNotFound(err) != nil {

@@ -21,8 +21,8 @@ const refillTime = time.Minute
 
 var errNoWorkingReplacement = errors.New("an earlier node made room for its replacement, and no new node has come up yet")
 
-// awaitWorkingReplacement lets one drifted node go before its replacement, and no second until a new node has come up.
-// On full hosts core would go on deleting while the first replacement boots, and a broken image would end them all.
+// awaitWorkingReplacement lets core delete one drifted node before its replacement exists, and no second one until a new node has come up.
+// On full hosts core would go on deleting while the first replacement boots, so a broken image would cost every node.
 func (g guard) awaitWorkingReplacement(ctx context.Context, p *platform.Platform, claim *karpv1.NodeClaim) error {
 	why := loop.Condition(claim, karpv1.ConditionTypeDisruptionReason)
 	if !corecompat.InDisruptionCommand(ctx) || claim.Labels[v1alpha1.LabelReservation] == "" || !why.IsTrue() || why.Reason != string(karpv1.DisruptionReasonDrifted) {
@@ -35,7 +35,7 @@ func (g guard) awaitWorkingReplacement(ctx context.Context, p *platform.Platform
 	underWay := p.Inventory.SinceRemoval() < refillTime
 	for i := range peers.Items {
 		switch peer := &peers.Items[i]; {
-		// A claim on a silent host may stay as it is for days.
+		// A claim whose host does not answer may stay as it is for days, so it is not waited for.
 		case peer.Name == claim.Name, p.Inventory.StateUnknown(p.MachineID(peer)) != nil:
 		case !peer.DeletionTimestamp.IsZero(), !loop.Condition(peer, karpv1.ConditionTypeInitialized).IsTrue():
 			underWay = true
@@ -49,7 +49,7 @@ func (g guard) awaitWorkingReplacement(ctx context.Context, p *platform.Platform
 	return nil
 }
 
-// upToDate does not rely on the condition alone, which core sets on one claim after another.
+// upToDate also asks the platform, because core marks claims as drifted one after another, and may not have reached this one.
 func upToDate(ctx context.Context, c client.Reader, p *platform.Platform, claim *karpv1.NodeClaim) bool {
 	found, err := p.Drift(ctx, c, claim)
 	return err == nil && found.Reason == "" && !loop.Condition(claim, karpv1.ConditionTypeDrifted).IsTrue()

@@ -16,7 +16,7 @@ import (
 // such a Node, because it would delete the restored claim and drain the pods. A deletion cannot be undone, but
 // the Node works like any other while it has core's finalizer. It goes when its new claim is deleted, or its machine is collected.
 func AwaitsRestore(ctx context.Context, c client.Reader, platforms platform.Set, node *corev1.Node) (bool, error) {
-	// Kubernetes leaves the reference to a vanished owner on an object that it has deleted.
+	// When Kubernetes deletes an object because its owner has vanished, it leaves the owner reference in place.
 	var claim karpv1.NodeClaim
 	lost := false
 	for _, ref := range node.OwnerReferences {
@@ -32,7 +32,7 @@ func AwaitsRestore(ctx context.Context, c client.Reader, platforms platform.Set,
 	if !lost || node.Spec.ProviderID == "" || !claim.DeletionTimestamp.IsZero() && claim.Status.ProviderID == node.Spec.ProviderID {
 		return false, nil
 	}
-	// A claim that is live ends through its own deletion, also when its machine has gone.
+	// The Node is kept while a restored claim has it, even if the machine has gone, or while its machine may still exist.
 	return claim.Status.ProviderID == node.Spec.ProviderID || slices.ContainsFunc(platforms, func(p *platform.Platform) bool {
 		name, ours := p.Backend.MachineOf(node.Spec.ProviderID)
 		m, exists := p.Inventory.Lookup(name)

@@ -15,8 +15,8 @@ import (
 
 var errNoSurplus = errors.New("the pool's extra node is a replacement")
 
-// refuseFalseSurplus counts a static pool again before core scales it down. For a moment after core has
-// begun to replace a node, it can count both that node and the replacement, and would delete any one.
+// refuseFalseSurplus counts a static NodePool's claims again before core scales it down.
+// Just after core has begun to replace a node, it can count both that node and the replacement, and would then delete some node as surplus.
 func (g guard) refuseFalseSurplus(ctx context.Context, claim *karpv1.NodeClaim) error {
 	if !corecompat.InStaticScaleDown(ctx) {
 		return nil

@@ -28,7 +28,7 @@ func IndexNodeGauges(c *status.GenericObjectController[*corev1.Node]) controller
 	return c
 }
 
-// indexedGauge knows the series of each object.
+// indexedGauge remembers the series of each object, so that it can delete them without a search.
 type indexedGauge struct {
 	metrics.GaugeMetric
 	keys []string

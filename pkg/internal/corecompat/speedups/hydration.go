@@ -60,7 +60,7 @@ func hydrationBuilder(m manager.Manager, name string) *builder.Builder {
 		WithOptions(runtimecontroller.Options{RateLimiter: reasonable.RateLimiter(), MaxConcurrentReconciles: hydrationWorkers})
 }
 
-// unlabelledNodes leaves out a Node that awaits registration. That is about to write the same label, and would meet a conflict.
+// unlabelledNodes leaves out a Node that awaits registration, because registration is about to write the same label and would meet a conflict.
 func unlabelledNodes(ctx context.Context, cache client.Reader, providerID string) (requests []reconcile.Request) {
 	if providerID == "" {
 		return nil

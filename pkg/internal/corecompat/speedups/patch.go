@@ -25,14 +25,14 @@ func (c skipper) Patch(ctx context.Context, obj client.Object, patch client.Patc
 	return c.Client.Patch(ctx, obj, patch, opts...)
 }
 
-// patchUnlessStatus serves the lifecycle controller, which sends each change twice: to the claim, and then
-// to its status. The API server disregards the status in the first, and most changes hold nothing else.
+// patchUnlessStatus skips a patch that holds only a status. Core's lifecycle controller sends each change twice, to the
+// claim and then to its status. The API server ignores the status in the first patch, and most changes hold nothing else.
 func (c skipper) patchUnlessStatus(ctx context.Context, claim *karpv1.NodeClaim, patch client.Patch, opts []client.PatchOption) error {
 	data, err := patch.Data(claim)
 	if err != nil {
 		return err
 	}
-	// A patch with a lock has metadata too.
+	// A patch with an optimistic lock also has metadata, so it is sent.
 	var fields map[string]json.RawMessage
 	if json.Unmarshal(data, &fields) == nil && len(fields) == 1 && lo.HasKey(fields, "status") {
 		return nil

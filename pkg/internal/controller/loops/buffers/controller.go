@@ -1,7 +1,7 @@
-// Package buffers keeps core from taking a CapacityBuffer's new node for an empty one.
+// Package buffers keeps core from removing a CapacityBuffer's new node as empty. It may import package loop.
 //
-// Each round of provisioning notes which nodes hold a buffer, by provider ID. A note made under a claim's
-// provisional ID does not protect its node, and core would not run another round for up to 30 seconds.
+// Each round of provisioning records by provider ID which nodes hold a buffer. A record under a claim's provisional
+// ID does not protect the node once the claim has its real ID, and core might not run another round for 30 seconds.
 package buffers
 
 import (

@@ -28,10 +28,10 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
-// Controller marks all Nodes as held during a hold, and those of a host that does not answer. Guard acts on the mark.
+// Controller marks all Nodes during a freeze, and the Nodes of a host that does not answer. Package safeguards acts on that annotation.
 type Controller struct {
 	loop.Env
-	// Recovery is how long a node has after a hold to turn Ready, before repair may see it.
+	// Recovery is how long a node has to turn Ready after a freeze, before it may be repaired.
 	Recovery time.Duration
 }
 
@@ -44,7 +44,7 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 func (c *Controller) Sync(ctx context.Context) error {
 	allFrozen := c.Inventory.DeletionFreeze(ctx) != ""
 	if !allFrozen && c.Inventory.Err() != nil {
-		return nil //nolint:nilerr // Whether the platform's hold has ended cannot be told.
+		return nil //nolint:nilerr // While the platform cannot be read, its freeze may still be on.
 	}
 	safeFor := c.Inventory.SafeToActFor(ctx)
 	var list corev1.NodeList
@@ -65,7 +65,7 @@ func (c *Controller) Sync(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-// syncNode marks a Node as held, or releases it if its hold is over.
+// syncNode marks a Node as frozen, or removes the annotation if the freeze is over for it.
 func (c *Controller) syncNode(ctx context.Context, node *corev1.Node, over bool) error {
 	claim, drainErr := safeguards.FrozenDrain(ctx, c.Client, platform.Set{c.Platform}, node)
 	if over && drainErr == nil {
@@ -96,10 +96,11 @@ func (c *Controller) recovered(machine backend.MachineID, safeFor time.Duration)
 	return safeFor >= c.Recovery
 }
 
-// removeStoredVetoes undoes a hold of version 0.1, which wrote the vetoes on the Node. Its mark lists them as JSON, each with the value that it replaced.
+// removeStoredVetoes undoes a freeze by version 0.1, which wrote core's vetoes on the Node.
+// That version's annotation lists them as JSON, each with the value that it replaced.
 func removeStoredVetoes(node *corev1.Node) {
 	var replaced map[string]string
-	// Any other mark means that every veto is the user's.
+	// If the annotation is not such a list, every veto on the Node is the user's.
 	_ = json.Unmarshal([]byte(node.Annotations[v1alpha1.AnnotationHeld]), &replaced)
 	for key, before := range replaced {
 		if written, isVeto := corecompat.Vetoes[key]; !isVeto || node.Annotations[key] != written {
@@ -111,13 +112,13 @@ func removeStoredVetoes(node *corev1.Node) {
 	}
 }
 
-// restartGracePeriod gives the pods of a drain that has waited their whole terminationGracePeriod, which core counts from
-// the claim's deletion. It reports whether it has moved the deadline. The hold must then last until core's cache has the new one.
+// restartGracePeriod gives the pods of a drain that has waited their whole terminationGracePeriod again, since core counts it from the
+// claim's deletion. It reports whether it has moved the deadline, in which case the Node stays frozen until core's cache has the new one.
 func (c *Controller) restartGracePeriod(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) (bool, error) {
 	if claim == nil || claim.Spec.TerminationGracePeriod == nil {
 		return false, nil
 	}
-	// Repair cuts short the drain of a node that has not come back. Moving that deadline at each pass would hold the node for ever.
+	// Repair shortens the drain of a node that has not come back. If each pass moved that deadline, the node would stay frozen for ever.
 	if loop.UnderRepair(claim) && !nodes.Ready(node) {
 		return false, nil
 	}
@@ -130,14 +131,14 @@ func (c *Controller) restartGracePeriod(ctx context.Context, claim *karpv1.NodeC
 	return true, nodeclaimutils.PatchTerminationTimestampAnnotation(ctx, c.Client, claim, earliest.Add(margin))
 }
 
-// ReadUserFreeze returns a function that reads the user's hold from the controller's namespace.
+// ReadUserFreeze returns a function that says why the user has frozen deletions, if so. It reads an annotation on the controller's namespace.
 func ReadUserFreeze(c client.Reader, namespace string) func(context.Context) string {
 	return func(ctx context.Context) string {
 		var ns corev1.Namespace
 		if err := c.Get(ctx, client.ObjectKey{Name: namespace}, &ns); client.IgnoreNotFound(err) != nil {
 			return fmt.Sprintf("namespace %s cannot be read", namespace)
 		}
-		// In an incident, any value that could mean "stop" does.
+		// The annotation is set in a hurry during an incident, so every value but "false" counts.
 		if value, ok := ns.Annotations[v1alpha1.AnnotationHold]; ok && value != "false" {
 			return fmt.Sprintf("namespace %s has the annotation %s=%q", namespace, v1alpha1.AnnotationHold, value)
 		}

@@ -25,7 +25,7 @@ import (
 // in under five minutes, which leaves them time to join before core gives up on them after fifteen.
 const maxWaiting = 200
 
-// admission is what one round has let through on one platform.
+// admission counts the claims that one round has accepted for one platform.
 type admission struct {
 	batch *offerings.Batch
 	// room is how many more claims may be made.
@@ -75,25 +75,25 @@ func priority(claim *corecompat.NewClaim) int32 {
 	return lo.Max(lo.Map(claim.Pods, func(pod *corev1.Pod, _ int) int32 { return lo.FromPtr(pod.Spec.Priority) }))
 }
 
-// stopped reports whether the brake, which may have closed during this round, forbids a claim for these pods.
-// The next round leaves out the stopped ones that are pending, and plans anew for the rest.
+// stopped reports whether the brake forbids a claim for these pods, since it may have stopped their workload during this round.
+// The next round leaves out the stopped pods that are pending, and plans anew for the rest.
 func (c *Controller) stopped(pods []*corev1.Pod) bool {
 	stopped := lo.Filter(pods, func(pod *corev1.Pod, _ int) bool { return c.Brake.Stops(pod) })
 	return len(stopped) > 0 && (len(stopped) == len(pods) || slices.ContainsFunc(stopped, func(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" }))
 }
 
-// fits adds a claim to the batch if limits and quotas have room for it too. A pool or class that has just gone has none.
+// fits adds a claim to the batch if limits and quotas have room for it too. It returns false if the pool or class has just been deleted.
 func (c *Controller) fits(ctx context.Context, p *platform.Platform, batch *offerings.Batch, claim *corecompat.NewClaim) bool {
 	var pool karpv1.NodePool
 	class, err := p.Class(ctx, c.Client, claim.Spec.NodeClassRef)
 	if err != nil || c.Client.Get(ctx, client.ObjectKey{Name: claim.NodePoolName}, &pool, client.UnsafeDisableDeepCopy) != nil {
 		return false
 	}
-	consumer := offerings.ForNodePool(&pool)
-	consumer.Requirements.Add(claim.Requirements.Values()...)
-	consumer.Requirements.Add(scheduling.NewRequirement(corev1.LabelInstanceTypeStable, corev1.NodeSelectorOpIn,
+	requester := offerings.ForNodePool(&pool)
+	requester.Requirements.Add(claim.Requirements.Values()...)
+	requester.Requirements.Add(scheduling.NewRequirement(corev1.LabelInstanceTypeStable, corev1.NodeSelectorOpIn,
 		lo.Map(claim.InstanceTypeOptions, func(it *core.InstanceType, _ int) string { return it.Name })...))
-	return batch.Add(class, consumer) == nil
+	return batch.Add(class, requester) == nil
 }
 
 // roomInQueue is how many more claims may wait for their launch.

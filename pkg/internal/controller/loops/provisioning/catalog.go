@@ -12,14 +12,14 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
 )
 
-// Catalog serves the planner from the platforms' caches.
+// Catalog tells the planner what each NodePool can buy, from the platforms' caches.
 type Catalog struct {
 	cloudprovider.CloudProvider
 	Client    client.Reader
 	Platforms platform.Set
 }
 
-// Inspect implements fleet.Catalog.
+// Inspect implements planner.Catalog.
 func (c Catalog) Inspect(ctx context.Context, pool *karpv1.NodePool) (backend.Inspection, error) {
 	ref := pool.Spec.Template.Spec.NodeClassRef
 	p, ok := c.Platforms.For(ref)

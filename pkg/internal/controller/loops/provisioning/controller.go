@@ -1,5 +1,5 @@
-// Package provisioning is core's provisioning loop, with Joiner's steps between scheduling and creating:
-// it learns from earlier launches, plans cheaper machines, and makes only the claims that can launch.
+// Package provisioning runs in the place of core's provisioning loop. Between scheduling and creating claims, it learns from earlier
+// launches, plans cheaper machines, and drops the claims that cannot launch. It may import the controller's shared parts and all below them.
 package provisioning
 
 import (
@@ -37,16 +37,16 @@ type Controller struct {
 	Split bool
 	// RefusalTimeout is how long kube-scheduler may refuse a pod on a running node before it gets a new one.
 	RefusalTimeout time.Duration
-	// Resync is how often the brake and the learner look at the cluster between rounds.
+	// Resync is how often the brake and Daemons look at the cluster between rounds.
 	Resync time.Duration
 	// Core and Planner are built with CoreClient, and must be set before the controller runs.
 	Core    corecompat.Provisioner
 	Planner *planner.Planner
 
 	refusals refusals
-	// observed is when a plan of core's was last looked at.
+	// observed is when schedule last ran.
 	observed time.Time
-	// counted are the held pods whose split has been reported. Later rounds split them again.
+	// counted are the deferred pods whose split has been reported. Later rounds split their claim again, and must not count the saving twice.
 	counted sets.Set[types.UID]
 }
 
@@ -65,7 +65,7 @@ func (c *Controller) Reconcile(ctx context.Context) (reconciler.Result, error) {
 }
 
 func (c *Controller) provision(ctx context.Context) error {
-	// Disruption may have made a claim meanwhile. The pods that wanted one must not lose their trigger.
+	// Disruption may have created a claim since the dry run. The dry run has used up the pods' trigger, so another round is asked for.
 	if !c.Planner.Cluster.Synced(ctx) {
 		c.Core.TriggerReconcile()
 		return nil

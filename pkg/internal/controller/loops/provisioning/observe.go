@@ -31,13 +31,13 @@ import (
 )
 
 const (
-	// checkInterval is how often core's plan is looked at while pods wait and it wants no claims. Core itself plans as often.
+	// checkInterval is how often core's schedule is checked while pods wait and core wants no claims. Core itself schedules that often.
 	checkInterval = 10 * time.Second
 	// reviewDelay lets one review serve the many claims that end together.
 	reviewDelay = 250 * time.Millisecond
 )
 
-// registerReview runs Review at an interval, and whenever a claim ends or breaks, since its successor is soon made.
+// registerReview runs Review at an interval, and also when a claim is deleted, fails or breaks, because core soon creates the next one.
 func (c *Controller) registerReview(mgr manager.Manager) error {
 	ended := handler.Funcs{UpdateFunc: func(_ context.Context, e ctrlevent.UpdateEvent, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) {
 		claim := e.ObjectNew.(*karpv1.NodeClaim)
@@ -59,7 +59,7 @@ func (c *Controller) Review(ctx context.Context) error {
 	return errors.Join(c.Daemons.Learn(ctx), c.Brake.Review(ctx, corecompat.Schedule{}))
 }
 
-// checkOnPending looks at core's plan for the pods that have waited a while, though it wants no claim for them.
+// checkOnPending runs after a round in which core wanted no claim. If pods have been pending for a while, it checks where core expects them.
 func (c *Controller) checkOnPending(ctx context.Context) error {
 	clk, interval := c.Planner.Clock, min(checkInterval, c.RefusalTimeout)
 	if clk.Since(c.observed) < interval {
@@ -78,7 +78,7 @@ func (c *Controller) checkOnPending(ctx context.Context) error {
 	return err
 }
 
-// schedule has core plan for the pending pods, and draws the lessons from that plan.
+// schedule has core schedule the pending pods, and passes the result on to the brake and the tracker of refusals.
 func (c *Controller) schedule(ctx context.Context) (corecompat.Schedule, error) {
 	learnErr := c.Daemons.Learn(ctx)
 	c.observed = c.Planner.Clock.Now()
@@ -86,7 +86,7 @@ func (c *Controller) schedule(ctx context.Context) (corecompat.Schedule, error) 
 	if err != nil {
 		return corecompat.Schedule{}, fmt.Errorf("scheduling, %w", err)
 	}
-	// Both keep their state in memory too, so a ConfigMap that cannot be written is no reason to launch nothing.
+	// The brake and Daemons keep their state in memory too, so launches go on if the ConfigMap cannot be written.
 	if err := errors.Join(learnErr, c.Brake.Review(ctx, results)); err != nil {
 		log.FromContext(ctx).Error(err, "failed reviewing earlier launches")
 	}
@@ -105,8 +105,8 @@ func (c *Controller) schedule(ctx context.Context) (corecompat.Schedule, error) 
 	return results, c.reconsider(ctx, lo.Keys(results.PodErrors))
 }
 
-// reconsider makes sure that no doubtful lesson keeps a pod from every size. It passes over
-// the pods that a pool would not serve anyway, or any stuck pod would undo what was learned.
+// reconsider drops learned overheads that would keep an unplaced pod off every size, since they may be wrong.
+// It skips the pods that a pool would not serve anyway, or any stuck pod would erase what was learned.
 func (c *Controller) reconsider(ctx context.Context, unplaced []*corev1.Pod) error {
 	if len(unplaced) == 0 {
 		return nil
@@ -125,18 +125,18 @@ func (c *Controller) reconsider(ctx context.Context, unplaced []*corev1.Pod) err
 		if err != nil {
 			continue
 		}
-		open := func(consumer offerings.Requester) bool {
-			_, err := p.Types.Choose(class, consumer)
+		open := func(requester offerings.Requester) bool {
+			_, err := p.Types.Choose(class, requester)
 			return err == nil
 		}
 		for _, pod := range unplaced {
 			for _, selector := range pending.Selectors(&pod.Spec) {
-				consumer, meant := offerings.ForPod(pool, pod, selector)
-				if !meant || !open(consumer) {
+				requester, matches := offerings.ForPod(pool, pod, selector)
+				if !matches || !open(requester) {
 					continue
 				}
-				consumer.Requests = resources.RequestsForPods(pod)
-				if p.Types.Reconsider(class, consumer.Requests); open(consumer) {
+				requester.Requests = resources.RequestsForPods(pod)
+				if p.Types.Reconsider(class, requester.Requests); open(requester) {
 					c.Daemons.Reconsider(pool.Name)
 				}
 			}

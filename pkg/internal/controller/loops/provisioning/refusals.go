@@ -22,7 +22,7 @@ import (
 )
 
 // refusals finds the pods that core expects on a running node and that kube-scheduler keeps refusing there.
-// The scheduler checks more than core does, such as the free space of local disks, and core would wait for ever.
+// kube-scheduler checks more than core does, such as the free space of local disks, and core would wait for ever.
 type refusals struct {
 	mu   sync.Mutex
 	pods map[types.UID]refusal
@@ -40,15 +40,15 @@ type pastRefusal struct {
 }
 
 type refusal struct {
-	// since is when core began to expect the pod on a running node, and up holds the nodes that ran then.
+	// since is when core began to expect the pod on a running node, and up holds the claim UIDs of the nodes that ran then.
 	since time.Time
 	up    []string
 	// refused holds the nodes that the pod is kept off, and is nil until there was a refusal.
 	refused []string
 }
 
-// observe takes in one of core's plans, and returns the pods that have now been refused for the whole timeout.
-// A pod that is accepted has a node, and only waits for its volumes.
+// observe takes in one of core's schedules, and returns the pods that have now been refused for the whole timeout.
+// accepted reports whether kube-scheduler has chosen a node for a pod, which then only waits for its volumes.
 func (r *refusals) observe(plan corecompat.Schedule, now time.Time, timeout time.Duration, accepted func(*corev1.Pod) bool) (refused []*corev1.Pod) {
 	running, starting := lo.FilterReject(plan.ExistingNodes, func(n *corecompat.ExistingNode, _ int) bool { return n.Initialized() && nodes.Ready(n.Node) })
 	podsOf := func(n *corecompat.ExistingNode, _ int) []*corev1.Pod { return n.Pods }
@@ -106,7 +106,7 @@ func (r *refusals) avoidAgain(pods []*corev1.Pod, now time.Time) {
 	}
 }
 
-// gangOf is empty unless a pod's scheduler may be holding it back until other pods of the same name have nodes too.
+// gangOf names the group of pods that a gang scheduler may bind all at once. It is empty for a pod that is scheduled by itself.
 func gangOf(pod *corev1.Pod) string {
 	group := cmp.Or(pod.Labels["scheduling.x-k8s.io/pod-group"], pod.Annotations["scheduling.k8s.io/group-name"], pod.Annotations["pod-group-name"])
 	if group == "" && cmp.Or(pod.Spec.SchedulerName, corev1.DefaultSchedulerName) == corev1.DefaultSchedulerName {
@@ -124,7 +124,7 @@ func (r *refusals) avoid(pod *corev1.Pod) {
 	}
 }
 
-// keepOff restricts a pod to the nodes of Joiner's NodePools, less those of the given claims.
+// keepOff restricts a pod to the nodes of Joiner's NodePools, except those whose claims have the given UIDs.
 func keepOff(pod *corev1.Pod, refused []string) {
 	// Core ignores a pod that selects on host names. So Joiner's nodes are told apart by their claims, and all others are ruled out.
 	placeholders := lo.FilterMap(backend.Kinds(), func(k *backend.Kind, _ int) (string, bool) { return k.PlaceholderNodePool, k.NoNodePool() })

@@ -16,7 +16,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 )
 
-// report says what each split saves, once, and why pods wait.
+// report publishes what each split saves, once, and tells deferred pods why they wait.
 func (c *Controller) report(plan planner.Plan) {
 	if plan.TimedOut {
 		timeouts.Inc()

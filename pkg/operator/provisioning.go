@@ -17,15 +17,15 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/store"
 )
 
-// fleetOptions say which machines are bought for pending pods, and when.
-type fleetOptions struct {
+// provisioningOptions say which machines are bought for pending pods, and when.
+type provisioningOptions struct {
 	planner.Options
 	enabled bool
 
 	brakeBackoff, refusalTimeout time.Duration
 }
 
-func (o *fleetOptions) addFlags(fs *flag.FlagSet) {
+func (o *provisioningOptions) addFlags(fs *flag.FlagSet) {
 	fs.BoolVar(&o.enabled, "split-claims", true, "Split a claim when smaller machines hold its pods for less. With false, claims launch as Karpenter packs them.")
 	fs.Float64Var(&o.MinSavingPercent, "split-min-saving", planner.Defaults.MinSavingPercent, "The least that a split must save, in percent of the claim's price.")
 	fs.DurationVar(&o.Wait, "split-wait", planner.Defaults.Wait, "How long a pod may be pending while the smaller machines of a split go first. With 0, only splits that need no order are made.")
@@ -34,7 +34,7 @@ func (o *fleetOptions) addFlags(fs *flag.FlagSet) {
 	fs.DurationVar(&o.refusalTimeout, "refusal-timeout", 2*time.Minute, "How long the scheduler may refuse a pod on a running node that seems to have room, before the pod gets a new node.")
 }
 
-func (o *fleetOptions) validate(require func(ok bool, name, problem string)) {
+func (o *provisioningOptions) validate(require func(ok bool, name, problem string)) {
 	require(o.MinSavingPercent > 0 && o.MinSavingPercent < 100, "split-min-saving", "must be above 0 and below 100")
 }
 
@@ -47,8 +47,8 @@ func newProvisioning(mgr manager.Manager, o *options, recorder events.Recorder, 
 	c, caches, clk := mgr.GetClient(), store.New(api.ConfigMaps(o.namespace)), clock.RealClock{}
 	return &provisioning.Controller{
 		Client: c, Recorder: recorder, Platforms: platforms,
-		Brake:   brake.New(c, caches, recorder, clk, platforms, brake.Options{Backoff: o.fleet.brakeBackoff, Pause: o.blocking.FailureBackoff}),
+		Brake:   brake.New(c, caches, recorder, clk, platforms, brake.Options{Backoff: o.provisioning.brakeBackoff, Pause: o.blocking.FailureBackoff}),
 		Daemons: daemonlearner.New(c, caches, clk, platforms),
-		Split:   o.fleet.enabled, RefusalTimeout: o.fleet.refusalTimeout, Resync: o.polling.Poll,
+		Split:   o.provisioning.enabled, RefusalTimeout: o.provisioning.refusalTimeout, Resync: o.polling.Poll,
 	}, nil
 }
