@@ -43,10 +43,9 @@ func (e Env) ForClaims(m manager.Manager, name string, interest Interest, r reco
 				}
 				// The machine has lost the tag with its claim's name. A watcher must not block.
 				go func() {
-					var claims karpv1.NodeClaimList
 					// A list from the cache fails only when the manager stops.
-					_ = e.Client.List(ctx, &claims, client.UnsafeDisableDeepCopy)
-					if claim, ok := e.ClaimsByMachine(claims.Items)[m.ID]; ok {
+					claims, _ := e.Claims(ctx, e.Client)
+					if claim, ok := e.ClaimsByMachine(claims)[m.ID]; ok {
 						queue.Add(request(claim.Name))
 					}
 				}()

@@ -3,6 +3,7 @@ package platform
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/samber/lo"
@@ -41,6 +42,15 @@ func (p *Platform) Machine(claim *karpv1.NodeClaim) (backend.Machine, bool) {
 // MachineID returns the ID of a claim's machine, or the claim's launch ID while no machine is known.
 func (p *Platform) MachineID(claim *karpv1.NodeClaim) backend.MachineID {
 	return p.Inventory.IDFor(p.Owner(claim))
+}
+
+// Claims returns the claims that the platform serves. They share memory with the cache, and must not be changed.
+func (p *Platform) Claims(ctx context.Context, c client.Reader) ([]karpv1.NodeClaim, error) {
+	var list karpv1.NodeClaimList
+	if err := c.List(ctx, &list, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, fmt.Errorf("listing nodeclaims, %w", err)
+	}
+	return slices.DeleteFunc(list.Items, func(claim karpv1.NodeClaim) bool { return !p.Serves(claim.Spec.NodeClassRef) }), nil
 }
 
 // ClaimsByMachine indexes those of the claims that the platform serves by their MachineID.

@@ -2,9 +2,9 @@ package platform
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -51,13 +51,12 @@ func claimsOwning(joined []*corev1.Node) []string {
 func (p *Platform) reserve(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim, machine backend.MachineID) (bool, error) {
 	// The cache may not show yet what an earlier call has decided.
 	earlier, _ := p.adopters.LoadOrStore(machine, claim.UID)
-	var claims karpv1.NodeClaimList
-	if err := c.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
-		return false, fmt.Errorf("listing nodeclaims, %w", err)
+	claims, err := p.Claims(ctx, c)
+	if err != nil {
+		return false, err
 	}
-	for i := range claims.Items {
-		other := &claims.Items[i]
-		if other.UID != claim.UID && p.Serves(other.Spec.NodeClassRef) && (other.UID == earlier || p.MachineID(other) == machine) {
+	for _, other := range lo.ToSlicePtr(claims) {
+		if other.UID != claim.UID && (other.UID == earlier || p.MachineID(other) == machine) {
 			p.adopters.CompareAndSwap(machine, claim.UID, other.UID)
 			return false, nil
 		}

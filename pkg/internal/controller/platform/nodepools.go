@@ -3,9 +3,9 @@ package platform
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"strings"
 
+	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -38,9 +38,9 @@ func (n nodePools) Machines() (map[backend.MachineID]offerings.Share, error) {
 	if err != nil {
 		return nil, err
 	}
-	var claims karpv1.NodeClaimList
-	if err := n.cache.List(n.ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
-		return nil, fmt.Errorf("listing nodeclaims, %w", err)
+	claims, err := n.platform.Claims(n.ctx, n.cache)
+	if err != nil {
+		return nil, err
 	}
 	shares := make(map[backend.MachineID]offerings.Share, len(machines))
 	for _, m := range machines {
@@ -57,9 +57,8 @@ func (n nodePools) Machines() (map[backend.MachineID]offerings.Share, error) {
 		}
 		shares[m.ID] = offerings.Share{Pool: pool, Size: m.Size}
 	}
-	for i := range claims.Items {
-		claim := &claims.Items[i]
-		if !n.platform.Serves(claim.Spec.NodeClassRef) || backend.KindOf(claim).NoNodePool() {
+	for _, claim := range lo.ToSlicePtr(claims) {
+		if backend.KindOf(claim).NoNodePool() {
 			continue
 		}
 		id, pool := n.platform.MachineID(claim), claim.Labels[karpv1.NodePoolLabelKey]

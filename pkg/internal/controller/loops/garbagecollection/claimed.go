@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"sigs.k8s.io/controller-runtime/pkg/client"
+	"github.com/samber/lo"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
@@ -15,15 +15,10 @@ import (
 )
 
 // tidyClaimed deletes the spare machines of registered claims, and reopens the Nodes of those that were restored.
-func (c *Controller) tidyClaimed(ctx context.Context) error {
-	var claims karpv1.NodeClaimList
-	if err := c.Client.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
-		return fmt.Errorf("listing nodeclaims, %w", err)
-	}
+func (c *Controller) tidyClaimed(ctx context.Context, claims []karpv1.NodeClaim) error {
 	var errs []error
-	for i := range claims.Items {
-		claim := &claims.Items[i]
-		if !c.Serves(claim.Spec.NodeClassRef) || !loop.Registered(claim) || !claim.DeletionTimestamp.IsZero() {
+	for _, claim := range lo.ToSlicePtr(claims) {
+		if !loop.Registered(claim) || !claim.DeletionTimestamp.IsZero() {
 			continue
 		}
 		if m, _ := c.Machine(claim); m.HasSpare {

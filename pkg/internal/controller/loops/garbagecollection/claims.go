@@ -20,17 +20,15 @@ import (
 
 // collectClaims finds the claims whose Node went without core's finalizer, as when someone strips it.
 // A kubelet registers only at its start, so the machine would be billed and never run a pod.
-func (c *Controller) collectClaims(ctx context.Context) error {
-	var claims karpv1.NodeClaimList
+func (c *Controller) collectClaims(ctx context.Context, claims []karpv1.NodeClaim) error {
 	var all corev1.NodeList
-	if err := errors.Join(c.Client.List(ctx, &claims, client.UnsafeDisableDeepCopy), c.Client.List(ctx, &all, client.UnsafeDisableDeepCopy)); err != nil {
-		return fmt.Errorf("listing nodeclaims and nodes, %w", err)
+	if err := c.Client.List(ctx, &all, client.UnsafeDisableDeepCopy); err != nil {
+		return fmt.Errorf("listing nodes, %w", err)
 	}
 	hasNode := lo.SliceToMap(all.Items, func(node corev1.Node) (string, bool) { return node.Spec.ProviderID, true })
 	var errs []error
-	for i := range claims.Items {
-		claim := &claims.Items[i]
-		if !hasNode[claim.Status.ProviderID] && c.Serves(claim.Spec.NodeClassRef) && claim.DeletionTimestamp.IsZero() {
+	for _, claim := range lo.ToSlicePtr(claims) {
+		if !hasNode[claim.Status.ProviderID] && claim.DeletionTimestamp.IsZero() {
 			errs = append(errs, c.collectClaim(ctx, claim.DeepCopy()))
 		}
 	}

@@ -48,7 +48,12 @@ func (c *Controller) Collect(ctx context.Context) error {
 	if c.Inventory.SafeToAct(ctx) != nil {
 		return nil
 	}
-	return errors.Join(c.collectMachines(ctx), c.collectNodes(ctx), c.collectClaims(ctx), c.tidyClaimed(ctx))
+	machines, listErr := c.Inventory.Machines()
+	claims, err := c.Claims(ctx, c.Client)
+	if err := errors.Join(listErr, err); err != nil {
+		return err
+	}
+	return errors.Join(c.collectMachines(ctx, machines, claims), c.collectNodes(ctx), c.collectClaims(ctx, claims), c.tidyClaimed(ctx, claims))
 }
 
 // overdue notes that something is garbage now, and reports whether it has been for long enough.
@@ -63,18 +68,15 @@ func (c *Controller) overdue(key string) bool {
 	return c.Clock.Since(c.suspects[key]) >= c.Grace
 }
 
-func (c *Controller) collectMachines(ctx context.Context) error {
-	machines, err := c.Inventory.Machines()
-	if err != nil {
-		return err
+func (c *Controller) collectMachines(ctx context.Context, machines []backend.Machine, claims []karpv1.NodeClaim) error {
+	claimOf := c.ClaimsByMachine(claims)
+	var errs []error
+	for _, m := range machines {
+		if claimOf[m.ID] == nil {
+			errs = append(errs, c.collectMachine(ctx, m))
+		}
 	}
-	var claims karpv1.NodeClaimList
-	if err := c.Client.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
-		return fmt.Errorf("listing nodeclaims, %w", err)
-	}
-	claimOf := c.ClaimsByMachine(claims.Items)
-	machines = lo.Reject(machines, func(m backend.Machine, _ int) bool { return claimOf[m.ID] != nil })
-	return errors.Join(lo.Map(machines, func(m backend.Machine, _ int) error { return c.collectMachine(ctx, m) })...)
+	return errors.Join(errs...)
 }
 
 func (c *Controller) collectMachine(ctx context.Context, m backend.Machine) error {

@@ -3,7 +3,6 @@ package nodeclass
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -25,11 +24,11 @@ func (c *Controller) pinDefaults(ctx context.Context, pinner defaultsPinner, cla
 	if err != nil || c.Inventory.Err() != nil {
 		return nil //nolint:nilerr // The class shows why.
 	}
-	var claims karpv1.NodeClaimList
-	if err := c.Client.List(ctx, &claims); err != nil {
-		return fmt.Errorf("listing nodeclaims, %w", err)
+	claims, err := c.Claims(ctx, c.Client)
+	if err != nil {
+		return err
 	}
-	claimOf := c.ClaimsByMachine(claims.Items)
+	claimOf := c.ClaimsByMachine(claims)
 	var running []backend.Machine
 	for _, m := range machines {
 		joined, err := c.Nodes(ctx, c.Client, m.ID)

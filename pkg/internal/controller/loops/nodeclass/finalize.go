@@ -24,13 +24,11 @@ import (
 // finalize lets a class go after its claims, and after the machines that have lost theirs. A machine does not say
 // which class it came from, and the class may be the last way to its host, or the last step before an uninstall.
 func (c *Controller) finalize(ctx context.Context, class backend.NodeClass) (reconcile.Result, error) {
-	var list karpv1.NodeClaimList
-	if err := c.Client.List(ctx, &list); err != nil {
-		return reconcile.Result{}, fmt.Errorf("listing nodeclaims, %w", err)
+	claims, err := c.Claims(ctx, c.Client)
+	if err != nil {
+		return reconcile.Result{}, err
 	}
-	own := lo.Filter(lo.ToSlicePtr(list.Items), func(claim *karpv1.NodeClaim, _ int) bool {
-		return c.Serves(claim.Spec.NodeClassRef) && claim.Spec.NodeClassRef.Name == class.GetName()
-	})
+	own := lo.Filter(lo.ToSlicePtr(claims), func(claim *karpv1.NodeClaim, _ int) bool { return claim.Spec.NodeClassRef.Name == class.GetName() })
 	if len(own) > 0 {
 		return c.wait(ctx, class, "WaitingForNodeClaims", fmt.Sprintf("Waiting for NodeClaims %s; delete them or their NodePools", nodes.Names(own)))
 	}
@@ -41,7 +39,7 @@ func (c *Controller) finalize(ctx context.Context, class backend.NodeClass) (rec
 	} else if err != nil && class.NodeClassStatus().Location != "" {
 		return c.wait(ctx, class, "WaitingForPlatform", "Waiting for the platform to show that no machine is left: "+err.Error())
 	}
-	claimOf := c.ClaimsByMachine(list.Items)
+	claimOf := c.ClaimsByMachine(claims)
 	orphans := lo.FilterMap(machines, func(m backend.Machine, _ int) (string, bool) { return string(m.ID), claimOf[m.ID] == nil })
 	if len(orphans) > 0 {
 		slices.Sort(orphans)

@@ -3,7 +3,6 @@ package provisioning
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"math"
 	"slices"
 
@@ -101,12 +100,12 @@ func (c *Controller) roomInQueue(ctx context.Context, p *platform.Platform) (int
 	if pacer, ok := p.Backend.(backend.Pacer); !ok || pacer.MaxLaunches() == 0 {
 		return math.MaxInt, nil
 	}
-	var claims karpv1.NodeClaimList
-	if err := c.Client.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
-		return 0, fmt.Errorf("listing nodeclaims, %w", err)
+	claims, err := p.Claims(ctx, c.Client)
+	if err != nil {
+		return 0, err
 	}
-	return maxWaiting - lo.CountBy(lo.ToSlicePtr(claims.Items), func(claim *karpv1.NodeClaim) bool {
-		if !p.Serves(claim.Spec.NodeClassRef) || !claim.DeletionTimestamp.IsZero() || backend.LaunchFailure(claim) != nil || claim.Status.NodeName != "" {
+	return maxWaiting - lo.CountBy(lo.ToSlicePtr(claims), func(claim *karpv1.NodeClaim) bool {
+		if !claim.DeletionTimestamp.IsZero() || backend.LaunchFailure(claim) != nil || claim.Status.NodeName != "" {
 			return false
 		}
 		_, launched := p.Machine(claim)

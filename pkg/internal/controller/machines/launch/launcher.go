@@ -174,7 +174,7 @@ func (l *Launcher) run(ctx context.Context, class backend.NodeClass, claim *karp
 		switch {
 		case err == nil:
 			l.types.Release(id)
-			log.FromContext(ctx).Info("launched machine", "machine", m.ID, "group", m.Group, "group", m.Group, "instance-type", m.Size, "zone", m.Zone, "capacity-type", m.CapacityType)
+			log.FromContext(ctx).Info("launched machine", "machine", m.ID, "group", m.Group, "instance-type", m.Size, "zone", m.Zone, "capacity-type", m.CapacityType)
 			report(m)
 			return nil
 		case errors.Is(err, inventory.ErrDeleted):
