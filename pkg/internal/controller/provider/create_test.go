@@ -50,15 +50,15 @@ func TestOnlyTheSchedulersClaimsAreRefused(t *testing.T) {
 			w.Fake.Fail(&backend.ConfigError{Cause: backend.Cause{Reason: "TagRefused"}}, backendfake.Launch)
 		}, core.IsInsufficientCapacityError, "TagRefused"},
 	} {
-		for maker, claim := range map[string]*karpv1.NodeClaim{
+		for creator, claim := range map[string]*karpv1.NodeClaim{
 			"scheduler": backendfake.ClaimOf(dynamic, "a"), "static pool": backendfake.ClaimOf(static, "a"),
 			"user": backendfake.Claim("a"), "deleted pool": backendfake.ClaimOf(backendfake.Pool("gone"), "a"),
 		} {
-			t.Run(fault+"/"+maker, func(t *testing.T) {
+			t.Run(fault+"/"+creator, func(t *testing.T) {
 				w := listed(t, dynamic.DeepCopy(), static.DeepCopy())
 				tc.inject(w)
 				created, err := provider(w).Create(t.Context(), claim)
-				if maker == "scheduler" && tc.refusal != nil {
+				if creator == "scheduler" && tc.refusal != nil {
 					if !tc.refusal(err) {
 						t.Errorf("got %v", err)
 					}
@@ -111,17 +111,17 @@ func TestClaimOfAnUnusableClassIsRefused(t *testing.T) {
 		"machines not listed":  {changes{missing, (*testenv.World).Restart}, false},
 		"the last list failed": {changes{missing, outage}, false},
 	} {
-		for maker, claim := range map[string]*karpv1.NodeClaim{
+		for creator, claim := range map[string]*karpv1.NodeClaim{
 			"scheduler": backendfake.ClaimOf(dynamic, "a"), "static pool": backendfake.ClaimOf(static, "a"), "user": backendfake.Claim("a"),
 		} {
-			t.Run(name+"/"+maker, func(t *testing.T) {
+			t.Run(name+"/"+creator, func(t *testing.T) {
 				w := listed(t, dynamic.DeepCopy(), static.DeepCopy())
 				for _, change := range tc.changes {
 					change(w)
 				}
 				_, err := provider(w).Create(t.Context(), claim)
 				// A static pool would make the same claim again at once, and a user would make none.
-				if want := tc.refused && maker == "scheduler"; core.IsNodeClassNotReadyError(err) != want || !want && err != nil {
+				if want := tc.refused && creator == "scheduler"; core.IsNodeClassNotReadyError(err) != want || !want && err != nil {
 					t.Errorf("got %v, want a refusal: %t", err, want)
 				}
 				if told := len(w.Events) == 1 && w.Events[0].Reason == "NodeClassNotReady"; told != (err != nil) {

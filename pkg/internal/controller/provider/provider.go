@@ -1,4 +1,5 @@
-// Package provider is Joiner as Karpenter core sees it. It translates, and knows no platform.
+// Package provider implements core's CloudProvider interface by passing each call on to the right platform.
+// It may import platform, machines and the layers below them, but no back end.
 package provider
 
 import (
@@ -65,15 +66,14 @@ func (c *CloudProvider) platform(ref *karpv1.NodeClassReference) (*platform.Plat
 	return p, nil
 }
 
-// Create starts a launch, and answers within launch.Deadline. Unless core should delete the claim it succeeds,
-// with a provisional ID: an error would leave the claim without one, and stop all provisioning.
-// The machine controller takes over from here.
+// Create starts a launch, and answers within launch.Deadline. Unless core should delete the claim, it succeeds with a provisional ID,
+// because an error would leave the claim without an ID and so stop all provisioning. The machine controller then carries the launch on.
 func (c *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*karpv1.NodeClaim, error) {
 	p, err := c.platform(claim.Spec.NodeClassRef)
 	if err != nil {
 		return nil, err
 	}
-	maker, err := launch.CreatorOf(ctx, c.client, claim)
+	creator, err := launch.CreatorOf(ctx, c.client, claim)
 	if err != nil {
 		return nil, fmt.Errorf("reading the NodePool, %w", err)
 	}
@@ -81,16 +81,17 @@ func (c *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 	stored := claim
 	claim = claim.DeepCopy()
 	adoptErr := p.Adopt(ctx, c.client, claim)
-	old := nearCoresLimit(claim)
+	old := nearTimeout(claim)
 	claim.Status = karpv1.NodeClaimStatus{}
 	provisional := p.ProvisionalID(p.MachineID(claim))
 	class, err := p.Class(ctx, c.client, claim.Spec.NodeClassRef)
 	unusable := platform.WhyUnusable(class, err)
-	// The scheduler plans again. A user's claim waits for its class, unless it would keep that from being deleted.
-	dispensable := maker == launch.Scheduler || maker == launch.User && err == nil && !class.GetDeletionTimestamp().IsZero()
+	// The scheduler's claim can be deleted, since it plans again.
+	// A user's claim waits for its class, unless it would block that class's deletion.
+	dispensable := creator == launch.Scheduler || creator == launch.User && err == nil && !class.GetDeletionTimestamp().IsZero()
 	switch {
 	case unusable != nil && dispensable && adoptErr == nil && c.hasNoMachine(ctx, p, claim):
-		// Core only logs why it deletes the claim.
+		// Core only logs why it deletes the claim, so the user gets an event.
 		c.recorder.Publish(event.Warning(claim, "NodeClassNotReady", fmt.Sprintf("The claim is deleted, and no machine was made: %s", unusable)))
 		return nil, core.NewNodeClassNotReadyError(unusable)
 	case backend.LaunchFailure(claim) != nil:
@@ -105,14 +106,15 @@ func (c *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 		m, err = p.Launch(ctx, c.client, class, claim)
 	}
 	claim.Status.ProviderID = provisional
-	if cause, final := errors.AsType[*backend.Cause](err); final && maker == launch.Scheduler {
+	if cause, final := errors.AsType[*backend.Cause](err); final && creator == launch.Scheduler {
 		return nil, core.NewInsufficientCapacityError(cause)
 	} else if final {
 		backend.SetLaunchFailure(claim, cause)
 		return claim, nil
 	}
 	p.Describe(class, claim, m)
-	// Core deletes an old claim in this very pass, unless it can register it. A young one can wait for its machine to be listed.
+	// Core deletes a claim that has timed out in this same pass, unless it can register it, so an old claim is bound to its Node right here.
+	// A young claim can wait until its machine is listed.
 	joined, err := p.Nodes(ctx, c.client, p.MachineID(claim))
 	if err == nil && len(joined) == 1 && (m.ID != "" || old && (adoptErr == nil || platform.MadeFor(joined[0], claim))) && p.PrepareNode(ctx, c.client, claim, joined[0]) == nil {
 		launch.TakeLabels(claim, joined[0])
@@ -123,7 +125,7 @@ func (c *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 	return claim, nil
 }
 
-// hasNoMachine is false in doubt. Core calls Create again after a restart, when the first call may have launched one.
+// hasNoMachine is true only if it is certain. Core calls Create again after a restart, when the first call may have launched a machine.
 func (c *CloudProvider) hasNoMachine(ctx context.Context, p *platform.Platform, claim *karpv1.NodeClaim) bool {
 	listErr := p.Inventory.Err()
 	_, known := p.Machine(claim)
@@ -131,13 +133,13 @@ func (c *CloudProvider) hasNoMachine(ctx context.Context, p *platform.Platform, 
 	return listErr == nil && !known && nodesErr == nil && len(joined) == 0
 }
 
-func nearCoresLimit(claim *karpv1.NodeClaim) bool {
+func nearTimeout(claim *karpv1.NodeClaim) bool {
 	registered := claim.StatusConditions().Get(karpv1.ConditionTypeRegistered)
 	return registered != nil && time.Since(registered.LastTransitionTime.Time) > coreconfig.NewNodeTimeout
 }
 
 // Delete is called every few seconds, until it says that the machine is gone.
-// Its other errors go to the user, and not to core, which would only call less often.
+// Other errors go to the user as events, because core would answer them only by calling less often.
 func (c *CloudProvider) Delete(ctx context.Context, claim *karpv1.NodeClaim) error {
 	p, err := c.platform(claim.Spec.NodeClassRef)
 	if err != nil {
@@ -152,7 +154,7 @@ func (c *CloudProvider) Delete(ctx context.Context, claim *karpv1.NodeClaim) err
 	inUse, busy := platform.InUse(err)
 	switch {
 	case errors.Is(err, backend.ErrNotFound):
-		// A machine that never ran may itself be what was refused over quota.
+		// Only a machine that ran frees quota. One that never ran may be the very launch that was refused for lack of quota.
 		if registered {
 			p.Types.QuotaFreed()
 		}
@@ -185,8 +187,8 @@ func (c *CloudProvider) Get(ctx context.Context, providerID string) (*karpv1.Nod
 	return nil, fmt.Errorf("no back end knows the provider ID %q", providerID)
 }
 
-// List returns all machines. Core deletes the claims that it omits, so it has the machine of each claim that is not
-// known to be gone. It does not fail over one machine or platform, which would stop the collection of all others.
+// List returns all machines. Core deletes the claims that it omits, so it includes the machine of each claim unless that is known to be gone.
+// One machine or platform that cannot be read does not fail the call, which would stop core's garbage collection for all others.
 func (c *CloudProvider) List(ctx context.Context) ([]*karpv1.NodeClaim, error) {
 	var claims karpv1.NodeClaimList
 	if err := c.client.List(ctx, &claims); err != nil {
@@ -194,7 +196,7 @@ func (c *CloudProvider) List(ctx context.Context) ([]*karpv1.NodeClaim, error) {
 	}
 	var listed []*karpv1.NodeClaim
 	for _, p := range c.platforms {
-		settled := p.Inventory.SafeToActNow(ctx) == nil
+		safe := p.Inventory.SafeToActNow(ctx) == nil
 		claimed := map[backend.MachineID]bool{}
 		for _, claim := range claims.Items {
 			if !p.Serves(claim.Spec.NodeClassRef) || claim.Status.ProviderID == "" {
@@ -206,10 +208,10 @@ func (c *CloudProvider) List(ctx context.Context) ([]*karpv1.NodeClaim, error) {
 			}
 			m, exists := p.Inventory.Lookup(name)
 			if !exists && !p.IsProvisional(&claim) {
-				m, exists = backend.Machine{Owner: backend.OwnerOf(&claim)}, !settled || !isGone(ctx, p, name)
+				m, exists = backend.Machine{Owner: backend.OwnerOf(&claim)}, !safe || !isGone(ctx, p, name)
 			}
 			if claimed[name] = true; exists {
-				// The ID is the Node's own spelling. The platform's may differ in case.
+				// Core compares IDs exactly, so this is the claim's, which came from the Node. The platform's may differ in case.
 				listed = append(listed, asNodeClaim(m, claim.Status.ProviderID))
 			}
 		}
@@ -243,13 +245,13 @@ func (c *CloudProvider) GetInstanceTypes(ctx context.Context, pool *karpv1.NodeP
 		return offerings.Placeholders(running), nil
 	}
 	if err := cmp.Or(classErr, listErr); err != nil {
-		// Not wrapped: a timeout in the chain would make core give up on all pools.
+		// The error is not wrapped, because core gives up on all pools if it finds a timeout in the chain.
 		return nil, errors.New(err.Error())
 	}
 	return p.Types.InstanceTypes(class, pool, running)
 }
 
-// IsDrifted answers from memory. In doubt, it answers as it did before.
+// IsDrifted answers from memory. If it cannot tell, it repeats its last answer, which is on the claim.
 func (c *CloudProvider) IsDrifted(ctx context.Context, claim *karpv1.NodeClaim) (core.DriftReason, error) {
 	p, err := c.platform(claim.Spec.NodeClassRef)
 	if err != nil {

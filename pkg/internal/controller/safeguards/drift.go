@@ -16,7 +16,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/corecompat"
 )
 
-// refillTime is how long core may take to make a claim for the room that a machine has left.
+// refillTime is how long core may take to create a claim for the capacity that a deleted machine has freed.
 const refillTime = time.Minute
 
 var errNoWorkingReplacement = errors.New("an earlier node made room for its replacement, and no new node has come up yet")

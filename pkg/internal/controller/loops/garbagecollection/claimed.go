@@ -14,8 +14,8 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 )
 
-// tidyClaimed deletes the spare machines of registered claims, and reopens the Nodes of those that were restored.
-func (c *Controller) tidyClaimed(ctx context.Context, claims []karpv1.NodeClaim) error {
+// cleanUpClaimed deletes the spare machines of registered claims, and uncordons the Nodes whose claims have been restored.
+func (c *Controller) cleanUpClaimed(ctx context.Context, claims []karpv1.NodeClaim) error {
 	var errs []error
 	for _, claim := range lo.ToSlicePtr(claims) {
 		if !loop.Registered(claim) || !claim.DeletionTimestamp.IsZero() {
@@ -25,7 +25,7 @@ func (c *Controller) tidyClaimed(ctx context.Context, claims []karpv1.NodeClaim)
 			errs = append(errs, c.collectSpare(ctx, claim.DeepCopy()))
 		}
 		if backend.OwnerOf(claim).UID != claim.UID {
-			errs = append(errs, c.reopen(ctx, claim.DeepCopy()))
+			errs = append(errs, c.uncordon(ctx, claim.DeepCopy()))
 		}
 	}
 	return errors.Join(errs...)
@@ -41,7 +41,7 @@ func (c *Controller) collectSpare(ctx context.Context, claim *karpv1.NodeClaim) 
 	return err
 }
 
-func (c *Controller) reopen(ctx context.Context, claim *karpv1.NodeClaim) error {
+func (c *Controller) uncordon(ctx context.Context, claim *karpv1.NodeClaim) error {
 	node, err := c.RegisteredNode(ctx, claim)
 	if node == nil {
 		return err

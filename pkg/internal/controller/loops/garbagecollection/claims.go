@@ -18,7 +18,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 )
 
-// collectClaims finds the claims whose Node went without core's finalizer, as when someone strips it.
+// collectClaims deletes the claims whose Node was removed without core's finalizer running, as when someone strips it.
 // A kubelet registers only at its start, so the machine would be billed and never run a pod.
 func (c *Controller) collectClaims(ctx context.Context, claims []karpv1.NodeClaim) error {
 	var all corev1.NodeList
@@ -42,7 +42,7 @@ func (c *Controller) collectClaim(ctx context.Context, claim *karpv1.NodeClaim) 
 	if !loop.Registered(claim) || restoring || m.State == backend.Unknown || !c.overdue("claim/"+string(claim.UID)) {
 		return nil
 	}
-	// The cache may be behind.
+	// The API server is asked too, because the cache may be behind.
 	if err := c.Live.Get(ctx, client.ObjectKey{Name: claim.Status.NodeName}, &corev1.Node{}); !apierrors.IsNotFound(err) {
 		return err
 	}

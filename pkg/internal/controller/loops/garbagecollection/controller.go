@@ -1,5 +1,5 @@
 // Package garbagecollection removes machines that have no claim, Nodes that have no machine, and claims that have lost their Node.
-// Core collects only claims that have no machine.
+// Core collects only claims that have no machine. It may import the controller's shared parts and the layers below them, but no other loop.
 package garbagecollection
 
 import (
@@ -30,9 +30,9 @@ type Controller struct {
 	loop.Env
 	Interval, Grace time.Duration
 
-	// suspects holds since when each machine, Node and claim has been garbage without a break.
-	suspects map[string]time.Time
-	seen     map[string]bool
+	// garbageSince holds when each machine, Node and claim became garbage. An entry is dropped if a pass does not put it in seen.
+	garbageSince map[string]time.Time
+	seen         map[string]bool
 }
 
 // Register adds the controller to a manager.
@@ -43,8 +43,8 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 // Collect makes one pass.
 func (c *Controller) Collect(ctx context.Context) error {
 	c.seen = map[string]bool{}
-	defer maps.DeleteFunc(c.suspects, func(key string, _ time.Time) bool { return !c.seen[key] })
-	// Doubt or a hold also starts every grace period anew.
+	defer maps.DeleteFunc(c.garbageSince, func(key string, _ time.Time) bool { return !c.seen[key] })
+	// If the platform cannot be read or deletions are frozen, this pass is skipped, which restarts every grace period.
 	if c.Inventory.SafeToAct(ctx) != nil {
 		return nil
 	}
@@ -53,19 +53,19 @@ func (c *Controller) Collect(ctx context.Context) error {
 	if err := errors.Join(listErr, err); err != nil {
 		return err
 	}
-	return errors.Join(c.collectMachines(ctx, machines, claims), c.collectNodes(ctx), c.collectClaims(ctx, claims), c.tidyClaimed(ctx, claims))
+	return errors.Join(c.collectMachines(ctx, machines, claims), c.collectNodes(ctx), c.collectClaims(ctx, claims), c.cleanUpClaimed(ctx, claims))
 }
 
 // overdue notes that something is garbage now, and reports whether it has been for long enough.
 func (c *Controller) overdue(key string) bool {
-	if c.suspects == nil {
-		c.suspects = map[string]time.Time{}
+	if c.garbageSince == nil {
+		c.garbageSince = map[string]time.Time{}
 	}
-	if _, ok := c.suspects[key]; !ok {
-		c.suspects[key] = c.Clock.Now()
+	if _, ok := c.garbageSince[key]; !ok {
+		c.garbageSince[key] = c.Clock.Now()
 	}
 	c.seen[key] = true
-	return c.Clock.Since(c.suspects[key]) >= c.Grace
+	return c.Clock.Since(c.garbageSince[key]) >= c.Grace
 }
 
 func (c *Controller) collectMachines(ctx context.Context, machines []backend.Machine, claims []karpv1.NodeClaim) error {
@@ -83,10 +83,10 @@ func (c *Controller) collectMachine(ctx context.Context, m backend.Machine) erro
 	if m.State == backend.Unknown {
 		return nil
 	}
-	// The cache may be behind.
-	var namesake karpv1.NodeClaim
+	// The API server is asked too, because the cache may be behind.
+	var sameName karpv1.NodeClaim
 	if m.Owner.Name != "" {
-		if err := c.Live.Get(ctx, client.ObjectKey{Name: m.Owner.Name}, &namesake); client.IgnoreNotFound(err) != nil || err == nil && c.MachineID(&namesake) == m.ID {
+		if err := c.Live.Get(ctx, client.ObjectKey{Name: m.Owner.Name}, &sameName); client.IgnoreNotFound(err) != nil || err == nil && c.MachineID(&sameName) == m.ID {
 			return err
 		}
 	}
@@ -94,7 +94,7 @@ func (c *Controller) collectMachine(ctx context.Context, m backend.Machine) erro
 	if err != nil {
 		return err
 	}
-	// A machine that another controller made is not Joiner's without its claim.
+	// Another controller created this machine. Without a claim, Joiner has no right to delete it.
 	if m.Owner.Foreign() {
 		for _, node := range joined {
 			c.Recorder.Publish(event.Warning(node, "OrphanedMachine", fmt.Sprintf(
@@ -102,7 +102,7 @@ func (c *Controller) collectMachine(ctx context.Context, m backend.Machine) erro
 		}
 		return nil
 	}
-	// New pods would keep the machine alive for good.
+	// The Node is cordoned, or new pods would keep the machine alive for ever.
 	_, err = c.Vacate(ctx, c.Client, m.ID, "", platform.OrphanCordon)
 	if inUse, busy := platform.InUse(err); busy {
 		for _, node := range joined {
@@ -115,7 +115,7 @@ func (c *Controller) collectMachine(ctx context.Context, m backend.Machine) erro
 		return err
 	}
 	// A claim that was only just restored may be about to take the machine back.
-	if !c.overdue("machine/"+string(m.ID)) || c.Clock.Since(namesake.CreationTimestamp.Time) < c.Grace {
+	if !c.overdue("machine/"+string(m.ID)) || c.Clock.Since(sameName.CreationTimestamp.Time) < c.Grace {
 		return nil
 	}
 	if m.State != backend.Deleting {

@@ -39,8 +39,8 @@ func deleted(w *testenv.World) func() bool {
 }
 
 func TestMachines(t *testing.T) {
-	namesake, silent := backendfake.Claim("a"), backendfake.Node("a", corev1.ConditionUnknown)
-	namesake.UID = "another"
+	sameName, silent := backendfake.Claim("a"), backendfake.Node("a", corev1.ConditionUnknown)
+	sameName.UID = "another"
 	for name, tc := range map[string]struct {
 		cached, live []client.Object
 		want         time.Duration
@@ -48,7 +48,7 @@ func TestMachines(t *testing.T) {
 		"no claim":                  {nil, nil, grace},
 		"a claim":                   {[]client.Object{backendfake.Claim("a")}, nil, never},
 		"a claim the cache lacks":   {nil, []client.Object{backendfake.Claim("a")}, never},
-		"another claim of its name": {[]client.Object{namesake}, []client.Object{namesake.DeepCopy()}, grace},
+		"another claim of its name": {[]client.Object{sameName}, []client.Object{sameName.DeepCopy()}, grace},
 		"pods on a silent node":     {[]client.Object{silent, backendfake.Pod("stuck", silent)}, nil, grace},
 	} {
 		w := testenv.New(t, tc.cached...)

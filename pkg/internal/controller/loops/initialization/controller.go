@@ -1,4 +1,5 @@
-// Package initialization holds a new node to what was promised for it, and learns from those that deliver.
+// Package initialization checks that a new node offers what its claim promised, replaces it if not, and learns from the nodes that do.
+// It may import the controller's shared parts and the layers below them, but no other loop.
 package initialization
 
 import (
@@ -29,8 +30,8 @@ import (
 
 const reasonTimeout = launch.ReasonInitializationTimeout
 
-// notReadyTaint keeps core from calling a node initialized. Core itself is content with one GPU of eight, and waits for
-// none on a static pool. The effect is mild so that the driver and device plug-in need no toleration.
+// notReadyTaint keeps core from initializing a node, by the prefix of its key. Core itself accepts one GPU of eight, and waits
+// for none in a static pool. The effect is only PreferNoSchedule, so that the driver and the device plug-in need no toleration.
 var notReadyTaint = corev1.Taint{Key: v1alpha1.TaintResourcesMissing, Effect: corev1.TaintEffectPreferNoSchedule}
 
 // Controller replaces nodes that join and do not initialize. Core's own timeouts end at registration.
@@ -49,7 +50,7 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 // Name is the name of the registration hook.
 func (c *Controller) Name() string { return c.Backend.Name() + ".initialization" }
 
-// Registered is a hook that puts the gate on a Node before core can initialize it.
+// Registered is core's registration hook. It puts notReadyTaint on a Node that lacks devices, before core can initialize it.
 func (c *Controller) Registered(ctx context.Context, claim *karpv1.NodeClaim) (cloudprovider.NodeLifecycleHookResult, error) {
 	if !c.Serves(claim.Spec.NodeClassRef) {
 		return cloudprovider.NodeLifecycleHookResult{}, nil
@@ -61,20 +62,20 @@ func (c *Controller) Registered(ctx context.Context, claim *karpv1.NodeClaim) (c
 	if lacks, err := nodes.MissingDevices(ctx, c.Client, claim, node); err != nil || len(lacks) == 0 {
 		return cloudprovider.NodeLifecycleHookResult{}, err
 	}
-	// Core goes on once its cache shows the taint.
+	// Core calls the hook again, and registers the Node once its cache shows the taint.
 	err = loop.Patch(ctx, c.Client, node, func() { node.Spec.Taints = append(node.Spec.Taints, notReadyTaint) })
 	return cloudprovider.NodeLifecycleHookResult{RequeueAfter: time.Second}, err
 }
 
 func isNotReadyTaint(t corev1.Taint) bool { return t.MatchTaint(&notReadyTaint) }
 
-// Reconcile lifts the gate, or gives the node up at the deadline.
+// Reconcile removes notReadyTaint once the node has its devices, or gives the node up at the deadline.
 func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
 	node, err := c.RegisteredNode(ctx, claim)
 	if node == nil || !claim.DeletionTimestamp.IsZero() {
 		return reconcile.Result{}, err
 	}
-	// No event tells of a new ResourceSlice, but enforceDeadline looks again soon.
+	// A new ResourceSlice causes no event here, but enforceDeadline asks for another pass soon.
 	lacks, err := nodes.MissingDevices(ctx, c.Client, claim, node)
 	if err != nil {
 		return reconcile.Result{}, err
@@ -119,7 +120,7 @@ func (c *Controller) restoreLabel(ctx context.Context, claim *karpv1.NodeClaim, 
 	return loop.Patch(ctx, c.Client, node, func() { metav1.SetMetaDataLabel(&node.ObjectMeta, karpv1.NodeInitializedLabelKey, "true") })
 }
 
-// justRegistered is true while the cache may yet have to show that core has removed its taint. enforceDeadline looks again.
+// justRegistered is true while the cache may still show the taint that core has just removed. enforceDeadline asks for another pass.
 func (c *Controller) justRegistered(claim *karpv1.NodeClaim) bool {
 	return !loop.Condition(claim, karpv1.ConditionTypeInitialized).IsTrue() &&
 		c.Clock.Since(loop.Condition(claim, karpv1.ConditionTypeRegistered).LastTransitionTime.Time) < c.Resync
@@ -141,7 +142,7 @@ func (c *Controller) enforceDeadline(ctx context.Context, class backend.NodeClas
 		}
 	}
 	allowed := deadline.Sub(start).Round(time.Second)
-	// After a restart or a hold, core gets its chance to see that the node is well.
+	// After a restart or a deletion freeze, core first gets some time to see that the node is well.
 	if remaining := max(deadline.Sub(c.Clock.Now()), min(c.Timeout, time.Minute)-c.Inventory.SafeToActFor(ctx)); remaining > 0 {
 		return reconcile.Result{RequeueAfter: min(remaining, c.Resync)}, nil
 	}
@@ -177,10 +178,10 @@ func (c *Controller) enforceDeadline(ctx context.Context, class backend.NodeClas
 	return reconcile.Result{}, nil
 }
 
-// replacesStaticNode reports whether core waits for the claim in order to remove an older one of a static pool.
-// Once core gives up the pool has a node too many, and the one that it then removes may be one that works.
+// replacesStaticNode reports whether the claim is the replacement for a node of a static pool.
+// If core gave up waiting for it, the pool would have one node too many, and core might remove one that works.
 func (c *Controller) replacesStaticNode(ctx context.Context, claim *karpv1.NodeClaim) (bool, error) {
-	if maker, err := launch.CreatorOf(ctx, c.Client, claim); maker != launch.Recreator {
+	if creator, err := launch.CreatorOf(ctx, c.Client, claim); creator != launch.Recreator {
 		return false, err
 	}
 	var peers karpv1.NodeClaimList

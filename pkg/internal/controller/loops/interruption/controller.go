@@ -1,5 +1,5 @@
-// Package interruption reacts to machines that the platform takes away, with or without notice.
-// Neither can wait for a disruption budget.
+// Package interruption reacts to machines that the platform takes away, with or without notice, and so ignores disruption budgets.
+// It may import the controller's shared parts and the layers below them, but no other loop.
 package interruption
 
 import (
@@ -27,7 +27,7 @@ import (
 const (
 	reasonEviction = "SpotEviction"
 	reasonAdvisory = "PlatformAdvisory"
-	// usualNotice stands in for a notice that names no time, or one in the past.
+	// usualNotice is the time that is assumed to be left if a notice names no time, or one in the past.
 	usualNotice = 30 * time.Second
 	// evictionBlock is how long an offering is avoided after an eviction.
 	evictionBlock = 30 * time.Minute
@@ -63,7 +63,7 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 	return c.probe(ctx, claim, node)
 }
 
-// relayAdvisories tells the user of what the platform has announced, short of an eviction.
+// relayAdvisories passes the platform's other announcements on to the user as events.
 func (c *Controller) relayAdvisories(claim *karpv1.NodeClaim, node *corev1.Node) {
 	adviser, ok := c.Backend.(backend.Adviser)
 	if !ok || node == nil {
@@ -75,10 +75,11 @@ func (c *Controller) relayAdvisories(claim *karpv1.NodeClaim, node *corev1.Node)
 	}
 }
 
-// evacuate may run any number of times, and also for a claim whose drain is stuck already.
+// evacuate stops the pods of a spot node that is about to be evicted.
+// It may run any number of times, also for a claim whose drain is already stuck.
 func (c *Controller) evacuate(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node, deadline time.Time) error {
 	if claim.DeletionTimestamp.IsZero() {
-		// First of all, so that the replacement is not planned on the same offering.
+		// This comes first, so that the replacement is not planned on the same offering.
 		c.avoid(claim)
 	}
 	if now := c.Clock.Now(); !deadline.After(now) {
@@ -108,10 +109,10 @@ func (c *Controller) evacuate(ctx context.Context, claim *karpv1.NodeClaim, node
 	return errors.Join(errs...)
 }
 
-// probe asks whether a silent node still has its machine, the less often the longer it has been silent.
+// probe asks the platform whether a node that is not Ready still has its machine. It asks less often the longer that lasts.
 func (c *Controller) probe(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) (reconcile.Result, error) {
 	name := c.MachineID(claim)
-	// Once the machine is being deleted, its absence says nothing about the platform.
+	// A machine that Joiner is deleting is expected to vanish.
 	if m, _ := c.Inventory.Lookup(name); m.State == backend.Deleting || loop.Condition(claim, karpv1.ConditionTypeInstanceTerminating).IsTrue() {
 		return reconcile.Result{}, nil
 	}
@@ -141,7 +142,7 @@ func (c *Controller) avoid(claim *karpv1.NodeClaim) {
 	})
 }
 
-// terminate deletes a claim, and on the pass that follows has its drain end by the deadline.
+// terminate deletes a claim. For a claim that is already deleted, it makes the drain end by the deadline.
 func (c *Controller) terminate(ctx context.Context, claim *karpv1.NodeClaim, deadline time.Time) error {
 	if !claim.DeletionTimestamp.IsZero() {
 		return nodeclaimutils.TightenTerminationTimestampAnnotation(ctx, c.Client, claim, deadline)

@@ -29,8 +29,8 @@ import (
 
 // bind gives a claim the provider ID of its Node, byte for byte, so that core registers it.
 func bind(ctx context.Context, c client.Client, p *platform.Platform, claim *karpv1.NodeClaim, joined []*corev1.Node) error {
-	// A scale set may briefly have a spare instance. The ID cannot change later, so wait to see which one stays.
-	// A spare machine does not go by itself: garbage collection deletes the one that is not bound.
+	// A scale set may briefly have a spare instance, and the ID cannot change later, so binding waits to see which Node stays.
+	// It does not wait if the claim has a spare machine, which never goes by itself: garbage collection deletes the one that is not bound.
 	if m, _ := p.Machine(claim); len(joined) == 0 || len(joined) > 1 && !m.HasSpare {
 		return nil
 	}
@@ -46,9 +46,9 @@ func bind(ctx context.Context, c client.Client, p *platform.Platform, claim *kar
 	return loop.PatchStatus(ctx, c, claim, func() { claim.Status.ProviderID = node.Spec.ProviderID })
 }
 
-// BindJoined binds the claims whose Nodes joined while no controller ran. It must run before
-// core does, which deletes at once a claim that has been without its Node for 15 minutes.
-// It also parts the copy of a claim from the original's Node, which core would drain when the copy is deleted.
+// BindJoined binds the claims whose Nodes joined while no controller ran. It must run before core does, since core at once deletes a claim
+// that has been without its Node for 15 minutes. It also detaches a copy of a claim from the original's Node, which core would drain when the
+// copy is deleted.
 func BindJoined(ctx context.Context, c client.Client, p *platform.Platform) error {
 	var claims karpv1.NodeClaimList
 	if err := c.List(ctx, &claims); err != nil {
@@ -71,7 +71,7 @@ func BindJoined(ctx context.Context, c client.Client, p *platform.Platform) erro
 	for i := range claims.Items {
 		claim := &claims.Items[i]
 		if _, other := p.OtherMachine(claim); other && p.Serves(claim.Spec.NodeClassRef) && isCopy(p, claim, claims.Items) {
-			errs = append(errs, disown(ctx, c, p, claim))
+			errs = append(errs, dropCopiedStatus(ctx, c, p, claim))
 		}
 		unbound := p.IsProvisional(claim) || claim.Status.ProviderID == "" && p.Serves(claim.Spec.NodeClassRef)
 		if unbound && backend.LaunchFailure(claim) == nil && claim.DeletionTimestamp.IsZero() {
@@ -90,7 +90,8 @@ func bindAtStart(ctx context.Context, c client.Client, p *platform.Platform, cla
 	if p.IsProvisional(claim) && !underOtherID && lo.EveryBy(joined, func(node *corev1.Node) bool { return platform.MadeFor(node, claim) }) {
 		return bind(ctx, c, p, claim, joined)
 	}
-	// The claim may be about to adopt a machine, or have one whose ID the platform chose. It must last until the platform is listed.
+	// The claim may be about to adopt a machine, or have one whose ID the platform chose.
+	// Core must not delete it before the platform is listed.
 	if time.Since(claim.StatusConditions().Get(karpv1.ConditionTypeRegistered).LastTransitionTime.Time) < coreconfig.NewNodeTimeout {
 		return nil
 	}

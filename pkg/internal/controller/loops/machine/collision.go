@@ -16,11 +16,11 @@ import (
 // maxRelaunches is how often a launch may collide with others before it counts as a failure.
 const maxRelaunches = 5
 
-// relaunch is the state of a claim whose machine collided with another's launch. It is kept in memory only:
-// after a restart the claim finds its machine deleted, and is given up without blame for the size.
+// relaunch is the state of a claim whose launch collided with another.
+// It is kept in memory only, so after a restart the claim finds its machine deleted and is given up. That does not count against the size.
 type relaunch struct {
 	count int
-	// pending means that the failed machine must go first. The pause, which ends at notBefore, begins once it has.
+	// pending means that the claim may not launch yet. The failed machine must go first, and then a pause runs until notBefore.
 	pending   bool
 	notBefore time.Time
 }

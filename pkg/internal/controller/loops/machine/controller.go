@@ -1,4 +1,5 @@
 // Package machine carries a launch on from Create, until the claim has its Node or has been given up.
+// It may import the controller's shared parts and the layers below them, but no other loop.
 package machine
 
 import (
@@ -26,8 +27,8 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 )
 
-// noticeable is the wait that is worth an event.
-const noticeable = 30 * time.Second
+// queuedEventAfter is how long a launch may be queued before its claim gets an event.
+const queuedEventAfter = 30 * time.Second
 
 // Controller looks after claims that have a provisional ID.
 type Controller struct {
@@ -48,7 +49,7 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 	return c.ForClaims(m, "machine", loop.Interest{Claims: unbound, Nodes: true}, c)
 }
 
-// Reconcile is level-triggered throughout, because core's own patches take no lock and can undo any step.
+// Reconcile works out each step from the current state, because core's own patches take no lock and can undo any earlier step.
 func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
 	if machine, unadopted := c.Unadopted(claim); unadopted {
 		return c.reclaim(ctx, claim, machine)
@@ -69,7 +70,7 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 		return reconcile.Result{}, nil
 	}
 	if cause := backend.LaunchFailure(claim); cause != nil {
-		return c.wrapUp(ctx, class, claim, cause)
+		return c.cleanUpFailed(ctx, class, claim, cause)
 	}
 	adoptErr := c.adopt(ctx, claim)
 	if apierrors.IsConflict(adoptErr) || backend.LaunchFailure(claim) != nil {
@@ -92,7 +93,7 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 	if unusable := platform.WhyUnusable(class, classErr); unusable != nil && adoptErr == nil && c.Inventory.Err() == nil {
 		// Pods wait for the claim's room, though another NodePool might take them.
 		_, exists := c.Machine(claim)
-		if maker, err := launch.CreatorOf(ctx, c.Client, claim); err == nil && maker == launch.Scheduler && !exists {
+		if creator, err := launch.CreatorOf(ctx, c.Client, claim); err == nil && creator == launch.Scheduler && !exists {
 			return reconcile.Result{}, c.giveUp(ctx, claim, &backend.Cause{Reason: "NodeClassNotReady", Detail: unusable.Error()})
 		}
 	}
@@ -121,7 +122,7 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 	}
 	switch {
 	case errors.Is(err, launch.ErrQueued):
-		if c.Clock.Since(claim.CreationTimestamp.Time) > noticeable {
+		if c.Clock.Since(claim.CreationTimestamp.Time) > queuedEventAfter {
 			c.Recorder.Publish(event.Normal(claim, "LaunchQueued", "No machine yet: "+err.Error()))
 		}
 		return reconcile.Result{RequeueAfter: time.Second}, nil
@@ -139,20 +140,20 @@ func undescribed(claim *karpv1.NodeClaim) bool {
 	return claim.Status.ProviderID != "" && backend.LaunchFailure(claim) == nil && (len(claim.Status.Allocatable) == 0 || launch.Estimated(claim))
 }
 
-// delayed says why a claim has no machine yet. Nobody would make a user's claim again, so it waits for as long as that takes.
+// delayed says why a claim has no machine yet. Nothing would recreate a user's claim, so such a claim is kept for as long as the delay lasts.
 func (c *Controller) delayed(ctx context.Context, claim *karpv1.NodeClaim, err error) (reconcile.Result, error) {
-	maker, makerErr := launch.CreatorOf(ctx, c.Client, claim)
-	if _, held := errors.AsType[*inventory.FrozenError](err); held && makerErr == nil && maker == launch.Scheduler {
-		// By the end of a hold the pods may have found room. If not, the scheduler asks again.
+	creator, creatorErr := launch.CreatorOf(ctx, c.Client, claim)
+	if _, frozen := errors.AsType[*inventory.FrozenError](err); frozen && creatorErr == nil && creator == launch.Scheduler {
+		// The pods may find room elsewhere before the freeze ends. If not, the scheduler creates another claim.
 		return reconcile.Result{}, c.giveUp(ctx, claim, &backend.Cause{Reason: "PlatformBusy", Detail: err.Error()})
 	}
 	c.Recorder.Publish(event.Warning(claim, "LaunchDelayed", fmt.Sprintf("No machine yet, and Joiner keeps trying: %s", err)))
-	if makerErr == nil && maker == launch.User {
+	if creatorErr == nil && creator == launch.User {
 		if err := c.restartRegistrationClock(ctx, claim); err != nil {
 			return reconcile.Result{}, err
 		}
 	}
-	// Neither is an error of the controller's, and a growing back-off would outlast them.
+	// A missing class and a platform that is not listed yet are no errors of the controller's, and a growing back-off would outlast them.
 	if apierrors.IsNotFound(err) || errors.Is(err, inventory.ErrNotListed) {
 		return c.Again(), nil
 	}
@@ -167,7 +168,7 @@ func (c *Controller) await(ctx context.Context, class backend.NodeClass, claim *
 	if m.State == backend.Creating {
 		return c.Again(), c.extendRegistration(ctx, claim)
 	}
-	// The user's hold is no reason to wait: it keeps the remains, and launches go on.
+	// Only the platform's freeze is a reason to wait. During the user's freeze, launches go on and a failed machine is merely kept.
 	if c.Inventory.Err() != nil || c.Inventory.PlatformFreeze() != "" {
 		return c.Again(), nil //nolint:nilerr // The NodeClass shows why.
 	}
@@ -176,7 +177,8 @@ func (c *Controller) await(ctx context.Context, class backend.NodeClass, claim *
 	waited := min(c.Inventory.TimeInState(m.ID), c.Clock.Since(claim.CreationTimestamp.Time))
 	switch {
 	case m.Owner.UID != claim.UID && m.State != backend.Unknown:
-		// The machine was adopted. Its VM may run even if its last operation failed, and it says nothing about a new one of its size.
+		// The machine was adopted.
+		// Its VM may run even if its last operation failed, and its failure says nothing about new machines of its size.
 		if m.State.Changing() || waited < c.JoinTimeout {
 			return c.Again(), nil
 		}
@@ -190,12 +192,12 @@ func (c *Controller) await(ctx context.Context, class backend.NodeClass, claim *
 			return reconcile.Result{}, c.failed(ctx, claim, cause)
 		}
 		cause = &backend.Cause{Reason: launch.ReasonLaunchFailed, Detail: m.Failure.Error()}
-		// After a restart the platform may no longer name a shortage. A launch that got no VM cost nothing all the same.
+		// After a restart, the platform may no longer say that capacity was short. A launch that got no VM cost nothing either way.
 		if lo.FromPtrOr(m.RunningVMs, 1) == 0 {
 			cause.Reason = launch.ReasonNoVMCreated
 		}
 	case m.State == backend.Unknown && waited >= c.JoinTimeout:
-		// The pods get another host. This says nothing about the image or the class.
+		// The claim is given up so that its pods get another host. That does not count against the image or the class.
 		return reconcile.Result{}, c.failed(ctx, claim, &backend.Cause{Reason: "HostUnreachable", Detail: m.Failure.Error()})
 	case !m.State.Changing() && waited >= c.JoinTimeout:
 		cause = &backend.Cause{Reason: launch.ReasonNodeNeverJoined, Detail: fmt.Sprintf(
@@ -210,20 +212,20 @@ func (c *Controller) await(ctx context.Context, class backend.NodeClass, claim *
 	return reconcile.Result{}, c.failed(ctx, claim, cause)
 }
 
-// extendRegistration keeps core from giving up, after 15 minutes, on a machine that the platform
-// is still making. The scheduler's claims are left to that limit, since it has other choices.
+// extendRegistration keeps core from giving up, after 15 minutes, on a machine that the platform is still creating.
+// The scheduler's claims keep that limit, because the scheduler can choose another size.
 func (c *Controller) extendRegistration(ctx context.Context, claim *karpv1.NodeClaim) error {
 	const limit = time.Hour
 	if c.Clock.Since(lo.Latest(claim.CreationTimestamp.Time, c.Inventory.LaunchedAt(c.MachineID(claim)))) > limit {
 		return nil
 	}
-	if maker, err := launch.CreatorOf(ctx, c.Client, claim); err != nil || maker == launch.Scheduler {
+	if creator, err := launch.CreatorOf(ctx, c.Client, claim); err != nil || creator == launch.Scheduler {
 		return err
 	}
 	return c.restartRegistrationClock(ctx, claim)
 }
 
-// restartRegistrationClock gives a claim core's 15 minutes anew, if some of them have passed.
+// restartRegistrationClock restarts core's 15 minutes for a claim, at most once in two minutes.
 func (c *Controller) restartRegistrationClock(ctx context.Context, claim *karpv1.NodeClaim) error {
 	const step = 2 * time.Minute
 	if registered := loop.Condition(claim, karpv1.ConditionTypeRegistered); registered == nil || c.Clock.Since(registered.LastTransitionTime.Time) < step {
@@ -232,23 +234,23 @@ func (c *Controller) restartRegistrationClock(ctx context.Context, claim *karpv1
 	return loop.PatchStatus(ctx, c.Client, claim, func() { corecompat.RestartRegistrationTimeout(claim, c.Clock.Now()) })
 }
 
-// describe makes the claim say what its machine is, which Create may have had no time to learn.
+// describe writes the machine's labels and capacity on the claim, since Create may have answered before they were known.
 func (c *Controller) describe(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim, m backend.Machine) error {
 	want := claim.DeepCopy()
 	c.Describe(class, want, m)
 	if !c.IsProvisional(claim) {
-		// What the Node has counts for more than what is predicted of it.
+		// The Node's real labels override the predicted ones.
 		if node, err := nodeclaimutils.NodeForNodeClaim(ctx, c.Client, claim); err == nil {
 			launch.TakeLabels(want, node)
 		}
 	}
-	// The mark goes first, or a crash could leave an estimate that passes for the truth.
+	// The annotation that marks an estimate is written first, or a crash could leave an estimate that looks final.
 	if launch.Estimated(want) {
 		if err := loop.Patch(ctx, c.Client, claim, func() { claim.Annotations = want.Annotations }); err != nil {
 			return err
 		}
 	}
-	// The labels go last, because they are what tells that the claim is up to date.
+	// The labels are written last, because they show that the claim is up to date.
 	if err := loop.PatchStatus(ctx, c.Client, claim, func() { claim.Status = want.Status }); err != nil {
 		return err
 	}

@@ -29,7 +29,7 @@ func (c *Controller) failed(ctx context.Context, claim *karpv1.NodeClaim, cause 
 	return nil
 }
 
-// giveUp only records the cause. The remains go afterwards, so that no crash can leave a claim that launches again.
+// giveUp only records the cause. The failed machine is deleted in a later pass, so that no crash can leave a claim that launches again.
 func (c *Controller) giveUp(ctx context.Context, claim *karpv1.NodeClaim, cause *backend.Cause) error {
 	if err := loop.Patch(ctx, c.Client, claim, func() { backend.SetLaunchFailure(claim, cause) }); err != nil {
 		return err
@@ -38,8 +38,8 @@ func (c *Controller) giveUp(ctx context.Context, claim *karpv1.NodeClaim, cause 
 	return nil
 }
 
-// noteTimeout counts a claim that core has given up as a node that failed to come up. With a slow boot core's
-// fixed limits come before Joiner's own, and the same machine would be bought again and again.
+// noteTimeout counts a claim that core has timed out as a node that failed to come up.
+// With a slow boot, core's fixed limits come before Joiner's own, and the same machine would otherwise be bought again and again.
 func (c *Controller) noteTimeout(ctx context.Context, claim *karpv1.NodeClaim) error {
 	m, exists := c.Machine(claim)
 	waited := claim.DeletionTimestamp.Sub(claim.CreationTimestamp.Time)
@@ -47,7 +47,7 @@ func (c *Controller) noteTimeout(ctx context.Context, claim *karpv1.NodeClaim) e
 	if !exists || cameUp || waited < coreconfig.NewNodeTimeout || backend.LaunchFailure(claim) != nil {
 		return nil //nolint:nilerr // The failure is on record already.
 	}
-	// The claim's time went on an outage, a queue or a restore, and not on this machine.
+	// The machine itself is young or adopted. The claim spent its time in an outage, a queue or a restore.
 	if m.Owner.UID != claim.UID || claim.DeletionTimestamp.Sub(c.Inventory.LaunchedAt(m.ID)) < coreconfig.NewNodeTimeout {
 		return nil
 	}
@@ -64,9 +64,9 @@ func (c *Controller) noteTimeout(ctx context.Context, claim *karpv1.NodeClaim) e
 	return c.failed(ctx, claim, cause)
 }
 
-// wrapUp deals with a claim whose launch was given up. The scheduler's is deleted, so that it plans
-// again. Any other would come back unchanged or not at all, so it stays and shows the cause. The class is nil if it cannot be read.
-func (c *Controller) wrapUp(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim, cause *backend.Cause) (reconcile.Result, error) {
+// cleanUpFailed deals with a claim whose launch was given up. The scheduler's claim is deleted, so that the scheduler plans again.
+// Any other claim would come back unchanged or not at all, so it stays and shows the cause. The class is nil if it cannot be read.
+func (c *Controller) cleanUpFailed(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim, cause *backend.Cause) (reconcile.Result, error) {
 	if worder, ok := c.Backend.(backend.FailureWorder); ok {
 		cause = worder.WordFailure(*cause)
 	}
@@ -78,11 +78,11 @@ func (c *Controller) wrapUp(ctx context.Context, class backend.NodeClass, claim 
 	}); err != nil {
 		return reconcile.Result{}, err
 	}
-	maker, err := launch.CreatorOf(ctx, c.Client, claim)
+	creator, err := launch.CreatorOf(ctx, c.Client, claim)
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	if maker == launch.Scheduler {
+	if creator == launch.Scheduler {
 		return reconcile.Result{}, loop.Delete(ctx, c.Client, claim)
 	}
 
@@ -101,13 +101,14 @@ func (c *Controller) wrapUp(ctx context.Context, class backend.NodeClass, claim 
 	if !errors.Is(err, backend.ErrNotFound) {
 		return c.Again(), err
 	}
-	if maker == launch.User {
+	if creator == launch.User {
 		return reconcile.Result{}, nil
 	}
 	if class == nil {
 		return c.Again(), nil
 	}
-	// Core never launches a claim twice, but its owner makes another as soon as this one is gone.
+	// Core never launches a claim twice, but the claim's owner creates another once it is gone.
+	// So it is deleted as soon as that one could launch.
 	if err := c.Launcher.CheckSuccessor(ctx, class, claim); err != nil {
 		return c.Again(), nil //nolint:nilerr // Nothing is open yet.
 	}

@@ -37,7 +37,7 @@ func (c *Controller) reclaim(ctx context.Context, claim *karpv1.NodeClaim, machi
 		return reconcile.Result{}, fmt.Errorf("listing nodeclaims, %w", err)
 	}
 	if isCopy(c.Platform, claim, sharing.Items) {
-		return reconcile.Result{}, disown(ctx, c.Client, c.Platform, claim)
+		return reconcile.Result{}, dropCopiedStatus(ctx, c.Client, c.Platform, claim)
 	}
 	if _, err := c.Inventory.Confirm(ctx, machine, c.Resync); errors.Is(err, backend.ErrNotFound) {
 		// The claim is collected like any other whose machine has gone.
@@ -53,9 +53,9 @@ func (c *Controller) reclaim(ctx context.Context, claim *karpv1.NodeClaim, machi
 		return reconcile.Result{}, err
 	}
 	if _, other := c.OtherMachine(claim); other {
-		return reconcile.Result{}, disown(ctx, c.Client, c.Platform, claim)
+		return reconcile.Result{}, dropCopiedStatus(ctx, c.Client, c.Platform, claim)
 	}
-	// Adopt passes over a machine of the claim's name that is being deleted. The claim then goes with it.
+	// Adopt skips a machine that is being deleted. The claim is then collected once that machine is gone.
 	if _, unadopted := c.Unadopted(claim); !unadopted && backend.OwnerOf(claim).UID != claim.UID {
 		c.Recorder.Publish(event.Normal(claim, "MachineAdopted", fmt.Sprintf("The claim was restored, and has taken machine %s back", machine)))
 	}
@@ -73,8 +73,8 @@ func isCopy(p *platform.Platform, claim *karpv1.NodeClaim, claims []karpv1.NodeC
 	})
 }
 
-// disown drops a status that was copied from another claim, so that the claim gets a machine of its own.
-func disown(ctx context.Context, c client.Client, p *platform.Platform, claim *karpv1.NodeClaim) error {
+// dropCopiedStatus drops a status that was copied from another claim, so that the claim gets a machine of its own.
+func dropCopiedStatus(ctx context.Context, c client.Client, p *platform.Platform, claim *karpv1.NodeClaim) error {
 	return loop.PatchStatus(ctx, c, claim, func() {
 		claim.Status = karpv1.NodeClaimStatus{
 			ProviderID: p.ProvisionalID(p.Inventory.IDFor(backend.OwnerOf(claim))),

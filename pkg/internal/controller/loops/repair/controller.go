@@ -1,5 +1,5 @@
-// Package repair decides when a node needs repair, and of what kind. It says so in
-// a condition on the Node; core then reboots or replaces it, within the pool's budgets.
+// Package repair decides when a node needs repair, and of what kind. It sets the condition NeedsRepair on the Node, and core then reboots
+// or replaces the node within the pool's budgets. It may import the controller's shared parts and the layers below them, but no other loop.
 package repair
 
 import (
@@ -27,22 +27,22 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
-// maxHistories is twice the nodes of the largest cluster. Those of deleted claims age out.
+// maxHistories is twice the number of nodes in the largest cluster. The histories of deleted claims drop out of the cache in time.
 const maxHistories = 10_000
 
 // Controller judges the health of registered nodes.
 type Controller struct {
 	loop.Env
-	opts      Options
-	canReboot bool
-	histories *lru.Cache
-	pools     recent[tally]
-	gpuFleets recent[gpuFleet]
+	opts          Options
+	canReboot     bool
+	histories     *lru.Cache
+	pools         countCache[poolCount]
+	gpuNodeCounts countCache[gpuNodeCount]
 	// deleting makes the check of a budget and the delete that uses it one step.
 	deleting sync.Mutex
 }
 
-// New returns a controller. With canReboot, Options.Policies must have been given true too.
+// New returns a controller. If canReboot is true, core's policies must come from Options.Policies(true).
 func New(env loop.Env, opts Options, canReboot bool) *Controller {
 	return &Controller{Env: env, opts: opts, canReboot: canReboot, histories: lru.New(maxHistories)}
 }
@@ -54,7 +54,7 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 		c.ForClaims(m, "repair", loop.Interest{Claims: loop.Registered, Nodes: true}, c))
 }
 
-// Reconcile looks again only while the node has a fault or had one lately, or has GPUs whose loss sends no event.
+// Reconcile asks for another pass only while the node has a fault or had one lately, or has DRA GPUs, whose loss causes no event.
 func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
 	node, err := c.RegisteredNode(ctx, claim)
 	if node == nil {
@@ -68,12 +68,12 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 	if err := c.dropStaleDeadline(ctx, claim); err != nil {
 		return reconcile.Result{}, err
 	}
-	floor, judged := judgedSince(claim)
-	if !judged {
+	countFrom, counts := faultsCountSince(claim)
+	if !counts {
 		return reconcile.Result{}, nil
 	}
 	now, h := c.Clock.Now(), c.history(claim.UID)
-	latched, err := c.latch(ctx, claim, node, c.reportsOn(node))
+	reported, err := c.recordReports(ctx, claim, node, c.reportsOn(node))
 	if err != nil {
 		return reconcile.Result{}, err
 	}
@@ -82,20 +82,20 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 		return c.Again(), c.awaitReboot(ctx, claim, node)
 	}
 
-	hold := c.holdOn(ctx, claim)
-	if hold != "" {
-		h.held = now
-	} else if !h.held.IsZero() {
+	freeze := c.freezeReason(ctx, claim)
+	if freeze != "" {
+		h.frozenAt = now
+	} else if !h.frozenAt.IsZero() {
 		// A stopped, upgrading or cut-off platform makes healthy nodes look broken, so every toleration starts anew.
-		*h = history{floor: h.held}
+		*h = history{countFrom: h.frozenAt}
 	}
-	h.floor = lo.Latest(h.floor, floor)
-	f, err := c.examine(ctx, claim, node, h, latched.apply(applicable(claim, node), now, c.opts.GPUProblem))
+	h.countFrom = lo.Latest(h.countFrom, countFrom)
+	f, err := c.examine(ctx, claim, node, h, reported.apply(applicable(claim, node), now, c.opts.GPUProblem))
 	switch {
 	case err != nil:
 		return reconcile.Result{}, err
 	case f.remedy != none:
-		return c.Again(), c.act(ctx, claim, node, f, hold)
+		return c.Again(), c.act(ctx, claim, node, f, freeze)
 	}
 	if err := c.clearRepairCondition(ctx, node, f.faulty); err != nil {
 		return reconcile.Result{}, err
@@ -104,7 +104,7 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 		return reconcile.Result{}, err
 	}
 	switch {
-	case hold != "" || f.faulty || len(h.faults) > 0 || len(latched) > 0:
+	case freeze != "" || f.faulty || len(h.faults) > 0 || len(reported) > 0:
 		return c.Again(), nil
 	case nodes.UsesDRA(claim):
 		return reconcile.Result{RequeueAfter: c.recountInterval()}, nil
@@ -113,9 +113,9 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 	}
 }
 
-// judgedSince returns the time from which a node's faults count. A new node has faults until its
-// driver is in, so it is left to the deadline to initialize, which KAITO's claims do not have.
-func judgedSince(claim *karpv1.NodeClaim) (time.Time, bool) {
+// faultsCountSince returns the time from which a node's faults count, and false if they do not count yet. A new node has faults until its
+// driver is installed, so the deadline to initialize deals with it. KAITO's claims have no such deadline, so their faults always count.
+func faultsCountSince(claim *karpv1.NodeClaim) (time.Time, bool) {
 	if rebooted := loop.Condition(claim, karpv1.ConditionTypeRebooting); rebooted != nil {
 		return rebooted.LastTransitionTime.Time, true
 	}
@@ -125,10 +125,10 @@ func judgedSince(claim *karpv1.NodeClaim) (time.Time, bool) {
 	return time.Time{}, backend.KindOf(claim).LateGPUs
 }
 
-// holdOn returns why the claim's machine must be left alone now, if so.
-func (c *Controller) holdOn(ctx context.Context, claim *karpv1.NodeClaim) string {
-	if hold := c.Inventory.DeletionFreeze(ctx); hold != "" {
-		return hold
+// freezeReason returns why the claim's machine must be left alone now, if so.
+func (c *Controller) freezeReason(ctx context.Context, claim *karpv1.NodeClaim) string {
+	if freeze := c.Inventory.DeletionFreeze(ctx); freeze != "" {
+		return freeze
 	}
 	if err := c.Inventory.StateUnknown(c.MachineID(claim)); err != nil {
 		return err.Error()
@@ -136,10 +136,10 @@ func (c *Controller) holdOn(ctx context.Context, claim *karpv1.NodeClaim) string
 	return ""
 }
 
-// awaitReboot withdraws the verdict, since core would otherwise reboot the node again straight away.
+// awaitReboot clears NeedsRepair during a reboot, since core would otherwise reboot the node again straight away.
 // The fault stays on the claim, which core deletes if the reboot fails.
 func (c *Controller) awaitReboot(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) error {
-	// Core fences the node itself. A cordon would make it buy another machine for the evicted pods.
+	// Core taints the node itself. A cordon would make it buy another machine for the evicted pods.
 	if err := c.clearRepairCondition(ctx, node, false); err != nil {
 		return err
 	}
@@ -152,10 +152,10 @@ func (c *Controller) awaitReboot(ctx context.Context, claim *karpv1.NodeClaim, n
 	return c.replaceIfStalled(ctx, claim, node)
 }
 
-// finding is what one look at a node shows.
+// finding is what one pass has found on a node.
 type finding struct {
-	verdict
-	// faulty is true if the node shows a fault, whether or not that is due.
+	dueFault
+	// faulty is true if the node shows a fault, even one that is still within its toleration.
 	faulty bool
 	// outage is true if the node has not been Ready for its whole toleration, without a break.
 	outage bool
@@ -174,10 +174,10 @@ func (c *Controller) examine(ctx context.Context, claim *karpv1.NodeClaim, node 
 	}
 	now := c.Clock.Now()
 	if v := h.observe(conditions, now, c.opts); v.remedy != none {
-		f.verdict, f.widespread = v, false
+		f.dueFault, f.widespread = v, false
 	}
 	if down {
-		f.verdict, f.outage, f.widespread = verdict{replace, corev1.NodeReady, describe(nodeutils.GetCondition(node, corev1.NodeReady))}, true, false
+		f.dueFault, f.outage, f.widespread = dueFault{replace, corev1.NodeReady, describe(nodeutils.GetCondition(node, corev1.NodeReady))}, true, false
 	}
 	f.faulty = f.faulty || lo.SomeBy(lo.Values(h.faults), func(known *fault) bool { return known.active })
 
@@ -189,9 +189,10 @@ func (c *Controller) examine(ctx context.Context, claim *karpv1.NodeClaim, node 
 	return f, nil
 }
 
-// act hands a fault that is due to core, unless something defers its repair. The claim gets its record before core gets the verdict.
-func (c *Controller) act(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node, f finding, hold string) error {
-	if w, ok := leftAlone(claim, node, f, hold); ok {
+// act asks core to repair a fault that is due, unless something defers the repair.
+// The fault is recorded on the claim before NeedsRepair is set.
+func (c *Controller) act(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node, f finding, freeze string) error {
+	if w, ok := whyLeftAlone(claim, node, f, freeze); ok {
 		if err := c.record(ctx, claim, f, w); err != nil {
 			return err
 		}
@@ -211,7 +212,7 @@ func (c *Controller) act(ctx context.Context, claim *karpv1.NodeClaim, node *cor
 		return c.deferForPods(ctx, claim, node, f, protected)
 	}
 
-	w, err := c.queued(ctx, claim, node)
+	w, err := c.whyQueued(ctx, claim, node)
 	if err != nil {
 		return err
 	}
@@ -219,7 +220,7 @@ func (c *Controller) act(ctx context.Context, claim *karpv1.NodeClaim, node *cor
 		return err
 	}
 	c.Recorder.Publish(event.Warning(claim, "NeedsRepair", fmt.Sprintf("%s on node %s; remedy: %s", f.what, node.Name, f.remedy)))
-	switch err := c.declare(ctx, node, corev1.ConditionTrue, f.reason(), f.what); {
+	switch err := c.setNeedsRepair(ctx, node, corev1.ConditionTrue, f.reason(), f.what); {
 	case err != nil || f.remedy != replace:
 		return err
 	case backend.KindOf(claim).NoNodePool():
@@ -231,7 +232,7 @@ func (c *Controller) act(ctx context.Context, claim *karpv1.NodeClaim, node *cor
 
 func (c *Controller) deferForPods(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node, f finding, protected []*corev1.Pod) error {
 	const reason = "RepairDeferred"
-	if err := c.declare(ctx, node, corev1.ConditionFalse, reason, f.what); err != nil {
+	if err := c.setNeedsRepair(ctx, node, corev1.ConditionFalse, reason, f.what); err != nil {
 		return err
 	}
 	advice := fmt.Sprintf("The node is cordoned, and will be repaired once these do-not-disrupt pods end: %s. To evict them, annotate the node with %s=true",
@@ -244,8 +245,8 @@ func (c *Controller) deferForPods(ctx context.Context, claim *karpv1.NodeClaim, 
 	return c.record(ctx, claim, f, wait{nodes.WaitDoNotDisrupt, advice})
 }
 
-// dropStaleDeadline undoes the first step of a repair that never took its second.
-// The next ordinary drain would find the deadline long past, and spare no pod.
+// dropStaleDeadline removes the drain deadline of a repair that set it and then never deleted the claim.
+// The next ordinary drain would find that deadline long past, and give no pod time to stop.
 func (c *Controller) dropStaleDeadline(ctx context.Context, claim *karpv1.NodeClaim) error {
 	if !lo.HasKey(claim.Annotations, karpv1.NodeClaimTerminationTimestampAnnotationKey) || loop.UnderRepair(claim) {
 		return nil
@@ -263,13 +264,13 @@ func (c *Controller) history(claim types.UID) *history {
 	return h
 }
 
-func isVerdict(c corev1.NodeCondition) bool { return c.Type == v1alpha1.NodeConditionNeedsRepair }
+func isNeedsRepair(c corev1.NodeCondition) bool { return c.Type == v1alpha1.NodeConditionNeedsRepair }
 
-// declare sets the condition that core acts on while it is True.
-func (c *Controller) declare(ctx context.Context, node *corev1.Node, status corev1.ConditionStatus, reason, message string) error {
+// setNeedsRepair sets the condition on which core repairs the node while it is True.
+func (c *Controller) setNeedsRepair(ctx context.Context, node *corev1.Node, status corev1.ConditionStatus, reason, message string) error {
 	want := corev1.NodeCondition{Type: v1alpha1.NodeConditionNeedsRepair, Status: status, Reason: reason, Message: message, LastTransitionTime: metav1.NewTime(c.Clock.Now())}
 	return loop.PatchStatus(ctx, c.Client, node, func() {
-		i := slices.IndexFunc(node.Status.Conditions, isVerdict)
+		i := slices.IndexFunc(node.Status.Conditions, isNeedsRepair)
 		if i < 0 {
 			node.Status.Conditions = append(node.Status.Conditions, want)
 			return
@@ -281,12 +282,12 @@ func (c *Controller) declare(ctx context.Context, node *corev1.Node, status core
 	})
 }
 
-// clearRepairCondition withdraws the verdict. The cordon stays for as long as the node shows a fault.
+// clearRepairCondition removes NeedsRepair. The cordon stays for as long as the node shows a fault.
 func (c *Controller) clearRepairCondition(ctx context.Context, node *corev1.Node, faulty bool) error {
-	if !slices.ContainsFunc(node.Status.Conditions, isVerdict) && !lo.HasKey(node.Annotations, v1alpha1.AnnotationCordoned) {
+	if !slices.ContainsFunc(node.Status.Conditions, isNeedsRepair) && !lo.HasKey(node.Annotations, v1alpha1.AnnotationCordoned) {
 		return nil
 	}
-	if err := loop.PatchStatus(ctx, c.Client, node, func() { node.Status.Conditions = slices.DeleteFunc(node.Status.Conditions, isVerdict) }); err != nil || faulty {
+	if err := loop.PatchStatus(ctx, c.Client, node, func() { node.Status.Conditions = slices.DeleteFunc(node.Status.Conditions, isNeedsRepair) }); err != nil || faulty {
 		return err
 	}
 	return loop.Patch(ctx, c.Client, node, func() { nodes.Uncordon(node) })

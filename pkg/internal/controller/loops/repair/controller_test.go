@@ -28,7 +28,7 @@ func TestVerdicts(t *testing.T) {
 	silent := func(w *testenv.World, node *corev1.Node) {
 		node.Status.Conditions[0].Status, node.Status.Conditions[0].LastTransitionTime = corev1.ConditionUnknown, metav1.NewTime(w.Time.Now())
 	}
-	hold := func(why string) func(*testenv.World, *corev1.Node) {
+	freeze := func(why string) func(*testenv.World, *corev1.Node) {
 		return func(w *testenv.World, _ *corev1.Node) { w.UserFreeze = why }
 	}
 	for name, tc := range map[string]struct {
@@ -38,7 +38,7 @@ func TestVerdicts(t *testing.T) {
 		"a GPU fault":                       {true, false, []step{{nothing, time.Minute, "", false}, {nothing, time.Minute, "RebootForGPUMissing", true}}},
 		"a node that waits for its driver":  {false, false, []step{{nothing, time.Hour, "", false}}},
 		"a long job outlasts a short blip":  {true, true, []step{{nothing, time.Hour, "RepairDeferred", true}, {silent, 0, "RepairDeferred", true}, {nothing, 5 * time.Minute, "RepairDeferred", true}, {nothing, 5 * time.Minute, "Replace", true}}},
-		"a hold keeps the broken node shut": {true, false, []step{{nothing, time.Hour, "RebootForGPUMissing", true}, {hold("incident"), time.Hour, "", true}, {hold(""), time.Minute, "", true}, {nothing, time.Minute, "RebootForGPUMissing", true}}},
+		"a hold keeps the broken node shut": {true, false, []step{{nothing, time.Hour, "RebootForGPUMissing", true}, {freeze("incident"), time.Hour, "", true}, {freeze(""), time.Minute, "", true}, {nothing, time.Minute, "RebootForGPUMissing", true}}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			claim, node := backendfake.Claim("a"), backendfake.Node("a", corev1.ConditionTrue)

@@ -32,8 +32,8 @@ func (c *Controller) deleteFirst(ctx context.Context, claim *karpv1.NodeClaim, n
 	if !known || c.opts.QuotaWait == 0 || c.Clock.Since(due.Time) < c.opts.QuotaWait || claim.Labels[karpv1.NodePoolLabelKey] == "" {
 		return nil
 	}
-	class, consumer, err := c.Replacement(ctx, claim)
-	if err != nil || !c.Types.OnlyQuotaBlocks(class, consumer, m) {
+	class, requester, err := c.Replacement(ctx, claim)
+	if err != nil || !c.Types.OnlyQuotaBlocks(class, requester, m) {
 		return err
 	}
 	var pool karpv1.NodePool
@@ -67,8 +67,8 @@ func (c *Controller) replaceWithoutPool(ctx context.Context, claim *karpv1.NodeC
 	return c.delete(ctx, claim, node, "DeletedForRepair", message, func([]karpv1.NodeClaim, int) int { return 1 })
 }
 
-// delete removes a broken node under the breaker and budget that core would apply.
-// The budget is given the claims that share the NodePool label, and how many of them have a Node.
+// delete removes a broken node, within core's limit on unhealthy nodes and within a budget. The function budget gets the
+// claims with the same NodePool label and the number of them that have a Node, and returns how many may be disrupted at once.
 func (c *Controller) delete(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node, reason, message string, budget func([]karpv1.NodeClaim, int) int) error {
 	c.deleting.Lock()
 	defer c.deleting.Unlock()
@@ -81,7 +81,7 @@ func (c *Controller) delete(ctx context.Context, claim *karpv1.NodeClaim, node *
 	if err != nil {
 		return err
 	}
-	if w, tripped := t.breaker(); tripped {
+	if w, tooMany := t.tooManyUnhealthy(); tooMany {
 		c.Recorder.Publish(event.Warning(claim, reasonBlocked, w.advice))
 		return nil
 	}
@@ -100,21 +100,21 @@ func (c *Controller) delete(ctx context.Context, claim *karpv1.NodeClaim, node *
 	return nil
 }
 
-// tally counts the registered nodes of a pool.
-type tally struct {
+// poolCount counts the registered nodes of a pool.
+type poolCount struct {
 	total, unhealthy int
 	// disrupting are being deleted or rebooted, and marked are others that core is about to remove.
 	disrupting, marked int
 }
 
-func (t tally) breaker() (wait, bool) {
+func (t poolCount) tooManyUnhealthy() (wait, bool) {
 	return wait{nodes.WaitTooManyUnhealthy, fmt.Sprintf(
 		"%d of %d nodes are unhealthy, which points to a cause outside them; to replace this one, delete its claim", t.unhealthy, t.total,
 	)}, coreconfig.TooManyUnhealthy(t.unhealthy, t.total)
 }
 
-func (c *Controller) count(ctx context.Context, claims []karpv1.NodeClaim) (tally, error) {
-	var t tally
+func (c *Controller) count(ctx context.Context, claims []karpv1.NodeClaim) (poolCount, error) {
+	var t poolCount
 	for i := range claims {
 		claim := &claims[i]
 		node, err := c.RegisteredNode(ctx, claim)

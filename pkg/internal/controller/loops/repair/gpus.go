@@ -19,7 +19,8 @@ import (
 
 const nvidiaGPU = "nvidia.com/gpu"
 
-// gpuLoss times a node that offers fewer GPUs than it did. Unlike other faults, short losses do not add up: each restart of the plug-in is one.
+// gpuLoss times a node that offers fewer GPUs than it did.
+// Unlike with other faults, short losses do not add up, because each restart of the device plug-in causes one.
 type gpuLoss struct {
 	// since is zero while the node has its GPUs.
 	since   time.Time
@@ -56,7 +57,7 @@ func (c *Controller) checkGPUs(ctx context.Context, claim *karpv1.NodeClaim, nod
 
 	if repair, _ := nodes.RepairOf(claim); firstLook && repair.Fault == string(gpuCountDropped) {
 		// The loss was already due before a restart.
-		loss.since = lo.Latest(repair.Since.Add(-toleration), h.floor)
+		loss.since = lo.Latest(repair.Since.Add(-toleration), h.countFrom)
 		if repair.WaitsFor == nodes.WaitTooManyUnhealthy {
 			loss.widespread = now
 		}
@@ -65,16 +66,16 @@ func (c *Controller) checkGPUs(ctx context.Context, claim *karpv1.NodeClaim, nod
 	if loss.since.IsZero() || !nodes.Ready(node) && now.Sub(loss.since) < toleration {
 		loss.since = now
 	}
-	fleet, err := c.gpuFleets.get(gpuKind(claim), c.Clock, c.Resync, func() (gpuFleet, error) { return c.countGPUFleet(ctx, gpuKind(claim)) })
+	peers, err := c.gpuNodeCounts.get(gpuKind(claim), c.Clock, c.Resync, func() (gpuNodeCount, error) { return c.countGPUNodes(ctx, gpuKind(claim)) })
 	if err != nil {
 		return finding{}, err
 	}
-	if fleet.lacking > 1 && 2*fleet.lacking > fleet.total && !fleet.newestWorking.After(loss.since) {
+	if peers.lacking > 1 && 2*peers.lacking > peers.total && !peers.newestWorking.After(loss.since) {
 		loss.widespread = now
 	}
 	f := finding{faulty: true}
 	if now.Sub(loss.since) >= toleration {
-		f.verdict = verdict{rules[gpuCountDropped].remedy, gpuCountDropped, "The GPU count has dropped to " + strings.Join(lacks, " and ")}
+		f.dueFault = dueFault{rules[gpuCountDropped].remedy, gpuCountDropped, "The GPU count has dropped to " + strings.Join(lacks, " and ")}
 		// A plug-in that is installed again reaches some nodes later than others.
 		f.widespread = !now.After(loss.widespread.Add(toleration))
 	}
@@ -127,23 +128,23 @@ func hadGPUs(claim *karpv1.NodeClaim) bool {
 	if backend.KindOf(claim).LateGPUs {
 		return gpusSeen(claim) > 0
 	}
-	_, judged := judgedSince(claim)
-	return judged
+	_, counts := faultsCountSince(claim)
+	return counts
 }
 
-// gpuFleet counts the Ready nodes of one kind of GPU, in all pools.
-type gpuFleet struct {
+// gpuNodeCount counts the Ready nodes with one kind of GPU, in all pools.
+type gpuNodeCount struct {
 	total, lacking int
 	// newestWorking is when the newest node that has its GPUs was initialized. It shows that the plug-in worked then.
 	newestWorking time.Time
 }
 
-func (c *Controller) countGPUFleet(ctx context.Context, kind string) (gpuFleet, error) {
+func (c *Controller) countGPUNodes(ctx context.Context, kind string) (gpuNodeCount, error) {
 	var claims karpv1.NodeClaimList
 	if err := c.Client.List(ctx, &claims); err != nil {
-		return gpuFleet{}, err
+		return gpuNodeCount{}, err
 	}
-	var fleet gpuFleet
+	var peers gpuNodeCount
 	for i := range claims.Items {
 		claim := &claims.Items[i]
 		if gpuKind(claim) != kind || !hadGPUs(claim) || loop.Condition(claim, karpv1.ConditionTypeRebooting).IsTrue() {
@@ -151,21 +152,21 @@ func (c *Controller) countGPUFleet(ctx context.Context, kind string) (gpuFleet, 
 		}
 		node, err := c.RegisteredNode(ctx, claim)
 		if err != nil {
-			return gpuFleet{}, err
+			return gpuNodeCount{}, err
 		}
 		if !nodes.Ready(node) {
 			continue
 		}
 		lacks, err := c.lostGPUs(ctx, claim, node)
 		if err != nil {
-			return gpuFleet{}, err
+			return gpuNodeCount{}, err
 		}
-		if fleet.total++; len(lacks) > 0 {
-			fleet.lacking++
+		if peers.total++; len(lacks) > 0 {
+			peers.lacking++
 		} else {
-			since, _ := judgedSince(claim)
-			fleet.newestWorking = lo.Latest(fleet.newestWorking, since)
+			since, _ := faultsCountSince(claim)
+			peers.newestWorking = lo.Latest(peers.newestWorking, since)
 		}
 	}
-	return fleet, nil
+	return peers, nil
 }

@@ -12,23 +12,23 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// forgiveAfter is how many tolerations a condition must stay good for its past to be forgotten.
-const forgiveAfter = 3
+// forgetAfter is how many tolerations a condition must stay healthy before its earlier faults are forgotten.
+const forgetAfter = 3
 
-// timeToReport is how long a kubelet gets to correct a Ready condition that is older than the first look at it.
+// timeToReport is how long a kubelet gets to correct a Ready condition that was already bad when the controller first saw it.
 // The controller may have started because the API server has just come back.
 const timeToReport = time.Minute
 
-// history is Joiner's own clock for one node's faults. A condition's transition time
-// will not do: a fault that flaps, or two checks that take turns, reset it for ever.
+// history records how long one node has had each fault.
+// A condition's transition time cannot tell that, because a fault that flaps, or two checks that take turns, keep resetting it.
 type history struct {
 	faults map[corev1.NodeConditionType]*fault
-	// floor is the earliest time that counts, such as the end of a reboot.
-	floor time.Time
+	// countFrom is the earliest time that counts, such as the end of a reboot.
+	countFrom time.Time
 	// seen is the last observation.
 	seen time.Time
-	// held is the last observation during a hold, if that is still on.
-	held time.Time
+	// frozenAt is the time of the last observation during a deletion freeze. It is zero once the freeze has ended.
+	frozenAt time.Time
 
 	outage outage
 	gpus   gpuLoss
@@ -44,24 +44,24 @@ type fault struct {
 	what     string
 }
 
-// verdict is a fault that has outlasted its toleration. The zero value is none.
-type verdict struct {
+// dueFault is a fault that has outlasted its toleration. The zero value means that there is none.
+type dueFault struct {
 	remedy remedy
 	fault  corev1.NodeConditionType
 	what   string
 }
 
-// reason is that of the NeedsRepair condition. A reboot's names the fault, because the reboot
-// clears it from the Node, and core copies nothing but this reason to the claim.
-func (v verdict) reason() string {
+// reason returns the reason for the NeedsRepair condition.
+// For a reboot it names the fault, because the reboot clears the fault from the Node, and core copies nothing but this reason to the claim.
+func (v dueFault) reason() string {
 	if v.remedy == reboot {
 		return fmt.Sprintf("%sFor%s", reboot, v.fault)
 	}
 	return v.remedy.String()
 }
 
-// observe takes in a node's conditions, and returns the gravest fault that is due.
-func (h *history) observe(conditions []corev1.NodeCondition, now time.Time, opts Options) verdict {
+// observe takes in a node's conditions, and returns the fault that is due and has the costliest remedy.
+func (h *history) observe(conditions []corev1.NodeCondition, now time.Time, opts Options) dueFault {
 	if h.faults == nil {
 		h.faults = map[corev1.NodeConditionType]*fault{}
 	}
@@ -71,16 +71,16 @@ func (h *history) observe(conditions []corev1.NodeCondition, now time.Time, opts
 		}
 	}
 	current := lo.KeyBy(conditions, func(c corev1.NodeCondition) corev1.NodeConditionType { return c.Type })
-	var due verdict
+	var due dueFault
 	for _, t := range slices.Sorted(maps.Keys(rules)) {
 		toleration, on := opts.toleration(t)
 		if !on {
 			continue
 		}
 		f := h.track(t, current[t], now, toleration)
-		// A fault that came once and went is over. One that keeps coming back is not.
+		// A fault that came once and went is over. One that keeps coming back is due even between its episodes.
 		if f != nil && f.bad >= toleration && (f.active || f.episodes > 1 && now.Sub(f.lastBad) < toleration) && f.remedy > due.remedy {
-			due = verdict{f.remedy, t, f.what}
+			due = dueFault{f.remedy, t, f.what}
 		}
 	}
 	h.seen = now
@@ -89,7 +89,7 @@ func (h *history) observe(conditions []corev1.NodeCondition, now time.Time, opts
 
 func (h *history) track(t corev1.NodeConditionType, c corev1.NodeCondition, now time.Time, toleration time.Duration) *fault {
 	f, r := h.faults[t], remedyFor(c)
-	if f != nil && !f.active && now.Sub(f.lastBad) >= forgiveAfter*toleration {
+	if f != nil && !f.active && now.Sub(f.lastBad) >= forgetAfter*toleration {
 		delete(h.faults, t)
 		f = nil
 	}
@@ -101,7 +101,7 @@ func (h *history) track(t corev1.NodeConditionType, c corev1.NodeCondition, now 
 	}
 	if f == nil {
 		// What happened before the first look is known only from the condition.
-		began := lo.Latest(cmp.Or(c.LastTransitionTime.Time, now), h.floor, h.seen)
+		began := lo.Latest(cmp.Or(c.LastTransitionTime.Time, now), h.countFrom, h.seen)
 		f = &fault{bad: max(now.Sub(began), 0)}
 		if t == corev1.NodeReady && h.seen.IsZero() {
 			f.bad = min(f.bad, max(toleration-timeToReport, 0))

@@ -48,15 +48,15 @@ func TestHistory(t *testing.T) {
 
 func TestWhatCountsAtTheFirstLook(t *testing.T) {
 	for name, tc := range map[string]struct {
-		since, floor time.Time
-		dueAfter     time.Duration
+		since, countFrom time.Time
+		dueAfter         time.Duration
 	}{
 		"the time before a restart":    {start.Add(-time.Hour), time.Time{}, 0},
 		"not the time before a reboot": {start.Add(-time.Hour), start.Add(-30 * time.Second), 90 * time.Second},
 		"no transition time":           {time.Time{}, time.Time{}, 2 * time.Minute},
 		"a node whose clock is fast":   {start.Add(time.Hour), time.Time{}, 2 * time.Minute},
 	} {
-		h, conditions := &history{floor: tc.floor}, []corev1.NodeCondition{condition("GPUMissing", "True", "", tc.since)}
+		h, conditions := &history{countFrom: tc.countFrom}, []corev1.NodeCondition{condition("GPUMissing", "True", "", tc.since)}
 		var waited time.Duration
 		for waited < time.Hour && h.observe(conditions, start.Add(waited), defaults).remedy == none {
 			waited += 10 * time.Second
@@ -70,7 +70,7 @@ func TestWhatCountsAtTheFirstLook(t *testing.T) {
 func TestTheGravestFaultThatIsDueWins(t *testing.T) {
 	h := &history{}
 	conditions := []corev1.NodeCondition{condition("GPUMissing", "True", "", start), condition(corev1.NodeReady, "False", "", start)}
-	for i, want := range []verdict{{}, {reboot, "GPUMissing", "GPUMissing is True"}, {replace, corev1.NodeReady, "Ready is False"}} {
+	for i, want := range []dueFault{{}, {reboot, "GPUMissing", "GPUMissing is True"}, {replace, corev1.NodeReady, "Ready is False"}} {
 		if got := h.observe(conditions, start.Add(time.Duration(i)*5*time.Minute), defaults); got != want {
 			t.Errorf("after %d minutes: got %v, want %v", 5*i, got, want)
 		}

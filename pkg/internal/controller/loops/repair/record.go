@@ -18,7 +18,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
-// timeToBegin is how long core may take to act on a verdict before the repair counts as deferred.
+// timeToBegin is how long core may take to act on NeedsRepair before the repair counts as deferred.
 const timeToBegin = time.Minute
 
 // wait is what keeps a repair from starting. The zero value is nothing.
@@ -36,11 +36,11 @@ func (c *Controller) record(ctx context.Context, claim *karpv1.NodeClaim, f find
 	return loop.Patch(ctx, c.Client, claim, func() { nodes.SetRepair(claim, repair) })
 }
 
-// leftAlone returns why a node gets neither a cordon nor a verdict, if so.
-func leftAlone(claim *karpv1.NodeClaim, node *corev1.Node, f finding, hold string) (wait, bool) {
+// whyLeftAlone returns why a node gets neither a cordon nor NeedsRepair, if so.
+func whyLeftAlone(claim *karpv1.NodeClaim, node *corev1.Node, f finding, freeze string) (wait, bool) {
 	switch {
-	case hold != "":
-		return wait{nodes.WaitHold, "Repair is on hold, because " + hold}, true
+	case freeze != "":
+		return wait{nodes.WaitHold, "Repair is on hold, because " + freeze}, true
 	case nodes.Held(node):
 		return wait{nodes.WaitHold, "A hold has just ended, and the node gets time to recover"}, true
 	case nodes.RepairVetoed(node, claim):
@@ -53,8 +53,8 @@ func leftAlone(claim *karpv1.NodeClaim, node *corev1.Node, f finding, hold strin
 	}
 }
 
-// queued returns what a node that has its verdict still waits for. Core publishes no such data, so this repeats its checks.
-func (c *Controller) queued(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) (wait, error) {
+// whyQueued returns why core has not begun a repair that it was asked for. Core does not publish that, so this repeats its checks.
+func (c *Controller) whyQueued(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) (wait, error) {
 	if c.Inventory.Err() != nil {
 		return wait{nodes.WaitHold, "No machine is deleted while the platform cannot be read; the NodeClass says why it cannot"}, nil //nolint:nilerr // An outage is a cause to report.
 	}
@@ -65,17 +65,17 @@ func (c *Controller) queued(ctx context.Context, claim *karpv1.NodeClaim, node *
 	if name == "" && !backend.KindOf(claim).NoNodePool() {
 		return wait{nodes.WaitReplacement, "The claim belongs to no NodePool, so nothing would replace it; delete it yourself"}, nil
 	}
-	t, err := c.pools.get(name, c.Clock, c.Resync, func() (tally, error) {
+	t, err := c.pools.get(name, c.Clock, c.Resync, func() (poolCount, error) {
 		var peers karpv1.NodeClaimList
 		if err := c.Client.List(ctx, &peers, nodeclaimutils.ForNodePool(name)); err != nil {
-			return tally{}, err
+			return poolCount{}, err
 		}
 		return c.count(ctx, peers.Items)
 	})
 	if err != nil {
 		return wait{}, err
 	}
-	if w, tripped := t.breaker(); tripped {
+	if w, tooMany := t.tooManyUnhealthy(); tooMany {
 		return w, nil
 	}
 	if backend.KindOf(claim).NoNodePool() {

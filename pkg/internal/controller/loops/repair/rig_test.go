@@ -152,14 +152,14 @@ func (m *member) reboot() {
 	m.run(30 * time.Second)
 }
 
-func (m *member) verdict() string {
+func (m *member) dueFault() string {
 	return nodeutils.GetCondition(m.node, v1alpha1.NodeConditionNeedsRepair).Reason
 }
 
-func (m *member) expect(when, verdict string) {
+func (m *member) expect(when, dueFault string) {
 	m.t.Helper()
-	if got := m.verdict(); got != verdict {
-		m.t.Fatalf("%s, node %s has the verdict %q, want %q", when, m.claim.Name, got, verdict)
+	if got := m.dueFault(); got != dueFault {
+		m.t.Fatalf("%s, node %s has the verdict %q, want %q", when, m.claim.Name, got, dueFault)
 	}
 }
 

@@ -45,8 +45,8 @@ type rule struct {
 	healthy corev1.ConditionStatus
 }
 
-// rules has the conditions of the kubelet and the Node Problem Detector that repair acts on. Those
-// left out cost no node: throttled clocks, a licence or DCGM, scheduled events and pressure.
+// rules has the conditions of the kubelet and the Node Problem Detector that repair acts on.
+// Others are not worth losing a node for: throttled clocks, licence and DCGM problems, scheduled events and resource pressure.
 var rules = map[corev1.NodeConditionType]rule{
 	corev1.NodeReady: {notReady, replace, corev1.ConditionTrue},
 
@@ -84,7 +84,7 @@ var otherSpelling = map[corev1.NodeConditionType]corev1.NodeConditionType{
 
 func reportsXIDs(t corev1.NodeConditionType) bool { return strings.Contains(string(t), "XIDError") }
 
-// reportedBriefly is true of conditions that tell of an event. They are soon False again, though the hardware is no better.
+// reportedBriefly is true of conditions that announce an event. They soon turn False again, though the hardware is still faulty.
 func reportedBriefly(t corev1.NodeConditionType) bool { return reportsXIDs(t) || t == "IBLinkFlapping" }
 
 var (
@@ -100,7 +100,7 @@ var (
 // remedyFor returns what a condition calls for as it stands.
 func remedyFor(c corev1.NodeCondition) remedy {
 	r, ok := rules[c.Type]
-	// Unknown is a silent kubelet, but only a check that could not run on any other condition.
+	// On Ready, Unknown means that the kubelet has stopped reporting. On any other condition, it only means that the check could not run.
 	if !ok || c.Status == r.healthy || c.Status == corev1.ConditionUnknown && r.kind != notReady {
 		return none
 	}
@@ -137,7 +137,7 @@ func applicable(claim *karpv1.NodeClaim, node *corev1.Node) []corev1.NodeConditi
 	})
 }
 
-// Options say how patient repair is.
+// Options are the timers of repair.
 type Options struct {
 	// NotReady, NodeProblem and GPUProblem are how long a fault of each kind is tolerated.
 	NotReady, NodeProblem, GPUProblem time.Duration
@@ -162,7 +162,7 @@ func (o Options) toleration(t corev1.NodeConditionType) (time.Duration, bool) {
 	return [...]time.Duration{o.NotReady, o.NodeProblem, o.GPUProblem}[rules[t].kind], true
 }
 
-// Policies are for core. They act at once on Joiner's verdict, which has done the waiting.
+// Policies returns the repair policies for core. They act on NeedsRepair at once, because Joiner has already waited out the toleration.
 func (o Options) Policies(canReboot bool) []cloudprovider.RepairPolicy {
 	policies := []cloudprovider.RepairPolicy{{
 		ConditionType: v1alpha1.NodeConditionNeedsRepair, ConditionStatus: corev1.ConditionTrue,
@@ -174,8 +174,8 @@ func (o Options) Policies(canReboot bool) []cloudprovider.RepairPolicy {
 		policies = append(policies, p)
 	}
 	if _, on := o.toleration(corev1.NodeReady); on {
-		// With these, core's 20% limit sees a mass failure from the start. They never fall due, because
-		// core would trust a transition time from before an outage of the API server, and spare no long job.
+		// These policies make core count nodes that are not Ready towards its 20% limit, so that it sees a mass failure from the start.
+		// They never fall due, because core would trust a transition time from before an outage of the API server, and evict long jobs.
 		const never = 100 * 365 * 24 * time.Hour
 		for _, status := range []corev1.ConditionStatus{corev1.ConditionFalse, corev1.ConditionUnknown} {
 			p := policies[0]

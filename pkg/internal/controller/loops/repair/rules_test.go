@@ -108,8 +108,8 @@ func TestCoreActsOnThePolicies(t *testing.T) {
 		after     time.Duration
 		want      core.RepairAction
 	}{
-		"reboot":                     {true, nil, condition(needsRepair, "True", verdict{remedy: reboot, fault: "GPUMissing"}.reason(), start), 0, core.RebootNode},
-		"reboot, not on offer":       {false, nil, condition(needsRepair, "True", verdict{remedy: reboot, fault: "GPUMissing"}.reason(), start), 0, core.ReplaceNode},
+		"reboot":                     {true, nil, condition(needsRepair, "True", dueFault{remedy: reboot, fault: "GPUMissing"}.reason(), start), 0, core.RebootNode},
+		"reboot, not on offer":       {false, nil, condition(needsRepair, "True", dueFault{remedy: reboot, fault: "GPUMissing"}.reason(), start), 0, core.ReplaceNode},
 		"replace":                    {true, nil, condition(needsRepair, "True", "Replace", start), 0, core.ReplaceNode},
 		"deferred":                   {true, nil, condition(needsRepair, "False", "RepairDeferred", start), time.Hour, ""},
 		"a raw GPU condition":        {true, nil, condition("XIDErrors", "True", "XID13", start), time.Hour, ""},

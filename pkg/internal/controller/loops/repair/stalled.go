@@ -14,8 +14,8 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
-// replaceIfStalled deletes a drained node that runs on in its old boot, though the platform has accepted its
-// reboot. Core would keep the evicted pods waiting for it for 20 minutes, and then do the same.
+// replaceIfStalled deletes a drained node that has not gone down, though the platform has accepted its reboot.
+// Core would keep the evicted pods waiting for it for 20 minutes, and then delete it too.
 func (c *Controller) replaceIfStalled(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) error {
 	rebooting, initialized := loop.Condition(claim, karpv1.ConditionTypeRebooting), loop.Condition(claim, karpv1.ConditionTypeInitialized)
 	oldBoot, known := claim.Annotations[karpv1.RebootPreBootIDAnnotationKey]
@@ -23,10 +23,11 @@ func (c *Controller) replaceIfStalled(ctx context.Context, claim *karpv1.NodeCla
 		!known || node.Status.NodeInfo.BootID != oldBoot || !nodes.Ready(node) || nodes.RepairVetoed(node, claim) {
 		return nil
 	}
-	// Core withdraws Initialized when the platform accepts. After a hold or an outage, the Node needs time to catch up.
+	// Core sets Initialized to Unknown when the platform accepts the reboot.
+	// After a deletion freeze or an outage, the Node needs time to catch up.
 	waited := min(c.Clock.Since(initialized.LastTransitionTime.Time), c.Inventory.SafeToActFor(ctx))
 	if waited <= c.opts.RebootStart || c.Inventory.StateUnknown(c.MachineID(claim)) != nil {
-		return nil //nolint:nilerr // Doubt is a reason to wait, and no failure.
+		return nil //nolint:nilerr // A machine whose state is unknown is a reason to wait, and no failure.
 	}
 	if err := nodeclaimutils.TightenTerminationTimestampAnnotation(ctx, c.Client, claim, c.Clock.Now().Add(c.opts.DrainTimeout)); err != nil {
 		return err

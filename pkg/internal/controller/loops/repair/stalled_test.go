@@ -16,11 +16,11 @@ import (
 func TestARebootThatNeverBeginsEndsInReplacement(t *testing.T) {
 	const issued, limit = karpv1.RebootReasonIssued, 10 * time.Minute
 	for name, tc := range map[string]struct {
-		phase, boot          string
-		ready                corev1.ConditionStatus
-		waited               time.Duration
-		vetoed, held, silent bool
-		wantGo               bool
+		phase, boot              string
+		ready                    corev1.ConditionStatus
+		waited                   time.Duration
+		vetoed, frozenAt, silent bool
+		wantGo                   bool
 	}{
 		"it runs on":         {phase: issued, boot: "old", ready: "True", waited: limit + time.Second, wantGo: true},
 		"it has time left":   {phase: issued, boot: "old", ready: "True", waited: limit - time.Second},
@@ -28,7 +28,7 @@ func TestARebootThatNeverBeginsEndsInReplacement(t *testing.T) {
 		"it is back":         {phase: issued, boot: "new", ready: "True", waited: time.Hour},
 		"it still drains":    {phase: karpv1.RebootReasonRequested, boot: "old", ready: "True", waited: time.Hour},
 		"repair is vetoed":   {phase: issued, boot: "old", ready: "True", waited: time.Hour, vetoed: true},
-		"there is a hold":    {phase: issued, boot: "old", ready: "True", waited: time.Hour, held: true},
+		"there is a hold":    {phase: issued, boot: "old", ready: "True", waited: time.Hour, frozenAt: true},
 		"its host is silent": {phase: issued, boot: "old", ready: "True", waited: time.Hour, silent: true},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -45,7 +45,7 @@ func TestARebootThatNeverBeginsEndsInReplacement(t *testing.T) {
 			conditions.SetUnknownWithReason(karpv1.ConditionTypeInitialized, karpv1.RebootReasonRebooting, "")
 			conditions.SetTrueWithReason(karpv1.ConditionTypeRebooting, tc.phase, "")
 			w.Must(w.Client.Status().Update(t.Context(), claim))
-			if tc.held {
+			if tc.frozenAt {
 				w.UserFreeze = "of an incident"
 			}
 			if tc.silent {

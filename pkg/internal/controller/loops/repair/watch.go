@@ -82,6 +82,6 @@ func (w *reportWatcher) write(ctx context.Context, name string, reports []report
 	if !w.Serves(claim.Spec.NodeClassRef) || !claim.DeletionTimestamp.IsZero() {
 		return nil
 	}
-	_, err = w.latch(ctx, claim, &node, reports)
+	_, err = w.recordReports(ctx, claim, &node, reports)
 	return err
 }

@@ -8,8 +8,8 @@ import (
 	"k8s.io/utils/clock"
 )
 
-// recent shares a count of many nodes among them. In a mass failure each would otherwise count all the others at every look.
-type recent[T any] struct {
+// countCache keeps a count over many nodes for a short time. In a mass failure, each node's pass would otherwise count all the others.
+type countCache[T any] struct {
 	mu     sync.Mutex
 	counts map[string]counted[T]
 }
@@ -19,7 +19,7 @@ type counted[T any] struct {
 	at    time.Time
 }
 
-func (r *recent[T]) get(key string, clk clock.Clock, maxAge time.Duration, count func() (T, error)) (T, error) {
+func (r *countCache[T]) get(key string, clk clock.Clock, maxAge time.Duration, count func() (T, error)) (T, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	maps.DeleteFunc(r.counts, func(_ string, c counted[T]) bool { return clk.Since(c.at) >= maxAge })

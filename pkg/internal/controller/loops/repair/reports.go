@@ -18,11 +18,11 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 )
 
-// AKS's XID check forgets in a reboot which lines of the log it has reported, so it may report them once more.
+// After a reboot, AKS's XID check no longer knows which lines of the log it has reported, so it may report them once more.
 const (
-	// repeatWindow is how soon after the reboot it does so.
+	// repeatWindow is how soon after the reboot such a repeat comes.
 	repeatWindow = 15 * time.Minute
-	// maxLogAge is the age beyond which it reports no line.
+	// maxLogAge is the age beyond which the check reports no line.
 	maxLogAge = 2 * time.Hour
 	// maxMessage bounds the text that is copied from a Node to its claim.
 	maxMessage = 200
@@ -48,13 +48,13 @@ func (c *Controller) reportsOn(node *corev1.Node) []report {
 	return reports
 }
 
-// latch keeps the reports of one condition, from the first until the repair.
-type latch struct {
-	// Message is that of the gravest report.
+// reportedFault sums up the reports of one condition, from the first until the repair. It is stored as JSON on the claim.
+type reportedFault struct {
+	// Message is that of the most serious report.
 	Message string `json:"message,omitempty"`
 	// Replace is true if a reboot does not cure the fault.
 	Replace bool `json:"replace,omitempty"`
-	// XIDs are the grave codes of all reports.
+	// XIDs are the codes that call for a repair, from all reports.
 	XIDs   []int  `json:"xids,omitempty"`
 	BootID string `json:"bootID,omitempty"`
 	// First and Last are when the first and the latest report were seen.
@@ -62,31 +62,31 @@ type latch struct {
 	Last  time.Time `json:"last"`
 	// Transition is the condition's own time in the latest report, which tells one report from the next.
 	Transition time.Time `json:"transition,omitzero"`
-	// Rebooted is when a reboot cured the fault. The latch then stays for a while, so that a repeat of its reports is recognized.
+	// Rebooted is when a reboot cured the fault. The record then stays for a while, so that a repeat of its reports is recognized.
 	Rebooted time.Time `json:"rebooted,omitzero"`
 	// Repeated is when that repeat was seen.
 	Repeated time.Time `json:"repeated,omitzero"`
 }
 
-// latches is the content of the claim's annotation.
-type latches map[corev1.NodeConditionType]latch
+// reportedFaults is the content of the claim's annotation.
+type reportedFaults map[corev1.NodeConditionType]reportedFault
 
-// latch adds reports to those on the claim, and returns them all.
-func (c *Controller) latch(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node, reports []report) (latches, error) {
+// recordReports adds reports to those on the claim, and returns them all.
+func (c *Controller) recordReports(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node, reports []report) (reportedFaults, error) {
 	text, stored := claim.Annotations[v1alpha1.AnnotationReportedFaults]
-	floor, judged := judgedSince(claim)
-	if !judged || !stored && len(reports) == 0 {
+	countFrom, counts := faultsCountSince(claim)
+	if !counts || !stored && len(reports) == 0 {
 		return nil, nil
 	}
-	var read latches
+	var read reportedFaults
 	if json.Unmarshal([]byte(text), &read) != nil {
 		read = nil
 	}
-	all := lo.PickBy(read, func(t corev1.NodeConditionType, _ latch) bool { return reportedBriefly(t) })
+	all := lo.PickBy(read, func(t corev1.NodeConditionType, _ reportedFault) bool { return reportedBriefly(t) })
 	firstBoot := loop.Condition(claim, karpv1.ConditionTypeRebooting) == nil
 	for _, r := range reports {
 		// Links flap while their driver loads. Such a report counts only if it lasts, like any other condition.
-		if firstBoot && !r.LastTransitionTime.IsZero() && r.LastTransitionTime.Time.Before(floor) {
+		if firstBoot && !r.LastTransitionTime.IsZero() && r.LastTransitionTime.Time.Before(countFrom) {
 			continue
 		}
 		all.add(r)
@@ -100,7 +100,7 @@ func (c *Controller) latch(ctx context.Context, claim *karpv1.NodeClaim, node *c
 }
 
 // noteBoot marks the faults that a reboot has cured, whoever made it, and forgets them once no repeat can come.
-func (all latches) noteBoot(bootID string, now time.Time) {
+func (all reportedFaults) noteBoot(bootID string, now time.Time) {
 	for t, l := range all {
 		switch {
 		case l.Replace:
@@ -114,14 +114,14 @@ func (all latches) noteBoot(bootID string, now time.Time) {
 }
 
 // add takes in a report. Taking it in again changes nothing.
-func (all latches) add(r report) {
+func (all reportedFaults) add(r report) {
 	all.noteBoot(r.bootID, r.seen)
 	seen, transition := stamp(r.seen), stamp(r.LastTransitionTime.Time)
-	grave := lo.Filter(xidCodes(r.NodeCondition), func(code, _ int) bool { return xidRemedy(code) != none })
+	serious := lo.Filter(xidCodes(r.NodeCondition), func(code, _ int) bool { return xidRemedy(code) != none })
 	l, known := all[r.Type]
 	same := known && l.Transition.Equal(transition)
 	if known && !l.Rebooted.IsZero() && r.bootID != l.BootID {
-		switch oldCodes := lo.Every(l.XIDs, grave); {
+		switch oldCodes := lo.Every(l.XIDs, serious); {
 		case oldCodes && same:
 			// The Node keeps its conditions through a reboot, until the check runs again.
 			return
@@ -137,7 +137,7 @@ func (all latches) add(r report) {
 		message = lo.Ellipsis(r.Reason, maxMessage)
 	}
 	if !known {
-		l = latch{Message: message, BootID: r.bootID, First: seen}
+		l = reportedFault{Message: message, BootID: r.bootID, First: seen}
 	}
 	if !l.Replace && remedyFor(r.NodeCondition) == replace {
 		l.Message, l.Replace, l.Rebooted = message, true, time.Time{}
@@ -145,15 +145,15 @@ func (all latches) add(r report) {
 	if !same {
 		l.Last, l.Transition = seen, transition
 	}
-	l.XIDs = slices.Compact(slices.Sorted(slices.Values(slices.Concat(l.XIDs, grave))))
+	l.XIDs = slices.Compact(slices.Sorted(slices.Values(slices.Concat(l.XIDs, serious))))
 	all[r.Type] = l
 }
 
 func stamp(t time.Time) time.Time { return t.UTC().Truncate(time.Second) }
 
-// apply returns a Node's conditions as repair takes them: a latched fault is still True, and the
-// repeat of an old report is absent for as long as one check can last.
-func (all latches) apply(conditions []corev1.NodeCondition, now time.Time, oneCheck time.Duration) []corev1.NodeCondition {
+// apply returns a Node's conditions as repair should see them.
+// A reported fault stays True until a reboot cures it, and the repeat of an old report is hidden for as long as one run of the check can last.
+func (all reportedFaults) apply(conditions []corev1.NodeCondition, now time.Time, oneCheck time.Duration) []corev1.NodeCondition {
 	for _, t := range slices.Sorted(maps.Keys(all)) {
 		l := all[t]
 		if !l.Rebooted.IsZero() && now.Sub(l.Repeated) >= oneCheck {
@@ -168,7 +168,7 @@ func (all latches) apply(conditions []corev1.NodeCondition, now time.Time, oneCh
 }
 
 // condition names the codes in its reason, because the message may have been cut.
-func (l latch) condition(t corev1.NodeConditionType) corev1.NodeCondition {
+func (l reportedFault) condition(t corev1.NodeConditionType) corev1.NodeCondition {
 	reason := strings.Join(lo.Map(l.XIDs, func(code, _ int) string { return fmt.Sprint("XID", code) }), " ")
 	return corev1.NodeCondition{Type: t, Status: corev1.ConditionTrue, Reason: reason, Message: l.Message, LastTransitionTime: metav1.NewTime(l.First)}
 }
