@@ -23,8 +23,8 @@ import (
 // whatever --azure-mode says, so that either program can take over from the other.
 type Backend struct {
 	*aks.NamedPools
-	// otherRuns reports whether gpu-provisioner serves the claims at present.
-	otherRuns func() bool
+	// gpuProvisionerRuns reports whether gpu-provisioner serves the claims at present.
+	gpuProvisionerRuns func() bool
 }
 
 var (
@@ -34,20 +34,20 @@ var (
 
 	errYielded = errors.New("gpu-provisioner runs, and KAITO's pools are left to it")
 
-	// perClaimLabels follow from the system and the disk that each claim asks for, so no size can promise a value.
+	// perClaimLabels follow from the operating system and the disk that each claim asks for, so no size can promise a value.
 	perClaimLabels = []string{
 		catalog.LabelOSSKU, catalog.LabelOSSKURequested, catalog.LabelOSSKUEffective,
 		catalog.LabelStorageProfile, catalog.LabelStorageTier, "storageprofile", "storagetier",
 	}
 )
 
-// NewBackend returns a back end that launches and deletes nothing while otherRuns reports that gpu-provisioner runs.
-func NewBackend(azure *aks.Backend, otherRuns func() bool) *Backend {
-	return &Backend{NamedPools: azure.NamedPools(), otherRuns: otherRuns}
+// NewBackend returns a back end that launches and deletes nothing while gpuProvisionerRuns reports that gpu-provisioner runs.
+func NewBackend(azure *aks.Backend, gpuProvisionerRuns func() bool) *Backend {
+	return &Backend{NamedPools: azure.NamedPools(), gpuProvisionerRuns: gpuProvisionerRuns}
 }
 
 // Yielded implements backend.Yielder.
-func (b *Backend) Yielded() bool { return b.otherRuns() }
+func (b *Backend) Yielded() bool { return b.gpuProvisionerRuns() }
 
 // Name implements backend.Backend.
 func (b *Backend) Name() string { return "kaito" }
@@ -70,9 +70,9 @@ func (b *Backend) Inspect(backend.NodeClass) backend.Inspection {
 		for _, key := range perClaimLabels {
 			size.Labels[key] = ""
 		}
-		// KAITO brings its own device plug-in, so the chart's must keep off.
+		// KAITO brings its own device plug-in, so the chart's must not run on these nodes.
 		size.GPU.Plugin = ""
-		// KAITO lists such sizes, and gpu-provisioner leaves the verdict to AKS.
+		// KAITO lists such sizes, and gpu-provisioner lets AKS decide whether they can launch.
 		if size.Unusable == catalog.UnusableConfidential {
 			size.Unusable = ""
 		}

@@ -81,10 +81,10 @@ func (e *extension) Controllers(ctx context.Context, mgr manager.Manager, w loop
 		all = append(all, &Leftovers{Env: env, Interval: w.GCInterval, Grace: w.GCGrace})
 		switch p.Backend.(type) {
 		case *Backend:
-			all = append(all, &Controller{Env: env})
+			all = append(all, &Initializer{Env: env})
 		case *aks.Backend:
 			// These run on AKS's platform, because the controllers of KAITO's pause while gpu-provisioner runs.
-			all = append(all, &Handover{Env: env, Other: e.other, Forget: w.Forget}, &ReservedName{Env: env, Unhidden: mgr.GetCache(), Platforms: w.Platforms})
+			all = append(all, &Handover{Env: env, GPUProvisioner: e.other, Forget: w.Forget}, &ReservedName{Env: env, Unhidden: mgr.GetCache(), Platforms: w.Platforms})
 			err = mgr.GetFieldIndexer().IndexField(ctx, &corev1.Pod{}, ProgramField, IndexProgram)
 		}
 	}

@@ -17,7 +17,7 @@ type diskPredictor interface {
 	PredictDisk(claim *karpv1.NodeClaim) (capacity, allocatable corev1.ResourceList)
 }
 
-// Disk keeps the disk in the status of KAITO's claims true: the requested one at first, and the Node's once it has joined.
+// Disk corrects the disk size in the status of KAITO's claims. It shows the requested size at first, and the Node's once that has joined.
 type Disk struct {
 	loop.Env
 }

@@ -9,7 +9,7 @@ import (
 const (
 	// maxMessage is how much of a cause KAITO copies to its Workspace.
 	maxMessage = 256
-	// unavailable in a message is what makes a RAGEngine stop waiting.
+	// unavailable is the text that KAITO looks for in a message. When it finds it, a RAGEngine stops waiting.
 	unavailable = "all requested instance types were unavailable during launch"
 	unknownSize = "UnknownInstanceType"
 )
@@ -17,7 +17,7 @@ const (
 // WordFailure implements backend.FailureWorder. A Workspace has one size, so the remedy is another instanceType.
 func (*Backend) WordFailure(c backend.Cause) *backend.Cause {
 	const change = "change instanceType"
-	// KAITO cuts a long text, and the fields of short must outlive that cut.
+	// KAITO cuts a long text, so the detail is shortened here to leave room for the fields of short.
 	short := backend.Cause{Reason: c.Reason, Until: c.Until}
 	switch c.Reason {
 	case backend.ReasonQuotaExceeded:

@@ -20,7 +20,7 @@ const (
 	gpuProvisioner = "gpu-provisioner"
 	// ProgramField is the index of pods that IndexProgram fills.
 	ProgramField = "joiner.program"
-	// stuckAfter is how long past its grace period a deleted pod still counts. It stays for longer only on a dead node.
+	// stuckAfter is how long past its grace period a deleted pod still counts. A pod that stays longer is on a dead node.
 	stuckAfter = time.Minute
 )
 
@@ -39,7 +39,7 @@ func IndexProgram(o client.Object) []string {
 	return nil
 }
 
-// GPUProvisionerReady reports whether gpu-provisioner has a Ready pod. In doubt it is false, which only reports more claims as unserved.
+// GPUProvisionerReady reports whether gpu-provisioner has a Ready pod. It is false if the pods cannot be read, so at worst more claims are reported as unserved.
 // It looks at every pod, since the cache has no index for this while --kaito is off.
 func GPUProvisionerReady(ctx context.Context, c client.Reader) bool {
 	var pods corev1.PodList
@@ -56,7 +56,7 @@ type GPUProvisioner struct {
 	// Pods must have the index ProgramField.
 	Pods  client.Reader
 	Clock clock.PassiveClock
-	// Linger is how long it counts as running after its last pod, which bridges a restart.
+	// Linger is how long it still counts as running after its last pod has gone, so that a restart causes no handover.
 	Linger time.Duration
 
 	mu   sync.Mutex
@@ -66,12 +66,12 @@ type GPUProvisioner struct {
 
 // Running reports whether gpu-provisioner runs, or is about to.
 func (g *GPUProvisioner) Running() bool {
-	pod, _ := g.look()
+	pod, _ := g.lastSeen()
 	return pod != ""
 }
 
-// look returns the name of a pod while gpu-provisioner counts as running, and when one was last seen.
-func (g *GPUProvisioner) look() (pod string, seen time.Time) {
+// lastSeen returns the name of a pod while gpu-provisioner counts as running, and when one was last seen.
+func (g *GPUProvisioner) lastSeen() (pod string, seen time.Time) {
 	var pods corev1.PodList
 	// A list from the cache fails only before the manager starts and after it stops.
 	_ = g.Pods.List(context.Background(), &pods, client.MatchingFields{ProgramField: gpuProvisioner}, client.UnsafeDisableDeepCopy)

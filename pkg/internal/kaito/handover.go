@@ -23,16 +23,16 @@ import (
 const annotationTakenOver = v1alpha1.Group + "/taken-over"
 
 // Handover says that KAITO's claims are left to gpu-provisioner while that runs, and takes them over once it has gone.
-// Its Env must not be that of KAITO's platform, whose controllers rest meanwhile.
+// Its Env must not be that of KAITO's platform, whose controllers pause while gpu-provisioner runs.
 type Handover struct {
 	loop.Env
-	Other *GPUProvisioner
+	GPUProvisioner *GPUProvisioner
 	// Forget takes a claim out of core's state. Core no longer updates it there, and would wait for ever on one without a provider ID.
 	Forget func(claim string)
 
 	// known holds the names of the claims of the last pass.
 	known []string
-	// handled is the last sight of gpu-provisioner after which the claims were taken over.
+	// handled is when gpu-provisioner was last seen before the latest takeover, so that each absence causes one takeover.
 	handled time.Time
 	yielded bool
 }
@@ -52,7 +52,7 @@ func (c *Handover) Sync(ctx context.Context) error {
 	before := c.known
 	c.known = lo.Map(claims, func(claim *karpv1.NodeClaim, _ int) string { return claim.Name })
 
-	pod, seen := c.Other.look()
+	pod, seen := c.GPUProvisioner.lastSeen()
 	if running := pod != ""; running != c.yielded {
 		c.yielded = running
 		log.FromContext(ctx).Info(lo.Ternary(running, "leaving KAITO's claims to gpu-provisioner", "taking KAITO's claims over from gpu-provisioner"))
@@ -77,7 +77,7 @@ func (c *Handover) Sync(ctx context.Context) error {
 	return nil
 }
 
-// takeOver changes each claim and Node, because core has dropped their events, and looks again only after another.
+// takeOver annotates each claim and Node. Core ignored their events while gpu-provisioner ran, and reconciles them only when they change again.
 func (c *Handover) takeOver(ctx context.Context, claims []*karpv1.NodeClaim) error {
 	var nodes corev1.NodeList
 	if err := c.Client.List(ctx, &nodes, client.MatchingLabels{karpv1.NodePoolLabelKey: kaitoapi.NodePool}); err != nil {

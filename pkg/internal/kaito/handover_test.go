@@ -51,7 +51,7 @@ func TestClaimsAreTakenOverOnceAfterGPUProvisionerHasGone(t *testing.T) {
 	node.Labels = claim.Labels
 	w, pods := testenv.New(t, claim, node), fake.NewClientBuilder().WithIndex(pod, ProgramField, IndexProgram).Build()
 	var forgotten []string
-	c := &Handover{Env: w.Env, Other: &GPUProvisioner{Pods: pods, Clock: w.Time, Linger: 15 * time.Second}, Forget: func(name string) { forgotten = append(forgotten, name) }}
+	c := &Handover{Env: w.Env, GPUProvisioner: &GPUProvisioner{Pods: pods, Clock: w.Time, Linger: 15 * time.Second}, Forget: func(name string) { forgotten = append(forgotten, name) }}
 	pass := func(when string, wait time.Duration, wantWrites bool) {
 		t.Helper()
 		w.Exists(claim)

@@ -36,13 +36,13 @@ type Leftovers struct {
 	loop.Env
 	Interval, Grace time.Duration
 
-	// since holds from when each claim or NodePool has been left over for one reason, and idle, without a break.
-	since map[suspect]time.Time
-	// reported holds the unserved claims by the UID of their holding.
+	// since holds the time from which each claim or NodePool has been both idle and left over for the same reason.
+	since map[groupFinding]time.Time
+	// reported holds the unserved claims by the UID of their claimGroup.
 	reported atomic.Pointer[map[types.UID][]cost.Unserved]
 }
 
-type suspect struct {
+type groupFinding struct {
 	uid types.UID
 	finding
 }
@@ -61,8 +61,8 @@ func (c *Leftovers) Register(_ context.Context, m manager.Manager) error {
 	return c.Every(m, "leftovers", c.Interval, c.Collect)
 }
 
-// holding is what KAITO made for an owner: one claim, or a NodePool with its claims.
-type holding struct {
+// claimGroup is what KAITO made for an owner: one claim, or a NodePool with its claims.
+type claimGroup struct {
 	object client.Object
 	claims []*karpv1.NodeClaim
 	owner  kaitoapi.OwnerRef
@@ -72,13 +72,13 @@ type holding struct {
 
 // predates reports whether all of the claims are older than the object. Only those are ever
 // removed under a live Workspace, so that whatever KAITO makes in their place is not removed too.
-func (h holding) predates(obj client.Object) bool {
+func (h claimGroup) predates(obj client.Object) bool {
 	return lo.EveryBy(h.claims, func(claim *karpv1.NodeClaim) bool {
 		return claim.CreationTimestamp.Time.Before(obj.GetCreationTimestamp().Time)
 	})
 }
 
-// finding says why a holding seems to be left over. Unless that is certain, it is only shown.
+// finding says why a claimGroup seems to be left over. Unless that is certain, Joiner only reports it and removes nothing.
 type finding struct {
 	why     string
 	certain bool
@@ -86,23 +86,23 @@ type finding struct {
 
 // Collect makes one pass.
 func (c *Leftovers) Collect(ctx context.Context) error {
-	// Whatever this pass does not find left over again, for any reason, starts its grace period anew.
+	// The grace period restarts for whatever this pass does not find left over again, even if the pass fails.
 	before := c.since
-	c.since = map[suspect]time.Time{}
+	c.since = map[groupFinding]time.Time{}
 	var claims karpv1.NodeClaimList
 	if err := c.Client.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
 		return fmt.Errorf("listing nodeclaims, %w", err)
 	}
 	live := lo.Filter(lo.ToSlicePtr(claims.Items), func(claim *karpv1.NodeClaim, _ int) bool { return fromKAITO(claim) && claim.DeletionTimestamp.IsZero() })
-	holdings, err := c.holdings(ctx, live)
+	claimGroups, err := c.claimGroups(ctx, live)
 	if err != nil {
 		return err
 	}
-	// A holding keeps its last report unless this pass can judge it, because a read that fails must not end an alert.
-	reported := lo.PickByKeys(lo.FromPtr(c.reported.Load()), lo.Map(holdings, func(h holding, _ int) types.UID { return h.object.GetUID() }))
+	// A claimGroup keeps its last report unless this pass can check it, because a read that fails must not end an alert.
+	reported := lo.PickByKeys(lo.FromPtr(c.reported.Load()), lo.Map(claimGroups, func(h claimGroup, _ int) types.UID { return h.object.GetUID() }))
 	defer c.reported.Store(&reported)
 	var errs []error
-	for kind, ofKind := range lo.GroupBy(holdings, func(h holding) string { return h.owner.Kind }) {
+	for kind, ofKind := range lo.GroupBy(claimGroups, func(h claimGroup) string { return h.owner.Kind }) {
 		// The owners are read after the claims, so a new claim's owner cannot be missed.
 		owners, listErr := listOwners(ctx, c.Live, kind)
 		if listErr != nil && !meta.IsNoMatchError(listErr) {
@@ -113,11 +113,11 @@ func (c *Leftovers) Collect(ctx context.Context) error {
 			f := finding{why: fmt.Sprintf("%s cannot be looked up, because the cluster does not have KAITO's CRDs", h.owner)}
 			var err error
 			if listErr == nil {
-				f, err = c.judge(ctx, h, owners, live)
+				f, err = c.whyLeftOver(ctx, h, owners, live)
 			}
 			var remedy string
 			if err == nil && f.why != "" {
-				remedy, err = c.handle(ctx, h, f, lo.ValueOr(before, suspect{h.object.GetUID(), f}, c.Clock.Now()))
+				remedy, err = c.handle(ctx, h, f, lo.ValueOr(before, groupFinding{h.object.GetUID(), f}, c.Clock.Now()))
 			}
 			if err == nil {
 				reported[h.object.GetUID()] = c.unserved(h, f, remedy)
@@ -128,8 +128,8 @@ func (c *Leftovers) Collect(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-// unserved describes a holding's claims, or none if there is nothing to do. Their machines are in the platform's cost already.
-func (c *Leftovers) unserved(h holding, f finding, remedy string) []cost.Unserved {
+// unserved describes a claimGroup's claims, or none if there is nothing to do. Their machines are in the platform's cost already.
+func (c *Leftovers) unserved(h claimGroup, f finding, remedy string) []cost.Unserved {
 	if remedy == "" {
 		return nil
 	}
@@ -140,15 +140,15 @@ func (c *Leftovers) unserved(h holding, f finding, remedy string) []cost.Unserve
 	})
 }
 
-func (c *Leftovers) holdings(ctx context.Context, claims []*karpv1.NodeClaim) ([]holding, error) {
-	var all []holding
+func (c *Leftovers) claimGroups(ctx context.Context, claims []*karpv1.NodeClaim) ([]claimGroup, error) {
+	var all []claimGroup
 	byPool := map[string][]*karpv1.NodeClaim{}
 	for _, claim := range claims {
 		switch owner, label := kaitoapi.OwnerOf(claim.Labels); {
 		case label == "" || !c.Serves(claim.Spec.NodeClassRef):
 		case isOwnClaim(claim):
 			own := claim.DeepCopy()
-			all = append(all, holding{own, []*karpv1.NodeClaim{own}, owner, label})
+			all = append(all, claimGroup{own, []*karpv1.NodeClaim{own}, owner, label})
 		case label == kaitoapi.LabelPoolWorkspace:
 			name := claim.Labels[karpv1.NodePoolLabelKey]
 			byPool[name] = append(byPool[name], claim.DeepCopy())
@@ -160,14 +160,14 @@ func (c *Leftovers) holdings(ctx context.Context, claims []*karpv1.NodeClaim) ([
 			return nil, err
 		}
 		if owner, label := kaitoapi.OwnerOf(pool.Spec.Template.Labels); label != "" && lo.FromPtr(pool.Spec.Replicas) > 0 && pool.DeletionTimestamp.IsZero() {
-			all = append(all, holding{pool, claims, owner, label})
+			all = append(all, claimGroup{pool, claims, owner, label})
 		}
 	}
 	return all, nil
 }
 
-// judge returns the zero finding for a holding that its owner needs.
-func (c *Leftovers) judge(ctx context.Context, h holding, owners map[kaitoapi.OwnerRef]ownerObject, claims []*karpv1.NodeClaim) (finding, error) {
+// whyLeftOver says why a claimGroup is left over. It returns the zero finding if its owner still needs it.
+func (c *Leftovers) whyLeftOver(ctx context.Context, h claimGroup, owners map[kaitoapi.OwnerRef]ownerObject, claims []*karpv1.NodeClaim) (finding, error) {
 	_, isPool := h.object.(*karpv1.NodePool)
 	madeByKAITO := !isPool || h.object.GetLabels()[kaitoapi.LabelManagedBy] == "kaito"
 	owner, exists := owners[h.owner]
@@ -204,9 +204,9 @@ func (c *Leftovers) judge(ctx context.Context, h holding, owners map[kaitoapi.Ow
 	}
 }
 
-// handle shows a holding that is left over, and removes it once it has been idle for the grace period.
-// It returns a remedy if the holding stays for any other reason than that period.
-func (c *Leftovers) handle(ctx context.Context, h holding, f finding, idleSince time.Time) (string, error) {
+// handle shows a claimGroup that is left over, and removes it once it has been idle for the grace period.
+// It returns a remedy if the claimGroup stays for any other reason than that period.
+func (c *Leftovers) handle(ctx context.Context, h claimGroup, f finding, idleSince time.Time) (string, error) {
 	var joined []*corev1.Node
 	var pods []*corev1.Pod
 	for _, claim := range h.claims {
@@ -241,7 +241,7 @@ func (c *Leftovers) handle(ctx context.Context, h holding, f finding, idleSince 
 	case len(pods) > 0:
 		return stays(fmt.Sprintf("Its machines are still billed, and run these pods: %s. Once they are not needed, %s", nodes.Names(pods), byHand))
 	}
-	c.since[suspect{h.object.GetUID(), f}] = idleSince
+	c.since[groupFinding{h.object.GetUID(), f}] = idleSince
 	if c.Clock.Since(idleSince) < c.Grace {
 		return "", nil
 	}

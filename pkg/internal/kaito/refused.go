@@ -30,7 +30,7 @@ func (c *Refused) Register(_ context.Context, m manager.Manager) error {
 	}}, c)
 }
 
-// Reconcile moves forward the times from which core counts.
+// Reconcile renews the timestamps of the conditions from which core measures its timeouts.
 func (c *Refused) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
 	if !isOwnClaim(claim) {
 		var pool karpv1.NodePool

@@ -29,26 +29,26 @@ type Workspaces struct {
 	loop.Env
 
 	mu sync.Mutex
-	// turns has a channel for each Workspace whose zone a launch is deciding. It is closed when that launch ends.
-	turns map[kaitoapi.OwnerRef]chan struct{}
+	// zoneLocks has a channel for each Workspace whose zone a launch is deciding. It is closed when that launch ends.
+	zoneLocks map[kaitoapi.OwnerRef]chan struct{}
 }
 
-// takeTurn waits until no other launch is deciding the Workspace's zone. Its result may be called more than once.
-func (w *Workspaces) takeTurn(owner kaitoapi.OwnerRef) (end func()) {
+// lockZone waits until no other launch is deciding the Workspace's zone. Its result may be called more than once.
+func (w *Workspaces) lockZone(owner kaitoapi.OwnerRef) (end func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for w.turns[owner] != nil {
-		other := w.turns[owner]
+	for w.zoneLocks[owner] != nil {
+		other := w.zoneLocks[owner]
 		w.mu.Unlock()
 		<-other
 		w.mu.Lock()
 	}
 	turn := make(chan struct{})
-	w.turns = lo.Assign(w.turns, map[kaitoapi.OwnerRef]chan struct{}{owner: turn})
+	w.zoneLocks = lo.Assign(w.zoneLocks, map[kaitoapi.OwnerRef]chan struct{}{owner: turn})
 	return sync.OnceFunc(func() {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		delete(w.turns, owner)
+		delete(w.zoneLocks, owner)
 		close(turn)
 	})
 }
@@ -65,22 +65,22 @@ func (w *Workspaces) read(ctx context.Context, owner kaitoapi.OwnerRef) ownerObj
 // Covers implements launch.Policy.
 func (*Workspaces) Covers(claim *karpv1.NodeClaim) bool { return fromKAITO(claim) }
 
-// Launch implements launch.Policy. The launches of one Workspace take turns until one of them has settled its zone.
+// Launch implements launch.Policy. The launches of one Workspace run one at a time until one of them has a machine, which fixes the zone.
 func (w *Workspaces) Launch(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim, run func() error) error {
 	owner, key := kaitoapi.OwnerOf(claim.Labels)
 	if cause := w.impossibleLabel(class, claim); cause != nil {
 		return cause
 	}
-	endTurn := w.takeTurn(owner)
-	defer endTurn()
+	unlock := w.lockZone(owner)
+	defer unlock()
 	shared, err := w.sharedZone(ctx, claim)
 	if err != nil {
 		return err
 	}
 	if shared.hasMachine || key == "" {
-		endTurn()
+		unlock()
 	}
-	w.confine(ctx, claim, shared.name)
+	w.requireZone(ctx, claim, shared.name)
 	err = run()
 	if cause, ok := errors.AsType[*backend.Cause](err); ok && cause.Reason == backend.ReasonSoldOut && shared.hasMachine && shared.name != catalog.NoZone {
 		explained := *cause
@@ -109,7 +109,7 @@ func (w *Workspaces) CheckSuccessor(ctx context.Context, class backend.NodeClass
 	if err != nil {
 		return err
 	}
-	w.confine(ctx, next, shared.name)
+	w.requireZone(ctx, next, shared.name)
 	_, err = w.Types.Choose(class, offerings.ForNodeClaim(next))
 	return err
 }
@@ -163,9 +163,9 @@ func isLeaving(claim *karpv1.NodeClaim) bool {
 	})
 }
 
-// confine makes a claim require the Workspace's zone, if it has one. Otherwise KAITO's own claims get no zone, as
+// requireZone makes a claim require the Workspace's zone, if it has one. Otherwise KAITO's own claims get no zone, as
 // from gpu-provisioner, unless they name one or the Workspace needs several nodes, which Azure could then put far apart.
-func (w *Workspaces) confine(ctx context.Context, claim *karpv1.NodeClaim, shared string) {
+func (w *Workspaces) requireZone(ctx context.Context, claim *karpv1.NodeClaim, shared string) {
 	if shared == "" {
 		owner, _ := kaitoapi.OwnerOf(claim.Labels)
 		if !isOwnClaim(claim) || offerings.ForNodeClaim(claim).Requirements.Has(corev1.LabelTopologyZone) || w.read(ctx, owner).TargetNodes() > 1 {

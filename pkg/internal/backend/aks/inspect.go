@@ -49,7 +49,7 @@ func (b *Backend) inspect(spec *v1alpha1.AzureNodeClassSpec, inherited *v1alpha1
 		credentialsCheck(c),
 		b.clusterCheck(c),
 		check(v1alpha1.ConditionNetworkReady, "SubnetUnsuitable", p.NetworkProblem()),
-		sizesCheck(in.Sizes, p.Unsupported(), p.StrayFacts(skus.value), skus.err),
+		sizesCheck(in.Sizes, p.Unsupported(), p.UnknownGPUSizes(skus.value), skus.err),
 		readCheck(v1alpha1.ConditionPricesKnown, prices, "sizes rank by their resources"),
 		readCheck(v1alpha1.ConditionQuotaKnown, usages, "every size is taken to have quota"),
 		b.poolsCheck(in.Quotas, mode),
@@ -103,7 +103,7 @@ func (b *Backend) clusterCheck(c readResult[catalog.Cluster]) backend.Check {
 	}
 }
 
-func sizesCheck(sizes []backend.Size, unsupported string, strayFacts []string, err error) backend.Check {
+func sizesCheck(sizes []backend.Size, unsupported string, unknownGPUSizes []string, err error) backend.Check {
 	const conditionType = v1alpha1.ConditionSizesReady
 	switch {
 	case unsupported != "":
@@ -121,8 +121,8 @@ func sizesCheck(sizes []backend.Size, unsupported string, strayFacts []string, e
 	for _, cause := range causes {
 		parts = append(parts, fmt.Sprintf("each of %d %s", byCause[cause], cause))
 	}
-	if len(strayFacts) > 0 {
-		parts = append(parts, "gpu.sizes names "+strings.Join(strayFacts, ", ")+", which the region does not have")
+	if len(unknownGPUSizes) > 0 {
+		parts = append(parts, "gpu.sizes names "+strings.Join(unknownGPUSizes, ", ")+", which the region does not have")
 	}
 	if hasStatus(err, http.StatusForbidden) {
 		parts = append(parts, "the identity lacks Microsoft.Compute/skus/read on the subscription, so these are the last known sizes, or built-in ones without zones")

@@ -54,7 +54,8 @@ func generalPurpose(largest int64) map[int64]int64 {
 	return sizes
 }
 
-// BuiltinSKUs know no zones or restrictions. What they cannot know they take to be possible, and AKS has the last word.
+// BuiltinSKUs returns the built-in sizes by their lower-case names. The table has no zones, restrictions or features,
+// so each size is assumed to support everything, and AKS refuses a launch where that is wrong.
 func BuiltinSKUs() map[string]SKU {
 	skus := map[string]SKU{}
 	for format, sizes := range builtinSeries {

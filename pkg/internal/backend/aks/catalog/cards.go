@@ -11,7 +11,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-// visibleGPUMemory is for cards whose figure is not in products. Like visibleMemory, it errs on the low side.
+// visibleGPUMemory is the share of a card's memory that its driver reports, for cards that products lacks. It is low on purpose, as visibleMemory is.
 const visibleGPUMemory = 0.93
 
 // Card is all that is known of a size's GPUs.
@@ -33,8 +33,8 @@ type product struct {
 	visibleMiB         int64
 }
 
-// fitting tells apart the cards of one model. ND sizes have the SXM modules.
-type fitting struct {
+// cardVariant identifies one variant of a model. The family matters because ND sizes have the SXM modules.
+type cardVariant struct {
 	family, model string
 	gib           int64
 }
@@ -55,7 +55,7 @@ var (
 		"gb300":        {architecture: "Blackwell", capability: "10.3.0"},
 		"rtx-pro-6000": {architecture: "Blackwell", capability: "12.0.0", grid: true},
 	}
-	products = map[fitting]product{
+	products = map[cardVariant]product{
 		{"NC", "t4", 16}:    {"Tesla T4", "Nvidia", 15360},
 		{"NC", "v100", 16}:  {"Tesla V100-PCIE-16GB", "Tesla", 16384},
 		{"ND", "v100", 32}:  {"Tesla V100-SXM2-32GB", "Tesla", 32768},
@@ -68,7 +68,7 @@ var (
 	}
 )
 
-// Card lays the class's facts about a size over Joiner's own.
+// Card returns the GPUs of a size. What the class's gpu.sizes says overrides Joiner's own tables.
 func (p Profile) Card(s SKU) Card {
 	facts, _ := lo.Find(p.GPU.Sizes, func(f v1alpha1.GPUSize) bool { return strings.EqualFold(f.Name, s.Name) })
 	count := int64(lo.FromPtrOr(facts.Count, int32(s.GPU.Count)))
@@ -92,7 +92,7 @@ func (p Profile) Card(s SKU) Card {
 		mig:          lo.FromPtrOr(facts.MIG, known.mig && !c.Fractional),
 		grid:         lo.FromPtrOr(facts.GRID, known.grid),
 	}
-	c.product = products[fitting{familyOf(s.Name), c.Name, c.MemoryMiB / 1024}]
+	c.product = products[cardVariant{familyOf(s.Name), c.Name, c.MemoryMiB / 1024}]
 	c.productName = cmp.Or(facts.ProductName, c.productName)
 	c.visibleMiB = cmp.Or(c.visibleMiB, int64(float64(c.MemoryMiB)*visibleGPUMemory))
 	return c
@@ -107,8 +107,8 @@ func modelInName(size string) string {
 	return lo.FindOrElse(parts, "", func(part string) bool { return lo.HasKey(chips, part) })
 }
 
-// StrayFacts returns the names in gpu.sizes that the region has no size of.
-func (p Profile) StrayFacts(skus map[string]SKU) []string {
+// UnknownGPUSizes returns the names in gpu.sizes that the region has no size of.
+func (p Profile) UnknownGPUSizes(skus map[string]SKU) []string {
 	return lo.FilterMap(p.GPU.Sizes, func(f v1alpha1.GPUSize, _ int) (string, bool) {
 		return f.Name, !lo.HasKey(skus, strings.ToLower(f.Name))
 	})

@@ -17,7 +17,7 @@ type Cluster struct {
 	NodeGroup    string
 	Subscription string
 	Version      string
-	// hold, if set, says what AKS is doing that makes nodes look broken or missing.
+	// DeletionFreeze, if set, says what AKS is doing that makes nodes look broken or missing.
 	DeletionFreeze string
 
 	Overlay, Kubenet, AzureCNI, Cilium bool
@@ -26,16 +26,17 @@ type Cluster struct {
 	KubeletIdentity string
 	// PodIPModes has the allocation mode of each pod subnet that a pool uses, by its lower-case ID.
 	PodIPModes map[string]string
-	// upgradeChannel, if set, names the setting by which AKS reimages nodes on its own.
+	// UpgradeChannel, if set, names the setting by which AKS reimages nodes on its own.
 	UpgradeChannel string
 
 	// SystemPools are in the order of their names, so that the order of a reply changes nothing.
 	SystemPools []v1alpha1.InheritedSettings
-	// These are the defaults of a class: those of the first system pool, unless withDefaults has set others.
+	// These are the defaults of a class: those of the first system pool, unless WithDefaults has set others.
 	Subnet, podSubnet, podIPMode string
 	security                     Security
 }
 
+// Security holds a node's security settings.
 type Security struct {
 	EncryptionAtHost, FIPS, SecureBoot, VTPM bool
 }
@@ -49,6 +50,7 @@ func (c Cluster) WithDefaults(s *v1alpha1.InheritedSettings) Cluster {
 	return c
 }
 
+// UnusableConfidential is the SKU.Unusable of a confidential VM.
 const UnusableConfidential = "is a confidential VM, which needs an image that Joiner does not offer"
 
 // SKU is a VM size as the Resource SKUs API describes it, with its GPUs corrected.
@@ -57,7 +59,7 @@ type SKU struct {
 	// Quota is the key of the family's quota.
 	Quota string
 	Arch  string
-	// CPUs is less than billedCPUs on constrained sizes.
+	// CPUs is less than BilledCPUs on constrained sizes.
 	CPUs, BilledCPUs int64
 	MemoryMiB        int64
 	GPU              backend.GPU
@@ -70,7 +72,7 @@ type SKU struct {
 	Spot, EncryptionAtHost, TrustedLaunch, Gen1Only, PremiumIO bool
 	// builtin means that the size comes from Joiner's own table, which knows nothing of its disks.
 	builtin bool
-	// unusable, if set, says why no NodeClass can use the size.
+	// Unusable, if set, says why no NodeClass can use the size.
 	Unusable string
 }
 

@@ -8,9 +8,10 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
+// GPUMI25 is a model that AKS does not support.
 const GPUMI25 = "mi25"
 
-// gpuSeries is a series of sizes with one model of GPU. The SKUs API names no model, reports
+// gpuSeries is a series of sizes with one model of GPU. Joiner needs this table because the SKUs API names no model, reports
 // a sixth of a card as one GPU, omits some GPUs, miscounts others and counts FPGAs.
 type gpuSeries struct {
 	// pattern matches the name after "Standard_". Its one group is the number in the name.
@@ -101,7 +102,7 @@ func (s gpuSeries) unlisted(number int, reported int64) backend.GPU {
 	return gpu
 }
 
-// manufacturerOf goes by the name of a size that has GPUs.
+// manufacturerOf infers the maker from the name of a size that has GPUs.
 func manufacturerOf(size string) string {
 	if amdModel.MatchString(size) {
 		return backend.AMD

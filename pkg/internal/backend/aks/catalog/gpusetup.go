@@ -14,13 +14,13 @@ import (
 const (
 	// labelPluginConfig names an entry in the device plug-in's ConfigMap, which the chart renders.
 	labelPluginConfig = "nvidia.com/device-plugin.config"
-	// labelMIGConfig tells the GPU Operator how to cut the cards.
+	// labelMIGConfig tells the GPU Operator how to partition the cards.
 	labelMIGConfig = "nvidia.com/mig.config"
 	// labelDeployPlugin, when "false", keeps the GPU Operator's device plug-in off the node.
 	labelDeployPlugin = "nvidia.com/gpu.deploy.device-plugin"
 )
 
-// migProfile is a way to cut a card, which has seven units of compute and eight of memory.
+// migProfile is a way to partition a card, which has seven units of compute and eight of memory.
 type migProfile struct{ instances, compute, memory int64 }
 
 var migProfiles = map[string]migProfile{
@@ -31,7 +31,7 @@ var migProfiles = map[string]migProfile{
 	"MIG7g": {1, 7, 8},
 }
 
-// name is NVIDIA's for one instance on a card, such as 1g.10gb.
+// name returns NVIDIA's name for one instance on a card, such as 1g.10gb.
 func (m migProfile) name(c Card) string {
 	return fmt.Sprintf("%dg.%.0fgb", m.compute, math.Round(float64(c.MemoryMiB*m.memory)/8/1024))
 }
@@ -39,6 +39,7 @@ func (m migProfile) name(c Card) string {
 // GPUSetup is what a class asks of GPUs.
 type GPUSetup struct{ v1alpha1.GPU }
 
+// OwnDriver reports whether the user installs the GPU driver, and AKS does not.
 func (g GPUSetup) OwnDriver() bool { return g.Driver == "None" }
 
 func (g GPUSetup) timeSlices() int64 { return int64(lo.FromPtr(lo.FromPtr(g.Sharing).TimeSlices)) }
@@ -48,7 +49,7 @@ func (g GPUSetup) mig() (migProfile, bool) {
 	return m, ok
 }
 
-// offered adds to the hardware how pods get at it.
+// offered returns the GPUs as pods will see them: through which plug-in, and as how many devices each.
 func (g GPUSetup) offered(c Card) backend.GPU {
 	gpu := c.GPU
 	if gpu.Count == 0 {
@@ -61,6 +62,7 @@ func (g GPUSetup) offered(c Card) backend.GPU {
 	return gpu
 }
 
+// Plugin says which software offers the cards to pods, as a value of v1alpha1.LabelGPUPlugin.
 func (g GPUSetup) Plugin(c Card) string {
 	switch {
 	case c.Manufacturer != backend.NVIDIA:
@@ -97,7 +99,7 @@ func (g GPUSetup) unusable(c Card) string {
 	}
 }
 
-// labels configure NVIDIA's software. A key that the class has no use for is left to the NodePool.
+// labels returns the node labels that configure NVIDIA's software. A key that the class has no use for is left to the NodePool.
 func (g GPUSetup) labels(c Card) map[string]string {
 	labels := map[string]string{}
 	if c.Count == 0 || g.unusable(c) != "" {

@@ -27,7 +27,7 @@ type listed struct {
 	price           float64
 }
 
-// listedSeries is for planning with no platform to ask. The controller never launches by it.
+// listedSeries lets the plug-in plan without a cluster. The controller never uses these prices.
 var listedSeries = []struct {
 	format                   string
 	arm, localDisk, zoneless bool
@@ -53,7 +53,7 @@ var listedSeries = []struct {
 	{format: "ND%disr_MI300X_v5", localDisk: true, sizes: []listed{{96, 1850, 0}}},
 }
 
-// InspectListed is Inspect by the built-in prices, for a cluster with AKS's defaults and no quota.
+// InspectListed returns the sizes that have a built-in price, as a class would set them up in a cluster with AKS's defaults and no quota.
 // The region gives the labels and the three zones their names, and has no effect on a price.
 func InspectListed(class *v1alpha1.AzureNodeClass, region string) backend.Inspection {
 	p := Resolve(class.Spec.Canonical(), Cluster{Region: region, AzureCNI: true, Overlay: true}, ModeMachines)
@@ -70,7 +70,7 @@ func InspectListed(class *v1alpha1.AzureNodeClass, region string) backend.Inspec
 				Spot:         true, EncryptionAtHost: true, TrustedLaunch: true, PremiumIO: true,
 			}, PriceList{
 				OnDemand: map[string]float64{key: l.price},
-				// Spot has no list price. This is its ceiling, and still wins where a pool allows both.
+				// Spot has no list price. It never costs more than on demand, so a price just below that makes it win where a pool allows both.
 				Spot: map[string]float64{key: math.Nextafter(l.price, 0)},
 			}))
 		}

@@ -76,7 +76,7 @@ func (p Profile) clusterLabels() map[string]string {
 		LabelLocalDNS: when(Older(c.Version, "1.36"), "disabled"),
 
 		LabelDataplane: when(c.Cilium, "cilium"),
-		// Without an engine, some nodes have the value "none" and others no label.
+		// Without a network policy engine, some nodes have the value "none" and others no label.
 		LabelNetworkPolicy:  when(c.NetworkPolicy != "none", c.NetworkPolicy),
 		LabelOverlay:        when(c.Overlay, "true"),
 		LabelPodNetworkType: when(c.Overlay, "overlay"),

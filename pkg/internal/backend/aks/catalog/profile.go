@@ -26,11 +26,13 @@ type Profile struct {
 	Mode    Mode
 
 	Subnet, PodSubnet, PodIPMode string
-	MaxPods                      int32
-	Security                     Security
-	GPU                          GPUSetup
+	// These three hide the fields of the spec, which may be unset.
+	MaxPods  int32
+	Security Security
+	GPU      GPUSetup
 }
 
+// Resolve fills in what a spec leaves out, from the cluster and from AKS's defaults.
 func Resolve(spec *v1alpha1.AzureNodeClassSpec, c Cluster, mode Mode) Profile {
 	wanted := lo.FromPtr(spec.Security)
 	p := Profile{
@@ -65,8 +67,10 @@ func Resolve(spec *v1alpha1.AzureNodeClassSpec, c Cluster, mode Mode) Profile {
 // podIPModeInUse is the allocation mode of the pools that are on the pod subnet already, if any.
 func (p Profile) podIPModeInUse() string { return p.Cluster.PodIPModes[strings.ToLower(p.PodSubnet)] }
 
+// DiskType is the type of the OS disk, or empty if AKS chooses it.
 func (p Profile) DiskType() string { return lo.FromPtr(p.OSDisk).Type }
 
+// DiskGiB is the size of the OS disk. AKS's default grows with the number of vCPUs.
 func (p Profile) DiskGiB(s SKU) int32 {
 	if size := lo.FromPtr(p.OSDisk).SizeGB; size != nil {
 		return *size

@@ -27,12 +27,13 @@ const (
 	QuotaNodes = "nodes"
 )
 
-// Room is what a machine takes of the cluster.
+// Room is what one machine uses of the cluster's limits: a node in machines mode, and an agent pool otherwise.
 func (m Mode) Room() backend.QuotaUse {
 	return backend.QuotaUse{Quota: lo.Ternary(m == ModeMachines, QuotaNodes, QuotaPools), Amount: 1}
 }
 
-func drawsOf(s SKU, capacityType string, mode Mode) []backend.QuotaUse {
+// quotaUses returns what one machine uses of each quota.
+func quotaUses(s SKU, capacityType string, mode Mode) []backend.QuotaUse {
 	if capacityType == karpv1.CapacityTypeSpot {
 		return []backend.QuotaUse{mode.Room(), {Quota: QuotaSpot, Amount: s.BilledCPUs}}
 	}

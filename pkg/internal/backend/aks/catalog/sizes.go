@@ -14,9 +14,8 @@ import (
 
 const (
 	mib = 1 << 20
-	gib = 1 << 30
 
-	// The kubelet sees less than the nominal figures. These err on the low side: a node
+	// The kubelet sees less than the nominal figures. These shares are low on purpose: a node
 	// that is smaller than predicted may not hold the pod that it was bought for.
 	visibleMemory = 0.925
 	visibleDisk   = 0.96
@@ -98,7 +97,7 @@ func (p Profile) offerings(s SKU, prices PriceList) []backend.Offering {
 	}
 	offerings := make([]backend.Offering, 0, len(kinds)*(len(s.Zones)+1))
 	for _, o := range kinds {
-		o.Draws = drawsOf(s, o.CapacityType, p.Mode)
+		o.Draws = quotaUses(s, o.CapacityType, p.Mode)
 		if o.CapacityType == karpv1.CapacityTypeOnDemand && p.CapacityReservationGroupID != "" {
 			// A reservation took its quota when it was made, and usage already counts it.
 			o.Draws = []backend.QuotaUse{p.Mode.Room()}

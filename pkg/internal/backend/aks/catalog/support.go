@@ -97,7 +97,7 @@ func (p Profile) pinProblem(s SKU) string {
 	}
 }
 
-// RequestedOSSKU is the class's, or else that of its pinned image.
+// RequestedOSSKU is the osSKU that the class names, or else that of its pinned image.
 func (p Profile) RequestedOSSKU() string { return cmp.Or(p.OSSKU, p.pinnedOS()) }
 
 // pinnedOS is the operating system of the pinned image, if there is one that Joiner knows.
@@ -112,7 +112,7 @@ func (p Profile) pinnedOS() string {
 	}
 }
 
-// Older compares dotted numbers as far as both go. What it cannot read is not older.
+// Older compares two dotted versions over the parts that both have. It is false if a part that matters is not a number.
 func Older(version, than string) bool {
 	a, b := strings.Split(version, "."), strings.Split(than, ".")
 	for i := range min(len(a), len(b)) {

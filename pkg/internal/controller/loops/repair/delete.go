@@ -14,6 +14,7 @@ import (
 	nodeclaimutils "sigs.k8s.io/karpenter/pkg/utils/nodeclaim"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/corecompat/coreconfig"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
@@ -63,7 +64,7 @@ func starting(claim *karpv1.NodeClaim) bool {
 
 // replaceWithoutPool deletes KAITO's broken claims, one at a time, and KAITO makes others. Core repairs only a NodePool's.
 func (c *Controller) replaceWithoutPool(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) error {
-	message := fmt.Sprintf("Node %s is broken; deleting the claim, so that KAITO makes another", node.Name)
+	message := fmt.Sprintf("Node %s is broken; deleting the claim, so that %s makes another", node.Name, backend.KindOf(claim).Title)
 	return c.delete(ctx, claim, node, "DeletedForRepair", message, func([]karpv1.NodeClaim, int) int { return 1 })
 }
 

@@ -1,4 +1,5 @@
 // Package crds holds the CustomResourceDefinitions that Joiner needs in a cluster, and keeps them up to date there.
+// It may import shared/kube and pkg/apis.
 package crds
 
 import (

@@ -24,7 +24,7 @@ import (
 const servedTimeout = time.Minute
 
 // Install creates or upgrades the named definitions, and returns once the new ones are served. Replicas
-// may run it at once. A lack of rights, or a refused upgrade, is only logged, since what the cluster has may well do.
+// may run it at once. A lack of rights, or a refused upgrade, is only logged, since the definition that the cluster has may be good enough.
 func Install(ctx context.Context, kube client.Client, names ...string) error {
 	wanted, err := Named(names...)
 	if err != nil {
@@ -45,10 +45,10 @@ func install(ctx context.Context, kube client.Client, want *apiextensionsv1.Cust
 	ctx = log.IntoContext(ctx, log.FromContext(ctx).WithValues("name", want.Name, "version", want.Annotations[v1alpha1.AnnotationCRDVersion]))
 	// With the server's defaults, an unchanged definition compares equal.
 	apiextensionsv1.SetDefaults_CustomResourceDefinitionSpec(&want.Spec)
-	// Each conflict is another replica's progress, or a change of status.
-	patience := wait.Backoff{Steps: 20, Duration: 50 * time.Millisecond, Jitter: 1}
+	// A conflict means that another replica has written the definition, or that its status has changed, so a retry is safe.
+	backoff := wait.Backoff{Steps: 20, Duration: 50 * time.Millisecond, Jitter: 1}
 	raced := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
-	if err := retry.OnError(patience, raced, func() error {
+	if err := retry.OnError(backoff, raced, func() error {
 		live := &apiextensionsv1.CustomResourceDefinition{}
 		if err := kube.Get(ctx, client.ObjectKeyFromObject(want), live); apierrors.IsNotFound(err) {
 			return create(ctx, kube, want)
@@ -63,7 +63,7 @@ func install(ctx context.Context, kube client.Client, want *apiextensionsv1.Cust
 }
 
 // create uses server-side apply, for which RBAC can name the object. Each version applies as a field manager of its
-// own, so if another has come first, their stamps conflict and nothing is overwritten.
+// own, so if another has come first, their version annotations conflict and nothing is overwritten.
 func create(ctx context.Context, kube client.Client, want *apiextensionsv1.CustomResourceDefinition) error {
 	body, err := json.Marshal(want)
 	if err != nil {

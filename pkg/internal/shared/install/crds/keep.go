@@ -27,29 +27,30 @@ func whyKeep(live, want *apiextensionsv1.CustomResourceDefinition) string {
 	return whyNewer(live, want)
 }
 
-// whyNewer weighs the schemas as well as the stamps. Helm and kubectl write no stamp, and leave an old one in place.
+// whyNewer says why the cluster's definition may be newer than want. It compares the schemas as well as the version
+// annotations, because Helm and kubectl write no such annotation and leave an old one in place.
 func whyNewer(live, want *apiextensionsv1.CustomResourceDefinition) string {
-	liveStamp, ownStamp := live.Annotations[v1alpha1.AnnotationCRDVersion], want.Annotations[v1alpha1.AnnotationCRDVersion]
-	theirs, theirsDated := parseRelease(liveStamp)
-	ours, oursDated := parseRelease(ownStamp)
+	liveVersion, ownVersion := live.Annotations[v1alpha1.AnnotationCRDVersion], want.Annotations[v1alpha1.AnnotationCRDVersion]
+	theirs, theirsDated := parseRelease(liveVersion)
+	ours, oursDated := parseRelease(ownVersion)
 	dated := theirsDated && oursDated
 	lost, gains := Lacks(want, live), len(Lacks(live, want)) > 0
 	switch {
 	case dated && ours.before(theirs):
-		return fmt.Sprintf("it is from %s, which is newer than %s", liveStamp, ownStamp)
+		return fmt.Sprintf("it is from %s, which is newer than %s", liveVersion, ownVersion)
 	case dated && theirs.before(ours) && gains:
 		return ""
 	case len(lost) > 0:
 		return "it may be newer, since this build lacks " + strings.Join(lost, ", ")
 	case theirsDated && !oursDated && !gains:
-		return fmt.Sprintf("it is from %s, and the build %s adds nothing to it", liveStamp, ownStamp)
+		return fmt.Sprintf("it is from %s, and the build %s adds nothing to it", liveVersion, ownVersion)
 	default:
 		return ""
 	}
 }
 
 // Installer names the tool that keeps a definition up to date, and would undo a change. It is empty if there is none.
-// Helm does not count for what came from a crds folder: it marks none of that, and never returns to it.
+// Helm does not count for what came from a crds folder: it neither labels nor upgrades such a definition.
 func Installer(crd *apiextensionsv1.CustomResourceDefinition) string {
 	switch labels := crd.Labels; {
 	case crd.Annotations["meta.helm.sh/release-name"] != "":

@@ -11,7 +11,7 @@ import (
 )
 
 // Lacks lists the versions, fields and enumerated values that other has and crd has not, in order.
-// A version that is older than one of crd's own is not missed.
+// A version that is older than one of crd's own does not count as lacking.
 func Lacks(crd, other *apiextensionsv1.CustomResourceDefinition) []string {
 	var missing []string
 	for _, theirs := range other.Spec.Versions {

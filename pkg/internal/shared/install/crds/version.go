@@ -35,14 +35,14 @@ func sourceVersion(name string) string {
 // afterTag is what git describe appends to a tag. Read as a pre-release, it would sort before that tag.
 var afterTag = regexp.MustCompile(`^(.+)-(\d+)-g[0-9a-f]+$`)
 
-// release is a version that has a place in time.
+// release is a version that can be compared with others by age.
 type release struct {
 	tag          *utilversion.Version
 	commitsAfter int
 }
 
 // parseRelease fails for a version such as "dev" or a bare commit. So it does for Go's v0.0.0-TIME-COMMIT,
-// which says only that no tag was in sight.
+// which says only that the build found no tag.
 func parseRelease(text string) (r release, ok bool) {
 	text = strings.TrimSuffix(text, "-dirty")
 	if parts := afterTag.FindStringSubmatch(text); parts != nil {

@@ -12,7 +12,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-// Announce puts a failed review on the NodeClasses. Their own controller does that as a rule, but it never starts
+// Announce puts a failed review on the NodeClasses. Normally the NodeClass controller does that, but it never starts
 // if a cache lacks its rights.
 func (m *Monitor) Announce(ctx context.Context) error {
 	check := m.Check()
@@ -26,7 +26,7 @@ func (m *Monitor) Announce(ctx context.Context) error {
 	return err
 }
 
-// announce goes around the library's setter, which would also rewrite Ready.
+// announce writes the condition by hand, because the library's setter would also rewrite Ready.
 func (m *Monitor) announce(ctx context.Context, class backend.NodeClass, check backend.Check) error {
 	before := class.DeepCopyObject().(client.Object)
 	now := status.Condition{

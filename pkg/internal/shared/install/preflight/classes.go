@@ -32,7 +32,7 @@ func Classes(ctx context.Context, kube client.Reader, kinds []*backend.Kind) (cl
 	return classes, err
 }
 
-// HostSecrets returns the names of the Secrets that those of the classes need whose back ends run.
+// HostSecrets returns the names of the Secrets that the classes need. It skips the classes of back ends that do not run.
 func HostSecrets(classes []backend.NodeClass, running []*backend.Kind) (names []string) {
 	for _, class := range classes {
 		if hosted, ok := class.(backend.HostedClass); ok && slices.Contains(running, backend.KindFor(object.GVK(class).GroupKind())) {

@@ -25,7 +25,7 @@ func WithoutRemedy(message string) string { return strings.TrimSuffix(message, "
 
 const reviewTimeout = 30 * time.Second
 
-// Monitor keeps watch on the controller's own rights.
+// Monitor reviews the controller's own rights at an interval.
 type Monitor struct {
 	// Client must not read from a cache, which cannot start without its rights.
 	Client   client.Client

@@ -23,7 +23,7 @@ func Missing(ctx context.Context, kube client.Writer, rights []Right) ([]Right, 
 		if _, listed := rules[right.Namespace]; !listed {
 			rules[right.Namespace] = ownRules(ctx, kube, right.Namespace)
 		}
-		// One list of rules answers for dozens of rights. It proves no denial, since a webhook's rules are not in it.
+		// One list of rules answers for dozens of rights. A right that is not in it may still be granted, by a webhook.
 		if covered, _ := validation.Covers(rules[right.Namespace], []rbacv1.PolicyRule{right.rule()}); covered {
 			return authorizationv1.SubjectAccessReviewStatus{Allowed: true}, nil
 		}

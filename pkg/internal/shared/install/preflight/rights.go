@@ -1,4 +1,5 @@
 // Package preflight knows the Kubernetes rights that the controller needs, and finds those that it lacks.
+// It may import shared/install/crds, shared/kube, backend and pkg/apis.
 package preflight
 
 import (
@@ -62,7 +63,7 @@ func (f Features) CRDs() []string {
 
 const read = "get list watch"
 
-// Rights lists all that the features need. A test holds it to the chart's roles, whose comments say what each is for.
+// Rights lists all that the features need. A test compares it with the chart's roles, whose comments say what each is for.
 func (f Features) Rights() []Right {
 	var rights []Right
 	scoped := func(verbs, resource, namespace, name string) {

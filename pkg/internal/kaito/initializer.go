@@ -13,19 +13,19 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/corecompat"
 )
 
-// Controller takes over where core waits for a Node to offer the "storage" that stands for its disk.
+// Initializer marks KAITO's claims as Initialized. Core would wait for ever for their Nodes to offer "storage", which only gives the size of the disk.
 // It does not wait for GPUs: KAITO does that itself, once the claim is ready.
-type Controller struct {
+type Initializer struct {
 	loop.Env
 }
 
 // Register adds the controller to a manager.
-func (c *Controller) Register(_ context.Context, m manager.Manager) error {
+func (c *Initializer) Register(_ context.Context, m manager.Manager) error {
 	return c.ForClaims(m, "initialization", loop.Interest{Claims: loop.Registered, Nodes: true}, c)
 }
 
 // Reconcile acts once core has found the Node Ready and free of start-up taints, which it checks first.
-func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
+func (c *Initializer) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
 	if !claim.DeletionTimestamp.IsZero() {
 		return reconcile.Result{}, nil
 	}
