@@ -19,6 +19,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/inventory"
 	"github.com/joiner-dev/joiner/pkg/internal/corecompat/coreconfig"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/planner"
 )
 
 const (
@@ -27,19 +28,20 @@ const (
 )
 
 type options struct {
-	core         coreconfig.Options
-	backends     registry
-	polling      inventory.Options
-	blocking     offerings.Options
-	repair       repair.Options
-	provisioning provisioningOptions
+	core     coreconfig.Options
+	backends registry
+	polling  inventory.Options
+	blocking offerings.Options
+	repair   repair.Options
+	split    planner.Options
 	// checks does not come from a flag. prepare fills it in, for the NodeClass controllers.
 	checks []func() backend.Check
 
-	version, manageCRDs, exitOnNewKubeconfig    bool
-	kubeconfig, namespace, featureGates         string
-	metricsAddress, healthAddress, pprofAddress string
-	gcInterval, gcGrace, initializationTimeout  time.Duration
+	version, splitClaims, manageCRDs, exitOnNewKubeconfig bool
+	kubeconfig, namespace, featureGates                   string
+	metricsAddress, healthAddress, pprofAddress           string
+	gcInterval, gcGrace, initializationTimeout            time.Duration
+	brakeBackoff, refusalTimeout                          time.Duration
 }
 
 // Flags returns the controller's flags, for the reference page.
@@ -77,7 +79,12 @@ func (o *options) flagSet() *flag.FlagSet {
 	fs.DurationVar(&o.repair.QuotaWait, "repair-quota-wait", 10*time.Minute, "How long a broken node waits for quota for its replacement before it is deleted first, or 0 for ever.")
 	fs.DurationVar(&o.repair.RelapseWindow, "repair-relapse-window", 24*time.Hour, "How long after a reboot any fault means replacement. With 0, Karpenter allows two reboots a day.")
 	o.core.AddFlags(fs)
-	o.provisioning.addFlags(fs)
+	fs.BoolVar(&o.splitClaims, "split-claims", true, "Split a claim when smaller machines hold its pods for less. With false, claims launch as Karpenter packs them.")
+	fs.Float64Var(&o.split.MinSavingPercent, "split-min-saving", planner.Defaults.MinSavingPercent, "The least that a split must save, in percent of the claim's price.")
+	fs.DurationVar(&o.split.Wait, "split-wait", planner.Defaults.Wait, "How long a pod may be pending while the smaller machines of a split go first. With 0, only splits that need no order are made.")
+	fs.DurationVar(&o.split.TimeLimit, "split-time-limit", planner.Defaults.TimeLimit, "How long to search for splits in one round. Claims that are not reached launch as they are.")
+	fs.DurationVar(&o.brakeBackoff, "brake-backoff", time.Hour, "How long a workload gets no machine after three in a row were of no use to it, unless something relevant changes. It doubles each time, up to a day.")
+	fs.DurationVar(&o.refusalTimeout, "refusal-timeout", 2*time.Minute, "How long the scheduler may refuse a pod on a running node that seems to have room, before the pod gets a new node.")
 	o.backends.addFlags(fs)
 	return fs
 }
@@ -161,7 +168,7 @@ func (o *options) validate(fs *flag.FlagSet, invalid func(name, problem string) 
 		}
 	})
 	require(o.polling.IdlePoll >= o.polling.Poll, "idle-poll-interval", "must be at least --poll-interval")
-	o.provisioning.validate(require)
+	require(o.split.MinSavingPercent > 0 && o.split.MinSavingPercent < 100, "split-min-saving", "must be above 0 and below 100")
 	o.core.Validate(o.featureGates, require)
 	for _, gate := range strings.FieldsFunc(o.featureGates, func(r rune) bool { return r == ',' }) {
 		name, value, _ := strings.Cut(strings.TrimSpace(gate), "=")

@@ -5,12 +5,14 @@ import (
 	"os"
 	"runtime/debug"
 
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/joiner-dev/joiner/pkg/internal/corecompat"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/store"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/version"
 )
 
@@ -59,11 +61,16 @@ func serve(ctx context.Context, config *rest.Config, o *options) error {
 	if err != nil {
 		return err
 	}
-	platforms, err := addPlatforms(ctx, mgr, o)
+	api, err := corev1client.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
 	if err != nil {
 		return err
 	}
-	if err := addControllers(ctx, mgr, o, platforms); err != nil {
+	caches := store.New(api.ConfigMaps(o.namespace))
+	platforms, err := addPlatforms(ctx, mgr, o, caches)
+	if err != nil {
+		return err
+	}
+	if err := addControllers(ctx, mgr, o, platforms, caches); err != nil {
 		return err
 	}
 	log.FromContext(ctx).Info("starting", "version", version.Version)

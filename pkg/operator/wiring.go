@@ -8,7 +8,6 @@ import (
 	"github.com/awslabs/operatorpkg/controller"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -20,6 +19,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/events"
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/brake"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/daemonlearner"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/buffers"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/deletionfreeze"
@@ -42,19 +43,17 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/corecompat/speedups"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/planner"
-	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/store"
 )
 
 // addPlatforms sets up each back end. Only the leader runs them, because replicas share the platform's rate limits.
-func addPlatforms(ctx context.Context, mgr manager.Manager, o *options) (platform.Set, error) {
-	coreAPI, coreErr := corev1client.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
-	live, liveErr := client.New(mgr.GetConfig(), client.Options{HTTPClient: mgr.GetHTTPClient(), Mapper: mgr.GetRESTMapper()})
-	if err := errors.Join(coreErr, liveErr); err != nil {
+func addPlatforms(ctx context.Context, mgr manager.Manager, o *options, caches backend.Store) (platform.Set, error) {
+	live, err := client.New(mgr.GetConfig(), client.Options{HTTPClient: mgr.GetHTTPClient(), Mapper: mgr.GetRESTMapper()})
+	if err != nil {
 		return nil, err
 	}
 	o.backends.registerLabels()
 	env := backend.Env{
-		Client: mgr.GetClient(), Live: live, Store: store.New(coreAPI.ConfigMaps(o.namespace)),
+		Client: mgr.GetClient(), Live: live, Store: caches,
 		Namespace: o.namespace, Poll: o.polling.Poll, IdlePoll: o.polling.IdlePoll,
 	}
 	o.polling.UserFreeze = deletionfreeze.ReadUserFreeze(mgr.GetClient(), o.namespace)
@@ -92,7 +91,7 @@ func addPlatforms(ctx context.Context, mgr manager.Manager, o *options) (platfor
 	return platforms, explainAPIError(mgr.GetFieldIndexer().IndexField(ctx, &corev1.Node{}, platform.NodeMachineField, platforms.IndexNode))
 }
 
-func addControllers(ctx context.Context, mgr manager.Manager, o *options, platforms platform.Set) error {
+func addControllers(ctx context.Context, mgr manager.Manager, o *options, platforms platform.Set, caches backend.Store) error {
 	clk := clock.RealClock{}
 	recorder := events.NewRecorder(mgr.GetEventRecorderFor("joiner")) //nolint:staticcheck // Core's recorder takes only the old interface.
 
@@ -128,9 +127,11 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 	}
 
 	cloudProvider := coremetrics.Decorate(provider.New(mgr.GetClient(), recorder, platforms, o.repair.Policies(platforms.CanReboot())))
-	provisioner, err := newProvisioning(mgr, o, recorder, platforms)
-	if err != nil {
-		return err
+	provisioner := &provisioning.Controller{
+		Client: mgr.GetClient(), Recorder: recorder, Platforms: platforms,
+		Brake:   brake.New(mgr.GetClient(), caches, recorder, clk, platforms, brake.Options{Backoff: o.brakeBackoff, Pause: o.blocking.FailureBackoff}),
+		Daemons: daemonlearner.New(mgr.GetClient(), caches, clk, platforms),
+		Split:   o.splitClaims, RefusalTimeout: o.refusalTimeout, Resync: o.polling.Poll,
 	}
 	guarded := provisioner.CoreClient(safeguards.Guard(speedups.SkipIdlePatches(mgr.GetClient()), clk, platforms))
 	core, err := corecompat.New(ctx, mgr, corecompat.Config{
@@ -143,7 +144,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 		return err
 	}
 	provisioner.Core, provisioner.Planner = core.Provisioner, &planner.Planner{
-		Options: o.provisioning.Options, Client: guarded, Cluster: core.Cluster, Clock: clk,
+		Options: o.split, Client: guarded, Cluster: core.Cluster, Clock: clk,
 		Catalog: provisioning.Catalog{CloudProvider: cloudProvider, Client: guarded, Platforms: platforms},
 	}
 	all = append(append(all, core.Controllers...), provisioner)
@@ -163,7 +164,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 		all = append(all, &buffers.Controller{Trigger: core.Provisioner.TriggerReconcile})
 	}
 	launches := metrics.NewLaunches(platforms, mgr.Elected())
-	if err := errors.Join(addReports(mgr, o, platforms, all), loop.OnClaimChange(ctx, mgr, launches.Changed), crmetrics.Registry.Register(launches)); err != nil {
+	if err := errors.Join(addReports(mgr, o, recorder, platforms, caches, all), loop.OnClaimChange(ctx, mgr, launches.Changed), crmetrics.Registry.Register(launches)); err != nil {
 		return err
 	}
 	for _, c := range all {

@@ -218,8 +218,7 @@ func TestCoreLeavesTheClaimsOfAHiddenNodePoolAlone(t *testing.T) {
 	for _, hidden := range []string{"pool", "other"} {
 		c := newCluster(t)
 		claim, node := c.running("a", karpv1.ConditionTypeConsolidatable)
-		// Core's cost tracking reports an error for a claim that has all labels and no NodePool.
-		delete(claim.Labels, corev1.LabelTopologyZone)
+		delete(claim.Labels, karpv1.CapacityTypeLabelKey)
 		c.start(corecompat.HideNodePool(c.api, hidden), claim, node)
 		c.run(disruption, nil)
 		c.run(driftCheck, claim)
@@ -228,5 +227,18 @@ func TestCoreLeavesTheClaimsOfAHiddenNodePoolAlone(t *testing.T) {
 				t.Errorf("with %q hidden, %s is wrong in %v", hidden, condition, claim.Status.Conditions)
 			}
 		}
+	}
+}
+
+func TestCoresCostTrackingNeedsANodePoolOnlyOnceAClaimHasACapacityType(t *testing.T) {
+	c := newCluster(t)
+	claim, _ := c.running("a")
+	claim.Labels[karpv1.NodePoolLabelKey] = "absent"
+	delete(claim.Labels, karpv1.CapacityTypeLabelKey)
+	c.start(c.api, claim)
+	claim.Labels[karpv1.CapacityTypeLabelKey] = karpv1.CapacityTypeOnDemand
+	c.must(c.api.Update(c.ctx, claim))
+	if _, err := c.try("state.nodeclaim", claim); err == nil {
+		t.Error("core no longer looks for the NodePool, so a claim without one may keep its capacity type")
 	}
 }
