@@ -1,4 +1,4 @@
-// Package backend is the seam between Joiner and a platform that runs machines.
+// Package backend defines what Joiner asks of a platform that runs machines. Of Joiner it may import only pkg/apis.
 package backend
 
 import (
@@ -22,15 +22,15 @@ type Backend interface {
 	Start(ctx context.Context) error
 }
 
-// Catalog answers from memory, with the last good data.
+// Catalog describes what a platform offers. It answers from memory, with the last data that it could read.
 type Catalog interface {
 	// Revision changes whenever Inspect may give another answer for an unchanged class.
 	Revision() uint64
 	// Inspect says whether the class is usable, and what can be launched with it. Callers keep what
 	// they have made of the sizes for as long as they get the same slice, so it must not be changed.
 	Inspect(class NodeClass) Inspection
-	// Settings returns the part of the class's spec that a running machine cannot take on,
-	// less whatever Drift reports. It is hashed in its JSON form.
+	// Settings returns the fields of the class's spec whose change needs a new machine,
+	// except those that Drift compares itself. Joiner hashes their JSON form.
 	Settings(class NodeClass) any
 	// Drift says how a machine differs from one launched now, Settings aside. It returns
 	// the zero Drift if it does not, and an error if that cannot be told.
@@ -39,7 +39,7 @@ type Catalog interface {
 	CheckLabel(key, value string) error
 }
 
-// Machines makes, finds and removes machines. It never touches one that lacks Joiner's mark.
+// Machines makes, finds and removes machines. It never touches one whose ownership tags or metadata do not show it to be Joiner's.
 type Machines interface {
 	// LaunchID returns the ID under which a claim's one machine is launched. It depends on nothing but the claim, so that
 	// no retry makes a second machine. The platform may keep it as the machine's ID, or choose another.
@@ -62,70 +62,10 @@ type Machines interface {
 	// The time is zero if the notice names none.
 	EvictionNotice(node *corev1.Node) (deadline time.Time, ok bool)
 
-	// CanReboot reports whether Reboot is on offer.
+	// CanReboot reports whether the platform supports Reboot.
 	CanReboot() bool
 	// Reboot restarts the machine behind a Node, and returns once the platform has accepted that.
 	Reboot(ctx context.Context, m Machine, providerID string) error
-}
-
-// Tagger is a Backend whose machines have tags that can change in place.
-type Tagger interface {
-	// Tags returns the tags that the class asks for.
-	Tags(class NodeClass) map[string]string
-	// Retag sets and removes the given tags, and leaves all others as they are.
-	// Keys are compared without case.
-	Retag(ctx context.Context, m Machine, set map[string]string, remove []string) error
-}
-
-// OwnershipRestorer is a Backend whose machines can lose their mark, and still be recognised.
-type OwnershipRestorer interface {
-	// RestoreOwnership puts the mark back on an Unmarked machine. The hash of its class is left out if it is empty.
-	RestoreOwnership(ctx context.Context, m Machine, owner Owner, classHash string) error
-}
-
-// Modal is a Backend with several modes of making a machine, each of which guards only against a second machine of its own.
-// Launch keeps to the mode in the claim's v1alpha1.AnnotationLaunchMode.
-type Modal interface {
-	// LaunchMode is the mode for new claims.
-	LaunchMode() string
-	// DeleteSpare starts to remove each machine of that name but the one behind the provider ID.
-	DeleteSpare(ctx context.Context, m Machine, keepProviderID string) error
-}
-
-// TaintLimiter is a Backend whose Nodes may join without some of their claim's start-up taints.
-type TaintLimiter interface {
-	// RefusesTaint reports whether the platform never puts the taint on a Node.
-	RefusesTaint(taint corev1.Taint) bool
-	// LateStartupTaints says why new Nodes join with no start-up taint at all, if they do, and what to do about it.
-	LateStartupTaints() string
-}
-
-// Pacer is a Backend whose lists compete with its launches for a rate limit.
-type Pacer interface {
-	// ListGap is the least time that should pass between two lists, as things stand. It must not block.
-	ListGap() time.Duration
-	// MaxLaunches is how many launches may be under way, so that none waits long for its turn. Zero means any number.
-	MaxLaunches() int
-	// ReadDeletionFreeze returns a Listing's Hold, without the cost of a list.
-	ReadDeletionFreeze(ctx context.Context) (string, error)
-}
-
-// NodeFinder is a Backend whose machine IDs are chosen by users or by the platform, so that an ID does not show whose a machine is.
-type NodeFinder interface {
-	// OwnsNode reports whether a Node's labels show that its machine is Joiner's.
-	OwnsNode(node *corev1.Node) bool
-}
-
-// Upgrader is a Backend whose platform drains and reimages nodes by itself.
-type Upgrader interface {
-	// ProtectedChannel names the setting that makes it do so. It is empty if there is none or pods are not to be protected from it.
-	ProtectedChannel() (channel string, known bool)
-}
-
-// FailureWorder is a Backend whose claims come from a program that reads why a launch failed.
-type FailureWorder interface {
-	// WordFailure returns the cause as that program expects it.
-	WordFailure(Cause) *Cause
 }
 
 // Request asks for one machine.
@@ -151,7 +91,7 @@ type Drift struct {
 	Detail string
 }
 
-// Store keeps a back end's caches across restarts. Nothing in it is the truth.
+// Store keeps a back end's caches across restarts. Joiner must work without anything in it.
 type Store interface {
 	// Load returns nil for a key that was never saved.
 	Load(ctx context.Context, key string) ([]byte, error)

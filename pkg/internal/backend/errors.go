@@ -6,11 +6,11 @@ import (
 	"time"
 )
 
-// Any error but those in this file is passing, and is retried with back-off.
+// Callers take any error but those in this file for temporary, and retry with back-off.
 var (
 	// ErrNotFound means that the platform itself says there is no such machine.
 	ErrNotFound = errors.New("machine not found")
-	// ErrForeign means that a machine has the name, but not Joiner's mark.
+	// ErrForeign means that a machine has the ID, but lacks Joiner's ownership tags or metadata.
 	ErrForeign = errors.New("machine does not have Joiner's ownership mark")
 )
 
@@ -24,7 +24,7 @@ const (
 type CapacityError struct {
 	Cause
 	Scope Scope
-	// For is how long to avoid the scope. It is zero where the Inspection already tells.
+	// For is how long to avoid the scope. It is zero if the Inspection already shows the shortage.
 	For time.Duration
 }
 

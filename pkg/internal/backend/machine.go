@@ -11,9 +11,9 @@ import (
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 )
 
-// Owner is the NodeClaim that a machine was made for.
+// Owner identifies the NodeClaim that a machine was made for.
 type Owner struct {
-	// UID is empty on a machine that another controller made. Only a claim of the same name makes that Joiner's.
+	// UID is empty on a machine that another controller made. Joiner looks after such a machine only while a claim of its name exists.
 	UID  types.UID
 	Name string
 }
@@ -25,13 +25,13 @@ func (o Owner) Foreign() bool { return o.UID == "" && o.Name != "" }
 // For a restored claim, that is the identity of the claim that the machine was made for.
 func OwnerOf(claim metav1.Object) Owner {
 	if Recorded(claim, v1alpha1.AnnotationNameTaken) != "" {
-		// No machine has such a name, so nothing that happens to this claim reaches the one of its own name.
+		// Another claim's machine has this claim's name. No machine is named like a UID, so deleting this claim cannot reach that one.
 		return Owner{UID: claim.GetUID(), Name: string(claim.GetUID())}
 	}
 	return Owner{UID: cmp.Or(types.UID(Recorded(claim, v1alpha1.AnnotationAdoptedFrom)), claim.GetUID()), Name: claim.GetName()}
 }
 
-// Record writes an annotation that holds for this very claim, and for no copy of it.
+// Record writes an annotation with the claim's UID in front, so that it does not count on a copy of the claim.
 func Record(claim metav1.Object, key, value string) {
 	claim.SetAnnotations(lo.Assign(claim.GetAnnotations(), map[string]string{key: string(claim.GetUID()) + "/" + value}))
 }
@@ -62,9 +62,9 @@ const (
 	Deleting State = "Deleting"
 	// Failed means that the last operation failed, be it a launch, an update or a delete.
 	Failed State = "Failed"
-	// Lost means that the platform took the machine away and left its shell. Only Get reports it.
+	// Lost means that the platform took the VM away and kept its record of the machine. Only Get reports it.
 	Lost State = "Lost"
-	// Unknown means that the machine's host does not answer, though others may. Nothing is concluded about it meanwhile.
+	// Unknown means that the machine's host does not answer, though others may. Joiner neither collects nor repairs it meanwhile.
 	Unknown State = "Unknown"
 )
 
@@ -90,10 +90,10 @@ type Machine struct {
 	Failure error
 	// UpgradeFailed means that the platform gave up upgrading the machine, which runs on. Any change to it would resume the upgrade.
 	UpgradeFailed bool
-	// TagsLost means that someone has removed the machine's mark, and it was recognised by other evidence.
+	// TagsLost means that someone has removed the machine's ownership tags, and the back end recognised it by other evidence.
 	// Owner.Name and Build.ClassHash may then be empty.
 	TagsLost bool
-	// HasSpare means that a second machine has the same name and owner.
+	// HasSpare means that the claim has a second machine with the same ID, in another group.
 	HasSpare bool
 	// RunningVMs is set where the platform shows that it bills none or several VMs for the machine, in place of the usual one.
 	// It is only for costs, and never evidence that the machine has gone.
@@ -107,7 +107,7 @@ type Machine struct {
 	Tags  map[string]string
 }
 
-// Build is what a machine was made from. Machines of one Build are drifted, or not, alike.
+// Build is what a machine was made from. Machines with the same Build have either all drifted, or none has.
 type Build struct {
 	ClassHash         string
 	Image             string
@@ -120,9 +120,9 @@ type Build struct {
 	Cluster string
 }
 
-// Listing is one complete look at the platform.
+// Listing is the result of one complete list of the platform.
 type Listing struct {
 	Machines []Machine
-	// DeletionFreeze, if set, says why the platform is in no state to have machines judged or removed.
+	// DeletionFreeze, if set, says why no machine may be deleted or taken for broken at present, as during an upgrade of the cluster.
 	DeletionFreeze string
 }

@@ -11,7 +11,7 @@ import (
 // Inspection is what a back end knows about one NodeClass. Callers must not change it.
 type Inspection struct {
 	Location string `json:"Location"`
-	// Checks become the class's conditions. It is empty until the back end has news, good or bad.
+	// Checks become the class's conditions. It is empty until the back end's first read has succeeded or failed.
 	Checks []Check `json:"Checks"`
 	// Sizes is empty until the catalogue has been read.
 	Sizes []Size `json:"Sizes"`

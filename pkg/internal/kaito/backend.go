@@ -28,7 +28,7 @@ type Backend struct {
 }
 
 var (
-	_ backend.NodeFinder    = (*Backend)(nil)
+	_ backend.NodeVerifier  = (*Backend)(nil)
 	_ backend.Yielder       = (*Backend)(nil)
 	_ backend.FailureWorder = (*Backend)(nil)
 

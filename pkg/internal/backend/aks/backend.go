@@ -57,10 +57,10 @@ type Backend struct {
 }
 
 var (
-	_ backend.Backend = (*Backend)(nil)
-	_ backend.Tagger  = (*Backend)(nil)
-	_ backend.Pacer   = (*Backend)(nil)
-	_ backend.Pricer  = (*Backend)(nil)
+	_ backend.Backend     = (*Backend)(nil)
+	_ backend.Tagger      = (*Backend)(nil)
+	_ backend.RateLimited = (*Backend)(nil)
+	_ backend.Pricer      = (*Backend)(nil)
 )
 
 // New returns a back end for a valid configuration. It makes no call to Azure.

@@ -39,7 +39,7 @@ type poolList struct {
 	failedVMs map[backend.MachineID]vmCount
 }
 
-// ListGap implements backend.Pacer. It allows two seconds for each page, so lists leave most rate-limit tokens to launches.
+// ListGap implements backend.RateLimited. It allows two seconds for each page, so lists leave most rate-limit tokens to launches.
 func (b *Backend) ListGap() time.Duration {
 	if !b.cfg.RateLimits {
 		return 0
@@ -51,12 +51,12 @@ func (b *Backend) ListGap() time.Duration {
 	return gap
 }
 
-// MaxLaunches implements backend.Pacer. Pools mode needs no limit, because Azure limits the writes to each pool separately.
+// MaxLaunches implements backend.RateLimited. Pools mode needs no limit, because Azure limits the writes to each pool separately.
 func (b *Backend) MaxLaunches() int {
 	return lo.Ternary(b.cfg.RateLimits && b.cfg.Mode == catalog.ModeMachines, maxLaunches, 0)
 }
 
-// ReadDeletionFreeze implements backend.Pacer.
+// ReadDeletionFreeze implements backend.RateLimited.
 func (b *Backend) ReadDeletionFreeze(ctx context.Context) (string, error) {
 	c, err := b.cluster.getFresh(ctx, maxStateAge)
 	return c.DeletionFreeze, err

@@ -15,11 +15,11 @@ import (
 )
 
 var (
-	_ backend.Modal        = (*Backend)(nil)
+	_ backend.MultiMode    = (*Backend)(nil)
 	_ backend.TaintLimiter = (*Backend)(nil)
 )
 
-// LaunchMode implements backend.Modal.
+// LaunchMode implements backend.MultiMode.
 func (b *Backend) LaunchMode() string { return string(b.cfg.Mode) }
 
 // modeOf returns the mode recorded on the NodeClaim, in which a launch may already have been sent, or else the configured mode.
@@ -53,7 +53,7 @@ func mergeSpares(all []backend.Machine) []backend.Machine {
 	return machines
 }
 
-// DeleteSpare implements backend.Modal.
+// DeleteSpare implements backend.MultiMode.
 func (b *Backend) DeleteSpare(ctx context.Context, m backend.Machine, keepProviderID string) error {
 	if err := b.requireIdleCluster(ctx); err != nil {
 		return err

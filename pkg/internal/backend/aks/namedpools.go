@@ -78,7 +78,7 @@ func isClaimName(id backend.MachineID) bool {
 	return poolName.MatchString(name) && !hashedName.MatchString(name) && !sharedName.MatchString(name)
 }
 
-// OwnsNode implements backend.NodeFinder.
+// OwnsNode implements backend.NodeVerifier.
 func (n *NamedPools) OwnsNode(node *corev1.Node) bool {
 	return lo.HasKey(node.Labels, v1alpha1.LabelNodeClaimUID) || hasOwnerLabels(node.Labels)
 }

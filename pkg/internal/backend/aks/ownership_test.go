@@ -158,7 +158,7 @@ func TestASpareIsDeletedAndTheBoundMachineStays(t *testing.T) {
 			})
 		}
 		kept := ids()[keep]
-		r.must(any(r.Backend).(backend.Modal).DeleteSpare(t.Context(), m, kept))
+		r.must(any(r.Backend).(backend.MultiMode).DeleteSpare(t.Context(), m, kept))
 		meanwhile := r.list().Machines[0]
 		equal(t, "meanwhile", []any{meanwhile.State, meanwhile.HasSpare}, []any{backend.Running, false})
 		r.finish()

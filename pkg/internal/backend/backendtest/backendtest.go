@@ -1,4 +1,4 @@
-// Package backendtest is the suite that every back end must pass.
+// Package backendtest is the suite that every back end must pass. Of Joiner it may import only backend.
 package backendtest
 
 import (
@@ -19,7 +19,7 @@ type Fixture struct {
 	Finish func()
 	// Names lists the machines that exist, foreign ones included, without asking a back end.
 	Names func() []string
-	// AddForeign makes a running machine of that name without Joiner's mark.
+	// AddForeign makes a running machine of that name without Joiner's ownership tags or metadata.
 	AddForeign func(name string)
 	// BreakReads makes the platform's machines unreadable, wholly or in part, until mend is called.
 	BreakReads func() (mend func())

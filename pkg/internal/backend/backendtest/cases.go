@@ -155,11 +155,11 @@ func brokenReads(s *suite) {
 	listing, err := s.backend.List(s.Context())
 	unknown := lo.CountBy(listing.Machines, func(m backend.Machine) bool { return m.State == backend.Unknown && m.Failure != nil })
 	if err == nil && unknown != 2 || errors.Is(err, backend.ErrNotFound) {
-		s.Errorf("List = %+v, %v; want a passing error, or both machines as Unknown with the cause", listing.Machines, err)
+		s.Errorf("List = %+v, %v; want a temporary error, or both machines as Unknown with the cause", listing.Machines, err)
 	}
 	for _, id := range []backend.MachineID{a.ID, b.ID} {
 		if _, err := s.backend.Get(s.Context(), id); errors.Is(err, backend.ErrNotFound) || errors.Is(err, backend.ErrForeign) {
-			s.Errorf("Get = %v, want the machine or a passing error", err)
+			s.Errorf("Get = %v, want the machine or a temporary error", err)
 		}
 	}
 	mend()

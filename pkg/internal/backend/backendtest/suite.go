@@ -81,7 +81,7 @@ func (s *suite) list() []backend.Machine {
 	s.Helper()
 	listing, err := s.backend.List(s.Context())
 	if err != nil || listing.DeletionFreeze != "" {
-		s.Fatalf("List: hold %q, error %v", listing.DeletionFreeze, err)
+		s.Fatalf("List: deletion freeze %q, error %v", listing.DeletionFreeze, err)
 	}
 	return listing.Machines
 }

@@ -3,6 +3,8 @@
 // Each claim carries the workloads that it was made for (workload.go). A launch is fruitless if its machine was
 // paid for and the workload could not use it (judge.go). After three in a row, the workload gets no more until
 // something relevant changes or a long back-off ends (review.go), and then it gets one more.
+//
+// It may import controller/platform and what lies below that, but no loop.
 package brake
 
 import (
@@ -31,7 +33,7 @@ import (
 const (
 	// maxAttempts is how many fruitless launches in a row a workload may cause.
 	maxAttempts = 3
-	// maxGPUAttempts applies when a GPU node does not initialize. That wastes a dear machine for a whole timeout.
+	// maxGPUAttempts applies when a GPU node does not initialize. That wastes an expensive machine for a whole timeout.
 	maxGPUAttempts = 2
 	// maxBackoff caps the doubling of a stop. A record is also kept for this long after it last mattered.
 	maxBackoff = 24 * time.Hour
@@ -55,7 +57,7 @@ type Brake struct {
 	clock     clock.Clock
 	platforms platform.Set
 
-	// mu is held for a whole review, so that no machine is bought on a half-made judgement.
+	// mu is held for a whole review, so that no machine is bought before all fruitless launches are counted.
 	mu      sync.Mutex
 	records map[string]fruitless.Record
 	stored  store.Map[fruitless.Record]
@@ -108,7 +110,7 @@ func (b *Brake) load(ctx context.Context) {
 	maps.Copy(b.records, lo.PickBy(stored, func(workload string, r fruitless.Record) bool { return r.Attempts > b.records[workload].Attempts }))
 }
 
-// count adds a fruitless launch to a workload's run, and stops the workload once the run is long enough.
+// count adds a fruitless launch to a workload's record, and stops its launches once there are too many in a row.
 func (b *Brake) count(ctx context.Context, claim *karpv1.NodeClaim, workload string, attempt int, v verdict) {
 	if b.counted[claim.UID].Has(workload) {
 		return

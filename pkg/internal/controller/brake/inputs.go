@@ -55,7 +55,7 @@ func (b *Brake) inputs(ctx context.Context, r fruitless.Record, claims []*karpv1
 		parts = append(parts, version(set))
 	}
 	if class, catalog, ok := b.class(ctx, r.Last.Class); ok && !lo.IsEmpty(r.Last.Build) {
-		// This names a newer node image or Kubernetes version. In doubt it is empty, as it was when launches stopped.
+		// This names a newer node image or Kubernetes version. If that cannot be told it is empty, as it was when launches stopped.
 		newer, _ := catalog.Drift(class, backend.Machine{Build: backend.Build(r.Last.Build)})
 		parts = append(parts, newer.Detail)
 	}

@@ -23,8 +23,8 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
-// probation is how long after its launch a machine's trouble counts against that launch.
-const probation = time.Hour
+// earlyPeriod is how long after its launch a machine that breaks or goes unused makes that launch fruitless.
+const earlyPeriod = time.Hour
 
 // verdict says why a launch was fruitless.
 type verdict struct {
@@ -40,15 +40,15 @@ func (b *Brake) judgeEnded(ctx context.Context, claim *karpv1.NodeClaim, pending
 	failure, deleted := backend.LaunchFailure(claim), !claim.DeletionTimestamp.IsZero()
 	repair, broken := nodes.RepairOf(claim)
 	// A broken node counts as soon as its repair is due, because core launches the replacement before it deletes the claim.
-	broken = broken && repair.Since.Sub(claim.CreationTimestamp.Time) < probation
+	broken = broken && repair.Since.Sub(claim.CreationTimestamp.Time) < earlyPeriod
 	failed := failure != nil && launch.WasPaidFor(failure.Reason)
 	unused := deleted && b.young(claim) && claim.Status.LastPodEventTime.IsZero() &&
 		nodes.Condition(claim, karpv1.ConditionTypeDisruptionReason).Reason == string(karpv1.DisruptionReasonEmpty)
 	if !failed && !broken && !unused {
 		return nil
 	}
-	maker, err := launch.CreatorOf(ctx, b.client, claim)
-	if err != nil || maker == launch.User {
+	creator, err := launch.CreatorOf(ctx, b.client, claim)
+	if err != nil || creator == launch.User {
 		return err
 	}
 	attempts := attemptsOf(claim)
@@ -57,7 +57,7 @@ func (b *Brake) judgeEnded(ctx context.Context, claim *karpv1.NodeClaim, pending
 		attempts = lo.Assign(map[string]int{ownerOf(claim): 1}, attempts)
 	}
 	for workload, attempt := range attempts {
-		v := verdict{maxAttempts: maxAttempts, replacements: !fruitless.IsPods(workload) && maker == launch.Scheduler}
+		v := verdict{maxAttempts: maxAttempts, replacements: !fruitless.IsPods(workload) && creator == launch.Scheduler}
 		switch {
 		case failed:
 			v.cause = failure.Error()
@@ -80,16 +80,16 @@ func (b *Brake) judgeEnded(ctx context.Context, claim *karpv1.NodeClaim, pending
 
 // judgePlan counts the machines that core's plan does not use for their workloads, though these still lack room.
 func (b *Brake) judgePlan(ctx context.Context, plan corecompat.Schedule) error {
-	homeless := lo.FlatMap(plan.NewNodeClaims, func(c *corecompat.NewClaim, _ int) []*corev1.Pod { return c.Pods })
+	unplaced := lo.FlatMap(plan.NewNodeClaims, func(c *corecompat.NewClaim, _ int) []*corev1.Pod { return c.Pods })
 	for pod, err := range plan.PodErrors {
 		if corecompat.LacksRoom(err) {
-			homeless = append(homeless, pod)
+			unplaced = append(unplaced, pod)
 		}
 	}
-	wanting := map[string]*corev1.Pod{}
-	for _, pod := range homeless {
+	unplacedOf := map[string]*corev1.Pod{}
+	for _, pod := range unplaced {
 		if original, ok := b.Original(ctx, pod); ok {
-			wanting[fruitless.WorkloadOf(original)] = pod
+			unplacedOf[fruitless.WorkloadOf(original)] = pod
 		}
 	}
 	for _, node := range plan.ExistingNodes {
@@ -98,24 +98,24 @@ func (b *Brake) judgePlan(ctx context.Context, plan corecompat.Schedule) error {
 		if claim == nil || !b.young(claim) || len(claim.Status.Allocatable) == 0 || launch.Estimated(claim) || node.Node != nil && node.Node.Spec.Unschedulable {
 			continue
 		}
-		attempts := lo.PickBy(attemptsOf(claim), func(workload string, _ int) bool { return wanting[workload] != nil })
+		attempts := lo.PickBy(attemptsOf(claim), func(workload string, _ int) bool { return unplacedOf[workload] != nil })
 		if len(attempts) == 0 {
 			continue
 		}
-		tenants, err := b.tenants(ctx, lo.FromPtr(node.Node).Name)
+		occupants, err := b.userPods(ctx, lo.FromPtr(node.Node).Name)
 		if err != nil {
 			return err
 		}
-		tenants = append(tenants, lo.Map(node.Pods, func(planned *corev1.Pod, _ int) *corev1.Pod {
+		occupants = append(occupants, lo.Map(node.Pods, func(planned *corev1.Pod, _ int) *corev1.Pod {
 			original, ok := b.Original(ctx, planned)
 			return lo.Ternary(ok, original, planned)
 		})...)
 		for workload, attempt := range attempts {
-			if slices.ContainsFunc(tenants, func(p *corev1.Pod) bool { return fruitless.WorkloadOf(p) == workload }) {
+			if slices.ContainsFunc(occupants, func(p *corev1.Pod) bool { return fruitless.WorkloadOf(p) == workload }) {
 				continue
 			}
-			pod := wanting[workload]
-			if cause := misfit(node, pod, len(tenants) > 0); cause != "" {
+			pod := unplacedOf[workload]
+			if cause := whyUnusable(node, pod, len(occupants) > 0); cause != "" {
 				b.count(ctx, claim, workload, attempt, verdict{cause: cause, objection: objection(pod), maxAttempts: maxAttempts})
 			}
 		}
@@ -123,9 +123,9 @@ func (b *Brake) judgePlan(ctx context.Context, plan corecompat.Schedule) error {
 	return nil
 }
 
-// misfit says why a pod cannot use the node that was bought for it. If it finds no cause and
-// other pods use the node, it is empty: they have probably just taken the room, and the machine is not wasted.
-func misfit(node *corecompat.ExistingNode, pod *corev1.Pod, occupied bool) string {
+// whyUnusable says why a pod cannot use the node that was bought for it. If it finds no cause and
+// other pods use the node, it returns nothing, because they have probably just taken the room, and the machine is not wasted.
+func whyUnusable(node *corecompat.ExistingNode, pod *corev1.Pod, occupied bool) string {
 	if node.Node != nil {
 		if !resources.Fits(resources.RequestsForPods(pod), resources.Subtract(node.Allocatable(), node.DaemonSetRequests())) {
 			return "its node had too little room for the pod beside its DaemonSets"
@@ -148,8 +148,8 @@ func (b *Brake) Original(ctx context.Context, planned *corev1.Pod) (*corev1.Pod,
 	return pod, b.client.Get(ctx, client.ObjectKeyFromObject(planned), pod, client.UnsafeDisableDeepCopy) == nil
 }
 
-// tenants returns the users' pods that a Node runs, or has run to their end.
-func (b *Brake) tenants(ctx context.Context, node string) ([]*corev1.Pod, error) {
+// userPods returns the users' pods that a Node runs, or has run to their end.
+func (b *Brake) userPods(ctx context.Context, node string) ([]*corev1.Pod, error) {
 	pods, err := nodeutils.GetPods(ctx, b.client, node)
 	return lo.Reject(pods, func(p *corev1.Pod, _ int) bool {
 		return p.Status.Phase == corev1.PodFailed || podutils.IsOwnedByDaemonSet(p) || podutils.IsOwnedByNode(p)
@@ -157,7 +157,7 @@ func (b *Brake) tenants(ctx context.Context, node string) ([]*corev1.Pod, error)
 }
 
 func (b *Brake) young(claim *karpv1.NodeClaim) bool {
-	return b.clock.Since(claim.CreationTimestamp.Time) < probation
+	return b.clock.Since(claim.CreationTimestamp.Time) < earlyPeriod
 }
 
 // objection returns why kube-scheduler last refused a pod.

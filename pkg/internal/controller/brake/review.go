@@ -25,7 +25,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
-// Review counts the launches that have turned out fruitless, ends the stops that no longer hold, and tells users of the rest.
+// Review counts the launches that have turned out fruitless, ends the stops that no longer apply, and tells users of the rest.
 // It must see each plan of core's before machines are bought for it. Between plans it takes an empty one.
 func (b *Brake) Review(ctx context.Context, plan corecompat.Schedule) error {
 	b.mu.Lock()
@@ -50,7 +50,7 @@ func (b *Brake) Review(ctx context.Context, plan corecompat.Schedule) error {
 	errs = append(errs, b.judgePlan(ctx, plan))
 
 	for workload, own := range b.claimsByWorkload(claims) {
-		err := b.follow(ctx, workload, own, pending()[workload])
+		err := b.updateRecord(ctx, workload, own, pending()[workload])
 		errs = append(errs, err)
 	}
 	b.prune(claims)
@@ -74,16 +74,16 @@ func (b *Brake) claimsByWorkload(claims []*karpv1.NodeClaim) map[string][]*karpv
 	return byWorkload
 }
 
-// follow brings one record up to date, given its workload's claims and pending pods.
-func (b *Brake) follow(ctx context.Context, workload string, claims []*karpv1.NodeClaim, pending []*corev1.Pod) error {
+// updateRecord brings one record up to date, given its workload's claims and pending pods.
+func (b *Brake) updateRecord(ctx context.Context, workload string, claims []*karpv1.NodeClaim, pending []*corev1.Pod) error {
 	r := b.records[workload]
 	for _, claim := range claims {
-		if err := b.number(ctx, claim, workload, r); err != nil {
+		if err := b.annotateAttempt(ctx, claim, workload, r); err != nil {
 			return err
 		}
 	}
 	for _, claim := range claims {
-		if served, err := b.serves(ctx, claim, workload, r); err != nil {
+		if served, err := b.endsStreak(ctx, claim, workload, r); err != nil {
 			return err
 		} else if served {
 			delete(b.records, workload)
@@ -119,8 +119,8 @@ func (b *Brake) follow(ctx context.Context, workload string, claims []*karpv1.No
 	return nil
 }
 
-// number writes the attempt on a claim that a NodePool or KAITO has made since the last fruitless launch.
-func (b *Brake) number(ctx context.Context, claim *karpv1.NodeClaim, workload string, r fruitless.Record) error {
+// annotateAttempt writes the number of the attempt on a claim that a NodePool or KAITO has made since the last fruitless launch.
+func (b *Brake) annotateAttempt(ctx context.Context, claim *karpv1.NodeClaim, workload string, r fruitless.Record) error {
 	if _, numbered := claim.Annotations[v1alpha1.AnnotationLaunchedFor]; numbered || !claim.DeletionTimestamp.IsZero() ||
 		slices.Contains(r.Claims, claim.UID) || claim.CreationTimestamp.Time.Before(r.Last.Found.Truncate(time.Second)) {
 		return nil
@@ -130,9 +130,9 @@ func (b *Brake) number(ctx context.Context, claim *karpv1.NodeClaim, workload st
 	return client.IgnoreNotFound(b.client.Patch(ctx, numbered, client.MergeFrom(claim)))
 }
 
-// serves reports whether a claim ends the run. A machine that was bought together with a fruitless one does not,
-// since it may serve one replica while another can run nowhere. Among replacements it does, or long roll-outs would stall.
-func (b *Brake) serves(ctx context.Context, claim *karpv1.NodeClaim, workload string, r fruitless.Record) (bool, error) {
+// endsStreak reports whether a claim's success resets the count of fruitless launches. A machine that was bought together with a fruitless
+// one does not, since it may serve one replica while another can run nowhere. Among replacements it does, or long roll-outs would stall.
+func (b *Brake) endsStreak(ctx context.Context, claim *karpv1.NodeClaim, workload string, r fruitless.Record) (bool, error) {
 	attempt := attemptsOf(claim)[workload]
 	later := (attempt > r.Attempts || r.Replacements && attempt == r.Attempts) && !claim.CreationTimestamp.Time.Before(r.Last.Created)
 	if !works(claim) || !later && !slices.Contains(r.Claims, claim.UID) {
@@ -141,7 +141,7 @@ func (b *Brake) serves(ctx context.Context, claim *karpv1.NodeClaim, workload st
 	if !fruitless.IsPods(workload) && !r.Replacements {
 		return true, nil
 	}
-	pods, err := b.tenants(ctx, claim.Status.NodeName)
+	pods, err := b.userPods(ctx, claim.Status.NodeName)
 	return slices.ContainsFunc(pods, func(p *corev1.Pod) bool {
 		return p.Status.Phase != corev1.PodPending && (r.Replacements || fruitless.WorkloadOf(p) == workload)
 	}), err

@@ -1,3 +1,5 @@
+// Package daemonlearner finds the DaemonSets that run on new nodes though their labels were not predicted to select them.
+// Each finding is a lesson, by which later plans leave room for the DaemonSet. It may import controller/platform and what lies below that.
 package daemonlearner
 
 import (
@@ -24,7 +26,7 @@ import (
 )
 
 const (
-	// A lesson outlives its nodes, because GPU pools often have none. One that a single node taught is soon dropped.
+	// A lesson is kept after its nodes are gone, because GPU pools are often empty. One that rests on a single node is soon dropped.
 	confirmedLife, unconfirmedLife = 30 * 24 * time.Hour, 15 * time.Minute
 	// recheckAfter is how long a lesson without new evidence may keep a pod from every size.
 	recheckAfter = 24 * time.Hour
@@ -55,8 +57,8 @@ func (l *Learner) StandIns(sets []appsv1.DaemonSet) []appsv1.DaemonSet {
 	return l.lessons.StandIns(sets)
 }
 
-// Reconsider is told that a pod got no node, though it would fit one of the pool's sizes alone. A lesson may be the
-// cause. One that a single node taught waits until another confirms it, and one without recent evidence is dropped.
+// Reconsider is called when a pod got no node, though it would fit one of the pool's sizes alone. A lesson may be the cause, so
+// Reconsider suspends those that rest on a single node until another confirms them, and drops those without recent evidence.
 func (l *Learner) Reconsider(pool string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -100,23 +102,23 @@ func (l *Learner) Learn(ctx context.Context) error {
 	return errors.Join(loadErr, l.stored.Save(ctx, l.lessons))
 }
 
-// learnFrom lets the nodes of one size vote on whether the DaemonSet lands there unpredicted.
+// learnFrom records a lesson if the DaemonSet selects most of the sampled nodes of one size, against the prediction.
 func (l *Learner) learnFrom(s sample, set *appsv1.DaemonSet, selectors []scheduling.Requirements) {
 	var landed []string
 	var unlabelled corev1.NodeSelectorRequirement
-	spared := 0
+	notLanded := 0
 	for _, node := range s.nodes {
-		if r, ok := surprise(node, selectors); ok {
+		if r, ok := selectsUnexpectedly(node, selectors); ok {
 			landed, unlabelled = append(landed, node.name), r
 		} else if l.clock.Since(node.created) > labelDelay {
-			spared++
+			notLanded++
 		}
 	}
 	key := fmt.Sprint(set.Namespace, "/", set.Name, "/", s.pool, "/", s.gpu)
 	lesson, known := l.lessons[key]
-	lands := len(landed) > spared
+	lands := len(landed) > notLanded
 	if !lands {
-		if known && spared > 0 {
+		if known && notLanded > 0 {
 			lesson.Lands[s.size] = false
 		}
 		return
@@ -127,16 +129,16 @@ func (l *Learner) learnFrom(s sample, set *appsv1.DaemonSet, selectors []schedul
 	lesson.Lands[s.size], lesson.Unlabelled = true, unlabelled
 	lesson.Nodes = lo.Subset(lo.Uniq(append(lesson.Nodes, landed...)), 0, 2)
 	lesson.Suspended = lesson.Suspended && len(lesson.Nodes) < 2
-	// A coarse time spares the ConfigMap a write on every pass.
+	// The time is renewed only now and then, or every pass would write the ConfigMap.
 	if l.clock.Since(lesson.Seen) > lo.Ternary(len(lesson.Nodes) > 1, time.Hour, unconfirmedLife/3) {
 		lesson.Seen = l.clock.Now().UTC()
 	}
 	l.lessons[key] = lesson
 }
 
-// surprise reports whether the DaemonSet selects the node as it is, and not as it was predicted.
+// selectsUnexpectedly reports whether the DaemonSet selects the node as it is, and not as it was predicted.
 // It then returns a requirement that holds for the prediction and not for the node.
-func surprise(node sampledNode, selectors []scheduling.Requirements) (corev1.NodeSelectorRequirement, bool) {
+func selectsUnexpectedly(node sampledNode, selectors []scheduling.Requirements) (corev1.NodeSelectorRequirement, bool) {
 	selector, selected := lo.Find(selectors, func(r scheduling.Requirements) bool { return node.actual.IsCompatible(r) })
 	if !selected || slices.ContainsFunc(selectors, func(r scheduling.Requirements) bool { return node.predicted.IsCompatible(r) }) {
 		return corev1.NodeSelectorRequirement{}, false

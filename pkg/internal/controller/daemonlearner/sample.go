@@ -18,7 +18,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-// nodesSampled is how many of a size's newest nodes have a vote. With three, two outvote an odd one.
+// nodesSampled is how many of a size's newest nodes are compared with their prediction. With three, one odd node cannot decide.
 const nodesSampled = 3
 
 // sample is the newest nodes of one size in one NodePool.
@@ -53,8 +53,8 @@ func (l *Learner) samples(ctx context.Context) ([]sample, error) {
 		})
 		s := sample{pool: key[0], size: key[1], gpu: claims[0].Labels[v1alpha1.LabelInstanceGPUCount] != ""}
 		// In a burst the newest nodes may not have their labels yet, so among the fresh ones the oldest are taken.
-		settled, fresh := lo.FilterReject(claims, func(c *karpv1.NodeClaim, _ int) bool { return l.clock.Since(c.CreationTimestamp.Time) > labelDelay })
-		for _, claim := range slices.Concat(lo.Subset(fresh, -nodesSampled, nodesSampled), lo.Subset(settled, 0, nodesSampled)) {
+		older, fresh := lo.FilterReject(claims, func(c *karpv1.NodeClaim, _ int) bool { return l.clock.Since(c.CreationTimestamp.Time) > labelDelay })
+		for _, claim := range slices.Concat(lo.Subset(fresh, -nodesSampled, nodesSampled), lo.Subset(older, 0, nodesSampled)) {
 			if node, ok := l.sampleNode(ctx, claim); ok && len(s.nodes) < nodesSampled {
 				s.nodes = append(s.nodes, node)
 			}

@@ -26,12 +26,12 @@ var repairWaits = []nodes.RepairWait{
 }
 
 // collectAttention reports what costs money, or leaves a node broken, until someone acts.
-func collectAttention(out sink, backend string, fleet cost.MachineList, claims []karpv1.NodeClaim) {
-	out.flag(holdActive, fleet.UserFreeze != "", backend, "user")
-	out.flag(holdActive, fleet.PlatformFreeze != "", backend, "platform")
-	if !fleet.Estimated {
-		out.set(orphanedMachines, float64(lo.CountBy(fleet.Machines, func(m cost.Machine) bool { return m.Orphan })), backend)
-		out.set(failedMachines, float64(lo.CountBy(fleet.Machines, func(m cost.Machine) bool { return m.Failure != "" && !m.Orphan })), backend)
+func collectAttention(out sink, backend string, priced cost.MachineList, claims []karpv1.NodeClaim) {
+	out.flag(holdActive, priced.UserFreeze != "", backend, "user")
+	out.flag(holdActive, priced.PlatformFreeze != "", backend, "platform")
+	if !priced.Estimated {
+		out.set(orphanedMachines, float64(lo.CountBy(priced.Machines, func(m cost.Machine) bool { return m.Orphan })), backend)
+		out.set(failedMachines, float64(lo.CountBy(priced.Machines, func(m cost.Machine) bool { return m.Failure != "" && !m.Orphan })), backend)
 	}
 	deferred := lo.SliceToMap(repairWaits, func(wait nodes.RepairWait) (nodes.RepairWait, float64) { return wait, 0 })
 	for i := range claims {

@@ -1,4 +1,5 @@
-// Package metrics exports the state of the fleet and the time that launches take.
+// Package metrics exports the state and cost of all machines, and the time that launches take.
+// It may import controller/loop, controller/platform and what lies below them.
 package metrics
 
 import (
@@ -40,7 +41,7 @@ type Collector struct {
 	Platforms platform.Set
 	Clock     clock.PassiveClock
 	Log       logr.Logger
-	// Elected is closed once this replica leads. The others report no fleet, or sums would count it again.
+	// Elected is closed once this replica leads. The others report no machines, or sums would count them again.
 	Elected <-chan struct{}
 	// DRA means that the cluster has ResourceClaims.
 	DRA bool
@@ -56,7 +57,7 @@ func (*Collector) Describe(descs chan<- *prometheus.Desc) {
 }
 
 // Collect implements prometheus.Collector. What cannot be read is left out: an
-// error would fail the whole scrape, and a zero would pass for an empty fleet.
+// error would fail the whole scrape, and a zero would look as if there were no machines.
 func (c *Collector) Collect(metrics chan<- prometheus.Metric) {
 	out, leads := sink(metrics), closed(c.Elected)
 	out.flag(leader, leads)
@@ -87,17 +88,17 @@ func (c *Collector) collect(ctx context.Context, out sink) error {
 		claims := lo.Filter(list.Items, func(claim karpv1.NodeClaim, _ int) bool { return p.Serves(claim.Spec.NodeClassRef) })
 		c.collectDeletions(out, name, claims)
 		out.set(unservedTotal, float64(len(byBackend[name])), name)
-		fleet, err := p.PricedMachines(ctx, c.Cache, claims)
+		priced, err := p.PricedMachines(ctx, c.Cache, claims)
 		if err == nil {
-			collectAttention(out, name, fleet, claims)
-			err = c.collectFleet(ctx, out, name, append(fleet.Machines, cost.Billed(byBackend[name])...), claims)
+			collectAttention(out, name, priced, claims)
+			err = c.collectCosts(ctx, out, name, append(priced.Machines, cost.Billed(byBackend[name])...), claims)
 		}
 		errs = append(errs, err, c.collectPlatform(ctx, out, p, claims))
 		delete(byBackend, name)
 	}
 	for name, unserved := range byBackend {
 		out.set(unservedTotal, float64(len(unserved)), name)
-		errs = append(errs, c.collectFleet(ctx, out, name, cost.Billed(unserved), list.Items))
+		errs = append(errs, c.collectCosts(ctx, out, name, cost.Billed(unserved), list.Items))
 	}
 	return errors.Join(errs...)
 }

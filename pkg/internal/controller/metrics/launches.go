@@ -36,16 +36,16 @@ var (
 type Launches struct {
 	platforms     platform.Set
 	elected       <-chan struct{}
-	whole, stages *prometheus.HistogramVec
+	total, stages *prometheus.HistogramVec
 }
 
 // NewLaunches returns a prometheus.Collector. It counts only after elected is closed, since every replica sees every claim.
 func NewLaunches(platforms platform.Set, elected <-chan struct{}) *Launches {
-	l := &Launches{platforms: platforms, elected: elected, whole: newLaunchDuration(), stages: newStageDuration()}
+	l := &Launches{platforms: platforms, elected: elected, total: newLaunchDuration(), stages: newStageDuration()}
 	// Prometheus sees no increase in a series that starts at 1.
 	for _, p := range platforms {
 		for _, hasGPU := range []string{"true", "false"} {
-			l.whole.WithLabelValues(p.Backend.Name(), hasGPU)
+			l.total.WithLabelValues(p.Backend.Name(), hasGPU)
 			for _, stage := range stages {
 				l.stages.WithLabelValues(p.Backend.Name(), hasGPU, stage.name)
 			}
@@ -56,13 +56,13 @@ func NewLaunches(platforms platform.Set, elected <-chan struct{}) *Launches {
 
 // Describe implements prometheus.Collector.
 func (l *Launches) Describe(descs chan<- *prometheus.Desc) {
-	l.whole.Describe(descs)
+	l.total.Describe(descs)
 	l.stages.Describe(descs)
 }
 
 // Collect implements prometheus.Collector.
 func (l *Launches) Collect(metrics chan<- prometheus.Metric) {
-	l.whole.Collect(metrics)
+	l.total.Collect(metrics)
 	l.stages.Collect(metrics)
 }
 
@@ -85,7 +85,7 @@ func (l *Launches) Changed(before, claim *karpv1.NodeClaim) {
 		l.stages.WithLabelValues(backend, hasGPU, stage.name).Observe(took.Seconds())
 		began = began.Add(took)
 	}
-	l.whole.WithLabelValues(backend, hasGPU).Observe(began.Sub(claim.CreationTimestamp.Time).Seconds())
+	l.total.WithLabelValues(backend, hasGPU).Observe(began.Sub(claim.CreationTimestamp.Time).Seconds())
 }
 
 func trueSince(claim *karpv1.NodeClaim, conditionType string) (time.Time, bool) {

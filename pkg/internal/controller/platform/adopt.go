@@ -35,12 +35,12 @@ func (p *Platform) Adopt(ctx context.Context, c client.Reader, claim *karpv1.Nod
 		return err
 	}
 	for _, m := range append(p.Inventory.MadeFor(owner.Name), nameless...) {
-		misfit, err := p.misfit(ctx, c, claim, m)
+		mismatch, err := p.whyUnsuitable(ctx, c, claim, m)
 		switch {
 		case err != nil:
 			return fmt.Errorf("comparing the claim with machine %s, which an earlier claim of its name has left, %w", m.ID, err)
-		case misfit == "":
-			// Names of claims are unique, so only a machine without one can be contested.
+		case mismatch == "":
+			// Names of claims are unique, so two claims can compete only for a machine that has lost its claim's name.
 			if m.Owner.Name == "" {
 				if won, err := p.reserve(ctx, c, claim, m.ID); !won {
 					return err
@@ -54,7 +54,7 @@ func (p *Platform) Adopt(ctx context.Context, c client.Reader, claim *karpv1.Nod
 		case m.ID == p.Inventory.IDFor(owner):
 			backend.Record(claim, v1alpha1.AnnotationNameTaken, string(m.ID))
 			backend.SetLaunchFailure(claim, &backend.Cause{Reason: "NameTaken", Detail: fmt.Sprintf(
-				"machine %s is left from an earlier claim of this name, and %s", m.ID, misfit),
+				"machine %s is left from an earlier claim of this name, and %s", m.ID, mismatch),
 				Remedy: "give the claim another name"})
 			return nil
 		}
@@ -62,8 +62,8 @@ func (p *Platform) Adopt(ctx context.Context, c client.Reader, claim *karpv1.Nod
 	return nil
 }
 
-// misfit says why a machine does not suit a claim, if it does not.
-func (p *Platform) misfit(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim, m backend.Machine) (string, error) {
+// whyUnsuitable says why a machine does not suit a claim, if it does not.
+func (p *Platform) whyUnsuitable(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim, m backend.Machine) (string, error) {
 	joined, err := p.Nodes(ctx, c, m.ID)
 	if err != nil {
 		return "", err

@@ -30,7 +30,7 @@ func (e *InUseError) Error() string {
 	return fmt.Sprintf("node %s still runs %s", nodes.Names(e.Nodes), nodes.Names(e.Pods))
 }
 
-// DeleteMachine is the only way in which controllers delete a claim's machine. It closes the machine's Nodes to new pods, and
+// DeleteMachine is the only way in which controllers delete a claim's machine. It cordons the machine's Nodes, and
 // returns an *InUseError while any runs there. Only the Node that core has drained, if its provider ID is given, is exempt.
 // Otherwise it answers as inventory.Delete does.
 func (p *Platform) DeleteMachine(ctx context.Context, c client.Client, owner backend.Owner, drainedID string) error {
@@ -50,7 +50,8 @@ func (p *Platform) vacateAndDelete(ctx context.Context, c client.Client, m backe
 }
 
 // OwnerToDelete returns the identity under which the end of a claim may drain and delete a machine. Where machines have their
-// claim's name, the one of that name may be another's, and the claim may end before Adopt has compared the two. An error means doubt.
+// claim's name, the one of that name may be another's, and the claim may end before Adopt has compared the two.
+// An error means that Joiner cannot tell yet.
 func (p *Platform) OwnerToDelete(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim) (backend.Owner, error) {
 	owner := backend.OwnerOf(claim)
 	id := p.Backend.LaunchID(owner)
@@ -79,7 +80,7 @@ func (p *Platform) OwnerToDelete(ctx context.Context, c client.Reader, claim *ka
 
 // DeleteSpare is DeleteMachine for the second machine of a claim. The one behind the provider ID stays.
 func (p *Platform) DeleteSpare(ctx context.Context, c client.Client, id backend.MachineID, keepID string) error {
-	modal, ok := p.Backend.(backend.Modal)
+	modal, ok := p.Backend.(backend.MultiMode)
 	if !ok {
 		return nil
 	}

@@ -19,10 +19,10 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
-// Launch is the launcher's, for a claim that Adopt has passed. It first stores the mode on the claim, so that
-// a successor in another mode cannot make a second machine while this one's request is on its way.
+// Launch calls the launcher, for a claim on which Adopt has succeeded. It first stores the mode on the claim, so that
+// a later leader in another mode cannot make a second machine while this leader's request is on its way.
 func (p *Platform) Launch(ctx context.Context, c client.Client, class backend.NodeClass, claim *karpv1.NodeClaim) (backend.Machine, error) {
-	if modal, ok := p.Backend.(backend.Modal); ok && backend.Recorded(claim, v1alpha1.AnnotationLaunchMode) == "" {
+	if modal, ok := p.Backend.(backend.MultiMode); ok && backend.Recorded(claim, v1alpha1.AnnotationLaunchMode) == "" {
 		before := claim.DeepCopy()
 		backend.Record(claim, v1alpha1.AnnotationLaunchMode, modal.LaunchMode())
 		// The reply must not replace what the caller has changed in memory.
@@ -49,15 +49,15 @@ func (p *Platform) Describe(class backend.NodeClass, claim *karpv1.NodeClaim, m 
 // estimate gives a claim whose machine is not chosen yet the room that it will have. Core makes another
 // claim for the same pods if it sees none. The labels are only those that the claim's requirements leave no choice in.
 func (p *Platform) estimate(class backend.NodeClass, claim *karpv1.NodeClaim) {
-	consumer := offerings.ForNodeClaim(claim)
-	claim.Status.Capacity, claim.Status.Allocatable = consumer.Requests.DeepCopy(), consumer.Requests.DeepCopy()
+	requester := offerings.ForNodeClaim(claim)
+	claim.Status.Capacity, claim.Status.Allocatable = requester.Requests.DeepCopy(), requester.Requests.DeepCopy()
 	if class != nil {
-		if choice, err := p.Types.Choose(class, consumer); err == nil {
+		if choice, err := p.Types.Choose(class, requester); err == nil {
 			claim.Status.Capacity, claim.Status.Allocatable = choice.Capacity, choice.Allocatable
 		}
 	}
 	claim.Annotations = lo.Assign(claim.Annotations, map[string]string{v1alpha1.AnnotationEstimated: "true"})
-	for key, r := range consumer.Requirements {
+	for key, r := range requester.Requirements {
 		// With a capacity type, core's cost tracking would look for the NodePool of a KAITO claim.
 		if karpv1.WellKnownLabels.Has(key) && r.Operator() == corev1.NodeSelectorOpIn && r.Len() == 1 &&
 			(key != karpv1.CapacityTypeLabelKey || !backend.KindOf(claim).NoNodePool()) {

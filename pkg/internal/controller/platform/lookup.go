@@ -130,9 +130,9 @@ func (p *Platform) Nodes(ctx context.Context, c client.Reader, id backend.Machin
 	if err := c.List(ctx, &list, client.MatchingFields{NodeMachineField: string(id)}); err != nil {
 		return nil, fmt.Errorf("listing nodes, %w", err)
 	}
-	// The inventory has no machine of someone else's, so the Nodes of one that it knows need no label to prove them.
+	// The inventory has no machine of someone else's, so the Nodes of a machine that it knows are Joiner's, whatever their labels.
 	_, known := p.Inventory.Lookup(id)
-	finder, needsProof := p.Backend.(backend.NodeFinder)
+	finder, needsProof := p.Backend.(backend.NodeVerifier)
 	return lo.Filter(lo.ToSlicePtr(list.Items), func(node *corev1.Node, _ int) bool { return known || !needsProof || finder.OwnsNode(node) }), nil
 }
 
@@ -141,7 +141,7 @@ func (p *Platform) Nodes(ctx context.Context, c client.Reader, id backend.Machin
 func (p *Platform) LaunchedMachine(node *corev1.Node) (backend.MachineID, bool) {
 	id, ok := p.Backend.MachineOf(node.Spec.ProviderID)
 	uid, labelled := node.Labels[v1alpha1.LabelNodeClaimUID]
-	if finder, needsProof := p.Backend.(backend.NodeFinder); needsProof {
+	if finder, needsProof := p.Backend.(backend.NodeVerifier); needsProof {
 		return id, ok && labelled && finder.OwnsNode(node)
 	}
 	return id, ok && labelled && id == p.Backend.LaunchID(backend.Owner{UID: types.UID(uid)})

@@ -1,4 +1,5 @@
-// Package platform puts a back end together with the parts that Joiner runs for each one.
+// Package platform joins a back end to its inventory, offerings and launcher. Through it, the loops find, adopt and delete a claim's machine.
+// It may import controller/machines and the layers below the controller, but no loop and no back end.
 package platform
 
 import (
@@ -37,14 +38,14 @@ type Platform struct {
 }
 
 // New returns a platform whose Backend and Inventory have yet to be started.
-func New(b backend.Backend, clk clock.Clock, polling inventory.Options, blocking offerings.Options) *Platform {
+func New(b backend.Backend, clk clock.Clock, polling inventory.Options, blocks offerings.Options) *Platform {
 	p := &Platform{
 		Backend:   b,
 		Inventory: inventory.New(b, clk, polling),
 		ClassKind: object.GVK(b.NewNodeClass()).GroupKind(),
 		clock:     clk,
 	}
-	p.Types = offerings.New(b, p.Inventory, clk, blocking)
+	p.Types = offerings.New(b, p.Inventory, clk, blocks)
 	p.Launcher = launch.New(b, p.Inventory, p.Types, clk)
 	return p
 }
@@ -70,7 +71,7 @@ func (p *Platform) Class(ctx context.Context, c client.Reader, ref *karpv1.NodeC
 	return class, nil
 }
 
-// Drift returns why a claim's machine should be replaced, if it should. An error means doubt.
+// Drift returns why a claim's machine should be replaced, if it should. An error means that this cannot be told.
 func (p *Platform) Drift(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim) (backend.Drift, error) {
 	class, err := p.Class(ctx, c, claim.Spec.NodeClassRef)
 	if err != nil {

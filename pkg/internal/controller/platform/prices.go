@@ -21,17 +21,17 @@ const maxFailure = 200
 // PricedMachines prices the machines that exist on a platform, whatever has become of their claims.
 // It reads the cache and memory, and ignores the claims of other platforms.
 func (p *Platform) PricedMachines(ctx context.Context, c client.Reader, claims []karpv1.NodeClaim) (cost.MachineList, error) {
-	fleet := cost.MachineList{PlatformFreeze: p.Inventory.PlatformFreeze()}
-	if hold := p.Inventory.DeletionFreeze(ctx); hold != fleet.PlatformFreeze {
-		fleet.UserFreeze = hold
+	list := cost.MachineList{PlatformFreeze: p.Inventory.PlatformFreeze()}
+	if freeze := p.Inventory.DeletionFreeze(ctx); freeze != list.PlatformFreeze {
+		list.UserFreeze = freeze
 	}
 	existing, err := p.Inventory.Machines()
 	claimOf := p.ClaimsByMachine(claims)
-	if fleet.Estimated = err != nil; fleet.Estimated {
+	if list.Estimated = err != nil; list.Estimated {
 		for id, claim := range claimOf {
 			if m, launched := cost.Estimate(claim); launched {
 				m.Name = id
-				fleet.Machines = append(fleet.Machines, m)
+				list.Machines = append(list.Machines, m)
 			}
 		}
 	}
@@ -47,17 +47,17 @@ func (p *Platform) PricedMachines(ctx context.Context, c client.Reader, claims [
 		spare := m
 		m.RunningVMs = found.RunningVMs
 		m.Price *= float64(m.VMs())
-		fleet.Machines = append(fleet.Machines, m)
+		list.Machines = append(list.Machines, m)
 		if found.HasSpare {
 			spare.Orphan, spare.Spare, spare.Nodes, spare.Failure = true, true, nil, ""
-			fleet.Machines = append(fleet.Machines, spare)
+			list.Machines = append(list.Machines, spare)
 		}
 	}
-	slices.SortStableFunc(fleet.Machines, func(a, b cost.Machine) int { return cmp.Compare(a.Name, b.Name) })
-	return fleet, nil
+	slices.SortStableFunc(list.Machines, func(a, b cost.Machine) int { return cmp.Compare(a.Name, b.Name) })
+	return list, nil
 }
 
-// priceVM prices one VM. It takes a nil claim for an orphan.
+// priceVM prices one VM. The claim is nil for an orphan.
 func (p *Platform) priceVM(ctx context.Context, c client.Reader, found backend.Machine, claim *karpv1.NodeClaim) (cost.Machine, error) {
 	m := cost.Machine{Name: found.ID, State: found.State, Size: found.Size, CapacityType: found.CapacityType}
 	if found.State == backend.Failed {

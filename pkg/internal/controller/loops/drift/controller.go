@@ -1,4 +1,5 @@
 // Package drift tells users how a machine has drifted, and why its replacement waits.
+// It may import controller/loop, controller/platform and what lies below them, but no other loop.
 package drift
 
 import (
@@ -37,7 +38,7 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 	}
 	found, err := c.Drift(ctx, c.Client, claim)
 	if err != nil {
-		return c.Again(), nil //nolint:nilerr // In doubt, the last finding stands.
+		return c.Again(), nil //nolint:nilerr // While drift cannot be told, the annotation stays as it is.
 	}
 	before, noted := claim.Annotations[v1alpha1.AnnotationDrift]
 	drifted := found.Reason != "" || loop.Condition(claim, karpv1.ConditionTypeDrifted).IsTrue()
@@ -70,11 +71,11 @@ func (c *Controller) explainWait(ctx context.Context, claim *karpv1.NodeClaim) e
 	if loop.Condition(claim, karpv1.ConditionTypeDisruptionReason).IsTrue() {
 		return nil
 	}
-	class, consumer, err := c.Replacement(ctx, claim)
+	class, requester, err := c.Replacement(ctx, claim)
 	if err != nil {
 		return err
 	}
-	_, err = c.Types.Choose(class, consumer)
+	_, err = c.Types.Choose(class, requester)
 	if cause, ok := errors.AsType[*backend.Cause](err); ok {
 		c.Recorder.Publish(event.Warning(claim, "DriftBlocked", "The node works, so it stays until a replacement can be launched: "+cause.Error()))
 	}

@@ -1,4 +1,5 @@
 // Package nodeclass reports a NodeClass's checks, and keeps it until its last machine is gone.
+// It may import controller/loop, controller/platform and what lies below them, but no other loop.
 package nodeclass
 
 import (
@@ -60,7 +61,7 @@ func (c *Controller) Reconcile(ctx context.Context, class backend.NodeClass) (re
 	}
 	in := c.Types.Inspect(class)
 	if len(in.Checks) == 0 || errors.Is(c.Inventory.Err(), inventory.ErrNotListed) {
-		// After a restart, what the last leader found stands until there is news.
+		// After a restart, keep the last leader's status until the platform has been read.
 		return reconcile.Result{RequeueAfter: time.Second / 2}, nil
 	}
 	if pinner, ok := c.Backend.(defaultsPinner); ok && !pinner.DefaultsPinned(class) {
@@ -79,7 +80,7 @@ func (c *Controller) Reconcile(ctx context.Context, class backend.NodeClass) (re
 
 func (c *Controller) report(ctx context.Context, class backend.NodeClass, in backend.Inspection) {
 	s := class.NodeClassStatus()
-	// It outlasts a restart during an outage, as the sign that the platform has answered once.
+	// The location is kept through a restart during an outage, because finalize takes it as proof that the platform once answered.
 	s.Location = cmp.Or(in.Location, s.Location)
 	s.Sizes = int32(lo.CountBy(in.Sizes, func(size backend.Size) bool { return size.Unusable == "" }))
 	if filler, ok := c.Backend.(statusFiller); ok {
@@ -103,7 +104,7 @@ func (c *Controller) report(ctx context.Context, class backend.NodeClass, in bac
 	for _, check := range checks {
 		conditions.Set(status.Condition{Type: check.Type, Status: check.Status, Reason: check.Reason, Message: check.Message})
 	}
-	// The library's Ready names only the failing condition. Users want the cause at first sight.
+	// The library's Ready names only the failing condition. Copy that condition's cause, so that users see it at once.
 	for _, bad := range []metav1.ConditionStatus{metav1.ConditionFalse, metav1.ConditionUnknown} {
 		if cause, ok := lo.Find(checks, func(k backend.Check) bool { return k.Status == bad && conditions.IsDependentCondition(k.Type) }); ok {
 			conditions.Set(status.Condition{Type: status.ConditionReady, Status: bad, Reason: cause.Reason, Message: cause.Message})
@@ -130,8 +131,8 @@ func (c *Controller) checks(ctx context.Context, class backend.NodeClass) []back
 			failed.Count, failed.LastNodeClaim, failed.Build.Image, failed.LastCause, v1alpha1.AnnotationPaused))
 	}
 	held := backend.Check{Type: v1alpha1.ConditionHeld, Status: metav1.ConditionFalse, Reason: "NotHeld"}
-	if hold := c.Inventory.DeletionFreeze(ctx); hold != "" {
-		held.Status, held.Reason, held.Message = metav1.ConditionTrue, "Held", "no machine is deleted or rebooted, because "+hold
+	if freeze := c.Inventory.DeletionFreeze(ctx); freeze != "" {
+		held.Status, held.Reason, held.Message = metav1.ConditionTrue, "Held", "no machine is deleted or rebooted, because "+freeze
 	}
 	paused := backend.Check{Type: v1alpha1.ConditionPaused, Status: metav1.ConditionFalse, Reason: "NotPaused"}
 	if drift.Paused(class) {

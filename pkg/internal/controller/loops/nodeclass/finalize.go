@@ -21,7 +21,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
-// finalize lets a class go after its claims, and after the machines that have lost theirs. A machine does not say
+// finalize removes a class's finalizer once its claims are gone, and all machines without a claim. A machine does not say
 // which class it came from, and the class may be the last way to its host, or the last step before an uninstall.
 func (c *Controller) finalize(ctx context.Context, class backend.NodeClass) (reconcile.Result, error) {
 	claims, err := c.Claims(ctx, c.Client)
@@ -32,7 +32,7 @@ func (c *Controller) finalize(ctx context.Context, class backend.NodeClass) (rec
 	if len(own) > 0 {
 		return c.wait(ctx, class, "WaitingForNodeClaims", fmt.Sprintf("Waiting for NodeClaims %s; delete them or their NodePools", nodes.Names(own)))
 	}
-	// A platform that has never answered for the class holds up nothing, or an installation with a wrong identity could not be removed.
+	// Do not wait for a platform that has never answered for the class, or an installation with a wrong identity could not be removed.
 	machines, err := c.Inventory.Machines()
 	if errors.Is(err, inventory.ErrNotListed) {
 		return c.Again(), nil

@@ -97,7 +97,7 @@ func (c *Controller) fits(ctx context.Context, p *platform.Platform, batch *offe
 
 // roomInQueue is how many more claims may wait for their launch.
 func (c *Controller) roomInQueue(ctx context.Context, p *platform.Platform) (int, error) {
-	if pacer, ok := p.Backend.(backend.Pacer); !ok || pacer.MaxLaunches() == 0 {
+	if pacer, ok := p.Backend.(backend.RateLimited); !ok || pacer.MaxLaunches() == 0 {
 		return math.MaxInt, nil
 	}
 	claims, err := p.Claims(ctx, c.Client)

@@ -1,4 +1,5 @@
 // Package publish keeps the snapshot for the kubectl plug-in up to date.
+// It may import controller/loop, controller/platform and what lies below them, but no other loop.
 package publish
 
 import (
@@ -69,7 +70,7 @@ func (c *Controller) Publish(ctx context.Context) error {
 	if c.Unserved != nil {
 		current.Unserved = c.Unserved()
 	}
-	// This is cheap: unchanged sizes are the very same slice.
+	// The comparison is cheap, because unchanged sizes are the very same slice.
 	if c.encoded == nil || !reflect.DeepEqual(current, c.last) {
 		s := current
 		s.Controller, s.Published, s.Settings, s.Labels = version.Version, c.Clock.Now().UTC(), c.Settings, labels.Current()
@@ -108,26 +109,26 @@ func (c *Controller) collect(ctx context.Context) ([]snapshot.Platform, error) {
 		if err != nil {
 			return nil, err
 		}
-		var consumers []offerings.Requester
+		var requesters []offerings.Requester
 		used := map[string]bool{}
 		for i := range pools.Items {
 			if ref := pools.Items[i].Spec.Template.Spec.NodeClassRef; p.Serves(ref) {
-				consumers, used[ref.Name] = append(consumers, offerings.ForNodePool(&pools.Items[i])), true
+				requesters, used[ref.Name] = append(requesters, offerings.ForNodePool(&pools.Items[i])), true
 			}
 		}
 		// If room runs out, the last classes lose their sizes: those that no pool uses.
 		inUse, idle := lo.FilterReject(classes, func(class backend.NodeClass, _ int) bool { return used[class.GetName()] })
-		state := p.Types.Export(append(inUse, idle...), consumers)
+		state := p.Types.Export(append(inUse, idle...), requesters)
 		for i := range state.Classes {
-			// They are the class's conditions already, and their wording changes more often than sizes do.
+			// The checks are in the class's conditions already, and their wording changes more often than sizes do.
 			state.Classes[i].Inspection.Checks = nil
 		}
-		fleet, err := p.PricedMachines(ctx, c.Client, claims.Items)
+		priced, err := p.PricedMachines(ctx, c.Client, claims.Items)
 		if err != nil {
 			return nil, err
 		}
 		listErr := p.Inventory.Err()
-		published := snapshot.Platform{Backend: p.Backend.Name(), ClassKind: p.ClassKind, State: state, Listed: listErr == nil, MachineList: &fleet, QuotaScopes: quotaScopes(p, state)}
+		published := snapshot.Platform{Backend: p.Backend.Name(), ClassKind: p.ClassKind, State: state, Listed: listErr == nil, MachineList: &priced, QuotaScopes: quotaScopes(p, state)}
 		if listErr != nil && !errors.Is(listErr, inventory.ErrNotListed) {
 			published.ListError = listErr.Error()
 		}

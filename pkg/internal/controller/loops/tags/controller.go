@@ -1,4 +1,5 @@
-// Package tags keeps a machine's tags in line with its NodeClass, without replacing the machine.
+// Package tags keeps a machine's tags in line with its NodeClass, without replacing the machine, and restores lost ownership tags.
+// It may import controller/loop, controller/platform and what lies below them, but no other loop.
 package tags
 
 import (
@@ -35,7 +36,7 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 // once they are seen to be gone. So no crash can leave a tag that nobody removes.
 func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
 	m, ok := c.Machine(claim)
-	// A lost mark is put back first, and any write would resume a failed upgrade.
+	// The OwnershipController restores lost ownership tags first. After a failed upgrade, any write would resume the upgrade.
 	if !ok || m.State.Changing() || m.TagsLost || m.UpgradeFailed || !loop.Registered(claim) || !claim.DeletionTimestamp.IsZero() {
 		return reconcile.Result{}, nil
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/samber/lo"
 )
 
-// changes holds tag keys, in order.
+// changes holds sorted tag keys.
 type changes struct {
 	added, changed, removed []string
 }

@@ -1,5 +1,6 @@
 // Package unserved reports the NodeClaims and machines that the controller can no longer look after,
-// as when their back end is switched off or they are marked as another cluster's. It deletes nothing.
+// as when their back end is switched off or their ownership tags name another cluster. It deletes nothing.
+// It may import controller/loop, controller/platform and what lies below them, but no other loop.
 package unserved
 
 import (
@@ -142,7 +143,8 @@ func (p *pass) checkOnPlatform(ctx context.Context, owner *platform.Platform, cl
 	}
 }
 
-// checkNode looks at a Node that Joiner made and that has no claim. Garbage collection has those whose machine is listed.
+// checkNode looks at a Node that has Joiner's label and no claim. Garbage collection deals with those whose machine is listed.
+// The machine of any other is unknown or not Joiner's, so only the label shows that Joiner launched it.
 func (p *pass) checkNode(ctx context.Context, node *corev1.Node) {
 	m := cost.Machine{
 		Orphan: true, Nodes: []string{node.Name}, NodePool: node.Labels[karpv1.NodePoolLabelKey],

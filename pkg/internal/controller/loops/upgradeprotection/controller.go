@@ -3,6 +3,8 @@
 //
 // The budget never holds up Karpenter, which does not use the eviction API on a pod while its annotation is in force,
 // and deletes the pod where it must go. The label is removed as soon as the annotation is not in force.
+//
+// It may import controller/loop, controller/platform and what lies below them, but no other loop.
 package upgradeprotection
 
 import (
@@ -45,7 +47,7 @@ type Controller struct {
 	// Platforms are those whose nodes AKS upgrades.
 	Platforms platform.Set
 	// Channel names the setting by which AKS upgrades nodes. It is empty if there is none, or if the protection is
-	// turned off. While it is not known, no protection is added, and none is removed for its sake.
+	// turned off. While it is not known, no protection is added, and none is removed because of the channel.
 	Channel func() (name string, known bool)
 	// Owner returns the owners of a new budget, with which Kubernetes deletes it.
 	Owner func(context.Context) ([]metav1.OwnerReference, error)

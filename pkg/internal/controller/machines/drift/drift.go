@@ -1,4 +1,4 @@
-// Package drift tells whether a machine is out of date, and whether replacing it is safe to try.
+// Package drift tells whether a machine is out of date, and whether replacing it is safe to try. Of Joiner it may import only backend and pkg/apis.
 package drift
 
 import (
@@ -20,7 +20,7 @@ func Paused(class backend.NodeClass) bool {
 }
 
 // Detect returns why a claim's machine should be replaced, which is the zero Drift if it
-// should not. An error means doubt: whatever was found before should stand.
+// should not. An error means that this cannot be told, and the caller should keep its last answer.
 func Detect(catalog backend.Catalog, class backend.NodeClass, claim *karpv1.NodeClaim, m backend.Machine) (backend.Drift, error) {
 	if Paused(class) || !class.GetDeletionTimestamp().IsZero() || Stopped(catalog, class) {
 		return backend.Drift{}, nil

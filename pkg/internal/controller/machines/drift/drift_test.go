@@ -23,7 +23,7 @@ func TestDetect(t *testing.T) {
 		spec, record string
 		build        backend.Build
 		meta         metav1.ObjectMeta
-		doubt        error
+		driftErr     error
 		want         backend.Drift
 	}{
 		"unchanged": {spec: before, build: old},
@@ -35,16 +35,16 @@ func TestDetect(t *testing.T) {
 		"a version that starts alike": {spec: after, build: backend.Build{ClassHash: "v10-0123"}},
 		"no hash":                     {spec: after},
 		"the platform's own kind":     {spec: before, build: backend.Build{Image: "old"}, want: backend.Drift{Reason: "ImageDrifted", Detail: "image: old -> "}},
-		"doubt":                       {spec: before, build: backend.Build{Image: "old"}, doubt: backendfake.ErrOutage},
+		"drift cannot be told":        {spec: before, build: backend.Build{Image: "old"}, driftErr: backendfake.ErrOutage},
 		"paused":                      {spec: after, build: old, meta: metav1.ObjectMeta{Annotations: map[string]string{v1alpha1.AnnotationPaused: "true"}}},
 		"a deleted class":             {spec: after, build: old, meta: metav1.ObjectMeta{DeletionTimestamp: new(metav1.NewTime(backendfake.Epoch))}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			class, claim := classOf(t, tc.spec), backendfake.Claim("a")
 			class.ObjectMeta, claim.Annotations = tc.meta, map[string]string{v1alpha1.AnnotationNodeClassFields: tc.record}
-			fake.Turn(func(k *backendfake.Knobs) { k.DriftErr = tc.doubt })
+			fake.Turn(func(k *backendfake.Knobs) { k.DriftErr = tc.driftErr })
 			got, err := Detect(fake, class, claim, backend.Machine{Build: tc.build})
-			if diff := cmp.Diff(tc.want, got); diff != "" || !errors.Is(err, tc.doubt) {
+			if diff := cmp.Diff(tc.want, got); diff != "" || !errors.Is(err, tc.driftErr) {
 				t.Errorf("error %v; %s", err, diff)
 			}
 		})

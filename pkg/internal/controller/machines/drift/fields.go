@@ -20,7 +20,7 @@ const hashVersion = "v1-"
 // Fields holds the settings of a NodeClass that are set, by path, such as "osDisk.sizeGB".
 type Fields map[string]string
 
-// FieldsOf returns the fields of a class that a running machine cannot take on.
+// FieldsOf returns the fields of a class whose change needs a new machine.
 func FieldsOf(catalog backend.Catalog, class backend.NodeClass) Fields {
 	fields := Fields{}
 	// The class came from the API server as JSON, so it can be JSON again.

@@ -9,7 +9,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-// stopAfter is how many nodes must fail alike before a roll-out stops. One may be bad luck.
+// stopAfter is how many nodes of the same build must fail in a row before a roll-out stops. One may be bad luck.
 const stopAfter = 2
 
 // Stopped reports whether a new machine would be made just like those that keep failing.
@@ -19,7 +19,7 @@ func Stopped(catalog backend.Catalog, class backend.NodeClass) bool {
 	return failed != nil && failed.Count >= stopAfter && current(catalog, class, failed)
 }
 
-// current reports whether nodes are still made as the failed ones were. In doubt they are.
+// current reports whether nodes are still made as the failed ones were. It is true if that cannot be told.
 func current(catalog backend.Catalog, class backend.NodeClass, failed *v1alpha1.FailedNodes) bool {
 	found, _ := outdated(catalog, class, backend.Machine{Build: backend.Build(failed.Build)})
 	return found.Reason == ""
@@ -29,7 +29,7 @@ func current(catalog backend.Catalog, class backend.NodeClass, failed *v1alpha1.
 func RecordFailure(catalog backend.Catalog, class backend.NodeClass, m backend.Machine, gpu bool, cause string, now time.Time) {
 	status := class.NodeClassStatus()
 	next := &v1alpha1.FailedNodes{Count: 1, LastNodeClaim: m.Owner.Name, LastCause: cause, LastTime: metav1.NewTime(now), GPU: gpu, Build: v1alpha1.NodeBuild(m.Build)}
-	// A class may have several images at once, one for each architecture, and they share the run.
+	// A class may have several images at once, one for each architecture, and their failures count together.
 	if last := status.FailedNodes; last != nil && (last.Build == next.Build || current(catalog, class, last)) {
 		if last.LastNodeClaim == next.LastNodeClaim {
 			return

@@ -18,11 +18,11 @@ func built(claim, image string) backend.Machine {
 
 func TestARolloutStopsAndResumes(t *testing.T) {
 	for name, tc := range map[string]struct {
-		failed  []backend.Machine
-		image   string
-		osSKU   string
-		doubt   error
-		stopped bool
+		failed   []backend.Machine
+		image    string
+		osSKU    string
+		driftErr error
+		stopped  bool
 	}{
 		"one failure":           {failed: []backend.Machine{built("a", "bad")}, image: "bad"},
 		"one, recorded twice":   {failed: []backend.Machine{built("a", "bad"), built("a", "bad")}, image: "bad"},
@@ -31,7 +31,7 @@ func TestARolloutStopsAndResumes(t *testing.T) {
 		"then another family":   {failed: []backend.Machine{built("a", "bad"), built("b", "bad"), built("c", "arm")}, image: "bad", stopped: true},
 		"then a new image":      {failed: []backend.Machine{built("a", "bad"), built("b", "bad")}, image: "good"},
 		"then a changed class":  {failed: []backend.Machine{built("a", "bad"), built("b", "bad")}, image: "bad", osSKU: "Ubuntu"},
-		"then doubt":            {failed: []backend.Machine{built("a", "bad"), built("b", "bad")}, image: "good", doubt: backendfake.ErrOutage, stopped: true},
+		"then an outage":        {failed: []backend.Machine{built("a", "bad"), built("b", "bad")}, image: "good", driftErr: backendfake.ErrOutage, stopped: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			fake, class := backendfake.New(clock.RealClock{}), backendfake.Class()
@@ -40,7 +40,7 @@ func TestARolloutStopsAndResumes(t *testing.T) {
 				RecordFailure(fake, class, m, true, "no GPU", backendfake.Epoch)
 			}
 			class.Spec.OSSKU = tc.osSKU
-			fake.Turn(func(k *backendfake.Knobs) { k.Image, k.DriftErr = tc.image, tc.doubt })
+			fake.Turn(func(k *backendfake.Knobs) { k.Image, k.DriftErr = tc.image, tc.driftErr })
 			found, _ := Detect(fake, class, backendfake.Claim("working"), built("working", "old"))
 			if got := Stopped(fake, class); got != tc.stopped || (found.Reason == "") != tc.stopped {
 				t.Errorf("stopped is %t, and a working node has the drift %q", got, found.Reason)

@@ -10,47 +10,47 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-// FrozenError is the refusal of a change during a hold.
+// FrozenError refuses a change during a deletion freeze.
 type FrozenError struct{ Reason string }
 
 func (e *FrozenError) Error() string { return "on hold, because " + e.Reason }
 
 // DeletionFreeze returns why no machine may be deleted or rebooted now, if so.
 func (inv *Inventory) DeletionFreeze(ctx context.Context) string {
-	hold := inv.opts.UserFreeze(ctx)
+	freeze := inv.opts.UserFreeze(ctx)
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
-	if hold == "" {
-		return inv.hold
+	if freeze == "" {
+		return inv.freeze
 	}
-	inv.settled = time.Time{}
-	return hold
+	inv.safeSince = time.Time{}
+	return freeze
 }
 
-// PlatformFreeze is the part of Hold that comes from the platform, and stops launches too.
+// PlatformFreeze returns the reason of a deletion freeze that comes from the platform. Unlike the user's, it stops launches too.
 func (inv *Inventory) PlatformFreeze() string {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
-	return inv.hold
+	return inv.freeze
 }
 
-// SafeToAct returns nil if the last poll succeeded and nothing is on hold. Only then may machines be judged.
+// SafeToAct returns nil if the last poll succeeded and deletions are not frozen. Only then may a caller take a machine for gone, broken or drifted.
 func (inv *Inventory) SafeToAct(ctx context.Context) error {
-	if hold := inv.DeletionFreeze(ctx); hold != "" {
-		return &FrozenError{hold}
+	if freeze := inv.DeletionFreeze(ctx); freeze != "" {
+		return &FrozenError{freeze}
 	}
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
 	if inv.listErr != nil {
 		return fmt.Errorf("the platform's state is unknown, %w", inv.listErr)
 	}
-	if inv.settled.IsZero() {
-		inv.settled = inv.clock.Now()
+	if inv.safeSince.IsZero() {
+		inv.safeSince = inv.clock.Now()
 	}
 	return nil
 }
 
-// StateUnknown returns why nothing can be said about one machine, though the rest of the platform may be settled.
+// StateUnknown returns why nothing can be said about one machine, though the rest of the platform may answer.
 func (inv *Inventory) StateUnknown(id backend.MachineID) error {
 	if m, _ := inv.Lookup(id); m.State == backend.Unknown {
 		return fmt.Errorf("the state of machine %s is unknown, %w", m.ID, m.Failure)
@@ -58,42 +58,43 @@ func (inv *Inventory) StateUnknown(id backend.MachineID) error {
 	return nil
 }
 
-// SinceRemoval is the time since a machine last went.
+// SinceRemoval is the time since a machine last disappeared.
 func (inv *Inventory) SinceRemoval() time.Duration {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
 	return inv.clock.Since(inv.removed)
 }
 
-// SafeToActFor is how long Settled has held without a break. It is zero while it does not.
+// SafeToActFor is how long SafeToAct has succeeded without a break. It is zero while SafeToAct fails.
 func (inv *Inventory) SafeToActFor(ctx context.Context) time.Duration {
 	if inv.SafeToAct(ctx) != nil {
 		return 0
 	}
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
-	if inv.settled.IsZero() {
+	if inv.safeSince.IsZero() {
 		return 0
 	}
-	return inv.clock.Since(inv.settled)
+	return inv.clock.Since(inv.safeSince)
 }
 
-// SafeToActNow is Settled after a fresh poll. It is for the moment before a node is given up.
+// SafeToActNow is SafeToAct after a fresh poll. Callers use it just before they give a node up.
 func (inv *Inventory) SafeToActNow(ctx context.Context) error {
 	inv.mu.Lock()
-	pacer, paced := inv.backend.(backend.Pacer)
+	pacer, paced := inv.backend.(backend.RateLimited)
 	took := inv.took
 	inv.mu.Unlock()
-	// Lists that are slow for want of tokens must leave most of them to launches and deletes. The hold cannot wait.
-	spare := paced && 2*took > inv.opts.Poll
-	if err := inv.poll(ctx, lo.Ternary(spare, 2*took, inv.opts.Poll)); err != nil {
+	// If the rate limit slows lists down, accept an older list, so that launches and deletes keep most of the limit.
+	// The deletion freeze must be current, so it is then read by itself.
+	slowLists := paced && 2*took > inv.opts.Poll
+	if err := inv.poll(ctx, lo.Ternary(slowLists, 2*took, inv.opts.Poll)); err != nil {
 		return err
 	}
-	if spare {
-		if hold, err := pacer.ReadDeletionFreeze(ctx); err != nil {
+	if slowLists {
+		if freeze, err := pacer.ReadDeletionFreeze(ctx); err != nil {
 			return fmt.Errorf("the platform's state is unknown, %w", err)
-		} else if hold != "" {
-			return &FrozenError{hold}
+		} else if freeze != "" {
+			return &FrozenError{freeze}
 		}
 	}
 	return inv.SafeToAct(ctx)

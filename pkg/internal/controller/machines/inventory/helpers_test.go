@@ -23,12 +23,12 @@ const (
 // rig lives in a synctest bubble, whose fake clock also drives the timeouts of calls.
 type rig struct {
 	*Inventory
-	t        *testing.T
-	fake     *backendfake.Backend
-	userHold string
+	t          *testing.T
+	fake       *backendfake.Backend
+	userFreeze string
 }
 
-// run starts with an inventory that has polled for some time, so the doubt after a start is over.
+// run starts with an inventory that has polled for some time, so no earlier leader's launch can still take effect.
 func run(t *testing.T, test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{t: t, fake: backendfake.New(clock.RealClock{})}
@@ -41,7 +41,7 @@ func run(t *testing.T, test func(*rig)) {
 
 func (r *rig) restart() {
 	r.Inventory = New(r.fake, clock.RealClock{}, Options{
-		Poll: quick, IdlePoll: idle, MaxBackoff: 5 * time.Minute, UserFreeze: func(context.Context) string { return r.userHold },
+		Poll: quick, IdlePoll: idle, MaxBackoff: 5 * time.Minute, UserFreeze: func(context.Context) string { return r.userFreeze },
 	})
 }
 
@@ -97,10 +97,10 @@ func (r *rig) want(got, want error) {
 	}
 }
 
-func (r *rig) wantHeld(err error) {
+func (r *rig) wantFrozen(err error) {
 	r.t.Helper()
 	if _, ok := errors.AsType[*FrozenError](err); !ok {
-		r.t.Fatalf("got the error %v, want a hold", err)
+		r.t.Fatalf("got the error %v, want a deletion freeze", err)
 	}
 }
 

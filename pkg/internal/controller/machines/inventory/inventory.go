@@ -1,5 +1,5 @@
-// Package inventory knows which machines exist. One poll of the platform serves all
-// of them, and is overlaid with the writes that it cannot have seen yet.
+// Package inventory knows which machines exist. It polls the platform for all of them at once, and corrects
+// each list with the writes that the list cannot show yet. Of Joiner it may import only backend.
 package inventory
 
 import (
@@ -22,7 +22,7 @@ var ErrNotListed = errors.New("the platform's machines have not been listed yet"
 
 var errUnanswered = errors.New("the platform has not answered the machine's launch, which may yet take effect")
 
-// Options are the inventory's timers, and the user's hold.
+// Options are the inventory's timers, and the user's deletion freeze.
 type Options struct {
 	// Poll applies while any machine is changing, and IdlePoll otherwise.
 	Poll, IdlePoll time.Duration
@@ -38,7 +38,7 @@ type Inventory struct {
 	clock   clock.Clock
 	opts    Options
 	wake    chan struct{}
-	// polling admits one poll at a time. Unlike a mutex, it can be waited for under a context.
+	// polling admits one poll at a time. Unlike with a mutex, a context can end the wait.
 	polling chan struct{}
 	// reading has an element for each delete that is reading its machine. It is nil if they have no limit.
 	reading chan struct{}
@@ -53,19 +53,19 @@ type Inventory struct {
 	// madeFor has the IDs of the entries' machines, by the name of their claim.
 	madeFor  map[string][]backend.MachineID
 	watchers []func(backend.Machine)
-	hold     string
-	// began is when the platform was first called. A launch by the previous leader may take effect after it.
+	freeze   string
+	// began is when this process first called the platform. A launch by the previous leader may still take effect after that.
 	began time.Time
 	// polled is when the last poll ended, and listed when the last good one did.
 	polled, listed time.Time
 	listErr        error
-	// stirred is since when machines have been changing, if any is.
-	stirred time.Time
+	// changingSince is when the current run of changes to machines began. It is zero while none is changing.
+	changingSince time.Time
 	// took is how long the last poll lasted, if it was a good one.
 	took time.Duration
-	// settled is since when there has been neither a failed poll nor a hold.
-	settled time.Time
-	// removed is when a machine last went.
+	// safeSince is when SafeToAct first succeeded after the last failed poll or deletion freeze.
+	safeSince time.Time
+	// removed is when a machine last disappeared.
 	removed   time.Time
 	failures  int
 	heartbeat time.Time
@@ -81,28 +81,28 @@ type entry struct {
 	since time.Time
 	// launched is when this controller had the machine accepted, if it did.
 	launched time.Time
-	// touched is the last direct call. A list that began before it is older news.
+	// touched is the time of the last call about this machine alone. A list that began before it is ignored.
 	touched time.Time
 	// confirmed is the start of the last Get that the platform answered.
 	confirmed time.Time
-	// lagUntil is how long lists may fail to show the last write.
+	// lagUntil is the time until which lists may fail to show the last write.
 	lagUntil time.Time
-	// mayAppear is how long a launch whose answer was lost may yet take effect.
+	// mayAppear is the time until which a launch whose answer was lost may still take effect.
 	mayAppear time.Time
 	// seen means that the entry has had a machine.
 	seen bool
 
 	// queued means that the claim has waited for its launch, and is too new for an earlier leader to have sent one.
-	// asked means that this one has.
+	// asked means that this leader has sent one.
 	queued, asked bool
 
 	// busy means that a write is under way.
 	busy bool
-	// doomed means that a delete was asked for, so nothing may be launched for the claim again.
-	doomed bool
-	// claim is the one that asked. Where claims share a name, a later one starts afresh.
+	// deleteRequested means that a delete was asked for, so nothing may be launched for the claim again.
+	deleteRequested bool
+	// claim is the claim that asked for the delete. Where machines have their claim's name, a later claim of that name gets a new entry.
 	claim types.UID
-	// gone means that a delete has ended. A list is no proof of that.
+	// gone means that the platform has confirmed the end of a delete. Absence from a list is not enough.
 	gone bool
 
 	deletes   int
@@ -118,7 +118,7 @@ func New(b backend.Machines, clk clock.Clock, opts Options) *Inventory {
 		entries: map[backend.MachineID]*entry{}, byID: map[backend.MachineID]*entry{},
 		offerings: map[offering]int{}, madeFor: map[string][]backend.MachineID{}, listErr: ErrNotListed,
 	}
-	if pacer, ok := b.(backend.Pacer); ok && pacer.MaxLaunches() > 0 {
+	if pacer, ok := b.(backend.RateLimited); ok && pacer.MaxLaunches() > 0 {
 		inv.reading = make(chan struct{}, maxReads)
 	}
 	return inv
@@ -165,8 +165,8 @@ func (inv *Inventory) Listed() error {
 	return nil
 }
 
-// Offerings is Machines with one entry, which has nothing else set, for each size, zone and capacity type.
-// Core needs them at every turn, and they are few however large the fleet is.
+// Offerings returns one Machine, with no other field set, for each size, zone and capacity type in use.
+// Core asks for them in every pass, and they are few however many machines there are.
 func (inv *Inventory) Offerings() ([]backend.Machine, error) {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
@@ -206,7 +206,7 @@ func (inv *Inventory) MadeFor(claim string) []backend.Machine {
 	defer inv.mu.Unlock()
 	var machines []backend.Machine
 	for _, id := range inv.madeFor[claim] {
-		if e := inv.byID[id]; !e.doomed && e.state() != backend.Deleting {
+		if e := inv.byID[id]; !e.deleteRequested && e.state() != backend.Deleting {
 			machines = append(machines, *e.machine)
 		}
 	}
@@ -277,12 +277,12 @@ func (inv *Inventory) Confirm(ctx context.Context, id backend.MachineID, maxAge 
 	}
 }
 
-// Check is Confirm for a caller that asks all the time. While the platform cannot
-// be read, a machine that was there is taken to be there still.
+// Check is like Confirm, for a caller that asks often. While the platform cannot
+// be read, it returns a known machine as it was last seen.
 func (inv *Inventory) Check(ctx context.Context, id backend.MachineID) (backend.Machine, error) {
 	last, known := inv.Lookup(id)
 	if known && (last.State == backend.Deleting || inv.Err() != nil) {
-		return last, nil //nolint:nilerr // Doubt is no absence.
+		return last, nil //nolint:nilerr // A failed read does not show that the machine is gone.
 	}
 	m, err := inv.Confirm(ctx, id, inv.opts.IdlePoll)
 	if known && err != nil && !errors.Is(err, backend.ErrNotFound) {
@@ -293,7 +293,7 @@ func (inv *Inventory) Check(ctx context.Context, id backend.MachineID) (backend.
 
 // The methods below need inv.mu.
 
-// now is the time of a call to the platform.
+// now returns the time for a call to the platform, and notes that of the first.
 func (inv *Inventory) now() time.Time {
 	now := inv.clock.Now()
 	if inv.began.IsZero() {
@@ -349,8 +349,8 @@ func (inv *Inventory) clear(e *entry) {
 	}
 	last := *e.machine
 	inv.unindex(&last)
-	e.machine, e.doomed, e.touched = nil, e.doomed || last.State == backend.Deleting, inv.clock.Now()
-	// An earlier Get must not pass for proof of the absence.
+	e.machine, e.deleteRequested, e.touched = nil, e.deleteRequested || last.State == backend.Deleting, inv.clock.Now()
+	// The last Get found the machine, so it must not count as proof that the machine is gone.
 	e.confirmed, inv.removed = time.Time{}, e.touched
 	inv.notify(last)
 }

@@ -119,8 +119,8 @@ func TestAListDoesNotHideThatAMachineIsLost(t *testing.T) {
 	})
 }
 
-func TestDoubtIsNeverNotFound(t *testing.T) {
-	for what, doubt := range map[string]func(*rig){
+func TestAFailedReadIsNeverNotFound(t *testing.T) {
+	for what, disturb := range map[string]func(*rig){
 		"outage":  func(r *rig) { r.fake.Fail(backendfake.ErrOutage, backendfake.Get) },
 		"foreign": func(r *rig) { r.fake.Fail(backend.ErrForeign, backendfake.Get) },
 		"timeout": func(r *rig) { r.fake.Hang(backendfake.Get) },
@@ -135,7 +135,7 @@ func TestDoubtIsNeverNotFound(t *testing.T) {
 	} {
 		t.Run(what, func(t *testing.T) {
 			run(t, func(r *rig) {
-				doubt(r)
+				disturb(r)
 				_, checkErr := r.Check(r.t.Context(), name)
 				for call, err := range map[string]error{"Check": checkErr, "Confirm": r.confirm(), "Reboot": r.Reboot(r.t.Context(), name, ""), "Delete": r.delete()} {
 					if errors.Is(err, backend.ErrNotFound) || err == nil && call != "Delete" {

@@ -16,8 +16,8 @@ import (
 const (
 	// callTimeout ends any one call, so that a platform that hangs does not look like a stalled loop.
 	callTimeout = time.Minute
-	// memory is how long an entry without a machine is remembered.
-	memory = 10 * time.Minute
+	// forgetAfter is how long an entry without a machine is remembered.
+	forgetAfter = 10 * time.Minute
 )
 
 // Start polls until ctx ends.
@@ -50,7 +50,7 @@ func (inv *Inventory) Alive(*http.Request) error {
 	return nil
 }
 
-// beat shows that the loop is alive, and returns the time until the next poll.
+// beat records the heartbeat that Alive checks, and returns the time until the next poll.
 func (inv *Inventory) beat() time.Duration {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
@@ -61,17 +61,17 @@ func (inv *Inventory) beat() time.Duration {
 	case inv.listErr != nil:
 		next = inv.polled.Add(backoff(inv.opts.Poll, inv.failures, inv.opts.IdlePoll))
 	case !inv.changing():
-		inv.stirred = time.Time{}
+		inv.changingSince = time.Time{}
 	default:
-		// A list on the heels of the first write would show nothing new, and take calls from a burst.
-		inv.stirred = cmp.Or(inv.stirred, now)
-		next = lo.Earliest(next, lo.Latest(inv.polled, inv.stirred).Add(max(inv.opts.Poll, inv.listGap())))
+		// A list right after the first write would show nothing new, and would use up calls that a burst of launches needs.
+		inv.changingSince = cmp.Or(inv.changingSince, now)
+		next = lo.Earliest(next, lo.Latest(inv.polled, inv.changingSince).Add(max(inv.opts.Poll, inv.listGap())))
 	}
 	return next.Sub(now)
 }
 
 func (inv *Inventory) listGap() time.Duration {
-	if pacer, ok := inv.backend.(backend.Pacer); ok {
+	if pacer, ok := inv.backend.(backend.RateLimited); ok {
 		return pacer.ListGap()
 	}
 	return 0
@@ -121,14 +121,14 @@ func (inv *Inventory) poll(ctx context.Context, maxAge time.Duration) error {
 	defer inv.mu.Unlock()
 	inv.polled, inv.listErr, inv.took = inv.clock.Now(), err, 0
 	if err != nil || listing.DeletionFreeze != "" {
-		inv.settled = time.Time{}
+		inv.safeSince = time.Time{}
 	}
 	if err != nil {
 		inv.failures++
 		log.FromContext(ctx).Error(err, "failed listing machines, keeping the last list")
 		return nil
 	}
-	inv.listed, inv.failures, inv.hold, inv.took = inv.polled, 0, listing.DeletionFreeze, inv.polled.Sub(started)
+	inv.listed, inv.failures, inv.freeze, inv.took = inv.polled, 0, listing.DeletionFreeze, inv.polled.Sub(started)
 	inv.merge(listing.Machines, started)
 	return nil
 }
@@ -153,7 +153,7 @@ func (inv *Inventory) merge(machines []backend.Machine, started time.Time) {
 		case e.gone && started.Before(e.touched.Add(inv.lag())):
 			continue
 		case was == backend.Lost && m.State == backend.Running:
-			// A list cannot tell the two apart.
+			// A list shows a lost machine as running, so the earlier Get counts for more.
 			m.State = backend.Lost
 		case was != backend.Deleting:
 			e.lagUntil = time.Time{}
@@ -165,7 +165,7 @@ func (inv *Inventory) merge(machines []backend.Machine, started time.Time) {
 		case listed[e], e.busy, e.touched.After(started), e.justLaunched(started):
 		case e.machine != nil:
 			inv.clear(e)
-		case started.Sub(e.touched) > memory:
+		case started.Sub(e.touched) > forgetAfter:
 			delete(inv.entries, key)
 		}
 	}

@@ -11,13 +11,13 @@ import (
 
 type paced struct {
 	backend.Machines
-	gap  time.Duration
-	hold string
+	gap    time.Duration
+	freeze string
 }
 
 func (p paced) ListGap() time.Duration                             { return p.gap }
 func (paced) MaxLaunches() int                                     { return 1 }
-func (p paced) ReadDeletionFreeze(context.Context) (string, error) { return p.hold, nil }
+func (p paced) ReadDeletionFreeze(context.Context) (string, error) { return p.freeze, nil }
 
 // slow takes its time over a list.
 type slow struct {
@@ -34,7 +34,7 @@ func (s slow) List(ctx context.Context) (backend.Listing, error) {
 	return s.paced.List(ctx)
 }
 
-func TestTheListOfALargeFleetIsGivenTimeAndNotRepeatedAtOnce(t *testing.T) {
+func TestTheListOfManyMachinesIsGivenTimeAndNotRepeatedAtOnce(t *testing.T) {
 	run(t, func(r *rig) {
 		var patience time.Duration
 		r.backend = slow{paced{Machines: r.backend, gap: 110 * time.Second}, r.pass, &patience}
@@ -43,8 +43,8 @@ func TestTheListOfALargeFleetIsGivenTimeAndNotRepeatedAtOnce(t *testing.T) {
 			r.pass(90 * time.Second)
 			r.want(r.SafeToActNow(r.t.Context()), nil)
 		}
-		r.backend = paced{Machines: r.fake, hold: "of an upgrade"}
-		r.wantHeld(r.SafeToActNow(r.t.Context()))
+		r.backend = paced{Machines: r.fake, freeze: "of an upgrade"}
+		r.wantFrozen(r.SafeToActNow(r.t.Context()))
 		r.wantCalls(backendfake.List, before+1)
 		if patience != 280*time.Second {
 			r.t.Errorf("the list was given %s", patience)
@@ -161,7 +161,7 @@ func TestAlive(t *testing.T) {
 func TestNamesWithoutAMachineAreForgotten(t *testing.T) {
 	run(t, func(r *rig) {
 		r.want(r.delete(), backend.ErrNotFound)
-		r.pass(memory + time.Second)
+		r.pass(forgetAfter + time.Second)
 		r.list()
 		if len(r.entries) != 0 {
 			r.t.Errorf("%d names are still held", len(r.entries))

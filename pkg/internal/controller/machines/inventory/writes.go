@@ -26,7 +26,7 @@ const maxReads = 10
 
 func (inv *Inventory) lag() time.Duration { return min(maxLag, inv.opts.MaxBackoff) }
 
-// Queue notes that the launch of a claim, made at the given time, has to wait. If it is deleted first, no read is needed.
+// Queue notes that the launch of a claim, made at the given time, has to wait. If the claim is deleted before its launch, Delete need not ask the platform.
 func (inv *Inventory) Queue(claim backend.Owner, created time.Time) {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
@@ -53,7 +53,7 @@ func (inv *Inventory) Launch(ctx context.Context, req backend.Request) (backend.
 	}
 	e := inv.entry(key)
 	switch {
-	case e.doomed || e.gone:
+	case e.deleteRequested || e.gone:
 		return backend.Machine{}, ErrDeleted
 	case e.machine != nil:
 		return *e.machine, nil
@@ -61,8 +61,8 @@ func (inv *Inventory) Launch(ctx context.Context, req backend.Request) (backend.
 		return backend.Machine{}, errBusy
 	case inv.listed.IsZero():
 		return backend.Machine{}, inv.listErr
-	case inv.hold != "":
-		return backend.Machine{}, &FrozenError{inv.hold}
+	case inv.freeze != "":
+		return backend.Machine{}, &FrozenError{inv.freeze}
 	}
 
 	var m backend.Machine
@@ -84,14 +84,14 @@ func (inv *Inventory) Launch(ctx context.Context, req backend.Request) (backend.
 	return m, err
 }
 
-// Delete drives the machine with the target's ID and Owner towards removal, and is meant to be called until it returns
-// backend.ErrNotFound. Nil means "still going". At most one delete is in flight.
+// Delete takes the next step in removing the machine with the target's ID and Owner. Call it until it returns
+// backend.ErrNotFound; nil means that the removal is under way. At most one delete is in flight for a machine.
 // It does not look for pods, so controllers call platform.DeleteMachine.
 func (inv *Inventory) Delete(ctx context.Context, target backend.Machine) error {
 	key := inv.keyOf(target)
 	inv.mu.Lock()
 	e := inv.entry(key)
-	e.doomed, e.claim = true, target.Owner.UID
+	e.deleteRequested, e.claim = true, target.Owner.UID
 	e.gone = e.gone || e.onlyQueued()
 	busy, known, gone := e.busy, e.machine != nil, e.gone
 	// A list that lags must not bring about a second delete.
@@ -109,7 +109,7 @@ func (inv *Inventory) Delete(ctx context.Context, target backend.Machine) error 
 			return err
 		}
 	}
-	hold := inv.DeletionFreeze(ctx)
+	freeze := inv.DeletionFreeze(ctx)
 
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
@@ -128,8 +128,8 @@ func (inv *Inventory) Delete(ctx context.Context, target backend.Machine) error 
 	case e.machine.ID != target.ID:
 		// The caller knew only the launch ID, and so has not looked for pods on this machine yet.
 		return nil
-	case hold != "":
-		return &FrozenError{hold}
+	case freeze != "":
+		return &FrozenError{freeze}
 	}
 	m := *e.machine
 	if e.deletes > 0 && e.deleteErr == nil {
@@ -192,14 +192,14 @@ func (inv *Inventory) provenAbsent(e *entry) bool {
 
 func (inv *Inventory) deleteFailed(ctx context.Context, e *entry, err error) {
 	log.FromContext(ctx).Error(err, "failed deleting machine")
-	// A machine costs money for as long as this waits, hence the low cap.
+	// The back-off has a low cap, because the machine is billed for as long as the delete waits.
 	e.deleteErr, e.retryAt = err, inv.clock.Now().Add(backoff(inv.opts.Poll, e.deletes, inv.lag()))
 }
 
 // Reboot restarts the machine behind a Node.
 func (inv *Inventory) Reboot(ctx context.Context, id backend.MachineID, providerID string) error {
-	if hold := inv.DeletionFreeze(ctx); hold != "" {
-		return &FrozenError{hold}
+	if freeze := inv.DeletionFreeze(ctx); freeze != "" {
+		return &FrozenError{freeze}
 	}
 	m, err := inv.Confirm(ctx, id, inv.opts.Poll)
 	if err != nil {
@@ -210,12 +210,12 @@ func (inv *Inventory) Reboot(ctx context.Context, id backend.MachineID, provider
 	return inv.backend.Reboot(ctx, m, providerID)
 }
 
-// Update runs a change to a machine that is not being deleted, and has the next polls follow it.
+// Update runs a change to a machine that is not being deleted, and counts it as Updating, so that the next polls come quickly.
 func (inv *Inventory) Update(ctx context.Context, id backend.MachineID, change func(context.Context, backend.Machine) error) error {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
 	e := inv.entry(id)
-	if e.busy || e.doomed || e.machine == nil || e.state() == backend.Deleting {
+	if e.busy || e.deleteRequested || e.machine == nil || e.state() == backend.Deleting {
 		return errBusy
 	}
 	m := *e.machine

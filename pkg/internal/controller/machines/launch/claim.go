@@ -94,13 +94,13 @@ func SetAppliedTags(claim *karpv1.NodeClaim, keys []string) {
 	}
 }
 
-// Creator is who made a claim, which decides what deleting it brings about.
+// Creator is who made a claim. That decides what happens after the claim is deleted.
 type Creator int
 
 const (
-	// User makes no other claim.
+	// User is a person or a program that makes no other claim in its place.
 	User Creator = iota
-	// Scheduler plans again, around the offerings that have closed.
+	// Scheduler is core's scheduler, which plans again without the offerings that have closed.
 	Scheduler
 	// Recreator, a static NodePool or KAITO, makes the same claim again at once.
 	Recreator

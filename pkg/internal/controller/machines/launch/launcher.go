@@ -1,4 +1,5 @@
-// Package launch gets a claim its machine. Create and the machine controller both go through it.
+// Package launch picks an offering for a claim, launches it, and tries the next if the platform refuses.
+// Both Create and the machine controller use it. Of the controller it may import only controller/machines.
 package launch
 
 import (
@@ -28,7 +29,7 @@ const (
 	Deadline = 3 * time.Second
 	// maxTries keeps the fall-backs of one claim within the platform's limit on writes.
 	maxTries = 8
-	// keepFailure is how long a failure waits for a caller, who looks each second.
+	// keepFailure is how long a failed attempt is kept for its caller, who asks again each second.
 	keepFailure = 10 * time.Second
 )
 
@@ -67,7 +68,7 @@ type attempt struct {
 // New returns a launcher.
 func New(b backend.Backend, inv *inventory.Inventory, instanceTypes *offerings.Provider, clk clock.Clock) *Launcher {
 	l := &Launcher{backend: b, inventory: inv, types: instanceTypes, clock: clk, attempts: map[types.UID]*attempt{}}
-	if pacer, ok := b.(backend.Pacer); ok && pacer.MaxLaunches() > 0 {
+	if pacer, ok := b.(backend.RateLimited); ok && pacer.MaxLaunches() > 0 {
 		l.slots = make(chan struct{}, pacer.MaxLaunches())
 	}
 	return l
@@ -75,14 +76,14 @@ func New(b backend.Backend, inv *inventory.Inventory, instanceTypes *offerings.P
 
 // Launch returns the claim's machine, and starts the cheapest that suits if there is none.
 //
-// An *backend.Cause error is final for the claim. After any other, call again;
+// A *backend.Cause error is final for the claim. After any other, call again;
 // the machine is then the one being tried, or the zero Machine.
 func (l *Launcher) Launch(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim) (backend.Machine, error) {
 	if m, ok := l.inventory.OwnedBy(backend.OwnerOf(claim)); ok {
 		return m, nil
 	}
 	a := l.start(ctx, class, claim)
-	// An attempt is waited for once. Many may be slow together, and must not tie up their callers.
+	// Callers wait only during an attempt's first seconds. Many attempts may be slow together, and must not tie up all workers.
 	if patience := Deadline - l.clock.Since(a.began); patience > 0 {
 		timer := l.clock.NewTimer(patience)
 		defer timer.Stop()
@@ -139,23 +140,23 @@ func (l *Launcher) run(ctx context.Context, class backend.NodeClass, claim *karp
 	admitted, leave := l.admit(claim)
 	defer leave()
 	waited := l.inventory.OnlyQueued(backend.OwnerOf(claim))
-	// Only Create needs to hear of an offering meanwhile.
+	// While a claim is queued, only Create needs an offering, to describe the claim to core.
 	if !admitted && claim.Status.ProviderID != "" && !Estimated(claim) {
 		return ErrQueued
 	}
-	consumer, id := offerings.ForNodeClaim(claim), l.inventory.IDFor(backend.OwnerOf(claim))
+	requester, id := offerings.ForNodeClaim(claim), l.inventory.IDFor(backend.OwnerOf(claim))
 	for tries := 0; ; tries++ {
-		// Its own machine may be what has used up the claim's quota.
+		// An earlier try may have made the machine after all, and that machine may be what has used up the quota.
 		if m, ok := l.inventory.Lookup(id); ok {
 			report(m)
 			return nil
 		}
-		choice, err := l.types.Reserve(class, consumer, id)
+		choice, err := l.types.Reserve(class, requester, id)
 		if err != nil && waited {
 			// A claim that waits holds no quota, so others may have used up the offering in its labels.
 			claim.Labels = lo.OmitBy(claim.Labels, func(key, _ string) bool { return DescribesOffering(key) })
-			consumer = offerings.ForNodeClaim(claim)
-			choice, err = l.types.Reserve(class, consumer, id)
+			requester = offerings.ForNodeClaim(claim)
+			choice, err = l.types.Reserve(class, requester, id)
 		}
 		if err != nil {
 			return err
@@ -181,7 +182,7 @@ func (l *Launcher) run(ctx context.Context, class backend.NodeClass, claim *karp
 			l.types.Release(id)
 			return &backend.Cause{Reason: "MachineDeleted", Detail: err.Error()}
 		}
-		cause := l.types.Block(class, consumer, err)
+		cause := l.types.Block(class, requester, err)
 		if cause == nil {
 			return err
 		}
@@ -190,7 +191,8 @@ func (l *Launcher) run(ctx context.Context, class backend.NodeClass, claim *karp
 	}
 }
 
-// admit never queues a claim without a NodePool, since its labels may be a user's wishes that its spec lacks.
+// admit takes a slot for a launch, or notes that the claim is queued. It never queues a claim without a NodePool,
+// because a queued claim may lose its offering's labels, and a user may have set those as requirements.
 func (l *Launcher) admit(claim *karpv1.NodeClaim) (admitted bool, leave func()) {
 	if l.slots == nil || claim.Labels[karpv1.NodePoolLabelKey] == "" {
 		return true, func() {}
@@ -204,13 +206,13 @@ func (l *Launcher) admit(claim *karpv1.NodeClaim) (admitted bool, leave func()) 
 	}
 }
 
-// ready returns an error while a launch would be a guess.
+// ready returns an error until the platform is listed, takes launches, and has passed the class's checks.
 func (l *Launcher) ready(class backend.NodeClass) error {
 	if err := l.inventory.Listed(); err != nil {
 		return err
 	}
-	if hold := l.inventory.PlatformFreeze(); hold != "" {
-		return &inventory.FrozenError{Reason: hold}
+	if freeze := l.inventory.PlatformFreeze(); freeze != "" {
+		return &inventory.FrozenError{Reason: freeze}
 	}
 	conditions := class.StatusConditions()
 	for _, check := range l.types.Inspect(class).Checks {

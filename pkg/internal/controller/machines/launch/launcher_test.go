@@ -219,7 +219,7 @@ func TestWhenNothingIsLaunched(t *testing.T) {
 	}
 }
 
-func TestANodeJoinsMarkedButOutsideItsPool(t *testing.T) {
+func TestANodeJoinsLabelledButOutsideItsPool(t *testing.T) {
 	w, claim := listed(t), backendfake.ClaimOf(backendfake.Pool("pool"), "a")
 	classKey := karpv1.NodeClassLabelKey(w.ClassKind)
 	claim.Labels["team"], claim.Labels[classKey] = "ml", "default"

@@ -1,4 +1,4 @@
-// Package backendfake is an in-memory back end for tests. Its calls can fail, lag and hang.
+// Package backendfake is an in-memory back end for tests. Its calls can fail, lag and hang. Of Joiner it may import only backend and pkg/apis.
 package backendfake
 
 import (
@@ -31,7 +31,7 @@ const (
 	Reboot Op = "Reboot"
 )
 
-// ErrOutage is a passing error.
+// ErrOutage is a temporary error.
 var ErrOutage = errors.New("the platform is down")
 
 // Knobs say how the platform behaves. The zero value is a healthy one.
@@ -261,4 +261,16 @@ func (b *Backend) at(t time.Time) map[backend.MachineID]backend.Machine {
 		}
 	}
 	return machines
+}
+
+// Price implements backend.Pricer.
+func (b *Backend) Price(m backend.Machine) float64 {
+	for _, size := range b.Inspect(nil).Sizes {
+		for _, o := range size.Offerings {
+			if size.Name == m.Size && o.Zone == m.Zone && o.CapacityType == m.CapacityType {
+				return o.Price
+			}
+		}
+	}
+	return 0
 }

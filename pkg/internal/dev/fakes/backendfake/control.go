@@ -64,7 +64,7 @@ func (b *Backend) Requests() []backend.Request {
 	return slices.Clone(b.requests)
 }
 
-// Machine returns the truth about a machine.
+// Machine returns a machine as it is now, whatever a list would show.
 func (b *Backend) Machine(id backend.MachineID) (backend.Machine, bool) {
 	defer b.lock()()
 	return b.find(id)
@@ -82,7 +82,7 @@ func (b *Backend) Put(m backend.Machine) {
 	b.record(change{at: b.clock.Now(), machine: m})
 }
 
-// SetState moves a machine on, and reports whether it exists.
+// SetState changes a machine's state, and reports whether it exists.
 func (b *Backend) SetState(id backend.MachineID, state backend.State) bool {
 	defer b.lock()()
 	m, ok := b.at(b.clock.Now())[id]
@@ -93,7 +93,7 @@ func (b *Backend) SetState(id backend.MachineID, state backend.State) bool {
 	return ok
 }
 
-// Remove makes a machine go.
+// Remove ends a machine at once.
 func (b *Backend) Remove(id backend.MachineID) {
 	defer b.lock()()
 	b.record(change{at: b.clock.Now(), machine: backend.Machine{ID: id}, removed: true})

@@ -1,4 +1,4 @@
-// Package plannertest runs core's real scheduler and the planner over the fake back end.
+// Package plannertest runs core's real scheduler and the planner over the fake back end. It may import any part of the controller.
 package plannertest
 
 import (

@@ -1,4 +1,4 @@
-// Package testenv puts the fake back end, a fake API server and a fake clock together for tests.
+// Package testenv puts the fake back end, a fake API server and a fake clock together for tests. It may import any part of the controller.
 package testenv
 
 import (
@@ -27,7 +27,7 @@ type World struct {
 	loop.Env
 	Fake *backendfake.Backend
 	Time *clocktesting.FakeClock
-	// UserFreeze is the user's reason for a hold, if any.
+	// UserFreeze is the user's reason for a deletion freeze, if any.
 	UserFreeze string
 	Events     []events.Event
 

@@ -16,12 +16,12 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 )
 
-// OwnershipController puts Joiner's mark back on a machine whose tags were replaced.
+// OwnershipController puts Joiner's ownership tags back on a machine whose tags were replaced.
 type OwnershipController struct {
 	loop.Env
 }
 
-// Register adds the controller to a manager, if the back end's machines can lose their mark.
+// Register adds the controller to a manager, if the back end's machines can lose their ownership tags.
 func (c *OwnershipController) Register(_ context.Context, m manager.Manager) error {
 	if _, ok := c.Backend.(backend.OwnershipRestorer); !ok {
 		return nil
@@ -29,7 +29,7 @@ func (c *OwnershipController) Register(_ context.Context, m manager.Manager) err
 	return c.ForClaims(m, "mark", loop.Interest{Claims: loop.Registered}, c)
 }
 
-// Reconcile is in no hurry, since the machine is served without its mark too.
+// Reconcile waits until the machine can safely be changed, since Joiner also looks after a machine without the tags.
 func (c *OwnershipController) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
 	m, _ := c.Machine(claim)
 	_, copied := c.OtherMachine(claim)

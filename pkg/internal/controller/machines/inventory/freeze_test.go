@@ -7,30 +7,30 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
 )
 
-func holdByUser(r *rig, why string) { r.userHold = why }
-func holdByPlatform(r *rig, why string) {
+func freezeByUser(r *rig, why string) { r.userFreeze = why }
+func freezeByPlatform(r *rig, why string) {
 	r.fake.Turn(func(k *backendfake.Knobs) { k.DeletionFreeze = why })
 }
 
-func TestAHoldStopsDeletesAndReboots(t *testing.T) {
-	for who, hold := range map[string]func(*rig, string){"user": holdByUser, "platform": holdByPlatform} {
+func TestAFreezeStopsDeletesAndReboots(t *testing.T) {
+	for who, freeze := range map[string]func(*rig, string){"user": freezeByUser, "platform": freezeByPlatform} {
 		t.Run(who, func(t *testing.T) {
 			run(t, func(r *rig) {
 				ctx := r.t.Context()
 				r.running()
-				hold(r, "of an incident")
-				r.wantHeld(r.SafeToActNow(ctx))
-				r.wantHeld(r.Reboot(ctx, name, ""))
-				r.wantHeld(r.delete())
+				freeze(r, "of an incident")
+				r.wantFrozen(r.SafeToActNow(ctx))
+				r.wantFrozen(r.Reboot(ctx, name, ""))
+				r.wantFrozen(r.delete())
 				r.wantCalls(backendfake.Reboot, 0)
 				r.wantCalls(backendfake.Delete, 0)
 				if err := r.launch("b"); who == "user" {
 					r.want(err, nil)
 				} else {
-					r.wantHeld(err)
+					r.wantFrozen(err)
 				}
 
-				hold(r, "")
+				freeze(r, "")
 				r.list()
 				r.want(r.Reboot(ctx, name, ""), nil)
 				r.want(r.delete(), nil)
@@ -40,9 +40,9 @@ func TestAHoldStopsDeletesAndReboots(t *testing.T) {
 	}
 }
 
-func TestSettledForStartsAnewAfterABreak(t *testing.T) {
+func TestSafeToActForStartsAnewAfterABreak(t *testing.T) {
 	for what, set := range map[string]func(*rig, string){
-		"user": holdByUser, "platform": holdByPlatform,
+		"user": freezeByUser, "platform": freezeByPlatform,
 		"outage": func(r *rig, why string) {
 			r.fake.Fail(map[string]error{"on": backendfake.ErrOutage}[why], backendfake.List)
 		},
@@ -55,7 +55,7 @@ func TestSettledForStartsAnewAfterABreak(t *testing.T) {
 					before := r.SafeToActFor(r.t.Context())
 					r.pass(time.Hour)
 					if after := r.SafeToActFor(r.t.Context()); before != 0 || (after == time.Hour) != (why == "") {
-						r.t.Fatalf("with the break %q: settled for %s, and an hour later for %s", why, before, after)
+						r.t.Fatalf("with the break %q: safe for %s, and an hour later for %s", why, before, after)
 					}
 				}
 			})

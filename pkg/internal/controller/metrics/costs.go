@@ -33,20 +33,20 @@ var (
 		"The longest that any of the pool's NodeClaims has now been deleting, or 0.", "backend", "nodepool")
 )
 
-// kind is the nodes that share a series. No series is for one node, so a fleet that turns over adds none.
-type kind struct{ pool, size, capacityType string }
+// series holds the labels by which nodes are summed. No series is for a single node, so replacing nodes adds none.
+type series struct{ pool, size, capacityType string }
 
-func kindOf(n cost.Node) kind {
-	return kind{n.Machine.NodePool, n.Machine.Size, n.Machine.CapacityType}
+func seriesOf(n cost.Node) series {
+	return series{n.Machine.NodePool, n.Machine.Size, n.Machine.CapacityType}
 }
 
-func (c *Collector) collectFleet(ctx context.Context, out sink, backend string, machines []cost.Machine, claims []karpv1.NodeClaim) error {
+func (c *Collector) collectCosts(ctx context.Context, out sink, backend string, machines []cost.Machine, claims []karpv1.NodeClaim) error {
 	cluster, err := c.read(ctx, machines, claims)
 	if err != nil {
 		return err
 	}
 	billed := lo.Filter(cost.Measure(cluster), func(n cost.Node, _ int) bool { return n.Machine != nil })
-	for k, nodes := range lo.GroupBy(billed, kindOf) {
+	for k, nodes := range lo.GroupBy(billed, seriesOf) {
 		labels, total := []string{backend, k.pool, k.size, k.capacityType}, cost.Sum(nodes)
 		out.set(fleetNodes, float64(total.Nodes), labels...)
 		out.set(unpricedNodes, float64(total.Unpriced), labels...)

@@ -14,12 +14,12 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 )
 
-// EnforceLimits holds the platform's launches to the limits of their NodePools. The client must read from a cache.
+// EnforceLimits keeps the platform's launches within the limits of their NodePools. The client must read from a cache.
 func (p *Platform) EnforceLimits(ctx context.Context, cache client.Reader) {
 	p.Types.EnforceLimits(nodePools{ctx: context.WithoutCancel(ctx), cache: cache, platform: p})
 }
 
-// nodePools implements instancetype.NodePools. It keeps a context, because its callers answer from memory and have none.
+// nodePools implements offerings.NodePools. It keeps a context, because its callers answer from memory and have none.
 type nodePools struct {
 	ctx      context.Context
 	cache    client.Reader

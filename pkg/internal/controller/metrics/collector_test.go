@@ -84,7 +84,7 @@ func running(name string) *karpv1.NodeClaim {
 	return claim
 }
 
-func TestFleet(t *testing.T) {
+func TestCosts(t *testing.T) {
 	busy, node := running("busy"), backendfake.Node("busy", corev1.ConditionTrue)
 	pod := backendfake.Pod("job", node)
 	pod.Spec.Containers = []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: backendfake.Resources("nvidia.com/gpu", "1")}}}
