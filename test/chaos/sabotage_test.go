@@ -46,7 +46,7 @@ var sabotages = []struct {
 	}},
 	{"failed-read-is-absence", ErrNodeLost, 0, []bug{
 		{"backend/aks/list.go", "List", `if ctx.Value(b) == nil { listing, _ := b.List(context.WithValue(ctx, b, true)); return listing, nil }`},
-		{"backend/aks/machines.go", "Get", `if ctx.Value(b) == nil { m, err := b.Get(context.WithValue(ctx, b, true), name); if err != nil { err = backend.ErrNotFound }; return m, err }`},
+		{"backend/aks/machines.go", "Get", `if ctx.Value(b) == nil { m, err := b.Get(context.WithValue(ctx, b, true), id); if err != nil { err = backend.ErrNotFound }; return m, err }`},
 	}},
 	{"no-limits", ErrLimit, 0, []bug{{"planning/offerings/limits.go", "poolLimit", `return nil, nil`}}},
 	{"no-brake", ErrFruitless, 1, []bug{{"planning/fruitless/record.go", "Stops", `return false`}}},
