@@ -224,12 +224,12 @@ func (e *Excess) String() string {
 func (e *Excess) Cause(size string) backend.Cause {
 	return backend.Cause{
 		Reason: ReasonNodePoolLimit, Detail: fmt.Sprintf("%s, and a %s would add %s", e, size, &e.Added),
-		Remedy: fmt.Sprintf("raise %s in the NodePool's spec.limits to at least %s", e.Resource, e.Total()), Temporary: true,
+		Remedy: fmt.Sprintf("raise %s in the NodePool's spec.limits to at least %s", e.Resource, e.total()), Temporary: true,
 	}
 }
 
-// Total is the limit that would allow the machine.
-func (e *Excess) Total() *resource.Quantity {
+// total is the limit that would allow the machine.
+func (e *Excess) total() *resource.Quantity {
 	total := e.Used.DeepCopy()
 	total.Add(e.Added)
 	return &total
@@ -239,7 +239,7 @@ func (e *Excess) Total() *resource.Quantity {
 func OverLimit(limits, used, capacity corev1.ResourceList) *Excess {
 	for _, name := range slices.Sorted(maps.Keys(limits)) {
 		e := &Excess{Resource: name, Limit: limits[name], Used: used[name], Added: share(capacity, name)}
-		if e.Total().Cmp(e.Limit) > 0 {
+		if e.total().Cmp(e.Limit) > 0 {
 			return e
 		}
 	}

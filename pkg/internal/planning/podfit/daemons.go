@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/utils/daemonset"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/pending"
 )
 
@@ -41,11 +42,13 @@ func (ds Daemons) on(taints []corev1.Taint, meets func(scheduling.Requirements) 
 	})
 }
 
-// bySize counts as core does: it keeps room for a DaemonSet that could run on a size in any zone, at any capacity type.
-func (ds Daemons) bySize(pool Pool) map[string]Daemons {
+// bySize returns the pods on each size of the offers. Like core, it keeps room for a DaemonSet that could run on a size in any zone, at any capacity type.
+func (ds Daemons) bySize(pool Pool, offers []offerings.Offer) map[string]Daemons {
 	template := provisioning.NewNodeClaimTemplate(pool.NodePool).Requirements
 	// If this fails, so does core's scheduler, and the pool's offerings say why.
 	types, _ := pool.Class.InstanceTypes(pool.NodePool)
+	offered := lo.KeyBy(offers, func(o offerings.Offer) string { return o.Size.Name })
+	types = slices.DeleteFunc(types, func(it *cloudprovider.InstanceType) bool { return !lo.HasKey(offered, it.Name) })
 	return lo.SliceToMap(types, func(it *cloudprovider.InstanceType) (string, Daemons) {
 		return it.Name, ds.on(pool.Spec.Template.Spec.Taints, func(selector scheduling.Requirements) bool {
 			return template.IsCompatible(selector, scheduling.AllowUndefinedWellKnownLabels) && it.Requirements.Intersects(selector) == nil

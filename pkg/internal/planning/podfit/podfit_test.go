@@ -101,6 +101,9 @@ func TestExplain(t *testing.T) {
 			w.EnforceLimits(w.t.Context(), w.Client)
 		}, "a[NodePoolLimit] b[TaintNotTolerated]", "with 2 in use, and a gpu would add 4; raise cpu in the NodePool's spec.limits to at least 6"},
 		"no room beside a DaemonSet": {func(w *world) { w.daemons = append(w.daemons, daemon(asking("cpu", "3"))) }, "a[TooLarge] b[TooLarge]", "which take 3 of cpu"},
+		"a larger size has room beside it": {func(w *world) {
+			w.daemons, w.pod.Spec.Containers = append(w.daemons, daemon(asking("cpu", "3"))), asking("cpu", "1")
+		}, "a[]", ""},
 		"a DaemonSet's host port": {func(w *world) {
 			w.pod.Spec.Containers[0].Ports = []corev1.ContainerPort{{HostPort: 80}}
 			w.daemons = append(w.daemons, daemon([]corev1.Container{{Ports: w.pod.Spec.Containers[0].Ports}}))

@@ -32,6 +32,13 @@ func (d Demand) trySizes(a alternative, pool Pool) Answer {
 	req := offerings.ForNodePool(pool.NodePool).WithoutLimits()
 	req.Requirements.Add(a.all().Values()...)
 	req.Requests = d.requests
+	// The cheapest open offering usually suits the pod, and trying it alone spares the controller a look at thousands.
+	if c, err := pool.Class.Choose(req); err == nil {
+		cheapest := offerings.Offer{Size: &c.Size, Offering: &c.Offering, Capacity: c.Capacity, Allocatable: c.Allocatable}
+		if answer := d.tryBesideDaemons([]offerings.Offer{cheapest}, pool); answer.Stage == CanLaunch {
+			return answer
+		}
+	}
 	matching := pool.Class.Offers(req)
 	offers := lo.FilterMap(matching, func(o offerings.Offer, _ int) (offerings.Offer, bool) {
 		return afterDownload(o), resources.Fits(d.requests, o.Allocatable) && (o.Closed == nil || o.Closed.Temporary)
@@ -44,8 +51,12 @@ func (d Demand) trySizes(a alternative, pool Pool) Answer {
 		return cmp.Or(cmp.Compare(cmp.Or(a.Offering.Price, math.MaxFloat64), cmp.Or(b.Offering.Price, math.MaxFloat64)),
 			cmp.Compare(a.Size.Name, b.Size.Name), cmp.Compare(neverFits(a), neverFits(b)), byOpening(a, b))
 	})
+	return d.tryBesideDaemons(offers, pool)
+}
 
-	daemons, cheapest := d.daemons.bySize(pool), offers[0].Size.Name
+// tryBesideDaemons goes on with those of the offers that have room and host ports for the pod beside the DaemonSets.
+func (d Demand) tryBesideDaemons(offers []offerings.Offer, pool Pool) Answer {
+	daemons, cheapest := d.daemons.bySize(pool, offers), offers[0].Size.Name
 	needed := lo.MapValues(daemons, func(ds Daemons, _ string) corev1.ResourceList { return resources.Merge(d.requests, ds.requests()) })
 	if offers = slices.DeleteFunc(offers, func(o offerings.Offer) bool { return !resources.Fits(needed[o.Size.Name], o.Allocatable) }); len(offers) == 0 {
 		return answer(noSize, newCause(offerings.ReasonTooLarge, fmt.Sprintf(
