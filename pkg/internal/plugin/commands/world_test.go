@@ -220,7 +220,8 @@ func (w *world) cluster() client.WithWatch {
 	s := &mapStore{}
 	s.Namespace, s.Name = w.lease.Namespace, store.Name
 	watcher := &unserved.Controller{Client: c, Recorder: w, Platforms: w.platforms()}
-	publisher := publish.Controller{Client: c, Store: s, Platforms: w.platforms(), Clock: w.Time, Unserved: watcher.Found, Settings: snapshot.Settings{LeaderElection: true}}
+	publisher := publish.Controller{Client: c, Store: s, Platforms: w.platforms(), Clock: w.Time, Unserved: watcher.Found}
+	publisher.Settings.LeaderElection = true
 	w.Must(errors.Join(watcher.Check(w.t.Context()), publisher.Publish(w.t.Context())))
 	if w.editSnapshot != nil {
 		published := lo.Must(snapshot.Decode(lo.Must(s.Load(w.t.Context(), snapshot.Key)), w.Time))
