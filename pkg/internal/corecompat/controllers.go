@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	"sigs.k8s.io/karpenter/pkg/controllers"
+	nodemetrics "sigs.k8s.io/karpenter/pkg/controllers/metrics/node"
 	"sigs.k8s.io/karpenter/pkg/controllers/node/health"
 	"sigs.k8s.io/karpenter/pkg/controllers/node/termination"
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeoverlay"
@@ -75,7 +76,10 @@ func New(ctx context.Context, mgr manager.Manager, c Config) (Core, error) {
 		replace(all, speedups.HydrateClaimsOnDemand),
 		replace(all, speedups.HydrateNodesOnDemand))
 	if !options.FromContext(ctx).DisableClusterStateObservability {
-		err = errors.Join(err, replace(all, speedups.IndexClaimGauges), replace(all, speedups.IndexNodeGauges))
+		err = errors.Join(err, replace(all, speedups.IndexClaimGauges), replace(all, speedups.IndexNodeGauges),
+			replace(all, func(*nodemetrics.Controller) controller.Controller {
+				return speedups.NodeMetrics{Cluster: core.Cluster}
+			}))
 	}
 	core.Controllers = slices.DeleteFunc(all, func(c controller.Controller) bool { return c == nil })
 	return core, err
