@@ -14,7 +14,7 @@ conformance-suites:
 		-ldflags '-X sigs.k8s.io/controller-runtime/pkg/metrics/server.DefaultBindAddress=0' \
 		sigs.k8s.io/karpenter/test/suites/regression sigs.k8s.io/karpenter/test/suites/disruption
 
-# Not "go test", which would print a line of its own after the count.
+# The program runs without "go test", which would print a line of its own after the count.
 .PHONY: conformance
 conformance: export FOCUS := $(value FOCUS)
 conformance: build conformance-suites $(helm) ## Run Karpenter core's own suites; MODE=pools, SANDBOXES=9, FOCUS=regexp

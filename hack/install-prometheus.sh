@@ -19,7 +19,7 @@ from_path() {
 from_apt() (
   cd "$work"
   mkdir -p lists/partial cache
-  # Lists of its own, because the system's may be missing, and only root can update them.
+  # apt gets package lists of its own, because the system's may be missing, and only root can update them.
   own=(-o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work/cache" -o "APT::Sandbox::User=$(id -un)")
   apt-get -qq "${own[@]}" update
   # Newer distributions have promtool in a package of its own.
@@ -50,5 +50,5 @@ elif command -v apt-get >/dev/null && [[ -z ${PROMETHEUS_RELEASES:-} ]]; then
 else
   from_release
 fi
-# Make takes promtool as the sign that both are there, so it goes last.
+# promtool is installed last, because make takes it as the sign that both programs are there.
 mv "$bin"/{prometheus,promtool} "$dir"

@@ -19,7 +19,7 @@ func isKustomization(file string) bool {
 	return slices.Contains(kustomizationNames, filepath.Base(file))
 }
 
-// skipKustomization records that the file being read is one.
+// skipKustomization records that the file being read is a kustomization, which plan does not apply.
 func (r *reader) skipKustomization(line int) {
 	dir := lo.Ternary(r.file == stdinName, "DIR", filepath.Dir(r.file))
 	r.set.Skipped = append(r.set.Skipped, Skipped{
@@ -27,7 +27,8 @@ func (r *reader) skipKustomization(line int) {
 	})
 }
 
-// adviseKustomize adds to a file's error if one of the folders has a kustomization, whose patches are no whole objects.
+// adviseKustomize adds advice to a file's error if one of the folders has a kustomization.
+// The file is then likely to be a patch, which is not a complete object.
 func adviseKustomize(err error, dirs ...string) error {
 	if err == nil || errors.Is(err, fs.ErrNotExist) {
 		return err

@@ -1,5 +1,5 @@
-// Package manifest reads Kubernetes manifests as kubectl takes them, and keeps what bears on scheduling.
-// Whatever it refuses or doubts, it names with the file and the line.
+// Package manifest reads Kubernetes manifests as kubectl does, and keeps the objects that affect scheduling.
+// Each error and warning names the file and the line. It may import backend, for the kinds of NodeClass, and nothing above it.
 package manifest
 
 import (
@@ -38,31 +38,31 @@ type Options struct {
 	// Recursive includes the folders within folders.
 	Recursive bool
 	Stdin     io.Reader
-	// Namespace is for objects that name none.
+	// Namespace is given to objects that name none.
 	Namespace string
 }
 
-// Set is what some manifests hold.
+// Set is the content of all manifests, sorted by what a plan does with it.
 type Set struct {
 	Workloads []Workload
-	// Objects bear on where pods go: DaemonSets, NodePools, NodeClasses, volumes and the like.
+	// Objects affect where pods go: DaemonSets, NodePools, NodeClasses, volumes and the like.
 	Objects []client.Object
-	// Skipped may bring pods or machines about, in a way that is not understood.
+	// Skipped has the objects that may start pods or machines, in a way that plan cannot work out.
 	Skipped []Skipped
 	// Ignored counts all other objects, by kind.
 	Ignored map[string]int
-	// Warnings each begin with the place that they are about.
+	// Warnings each begin with a file and a line, or with a folder.
 	Warnings []string
 }
 
-// Skipped names an object.
+// Skipped names an object that is left out of the plan.
 type Skipped struct {
 	APIVersion string `json:"apiVersion"`
 	Kind       string `json:"kind"`
 	Name       string `json:"name"`
 	// Source is "file:line".
 	Source string `json:"source"`
-	// Advice, if set, says how to have it planned.
+	// Advice, if set, tells the user how to include the object in a plan.
 	Advice string `json:"advice,omitempty"`
 }
 
@@ -79,7 +79,7 @@ func problemf(line int, format string, args ...any) *problem {
 type reader struct {
 	Options
 	set Set
-	// file is the name of the one being read.
+	// file is the name of the file being read.
 	file string
 	// bytesLeft is what is left of MaxBytes.
 	bytesLeft int
@@ -116,7 +116,7 @@ func (r *reader) readPath(path string) error {
 		return adviseKustomize(r.readFile(path), filepath.Dir(path))
 	}
 	files := 0
-	// The separator makes the walk enter a folder that is a symbolic link.
+	// The trailing separator makes the walk enter the folder even if it is a symbolic link.
 	root := filepath.Clean(path) + string(filepath.Separator)
 	err := filepath.WalkDir(root, func(name string, d fs.DirEntry, err error) error {
 		switch {
@@ -150,7 +150,7 @@ func (r *reader) readFile(name string) error {
 	}
 	defer f.Close()
 	if isKustomization(name) {
-		// It need not say its kind.
+		// A kustomization is known by its file name, because it need not state its kind.
 		r.file = name
 		r.skipKustomization(1)
 		return nil

@@ -36,14 +36,14 @@ var (
 		"resource.k8s.io/v1": {"ResourceClaim": true, "ResourceClaimTemplate": true, "DeviceClass": false},
 		"karpenter.sh/v1":    {"NodePool": false},
 	}
-	// makers bring pods or machines about without holding a list of containers.
-	makers = []string{
+	// indirectKinds may start pods or machines, though they hold no list of containers.
+	indirectKinds = []string{
 		"HorizontalPodAutoscaler", "ScaledObject", "CapacityBuffer", "NodeClaim", "NodePool", "Workspace", "InferenceService", "TrainJob",
 		"SparkApplication", "Workflow", "CronWorkflow", "PipelineRun", "TaskRun", "VirtualMachine", "Prometheus", "Alertmanager",
 		"HelmRelease", "Kustomization", "Application",
 	}
-	// vastExponent is in a quantity that would take Kubernetes' parser minutes.
-	vastExponent = regexp.MustCompile(`[\d.][eE][+-]?\d{3}`)
+	// hugeExponent matches a quantity that Kubernetes' parser would take minutes to read.
+	hugeExponent = regexp.MustCompile(`[\d.][eE][+-]?\d{3}`)
 )
 
 type identity struct{ kind, namespace, name string }
@@ -85,11 +85,11 @@ func (r *reader) add(value any, lines outline, apiVersion, kind string) *problem
 	if _, known := namespaced[apiVersion][kind]; known {
 		return r.decode(value, lines, schema.FromAPIVersionAndKind(apiVersion, kind))
 	}
-	// Only the groups under k8s.io still gain kinds. In the others, this is a misspelling that would drop a workload.
+	// Only the groups under k8s.io still gain kinds. In any other known group, an unknown kind is a typing error that would hide a workload.
 	if gvk := schema.FromAPIVersionAndKind(apiVersion, kind); namespaced[apiVersion] != nil && !strings.HasSuffix(gvk.Group, ".k8s.io") && !scheme.Scheme.Recognizes(gvk) {
 		return problemf(lines.at(".kind").line, "%s has no kind %q", apiVersion, kind)
 	}
-	if containers, _ := find(value, "", isContainerList); containers != "" || slices.Contains(makers, kind) {
+	if containers, _ := find(value, "", isContainerList); containers != "" || slices.Contains(indirectKinds, kind) {
 		name := cmp.Or(text("metadata", "name"), text("metadata", "generateName"))
 		r.set.Skipped = append(r.set.Skipped, Skipped{APIVersion: apiVersion, Kind: kind, Name: name, Source: r.source(lines.line)})
 	} else {
@@ -100,7 +100,7 @@ func (r *reader) add(value any, lines outline, apiVersion, kind string) *problem
 
 func (r *reader) addAll(list []any, lines outline, apiVersion, kind string) *problem {
 	for i, item := range list {
-		// A long list frees each item that has been read.
+		// The item is dropped from the list, so that its memory is free once it has been read.
 		list[i] = nil
 		// A list that came through a YAML merge key has no outline.
 		itemLines := outline{line: lines.line}
@@ -115,7 +115,7 @@ func (r *reader) addAll(list []any, lines outline, apiVersion, kind string) *pro
 }
 
 func (r *reader) decode(value any, lines outline, gvk schema.GroupVersionKind) *problem {
-	if path, quantity := find(value, "", isVastQuantity); path != "" {
+	if path, quantity := find(value, "", isHugeQuantity); path != "" {
 		return problemf(lines.at(path).line, "%s: %s is out of range", path[1:], toJSON(quantity))
 	}
 	empty, err := scheme.Scheme.New(gvk)
@@ -125,7 +125,7 @@ func (r *reader) decode(value any, lines outline, gvk schema.GroupVersionKind) *
 	obj := empty.DeepCopyObject().(client.Object)
 	unknown, err := strictjson.UnmarshalStrict(toJSON(value), obj, strictjson.DisallowUnknownFields)
 	if err != nil {
-		path, culprit, err := blame(value, func(part any) error {
+		path, culprit, err := narrowDown(value, func(part any) error {
 			return strictjson.UnmarshalCaseSensitivePreserveInts(toJSON(part), empty.DeepCopyObject())
 		})
 		return problemf(lines.at(path).line, "%s: %s", strings.TrimPrefix(path, "."), explain(culprit, err))
@@ -149,9 +149,9 @@ func isContainerList(_, step string, value any) bool {
 	return isList && step == ".containers"
 }
 
-func isVastQuantity(parent, step string, value any) bool {
+func isHugeQuantity(parent, step string, value any) bool {
 	return (slices.Contains([]string{".requests", ".limits", ".overhead", ".podFixed", ".default", ".defaultRequest", ".min", ".max", ".capacity"}, parent) ||
-		step == ".sizeLimit" || step == ".divisor") && vastExponent.MatchString(scalarText(value))
+		step == ".sizeLimit" || step == ".divisor") && hugeExponent.MatchString(scalarText(value))
 }
 
 // scalarText is empty for a list or a mapping.
@@ -191,11 +191,11 @@ func explain(value any, err error) string {
 	}
 }
 
-// keep lets an object replace an earlier one of its name, as applying both would.
+// keep records an object. It replaces an earlier one of the same name, as applying both would.
 func (r *reader) keep(e entry, line int) {
 	id := identity{e.GetObjectKind().GroupVersionKind().Kind, e.GetNamespace(), e.GetName()}
 	if id.name == "" {
-		// The API server would make up one that no other object has.
+		// The API server would generate a unique name.
 		e.SetName(fmt.Sprintf("%s(%d)", e.GetGenerateName(), len(r.entries)+1))
 	} else if i, again := r.named[id]; again {
 		r.warn(line, "%s %s is also at %s, and only the last counts", id.kind, id.name, r.entries[i].source)
@@ -234,7 +234,8 @@ func (r *reader) collect() error {
 	return nil
 }
 
-// hasOwnerOf keeps the output of "kubectl get all" from counting each pod three times.
+// hasOwnerOf reports whether the files also hold the object's controller. The output of "kubectl get all" has
+// a Deployment, its ReplicaSet and their Pods, and each pod must count once.
 func (r *reader) hasOwnerOf(obj client.Object) bool {
 	owner := metav1.GetControllerOf(obj)
 	return owner != nil && lo.HasKey(r.named, identity{owner.Kind, obj.GetNamespace(), owner.Name})

@@ -20,7 +20,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 )
 
-// validate finds what the API server would refuse, where a plan would otherwise be wrong or core's scheduler would trip.
+// validate repeats those checks of the API server without which a plan would be wrong, or core's scheduler would fail.
 func validate(obj client.Object) field.ErrorList {
 	if obj.GetName() == "" && obj.GetGenerateName() == "" {
 		return field.ErrorList{field.Required(field.NewPath("metadata", "name"), "")}
@@ -102,7 +102,7 @@ func validateResources(r corev1.ResourceRequirements, path *field.Path) (errs fi
 func validateNodeAffinity(a corev1.NodeAffinity, path *field.Path) field.ErrorList {
 	_, required := nodeaffinity.NewNodeSelector(new(lo.FromPtr(a.RequiredDuringSchedulingIgnoredDuringExecution)),
 		field.WithPath(path.Child("requiredDuringSchedulingIgnoredDuringExecution")))
-	// NewPreferredSchedulingTerms passes over terms without a weight, and core does not.
+	// Each term gets a weight, because NewPreferredSchedulingTerms skips terms without one, and core does not.
 	terms := lo.Map(a.PreferredDuringSchedulingIgnoredDuringExecution, func(t corev1.PreferredSchedulingTerm, _ int) corev1.PreferredSchedulingTerm {
 		return corev1.PreferredSchedulingTerm{Weight: 1, Preference: t.Preference}
 	})
@@ -110,7 +110,7 @@ func validateNodeAffinity(a corev1.NodeAffinity, path *field.Path) field.ErrorLi
 	return locate(path, required, preferred)
 }
 
-// locate puts the errors that name no field at path.
+// locate turns errors into field errors. An error that names no field is given path.
 func locate(path *field.Path, found ...error) (errs field.ErrorList) {
 	if all := utilerrors.Flatten(utilerrors.NewAggregate(found)); all != nil {
 		for _, err := range all.Errors() {

@@ -40,9 +40,9 @@ func find(value any, parent string, match func(parent, step string, value any) b
 	return "", nil
 }
 
-// blame narrows a value that fails a check down to the part at fault, by checking copies that hold less and less of it.
+// narrowDown narrows a value that fails a check down to the part at fault, by checking copies that hold less and less of it.
 // It is needed because a decoder's error does not say where the decoder was, least of all for a quantity.
-func blame(value any, check func(any) error) (path string, culprit any, err error) {
+func narrowDown(value any, check func(any) error) (path string, culprit any, err error) {
 	_, isList := value.([]any)
 	var empty any = map[string]any{}
 	if isList {
@@ -58,7 +58,7 @@ func blame(value any, check func(any) error) (path string, culprit any, err erro
 				return check(map[string]any{step[1:]: member})
 			}
 			if alone(member) != nil {
-				path, culprit, err := blame(member, alone)
+				path, culprit, err := narrowDown(member, alone)
 				return step + path, culprit, err
 			}
 		}

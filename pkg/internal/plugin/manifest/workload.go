@@ -13,13 +13,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// Kueue suspends or gates what has its queue's label, and lets it run once there is quota.
+// Kueue suspends or gates a workload that has a queue label, and lets it run once there is quota.
 const (
 	kueuePrefix = "kueue.x-k8s.io/"
 	queueLabel  = kueuePrefix + "queue-name"
 )
 
-// Workload is an object that stands for a number of like pods.
+// Workload is an object that stands for a number of identical pods.
 type Workload struct {
 	client.Object
 	Kind string
@@ -33,13 +33,13 @@ type Workload struct {
 	Unscaled bool
 	// Idle, if set, says why no pod of it would be scheduled. It completes a sentence that begins with the workload's name.
 	Idle string
-	// Held means that it is idle only until someone lets it go, so its cost is still to come.
+	// Held means that it is idle only until someone resumes it, so its cost is still to come.
 	Held bool
 	// Queued means that it waits for Kueue, and counts as admitted.
 	Queued bool
 }
 
-// WorkloadOf returns false for other kinds, and for a DaemonSet, whose pods start no machine.
+// WorkloadOf describes the pods of an object. It returns false for a kind that has none, and for a DaemonSet, whose pods start no machine.
 func WorkloadOf(obj client.Object) (Workload, bool) {
 	w := Workload{Object: obj}
 	scaled := func(kind string, template corev1.PodTemplateSpec, replicas *int32) {
@@ -93,7 +93,7 @@ func WorkloadOf(obj client.Object) (Workload, bool) {
 	return w, true
 }
 
-// hasFinished includes a Job whose outcome is settled, and whose last pods are ending.
+// hasFinished is also true for a Job whose outcome is decided, and whose last pods are still ending.
 func hasFinished(job *batchv1.Job) bool {
 	final := []batchv1.JobConditionType{batchv1.JobComplete, batchv1.JobFailed, batchv1.JobSuccessCriteriaMet, batchv1.JobFailureTarget}
 	return slices.ContainsFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool {
@@ -108,13 +108,13 @@ func podsAtOnce(job *batchv1.Job) int {
 	case job.Spec.Completions != nil:
 		pods = min(pods, int(*job.Spec.Completions)-succeeded)
 	case succeeded > 0:
-		// The first success ends a work queue.
+		// A Job without completions is a work queue, which starts no more pods after its first success.
 		pods = min(pods, int(job.Status.Active))
 	}
 	return max(pods, 0)
 }
 
-// setDefaults does what the API server does to a pod, as far as a scheduler can tell.
+// setDefaults applies those of the API server's defaults for a pod that affect scheduling.
 func setDefaults(spec *corev1.PodSpec) {
 	for _, c := range slices.Concat(lo.ToSlicePtr(spec.InitContainers), lo.ToSlicePtr(spec.Containers)) {
 		c.Resources.Requests = lo.Assign(c.Resources.Limits, c.Resources.Requests)
@@ -125,10 +125,10 @@ func setDefaults(spec *corev1.PodSpec) {
 			}
 		}
 	}
-	if whole := spec.Resources; whole != nil {
-		// A limit on the whole pod is its request only where no container has one.
+	if podLevel := spec.Resources; podLevel != nil {
+		// A limit on the whole pod becomes its request only for a resource that no container requests.
 		asked := resourcehelper.AggregateContainerRequests(&corev1.Pod{Spec: *spec}, resourcehelper.PodResourcesOptions{})
-		whole.Requests = lo.Assign(lo.OmitByKeys(whole.Limits, lo.Keys(asked)), whole.Requests)
+		podLevel.Requests = lo.Assign(lo.OmitByKeys(podLevel.Limits, lo.Keys(asked)), podLevel.Requests)
 	}
 }
 

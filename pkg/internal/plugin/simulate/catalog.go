@@ -24,14 +24,14 @@ import (
 
 var azureKind = schema.GroupKind{Group: v1alpha1.Group, Kind: "AzureNodeClass"}
 
-// catalog is a snapshot whose quotas run down as machines are planned.
+// catalog is a copy of the controller's snapshot, whose quotas are used up as machines are planned. Core sees it as its cloud provider.
 type catalog struct {
-	// CloudProvider is nil. Core's scheduler asks for a whole provider, and only for sizes.
+	// CloudProvider is nil. Core's scheduler requires the whole interface, but calls only the methods below.
 	core.CloudProvider
 	snapshot.Snapshot
 }
 
-// newCatalog leaves the snapshot as it is. Without one, it has AKS and the controller's default settings.
+// newCatalog copies the parts of the snapshot that a plan changes. Without a snapshot, it assumes AKS and the controller's default settings.
 func newCatalog(published *snapshot.Snapshot) *catalog {
 	if published == nil {
 		return &catalog{Snapshot: snapshot.Snapshot{
@@ -61,8 +61,8 @@ func (c *catalog) platform(kind schema.GroupKind) *snapshot.Platform {
 	return p
 }
 
-// addListed gives a class the sizes that have a built-in price, in place of any that were published.
-func (c *catalog) addListed(class *v1alpha1.AzureNodeClass) {
+// useListPrices gives a class the sizes that have a built-in price, in place of any that were published.
+func (c *catalog) useListPrices(class *v1alpha1.AzureNodeClass) {
 	p := c.platform(azureKind)
 	if p == nil {
 		return
@@ -74,8 +74,8 @@ func (c *catalog) addListed(class *v1alpha1.AzureNodeClass) {
 		offerings.ClassState{Name: class.Name, UID: class.UID, Inspection: akscatalog.InspectListed(class, region)})
 }
 
-// draw takes a machine's share of the quotas. Choose sees that at once, and core's instance types after Restore.
-func (c *catalog) draw(kind schema.GroupKind, draws []backend.QuotaUse) {
+// useQuota counts a machine against the quotas. Choose sees the change at once, and core's instance types see it after Restore.
+func (c *catalog) useQuota(kind schema.GroupKind, draws []backend.QuotaUse) {
 	for _, class := range c.platform(kind).Classes {
 		for _, d := range draws {
 			if quota, limited := class.Inspection.Quotas[d.Quota]; limited {
@@ -110,7 +110,7 @@ func (c *catalog) GetInstanceTypes(_ context.Context, pool *karpv1.NodePool) ([]
 	return class.InstanceTypes(pool)
 }
 
-// Inspect implements fleet.Catalog.
+// Inspect implements planner.Catalog.
 func (c *catalog) Inspect(_ context.Context, pool *karpv1.NodePool) (backend.Inspection, error) {
 	class, err := c.Class(pool.Spec.Template.Spec.NodeClassRef)
 	return class.Inspection, err

@@ -17,7 +17,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/manifest"
 )
 
-// workload is one of the manifests', with the pods that applying it would create.
+// workload is a workload of the manifests, with the pods that applying it would create.
 type workload struct {
 	manifest.Workload
 	// running counts the pods that the cluster has already, and that would stay.
@@ -40,23 +40,23 @@ func ownerOf(pod *corev1.Pod) owner {
 }
 
 // applyWorkloads stores the live pods that would stay, and makes the new ones.
-func (w *world) applyWorkloads(live []*corev1.Pod) error {
+func (s *simulation) applyWorkloads(live []*corev1.Pod) error {
 	owned := lo.GroupBy(live, ownerOf)
-	going := map[*corev1.Pod]bool{}
+	replaced := map[*corev1.Pod]bool{}
 	total := 0
-	for _, m := range w.Manifests.Workloads {
-		m = w.withProgress(m)
+	for _, m := range s.Manifests.Workloads {
+		m = s.withProgress(m)
 		load := &workload{Workload: m}
-		w.workloads = append(w.workloads, load)
+		s.workloads = append(s.workloads, load)
 		if m.Idle != "" {
-			w.note("%s: %s %s %s, so it starts no machine", m.Source, m.Kind, m.GetName(), m.Idle)
+			s.note("%s: %s %s %s, so it starts no machine", m.Source, m.Kind, m.GetName(), m.Idle)
 			continue
 		}
 		if m.Queued {
-			w.note("%s: %s %s is planned as if Kueue had admitted it", m.Source, m.Kind, m.GetName())
+			s.note("%s: %s %s is planned as if Kueue had admitted it", m.Source, m.Kind, m.GetName())
 		}
 		load.Template = *m.Template.DeepCopy()
-		w.admit(m.GetNamespace(), &load.Template.Spec)
+		s.admit(m.GetNamespace(), &load.Template.Spec)
 
 		old := lo.Filter(owned[owner{m.Kind, m.GetNamespace(), m.GetName()}], func(pod *corev1.Pod, _ int) bool { return pod.DeletionTimestamp.IsZero() })
 		if m.Unscaled && len(old) > 0 {
@@ -64,10 +64,10 @@ func (w *world) applyWorkloads(live []*corev1.Pod) error {
 		}
 		staying := map[string]bool{}
 		for _, pod := range old {
-			if len(staying) < load.Pods && pod.Spec.NodeName != "" && asksTheSame(pod, load.Template.Spec) {
+			if len(staying) < load.Pods && pod.Spec.NodeName != "" && needsTheSameNode(pod, load.Template.Spec) {
 				staying[pod.Name] = true
 			} else {
-				going[pod] = true
+				replaced[pod] = true
 			}
 		}
 		load.running = len(staying)
@@ -77,24 +77,24 @@ func (w *world) applyWorkloads(live []*corev1.Pod) error {
 		}
 		for i := 0; load.running+len(load.pods) < load.Pods; i++ {
 			if name := podName(m, i); !staying[name] {
-				load.pods = append(load.pods, w.newPod(load.Workload, name))
+				load.pods = append(load.pods, s.newPod(load.Workload, name))
 			}
 		}
 	}
 	for _, pod := range live {
-		if !going[pod] {
-			w.store.put(pod)
+		if !replaced[pod] {
+			s.store.put(pod)
 		}
 	}
 	return nil
 }
 
-// asksTheSame reports whether a template's pod could take the very place of a live one.
-func asksTheSame(live *corev1.Pod, spec corev1.PodSpec) bool {
+// needsTheSameNode reports whether a live pod has the requests, the node selector and the affinity of a template.
+func needsTheSameNode(live *corev1.Pod, spec corev1.PodSpec) bool {
 	return requestsTheSame(live, spec) && equality.Semantic.DeepEqual(live.Spec.NodeSelector, spec.NodeSelector) && equality.Semantic.DeepEqual(live.Spec.Affinity, spec.Affinity)
 }
 
-// requestsTheSame passes over containers that only the live pod has, which a webhook may have added.
+// requestsTheSame compares resource requests and claims. It ignores containers that only the live pod has, which a webhook may have added.
 func requestsTheSame(live *corev1.Pod, spec corev1.PodSpec) bool {
 	own := live.DeepCopy()
 	foreign := func(c corev1.Container) bool {
@@ -105,7 +105,7 @@ func requestsTheSame(live *corev1.Pod, spec corev1.PodSpec) bool {
 		equality.Semantic.DeepEqual(own.Spec.ResourceClaims, spec.ResourceClaims)
 }
 
-// podName is the real one where that can be known, since a StatefulSet's volumes are named after it.
+// podName returns the pod's real name if that is predictable, because a StatefulSet's volumes are named after its pods.
 func podName(m manifest.Workload, i int) string {
 	switch obj := m.Object.(type) {
 	case *corev1.Pod:
@@ -117,11 +117,11 @@ func podName(m manifest.Workload, i int) string {
 	}
 }
 
-// newPod returns a pod that kube-scheduler has given up on. It stores the claims that controllers would make for it.
-func (w *world) newPod(m manifest.Workload, name string) *corev1.Pod {
+// newPod returns a pod that is marked as unschedulable. It also stores the volume and resource claims that controllers would make for the pod.
+func (s *simulation) newPod(m manifest.Workload, name string) *corev1.Pod {
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: m.GetNamespace(), Name: name, UID: w.newUID(), CreationTimestamp: metav1.NewTime(w.Clock.Now()),
+			Namespace: m.GetNamespace(), Name: name, UID: s.newUID(), CreationTimestamp: metav1.NewTime(s.Clock.Now()),
 			Labels: lo.Assign(m.Template.Labels), Annotations: m.Template.Annotations,
 		},
 		Spec: *m.Template.Spec.DeepCopy(),
@@ -130,19 +130,19 @@ func (w *world) newPod(m manifest.Workload, name string) *corev1.Pod {
 		}},
 	}
 	if m.Kind == "Job" {
-		// A Job's pods often keep together, or apart, by these.
+		// The affinity rules of a Job's pods often select these labels.
 		pod.Labels["job-name"], pod.Labels["batch.kubernetes.io/job-name"] = m.GetName(), m.GetName()
 	}
-	w.addVolumes(m, pod)
-	w.addResourceClaims(pod)
+	s.addVolumes(m, pod)
+	s.addResourceClaims(pod)
 	return pod
 }
 
-func (w *world) addVolumes(m manifest.Workload, pod *corev1.Pod) {
+func (s *simulation) addVolumes(m manifest.Workload, pod *corev1.Pod) {
 	if set, ok := m.Object.(*appsv1.StatefulSet); ok {
 		for _, template := range set.Spec.VolumeClaimTemplates {
 			name := template.Name + "-" + pod.Name
-			w.addDisk(pod.Namespace, name, template.Spec)
+			s.addPVC(pod.Namespace, name, template.Spec)
 			pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{
 				Name: template.Name, VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}},
 			})
@@ -151,49 +151,49 @@ func (w *world) addVolumes(m manifest.Workload, pod *corev1.Pod) {
 	for _, volume := range pod.Spec.Volumes {
 		switch {
 		case volume.Ephemeral != nil:
-			w.addDisk(pod.Namespace, pod.Name+"-"+volume.Name, lo.FromPtr(volume.Ephemeral.VolumeClaimTemplate).Spec)
-		case volume.PersistentVolumeClaim != nil && w.offline():
-			// One that the files lack is taken to exist, and to suit any number of nodes.
-			w.addDisk(pod.Namespace, volume.PersistentVolumeClaim.ClaimName,
+			s.addPVC(pod.Namespace, pod.Name+"-"+volume.Name, lo.FromPtr(volume.Ephemeral.VolumeClaimTemplate).Spec)
+		case volume.PersistentVolumeClaim != nil && s.offline():
+			// Offline, a claim that the files lack is assumed to exist, and to suit any number of nodes.
+			s.addPVC(pod.Namespace, volume.PersistentVolumeClaim.ClaimName,
 				corev1.PersistentVolumeClaimSpec{AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}})
 		}
 	}
 }
 
-func (w *world) addResourceClaims(pod *corev1.Pod) {
+func (s *simulation) addResourceClaims(pod *corev1.Pod) {
 	for _, wanted := range pod.Spec.ResourceClaims {
 		if wanted.ResourceClaimTemplateName == nil {
 			continue
 		}
-		// Without its template, the claim has that name and does not exist, which core reports.
+		// If the template is missing, the pod refers to a claim of the template's name. Core then reports that name as not found.
 		name := *wanted.ResourceClaimTemplateName
-		if template, ok := find[*resourcev1.ResourceClaimTemplate](w.store, pod.Namespace, name); ok {
-			name = string(w.newUID())
-			w.store.put(&resourcev1.ResourceClaim{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: name}, Spec: template.Spec.Spec})
+		if template, ok := find[*resourcev1.ResourceClaimTemplate](s.store, pod.Namespace, name); ok {
+			name = string(s.newUID())
+			s.store.put(&resourcev1.ResourceClaim{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: name}, Spec: template.Spec.Spec})
 		}
 		pod.Status.ResourceClaimStatuses = append(pod.Status.ResourceClaimStatuses, corev1.PodResourceClaimStatus{Name: wanted.Name, ResourceClaimName: &name})
 	}
 }
 
-// admit does what the API server's own admission does to a pod's requests and place.
-func (w *world) admit(namespace string, spec *corev1.PodSpec) {
-	for _, limits := range all[*corev1.LimitRange](w.store) {
+// admit applies LimitRanges, the RuntimeClass and the optional tolerations to a pod, as the API server's admission does.
+func (s *simulation) admit(namespace string, spec *corev1.PodSpec) {
+	for _, limits := range all[*corev1.LimitRange](s.store) {
 		for _, item := range limits.Spec.Limits {
 			if limits.Namespace != namespace || item.Type != corev1.LimitTypeContainer {
 				continue
 			}
 			for _, c := range slices.Concat(lo.ToSlicePtr(spec.InitContainers), lo.ToSlicePtr(spec.Containers)) {
-				// Each is the default of the next.
+				// A missing request comes from DefaultRequest, or else from Default, Max or Min, in that order.
 				c.Resources.Requests = lo.Assign(item.Min, item.Max, item.Default, item.DefaultRequest, c.Resources.Requests)
 			}
 		}
 	}
-	if class, ok := find[*nodev1.RuntimeClass](w.store, "", lo.FromPtr(spec.RuntimeClassName)); ok {
+	if class, ok := find[*nodev1.RuntimeClass](s.store, "", lo.FromPtr(spec.RuntimeClassName)); ok {
 		spec.Overhead = lo.FromPtr(class.Overhead).PodFixed
 		spec.NodeSelector = lo.Assign(spec.NodeSelector, lo.FromPtr(class.Scheduling).NodeSelector)
 		spec.Tolerations = append(spec.Tolerations, lo.FromPtr(class.Scheduling).Tolerations...)
 	}
-	if w.TolerateExtendedResources {
+	if s.TolerateExtendedResources {
 		spec.Tolerations = append(spec.Tolerations, extendedTolerations(*spec)...)
 	}
 }

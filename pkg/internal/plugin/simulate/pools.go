@@ -41,52 +41,52 @@ func setReady(pool *karpv1.NodePool, ready bool) {
 		})
 }
 
-// openPools decides which pools are ready, as core's controllers would once all is applied.
-func (w *world) openPools() {
-	if w.offline() {
-		w.assumePools()
+// checkPools decides which pools are ready, as core's controllers would once the manifests are applied.
+func (s *simulation) checkPools() {
+	if s.offline() {
+		s.assumePools()
 	}
-	w.catalog.Restore(w.Clock)
-	w.pools = all[*karpv1.NodePool](w.store)
-	slices.SortFunc(w.pools, func(a, b *karpv1.NodePool) int { return cmp.Compare(a.Name, b.Name) })
-	for _, pool := range w.pools {
-		w.closed[pool.Name] = w.check(pool)
-		setReady(pool, w.closed[pool.Name] == nil)
+	s.catalog.Restore(s.Clock)
+	s.pools = all[*karpv1.NodePool](s.store)
+	slices.SortFunc(s.pools, func(a, b *karpv1.NodePool) int { return cmp.Compare(a.Name, b.Name) })
+	for _, pool := range s.pools {
+		s.poolErrors[pool.Name] = s.checkPool(pool)
+		setReady(pool, s.poolErrors[pool.Name] == nil)
 	}
 }
 
-// assumePools makes up the NodePool and the NodeClasses that the files lack.
-func (w *world) assumePools() {
-	if len(all[*karpv1.NodePool](w.store)) == 0 {
-		w.note("the files have no NodePool, so one is assumed that allows any amd64 size on demand")
-		if len(all[*v1alpha1.AzureNodeClass](w.store)) == 0 {
-			w.assumeClass("default")
+// assumePools adds default NodePools and NodeClasses where the files lack them.
+func (s *simulation) assumePools() {
+	if len(all[*karpv1.NodePool](s.store)) == 0 {
+		s.note("the files have no NodePool, so one is assumed that allows any amd64 size on demand")
+		if len(all[*v1alpha1.AzureNodeClass](s.store)) == 0 {
+			s.assumeClass("default")
 		}
-		for _, class := range all[*v1alpha1.AzureNodeClass](w.store) {
-			w.store.put(newPool(class.Name, class.Name))
+		for _, class := range all[*v1alpha1.AzureNodeClass](s.store) {
+			s.store.put(newPool(class.Name, class.Name))
 		}
 	}
-	for _, pool := range all[*karpv1.NodePool](w.store) {
+	for _, pool := range all[*karpv1.NodePool](s.store) {
 		ref := pool.Spec.Template.Spec.NodeClassRef
-		if _, exists := find[*v1alpha1.AzureNodeClass](w.store, "", ref.Name); !exists && ref.GroupKind() == azureKind {
-			w.note("the files have no AzureNodeClass %s, so an empty one is assumed", ref.Name)
-			w.assumeClass(ref.Name)
+		if _, exists := find[*v1alpha1.AzureNodeClass](s.store, "", ref.Name); !exists && ref.GroupKind() == azureKind {
+			s.note("the files have no AzureNodeClass %s, so an empty one is assumed", ref.Name)
+			s.assumeClass(ref.Name)
 		}
 	}
 }
 
-func (w *world) assumeClass(name string) {
-	w.applyAzureClass(&v1alpha1.AzureNodeClass{ObjectMeta: metav1.ObjectMeta{Name: name, UID: w.newUID()}})
+func (s *simulation) assumeClass(name string) {
+	s.applyAzureClass(&v1alpha1.AzureNodeClass{ObjectMeta: metav1.ObjectMeta{Name: name, UID: s.newUID()}})
 }
 
-// check returns why a pool can launch nothing, if so.
-func (w *world) check(pool *karpv1.NodePool) error {
+// checkPool returns why a pool can launch nothing, or nil if it can.
+func (s *simulation) checkPool(pool *karpv1.NodePool) error {
 	ref := pool.Spec.Template.Spec.NodeClassRef
-	empty, ours := w.catalog.emptyClass(ref)
+	empty, ours := s.catalog.emptyClass(ref)
 	if !ours {
 		return fmt.Errorf("%s is no NodeClass of Joiner's", ref.GroupKind())
 	}
-	class, exists := w.store.lookup(kindOf(empty), "", ref.Name).(status.Object)
+	class, exists := s.store.lookup(kindOf(empty), "", ref.Name).(status.Object)
 	switch {
 	case !pool.DeletionTimestamp.IsZero():
 		return errors.New("it is being deleted")
@@ -95,7 +95,7 @@ func (w *world) check(pool *karpv1.NodePool) error {
 	case !exists:
 		return fmt.Errorf("%s %s does not exist", ref.Kind, ref.Name)
 	}
-	// The pools and classes of the files have no conditions.
+	// The pools and classes of the files have no conditions, so only a condition that is present can fail.
 	for _, c := range class.GetConditions() {
 		if c.Type == status.ConditionReady && !c.IsTrue() {
 			return fmt.Errorf("%s %s is not ready: %s", ref.Kind, ref.Name, c.Message)
@@ -106,14 +106,14 @@ func (w *world) check(pool *karpv1.NodePool) error {
 			return fmt.Errorf("it is not valid: %s", c.Message)
 		}
 	}
-	_, err := w.catalog.Class(ref)
+	_, err := s.catalog.Class(ref)
 	if err == nil && ref.GroupKind() == azureKind {
 		return checkLabels(pool)
 	}
 	return err
 }
 
-// checkLabels is for the pools of the files, about which the controller has published nothing.
+// checkLabels checks that AKS accepts a pool's labels. The controller does so too, but has not seen the pools of the files.
 func checkLabels(pool *karpv1.NodePool) error {
 	declared := offerings.ForNodePool(pool).Requirements
 	for _, key := range slices.Sorted(maps.Keys(declared)) {
@@ -127,17 +127,17 @@ func checkLabels(pool *karpv1.NodePool) error {
 }
 
 // fillStaticPools starts the machines that the static pools of the files lack.
-func (w *world) fillStaticPools(ctx context.Context) ([]Workload, error) {
+func (s *simulation) fillStaticPools(ctx context.Context) ([]Workload, error) {
 	var results []Workload
-	for _, pool := range only[*karpv1.NodePool](w.Manifests.Objects) {
+	for _, pool := range only[*karpv1.NodePool](s.Manifests.Objects) {
 		if pool.Spec.Replicas == nil {
 			continue
 		}
 		result := Workload{Kind: "NodePool", Name: pool.Name, Pods: int(*pool.Spec.Replicas)}
-		active, _, _ := w.state.NodePoolState.GetNodeCount(pool.Name)
+		active, _, _ := s.state.NodePoolState.GetNodeCount(pool.Name)
 		result.Running = min(active, result.Pods)
-		cause := w.closed[pool.Name]
-		if !w.catalog.Settings.FeatureGates.StaticCapacity {
+		cause := s.poolErrors[pool.Name]
+		if !s.catalog.Settings.FeatureGates.StaticCapacity {
 			cause = errors.New("the controller's feature gate StaticCapacity is off")
 		}
 		for cause == nil && result.Running+result.OnNewMachines < result.Pods {
@@ -146,10 +146,10 @@ func (w *world) fillStaticPools(ctx context.Context) ([]Workload, error) {
 				break
 			}
 			claim := scheduler.NewNodeClaimTemplate(pool.DeepCopy()).ToNodeClaim()
-			if cause = w.launch(claim); cause != nil {
+			if cause = s.launch(claim); cause != nil {
 				break
 			}
-			if _, err := w.join(ctx, claim); err != nil {
+			if _, err := s.join(ctx, claim); err != nil {
 				return nil, err
 			}
 			result.OnNewMachines++

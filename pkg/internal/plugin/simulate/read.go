@@ -19,7 +19,7 @@ import (
 
 const pageSize = 500
 
-// Read returns the objects of a cluster that bear on where pods go. Without any of them, a plan could be wrong.
+// Read returns the objects of a cluster that affect where pods go. It fails if any kind cannot be listed, because the plan could then be wrong.
 func Read(ctx context.Context, c client.Reader) ([]client.Object, error) {
 	var objects []client.Object
 	lists := []client.ObjectList{&karpv1.NodePoolList{}}

@@ -15,12 +15,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// store is the API server of the copy. The fake client of controller-runtime would
-// encode every pod for each list, and core lists pods once for each node.
+// store stands in for the API server. The fake client of controller-runtime is too slow for
+// that: it encodes every pod for each list, and core lists pods once for each node.
 type store struct {
-	// Client is nil. Core's scheduler asks for a whole client, and only reads.
+	// Client is nil. Core's scheduler requires the whole interface, but calls only Get and List.
 	client.Client
-	// objects are by their struct's type, in the order of their arrival.
+	// objects has the objects of each Go type, in the order in which they were added.
 	objects map[reflect.Type][]client.Object
 	index   map[storeKey]int
 }
@@ -71,7 +71,7 @@ func only[T client.Object](objects []client.Object) []T {
 
 // Get implements client.Reader.
 func (s *store) Get(_ context.Context, key client.ObjectKey, into client.Object, _ ...client.GetOption) error {
-	// Core asks for PersistentVolumes by a namespace, which a real client drops.
+	// Core passes a namespace even for a PersistentVolume, and a real client ignores it.
 	obj := lo.CoalesceOrEmpty(s.lookup(kindOf(into), key.Namespace, key.Name), s.lookup(kindOf(into), "", key.Name))
 	if obj == nil {
 		return apierrors.NewNotFound(schema.GroupResource{Resource: kindOf(into).Name()}, key.Name)

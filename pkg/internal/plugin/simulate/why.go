@@ -14,24 +14,24 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/planning/podfit"
 )
 
-// maxCoreReason cuts core's errors, which list each pool's every requirement.
+// maxCoreReason is the length at which core's errors are cut, because they list every requirement of every pool.
 const maxCoreReason = 400
 
 // whyUnplaced gives the causes in the pools that admit a pod, or else says why none does.
-func (w *world) whyUnplaced(ctx context.Context, pod *corev1.Pod) []string {
-	daemons := podfit.NewDaemons(lo.FromSlicePtr(all[*appsv1.DaemonSet](w.store)))
-	demand, err := podfit.NewDemand(ctx, w.store, pod, daemons)
-	if err := cmp.Or(w.core.Validate(ctx, pod), err); err != nil {
+func (s *simulation) whyUnplaced(ctx context.Context, pod *corev1.Pod) []string {
+	daemons := podfit.NewDaemons(lo.FromSlicePtr(all[*appsv1.DaemonSet](s.store)))
+	demand, err := podfit.NewDemand(ctx, s.store, pod, daemons)
+	if err := cmp.Or(s.core.Validate(ctx, pod), err); err != nil {
 		return []string{err.Error()}
 	}
 	admitted := pod.DeepCopy()
 	admitted.Spec.Tolerations = append(admitted.Spec.Tolerations, extendedTolerations(pod.Spec)...)
 	var causes, mismatches []string
-	for _, a := range podfit.Explain(demand, lo.Map(w.pools, w.withOfferings)) {
+	for _, a := range podfit.Explain(demand, lo.Map(s.pools, s.withOfferings)) {
 		switch taints := a.Pool.Spec.Template.Spec.Taints; {
-		case a.Stage == podfit.CanLaunch && w.refused[pod.UID] != nil:
+		case a.Stage == podfit.CanLaunch && s.podErrors[pod.UID] != nil:
 			// The cause lies in what only core weighs, such as other pods or devices.
-			return []string{lo.Ellipsis(w.refused[pod.UID].Error(), maxCoreReason)}
+			return []string{lo.Ellipsis(s.podErrors[pod.UID].Error(), maxCoreReason)}
 		case a.Stage == podfit.CanLaunch:
 			return []string{"Karpenter's scheduler did not reach it in time"}
 		case a.Admits():
@@ -46,13 +46,13 @@ func (w *world) whyUnplaced(ctx context.Context, pod *corev1.Pod) []string {
 }
 
 // withOfferings returns a pool as it would be once the planned machines run.
-func (w *world) withOfferings(nodePool *karpv1.NodePool, _ int) podfit.Pool {
+func (s *simulation) withOfferings(nodePool *karpv1.NodePool, _ int) podfit.Pool {
 	pool := podfit.Pool{NodePool: nodePool.DeepCopy()}
-	pool.Status.Resources = w.state.NodePoolResourcesFor(pool.Name)
-	if err := w.closed[pool.Name]; err != nil {
+	pool.Status.Resources = s.state.NodePoolResourcesFor(pool.Name)
+	if err := s.poolErrors[pool.Name]; err != nil {
 		pool.NotReady = &podfit.Cause{Cause: backend.Cause{Reason: podfit.ReasonNodePoolNotReady, Detail: err.Error()}}
 	} else {
-		pool.Class, pool.ClassErr = w.catalog.Class(pool.Spec.Template.Spec.NodeClassRef)
+		pool.Class, pool.ClassErr = s.catalog.Class(pool.Spec.Template.Spec.NodeClassRef)
 	}
 	return pool
 }

@@ -1,4 +1,5 @@
-// Package plan is kubectl joiner plan.
+// Package plan is the command kubectl joiner plan: it reads the files and the cluster, has simulate plan them, and prints the result.
+// It may import the plug-in's shared packages, what lies below them, and aks/catalog.
 package plan
 
 import (
@@ -76,12 +77,12 @@ func (c *command) run(ctx context.Context, more []string) error {
 }
 
 func (c *command) plan(ctx context.Context, set *manifest.Set, cluster *simulate.Cluster) error {
-	answer, err := simulate.Plan(ctx, simulate.Question{Manifests: set, Cluster: cluster, TolerateExtendedResources: c.tolerate, Clock: c.Clock})
+	result, err := simulate.Plan(ctx, simulate.Input{Manifests: set, Cluster: cluster, TolerateExtendedResources: c.tolerate, Clock: c.Clock})
 	if err != nil {
 		return err
 	}
 
-	r := newReport(set, answer, cluster == nil)
+	r := newReport(set, result, cluster == nil)
 	for _, warning := range r.Warnings {
 		c.Warn(warning)
 	}
@@ -96,7 +97,8 @@ func (c *command) plan(ctx context.Context, set *manifest.Set, cluster *simulate
 	return err
 }
 
-// readCluster returns nil if there is none to use. One that cannot be read is an error, or list prices could pass for its own.
+// readCluster returns nil with --offline, or if no cluster is configured. A cluster that cannot
+// be read is an error, because the user could otherwise mistake list prices for the cluster's own.
 func (c *command) readCluster(ctx context.Context) (*simulate.Cluster, error) {
 	if c.offline {
 		return nil, nil

@@ -29,7 +29,7 @@ type report struct {
 	Unpriced     int                 `json:"unpriced"`
 	Workloads    []simulate.Workload `json:"workloads"`
 	Unplaced     int                 `json:"unplaced"`
-	// LeftOut counts what may cost more than the prices say: Skipped objects and held workloads.
+	// LeftOut counts the Skipped objects and the held workloads. Their cost is not in the prices.
 	LeftOut int `json:"leftOut"`
 
 	Skipped  []manifest.Skipped `json:"skipped,omitempty"`
@@ -38,14 +38,14 @@ type report struct {
 	Warnings []string           `json:"warnings,omitempty"`
 }
 
-func newReport(set *manifest.Set, answer *simulate.Answer, offline bool) *report {
+func newReport(set *manifest.Set, result *simulate.Result, offline bool) *report {
 	r := &report{
-		Offline: offline, Machines: []simulate.Machine{}, Workloads: append([]simulate.Workload{}, answer.Workloads...),
-		Unplaced: lo.SumBy(answer.Workloads, func(w simulate.Workload) int { return w.Unplaced }),
-		LeftOut:  len(set.Skipped) + lo.CountBy(answer.Workloads, func(w simulate.Workload) bool { return w.Held }),
-		Skipped:  set.Skipped, Ignored: set.Ignored, Notes: answer.Notes, Warnings: set.Warnings,
+		Offline: offline, Machines: []simulate.Machine{}, Workloads: append([]simulate.Workload{}, result.Workloads...),
+		Unplaced: lo.SumBy(result.Workloads, func(w simulate.Workload) int { return w.Unplaced }),
+		LeftOut:  len(set.Skipped) + lo.CountBy(result.Workloads, func(w simulate.Workload) bool { return w.Held }),
+		Skipped:  set.Skipped, Ignored: set.Ignored, Notes: result.Notes, Warnings: set.Warnings,
 	}
-	for _, m := range answer.Machines {
+	for _, m := range result.Machines {
 		m.HourlyPrice = output.Round(m.HourlyPrice)
 		r.Machines, r.HourlyPrice = append(r.Machines, m), output.Round(r.HourlyPrice+m.HourlyPrice)
 		if m.HourlyPrice == 0 {
@@ -92,7 +92,7 @@ func (r *report) print(p *output.Printer, format output.Format) error {
 	return p.Err()
 }
 
-// total names what is left out, since the warnings go to another stream.
+// total is the last line of the plan. It names what is left out, because the warnings go to standard error and may be missed.
 func (r *report) total() string {
 	if r.LeftOut == 0 {
 		return r.price() + "."
@@ -121,7 +121,7 @@ func (r *report) price() string {
 	}
 }
 
-// machineTable has a row for each kind of machine. The wide one also tells zones and workloads apart.
+// machineTable has a row for each group of identical machines. The wide format also separates them by zone and workloads.
 func (r *report) machineTable(format output.Format) *output.Table {
 	t := &output.Table{
 		Columns:     []string{"NODEPOOL", "SIZE", "CAPACITY", "GPUS", "COUNT", "PODS", "EACH", "HOURLY", "MONTHLY"},

@@ -43,6 +43,6 @@ func TestStaticVolumes(t *testing.T) {
 		"offline, bound late":  {nil, late + pvc("data", manual) + pv("v", manual+in(2)), anywhere},
 		"offline, missing":     {nil, pvc("data", named), anywhere},
 	} {
-		t.Run(name, func(t *testing.T) { tc.want.check(t, question(t, tc.cluster, tc.files+user)) })
+		t.Run(name, func(t *testing.T) { tc.want.check(t, input(t, tc.cluster, tc.files+user)) })
 	}
 }

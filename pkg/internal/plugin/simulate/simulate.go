@@ -1,8 +1,9 @@
 // Package simulate works out which machines some manifests would start.
 //
-// It copies a cluster into memory (read.go, store.go), applies the manifests to the copy (apply.go, disks.go, pods.go), and runs
-// the controller's rounds there: core's scheduler, the fleet planner and the choice of an offering (rounds.go).
+// It copies a cluster into memory (read.go, store.go), applies the manifests to the copy (apply.go, volumes.go, pods.go), and runs
+// the controller's provisioning rounds there: core's scheduler, the planner and the choice of an offering (rounds.go).
 // It reads the real cluster once, and has no means to write to it.
+// It may import manifest, aks/catalog, core's scheduler, and the packages below the plug-in.
 package simulate
 
 import (
@@ -24,17 +25,17 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
 )
 
-// Question is what to plan, and where.
-type Question struct {
+// Input says what to plan, and on which cluster.
+type Input struct {
 	Manifests *manifest.Set
-	// Cluster is nil for an empty one, with the built-in list prices.
+	// Cluster is nil for an offline plan, which assumes an empty cluster and the built-in list prices.
 	Cluster *Cluster
 	// TolerateExtendedResources does what the admission plug-in ExtendedResourceToleration does.
 	TolerateExtendedResources bool
 	Clock                     clock.Clock
 }
 
-// Cluster is a real one at one time. Plan takes its objects over, and changes them.
+// Cluster is what was read from a real cluster. Plan changes its objects.
 type Cluster struct {
 	Snapshot *snapshot.Snapshot
 	Objects  []client.Object
@@ -42,20 +43,20 @@ type Cluster struct {
 	Daemons daemons.Lessons
 }
 
-// Answer is what applying the manifests would bring about.
-type Answer struct {
+// Result is what applying the manifests would cause.
+type Result struct {
 	Machines  []Machine
 	Workloads []Workload
 	// Notes say what was assumed, or left out.
 	Notes []string
 }
 
-// Machine is one that would start.
+// Machine is a machine that would start.
 type Machine struct {
 	NodePool     string `json:"nodePool"`
 	Size         string `json:"size"`
 	CapacityType string `json:"capacityType"`
-	// Zone is empty where the launch may pick one.
+	// Zone is empty if the launch may choose among several.
 	Zone      string `json:"zone,omitempty"`
 	CPUs      int64  `json:"cpus"`
 	MemoryMiB int64  `json:"memoryMiB"`
@@ -63,11 +64,11 @@ type Machine struct {
 	GPUName   string `json:"gpuName,omitempty"`
 	// HourlyPrice is in US dollars, and zero if there is none.
 	HourlyPrice float64 `json:"hourlyPrice,omitempty"`
-	// Pods counts those of the manifests, by "kind/namespace/name".
+	// Pods counts the manifests' pods on the machine, by their workload's "kind/namespace/name".
 	Pods map[string]int `json:"pods,omitempty"`
 }
 
-// Workload says what becomes of one's pods. For a static NodePool, it counts machines.
+// Workload says what becomes of a workload's pods. For a static NodePool, it counts machines instead.
 type Workload struct {
 	Kind      string `json:"kind"`
 	Namespace string `json:"namespace,omitempty"`
@@ -85,81 +86,81 @@ type Workload struct {
 	Reasons []string `json:"reasons,omitempty"`
 }
 
-// Plan answers the question.
-func Plan(ctx context.Context, q Question) (*Answer, error) {
-	w, err := newWorld(q)
+// Plan applies the manifests to a copy of the cluster, and provisions until nothing more changes.
+func Plan(ctx context.Context, in Input) (*Result, error) {
+	s, err := newSimulation(in)
 	if err != nil {
 		return nil, err
 	}
 	settings := &options.Options{CPURequests: 1000}
-	w.catalog.Settings.Apply(settings)
+	s.catalog.Settings.Apply(settings)
 	if settings.FeatureGates.CapacityBuffer {
 		settings.FeatureGates.CapacityBuffer = false
-		w.note("the room that CapacityBuffers keep counts as free, and the machines that would restore it are left out")
+		s.note("the room that CapacityBuffers keep counts as free, and the machines that would restore it are left out")
 	}
-	if w.catalog.Settings.SchedulerConfig {
-		w.note("the scheduler's default spread constraints are left out, and may take more machines")
+	if s.catalog.Settings.SchedulerConfig {
+		s.note("the scheduler's default spread constraints are left out, and may take more machines")
 	}
 	ctx = options.ToContext(log.IntoContext(ctx, logr.Discard()), settings)
-	if err := w.start(ctx); err != nil {
+	if err := s.start(ctx); err != nil {
 		return nil, err
 	}
 
-	static, err := w.fillStaticPools(ctx)
+	static, err := s.fillStaticPools(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if err := w.serveWaitingPods(ctx); err != nil {
+	if err := s.serveWaitingPods(ctx); err != nil {
 		return nil, err
 	}
-	for _, load := range w.workloads {
+	for _, load := range s.workloads {
 		for _, pod := range load.pods {
 			pending.TranslatePlatformLabels(&pod.Spec)
-			w.store.put(pod)
+			s.store.put(pod)
 		}
 	}
-	if err := w.settle(ctx); err != nil {
+	if err := s.provision(ctx); err != nil {
 		return nil, err
 	}
 
-	answer := &Answer{Workloads: static}
-	for _, load := range w.workloads {
-		answer.Workloads = append(answer.Workloads, w.account(ctx, load))
+	result := &Result{Workloads: static}
+	for _, load := range s.workloads {
+		result.Workloads = append(result.Workloads, s.summarize(ctx, load))
 	}
-	for _, m := range w.machines {
-		answer.Machines = append(answer.Machines, *m)
+	for _, m := range s.machines {
+		result.Machines = append(result.Machines, *m)
 	}
-	slices.SortFunc(answer.Machines, func(a, b Machine) int {
+	slices.SortFunc(result.Machines, func(a, b Machine) int {
 		return cmp.Or(cmp.Compare(a.NodePool, b.NodePool), cmp.Compare(b.HourlyPrice, a.HourlyPrice), cmp.Compare(a.Size, b.Size),
 			cmp.Compare(a.CapacityType, b.CapacityType), cmp.Compare(a.Zone, b.Zone), cmp.Compare(fmt.Sprint(a.Pods), fmt.Sprint(b.Pods)))
 	})
-	answer.Notes = w.notes
-	return answer, nil
+	result.Notes = s.notes
+	return result, nil
 }
 
-// serveWaitingPods gives the pods that are pending already their room first, at no cost to the manifests.
-func (w *world) serveWaitingPods(ctx context.Context) error {
-	own := w.machines
-	w.machines = map[string]*Machine{}
-	if err := w.settle(ctx); err != nil {
+// serveWaitingPods places the cluster's own pending pods first. The machines that they need are not charged to the manifests.
+func (s *simulation) serveWaitingPods(ctx context.Context) error {
+	own := s.machines
+	s.machines = map[string]*Machine{}
+	if err := s.provision(ctx); err != nil {
 		return err
 	}
-	if len(w.machines) > 0 {
-		w.note("pods that are pending already need new machines (%d), which count as existing nodes", len(w.machines))
+	if len(s.machines) > 0 {
+		s.note("pods that are pending already need new machines (%d), which count as existing nodes", len(s.machines))
 	}
-	w.machines = own
+	s.machines = own
 	return nil
 }
 
-func (w *world) account(ctx context.Context, load *workload) Workload {
+func (s *simulation) summarize(ctx context.Context, load *workload) Workload {
 	result := Workload{
 		Kind: load.Kind, Namespace: load.GetNamespace(), Name: load.GetName(), Source: load.Source,
 		Pods: load.running + len(load.pods), Running: load.running, Held: load.Held,
 	}
 	var unplaced *corev1.Pod
 	for _, pod := range load.pods {
-		node, placed := w.placed[pod.UID]
-		switch m := w.machines[node]; {
+		node, placed := s.placed[pod.UID]
+		switch m := s.machines[node]; {
 		case !placed:
 			result.Unplaced++
 			unplaced = cmp.Or(unplaced, pod)
@@ -171,7 +172,7 @@ func (w *world) account(ctx context.Context, load *workload) Workload {
 		}
 	}
 	if unplaced != nil {
-		result.Reasons = w.whyUnplaced(ctx, unplaced)
+		result.Reasons = s.whyUnplaced(ctx, unplaced)
 	}
 	return result
 }

@@ -54,19 +54,19 @@ func class(spec string) string {
 	return "---\n{apiVersion: joiner.dev/v1alpha1, kind: AzureNodeClass, metadata: {name: default}, spec: {" + spec + "}}\n"
 }
 
-func question(t *testing.T, cluster *Cluster, files string) Question {
+func input(t *testing.T, cluster *Cluster, files string) Input {
 	t.Helper()
 	set, err := manifest.Read(manifest.Options{Paths: []string{"-"}, Stdin: strings.NewReader(files), Namespace: "default"})
 	if err != nil || len(set.Warnings) > 0 {
 		t.Fatal(err, set)
 	}
-	return Question{Manifests: set, Cluster: cluster, Clock: clocktesting.NewFakeClock(backendfake.Epoch)}
+	return Input{Manifests: set, Cluster: cluster, Clock: clocktesting.NewFakeClock(backendfake.Epoch)}
 }
 
 // objectsOf returns what some files hold, to stand in a cluster.
 func objectsOf(t *testing.T, files string) []client.Object {
 	t.Helper()
-	set := question(t, nil, files).Manifests
+	set := input(t, nil, files).Manifests
 	return append(set.Objects, lo.Map(set.Workloads, func(w manifest.Workload, _ int) client.Object { return w.Object })...)
 }
 
@@ -78,18 +78,18 @@ type outcome struct {
 	says string
 }
 
-func (want outcome) check(t *testing.T, q Question) {
+func (want outcome) check(t *testing.T, q Input) {
 	t.Helper()
-	answer, err := Plan(t.Context(), q)
+	result, err := Plan(t.Context(), q)
 	if err != nil {
 		t.Fatal(err)
 	}
-	sizes := lo.CountValuesBy(answer.Machines, func(m Machine) string {
+	sizes := lo.CountValuesBy(result.Machines, func(m Machine) string {
 		return strings.TrimPrefix(m.Size, "Standard_") + strings.TrimSuffix(" "+m.Zone, " ") + strings.TrimSuffix(" "+m.CapacityType, " on-demand")
 	})
 	got := outcome{says: want.says, machines: strings.Join(lo.Map(slices.Sorted(maps.Keys(sizes)), func(s string, _ int) string { return fmt.Sprint(sizes[s], " ", s) }), ", ")}
-	said := answer.Notes
-	for _, w := range answer.Workloads {
+	said := result.Notes
+	for _, w := range result.Workloads {
 		for i, n := range []int{w.Running, w.OnExistingNodes, w.OnNewMachines, w.Unplaced} {
 			got.pods[i] += n
 		}
@@ -139,12 +139,12 @@ func TestOffline(t *testing.T) {
 		"no template":     {deployment("a", 1, "", claim), outcome{"", [4]int{0, 0, 0, 1}, `"default/one" not found`}},
 		"paused":          {apps("Deployment", "a", "paused: true", oneCPU, ""), outcome{"", [4]int{}, "Deployment a is paused"}},
 	} {
-		t.Run(name, func(t *testing.T) { tc.want.check(t, question(t, nil, tc.files)) })
+		t.Run(name, func(t *testing.T) { tc.want.check(t, input(t, nil, tc.files)) })
 	}
 }
 
 func TestExtendedResourceToleration(t *testing.T) {
-	q := question(t, nil, pool("", tainted)+deployment("a", 1, oneGPU, "")+deployment("b", 1, oneCPU, ""))
+	q := input(t, nil, pool("", tainted)+deployment("a", 1, oneGPU, "")+deployment("b", 1, oneCPU, ""))
 	q.TolerateExtendedResources = true
 	outcome{"1 NC4as_T4_v3", [4]int{0, 0, 1, 1}, "does not tolerate"}.check(t, q)
 }
@@ -227,7 +227,7 @@ func TestWithACluster(t *testing.T) {
 		"a changed class": {full(), class("maxPods: 50") + deployment("a", 1, oneCPU, ""), outcome{"1 D2s_v5", [4]int{0, 0, 1, 0}, "built-in Azure list prices"}},
 		"a missing disk":  {live(), deployment("a", 1, oneCPU, "volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]"), outcome{"", [4]int{0, 0, 0, 1}, `"data" not found`}},
 	} {
-		t.Run(name, func(t *testing.T) { tc.want.check(t, question(t, tc.cluster, tc.files)) })
+		t.Run(name, func(t *testing.T) { tc.want.check(t, input(t, tc.cluster, tc.files)) })
 	}
 }
 
@@ -257,7 +257,7 @@ func TestWhatHasRunIsNotPlannedAgain(t *testing.T) {
 		"a Pod":              {with(pod, "phase: Succeeded"), pod, finished},
 		"a Pod that changed": {with(pod, "phase: Failed"), edit(pod, "cpu: 1", "cpu: 2"), placed(1)},
 	} {
-		t.Run(name, func(t *testing.T) { tc.want.check(t, question(t, live(objectsOf(t, tc.cluster)...), tc.files)) })
+		t.Run(name, func(t *testing.T) { tc.want.check(t, input(t, live(objectsOf(t, tc.cluster)...), tc.files)) })
 	}
 }
 
@@ -278,11 +278,11 @@ func TestHostsFillUp(t *testing.T) {
 		p.ClassKind.Kind, p.Classes[0].Inspection = "LibvirtNodeClass", in
 	})
 	files := strings.ReplaceAll(pool("", ""), "Azure", "Libvirt") + deployment("a", 5, oneCPU, "")
-	outcome{"4 guest reserved", [4]int{0, 0, 4, 1}, "4 of 5 vCPUs of a host in use"}.check(t, question(t, cluster, files))
+	outcome{"4 guest reserved", [4]int{0, 0, 4, 1}, "4 of 5 vCPUs of a host in use"}.check(t, input(t, cluster, files))
 }
 
 func TestThePlanIsRepeatable(t *testing.T) {
-	q := question(t, nil, deployment("a", 5, oneGPU, "")+deployment("b", 9, "cpu: 3, memory: 20Gi", "")+deployment("c", 2, "nvidia.com/gpu: 2", ""))
+	q := input(t, nil, deployment("a", 5, oneGPU, "")+deployment("b", 9, "cpu: 3, memory: 20Gi", "")+deployment("c", 2, "nvidia.com/gpu: 2", ""))
 	if diff := cmp.Diff(lo.Must(Plan(t.Context(), q)), lo.Must(Plan(t.Context(), q))); diff != "" {
 		t.Error(diff)
 	}
@@ -291,7 +291,7 @@ func TestThePlanIsRepeatable(t *testing.T) {
 func TestAnInterruptGivesNoHalfPlan(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := Plan(ctx, question(t, nil, deployment("a", 1, oneCPU, ""))); !errors.Is(err, context.Canceled) {
+	if _, err := Plan(ctx, input(t, nil, deployment("a", 1, oneCPU, ""))); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
 }
