@@ -1,6 +1,7 @@
 package commands_test
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"strings"
@@ -29,7 +30,8 @@ func (secondPlatform) NewNodeClass() backend.NodeClass { return &v1alpha1.Libvir
 func (w *world) addPlatform(cpus int64) {
 	fake := bf.New(w.Time, bf.GPUSize("guest", 4, 1, 1))
 	fake.SetQuota("N", 0, cpus)
-	w.otherPlatforms = platform.Set{platform.New(secondPlatform{fake}, w.Time, inventory.Options{Poll: time.Second}, offerings.Options{})}
+	polling := inventory.Options{Poll: time.Second, UserFreeze: func(context.Context) string { return "" }}
+	w.otherPlatforms = platform.Set{platform.New(secondPlatform{fake}, w.Time, polling, offerings.Options{})}
 	w.add(&v1alpha1.LibvirtNodeClass{ObjectMeta: w.class.ObjectMeta})
 	w.addPool("lab").Spec.Template.Spec.NodeClassRef.Kind = "LibvirtNodeClass"
 }
