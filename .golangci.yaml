@@ -24,56 +24,145 @@ linters:
     - wastedassign
   settings:
     depguard:
-      # Imports point one way: wiring, controllers and cloudprovider, instancetype, backend, apis.
+      # These enforce the directions that CONTRIBUTING.md draws. Of an allow and a deny that both match, the longer wins.
       rules:
-        azure-sdk:
-          files: ["$all", "!$test", "!**/pkg/internal/backend/aks/**"]
-          deny:
-            - pkg: github.com/Azure/azure-sdk-for-go
-              desc: only the AKS back end imports its platform's SDK
-        azuresim:
-          files: ["**/pkg/internal/azuresim/**"]
-          deny:
-            - pkg: github.com/joiner-dev/joiner/pkg/internal/backend
-              desc: the emulator must not mirror the controller's mistakes
-            - pkg: github.com/joiner-dev/joiner/pkg/internal/planning/offerings
-              desc: the emulator must not mirror the controller's mistakes
-        backend:
-          files: ["**/pkg/internal/backend/**"]
-          deny:
-            - pkg: github.com/joiner-dev/joiner/pkg/internal/controller/loops
-              desc: a back end lies below the controllers
-            - pkg: github.com/joiner-dev/joiner/pkg/internal/controller/provider
-              desc: a back end lies below the cloud provider
-            - pkg: github.com/joiner-dev/joiner/pkg/internal/planning/offerings
-              desc: a back end lies below the instance types
-        instancetype:
-          files: ["**/pkg/internal/instancetype/**"]
-          deny:
-            - pkg: github.com/joiner-dev/joiner/pkg/internal/controller/loops
-              desc: instance types lie below the controllers
-            - pkg: github.com/joiner-dev/joiner/pkg/internal/controller/provider
-              desc: instance types lie below the cloud provider
         apis:
           files: ["**/pkg/apis/**", "!$test"]
+          list-mode: lax
           deny:
-            - pkg: github.com/joiner-dev/joiner/pkg/internal
-              desc: the API lies below everything else
-        controller-binary:
-          files:
-            - $all
-            - "!$test"
-            - "!**/cmd/joiner-sandbox/**"
-            - "!**/pkg/sandbox/**"
-            - "!**/pkg/internal/sandbox/**"
-            - "!**/pkg/internal/azuresim/**"
+            - {pkg: github.com/joiner-dev/joiner/pkg/internal, desc: "the API lies below everything else"}
+        backend:
+          files: ["**/pkg/internal/backend/*.go", "!$test"]
+          list-mode: lax
           deny:
-            - pkg: github.com/joiner-dev/joiner/pkg/internal/dev/azuresim
-              desc: the controller does not link the emulator
-            - pkg: github.com/joiner-dev/joiner/pkg/internal/dev/sandbox
-              desc: the controller does not link the sandbox
-            - pkg: go.etcd.io/etcd
-              desc: the controller does not link etcd
+            - {pkg: github.com/joiner-dev/joiner/pkg/internal, desc: "the interface of back ends imports only pkg/apis"}
+        kube:
+          files: ["**/pkg/internal/shared/kube/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/joiner-dev/joiner/pkg/internal/backend$
+            - github.com/joiner-dev/joiner/pkg/internal/shared/kube
+          deny:
+            - {pkg: github.com/joiner-dev/joiner/pkg/internal, desc: "shared/kube imports only backend"}
+        corecompat:
+          files: ["**/pkg/internal/corecompat/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/joiner-dev/joiner/pkg/internal/backend$
+            - github.com/joiner-dev/joiner/pkg/internal/shared/kube
+            - github.com/joiner-dev/joiner/pkg/internal/corecompat
+          deny:
+            - {pkg: github.com/joiner-dev/joiner/pkg/internal, desc: "corecompat imports only shared/kube and backend"}
+        back-ends:
+          files: ["**/pkg/internal/backend/*/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/joiner-dev/joiner/pkg/internal/backend
+            - github.com/joiner-dev/joiner/pkg/internal/shared/kube
+            - github.com/joiner-dev/joiner/pkg/internal/corecompat
+          deny:
+            - {pkg: github.com/joiner-dev/joiner/pkg/internal, desc: "a back end imports only corecompat, shared/kube and backend"}
+        aks:
+          files: ["$all", "!**/pkg/internal/backend/aks/**", "!**/pkg/internal/kaito/**", "!**/pkg/internal/plugin/**", "!**/pkg/operator/**", "!$test"]
+          list-mode: lax
+          deny:
+            - {pkg: github.com/joiner-dev/joiner/pkg/internal/backend/aks, desc: "only pkg/operator and kaito import this back end"}
+        libvirt:
+          files: ["$all", "!**/pkg/internal/backend/libvirt/**", "!**/pkg/operator/**", "!$test"]
+          list-mode: lax
+          deny:
+            - {pkg: github.com/joiner-dev/joiner/pkg/internal/backend/libvirt, desc: "only pkg/operator imports this back end, and only the back end speaks to libvirt"}
+            - {pkg: github.com/digitalocean/go-libvirt, desc: "only pkg/operator imports this back end, and only the back end speaks to libvirt"}
+        azure-sdk:
+          files: ["$all", "!**/pkg/internal/backend/aks/*.go", "!$test"]
+          list-mode: lax
+          deny:
+            - {pkg: github.com/Azure/azure-sdk-for-go, desc: "only the AKS back end itself imports the SDK"}
+        install:
+          files: ["**/pkg/internal/shared/install/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/joiner-dev/joiner/pkg/internal/backend$
+            - github.com/joiner-dev/joiner/pkg/internal/shared/kube
+            - github.com/joiner-dev/joiner/pkg/internal/corecompat
+            - github.com/joiner-dev/joiner/pkg/internal/shared/install
+          deny:
+            - {pkg: github.com/joiner-dev/joiner/pkg/internal, desc: "shared/install imports only corecompat, shared/kube and backend"}
+        planning:
+          files: ["**/pkg/internal/planning/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/joiner-dev/joiner/pkg/internal/backend$
+            - github.com/joiner-dev/joiner/pkg/internal/shared/kube
+            - github.com/joiner-dev/joiner/pkg/internal/corecompat
+            - github.com/joiner-dev/joiner/pkg/internal/planning
+          deny:
+            - {pkg: github.com/joiner-dev/joiner/pkg/internal, desc: "planning imports only corecompat, shared/kube and backend"}
+        snapshot:
+          files: ["**/pkg/internal/shared/snapshot/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/joiner-dev/joiner/pkg/internal/backend$
+            - github.com/joiner-dev/joiner/pkg/internal/shared/kube
+            - github.com/joiner-dev/joiner/pkg/internal/corecompat
+            - github.com/joiner-dev/joiner/pkg/internal/planning
+          deny:
+            - {pkg: github.com/joiner-dev/joiner/pkg/internal, desc: "the snapshot lies below both programs"}
+        controller:
+          files: ["**/pkg/internal/controller/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/joiner-dev/joiner/pkg/internal/backend$
+            - github.com/joiner-dev/joiner/pkg/internal/shared
+            - github.com/joiner-dev/joiner/pkg/internal/corecompat
+            - github.com/joiner-dev/joiner/pkg/internal/planning
+            - github.com/joiner-dev/joiner/pkg/internal/controller
+          deny:
+            - {pkg: github.com/joiner-dev/joiner/pkg/internal, desc: "controller imports no back end, and neither kaito, plugin nor dev"}
+        plugin:
+          files: ["**/pkg/internal/plugin/**", "**/pkg/cli/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/joiner-dev/joiner/pkg/internal/backend$
+            - github.com/joiner-dev/joiner/pkg/internal/shared
+            - github.com/joiner-dev/joiner/pkg/internal/corecompat
+            - github.com/joiner-dev/joiner/pkg/internal/planning
+            - github.com/joiner-dev/joiner/pkg/internal/plugin
+            - github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog
+          deny:
+            - {pkg: github.com/joiner-dev/joiner/pkg/internal, desc: "plugin imports no back end but AKS's catalogue, and neither kaito, controller nor dev"}
+        programs:
+          files: ["**/pkg/internal/kaito/**", "**/pkg/operator/**", "!$test"]
+          list-mode: lax
+          deny:
+            - {pkg: github.com/joiner-dev/joiner/pkg/internal/plugin, desc: "the controller links neither the plug-in nor the sandbox"}
+            - {pkg: github.com/joiner-dev/joiner/pkg/internal/dev, desc: "the controller links neither the plug-in nor the sandbox"}
+            - {pkg: go.etcd.io/etcd, desc: "the controller links neither the plug-in nor the sandbox"}
+        azuresim:
+          files: ["**/pkg/internal/dev/azuresim/**"]
+          list-mode: lax
+          allow:
+            - github.com/joiner-dev/joiner/pkg/internal/dev/azuresim
+          deny:
+            - {pkg: github.com/joiner-dev/joiner, desc: "the emulator must not mirror the controller's mistakes"}
+        core-internals:
+          files: ["$all", "!**/pkg/internal/corecompat/**", "!**/pkg/internal/planning/**", "!**/pkg/internal/plugin/**", "!**/pkg/internal/dev/**", "!$test"]
+          list-mode: lax
+          deny:
+            - {pkg: sigs.k8s.io/karpenter/pkg/controllers, desc: "only corecompat relies on core's internals"}
+            - {pkg: sigs.k8s.io/karpenter/pkg/operator, desc: "only corecompat relies on core's internals"}
+        core-scheduler:
+          files: ["**/pkg/internal/planning/**", "**/pkg/internal/plugin/**", "!$test"]
+          list-mode: lax
+          allow:
+            - sigs.k8s.io/karpenter/pkg/controllers/provisioning
+            - sigs.k8s.io/karpenter/pkg/controllers/state$
+            - sigs.k8s.io/karpenter/pkg/controllers/dynamicresources/deviceallocation
+            - sigs.k8s.io/karpenter/pkg/operator/options
+            - sigs.k8s.io/karpenter/pkg/operator/injection
+          deny:
+            - {pkg: sigs.k8s.io/karpenter/pkg/controllers, desc: "planning and plugin may use only core's scheduler, and what it is built from"}
+            - {pkg: sigs.k8s.io/karpenter/pkg/operator, desc: "planning and plugin may use only core's scheduler, and what it is built from"}
     nolintlint:
       require-explanation: true
       require-specific: true
