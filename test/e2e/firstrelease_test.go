@@ -42,8 +42,8 @@ func upgradeFrom(t *testing.T, release, mode string) {
 	static, workspace := h.NodePool("static", h.Sizes(d2), h.Replicas(1)), kaitoClaim("ws1", a100)
 	web, train := h.Deployment("web", 1, h.InPool("general")), h.Pod("train", h.InPool("gpu"), h.GPUs(1), doNotDisrupt())
 	c.run(4, tuned, h.NodePool("general", h.Sizes(d2)), h.NodePool("gpu", h.Class("tuned"), h.Sizes(t4)), static, workspace, web, train)
-	// Users upgrade the plug-in and the controller at different times.
-	c.Eventually("the new plug-in reads the old controller's snapshot", soon, c.doctorSays(0, "controller Pass version 910b762"))
+	c.Eventually("the new plug-in finds the old controller, with the old CRDs and rights", soon,
+		c.doctorSays(3, "controller Pass version 910b762", "crds Warn lacks", "rights Fail patch pods"))
 	creates, unchanged := c.Calls().Creates, all(c.untouched(), c.noneDrifted, c.podsStay("web"), c.podsStay("train"), c.Settled(4))
 
 	c.upgradeChartByTheManual()
