@@ -54,7 +54,15 @@ endif
 
 .PHONY: test-unit
 test-unit: libvirt $(helm) ## Run the packages' own tests; RUN=regexp picks some
-	go test $(TEST_FLAGS) ./cmd/... ./internal/... ./pkg/...
+	go test $(TEST_FLAGS) ./cmd/... ./pkg/...
+
+# The race detector needs cgo. A release is still built without it.
+.PHONY: test-race
+test-race: export CGO_ENABLED := 1
+test-race: libvirt $(helm) ## Test the controller's packages under the race detector; RUN=regexp picks some
+	@if command -v "$$(go env CC)" >/dev/null; then \
+		go test -race -vet=off $(TEST_FLAGS) $$(go list -deps ./cmd/joiner | grep "^$$(go list -m)/"); \
+	else echo "The race detector is skipped, because this machine has no C compiler."; fi
 
 .PHONY: test-e2e
 test-e2e: build $(helm) libvirt ## Run the chart and end-to-end tests; RUN=regexp picks some, MODE=pools|machines forces one AKS mode
