@@ -216,7 +216,7 @@ func (c *cluster) must(err error) {
 func (c *cluster) joining(name string, conditions ...string) (*karpv1.NodeClaim, *corev1.Node) {
 	claim, node := bf.ClaimOf(c.pool, name), bf.Node(name, corev1.ConditionTrue)
 	claim.CreationTimestamp, claim.Finalizers = metav1.NewTime(c.clock.Now()), []string{karpv1.TerminationFinalizer}
-	node.CreationTimestamp = claim.CreationTimestamp
+	node.CreationTimestamp, node.Status.NodeInfo.BootID = claim.CreationTimestamp, "first"
 	claim.Labels = lo.Assign(claim.Labels, map[string]string{
 		corev1.LabelInstanceTypeStable: "small", corev1.LabelTopologyZone: "west-1", karpv1.CapacityTypeLabelKey: karpv1.CapacityTypeOnDemand,
 	})
@@ -258,10 +258,11 @@ var smallSize = bf.Resources("cpu", "2", "memory", "8Gi", "pods", "10")
 
 func (c *cluster) GetInstanceTypes(_ context.Context, pool *karpv1.NodePool) ([]*cloudprovider.InstanceType, error) {
 	place := map[string]string{corev1.LabelTopologyZone: "west-1", karpv1.CapacityTypeLabelKey: karpv1.CapacityTypeOnDemand}
+	requirements := scheduling.NewLabelRequirements(map[string]string{corev1.LabelInstanceTypeStable: "small", karpv1.CapacityTypeLabelKey: karpv1.CapacityTypeOnDemand})
+	requirements.Add(scheduling.NewRequirement(corev1.LabelTopologyZone, corev1.NodeSelectorOpIn, "west-1", "west-2"))
 	return []*cloudprovider.InstanceType{{
-		Name: "small", Capacity: smallSize, Overhead: &cloudprovider.InstanceTypeOverhead{},
-		Requirements: scheduling.NewLabelRequirements(lo.Assign(place, map[string]string{corev1.LabelInstanceTypeStable: "small"})),
-		Offerings:    cloudprovider.Offerings{{Requirements: scheduling.NewLabelRequirements(place), Price: 1, Available: true}},
+		Name: "small", Capacity: smallSize, Overhead: &cloudprovider.InstanceTypeOverhead{}, Requirements: requirements,
+		Offerings: cloudprovider.Offerings{{Requirements: scheduling.NewLabelRequirements(place), Price: 1, Available: true}},
 	}}, c.typesErr[pool.Name]
 }
 

@@ -62,6 +62,17 @@ func TestCoresDryRunSaysWhetherItWantsClaims(t *testing.T) {
 }
 
 func TestCoreProvisionsFromTheEditedInputs(t *testing.T) {
+	podIn := func(zone, name string) *corev1.Pod {
+		pod := pendingPod(name)
+		pod.Spec.NodeSelector = map[string]string{corev1.LabelTopologyZone: zone}
+		return pod
+	}
+	daemonIn := func(zone string) func(*corecompat.SchedulerInputs) {
+		sets := []appsv1.DaemonSet{{Spec: appsv1.DaemonSetSpec{Template: corev1.PodTemplateSpec{Spec: podIn(zone, "daemon").Spec}}}}
+		return func(in *corecompat.SchedulerInputs) {
+			in.ExtraDaemonSets = func([]appsv1.DaemonSet) []appsv1.DaemonSet { return sets }
+		}
+	}
 	for name, tc := range map[string]struct {
 		edit func(*corecompat.SchedulerInputs)
 		want int
@@ -70,16 +81,14 @@ func TestCoreProvisionsFromTheEditedInputs(t *testing.T) {
 		"the pods are hidden": {func(in *corecompat.SchedulerInputs) {
 			in.EditPending = func(_ context.Context, pods *corev1.PodList) error { pods.Items = nil; return nil }
 		}, 0},
-		"a DaemonSet takes one pod's room": {func(in *corecompat.SchedulerInputs) {
-			in.ExtraDaemonSets = func([]appsv1.DaemonSet) []appsv1.DaemonSet {
-				return []appsv1.DaemonSet{{Spec: appsv1.DaemonSetSpec{Template: corev1.PodTemplateSpec{Spec: pendingPod("daemon").Spec}}}}
-			}
-		}, 2},
-		"only replacements are stopped": {func(in *corecompat.SchedulerInputs) { in.NoReplacements = func(string) bool { return true } }, 1},
+		"a DaemonSet takes one pod's room":   {daemonIn("west-1"), 2},
+		"it does so in another zone too":     {daemonIn("west-2"), 2},
+		"but not in a zone without the size": {daemonIn("west-3"), 1},
+		"only replacements are stopped":      {func(in *corecompat.SchedulerInputs) { in.NoReplacements = func(string) bool { return true } }, 1},
 	} {
 		c, inputs := newCluster(t), noEdits()
 		tc.edit(&inputs)
-		c.start(corecompat.FeedScheduler(c.api, inputs), pendingPod("a"), pendingPod("b"))
+		c.start(corecompat.FeedScheduler(c.api, inputs), podIn("west-1", "a"), podIn("west-1", "b"))
 		if got := len(c.round()); got != tc.want {
 			t.Errorf("%s: core made %d claims, want %d", name, got, tc.want)
 		}

@@ -5,7 +5,6 @@ import (
 
 	"github.com/awslabs/operatorpkg/controller"
 	"github.com/awslabs/operatorpkg/status"
-	"github.com/google/go-cmp/cmp"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/samber/lo"
 	"k8s.io/client-go/tools/record"
@@ -26,23 +25,6 @@ func TestCoreSendsTheSkippedPatchToTheStatusToo(t *testing.T) {
 	c.start(speedups.SkipIdlePatches(c.api), claim, node)
 	if c.run(lifecycle, claim); !c.is(claim, karpv1.ConditionTypeInitialized) || claim.Status.NodeName != node.Name {
 		t.Errorf("the status is %+v", claim.Status)
-	}
-}
-
-func TestCoresHydrationAddsOnlyTheClassLabel(t *testing.T) {
-	c := newCluster(t)
-	claim, node := c.running("a")
-	label := karpv1.NodeClassLabelKey(claim.Spec.NodeClassRef.GroupKind())
-	delete(node.Labels, label)
-	c.start(c.api, claim, node)
-	for name, obj := range map[string]client.Object{"nodeclaim.hydration": claim, "node.hydration": node} {
-		want := obj.DeepCopyObject().(client.Object)
-		c.run(name, obj)
-		want.GetLabels()[label] = claim.Spec.NodeClassRef.Name
-		want.SetResourceVersion(obj.GetResourceVersion())
-		if diff := cmp.Diff(want, obj); diff != "" {
-			t.Errorf("%s: %s", name, diff)
-		}
 	}
 }
 

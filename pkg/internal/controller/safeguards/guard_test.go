@@ -23,11 +23,12 @@ func TestGuardEndsARepairOnlyOnceTheFaultIsGone(t *testing.T) {
 		cordoned       bool
 		want           string
 	}{
-		"it is still broken":            {"True", "True", true, deleted},
-		"it is not Ready":               {"Unknown", "", true, deleted},
-		"it has recovered":              {"True", "", false, ended},
-		"a hold withdrew the verdict":   {"True", "", true, retried},
-		"a protected pod defers repair": {"True", "False", true, retried},
+		"it is still broken":               {"True", "True", true, deleted},
+		"it is not Ready":                  {"Unknown", "True", true, deleted},
+		"it is not Ready, and not yet due": {"Unknown", "", true, retried},
+		"it has recovered":                 {"True", "", false, ended},
+		"a hold withdrew the verdict":      {"True", "", true, retried},
+		"a protected pod defers repair":    {"True", "False", true, retried},
 	} {
 		claim, node := backendfake.Claim("a"), backendfake.Node("a", tc.ready)
 		claim.Status.ProviderID, node.Spec.Unschedulable = node.Spec.ProviderID, tc.cordoned

@@ -1,5 +1,5 @@
 // Package speedups leaves out work that changes no outcome, in the Kubernetes client, the logger and some of core's controllers.
-// It may import core and shared/kube.
+// Of the project, it may import nothing.
 package speedups
 
 import (
