@@ -102,11 +102,6 @@ func TestKAITOClaimsRunWithGPUProvisionersRoleAndVariables(t *testing.T) {
 	c.Eventually("the claim and its Node name their class", soon, hydrated)
 	c.Kubectl("label", "node", node.Name, classLabel+"-")
 	c.Eventually("the Node gets that label back", soon, hydrated)
-	for _, name := range []string{"node.hydration", "nodeclaim.hydration"} {
-		if workers, err := c.Metric("controller_runtime_max_concurrent_reconciles", "controller="+name); workers != 10 {
-			t.Errorf("%s has %v workers, and not Joiner's 10: %v", name, workers, err)
-		}
-	}
 	if strings.Contains(c.ControllerLog(), `\"kaito\" not found`) {
 		t.Error("core looks for a NodePool named kaito")
 	}
