@@ -5,6 +5,8 @@ package memory
 
 import (
 	"bufio"
+	"bytes"
+	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
@@ -12,6 +14,9 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/samber/lo"
+	"sigs.k8s.io/yaml"
 )
 
 const (
@@ -73,9 +78,14 @@ func fill(t *testing.T, head, unit, tail string) string {
 
 func TestPlanStaysUnder500MiB(t *testing.T) {
 	const planned, refused = "No machine would start", "more than the limit of 500 MiB of memory"
+	// kubectl get -o json indents its items like this.
+	var jsonPod bytes.Buffer
+	if err := json.Indent(&jsonPod, lo.Must(yaml.YAMLToJSON([]byte("  "+podInList[2:]))), "        ", "    "); err != nil {
+		t.Fatal(err)
+	}
 	for name, tc := range map[string]struct{ head, unit, tail, want string }{
 		"a YAML dump":      {"apiVersion: v1\nkind: List\nitems:\n", podInList, "", planned},
-		"a JSON dump":      {`{"apiVersion":"v1","kind":"List","items":[`, pod + strings.Repeat(`{"name":"main","image":"registry.example.com/team/web:1.2.3"},`, 20) + "{}]}},", "{}]}", planned},
+		"a JSON dump":      {`{"apiVersion":"v1","kind":"List","items":[`, jsonPod.String() + ",", "{}]}", planned},
 		"one long string":  {configMap + "  a: |\n", "    1,2,3,{a: [4]}\n", "", planned},
 		"tiny YAML values": {configMap + "  a: [", "1,", "1]", refused},
 		"tiny JSON values": {`{"a":[`, "1,", "1]}", "limit of 100000 entries"},

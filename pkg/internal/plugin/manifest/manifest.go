@@ -171,7 +171,8 @@ func (r *reader) read(name string, in io.Reader) error {
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	// Files that were joined have a byte-order mark each. The splitter would make a document of a %YAML line, so that becomes a comment.
-	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace("\n" + string(data))
+	// The text must end with a line break, or the splitter silently drops a last line that exactly fills its buffer.
+	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace("\n" + string(data) + "\n")
 	text = strings.NewReplacer("\n\ufeff", "\n", "\n%YAML ", "\n#").Replace(text)[1:]
 	if p := r.readText(text); p != nil {
 		return fmt.Errorf("%s: %s", r.source(p.line), p.message)

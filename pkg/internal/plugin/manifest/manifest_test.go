@@ -91,6 +91,7 @@ func TestFormsOfOneDeployment(t *testing.T) {
 		"marker in text": "apiVersion: v1\nkind: ConfigMap\ndata:\n  a: |\n    ---\n    kind: Pod\n---\n" + web,
 		"JSON":           webJSON,
 		"JSON's 3.0":     edit(webJSON, "3,", "3.0,"),
+		"one full line":  service + "---\n" + fmt.Sprintf("%-4096s", edit(webJSON, "\n", "")),
 		"JSON stream":    `{"apiVersion": "v1", "kind": "Service"}` + webJSON,
 		"JSON array":     "[" + webJSON + "]",
 		"JSON and YAML":  service + "---\n" + webJSON,
