@@ -59,7 +59,9 @@ linters:
           allow:
             - github.com/joiner-dev/joiner/pkg/internal/backend
             - github.com/joiner-dev/joiner/pkg/internal/shared/kube
-            - github.com/joiner-dev/joiner/pkg/internal/corecompat
+            - github.com/joiner-dev/joiner/pkg/internal/corecompat/coreconfig
+            - github.com/joiner-dev/joiner/pkg/internal/corecompat/events
+            - github.com/joiner-dev/joiner/pkg/internal/corecompat/labels
           deny:
             - {pkg: github.com/joiner-dev/joiner/pkg/internal, desc: "a back end imports only corecompat, shared/kube and backend"}
         aks:
@@ -84,7 +86,9 @@ linters:
           allow:
             - github.com/joiner-dev/joiner/pkg/internal/backend$
             - github.com/joiner-dev/joiner/pkg/internal/shared/kube
-            - github.com/joiner-dev/joiner/pkg/internal/corecompat
+            - github.com/joiner-dev/joiner/pkg/internal/corecompat/coreconfig
+            - github.com/joiner-dev/joiner/pkg/internal/corecompat/events
+            - github.com/joiner-dev/joiner/pkg/internal/corecompat/labels
             - github.com/joiner-dev/joiner/pkg/internal/shared/install
           deny:
             - {pkg: github.com/joiner-dev/joiner/pkg/internal, desc: "shared/install imports only corecompat, shared/kube and backend"}
@@ -94,7 +98,9 @@ linters:
           allow:
             - github.com/joiner-dev/joiner/pkg/internal/backend$
             - github.com/joiner-dev/joiner/pkg/internal/shared/kube
-            - github.com/joiner-dev/joiner/pkg/internal/corecompat
+            - github.com/joiner-dev/joiner/pkg/internal/corecompat/coreconfig
+            - github.com/joiner-dev/joiner/pkg/internal/corecompat/events
+            - github.com/joiner-dev/joiner/pkg/internal/corecompat/labels
             - github.com/joiner-dev/joiner/pkg/internal/planning
           deny:
             - {pkg: github.com/joiner-dev/joiner/pkg/internal, desc: "planning imports only corecompat, shared/kube and backend"}
@@ -104,7 +110,9 @@ linters:
           allow:
             - github.com/joiner-dev/joiner/pkg/internal/backend$
             - github.com/joiner-dev/joiner/pkg/internal/shared/kube
-            - github.com/joiner-dev/joiner/pkg/internal/corecompat
+            - github.com/joiner-dev/joiner/pkg/internal/corecompat/coreconfig
+            - github.com/joiner-dev/joiner/pkg/internal/corecompat/events
+            - github.com/joiner-dev/joiner/pkg/internal/corecompat/labels
             - github.com/joiner-dev/joiner/pkg/internal/planning
           deny:
             - {pkg: github.com/joiner-dev/joiner/pkg/internal, desc: "the snapshot lies below both programs"}
@@ -125,7 +133,9 @@ linters:
           allow:
             - github.com/joiner-dev/joiner/pkg/internal/backend$
             - github.com/joiner-dev/joiner/pkg/internal/shared
-            - github.com/joiner-dev/joiner/pkg/internal/corecompat
+            - github.com/joiner-dev/joiner/pkg/internal/corecompat/coreconfig
+            - github.com/joiner-dev/joiner/pkg/internal/corecompat/events
+            - github.com/joiner-dev/joiner/pkg/internal/corecompat/labels
             - github.com/joiner-dev/joiner/pkg/internal/planning
             - github.com/joiner-dev/joiner/pkg/internal/plugin
             - github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog

@@ -408,7 +408,7 @@ func TestExplainNodeAndClaim(t *testing.T) {
 		"a node under a hold": {func(m machine) {
 			m.node.Annotations[v1alpha1.AnnotationHeld] = "true"
 			m.upgrading()
-			m.set(m.class, "Held", "True", "Held", "the AKS cluster is Upgrading")
+			m.set(m.class, "Held", "True", "PlatformBusy", "the AKS cluster is Upgrading")
 		}, answer{"Waiting[PlatformBusy]", "Upgrading"}},
 
 		"a budget of none": {func(m machine) { m.pool.Spec.Disruption.Budgets = []karpv1.Budget{{Nodes: "5"}, {Nodes: "0"}} },
@@ -477,7 +477,7 @@ func TestExplainNodeAndClaim(t *testing.T) {
 			m.claim.Annotations[karpv1.NodeClaimTerminationTimestampAnnotationKey] = "2030-01-01T03:00:00Z"
 			m.set(m.claim, "Drained", "Unknown", "Draining", "")
 			m.upgrading()
-			m.set(m.class, "Held", "True", "Held", "the AKS cluster is Upgrading")
+			m.set(m.class, "Held", "True", "PlatformBusy", "the AKS cluster is Upgrading")
 			m.addEvent(m.claim, 0, "DrainHeld", "it waits")
 		}, answer{"Waiting[PlatformBusy]", "Upgrading"}},
 		"deleted, with a hold that only the Node shows": {func(m machine) {

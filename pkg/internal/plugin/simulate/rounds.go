@@ -34,7 +34,7 @@ func (s *simulation) round(ctx context.Context) (changed bool, err error) {
 	s.catalog.Restore(s.Clock)
 	results, err := s.core.Schedule(ctx)
 	if err != nil {
-		return false, fmt.Errorf("scheduling: %s", err)
+		return false, fmt.Errorf("scheduling: %w", err)
 	}
 	claims := s.split(ctx, results)
 	if err := ctx.Err(); err != nil {
@@ -155,7 +155,7 @@ func (s *simulation) place(ctx context.Context, pods []*corev1.Pod, node *corev1
 		bound, _ := find[*corev1.Pod](s.store, pod.Namespace, pod.Name)
 		bound.Spec.NodeName, bound.Status = node.Name, corev1.PodStatus{Phase: corev1.PodRunning}
 		if err := s.state.UpdatePod(ctx, bound); err != nil {
-			return fmt.Errorf("binding pod %s: %s", pod.Name, err)
+			return fmt.Errorf("binding pod %s: %w", pod.Name, err)
 		}
 	}
 	return nil

@@ -103,18 +103,18 @@ func (s *simulation) start(ctx context.Context) error {
 	}
 	for _, node := range all[*corev1.Node](s.store) {
 		if err := s.state.UpdateNode(ctx, node); err != nil {
-			return fmt.Errorf("counting the pods of node %s: %s", node.Name, err)
+			return fmt.Errorf("counting the pods of node %s: %w", node.Name, err)
 		}
 	}
 	for _, pod := range all[*corev1.Pod](s.store) {
 		// A pod may outlive its Node.
 		if err := s.state.UpdatePod(ctx, pod); client.IgnoreNotFound(err) != nil {
-			return fmt.Errorf("counting pod %s: %s", client.ObjectKeyFromObject(pod), err)
+			return fmt.Errorf("counting pod %s: %w", client.ObjectKeyFromObject(pod), err)
 		}
 	}
 	for _, set := range all[*appsv1.DaemonSet](s.store) {
 		if err := s.state.UpdateDaemonSet(ctx, set); err != nil {
-			return fmt.Errorf("counting DaemonSet %s: %s", client.ObjectKeyFromObject(set), err)
+			return fmt.Errorf("counting DaemonSet %s: %w", client.ObjectKeyFromObject(set), err)
 		}
 	}
 	if !s.offline() {

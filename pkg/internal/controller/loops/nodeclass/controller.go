@@ -24,6 +24,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/drift"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/inventory"
 	"github.com/joiner-dev/joiner/pkg/internal/corecompat/coreconfig"
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 )
 
@@ -133,6 +134,9 @@ func (c *Controller) checks(ctx context.Context, class backend.NodeClass) []back
 	held := backend.Check{Type: v1alpha1.ConditionHeld, Status: metav1.ConditionFalse, Reason: "NotHeld"}
 	if freeze := c.Inventory.DeletionFreeze(ctx); freeze != "" {
 		held.Status, held.Reason, held.Message = metav1.ConditionTrue, "Held", "no machine is deleted or rebooted, because "+freeze
+		if freeze == c.Inventory.PlatformFreeze() {
+			held.Reason = offerings.ReasonPlatformBusy
+		}
 	}
 	paused := backend.Check{Type: v1alpha1.ConditionPaused, Status: metav1.ConditionFalse, Reason: "NotPaused"}
 	if drift.Paused(class) {

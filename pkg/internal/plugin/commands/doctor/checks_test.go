@@ -93,9 +93,11 @@ func TestPlatform(t *testing.T) {
 		"one host unreachable":    {host("Unreachable", "host b has another key"), Fail, "another key => check the host's uri and Secret"},
 		"one host unusable":       {host("Unusable", "host b lacks the network"), Fail, "lacks the network"},
 		"a host without KVM":      {host("Ready", "it has no KVM"), Warn, "host b: it has no KVM"},
-		"a host, said once":       {func(w *world) { host("Unreachable", "the cause; a note")(w); failed(v1alpha1.ConditionHostsReady)(w) }, Fail, "the cause"},
-		"a network, said once":    {func(w *world) { host("Unusable", "the cause")(w); failed(v1alpha1.ConditionNetworkReady)(w) }, Fail, "network settings"},
-		"no join data":            {func(w *world) { w.onLibvirt(); failed(v1alpha1.ConditionJoinReady)(w) }, Fail, "spec.join"},
+		"the only host, said once": {func(w *world) {
+			w.onLibvirt(v1alpha1.HostStatus{Name: "a", State: "Unreachable", Message: "the cause"})
+			failed(v1alpha1.ConditionHostsReady)(w)
+		}, Fail, "the cause"},
+		"no join data": {func(w *world) { w.onLibvirt(); failed(v1alpha1.ConditionJoinReady)(w) }, Fail, "spec.join"},
 	})
 	w := healthy()
 	w.add(&v1alpha1.LibvirtNodeClass{ObjectMeta: named("", "rack")})

@@ -95,9 +95,9 @@ func (c cluster) judgeClass(class backend.NodeClass) []Finding {
 		return []Finding{Unknown.says("the controller has not yet checked %s as it is now", name).fix("run doctor again in a moment")}
 	}
 	findings := judgeConditions(name, class)
-	if hosted, ok := class.(backend.HostedClass); ok {
-		failed := func(conditionType string) bool { return conditionOf(class, conditionType).IsFalse() }
-		findings = append(findings, judgeHosts(name, hosted.HostStatuses(), failed)...)
+	// If a class has a single host, a failed condition has already named that host's fault.
+	if hosted, ok := class.(backend.HostedClass); ok && (len(hosted.HostStatuses()) > 1 || !slices.ContainsFunc(findings, func(f Finding) bool { return f.Status == Fail })) {
+		findings = append(findings, judgeHosts(name, hosted.HostStatuses())...)
 	}
 	if c.Snapshot != nil {
 		published, err := c.Snapshot.Class(&karpv1.NodeClassReference{Group: kind.Group, Kind: kind.Kind, Name: class.GetName()})
@@ -132,12 +132,10 @@ func judgeConditions(name string, class backend.NodeClass) (findings []Finding) 
 	return findings
 }
 
-// judgeHosts finds what the conditions hide, since one good host keeps them True. One that is False names the faulty hosts itself.
-func judgeHosts(class string, hosts []v1alpha1.HostStatus, failed func(conditionType string) bool) (findings []Finding) {
+// judgeHosts names each faulty host. The conditions do not: one good host keeps them True, and they list three faults at most.
+func judgeHosts(class string, hosts []v1alpha1.HostStatus) (findings []Finding) {
 	for _, host := range hosts {
 		switch {
-		case failed(v1alpha1.ConditionHostsReady):
-		case host.State == "Unusable" && (failed(v1alpha1.ConditionNetworkReady) || failed(v1alpha1.ConditionImageReady)):
 		case host.State == "Unreachable":
 			findings = append(findings, Fail.says("%s: %s", class, host.Message).fix("check the host's uri and Secret, and that libvirtd runs there"))
 		case host.State == "Unusable":

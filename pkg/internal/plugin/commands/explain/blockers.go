@@ -19,19 +19,16 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
-// deletionFreeze has a cause while the user or the platform has stopped all deletions. The NodeClass
-// says whether they are stopped, and the snapshot says whether the platform alone has stopped them.
+// deletionFreeze has a cause while the user or the platform has stopped all deletions.
 func (e *explainer) deletionFreeze(ctx context.Context, claim *karpv1.NodeClaim) []Cause {
 	held := e.classCondition(ctx, claim.Spec.NodeClassRef, v1alpha1.ConditionHeld, "holds")
 	if !held.IsTrue() {
 		return nil
 	}
-	for _, p := range lo.FromPtr(e.Joiner.Snapshot).Platforms {
-		if p.ClassKind == claim.Spec.NodeClassRef.GroupKind() && p.Hold != "" && lo.FromPtr(p.MachineList).UserFreeze == "" {
-			return []Cause{fromController(offerings.ReasonPlatformBusy, held.Message)}
-		}
+	if held.Reason == offerings.ReasonPlatformBusy {
+		return []Cause{fromController(held.Reason, held.Message)}
 	}
-	return []Cause{{Reason: reasonHeld, Message: held.Message, Remedy: "if you have set " + v1alpha1.AnnotationHold + ", remove that annotation once the incident is over"}}
+	return []Cause{{Reason: reasonHeld, Message: held.Message, Remedy: "remove that annotation once the incident is over"}}
 }
 
 // nodeBlockers has the causes that keep a node whatever runs on it.
