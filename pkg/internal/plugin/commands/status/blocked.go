@@ -43,7 +43,7 @@ func describeBlock(b offerings.Block, p snapshot.Platform) Blocked {
 	if scope, ok := lo.Find(p.QuotaScopes, func(s snapshot.QuotaScope) bool { return s.Scope == b.Scope }); ok {
 		out.Sizes, out.QuotaName = scope.Sizes, cmp.Or(scope.Quota, out.QuotaName)
 	}
-	// KAITO's blocks close nothing to the NodePools.
+	// A back end without NodePools, such as KAITO's, blocks only its own claims, so the row must not seem to cover every NodePool.
 	if kind := backend.KindFor(p.ClassKind); kind.NoNodePool() {
 		out.NodePool = kind.PlaceholderNodePool
 	}
