@@ -8,7 +8,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/awslabs/operatorpkg/status"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -21,6 +20,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/locks"
 )
 
 // Workspaces is the launch.Policy that keeps the nodes of each Workspace in one zone, and refuses labels that no node can have.
@@ -28,29 +28,8 @@ import (
 type Workspaces struct {
 	loop.Env
 
-	mu sync.Mutex
-	// zoneLocks has a channel for each Workspace whose zone a launch is deciding. It is closed when that launch ends.
-	zoneLocks map[kaitoapi.OwnerRef]chan struct{}
-}
-
-// lockZone waits until no other launch is deciding the Workspace's zone. Its result may be called more than once.
-func (w *Workspaces) lockZone(owner kaitoapi.OwnerRef) (end func()) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for w.zoneLocks[owner] != nil {
-		other := w.zoneLocks[owner]
-		w.mu.Unlock()
-		<-other
-		w.mu.Lock()
-	}
-	turn := make(chan struct{})
-	w.zoneLocks = lo.Assign(w.zoneLocks, map[kaitoapi.OwnerRef]chan struct{}{owner: turn})
-	return sync.OnceFunc(func() {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		delete(w.zoneLocks, owner)
-		close(turn)
-	})
+	// zoneLocks holds the lock of each Workspace whose zone a launch is deciding.
+	zoneLocks locks.Set
 }
 
 // read returns the zero object for a Workspace that cannot be read, since a launch must not depend on that.
@@ -71,7 +50,11 @@ func (w *Workspaces) Launch(ctx context.Context, class backend.NodeClass, claim 
 	if cause := w.impossibleLabel(class, claim); cause != nil {
 		return cause
 	}
-	unlock := w.lockZone(owner)
+	release, err := w.zoneLocks.Acquire(ctx, owner.String())
+	if err != nil {
+		return err
+	}
+	unlock := sync.OnceFunc(release)
 	defer unlock()
 	shared, err := w.sharedZone(ctx, claim)
 	if err != nil {
@@ -138,7 +121,9 @@ func (w *Workspaces) sharedZone(ctx context.Context, claim *karpv1.NodeClaim) (z
 	machines, launches := map[string]int{}, map[string]int{}
 	for i := range peers.Items {
 		peer := &peers.Items[i]
-		if ref, _ := kaitoapi.OwnerOf(peer.Labels); ref != owner || peer.UID == claim.UID || isLeaving(peer) {
+		// Core deletes a disrupted claim only once its replacement is up. If that claim counted,
+		// a Workspace's only node could never be replaced while its zone is sold out.
+		if ref, _ := kaitoapi.OwnerOf(peer.Labels); ref != owner || peer.UID == claim.UID || loop.Leaving(peer) {
 			continue
 		}
 		m, exists := w.Inventory.OwnedBy(backend.OwnerOf(peer))
@@ -153,14 +138,6 @@ func (w *Workspaces) sharedZone(ctx context.Context, claim *karpv1.NodeClaim) (z
 	counts := lo.Ternary(len(machines) > 0, machines, launches)
 	most := lo.MaxBy(slices.Sorted(maps.Keys(counts)), func(a, b string) bool { return counts[a] > counts[b] })
 	return zone{most, len(machines) > 0}, nil
-}
-
-// isLeaving reports whether a claim is deleted, has failed, or is being disrupted. Core deletes a disrupted claim only once its
-// replacement is up, so if it counted, a Workspace's only node could never be replaced while its zone is sold out.
-func isLeaving(claim *karpv1.NodeClaim) bool {
-	return !claim.DeletionTimestamp.IsZero() || backend.LaunchFailure(claim) != nil || slices.ContainsFunc(claim.Status.Conditions, func(c status.Condition) bool {
-		return c.Type == karpv1.ConditionTypeDisruptionReason && c.IsTrue()
-	})
 }
 
 // requireZone makes a claim require the Workspace's zone, if it has one. Otherwise KAITO's own claims get no zone, as

@@ -18,6 +18,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/nodejoin/ipam"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/locks"
 )
 
 // Name is the back end's name.
@@ -39,9 +40,10 @@ type Backend struct {
 	cluster   Cluster
 	connect   connector
 	addresses *ipam.Allocator
-	locks     locks
-	revision  atomic.Uint64
-	wake      chan struct{}
+	// To avoid deadlock, take locks in this order: a machine's name, a host's URI, a host's UUID.
+	locks    locks.Set
+	revision atomic.Uint64
+	wake     chan struct{}
 
 	// background is the context of all background work. Start sets it, and then closes started.
 	background context.Context //nolint:containedctx // The work outlives the calls that begin it.

@@ -58,7 +58,7 @@ func (b *Backend) resumeLaunches(h *host) {
 
 // boot runs the launch steps that remain after the phase in the domain's metadata, up to phaseStarted.
 func (b *Backend) boot(ctx context.Context, h *host, name string) error {
-	release, err := b.locks.acquire(ctx, name)
+	release, err := b.locks.Acquire(ctx, name)
 	if err != nil {
 		return err
 	}

@@ -117,7 +117,7 @@ func (b *Backend) watch(uri string) *host {
 // read refreshes the host's list of domains. Callers that queue for the lock at the same time share one read.
 func (b *Backend) read(ctx context.Context, h *host) error {
 	asked := time.Now()
-	release, err := b.locks.acquire(ctx, h.uri)
+	release, err := b.locks.Acquire(ctx, h.uri)
 	if err != nil {
 		return err
 	}

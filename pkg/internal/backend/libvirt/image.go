@@ -83,7 +83,7 @@ func (b *Backend) syncDownloads(h *host, urls map[imageKey]string) {
 // fetch streams an image from its URL through the controller to the host, and verifies its checksum on the way.
 func (b *Backend) fetch(ctx context.Context, h *host, hostUUID string, key imageKey, source string) error {
 	name := b.imageName(key.sha256)
-	release, err := b.locks.acquire(ctx, path.Join(hostUUID, key.pool, name))
+	release, err := b.locks.Acquire(ctx, path.Join(hostUUID, key.pool, name))
 	if err != nil {
 		return err
 	}
@@ -136,7 +136,7 @@ func (p watchedReader) Read(into []byte) (int, error) {
 // deleteUnusedImages deletes this cluster's images from the pool, except those that a NodeClass, a domain or a disk still uses.
 func (b *Backend) deleteUnusedImages(ctx context.Context, h *host, pool string) error {
 	// Holding the URI's lock stops a launch from choosing an image between the check and the delete.
-	release, err := b.locks.acquire(ctx, h.uri)
+	release, err := b.locks.Acquire(ctx, h.uri)
 	if err != nil {
 		return err
 	}

@@ -27,7 +27,7 @@ const refusalBlock = 3 * time.Minute
 // Launch implements backend.Machines. It only defines the domain; boot then prepares and starts it in the background.
 func (b *Backend) Launch(ctx context.Context, req backend.Request) (backend.Machine, error) {
 	name := domainName(req.Owner)
-	release, err := b.locks.acquire(ctx, name)
+	release, err := b.locks.Acquire(ctx, name)
 	if err != nil {
 		return backend.Machine{}, err
 	}
@@ -77,7 +77,7 @@ func (b *Backend) defineIfRoom(ctx context.Context, h *host, class *v1alpha1.Lib
 	hostLock := "host " + h.facts.UUID
 	b.mu.Unlock()
 	for _, lock := range []string{h.uri, hostLock} {
-		release, err := b.locks.acquire(ctx, lock)
+		release, err := b.locks.Acquire(ctx, lock)
 		if err != nil {
 			return m, err
 		}

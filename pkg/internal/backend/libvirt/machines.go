@@ -126,7 +126,7 @@ func (m ownershipMetadata) machine(name string, state backend.State) backend.Mac
 
 // withMachine locks a machine, rereads it and calls f. It fails if the machine is missing, foreign or on an unreachable host.
 func (b *Backend) withMachine(ctx context.Context, name string, f func(*host, ownershipMetadata) error) error {
-	release, err := b.locks.acquire(ctx, name)
+	release, err := b.locks.Acquire(ctx, name)
 	if err != nil {
 		return err
 	}

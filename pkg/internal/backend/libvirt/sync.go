@@ -42,7 +42,7 @@ func (b *Backend) sync(ctx context.Context) error {
 	if err := b.awaitStart(ctx); err != nil {
 		return err
 	}
-	release, err := b.locks.acquire(ctx, "the cluster")
+	release, err := b.locks.Acquire(ctx, "the cluster")
 	if err != nil {
 		return err
 	}

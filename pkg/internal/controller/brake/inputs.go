@@ -34,7 +34,7 @@ func (b *Brake) inputs(ctx context.Context, r fruitless.Record, claims []*karpv1
 	for _, pool := range lo.ToSlicePtr(pools.Items) {
 		if pool.Name == workload || len(pending) > 0 && mayServe(pool, pending[0]) {
 			parts = append(parts, version(pool))
-			if class, _, ok := b.class(ctx, pool.Spec.Template.Spec.NodeClassRef); ok {
+			if _, class, err := b.platforms.Class(ctx, b.client, pool.Spec.Template.Spec.NodeClassRef); err == nil {
 				parts = append(parts, version(class))
 			}
 		}
@@ -54,9 +54,9 @@ func (b *Brake) inputs(ctx context.Context, r fruitless.Record, claims []*karpv1
 	for _, set := range lo.ToSlicePtr(daemonSets.Items) {
 		parts = append(parts, version(set))
 	}
-	if class, catalog, ok := b.class(ctx, r.Last.Class); ok && !lo.IsEmpty(r.Last.Build) {
+	if p, class, err := b.platforms.Class(ctx, b.client, r.Last.Class); err == nil && !lo.IsEmpty(r.Last.Build) {
 		// This names a newer node image or Kubernetes version. If that cannot be told it is empty, as it was when launches stopped.
-		newer, _ := catalog.Drift(class, backend.Machine{Build: backend.Build(r.Last.Build)})
+		newer, _ := p.Backend.Drift(class, backend.Machine{Build: backend.Build(r.Last.Build)})
 		parts = append(parts, newer.Detail)
 	}
 	slices.Sort(parts)
@@ -66,16 +66,6 @@ func (b *Brake) inputs(ctx context.Context, r fruitless.Record, claims []*karpv1
 // version changes with an object's spec.
 func version(o client.Object) string {
 	return fmt.Sprint(o.GetUID(), o.GetName(), "/", o.GetGeneration())
-}
-
-// class returns false for a NodeClass that does not exist or is not served.
-func (b *Brake) class(ctx context.Context, ref *karpv1.NodeClassReference) (backend.NodeClass, backend.Catalog, bool) {
-	p, served := b.platforms.For(ref)
-	if !served {
-		return nil, nil, false
-	}
-	class, err := p.Class(ctx, b.client, ref)
-	return class, p.Backend, err == nil
 }
 
 // mayServe is false for a pool whose changes cannot concern the pod.

@@ -36,6 +36,11 @@ func Is(claim *karpv1.NodeClaim, conditionType string) bool {
 	return slices.ContainsFunc(claim.Status.Conditions, func(c status.Condition) bool { return c.Type == conditionType && c.Status == metav1.ConditionTrue })
 }
 
+// Leaving reports whether a claim is deleted, has failed to launch, or is being disrupted.
+func Leaving(claim *karpv1.NodeClaim) bool {
+	return !claim.DeletionTimestamp.IsZero() || backend.LaunchFailure(claim) != nil || Is(claim, karpv1.ConditionTypeDisruptionReason)
+}
+
 // UnderRepair reports whether core has begun to reboot or replace the claim's node as unhealthy.
 func UnderRepair(claim *karpv1.NodeClaim) bool {
 	disruption := Condition(claim, karpv1.ConditionTypeDisruptionReason)

@@ -69,28 +69,22 @@ func (l *Launches) Collect(metrics chan<- prometheus.Metric) {
 // Changed takes in an update of a claim. A new leader finds the running nodes
 // initialized from the start, and so counts none of them again.
 func (l *Launches) Changed(before, claim *karpv1.NodeClaim) {
-	_, was := trueSince(before, karpv1.ConditionTypeInitialized)
-	_, is := trueSince(claim, karpv1.ConditionTypeInitialized)
+	justInitialized := loop.Is(claim, karpv1.ConditionTypeInitialized) && !loop.Is(before, karpv1.ConditionTypeInitialized)
 	p, ours := l.platforms.For(claim.Spec.NodeClassRef)
 	// A reboot initializes a node again, and leaves its condition behind.
-	if was || !is || !ours || !closed(l.elected) || loop.Condition(claim, karpv1.ConditionTypeRebooting) != nil {
+	if !justInitialized || !ours || !closed(l.elected) || loop.Condition(claim, karpv1.ConditionTypeRebooting) != nil {
 		return
 	}
 	backend, hasGPU := p.Backend.Name(), strconv.FormatBool(claim.Labels[v1alpha1.LabelInstanceGPUCount] != "")
 	began := claim.CreationTimestamp.Time
 	for _, stage := range stages {
-		// The API server's clock stamps the creation, and may be ahead of the controller's.
-		ended, _ := trueSince(claim, stage.condition)
-		took := max(ended.Sub(began), 0)
+		var took time.Duration
+		if ended := loop.Condition(claim, stage.condition); ended.IsTrue() {
+			// The API server's clock stamps the creation, and may be ahead of the controller's.
+			took = max(ended.LastTransitionTime.Sub(began), 0)
+		}
 		l.stages.WithLabelValues(backend, hasGPU, stage.name).Observe(took.Seconds())
 		began = began.Add(took)
 	}
 	l.total.WithLabelValues(backend, hasGPU).Observe(began.Sub(claim.CreationTimestamp.Time).Seconds())
-}
-
-func trueSince(claim *karpv1.NodeClaim, conditionType string) (time.Time, bool) {
-	if c := loop.Condition(claim, conditionType); c.IsTrue() {
-		return c.LastTransitionTime.Time, true
-	}
-	return time.Time{}, false
 }

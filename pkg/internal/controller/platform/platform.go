@@ -114,6 +114,16 @@ func (s Set) For(ref *karpv1.NodeClassReference) (*Platform, bool) {
 	return lo.Find(s, func(p *Platform) bool { return p.Serves(ref) })
 }
 
+// Class reads the NodeClass that a reference names, and returns it with its platform. It fails if no platform serves that kind.
+func (s Set) Class(ctx context.Context, c client.Reader, ref *karpv1.NodeClassReference) (*Platform, backend.NodeClass, error) {
+	p, served := s.For(ref)
+	if !served {
+		return nil, nil, fmt.Errorf("no back end serves the kind %s", lo.FromPtr(ref).Kind)
+	}
+	class, err := p.Class(ctx, c, ref)
+	return p, class, err
+}
+
 // CanReboot reports whether any platform can. Core's repair policies hold for the whole process.
 func (s Set) CanReboot() bool {
 	return lo.SomeBy(s, func(p *Platform) bool { return p.Backend.CanReboot() })

@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/samber/lo"
@@ -8,6 +9,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
+
+	"github.com/joiner-dev/joiner/pkg/internal/planning/pending"
 )
 
 func (c *podGroups) newPlacementModel(groups []*podGroup, pods counts, claims []*plannedClaim) placementModel {
@@ -49,12 +52,10 @@ func (c *podGroups) newPlannedNode(groups []*podGroup, p *plannedClaim) plannedN
 
 // nodeRequirements returns the alternative sets of requirements for the group's node. Meeting any one set is enough.
 func (g *podGroup) nodeRequirements() []scheduling.Requirements {
-	affinity := lo.FromPtr(lo.FromPtr(g.sample.Spec.Affinity).NodeAffinity).RequiredDuringSchedulingIgnoredDuringExecution
 	var alternatives []scheduling.Requirements
-	for _, term := range lo.CoalesceSliceOrEmpty(lo.FromPtr(affinity).NodeSelectorTerms, []corev1.NodeSelectorTerm{{}}) {
+	for _, selector := range pending.Selectors(&g.sample.Spec) {
 		for _, volumes := range lo.CoalesceSliceOrEmpty(g.volumes, []scheduling.Requirements{nil}) {
-			required := scheduling.NewLabelRequirements(g.sample.Spec.NodeSelector)
-			required.Add(scheduling.NewNodeSelectorRequirements(term.MatchExpressions...).Values()...)
+			required := maps.Clone(selector)
 			required.Add(volumes.Values()...)
 			alternatives = append(alternatives, required)
 		}

@@ -14,11 +14,12 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
 	scheduler "sigs.k8s.io/karpenter/pkg/controllers/provisioning/scheduling"
-	"sigs.k8s.io/karpenter/pkg/events"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	"sigs.k8s.io/karpenter/pkg/utils/daemonset"
+
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 )
 
 // solve has core's scheduler build one claim for some of an original claim's pods. It returns nil if they do not fit on exactly one.
@@ -49,7 +50,7 @@ func (r *round) solve(ctx context.Context, orig *originalClaim, pods []*corev1.P
 	if err != nil {
 		return nil, fmt.Errorf("counting topology domains, %w", err)
 	}
-	results, err := scheduler.NewScheduler(ctx, r.Client, pools, r.Cluster, nil, topology, sizes, daemons, discardEvents{}, r.Clock, volumes, nil, opts...).Solve(ctx, pods)
+	results, err := scheduler.NewScheduler(ctx, r.Client, pools, r.Cluster, nil, topology, sizes, daemons, event.Discard{}, r.Clock, volumes, nil, opts...).Solve(ctx, pods)
 	if err != nil {
 		return nil, err
 	}
@@ -89,7 +90,3 @@ func (p *Planner) daemonPods(ctx context.Context) ([]*corev1.Pod, error) {
 		return pod
 	}), nil
 }
-
-type discardEvents struct{}
-
-func (discardEvents) Publish(...events.Event) {}

@@ -102,8 +102,10 @@ func (e *Env) Namespace() string {
 // Printer writes to standard output.
 func (e *Env) Printer() *output.Printer { return output.NewPrinter(e.Out) }
 
-// Warn writes one line to standard error.
-func (e *Env) Warn(message string) {
+// Warn writes one line to standard error for each message.
+func (e *Env) Warn(messages ...string) {
 	p := output.NewPrinter(e.ErrOut)
-	p.Line(output.Yellow("Warning:"), output.Plain(message))
+	for _, message := range messages {
+		p.Line(output.Yellow("Warning:"), output.Plain(message))
+	}
 }

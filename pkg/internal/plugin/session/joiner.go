@@ -19,15 +19,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/output"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/install/preflight"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/store"
 	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
 )
 
-const (
-	leaseName = "joiner"
-	// leaseSlack allows for a change of leader, and for this machine's clock.
-	leaseSlack = 15 * time.Second
-)
+// leaseSlack allows for a change of leader, and for this machine's clock.
+const leaseSlack = 15 * time.Second
 
 // usualNamespaces are tried for a user who may not search all of them.
 var usualNamespaces = []string{"joiner", "joiner-system", "kube-system"}
@@ -97,18 +95,18 @@ func (e *Env) Snapshot(ctx context.Context) (*snapshot.Snapshot, error) {
 
 func (e *Env) liveness(ctx context.Context, namespace string) (Liveness, string) {
 	var lease coordinationv1.Lease
-	err := e.Kube.Get(ctx, client.ObjectKey{Namespace: namespace, Name: leaseName}, &lease)
+	err := e.Kube.Get(ctx, client.ObjectKey{Namespace: namespace, Name: preflight.LeaseName}, &lease)
 	switch {
 	case apierrors.IsNotFound(err):
-		return NotRunning, fmt.Sprintf("the controller is not running: there is no Lease %s/%s", namespace, leaseName)
+		return NotRunning, fmt.Sprintf("the controller is not running: there is no Lease %s/%s", namespace, preflight.LeaseName)
 	case err != nil:
 		return Unknown, "cannot tell whether the controller runs: " + err.Error()
 	case lo.FromPtr(lease.Spec.HolderIdentity) == "" || lease.Spec.RenewTime == nil:
-		return NotRunning, fmt.Sprintf("the controller is not running: nobody holds Lease %s/%s", namespace, leaseName)
+		return NotRunning, fmt.Sprintf("the controller is not running: nobody holds Lease %s/%s", namespace, preflight.LeaseName)
 	}
 	age := e.Clock.Since(lease.Spec.RenewTime.Time)
 	if age > time.Duration(lo.FromPtr(lease.Spec.LeaseDurationSeconds))*time.Second+leaseSlack {
-		return NotRunning, fmt.Sprintf("the controller is not running: Lease %s/%s was last renewed %s ago", namespace, leaseName, output.Age(age))
+		return NotRunning, fmt.Sprintf("the controller is not running: Lease %s/%s was last renewed %s ago", namespace, preflight.LeaseName, output.Age(age))
 	}
 	return Running, ""
 }
@@ -124,7 +122,7 @@ func (e *Env) JoinerNamespace(ctx context.Context) (string, error) {
 		kind  schema.GroupVersionKind
 		match client.ListOption
 	}{
-		{coordinationv1.SchemeGroupVersion.WithKind("Lease"), client.MatchingFields{metav1.ObjectNameField: leaseName}},
+		{coordinationv1.SchemeGroupVersion.WithKind("Lease"), client.MatchingFields{metav1.ObjectNameField: preflight.LeaseName}},
 		{configMap, client.MatchingFields{metav1.ObjectNameField: store.Name}},
 		{appsv1.SchemeGroupVersion.WithKind("Deployment"), client.MatchingLabels{"app.kubernetes.io/name": "joiner"}},
 	} {

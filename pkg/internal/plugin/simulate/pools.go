@@ -19,6 +19,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	akscatalog "github.com/joiner-dev/joiner/pkg/internal/backend/aks/catalog"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
 // newPool returns a pool of any amd64 on-demand size.
@@ -96,15 +97,11 @@ func (s *simulation) checkPool(pool *karpv1.NodePool) error {
 		return fmt.Errorf("%s %s does not exist", ref.Kind, ref.Name)
 	}
 	// The pools and classes of the files have no conditions, so only a condition that is present can fail.
-	for _, c := range class.GetConditions() {
-		if c.Type == status.ConditionReady && !c.IsTrue() {
-			return fmt.Errorf("%s %s is not ready: %s", ref.Kind, ref.Name, c.Message)
-		}
+	if ready := nodes.Condition(class, status.ConditionReady); ready.Type != "" && !ready.IsTrue() {
+		return fmt.Errorf("%s %s is not ready: %s", ref.Kind, ref.Name, ready.Message)
 	}
-	for _, c := range pool.GetConditions() {
-		if c.Type == karpv1.ConditionTypeValidationSucceeded && c.IsFalse() {
-			return fmt.Errorf("it is not valid: %s", c.Message)
-		}
+	if valid := nodes.Condition(pool, karpv1.ConditionTypeValidationSucceeded); valid.IsFalse() {
+		return fmt.Errorf("it is not valid: %s", valid.Message)
 	}
 	_, err := s.catalog.Class(ref)
 	if err == nil && ref.GroupKind() == azureKind {

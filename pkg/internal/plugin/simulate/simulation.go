@@ -14,10 +14,10 @@ import (
 	"sigs.k8s.io/karpenter/pkg/controllers/dynamicresources/deviceallocation"
 	"sigs.k8s.io/karpenter/pkg/controllers/provisioning"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
-	"sigs.k8s.io/karpenter/pkg/events"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/joiner-dev/joiner/pkg/internal/planning/planner"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 )
 
 // simulation is the copy of a cluster, together with those parts of the controller that plan for it.
@@ -130,11 +130,7 @@ func (s *simulation) start(ctx context.Context) error {
 	setReady(placeholder, true)
 	s.store.put(placeholder)
 
-	s.core = provisioning.NewProvisioner(s.store, noEvents{}, s.catalog, s.state, s.Clock, devices, nil)
+	s.core = provisioning.NewProvisioner(s.store, event.Discard{}, s.catalog, s.state, s.Clock, devices, nil)
 	s.planner = &planner.Planner{Options: s.catalog.Settings.Split, Client: s.store, Cluster: s.state, Catalog: s.catalog, Clock: s.Clock}
 	return nil
 }
-
-type noEvents struct{}
-
-func (noEvents) Publish(...events.Event) {}

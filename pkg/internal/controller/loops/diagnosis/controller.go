@@ -46,11 +46,8 @@ func listPools(ctx context.Context, c client.Client, platforms platform.Set) ([]
 	}
 	var pools []podfit.Pool
 	for _, pool := range lo.ToSlicePtr(list.Items) {
-		p, served := platforms.For(pool.Spec.Template.Spec.NodeClassRef)
-		if !served || !pool.DeletionTimestamp.IsZero() {
-			continue
-		}
-		if class, err := p.Class(ctx, c, pool.Spec.Template.Spec.NodeClassRef); err == nil && len(p.Types.Inspect(class).Sizes) > 0 {
+		p, class, err := platforms.Class(ctx, c, pool.Spec.Template.Spec.NodeClassRef)
+		if err == nil && pool.DeletionTimestamp.IsZero() && len(p.Types.Inspect(class).Sizes) > 0 {
 			pools = append(pools, podfit.Pool{NodePool: pool, Class: offerings.Class{Types: p.Types, Object: class, Inspection: p.Types.Inspect(class)}})
 		}
 	}

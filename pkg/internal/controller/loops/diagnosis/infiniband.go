@@ -29,7 +29,7 @@ func (c *Controller) warnOfInfiniBand(ctx context.Context, pools []podfit.Pool) 
 		var uids []types.UID
 		for i := range claims.Items {
 			claim := &claims.Items[i]
-			if claim.Labels[karpv1.NodePoolLabelKey] == p.Name && sizes.Has(claim.Labels[corev1.LabelInstanceTypeStable]) && staying(claim) {
+			if claim.Labels[karpv1.NodePoolLabelKey] == p.Name && sizes.Has(claim.Labels[corev1.LabelInstanceTypeStable]) && !loop.Leaving(claim) {
 				uids = append(uids, claim.UID)
 			}
 		}
@@ -42,10 +42,4 @@ func (c *Controller) warnOfInfiniBand(ctx context.Context, pools []podfit.Pool) 
 	}
 	c.infiniBand = seen
 	return nil
-}
-
-// staying is false for a claim that got no machine, or whose machine is being replaced or removed.
-func staying(claim *karpv1.NodeClaim) bool {
-	return claim.DeletionTimestamp.IsZero() && backend.LaunchFailure(claim) == nil &&
-		!loop.Condition(claim, karpv1.ConditionTypeDisruptionReason).IsTrue()
 }

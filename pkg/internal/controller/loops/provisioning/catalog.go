@@ -2,7 +2,6 @@ package provisioning
 
 import (
 	"context"
-	"fmt"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -21,12 +20,7 @@ type Catalog struct {
 
 // Inspect implements planner.Catalog.
 func (c Catalog) Inspect(ctx context.Context, pool *karpv1.NodePool) (backend.Inspection, error) {
-	ref := pool.Spec.Template.Spec.NodeClassRef
-	p, ok := c.Platforms.For(ref)
-	if !ok {
-		return backend.Inspection{}, fmt.Errorf("no back end serves the kind %s", ref.Kind)
-	}
-	class, err := p.Class(ctx, c.Client, ref)
+	p, class, err := c.Platforms.Class(ctx, c.Client, pool.Spec.Template.Spec.NodeClassRef)
 	if err != nil {
 		return backend.Inspection{}, err
 	}

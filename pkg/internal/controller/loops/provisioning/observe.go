@@ -117,11 +117,7 @@ func (c *Controller) reconsider(ctx context.Context, unplaced []*corev1.Pod) err
 	}
 	unplaced = lo.UniqBy(unplaced, func(pod *corev1.Pod) string { return pending.Shape(pod, pending.Selectors(&pod.Spec)) })
 	for _, pool := range lo.ToSlicePtr(pools.Items) {
-		p, served := c.Platforms.For(pool.Spec.Template.Spec.NodeClassRef)
-		if !served {
-			continue
-		}
-		class, err := p.Class(ctx, c.Client, pool.Spec.Template.Spec.NodeClassRef)
+		p, class, err := c.Platforms.Class(ctx, c.Client, pool.Spec.Template.Spec.NodeClassRef)
 		if err != nil {
 			continue
 		}

@@ -20,7 +20,6 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	core "sigs.k8s.io/karpenter/pkg/controllers/provisioning"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
-	"sigs.k8s.io/karpenter/pkg/events"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 	"sigs.k8s.io/karpenter/pkg/state/virtualpods"
 
@@ -34,6 +33,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/testenv"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/planner"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 )
 
 // World has GPU sizes whose prices grow faster than their GPUs: g1 at 1, g1-wide at 1.5, g4 at 8 and g8 at 30.
@@ -94,7 +94,8 @@ func (w *World) Wire(platforms ...*platform.Platform) {
 		w.Must(cluster.UpdateNode(w.Ctx, &node))
 	}
 	w.Buffers = virtualpods.NewVirtualPodCache(c)
-	w.Core = core.NewProvisioner(c, quiet{}, w.Provider, cluster, clock.RealClock{}, nil, w.Buffers)
+	// Core's events are dropped, because they come from several goroutines.
+	w.Core = core.NewProvisioner(c, event.Discard{}, w.Provider, cluster, clock.RealClock{}, nil, w.Buffers)
 	w.Planner = &planner.Planner{
 		Options: planner.Options{MinSavingPercent: 10, Wait: 15 * time.Minute, TimeLimit: time.Hour},
 		Client:  c, Cluster: cluster, Clock: w.Time,
@@ -126,11 +127,6 @@ func (s server) Create(ctx context.Context, obj client.Object, opts ...client.Cr
 	obj.SetCreationTimestamp(metav1.NewTime(s.clock.Now()))
 	return s.Client.Create(ctx, obj, opts...)
 }
-
-// quiet drops core's events, which come from several goroutines.
-type quiet struct{}
-
-func (quiet) Publish(...events.Event) {}
 
 // Pool returns a NodePool that is ready.
 func Pool(name string, requirements ...backendfake.Requirement) *karpv1.NodePool {

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -94,14 +93,6 @@ func unreadable(what string, err error) Finding {
 // stale is the finding of a check that needs the controller's reports, while no controller runs.
 func (c cluster) stale() Finding {
 	return Unknown.says("could not check, because only a running controller reports this").fix("see the check of the controller")
-}
-
-// list returns no objects for a kind that the cluster does not serve, since checkCRDs reports that.
-func (c cluster) list(ctx context.Context, list client.ObjectList, options ...client.ListOption) error {
-	if err := c.Client.List(ctx, list, options...); !meta.IsNoMatchError(err) {
-		return err
-	}
-	return nil
 }
 
 // joinFirst joins the first items of a list that may be long.

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/samber/lo"
+	"k8s.io/apimachinery/pkg/api/meta"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
@@ -24,7 +25,8 @@ type pool struct {
 // eachPool judges Joiner's NodePools by what the controller has published.
 func (c cluster) eachPool(ctx context.Context, judge func(pool) []Finding) (findings []Finding) {
 	var list karpv1.NodePoolList
-	if err := c.list(ctx, &list); err != nil {
+	// A cluster without the CRD has no NodePools, and checkCRDs reports that.
+	if err := c.Client.List(ctx, &list); err != nil && !meta.IsNoMatchError(err) {
 		return []Finding{unreadable("the NodePools", err)}
 	}
 	for i := range list.Items {

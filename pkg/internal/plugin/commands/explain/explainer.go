@@ -16,6 +16,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/output"
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/session"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
 // maxEventAge is the age up to which an event is taken to be still true. The controller
@@ -101,11 +102,5 @@ func (e *explainer) classCondition(ctx context.Context, ref *karpv1.NodeClassRef
 		return &status.Condition{}
 	}
 	e.warnOmitted(what, client.IgnoreNotFound(e.Client.Get(ctx, client.ObjectKey{Name: ref.Name}, class)))
-	return condition(class, conditionType)
-}
-
-// condition returns the zero value for one that the object lacks.
-func condition(object status.Object, conditionType string) *status.Condition {
-	c, _ := lo.Find(object.GetConditions(), func(c status.Condition) bool { return c.Type == conditionType })
-	return &c
+	return nodes.Condition(class, conditionType)
 }

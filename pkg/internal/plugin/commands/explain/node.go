@@ -74,15 +74,15 @@ func (e *explainer) machine(ctx context.Context, claim *karpv1.NodeClaim, node *
 	var summary string
 	var causes []Cause
 	var err error
-	switch disruption := condition(claim, karpv1.ConditionTypeDisruptionReason); {
+	switch disruption := nodes.Condition(claim, karpv1.ConditionTypeDisruptionReason); {
 	case !claim.DeletionTimestamp.IsZero():
 		summary = "is being removed, as was asked " + e.ago(claim.DeletionTimestamp.Time)
 		causes, err = e.terminating(ctx, claim, node)
 	case failure(claim) != nil:
 		summary, causes = "failed to launch", []Cause{*failure(claim)}
-	case condition(claim, karpv1.ConditionTypeRebooting).IsTrue():
+	case nodes.Condition(claim, karpv1.ConditionTypeRebooting).IsTrue():
 		summary, causes = "is being repaired", []Cause{{Reason: reasonNeedsRepair, Message: "the machine is rebooting", Temporary: true}}
-	case !condition(claim, karpv1.ConditionTypeInitialized).IsTrue():
+	case !nodes.Condition(claim, karpv1.ConditionTypeInitialized).IsTrue():
 		summary, causes = "is not up yet", e.starting(ctx, claim, node)
 	case disruption.IsTrue():
 		summary = fmt.Sprintf("is about to be removed (%s)", disruption.Reason)
@@ -93,7 +93,7 @@ func (e *explainer) machine(ctx context.Context, claim *karpv1.NodeClaim, node *
 		}
 		summary = "is not healthy"
 	}
-	return Report{Verdict: verdictOf(causes), Summary: summary, Causes: causes}, err
+	return reportOf(summary, causes...), err
 }
 
 // failure returns why a claim's launch was given up, or nil. Waiting helps only if the claim has an owner that makes another.
@@ -109,7 +109,7 @@ func failure(claim *karpv1.NodeClaim) *Cause {
 
 // starting says what a claim that is not initialized waits for.
 func (e *explainer) starting(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) []Cause {
-	launched, registered := condition(claim, karpv1.ConditionTypeLaunched), condition(claim, karpv1.ConditionTypeRegistered)
+	launched, registered := nodes.Condition(claim, karpv1.ConditionTypeLaunched), nodes.Condition(claim, karpv1.ConditionTypeRegistered)
 	switch {
 	case !launched.IsTrue() && launched.Reason != "" && launched.Reason != "AwaitingReconciliation":
 		return []Cause{fromController(launched.Reason, launched.Message)}
@@ -128,7 +128,7 @@ func (e *explainer) starting(ctx context.Context, claim *karpv1.NodeClaim, node 
 		return append([]Cause{*c}, e.reported(e.history(ctx, claim), "InitializationTimeout")...)
 	}
 	return []Cause{{Reason: "Initializing", Temporary: true, Message: strings.TrimSuffix(fmt.Sprintf("node %s joined %s, and is not initialized: %s",
-		claim.Status.NodeName, e.ago(registered.LastTransitionTime.Time), condition(claim, karpv1.ConditionTypeInitialized).Message), ": ")}}
+		claim.Status.NodeName, e.ago(registered.LastTransitionTime.Time), nodes.Condition(claim, karpv1.ConditionTypeInitialized).Message), ": ")}}
 }
 
 func (e *explainer) missingGPUs(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) *Cause {

@@ -45,11 +45,9 @@ func (e *explainer) Pod(ctx context.Context, pod *corev1.Pod) (Report, error) {
 	case podutils.IsScheduled(pod) && !podutils.IsPending(pod):
 		r = Report{Verdict: OK, Summary: "runs on node " + pod.Spec.NodeName}
 	case podutils.IsScheduled(pod):
-		causes := []Cause{e.notStarted(ctx, pod)}
-		r = Report{Verdict: verdictOf(causes), Summary: "has node " + pod.Spec.NodeName + ", and has not started", Causes: causes}
+		r = reportOf("has node "+pod.Spec.NodeName+", and has not started", e.notStarted(ctx, pod))
 	case len(pod.Spec.SchedulingGates) > 0 || !podutils.IsProvisionable(pod):
-		causes := []Cause{e.notProvisionable(ctx, pod)}
-		r = Report{Verdict: verdictOf(causes), Summary: "is pending, and does not ask for a new node", Causes: causes}
+		r = reportOf("is pending, and does not ask for a new node", e.notProvisionable(ctx, pod))
 	default:
 		r, err = e.unschedulable(ctx, pod)
 	}
@@ -109,7 +107,7 @@ func (e *explainer) unschedulable(ctx context.Context, pod *corev1.Pod) (Report,
 		return Report{}, err
 	}
 	if c := cmp.Or(e.unsupported(ctx, pod), e.missingClaim(ctx, pod)); c != nil {
-		return Report{Verdict: verdictOf([]Cause{*c}), Summary: "is pending, and gets no new node", Causes: []Cause{*c}}, nil
+		return reportOf("is pending, and gets no new node", *c), nil
 	}
 	if c := e.unusableVolume(ctx, pod); c != nil {
 		return Report{Verdict: NeedsAction, Summary: "is pending, and gets no node because of a volume", Causes: []Cause{*c}}, nil
@@ -123,8 +121,7 @@ func (e *explainer) unschedulable(ctx context.Context, pod *corev1.Pod) (Report,
 	claimName, nodeName := events.Nominee(nomination)
 	for _, claim := range launching {
 		if claim.Name == claimName || nodeName != "" && claim.Status.NodeName == nodeName {
-			causes := e.awaited(ctx, claim)
-			return Report{Verdict: verdictOf(causes), Summary: "is pending, and waits for NodeClaim " + claim.Name, Causes: causes}, nil
+			return reportOf("is pending, and waits for NodeClaim "+claim.Name, e.awaited(ctx, claim)...), nil
 		}
 	}
 
@@ -164,7 +161,7 @@ func (e *explainer) unschedulable(ctx context.Context, pod *corev1.Pod) (Report,
 	case best.Stage == podfit.CanLaunch:
 		r.Summary = "is pending, and a node can be launched for it"
 		if c := e.expected(ctx, pod, nomination); c != nil {
-			r = Report{Verdict: verdictOf([]Cause{*c}), Summary: "is pending, and gets no new node", Causes: []Cause{*c}}
+			r = reportOf("is pending, and gets no new node", *c)
 		} else if len(unchecked) > 0 {
 			e.warn("the answer takes no account of " + strings.Join(unchecked, ", or ") + "; Karpenter has not refused the pod lately")
 		}
@@ -212,7 +209,7 @@ func (e *explainer) launching(ctx context.Context, d podfit.Demand) []*karpv1.No
 	e.warnOmitted("launches under way", e.Client.List(ctx, &claims))
 	return lo.Filter(lo.ToSlicePtr(claims.Items), func(claim *karpv1.NodeClaim, _ int) bool {
 		return claim.DeletionTimestamp.IsZero() && failure(claim) == nil &&
-			!condition(claim, karpv1.ConditionTypeInitialized).IsTrue() && d.Suits(claim)
+			!nodes.Condition(claim, karpv1.ConditionTypeInitialized).IsTrue() && d.Suits(claim)
 	})
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/planning/pending"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/podfit"
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/output"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
 // remedies has the plug-in's advice for some of the controller's reasons.
@@ -101,7 +102,7 @@ func (e *explainer) tryPools(ctx context.Context, d podfit.Demand, nodePools []k
 		if e.Joiner.Snapshot != nil {
 			pool.Class, pool.ClassErr = e.Joiner.Snapshot.Class(nodePool.Spec.Template.Spec.NodeClassRef)
 		}
-		if !condition(nodePool, status.ConditionReady).IsTrue() {
+		if !nodes.Condition(nodePool, status.ConditionReady).IsTrue() {
 			pool.NotReady = e.poolNotReady(ctx, nodePool)
 		}
 		pools = append(pools, pool)
@@ -121,7 +122,7 @@ func (e *explainer) tryPools(ctx context.Context, d podfit.Demand, nodePools []k
 
 func (e *explainer) poolNotReady(ctx context.Context, pool *karpv1.NodePool) *podfit.Cause {
 	ref := pool.Spec.Template.Spec.NodeClassRef
-	class, valid := condition(pool, karpv1.ConditionTypeNodeClassReady), condition(pool, karpv1.ConditionTypeValidationSucceeded)
+	class, valid := nodes.Condition(pool, karpv1.ConditionTypeNodeClassReady), nodes.Condition(pool, karpv1.ConditionTypeValidationSucceeded)
 	c := &podfit.Cause{Cause: backend.Cause{Reason: "NodeClassNotReady"}}
 	switch {
 	case class.Reason == "NodeClassNotFound":

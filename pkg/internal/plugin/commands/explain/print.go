@@ -12,9 +12,7 @@ import (
 const mostCauses = 6
 
 func write(env *session.Env, format output.Format, r Report) error {
-	for _, warning := range r.Warnings {
-		env.Warn(warning)
-	}
+	env.Warn(r.Warnings...)
 	if format.Structured() {
 		return format.Encode(env.Out, r)
 	}

@@ -37,7 +37,7 @@ func (e *explainer) whyKept(ctx context.Context, claim *karpv1.NodeClaim, node *
 	movable := lo.Filter(pods, func(p *corev1.Pod, _ int) bool { return podutils.IsReschedulable(p) })
 	causes := e.nodeBlockers(ctx, claim, node)
 
-	switch drifted := condition(claim, karpv1.ConditionTypeDrifted); {
+	switch drifted := nodes.Condition(claim, karpv1.ConditionTypeDrifted); {
 	case drifted.IsTrue():
 		// With a terminationGracePeriod, core replaces a drifted node despite its pods' annotations and budgets.
 		if claim.Spec.TerminationGracePeriod == nil {
@@ -73,7 +73,7 @@ func removalReport(state string, causes []Cause) Report {
 	if len(causes) == 0 {
 		return Report{Verdict: Waiting, Summary: state + ", and nothing keeps it"}
 	}
-	return Report{Verdict: verdictOf(causes), Summary: state + ", and is not being removed", Causes: causes}
+	return reportOf(state+", and is not being removed", causes...)
 }
 
 // poolOf returns nil for a claim that has no NodePool.
@@ -92,7 +92,7 @@ func (e *explainer) poolOf(ctx context.Context, claim *karpv1.NodeClaim) (*karpv
 func (e *explainer) consolidation(claim *karpv1.NodeClaim, pool *karpv1.NodePool) []Cause {
 	c := Cause{NodePools: []string{pool.Name}}
 	after := pool.Spec.Disruption.ConsolidateAfter.Duration
-	since := cmp.Or(claim.Status.LastPodEventTime.Time, condition(claim, karpv1.ConditionTypeInitialized).LastTransitionTime.Time)
+	since := cmp.Or(claim.Status.LastPodEventTime.Time, nodes.Condition(claim, karpv1.ConditionTypeInitialized).LastTransitionTime.Time)
 	switch {
 	case after == nil:
 		c.Reason, c.Message, c.Remedy = "ConsolidationDisabled", "the NodePool has consolidateAfter: Never", "set spec.disruption.consolidateAfter to a duration"
@@ -113,7 +113,7 @@ func (e *explainer) frozenDrain(ctx context.Context, claim *karpv1.NodeClaim, no
 		return nil
 	}
 	event, stopped := e.history(ctx, claim).latest("DrainHeld")
-	if begun := condition(claim, karpv1.ConditionTypeDrained).Status != ""; begun && !stopped {
+	if begun := nodes.Condition(claim, karpv1.ConditionTypeDrained).Status != ""; begun && !stopped {
 		return nil
 	}
 	if len(freeze) > 0 {
@@ -131,7 +131,7 @@ func (e *explainer) frozenDrain(ctx context.Context, claim *karpv1.NodeClaim, no
 // terminating says what a deleted claim waits for, in the order in which core does the work.
 func (e *explainer) terminating(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) ([]Cause, error) {
 	var causes []Cause
-	if node != nil && !condition(claim, karpv1.ConditionTypeDrained).IsTrue() {
+	if node != nil && !nodes.Condition(claim, karpv1.ConditionTypeDrained).IsTrue() {
 		if freeze := e.frozenDrain(ctx, claim, node); len(freeze) > 0 {
 			return freeze, nil
 		}
@@ -153,7 +153,7 @@ func (e *explainer) terminating(ctx context.Context, claim *karpv1.NodeClaim, no
 			}
 		}
 	}
-	if condition(claim, karpv1.ConditionTypeVolumesDetached).Status == metav1.ConditionUnknown {
+	if nodes.Condition(claim, karpv1.ConditionTypeVolumesDetached).Status == metav1.ConditionUnknown {
 		causes = append(causes, Cause{Reason: "VolumesAttached", Message: "its volumes are being detached", Temporary: true,
 			Remedy: "if this lasts, look at kubectl get volumeattachments, and at the CSI driver"})
 	}

@@ -65,3 +65,8 @@ func verdictOf(causes []Cause) Verdict {
 	}
 	return Waiting
 }
+
+// reportOf returns a report whose verdict follows from its causes.
+func reportOf(summary string, causes ...Cause) Report {
+	return Report{Verdict: verdictOf(causes), Summary: summary, Causes: causes}
+}

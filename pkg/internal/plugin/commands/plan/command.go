@@ -83,9 +83,7 @@ func (c *command) plan(ctx context.Context, set *manifest.Set, cluster *simulate
 	}
 
 	r := newReport(set, result, cluster == nil)
-	for _, warning := range r.Warnings {
-		c.Warn(warning)
-	}
+	c.Warn(r.Warnings...)
 	if c.format.Structured() {
 		err = c.format.Encode(c.Out, r)
 	} else {

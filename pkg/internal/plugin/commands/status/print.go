@@ -20,9 +20,7 @@ import (
 const mostBlocked = 10
 
 func write(env *session.Env, format output.Format, r Report) error {
-	for _, warning := range r.Warnings {
-		env.Warn(warning)
-	}
+	env.Warn(r.Warnings...)
 	if format.Structured() {
 		return format.Encode(env.Out, r)
 	}

@@ -26,3 +26,9 @@ func build(obj client.Object, eventType, reason, message string) events.Event {
 	message = lo.Ellipsis(message, maxMessage)
 	return events.Event{InvolvedObject: obj, Type: eventType, Reason: reason, Message: message, DedupeValues: []string{string(obj.GetUID()), message}}
 }
+
+// Discard is a recorder that drops all events, for simulations.
+type Discard struct{}
+
+// Publish implements events.Recorder.
+func (Discard) Publish(...events.Event) {}

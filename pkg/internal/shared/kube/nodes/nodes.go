@@ -24,7 +24,7 @@ func Ready(node *corev1.Node) bool {
 	return node != nil && nodeutils.GetCondition(node, corev1.NodeReady).Status == corev1.ConditionTrue
 }
 
-// Condition returns a condition of a NodeClaim or NodePool, or the zero value if the object lacks it.
+// Condition returns a condition of a NodeClaim, NodePool or NodeClass, or the zero value if the object lacks it.
 // Unlike the object's StatusConditions, it never writes to the object.
 func Condition(object status.Object, conditionType string) *status.Condition {
 	c, _ := lo.Find(object.GetConditions(), func(c status.Condition) bool { return c.Type == conditionType })

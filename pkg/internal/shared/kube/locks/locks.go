@@ -1,4 +1,5 @@
-package libvirt
+// Package locks has mutexes that are found by name. It imports nothing of Joiner's.
+package locks
 
 import (
 	"context"
@@ -6,14 +7,14 @@ import (
 	"sync"
 )
 
-// locks is a set of named mutexes whose waiters give up when their context ends. To avoid deadlock, take
-// them in this order: a machine's name, a host's URI, a host's UUID.
-type locks struct {
+// Set is a set of named mutexes whose waiters give up when their context ends. Its zero value is ready for use.
+type Set struct {
 	// held maps each locked name to a channel that is closed on release.
 	held sync.Map
 }
 
-func (l *locks) acquire(ctx context.Context, name string) (release func(), err error) {
+// Acquire waits until it holds the mutex of that name. The caller must call release exactly once.
+func (l *Set) Acquire(ctx context.Context, name string) (release func(), err error) {
 	released := make(chan struct{})
 	for {
 		holder, taken := l.held.LoadOrStore(name, released)
