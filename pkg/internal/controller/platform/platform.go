@@ -9,7 +9,6 @@ import (
 	"sync"
 
 	"github.com/awslabs/operatorpkg/object"
-	"github.com/awslabs/operatorpkg/status"
 	"github.com/samber/lo"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/clock"
@@ -21,6 +20,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/inventory"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/launch"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
 // Platform is one back end, with its machines and instance types.
@@ -95,7 +95,7 @@ func (p *Platform) Drift(ctx context.Context, c client.Reader, claim *karpv1.Nod
 func (p *Platform) StaticReplacementBlocked(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim) bool {
 	var pool karpv1.NodePool
 	// A replacement that is under way may itself be what took the last quota.
-	if claim.StatusConditions(status.WithObservedOnly()).Get(karpv1.ConditionTypeDisruptionReason).IsTrue() ||
+	if nodes.Condition(claim, karpv1.ConditionTypeDisruptionReason).IsTrue() ||
 		c.Get(ctx, client.ObjectKey{Name: claim.Labels[karpv1.NodePoolLabelKey]}, &pool) != nil || pool.Spec.Replicas == nil {
 		return false
 	}

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/awslabs/operatorpkg/status"
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
@@ -22,6 +21,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/pending"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
 // The reasons that several causes or packages share.
@@ -135,7 +135,7 @@ func (d Demand) tryPool(a alternative, pool Pool) Answer {
 		return d.trySizes(a, pool)
 	}
 	// The pool's own condition is all that is left to go by.
-	if c := pool.StatusConditions(status.WithObservedOnly()).Get(v1alpha1.NodePoolConditionLaunchable); c.IsFalse() {
+	if c := nodes.Condition(pool, v1alpha1.NodePoolConditionLaunchable); c.IsFalse() {
 		return answer(Blocked, causeOf(backend.Cause{Reason: c.Reason, Detail: c.Message}))
 	}
 	return answer(Unknown, newCause("SizesUnknown", "the pod's selectors and tolerations match, but "+pool.ClassErr.Error(),
