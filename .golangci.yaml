@@ -70,7 +70,7 @@ linters:
           deny:
             - {pkg: github.com/joiner-dev/joiner/pkg/internal/backend/aks, desc: "only pkg/operator and kaito import this back end"}
         libvirt:
-          files: ["$all", "!**/pkg/internal/backend/libvirt/**", "!**/pkg/operator/**", "!$test"]
+          files: ["$all", "!**/pkg/internal/backend/libvirt/**", "!**/pkg/internal/dev/**", "!**/pkg/operator/**", "!$test"]
           list-mode: lax
           deny:
             - {pkg: github.com/joiner-dev/joiner/pkg/internal/backend/libvirt, desc: "only pkg/operator imports this back end, and only the back end speaks to libvirt"}

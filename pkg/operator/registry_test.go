@@ -39,13 +39,13 @@ func init() {
 // FakeNodeClass is a kind that nothing but this file knows.
 type FakeNodeClass struct {
 	metav1.TypeMeta   `json:",inline"`
-	metav1.ObjectMeta `json:"metadata,omitempty"`
-	Status            v1alpha1.NodeClassStatus `json:"status,omitempty"`
+	metav1.ObjectMeta `json:"metadata,omitzero"`
+	Status            v1alpha1.NodeClassStatus `json:"status,omitzero"`
 }
 
 type FakeNodeClassList struct {
 	metav1.TypeMeta `json:",inline"`
-	metav1.ListMeta `json:"metadata,omitempty"`
+	metav1.ListMeta `json:"metadata,omitzero"`
 	Items           []FakeNodeClass `json:"items"`
 }
 
@@ -62,7 +62,7 @@ func (c *FakeNodeClass) StatusConditions(opts ...status.ForOption) status.Condit
 }
 
 func (c *FakeNodeClass) DeepCopyObject() runtime.Object {
-	return &FakeNodeClass{c.TypeMeta, *c.ObjectMeta.DeepCopy(), *c.Status.DeepCopy()}
+	return &FakeNodeClass{c.TypeMeta, *c.DeepCopy(), *c.Status.DeepCopy()}
 }
 
 func (l *FakeNodeClassList) DeepCopyObject() runtime.Object {

@@ -47,7 +47,7 @@ type Kind struct {
 var Kinds = sync.OnceValue(func() (kinds []*Kind) {
 	types := scheme.Scheme.AllKnownTypes()
 	for gvk, t := range types {
-		if class, ok := reflect.New(t).Interface().(NodeClass); ok {
+		if class, ok := reflect.TypeAssert[NodeClass](reflect.New(t)); ok {
 			list := reflect.New(types[gvk.GroupVersion().WithKind(gvk.Kind+"List")]).Interface().(client.ObjectList)
 			kinds = append(kinds, &Kind{GroupVersionKind: gvk, Traits: class.Traits(), Empty: class, EmptyList: list})
 		}

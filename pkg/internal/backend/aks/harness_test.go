@@ -96,7 +96,7 @@ func newRigIn(t *testing.T, mode catalog.Mode) *rig {
 	r := newColdRig(t, azuresim.Catalog{})
 	r.switchTo(mode)
 	if mode == catalog.ModeMachines {
-		r.addSharedPool(0)
+		r.addSharedPool()
 	}
 	return r
 }
@@ -176,11 +176,11 @@ func (r *rig) switchTo(mode catalog.Mode) {
 	r.refresh()
 }
 
-func (r *rig) addSharedPool(i int) {
+func (r *rig) addSharedPool() {
 	r.Helper()
-	r.must(r.shared[i].createPool(r.Context()))
+	r.must(r.shared[0].createPool(r.Context()))
 	r.finish()
-	r.must(r.shared[i].ensureReady(r.Context()))
+	r.must(r.shared[0].ensureReady(r.Context()))
 }
 
 // tryRefresh reads the cluster, SKUs, prices, quota and images once each.

@@ -53,7 +53,7 @@ func TestPredictedLabelsAreThoseOfTheNodes(t *testing.T) {
 					r.fault("system-pool", tc.systemPool...)
 				}
 				if r.switchTo(mode); mode == catalog.ModeMachines {
-					r.addSharedPool(0)
+					r.addSharedPool()
 				}
 				for i, spec := range specs {
 					r.class.Spec = spec

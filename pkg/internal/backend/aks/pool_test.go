@@ -126,7 +126,7 @@ func TestPoolOfEachField(t *testing.T) {
 			r.must(r.Retag(t.Context(), m, map[string]string{"team": "ml"}, nil))
 
 			r.switchTo(catalog.ModeMachines)
-			r.addSharedPool(0)
+			r.addSharedPool()
 			sent = r.sent(putMachine)
 			twin := r.run(r.request("b", req.Size.Name, req.Offering.Zone, req.Offering.CapacityType))
 			for key := range decode([]byte("{" + tc.want + "}")) {

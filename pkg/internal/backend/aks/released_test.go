@@ -45,7 +45,7 @@ func TestMachinesOfTheFirstReleaseAreReadWhole(t *testing.T) {
 			r.route(putMachine, replay)
 			if name == "machines" {
 				r.switchTo(catalog.ModeMachines)
-				r.addSharedPool(0)
+				r.addSharedPool()
 			}
 			platform := func() backend.Backend { return lo.Ternary[backend.Backend](name == "kaito", r.KAITO(), r.Backend) }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/machines/inventory"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/fakes/backendfake"
-	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings" //nolint:depguard // Only the two together show which labels a pod can select.
+	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 )
 
 // A libvirt Node has only the labels of its offering and its NodePool, so selecting any other well-known label must launch nothing.

@@ -170,7 +170,7 @@ func (s *splitter) solveBin(ctx context.Context, bin counts) (*plannedClaim, err
 
 // assignPods hands the original claim's pods out to the bins, and returns the pods of each.
 func (s *splitter) assignPods(bins ...counts) [][]*corev1.Pod {
-	left := lo.GroupBy(s.original.claim.Pods, func(pod *corev1.Pod) *podGroup { return s.podGroups.byPod[pod.UID] })
+	left := lo.GroupBy(s.original.claim.Pods, func(pod *corev1.Pod) *podGroup { return s.byPod[pod.UID] })
 	return lo.Map(bins, func(bin counts, _ int) (pods []*corev1.Pod) {
 		for k, group := range s.groups {
 			pods, left[group] = append(pods, left[group][:bin[k]]...), left[group][bin[k]:]

@@ -43,11 +43,12 @@ func split(text string) ([]document, error) {
 // A syntax error is reported as notJSON if that is set, because the document then looks like JSON.
 func (r *reader) readYAML(d document, notJSON *problem) *problem {
 	root, err := parse(d.text)
-	if err != nil && notJSON != nil {
+	switch {
+	case err != nil && notJSON != nil:
 		return notJSON
-	} else if err != nil {
+	case err != nil:
 		return syntaxProblem(d, err, parse)
-	} else if root.Tag == "!!null" || root.IsZero() {
+	case root.Tag == "!!null" || root.IsZero():
 		return nil
 	}
 	o := yamlOutliner{reader: r, before: d.before, anchors: map[*yaml.Node]anchor{}}

@@ -14,7 +14,7 @@ func TestTheDemoDoesAndSaysNothingAfterAFailure(t *testing.T) {
 	var out strings.Builder
 	r := &runner{dir: workdir.Dir(t.TempDir()), out: &out}
 	late := exec.CommandContext(t.Context(), "echo", "too late")
-	act := func(context.Context) error { t.Error("an action ran after the failure"); return nil }
+	act := func(context.Context) error { t.Error("an action ran after the failure"); return errors.New("too late") }
 
 	err := r.runSteps(t.Context(), []step{
 		{"first", func(ctx context.Context) {
