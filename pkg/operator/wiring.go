@@ -32,8 +32,10 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/machine"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/nodeclass"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/provisioning"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/publish"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/repair"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/tags"
+	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/unserved"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loops/upgradeprotection"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/metrics"
 	"github.com/joiner-dev/joiner/pkg/internal/controller/platform"
@@ -43,6 +45,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/corecompat/speedups"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/planner"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
 )
 
 // addPlatforms sets up each back end. Only the leader runs them, because replicas share the platform's rate limits.
@@ -173,4 +176,27 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 		}
 	}
 	return nil
+}
+
+// addReports publishes the state of all nodes, to the kubectl plug-in and as metrics.
+func addReports(mgr manager.Manager, o *options, recorder events.Recorder, platforms platform.Set, caches backend.Store, controllers []controller.Controller) error {
+	watcher := &unserved.Controller{Client: mgr.GetClient(), Platforms: platforms, Interval: o.gcInterval, Recorder: recorder}
+	for _, c := range controllers {
+		if source, ok := c.(unserved.Source); ok {
+			watcher.Sources = append(watcher.Sources, source)
+		}
+	}
+	for _, e := range o.backends.extensions {
+		watcher.Reviews = append(watcher.Reviews, e.Review)
+	}
+	collector := &metrics.Collector{
+		Cache: mgr.GetClient(), Platforms: platforms, Clock: clock.RealClock{}, Log: mgr.GetLogger(),
+		Elected: mgr.Elected(), DRA: !o.core.IgnoreDRARequests, Unserved: watcher.Found,
+	}
+	publisher := &publish.Controller{
+		Client: mgr.GetClient(), Store: caches, Platforms: platforms, Clock: clock.RealClock{},
+		Interval: o.polling.Poll, Recheck: o.polling.IdlePoll, Unserved: watcher.Found,
+		Settings: snapshot.Settings{SplitClaims: o.splitClaims, Split: o.split, StoredOptions: o.core.Stored()},
+	}
+	return errors.Join(mgr.Add(watcher), mgr.Add(publisher), crmetrics.Registry.Register(collector))
 }

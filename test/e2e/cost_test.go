@@ -36,7 +36,7 @@ func TestEveryMachineIsShownAndPriced(t *testing.T) {
 
 func TestDomainsOfAnotherClusterIDAreReportedAndKept(t *testing.T) {
 	c := startWithLibvirt(t)
-	host := &labHost{cluster: c, Daemon: libvirttest.Start(t)}
+	host := &labHost{cluster: c, Daemon: libvirttest.Start(t, libvirttest.Options{CPUs: 4, TLS: true})}
 	class := host.class(c.Status().Controller.Namespace)
 	c.Create(class, h.Pod("job"), h.NodePool("lab", h.Require(karpv1.CapacityTypeLabelKey, corev1.NodeSelectorOpIn, karpv1.CapacityTypeReserved), func(pool *karpv1.NodePool) {
 		pool.Spec.Template.Spec.NodeClassRef.Kind, pool.Spec.Template.Spec.NodeClassRef.Name = "LibvirtNodeClass", class.Name

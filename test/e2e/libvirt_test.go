@@ -39,7 +39,7 @@ func startWithLibvirt(t *testing.T) cluster {
 
 func TestLibvirtBesideAKS(t *testing.T) {
 	c := startWithLibvirt(t)
-	host := &labHost{cluster: c, Daemon: libvirttest.Start(t)}
+	host := &labHost{cluster: c, Daemon: libvirttest.Start(t, libvirttest.Options{CPUs: 4, TLS: true})}
 	class := host.class(c.Status().Controller.Namespace)
 	lab := h.NodePool("lab", h.Require(karpv1.CapacityTypeLabelKey, corev1.NodeSelectorOpIn, karpv1.CapacityTypeReserved), func(pool *karpv1.NodePool) {
 		pool.Spec.Weight, pool.Spec.Template.Spec.NodeClassRef.Kind, pool.Spec.Template.Spec.NodeClassRef.Name = new(int32(10)), "LibvirtNodeClass", class.Name

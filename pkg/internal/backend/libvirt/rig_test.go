@@ -33,7 +33,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/domain"
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/virt"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/libvirtd"
-	"github.com/joiner-dev/joiner/pkg/internal/dev/libvirtd/libvirtdtest"
+	"github.com/joiner-dev/joiner/pkg/sandbox/libvirttest"
 )
 
 // patience bounds a wait for something that must happen, on a busy machine.
@@ -79,7 +79,7 @@ func newRig(t *testing.T, hosts ...libvirtd.Options) *rig {
 	r := &rig{T: t, cluster: newMemoryCluster(t), imageDir: t.TempDir(), config: Config{Poll: 200 * time.Millisecond, Refresh: time.Hour, Timeout: patience}}
 	class := testClass()
 	for i, options := range hosts {
-		h := &testHost{Daemon: libvirtdtest.Start(t, options), T: t}
+		h := &testHost{Daemon: libvirttest.Start(t, options), T: t}
 		h.virt = virt.New(h.URI(), nil)
 		t.Cleanup(h.virt.Close)
 		r.hosts = append(r.hosts, h)

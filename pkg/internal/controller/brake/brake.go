@@ -1,6 +1,6 @@
 // Package brake stops buying machines for a workload that the last few did not serve, whatever the cause was.
 //
-// Each claim carries the workloads that it was made for (workload.go). A launch is fruitless if its machine was
+// Each claim carries the workloads that it was made for. A launch is fruitless if its machine was
 // paid for and the workload could not use it (judge.go). After three in a row, the workload gets no more until
 // something relevant changes or a long back-off ends (review.go), and then it gets one more.
 //
@@ -9,6 +9,7 @@ package brake
 
 import (
 	"context"
+	"encoding/json"
 	"maps"
 	"sync"
 	"time"
@@ -137,4 +138,32 @@ func (b *Brake) count(ctx context.Context, claim *karpv1.NodeClaim, workload str
 		log.FromContext(ctx).Info("counted fruitless launch", "NodeClaim", claim.Name, "workload", workload, "attempt", attempt, "cause", v.cause)
 	}
 	b.records[workload] = r
+}
+
+// A workload is what machines are bought for, and it is named by a string. For pods that is WorkloadOf.
+// A claim that was made for no pod in particular belongs to its KAITO Workspace, or else to its NodePool.
+// In a dynamic NodePool those are the replacements for drift, repair and consolidation.
+
+// attemptsOf returns the workloads that a claim was made for, each with the number of the attempt.
+func attemptsOf(claim *karpv1.NodeClaim) map[string]int {
+	var attempts map[string]int
+	if json.Unmarshal([]byte(claim.Annotations[v1alpha1.AnnotationLaunchedFor]), &attempts) == nil {
+		return attempts
+	}
+	if owner := ownerOf(claim); owner != "" {
+		return map[string]int{owner: 1}
+	}
+	return nil
+}
+
+// ownerOf is empty for a user's own claim, which nothing makes again.
+func ownerOf(claim *karpv1.NodeClaim) string {
+	if backend.KindOf(claim).NoNodePool() {
+		return backend.RecreatedFor(claim)
+	}
+	return claim.Labels[karpv1.NodePoolLabelKey]
+}
+
+func setAttempts(claim *karpv1.NodeClaim, attempts map[string]int) {
+	claim.Annotations = lo.Assign(claim.Annotations, map[string]string{v1alpha1.AnnotationLaunchedFor: string(lo.Must(json.Marshal(attempts)))})
 }

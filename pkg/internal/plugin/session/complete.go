@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/karpenter/pkg/apis"
+	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/output"
 )
@@ -72,4 +74,14 @@ func (e *Env) completeFlags(root *cobra.Command) {
 		raw, _ := e.flags.ToRawKubeConfigLoader().RawConfig()
 		return slices.Sorted(maps.Keys(raw.Contexts)), cobra.ShellCompDirectiveNoFileComp
 	})
+}
+
+// ListNodePools returns the NodePools, sorted by name.
+func ListNodePools(ctx context.Context, c client.Reader) ([]karpv1.NodePool, error) {
+	var list karpv1.NodePoolList
+	if err := c.List(ctx, &list); err != nil {
+		return nil, Explain(err)
+	}
+	slices.SortFunc(list.Items, func(a, b karpv1.NodePool) int { return cmp.Compare(a.Name, b.Name) })
+	return list.Items, nil
 }

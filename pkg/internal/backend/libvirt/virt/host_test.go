@@ -15,14 +15,14 @@ import (
 
 	"github.com/joiner-dev/joiner/pkg/internal/backend/libvirt/virt"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/libvirtd"
-	"github.com/joiner-dev/joiner/pkg/internal/dev/libvirtd/libvirtdtest"
+	"github.com/joiner-dev/joiner/pkg/sandbox/libvirttest"
 )
 
 const pool = libvirtd.Pool
 
 // The subtests share one libvirtd, so they do not run in parallel.
 func TestHost(t *testing.T) {
-	d := libvirtdtest.Start(t, libvirtd.Options{TLS: true, CPUs: 12, MemoryMiB: 32 << 10, PCI: pciDevices})
+	d := libvirttest.Start(t, libvirtd.Options{TLS: true, CPUs: 12, MemoryMiB: 32 << 10, PCI: pciDevices})
 	for _, test := range []struct {
 		name string
 		run  func(*testing.T, *libvirtd.Daemon, *virt.Host)

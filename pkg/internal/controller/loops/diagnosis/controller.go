@@ -9,6 +9,7 @@ import (
 
 	"github.com/awslabs/operatorpkg/status"
 	"github.com/samber/lo"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -85,6 +86,61 @@ func (c *Controller) reportLaunchable(ctx context.Context, p podfit.Pool) error 
 			conditions.SetTrue(v1alpha1.NodePoolConditionLaunchable)
 		} else {
 			conditions.SetFalse(v1alpha1.NodePoolConditionLaunchable, cause.Reason, cause.Error())
+		}
+	})
+}
+
+// warnOfInfiniBand tells a NodePool each time that it starts an InfiniBand machine beside another.
+func (c *Controller) warnOfInfiniBand(ctx context.Context, pools []podfit.Pool) error {
+	var claims karpv1.NodeClaimList
+	if err := c.Client.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
+		return fmt.Errorf("listing nodeclaims, %w", err)
+	}
+	seen := sets.New[types.UID]()
+	for _, p := range pools {
+		sizes := sets.New(lo.FilterMap(p.Class.Inspection.Sizes, func(s backend.Size, _ int) (string, bool) { return s.Name, s.InfiniBand })...)
+		var uids []types.UID
+		for i := range claims.Items {
+			claim := &claims.Items[i]
+			if claim.Labels[karpv1.NodePoolLabelKey] == p.Name && sizes.Has(claim.Labels[corev1.LabelInstanceTypeStable]) && !loop.Leaving(claim) {
+				uids = append(uids, claim.UID)
+			}
+		}
+		if len(uids) > 1 && !c.infiniBand.HasAll(uids...) {
+			c.Recorder.Publish(event.Warning(p.NodePool, "NoSharedInfiniBand", fmt.Sprintf(
+				"%d nodes have InfiniBand, and cannot reach each other over it: a fabric spans one scale set, and each node is a scale set of its own. "+
+					"Run jobs that need InfiniBand between nodes on an ordinary agent pool", len(uids))))
+		}
+		seen.Insert(uids...)
+	}
+	c.infiniBand = seen
+	return nil
+}
+
+// reportStartupTaints says on a NodePool with start-up taints whether its Nodes have them from their first moment.
+func reportStartupTaints(ctx context.Context, env loop.Env, pool *karpv1.NodePool) error {
+	const conditionType, reason = v1alpha1.NodePoolConditionStartupTaintsEnforced, "StartupTaintsLate"
+	taints := pool.Spec.Template.Spec.StartupTaints
+	var message string
+	if limiter, ok := env.Backend.(backend.TaintLimiter); ok && len(taints) > 0 {
+		why := limiter.LateStartupTaints()
+		if taint, refused := lo.Find(taints, limiter.RefusesTaint); refused && why == "" {
+			why = fmt.Sprintf("the platform keeps the key %s for itself; use another", taint.Key)
+		}
+		if why != "" {
+			message = "Start-up taints are added just after a node appears, so a pod may start there first: " + why
+			env.Recorder.Publish(event.Warning(pool, reason, message))
+		}
+	}
+	return loop.PatchStatus(ctx, env.Client, pool, func() {
+		switch conditions := pool.StatusConditions(status.WithClock(env.Clock)); {
+		case len(taints) == 0:
+			// Only a condition that Ready depends on cannot be cleared.
+			_ = conditions.Clear(conditionType)
+		case message == "":
+			conditions.SetTrue(conditionType)
+		default:
+			conditions.SetFalse(conditionType, reason, message)
 		}
 	})
 }

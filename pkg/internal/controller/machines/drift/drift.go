@@ -2,9 +2,14 @@
 package drift
 
 import (
+	"cmp"
+	"crypto/sha256"
 	"encoding/json"
+	"fmt"
+	"slices"
 	"strings"
 
+	"github.com/samber/lo"
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
@@ -40,4 +45,57 @@ func outdated(catalog backend.Catalog, class backend.NodeClass, m backend.Machin
 		return backend.Drift{Reason: ReasonNodeClass, Detail: "hash: " + m.Build.ClassHash + " -> " + hash}, nil
 	}
 	return catalog.Drift(class, m)
+}
+
+// hashVersion starts every hash. A hash of another version is never taken for drift.
+// A new NodeClass field needs no new version, as long as it has no API default.
+const hashVersion = "v1-"
+
+// Fields holds the settings of a NodeClass that are set, by path, such as "osDisk.sizeGB".
+type Fields map[string]string
+
+// FieldsOf returns the fields of a class whose change needs a new machine.
+func FieldsOf(catalog backend.Catalog, class backend.NodeClass) Fields {
+	fields := Fields{}
+	// The class came from the API server as JSON, so it can be JSON again.
+	fields.add("", lo.Must(json.Marshal(catalog.Settings(class))))
+	return fields
+}
+
+// add leaves out empty objects and lists, so that writing "kubelet: {}" changes nothing.
+func (f Fields) add(path string, value json.RawMessage) {
+	var object map[string]json.RawMessage
+	var set []string
+	switch {
+	case json.Unmarshal(value, &object) == nil:
+		for key, inner := range object {
+			f.add(strings.TrimPrefix(path+"."+key, "."), inner)
+		}
+	case json.Unmarshal(value, &set) == nil:
+		if slices.Sort(set); len(set) > 0 {
+			f[path] = fmt.Sprintf("%q", set)
+		}
+	default:
+		f[path] = strings.Trim(string(value), `"`)
+	}
+}
+
+// String returns JSON, with the keys in order.
+func (f Fields) String() string {
+	return string(lo.Must(json.Marshal(map[string]string(f))))
+}
+
+// Hash is stored on each machine, and must stay the same for the same fields in every release.
+func (f Fields) Hash() string {
+	sum := sha256.Sum256([]byte(f.String()))
+	return fmt.Sprintf("%s%x", hashVersion, sum[:8])
+}
+
+// changesTo lists each difference as "path: old -> new".
+func (f Fields) changesTo(now Fields) string {
+	paths := lo.UniqKeys(f, now)
+	slices.Sort(paths)
+	return strings.Join(lo.FilterMap(paths, func(path string, _ int) (string, bool) {
+		return fmt.Sprintf("%s: %s -> %s", path, cmp.Or(f[path], "unset"), cmp.Or(now[path], "unset")), f[path] != now[path]
+	}), "; ")
 }

@@ -4,6 +4,7 @@ package process
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -139,3 +140,28 @@ func (p *Process) Until(ctx context.Context, check func(context.Context) error) 
 }
 
 func (p *Process) name() string { return filepath.Base(p.cmd.Path) }
+
+const (
+	tailLines = 15
+	tailBytes = 16 << 10
+)
+
+// Tail returns the last lines of a log after offset, formatted to be appended to an error message. It returns "" if there are none.
+func Tail(path string, offset int64) string {
+	f, err := os.Open(path)
+	if err != nil {
+		return ""
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return ""
+	}
+	data, _ := io.ReadAll(io.NewSectionReader(f, max(offset, info.Size()-tailBytes), tailBytes))
+	text := strings.TrimSpace(string(data))
+	if text == "" {
+		return ""
+	}
+	lines := strings.Split(text, "\n")
+	return "\nthe end of " + path + ":\n  " + strings.Join(lines[max(0, len(lines)-tailLines):], "\n  ")
+}
