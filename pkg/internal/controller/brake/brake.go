@@ -32,7 +32,7 @@ import (
 )
 
 const (
-	// maxAttempts is how many fruitless launches in a row a workload may cause.
+	// maxAttempts is how many fruitless launches in a row a workload may cause. docs/spending.md promises it, and test/chaos checks it.
 	maxAttempts = 3
 	// maxGPUAttempts applies when a GPU node does not initialize. That wastes an expensive machine for a whole timeout.
 	maxGPUAttempts = 2

@@ -85,7 +85,8 @@ func (p *Platform) Unadopted(claim *karpv1.NodeClaim) (backend.MachineID, bool) 
 	if id, other := p.OtherMachine(claim); other {
 		return id, true
 	}
-	// Where a machine has its claim's name, only the UID in its ownership tags tells a restored claim from the original.
+	// A KAITO machine is named after its claim, so a restored claim finds the original's machine.
+	// That machine is unadopted if its ownership tags hold another claim's UID.
 	owner := backend.OwnerOf(claim)
 	m, _ := p.Inventory.OwnedBy(owner)
 	return m.ID, m.Owner.UID != "" && m.Owner.UID != owner.UID

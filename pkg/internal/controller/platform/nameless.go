@@ -24,7 +24,8 @@ func (p *Platform) namelessMachines(ctx context.Context, c client.Reader, claim 
 		if err != nil {
 			return nil, err
 		}
-		// A copy under another name has the same status and annotations, so the Node's owners count for more.
+		// A claim that was copied under another name keeps the original's status and annotations. So the
+		// Node's owner references decide, and status and annotations are used only if no claim owns the Node.
 		owners := claimsOwning(joined)
 		inStatus, _ := p.OtherMachine(claim)
 		if slices.Contains(owners, claim.Name) || len(owners) == 0 && (inStatus == m.ID || backend.DescendsFrom(claim, m.Owner.UID)) {

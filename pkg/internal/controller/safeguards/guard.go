@@ -34,7 +34,9 @@ type guard struct {
 	platforms platform.Set
 }
 
-// mayDelete lets core delete a registered claim only while its platform can be read and deletions are not frozen.
+// mayDelete refuses core's delete of a registered claim while its platform cannot be read, deletions are frozen, the reason
+// for the delete has passed, or its replacement does not work yet. Core retries for minutes and keeps the node tainted
+// meanwhile, so a lasting refusal also belongs in the function that Guard passes to ShowVetoes.
 func (g guard) mayDelete(ctx context.Context, claim *karpv1.NodeClaim) error {
 	if corecompat.InDisruptionCommand(ctx) {
 		if err := g.mayEvict(ctx, claim); errors.Is(err, errProtected) {

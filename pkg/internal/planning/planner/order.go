@@ -56,7 +56,8 @@ func (r *round) orderCompeting(competing []*plannedClaim, splits []*originalClai
 	if model.alwaysWorks() {
 		return true
 	}
-	// Competing claims that were not split are deferred too, so the saving must reach the threshold on the price of them all.
+	// Ordering also delays the competing claims that were not split. So the saving must be
+	// at least MinSavingPercent of what all competing claims cost before splitting.
 	first, saving := model.first(), lo.SumBy(splits, func(orig *originalClaim) float64 { return orig.offer.price - priceOf(orig.replacements) })
 	if first == nil || !allCanWait(groups) || saving < (priceOf(competing)+saving)*r.MinSavingPercent/100 {
 		return false

@@ -1,5 +1,5 @@
-// Package podfit works out why a pod gets no new node. The controller's events, kubectl joiner explain and
-// kubectl joiner plan only format its answers. It may import the rest of planning, core's scheduler, and the packages below them.
+// Package podfit works out why a pod gets no new node, for the controller's events, kubectl joiner explain and
+// kubectl joiner plan. It may import the rest of planning, core's scheduler, and the packages below them.
 package podfit
 
 import (
@@ -45,7 +45,7 @@ type Pool struct {
 // Stage is how near a pool comes to launching a node for a pod. The nearest pool is the one that the user most likely means.
 type Stage int
 
-// The stages, from the farthest to the nearest.
+// The stages, from the farthest to the nearest. The controller's event leaves out those before noSize, which core's own event reports.
 const (
 	excluded   Stage = iota // The pod rules the pool out by name.
 	unused                  // The pool launches nothing for any pod.

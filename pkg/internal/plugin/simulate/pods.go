@@ -153,7 +153,7 @@ func (s *simulation) addVolumes(m manifest.Workload, pod *corev1.Pod) {
 		case volume.Ephemeral != nil:
 			s.addPVC(pod.Namespace, pod.Name+"-"+volume.Name, lo.FromPtr(volume.Ephemeral.VolumeClaimTemplate).Spec)
 		case volume.PersistentVolumeClaim != nil && s.offline():
-			// Offline, a claim that the files lack is assumed to exist, and to suit any number of nodes.
+			// Without a cluster, plan assumes that a PersistentVolumeClaim which the files lack exists, and that any number of nodes can mount it.
 			s.addPVC(pod.Namespace, volume.PersistentVolumeClaim.ClaimName,
 				corev1.PersistentVolumeClaimSpec{AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}})
 		}

@@ -59,7 +59,7 @@ func (p Profile) Size(s SKU, prices PriceList) backend.Size {
 		},
 		Reserved: corev1.ResourceList{
 			corev1.ResourceCPU:    *resource.NewMilliQuantity(reservedMilliCPU(s.CPUs), resource.DecimalSI),
-			corev1.ResourceMemory: bytes(min(20*int64(p.MaxPods)+50, s.MemoryMiB/4) * mib),
+			corev1.ResourceMemory: bytes(reservedMemoryMiB(s.MemoryMiB, int64(p.MaxPods)) * mib),
 		},
 		Eviction: corev1.ResourceList{
 			corev1.ResourceMemory:           bytes(100 * mib),
@@ -76,6 +76,9 @@ func (p Profile) Size(s SKU, prices PriceList) backend.Size {
 }
 
 func bytes(n int64) resource.Quantity { return *resource.NewQuantity(n, resource.BinarySI) }
+
+// reservedMemoryMiB is what AKS keeps for the system: 20 MiB for each pod and 50 more, but at most a quarter of the memory.
+func reservedMemoryMiB(memoryMiB, maxPods int64) int64 { return min(20*maxPods+50, memoryMiB/4) }
 
 // reservedMilliCPU follows AKS's table, which ends at 64 cores, and continues its last step.
 func reservedMilliCPU(cpus int64) int64 {

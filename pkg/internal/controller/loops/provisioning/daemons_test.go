@@ -17,7 +17,10 @@ func withAgent(t *testing.T, sizes ...string) *loop {
 	agent := &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "agent"}}
 	agent.Spec.Template.Spec = plannertest.Spec(0, 2)
 	agent.Spec.Template.Spec.NodeSelector = map[string]string{"example.com/late": "true"}
-	return newLoopWith(t, agent, plannertest.Pool("gpu", backendfake.Require(corev1.LabelInstanceTypeStable, corev1.NodeSelectorOpIn, sizes...)))
+	// Real clusters have a DaemonSet on every node. Without one, core at random charges the sizes that have none for the others' DaemonSets.
+	proxy := &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "proxy"}}
+	proxy.Spec.Template.Spec = plannertest.Spec(0, 0)
+	return newLoopWith(t, agent, proxy, plannertest.Pool("gpu", backendfake.Require(corev1.LabelInstanceTypeStable, corev1.NodeSelectorOpIn, sizes...)))
 }
 
 func labelled(node *corev1.Node) { node.Labels["example.com/late"] = "true" }

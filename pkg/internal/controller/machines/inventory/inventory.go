@@ -48,7 +48,7 @@ type Inventory struct {
 	entries map[backend.MachineID]*entry
 	// byID has the entries that have a machine, by that machine's own ID.
 	byID map[backend.MachineID]*entry
-	// offerings counts the entries' machines.
+	// offerings counts the known machines by size, zone and capacity type.
 	offerings map[offering]int
 	// madeFor has the IDs of the entries' machines, by the name of their claim.
 	madeFor  map[string][]backend.MachineID
