@@ -45,7 +45,7 @@ type Pool struct {
 // Stage is how near a pool comes to launching a node for a pod. The nearest pool is the one that the user most likely means.
 type Stage int
 
-// The stages, from the farthest to the nearest. The controller's event leaves out those before noSize, which core's own event reports.
+// The stages, from the farthest to the nearest. The controller's event leaves out excluded and mismatched, which core's own event reports.
 const (
 	excluded   Stage = iota // The pod rules the pool out by name.
 	unused                  // The pool launches nothing for any pod.
