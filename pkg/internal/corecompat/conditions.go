@@ -13,7 +13,7 @@ import (
 // RequirementsDrifted is the reason that core gives when a claim's labels do not meet its NodePool's requirements.
 const RequirementsDrifted = string(claimdisruption.RequirementsDrifted)
 
-// IsCoreDriftReason reports whether core finds a kind of drift by itself. It asks the provider only if it finds none.
+// IsCoreDriftReason reports whether core finds a kind of drift by itself. Core asks the provider about drift only if it finds none itself.
 func IsCoreDriftReason(reason string) bool {
 	return reason == RequirementsDrifted || reason == string(claimdisruption.NodePoolDrifted) || reason == string(claimdisruption.InstanceTypeNotFound)
 }

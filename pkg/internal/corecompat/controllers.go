@@ -53,7 +53,7 @@ type Core struct {
 	Cluster     *state.Cluster
 }
 
-// New builds core's controllers, and fails if one that Joiner adapts is not among them.
+// New builds core's controllers. It fails if core no longer has a controller that Joiner adapts.
 func New(ctx context.Context, mgr manager.Manager, c Config) (Core, error) {
 	matcher, err := health.NewRepairPolicyMatcher(ctx, c.Provider)
 	if err != nil {

@@ -56,7 +56,7 @@ func (g drainGuard) Delete(ctx context.Context, obj client.Object, opts ...clien
 	case *corev1.Node:
 		err = g.mayDrain(ctx, obj)
 	case *corev1.Pod:
-		// On "not found", core drops the pod from its queue together with its deadline, which may have moved when the drain goes on.
+		// A refusal is returned as "not found", so that core drops the pod from its queue together with its deadline, which may move before the drain goes on.
 		if err = g.mayRemove(ctx, obj); errors.Is(err, ErrWait) {
 			err = apierrors.NewNotFound(corev1.Resource("pods"), obj.Name)
 		}

@@ -20,7 +20,7 @@ type (
 	ExistingNode = scheduling.ExistingNode
 )
 
-// LacksRoom reports whether the scheduler's error for a pod is final. Otherwise core has only put the pod off to its next round.
+// LacksRoom reports whether the scheduler's error means that no node has room for the pod. Otherwise core has only put the pod off to its next round.
 func LacksRoom(podErr error) bool { return !scheduling.IsReservedOfferingError(podErr) }
 
 // Provisioner lets the caller step in between core's scheduling and its creating of claims. Core's client must come from FeedScheduler.

@@ -55,8 +55,8 @@ func (c schedulerClient) List(ctx context.Context, list client.ObjectList, opts 
 		switch node, byNode := nodeAskedFor(opts); {
 		case !byNode:
 		case disrupting && node == "":
-			// Disruption would buy machines for pending pods along with a node's replacement, beside
-			// the provisioner and unseen by the brake. So only the provisioner gets to see pending pods.
+			// Core's disruption controller would buy machines for pending pods along with a node's replacement, bypassing the provisioner and the brake.
+			// So only the provisioner gets to see pending pods.
 			list.Items = nil
 		case disrupting:
 			c.inputs.EditRunning(list.Items)

@@ -22,8 +22,8 @@ const (
 	keptRecheck = 5 * time.Second
 )
 
-// deferredTermination runs core's termination controller only for the deleted Nodes that need not be kept.
-// Core's finalizer stays on the others, and they go on working.
+// deferredTermination runs core's termination controller only for the deleted Nodes for which keep returns false.
+// Core's finalizer stays on the other Nodes, and they go on working.
 type deferredTermination struct {
 	*termination.Controller
 	keep func(context.Context, *corev1.Node) (bool, error)

@@ -72,7 +72,7 @@ func (b *Backend) Inspect(backend.NodeClass) backend.Inspection {
 		}
 		// KAITO brings its own device plug-in, so the chart's must not run on these nodes.
 		size.GPU.Plugin = ""
-		// KAITO lists such sizes, and gpu-provisioner lets AKS decide whether they can launch.
+		// KAITO lists confidential sizes, and gpu-provisioner lets AKS decide whether they can launch, so Joiner does too.
 		if size.Unusable == catalog.UnusableConfidential {
 			size.Unusable = ""
 		}
@@ -84,7 +84,7 @@ func machineType(size string) string {
 	return lo.Ternary(strings.HasPrefix(size, "Standard_N"), "gpu", "cpu")
 }
 
-// requestedDiskGiB is zero if the claim leaves the size to AKS.
+// requestedDiskGiB returns the disk size that a claim asks for, or zero if the claim leaves the disk size to AKS.
 func requestedDiskGiB(claim *karpv1.NodeClaim) int32 {
 	disk := claim.Spec.Resources.Requests[kaitoapi.ResourceDisk]
 	return int32(min(disk.Value()>>30, 1<<20))
@@ -120,7 +120,7 @@ func (b *Backend) Launch(ctx context.Context, req backend.Request) (backend.Mach
 	}
 	claim := req.Claim
 	req.Labels = lo.Assign(req.Labels, map[string]string{
-		// A Workspace may select this label, and its Node cannot get it from the claim, which does not keep it.
+		// A Workspace may select this label. A KAITO claim does not keep it, so the Node must get it from the pool.
 		karpv1.CapacityTypeLabelKey:     req.Offering.CapacityType,
 		karpv1.NodePoolLabelKey:         cmp.Or(claim.Labels[karpv1.NodePoolLabelKey], kaitoapi.NodePool),
 		kaitoapi.LabelMachineType:       machineType(req.Size.Name),

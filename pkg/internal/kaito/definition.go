@@ -47,7 +47,7 @@ func Definition() loop.Definition {
 // extension implements loop.Extension.
 type extension struct {
 	enabled bool
-	// other is nil while the back end is off.
+	// other watches for gpu-provisioner. It is nil while the back end is off.
 	other *GPUProvisioner
 }
 
@@ -70,11 +70,11 @@ func (*extension) Getenv(flagName string) string {
 }
 
 func (e *extension) Review(ctx context.Context, c client.Reader) loop.Review {
-	// The pods are listed only if there is a claim to hand over.
+	// OnceValue lists the pods only if some claim needs the answer.
 	return Review{HidesNodePool: e.other != nil, HandedOver: sync.OnceValue(func() bool { return GPUProvisionerReady(ctx, c) })}
 }
 
-// Controllers returns those for the Karpenter mode even while the back end is off.
+// Controllers returns KAITO's controllers. Those that KAITO's Karpenter mode needs are returned even while the back end is off.
 func (e *extension) Controllers(ctx context.Context, mgr manager.Manager, w loop.Wiring) (all []controller.Controller, err error) {
 	for _, p := range w.Platforms {
 		env := w.Env
@@ -89,7 +89,7 @@ func (e *extension) Controllers(ctx context.Context, mgr manager.Manager, w loop
 		case *Backend:
 			all = append(all, &Initializer{Env: env})
 		case *aks.Backend:
-			// These run on AKS's platform, because the controllers of KAITO's pause while gpu-provisioner runs.
+			// These controllers run on AKS's platform, because those on KAITO's platform pause while gpu-provisioner runs.
 			all = append(all, &Handover{Env: env, GPUProvisioner: e.other, Forget: w.Forget}, &ReservedName{Env: env, Unhidden: mgr.GetCache(), Platforms: w.Platforms})
 			err = mgr.GetFieldIndexer().IndexField(ctx, &corev1.Pod{}, ProgramField, IndexProgram)
 		}

@@ -17,17 +17,15 @@ type diskPredictor interface {
 	PredictDisk(claim *karpv1.NodeClaim) (capacity, allocatable corev1.ResourceList)
 }
 
-// Disk corrects the disk size in the status of KAITO's claims. It shows the requested size at first, and the Node's once that has joined.
+// Disk corrects the disk size in the status of KAITO's claims. The status shows the requested size at first, and the Node's once the Node has joined.
 type Disk struct {
 	loop.Env
 }
 
-// Register adds the controller to a manager.
 func (c *Disk) Register(_ context.Context, m manager.Manager) error {
 	return c.ForClaims(m, "disk", loop.Interest{Claims: fromKAITO, Nodes: true}, c)
 }
 
-// Reconcile corrects one claim.
 func (c *Disk) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
 	node, err := c.RegisteredNode(ctx, claim)
 	if err != nil {
@@ -38,7 +36,7 @@ func (c *Disk) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcil
 	switch {
 	case node != nil:
 		capacity, allocatable = node.Status.Capacity, node.Status.Allocatable
-	// A claim whose launch has failed offers nothing, and must stay so.
+	// A claim whose launch has failed has no allocatable resources, and must not get any here.
 	case predicts && !loop.Registered(claim) && len(claim.Status.Allocatable) > 0:
 		capacity, allocatable = predictor.PredictDisk(claim)
 	}

@@ -56,7 +56,7 @@ type GPUProvisioner struct {
 	// Pods must have the index ProgramField.
 	Pods  client.Reader
 	Clock clock.PassiveClock
-	// Linger is how long it still counts as running after its last pod has gone, so that a restart causes no handover.
+	// Linger is how long gpu-provisioner still counts as running after its last pod has gone, so that a restart causes no handover.
 	Linger time.Duration
 
 	mu   sync.Mutex
@@ -70,7 +70,7 @@ func (g *GPUProvisioner) Running() bool {
 	return pod != ""
 }
 
-// lastSeen returns the name of a pod while gpu-provisioner counts as running, and when one was last seen.
+// lastSeen returns the name of one of gpu-provisioner's pods while it counts as running, and the last time at which such a pod was seen.
 func (g *GPUProvisioner) lastSeen() (pod string, seen time.Time) {
 	var pods corev1.PodList
 	// A list from the cache fails only before the manager starts and after it stops.

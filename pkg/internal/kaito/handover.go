@@ -22,12 +22,12 @@ import (
 // annotationTakenOver is the time at which Joiner began to serve a claim or a Node in gpu-provisioner's place.
 const annotationTakenOver = v1alpha1.Group + "/taken-over"
 
-// Handover says that KAITO's claims are left to gpu-provisioner while that runs, and takes them over once it has gone.
+// Handover publishes events on KAITO's claims while they are left to gpu-provisioner, and takes the claims over once gpu-provisioner has gone.
 // Its Env must not be that of KAITO's platform, whose controllers pause while gpu-provisioner runs.
 type Handover struct {
 	loop.Env
 	GPUProvisioner *GPUProvisioner
-	// Forget takes a claim out of core's state. Core no longer updates it there, and would wait for ever on one without a provider ID.
+	// Forget takes a claim out of core's state. Core stops updating a claim that is left to gpu-provisioner, and would wait for ever for its provider ID.
 	Forget func(claim string)
 
 	// known holds the names of the claims of the last pass.
@@ -37,12 +37,10 @@ type Handover struct {
 	yielded bool
 }
 
-// Register adds the controller to a manager.
 func (c *Handover) Register(_ context.Context, m manager.Manager) error {
 	return c.Every(m, "handover", c.Resync, c.Sync)
 }
 
-// Sync makes one pass.
 func (c *Handover) Sync(ctx context.Context) error {
 	var list karpv1.NodeClaimList
 	if err := c.Client.List(ctx, &list, client.MatchingLabels{karpv1.NodePoolLabelKey: kaitoapi.NodePool}); err != nil {

@@ -19,12 +19,11 @@ type Initializer struct {
 	loop.Env
 }
 
-// Register adds the controller to a manager.
 func (c *Initializer) Register(_ context.Context, m manager.Manager) error {
 	return c.ForClaims(m, "initialization", loop.Interest{Claims: loop.Registered, Nodes: true}, c)
 }
 
-// Reconcile acts once core has found the Node Ready and free of start-up taints, which it checks first.
+// Reconcile initializes a claim once core has found the Node Ready and free of start-up taints, and waits only for "storage".
 func (c *Initializer) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
 	if !claim.DeletionTimestamp.IsZero() {
 		return reconcile.Result{}, nil

@@ -27,11 +27,11 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
-// ReasonLeftover is the reason of the events about what KAITO has left behind, which status shows too.
+// ReasonLeftover is the reason of the events about what KAITO has left behind. "kubectl joiner status" shows it too.
 const ReasonLeftover = "LeftByKAITO"
 
 // Leftovers removes the machines that KAITO has left behind. When a Workspace goes, KAITO deletes only
-// what its present mode would have made, so a change of mode strands the claims or the NodePool of the other.
+// what its present mode would have made, so a change of mode strands the claims or the NodePool that the earlier mode made.
 type Leftovers struct {
 	loop.Env
 	Interval, Grace time.Duration
@@ -56,7 +56,6 @@ func (c *Leftovers) Unserved() []cost.Unserved {
 	return lo.Flatten(lo.Values(lo.FromPtr(c.reported.Load())))
 }
 
-// Register adds the controller to a manager.
 func (c *Leftovers) Register(_ context.Context, m manager.Manager) error {
 	return c.Every(m, "leftovers", c.Interval, c.Collect)
 }
@@ -66,25 +65,24 @@ type claimGroup struct {
 	object client.Object
 	claims []*karpv1.NodeClaim
 	owner  kaitoapi.OwnerRef
-	// label is the one by which the pods of the same mode select these nodes.
+	// label is the node label by which a Workspace's pods select these nodes, in the mode of KAITO's that made the group.
 	label string
 }
 
-// predates reports whether all of the claims are older than the object. Only those are ever
-// removed under a live Workspace, so that whatever KAITO makes in their place is not removed too.
+// predates reports whether all of the group's claims are older than the object. While a Workspace exists, Joiner removes only such claims,
+// so that it does not also remove whatever KAITO makes in their place.
 func (h claimGroup) predates(obj client.Object) bool {
 	return lo.EveryBy(h.claims, func(claim *karpv1.NodeClaim) bool {
 		return claim.CreationTimestamp.Time.Before(obj.GetCreationTimestamp().Time)
 	})
 }
 
-// finding says why a claimGroup seems to be left over. Unless that is certain, Joiner only reports it and removes nothing.
+// finding says why a claimGroup seems to be left over. Unless the finding is certain, Joiner only reports the group and removes nothing.
 type finding struct {
 	why     string
 	certain bool
 }
 
-// Collect makes one pass.
 func (c *Leftovers) Collect(ctx context.Context) error {
 	// The grace period restarts for whatever this pass does not find left over again, even if the pass fails.
 	before := c.since
@@ -128,7 +126,7 @@ func (c *Leftovers) Collect(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-// unserved describes a claimGroup's claims, or none if there is nothing to do. Their machines are in the platform's cost already.
+// unserved describes a claimGroup's claims for the report, or returns nil if there is no remedy. The platform's cost already includes their machines.
 func (c *Leftovers) unserved(h claimGroup, f finding, remedy string) []cost.Unserved {
 	if remedy == "" {
 		return nil
@@ -204,8 +202,8 @@ func (c *Leftovers) whyLeftOver(ctx context.Context, h claimGroup, owners map[ka
 	}
 }
 
-// handle shows a claimGroup that is left over, and removes it once it has been idle for the grace period.
-// It returns a remedy if the claimGroup stays for any other reason than that period.
+// handle publishes events about a claimGroup that is left over, and removes the group once it has been idle for the grace period.
+// It returns a remedy for the user if the group stays for any other reason than that period.
 func (c *Leftovers) handle(ctx context.Context, h claimGroup, f finding, idleSince time.Time) (string, error) {
 	var joined []*corev1.Node
 	var pods []*corev1.Pod

@@ -25,7 +25,7 @@ func HideNodePool(c client.Client) client.Client {
 	return corecompat.HideNodePool(c, kaitoapi.NodePool)
 }
 
-// ReservedName says on a NodePool named "kaito" why nothing happens to it.
+// ReservedName writes conditions and an event on a NodePool named "kaito" that say why Joiner ignores the pool.
 type ReservedName struct {
 	loop.Env
 	// Unhidden reads what HideNodePool hides.
@@ -33,12 +33,10 @@ type ReservedName struct {
 	Platforms platform.Set
 }
 
-// Register adds the controller to a manager.
 func (c *ReservedName) Register(_ context.Context, m manager.Manager) error {
 	return c.Every(m, "reservedname", c.Resync, c.Refuse)
 }
 
-// Refuse makes one pass.
 func (c *ReservedName) Refuse(ctx context.Context) error {
 	const reason = "InvalidName"
 	var pool karpv1.NodePool
@@ -52,7 +50,7 @@ func (c *ReservedName) Refuse(ctx context.Context) error {
 	if err := c.Client.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
 		return fmt.Errorf("listing claims, %w", err)
 	}
-	// Kubernetes deletes a pool's claims with it. KAITO's own have the pool's name in their label, but not the pool as their owner.
+	// Kubernetes deletes a pool's claims with the pool. KAITO's own claims have the pool's name in their label, but not the pool as their owner.
 	owned := lo.CountBy(claims.Items, func(claim karpv1.NodeClaim) bool {
 		return slices.ContainsFunc(claim.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.UID == pool.UID })
 	})
@@ -63,7 +61,7 @@ func (c *ReservedName) Refuse(ctx context.Context) error {
 	}
 	c.Recorder.Publish(event.Warning(&pool, reason, "Can launch nothing: "+message))
 	return loop.PatchStatus(ctx, c.Client, &pool, func() {
-		// The first of these also makes the pool not Ready, which is what the plug-in's plans go by.
+		// ValidationSucceeded=False also makes the pool not Ready, so the plug-in's plans leave the pool out.
 		pool.StatusConditions().SetFalse(karpv1.ConditionTypeValidationSucceeded, reason, message)
 		pool.StatusConditions().SetFalse(v1alpha1.NodePoolConditionLaunchable, reason, message)
 		// The keep-nodes policy refuses to delete a pool for as long as this count is above zero.

@@ -31,8 +31,8 @@ func (o ownerObject) Selector() map[string]string {
 	return labels
 }
 
-// listOwners returns the objects of a kind. It lists, because the 404 of a single read could also mean that
-// the API is gone. meta.IsNoMatchError is true of its error if the cluster does not have the kind.
+// listOwners returns the Workspaces or RAGEngines. It lists them, because the 404 of a single read could also mean that KAITO's API is gone.
+// If the cluster does not have the kind, meta.IsNoMatchError is true of the error.
 func listOwners(ctx context.Context, c client.Reader, kind string, opts ...client.ListOption) (map[kaitoapi.OwnerRef]ownerObject, error) {
 	var list unstructured.UnstructuredList
 	var err error

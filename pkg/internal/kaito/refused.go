@@ -18,12 +18,11 @@ import (
 const renewal = 2 * time.Minute
 
 // Refused keeps a claim that asks for an impossible label, so that its Workspace goes on showing the cause.
-// Core would delete it every 5 minutes, and the same claim would be made again.
+// Core would otherwise delete the claim every 5 minutes, and KAITO or the NodePool would make the same claim again.
 type Refused struct {
 	loop.Env
 }
 
-// Register adds the controller to a manager.
 func (c *Refused) Register(_ context.Context, m manager.Manager) error {
 	return c.ForClaims(m, "refused", loop.Interest{Claims: func(claim *karpv1.NodeClaim) bool {
 		return lo.FromPtr(backend.LaunchFailure(claim)).Reason == reasonImpossibleLabel && claim.DeletionTimestamp.IsZero()
@@ -37,7 +36,7 @@ func (c *Refused) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (recon
 		if err := c.Client.Get(ctx, client.ObjectKey{Name: claim.Labels[karpv1.NodePoolLabelKey]}, &pool); err != nil {
 			return reconcile.Result{}, client.IgnoreNotFound(err)
 		}
-		// The pool has been edited, so its next claim may do better. Core finds only launched claims drifted.
+		// The pool has been edited, so its next claim may do better. Joiner deletes this claim itself, because core finds only launched claims drifted.
 		if hash := pool.Annotations[karpv1.NodePoolHashAnnotationKey]; hash != "" && hash != claim.Annotations[karpv1.NodePoolHashAnnotationKey] {
 			return reconcile.Result{}, loop.Delete(ctx, c.Client, claim)
 		}

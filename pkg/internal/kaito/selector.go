@@ -21,10 +21,10 @@ import (
 const reasonImpossibleLabel = "ImpossibleLabel"
 
 // impossibleLabel returns a cause if no new node could have one of the claim's labels. KAITO copies a Workspace's
-// selector into them unchecked, and a machine whose Node cannot take them all would never register.
+// selector into those labels unchecked, and a machine whose Node cannot take them all would never register.
 func (w *Workspaces) impossibleLabel(class backend.NodeClass, claim *karpv1.NodeClaim) *backend.Cause {
 	required := scheduling.NewNodeSelectorRequirementsWithMinValues(claim.Spec.Requirements...)
-	// Each label is tried alone on a claim that asks only for the size, so that the cause names the right one.
+	// Each label is tried alone on a claim that asks only for the size, so that the cause names the right label.
 	bare := &karpv1.NodeClaim{Spec: karpv1.NodeClaimSpec{NodeClassRef: claim.Spec.NodeClassRef, Taints: claim.Spec.Taints}}
 	bare.Spec.Requirements = lo.Filter(claim.Spec.Requirements, func(r karpv1.NodeSelectorRequirementWithMinValues, _ int) bool {
 		return r.Key == corev1.LabelInstanceTypeStable

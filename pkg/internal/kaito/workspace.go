@@ -32,7 +32,7 @@ type Workspaces struct {
 	zoneLocks locks.Set
 }
 
-// read returns the zero object for a Workspace that cannot be read, since a launch must not depend on that.
+// read returns the zero object for a Workspace that cannot be read, since a launch must not fail for that reason.
 func (w *Workspaces) read(ctx context.Context, owner kaitoapi.OwnerRef) ownerObject {
 	if owner.Kind != kaitoapi.KindWorkspace {
 		return ownerObject{}
@@ -78,7 +78,7 @@ func (w *Workspaces) CheckSuccessor(ctx context.Context, class backend.NodeClass
 	owner, _ := kaitoapi.OwnerOf(claim.Labels)
 	next := claim.DeepCopy()
 	// A NodePool repeats its labels in the claim's requirements, but KAITO's own claims have their selector only as labels.
-	// If that cannot be read, every label may be part of it.
+	// If the Workspace's selector cannot be read, all of the claim's labels are kept, since any of them may be part of the selector.
 	fromUser := lo.OmitBy(claim.Labels, func(key, _ string) bool { return launch.DescribesOffering(key) })
 	if !isOwnClaim(claim) {
 		next.Labels = fromUser
@@ -97,7 +97,7 @@ func (w *Workspaces) CheckSuccessor(ctx context.Context, class backend.NodeClass
 	return err
 }
 
-// zone is where the other claims of a Workspace are. Its name is empty if they are nowhere yet.
+// zone is where the other claims of a Workspace are. Its name is empty if none of them has a zone yet.
 type zone struct {
 	name string
 	// hasMachine is false while the zone is only where a launch with an unknown outcome was sent.
@@ -140,8 +140,8 @@ func (w *Workspaces) sharedZone(ctx context.Context, claim *karpv1.NodeClaim) (z
 	return zone{most, len(machines) > 0}, nil
 }
 
-// requireZone makes a claim require the Workspace's zone, if it has one. Otherwise KAITO's own claims get no zone, as
-// from gpu-provisioner, unless they name one or the Workspace needs several nodes, which Azure could then put far apart.
+// requireZone makes a claim require the Workspace's zone, if the Workspace has one. Otherwise KAITO's own claims launch without a zone, as with
+// gpu-provisioner, unless the claim names a zone or the Workspace needs several nodes, which Azure could then put far apart.
 func (w *Workspaces) requireZone(ctx context.Context, claim *karpv1.NodeClaim, shared string) {
 	if shared == "" {
 		owner, _ := kaitoapi.OwnerOf(claim.Labels)

@@ -1,8 +1,8 @@
 // Package brake stops buying machines for a workload that the last few did not serve, whatever the cause was.
 //
-// Each claim carries the workloads that it was made for. A launch is fruitless if its machine was
-// paid for and the workload could not use it (judge.go). After three in a row, the workload gets no more until
-// something relevant changes or a long back-off ends (review.go), and then it gets one more.
+// Each claim carries the workloads that it was made for. A launch is fruitless if its machine was paid for and the workload could not use it
+// (judge.go). After three in a row, the workload is stopped: it gets no more machines until its settings change or a long back-off ends
+// (review.go), and then it gets one more try.
 //
 // It may import controller/platform and what lies below that, but no loop.
 package brake
@@ -34,19 +34,19 @@ import (
 const (
 	// maxAttempts is how many fruitless launches in a row a workload may cause. docs/spending.md promises it, and test/chaos checks it.
 	maxAttempts = 3
-	// maxGPUAttempts applies when a GPU node does not initialize. That wastes an expensive machine for a whole timeout.
+	// maxGPUAttempts replaces maxAttempts when a GPU node does not initialize, because each such launch wastes an expensive machine for a whole timeout.
 	maxGPUAttempts = 2
-	// maxBackoff caps the doubling of a stop. A record is also kept for this long after it last mattered.
+	// maxBackoff caps a stop, which doubles each time. A record is also kept for this long after its last fruitless launch or the end of its stop.
 	maxBackoff = 24 * time.Hour
-	// These three keep the records within the ConfigMap that they share.
+	// These limits keep the records small enough for the ConfigMap, which holds other data too.
 	maxRecords, maxClaims, maxText = 500, 5, 350
 )
 
 // Options are the brake's timers.
 type Options struct {
-	// Backoff is how long the first stop lasts if nothing changes. Each further one lasts twice as long.
+	// Backoff is how long a workload's first stop lasts if nothing changes. Each further stop lasts twice as long.
 	Backoff time.Duration
-	// Pause comes before the last attempt of a NodePool or Workspace, which would otherwise ask again at once.
+	// Pause is the wait before the last attempt of a NodePool or KAITO Workspace, which would otherwise ask for the next machine at once.
 	Pause time.Duration
 }
 
@@ -62,11 +62,11 @@ type Brake struct {
 	mu      sync.Mutex
 	records map[string]fruitless.Record
 	stored  store.Map[fruitless.Record]
-	// counted holds the workloads for which a claim has been found fruitless, so that it counts only once.
+	// counted holds, by claim UID, the workloads for which the claim has been found fruitless, so that no claim counts twice.
 	counted map[types.UID]sets.Set[string]
 }
 
-// New returns a brake. Its client must read from the cache, and show pods as they are.
+// New returns a brake. Its client must read from the cache, and must not hide or edit pods as core's client does.
 func New(c client.Client, caches backend.Store, recorder events.Recorder, clk clock.Clock, platforms platform.Set, opts Options) *Brake {
 	return &Brake{
 		opts: opts, client: c, recorder: recorder, clock: clk, platforms: platforms,
@@ -88,7 +88,7 @@ func (b *Brake) StopsReplacements(pool string) bool {
 	return b.records[pool].Replacements && b.records[pool].Stops(b.clock.Now())
 }
 
-// Annotate notes on a claim that is about to be created which pods it is for.
+// Annotate writes on a claim that is about to be created the workloads of its pods, each with the number of the attempt.
 func (b *Brake) Annotate(claim *karpv1.NodeClaim, pods []*corev1.Pod) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -102,7 +102,7 @@ func (b *Brake) Annotate(claim *karpv1.NodeClaim, pods []*corev1.Pod) {
 
 // The methods below need b.mu.
 
-// load adds the records of an earlier controller. A store that fails must not stop all launches, so its errors are only logged.
+// load adds the records that an earlier leader stored. A store that fails must not stop all launches, so its errors are only logged.
 func (b *Brake) load(ctx context.Context) {
 	stored, err := b.stored.Load(ctx)
 	if err != nil {
@@ -140,9 +140,9 @@ func (b *Brake) count(ctx context.Context, claim *karpv1.NodeClaim, workload str
 	b.records[workload] = r
 }
 
-// A workload is what machines are bought for, and it is named by a string. For pods that is WorkloadOf.
+// A workload is what machines are bought for, and it is named by a string. A pod's workload is named by fruitless.WorkloadOf.
 // A claim that was made for no pod in particular belongs to its KAITO Workspace, or else to its NodePool.
-// In a dynamic NodePool those are the replacements for drift, repair and consolidation.
+// In a dynamic NodePool, such claims are the replacements for drift, repair and consolidation.
 
 // attemptsOf returns the workloads that a claim was made for, each with the number of the attempt.
 func attemptsOf(claim *karpv1.NodeClaim) map[string]int {
@@ -156,7 +156,7 @@ func attemptsOf(claim *karpv1.NodeClaim) map[string]int {
 	return nil
 }
 
-// ownerOf is empty for a user's own claim, which nothing makes again.
+// ownerOf names the KAITO Workspace or NodePool that a claim belongs to. It is empty for a user's own claim, which nothing makes again.
 func ownerOf(claim *karpv1.NodeClaim) string {
 	if backend.KindOf(claim).NoNodePool() {
 		return backend.RecreatedFor(claim)

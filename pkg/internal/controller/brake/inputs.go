@@ -19,7 +19,7 @@ import (
 )
 
 // inputs returns a digest of the settings that decide what a workload's next node would be like.
-// They are not known while the workload has no pod or claim to tell which settings concern it.
+// known is false while the workload has no NodePool, pod or claim that shows which settings concern it.
 func (b *Brake) inputs(ctx context.Context, r fruitless.Record, claims []*karpv1.NodeClaim, pending []*corev1.Pod, workload string) (sum string, known bool, err error) {
 	var pools karpv1.NodePoolList
 	if err := b.client.List(ctx, &pools, client.UnsafeDisableDeepCopy); err != nil {
@@ -40,7 +40,7 @@ func (b *Brake) inputs(ctx context.Context, r fruitless.Record, claims []*karpv1
 		}
 	}
 	if len(claims) > 0 && backend.KindOf(claims[0]).ImpliedClass {
-		// A Workspace's settings are in its claims.
+		// A KAITO Workspace has no NodeClass to read, so its settings are taken from its newest claim.
 		newest := slices.MaxFunc(claims, func(x, y *karpv1.NodeClaim) int { return x.CreationTimestamp.Compare(y.CreationTimestamp.Time) })
 		size := scheduling.NewNodeSelectorRequirementsWithMinValues(newest.Spec.Requirements...).Get(corev1.LabelInstanceTypeStable)
 		parts = append(parts, size.String())
@@ -55,7 +55,7 @@ func (b *Brake) inputs(ctx context.Context, r fruitless.Record, claims []*karpv1
 		parts = append(parts, version(set))
 	}
 	if p, class, err := b.platforms.Class(ctx, b.client, r.Last.Class); err == nil && !lo.IsEmpty(r.Last.Build) {
-		// This names a newer node image or Kubernetes version. If that cannot be told it is empty, as it was when launches stopped.
+		// newer.Detail names a newer node image or Kubernetes version. On an error it is empty, as it was when launches stopped, so the stop holds.
 		newer, _ := p.Backend.Drift(class, backend.Machine{Build: backend.Build(r.Last.Build)})
 		parts = append(parts, newer.Detail)
 	}
@@ -63,12 +63,12 @@ func (b *Brake) inputs(ctx context.Context, r fruitless.Record, claims []*karpv1
 	return fruitless.Digest([]byte(strings.Join(parts, "\n"))), true, nil
 }
 
-// version changes with an object's spec.
+// version returns a string that changes whenever the object's spec does.
 func version(o client.Object) string {
 	return fmt.Sprint(o.GetUID(), o.GetName(), "/", o.GetGeneration())
 }
 
-// mayServe is false for a pool whose changes cannot concern the pod.
+// mayServe reports whether a NodePool could give the pod a node. Changes to any other pool cannot help the pod.
 func mayServe(pool *karpv1.NodePool, pod *corev1.Pod) bool {
 	_, meant := offerings.ForPod(pool, pod, scheduling.NewLabelRequirements(pod.Spec.NodeSelector))
 	return meant

@@ -31,11 +31,11 @@ type verdict struct {
 	cause, objection string
 	// maxAttempts is how many launches in a row may end like this.
 	maxAttempts int
-	// replacements is Record.Replacements.
+	// replacements means that the workload is a dynamic NodePool's replacements for drift, repair and consolidation.
 	replacements bool
 }
 
-// judgeEnded counts a claim that was given up, broke soon after its launch, or is removed without having run a pod.
+// judgeEnded counts a claim as fruitless if it was given up, broke soon after its launch, or is being removed without having run a pod.
 func (b *Brake) judgeEnded(ctx context.Context, claim *karpv1.NodeClaim, pending func() map[string][]*corev1.Pod) error {
 	failure, deleted := backend.LaunchFailure(claim), !claim.DeletionTimestamp.IsZero()
 	repair, broken := nodes.RepairOf(claim)
@@ -53,7 +53,7 @@ func (b *Brake) judgeEnded(ctx context.Context, claim *karpv1.NodeClaim, pending
 	}
 	attempts := attemptsOf(claim)
 	if broken {
-		// The next machine will be a replacement, whatever this one was bought for.
+		// The next machine will be a replacement, so the failure also counts against the claim's owner, whatever this machine was bought for.
 		attempts = lo.Assign(map[string]int{ownerOf(claim): 1}, attempts)
 	}
 	for workload, attempt := range attempts {
@@ -78,7 +78,7 @@ func (b *Brake) judgeEnded(ctx context.Context, claim *karpv1.NodeClaim, pending
 	return nil
 }
 
-// judgePlan counts the machines that core's plan does not use for their workloads, though these still lack room.
+// judgePlan counts a new machine as fruitless if core's plan puts none of its workload's pods on it, though such pods still lack room.
 func (b *Brake) judgePlan(ctx context.Context, plan corecompat.Schedule) error {
 	unplaced := lo.FlatMap(plan.NewNodeClaims, func(c *corecompat.NewClaim, _ int) []*corev1.Pod { return c.Pods })
 	for pod, err := range plan.PodErrors {
@@ -123,8 +123,8 @@ func (b *Brake) judgePlan(ctx context.Context, plan corecompat.Schedule) error {
 	return nil
 }
 
-// whyUnusable says why a pod cannot use the node that was bought for it. If it finds no cause and
-// other pods use the node, it returns nothing, because they have probably just taken the room, and the machine is not wasted.
+// whyUnusable says why a pod cannot use the node that was bought for it. It returns "" if it finds no cause and other pods use the node,
+// because those pods have probably just taken the room, and the machine is not wasted.
 func whyUnusable(node *corecompat.ExistingNode, pod *corev1.Pod, occupied bool) string {
 	if node.Node != nil {
 		if !resources.Fits(resources.RequestsForPods(pod), resources.Subtract(node.Allocatable(), node.DaemonSetRequests())) {

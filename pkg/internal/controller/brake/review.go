@@ -25,8 +25,8 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
-// Review counts the launches that have turned out fruitless, ends the stops that no longer apply, and tells users of the rest.
-// It must see each plan of core's before machines are bought for it. Between plans it takes an empty one.
+// Review counts the launches that have turned out fruitless, ends the stops that no longer apply, and publishes events about the other stops.
+// The caller must pass each of core's plans before machines are bought for it. Between plans, the caller passes an empty plan.
 func (b *Brake) Review(ctx context.Context, plan corecompat.Schedule) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -58,7 +58,7 @@ func (b *Brake) Review(ctx context.Context, plan corecompat.Schedule) error {
 	return errors.Join(append(errs, b.stored.Save(ctx, b.records))...)
 }
 
-// claimsByWorkload has an entry for each record.
+// claimsByWorkload returns the claims of each workload that has a record. A workload without claims gets an empty entry.
 func (b *Brake) claimsByWorkload(claims []*karpv1.NodeClaim) map[string][]*karpv1.NodeClaim {
 	byWorkload := lo.MapValues(b.records, func(fruitless.Record, string) []*karpv1.NodeClaim { return nil })
 	if len(byWorkload) == 0 {
@@ -89,7 +89,7 @@ func (b *Brake) updateRecord(ctx context.Context, workload string, claims []*kar
 			delete(b.records, workload)
 			return nil
 		}
-		// The launch may have been counted before the scheduler saw its node.
+		// The launch may have been counted before kube-scheduler saw its node, so kube-scheduler's objection is read again.
 		if claim.Name == r.Last.NodeClaim && works(claim) && len(pending) > 0 {
 			r.Objection = objection(pending[0])
 		}
@@ -130,8 +130,8 @@ func (b *Brake) annotateAttempt(ctx context.Context, claim *karpv1.NodeClaim, wo
 	return client.IgnoreNotFound(b.client.Patch(ctx, numbered, client.MergeFrom(claim)))
 }
 
-// endsStreak reports whether a claim's success resets the count of fruitless launches. A machine that was bought together with a fruitless
-// one does not, since it may serve one replica while another can run nowhere. Among replacements it does, or long roll-outs would stall.
+// endsStreak reports whether a claim's success resets the count of fruitless launches. A machine bought in the same attempt as a fruitless machine
+// resets nothing, since it may serve one replica while another can run nowhere. Replacements are the exception, or long roll-outs would stall.
 func (b *Brake) endsStreak(ctx context.Context, claim *karpv1.NodeClaim, workload string, r fruitless.Record) (bool, error) {
 	attempt := attemptsOf(claim)[workload]
 	later := (attempt > r.Attempts || r.Replacements && attempt == r.Attempts) && !claim.CreationTimestamp.Time.Before(r.Last.Created)
@@ -152,7 +152,7 @@ func works(claim *karpv1.NodeClaim) bool {
 	return !broken && claim.DeletionTimestamp.IsZero() && nodes.Condition(claim, karpv1.ConditionTypeInitialized).IsTrue()
 }
 
-// prune drops what no longer matters, and then the oldest records if there are too many.
+// prune forgets deleted claims and expired records, and then the oldest records if there are more than maxRecords.
 func (b *Brake) prune(claims []*karpv1.NodeClaim) {
 	if len(b.counted) > 0 {
 		live := sets.New(lo.Map(claims, func(c *karpv1.NodeClaim, _ int) types.UID { return c.UID })...)
@@ -168,8 +168,8 @@ func (b *Brake) prune(claims []*karpv1.NodeClaim) {
 	}
 }
 
-// stopOwners closes all offerings to the static NodePools and Workspaces that are stopped.
-// Core and KAITO create their claims, so it is the launch that must be refused.
+// stopOwners closes all offerings to the static NodePools and KAITO Workspaces that are stopped.
+// Core and KAITO create those claims without asking the brake, so only their launches can be refused.
 func (b *Brake) stopOwners() {
 	causes := map[string]backend.Cause{}
 	for workload, r := range b.records {

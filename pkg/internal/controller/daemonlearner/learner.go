@@ -1,4 +1,4 @@
-// Package daemonlearner finds the DaemonSets that run on new nodes though their labels were not predicted to select them.
+// Package daemonlearner finds the DaemonSets that run on new nodes though the labels predicted for those nodes did not match their selectors.
 // Each finding is a lesson, by which later plans leave room for the DaemonSet. It may import controller/platform and what lies below that.
 package daemonlearner
 
@@ -26,9 +26,9 @@ import (
 )
 
 const (
-	// A lesson is kept after its nodes are gone, because GPU pools are often empty. One that rests on a single node is soon dropped.
+	// A lesson outlives its nodes, because GPU pools are often empty. A lesson that only one node has shown is unconfirmed, and is soon dropped.
 	confirmedLife, unconfirmedLife = 30 * 24 * time.Hour, 15 * time.Minute
-	// recheckAfter is how long a lesson without new evidence may keep a pod from every size.
+	// recheckAfter is how long after its last evidence a lesson may still make every size too small for a pod.
 	recheckAfter = 24 * time.Hour
 	// labelDelay is how long an agent may take to label a new node. Until then a node without the label proves nothing.
 	labelDelay = 10 * time.Minute
@@ -50,15 +50,15 @@ func New(c client.Reader, caches backend.Store, clk clock.Clock, platforms platf
 	return &Learner{client: c, clock: clk, platforms: platforms, lessons: daemons.Lessons{}, stored: store.Map[daemons.Lesson]{Store: caches, Key: daemons.StoreKey}}
 }
 
-// StandIns is Lessons.StandIns for what has been learned so far.
+// StandIns returns a copy of each lesson's DaemonSet that selects the lesson's nodes, so that core's scheduler leaves room for the DaemonSet there.
 func (l *Learner) StandIns(sets []appsv1.DaemonSet) []appsv1.DaemonSet {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.lessons.StandIns(sets)
 }
 
-// Reconsider is called when a pod got no node, though it would fit one of the pool's sizes alone. A lesson may be the cause, so
-// Reconsider suspends those that rest on a single node until another confirms them, and drops those without recent evidence.
+// Reconsider is called when a pod got no node, though it would fit one of the pool's sizes without DaemonSets. A wrong lesson may be the cause,
+// so Reconsider drops the pool's lessons without recent evidence, and suspends each unconfirmed lesson until a second node confirms it.
 func (l *Learner) Reconsider(pool string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -129,15 +129,15 @@ func (l *Learner) learnFrom(s sample, set *appsv1.DaemonSet, selectors []schedul
 	lesson.Lands[s.size], lesson.Unlabelled = true, unlabelled
 	lesson.Nodes = lo.Subset(lo.Uniq(append(lesson.Nodes, landed...)), 0, 2)
 	lesson.Suspended = lesson.Suspended && len(lesson.Nodes) < 2
-	// The time is renewed only now and then, or every pass would write the ConfigMap.
+	// Seen is renewed only now and then, or every pass would write the ConfigMap.
 	if l.clock.Since(lesson.Seen) > lo.Ternary(len(lesson.Nodes) > 1, time.Hour, unconfirmedLife/3) {
 		lesson.Seen = l.clock.Now().UTC()
 	}
 	l.lessons[key] = lesson
 }
 
-// selectsUnexpectedly reports whether the DaemonSet selects the node as it is, and not as it was predicted.
-// It then returns a requirement that holds for the prediction and not for the node.
+// selectsUnexpectedly reports whether a DaemonSet's selectors match the node's actual labels, and not its predicted labels.
+// If so, it also returns a requirement that the predicted labels meet and the actual labels do not.
 func selectsUnexpectedly(node sampledNode, selectors []scheduling.Requirements) (corev1.NodeSelectorRequirement, bool) {
 	selector, selected := lo.Find(selectors, func(r scheduling.Requirements) bool { return node.actual.IsCompatible(r) })
 	if !selected || slices.ContainsFunc(selectors, func(r scheduling.Requirements) bool { return node.predicted.IsCompatible(r) }) {
@@ -146,7 +146,7 @@ func selectsUnexpectedly(node sampledNode, selectors []scheduling.Requirements) 
 	unmet := lo.Reject(slices.Sorted(maps.Keys(selector)), func(key string, _ int) bool {
 		return node.predicted.IsCompatible(scheduling.NewRequirements(selector[key]))
 	})
-	// A DaemonSet that names its nodes will land on no new one.
+	// A DaemonSet that selects nodes by host name will run on no new node.
 	if slices.Contains(unmet, corev1.LabelHostname) {
 		return corev1.NodeSelectorRequirement{}, false
 	}

@@ -52,7 +52,7 @@ func (l *Learner) samples(ctx context.Context) ([]sample, error) {
 			return cmp.Or(b.CreationTimestamp.Compare(a.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
 		})
 		s := sample{pool: key[0], size: key[1], gpu: claims[0].Labels[v1alpha1.LabelInstanceGPUCount] != ""}
-		// In a burst the newest nodes may not have their labels yet, so among the fresh ones the oldest are taken.
+		// In a burst the newest nodes may not have their labels yet, so of the nodes younger than labelDelay, the oldest are sampled.
 		older, fresh := lo.FilterReject(claims, func(c *karpv1.NodeClaim, _ int) bool { return l.clock.Since(c.CreationTimestamp.Time) > labelDelay })
 		for _, claim := range slices.Concat(lo.Subset(fresh, -nodesSampled, nodesSampled), lo.Subset(older, 0, nodesSampled)) {
 			if node, ok := l.sampleNode(ctx, claim); ok && len(s.nodes) < nodesSampled {

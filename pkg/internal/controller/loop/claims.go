@@ -22,14 +22,14 @@ import (
 
 // Interest says which events a controller needs. A new node causes some twenty events, and most of them concern few controllers.
 type Interest struct {
-	// Claims says whether a claim matters.
-	// It must look only at the claim's own fields, so that the answer cannot change without an event. It gets the cache's copy.
+	// Claims reports whether the controller cares about a claim. It gets the cache's copy, and must look only at the claim's own fields,
+	// so that the answer cannot change without an event.
 	Claims func(*karpv1.NodeClaim) bool
 	// Nodes asks for a pass when a claim's Node changes.
 	Nodes bool
 }
 
-// ForClaims runs r for the platform's claims that are of interest, whenever one, its class or its machine changes.
+// ForClaims runs r for each of the platform's claims that interest selects, whenever the claim, its NodeClass or its machine changes.
 func (e Env) ForClaims(m manager.Manager, name string, interest Interest, r reconcile.ObjectReconciler[*karpv1.NodeClaim]) error {
 	wanted := func(claim *karpv1.NodeClaim) bool { return e.Serves(claim.Spec.NodeClassRef) && interest.Claims(claim) }
 	b := e.Builder(m, name).
@@ -41,7 +41,7 @@ func (e Env) ForClaims(m manager.Manager, name string, interest Interest, r reco
 					queue.Add(request(m.Owner.Name))
 					return
 				}
-				// The machine has lost the tag with its claim's name. A watcher must not block.
+				// The machine has lost the tag with its claim's name. The claim is looked up in a goroutine, because a watcher must not block.
 				go func() {
 					// A list from the cache fails only when the manager stops.
 					claims, _ := e.Claims(ctx, e.Client)

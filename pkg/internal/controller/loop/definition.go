@@ -14,17 +14,18 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/planning/cost"
 )
 
-// Definition is an entry in the list of back ends. The Extension is for one that extends another and reaches into the controller.
+// Definition is an entry in the list of back ends. Only a back end that extends another and
+// needs the controller's parts, as KAITO's does, has an Extension.
 type Definition struct {
 	backend.Definition
 	Extension Extension
 }
 
-// Extension serves the claims of another program. All but WrapClient are also called while its back end is off.
+// Extension serves the claims of another program, such as KAITO. All methods but WrapClient are also called while the extension's back end is off.
 type Extension interface {
-	// Enabled reports whether its flags let it run with the back end that it extends.
+	// Enabled reports whether the extension's flags let it run with the back end that it extends.
 	Enabled() bool
-	// Getenv returns a flag's value from the variables of the program that Joiner replaces, or nothing.
+	// Getenv returns a flag's value from the environment variables of the program that Joiner replaces, or "" if there is none.
 	Getenv(flag string) string
 	// WrapClient returns the client that all controllers read through.
 	WrapClient(client.Client) client.Client
@@ -36,7 +37,7 @@ type Extension interface {
 
 // Wiring is what the controller offers an Extension.
 type Wiring struct {
-	// Env has no Platform.
+	// Env's Platform is nil. The extension sets it for each controller that it makes.
 	Env                 Env
 	Platforms           platform.Set
 	GCInterval, GCGrace time.Duration
@@ -46,7 +47,7 @@ type Wiring struct {
 
 // Review is an Extension's part in the search for claims that nothing serves.
 type Review interface {
-	// ServedElsewhere reports whether a claim whose back end is off is another program's business.
+	// ServedElsewhere reports whether another program serves a claim whose back end is off.
 	ServedElsewhere(*karpv1.NodeClaim) bool
 	// WhyUnserved returns a reason, a message and a remedy for a claim whose back end is on, or nil if all is well.
 	WhyUnserved(*platform.Platform, *karpv1.NodeClaim) *cost.Unserved

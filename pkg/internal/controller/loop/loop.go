@@ -41,7 +41,7 @@ type Env struct {
 	MaxBackoff time.Duration
 }
 
-// Builder starts a controller with Joiner's naming and retries.
+// Builder returns a controller builder with Joiner's naming, workers and retries.
 func (e Env) Builder(m manager.Manager, name string) *builder.Builder {
 	return builder.ControllerManagedBy(m).Named(e.Backend.Name() + "." + name).WithOptions(controller.Options{
 		MaxConcurrentReconciles: workers,
@@ -49,7 +49,7 @@ func (e Env) Builder(m manager.Manager, name string) *builder.Builder {
 	})
 }
 
-// Every runs f at an interval, for as long as the replica leads and no other controller serves the platform's claims.
+// Every runs f at an interval while this replica leads. It skips f while another program, such as gpu-provisioner, serves the platform's claims.
 func (e Env) Every(m manager.Manager, name string, interval time.Duration, f func(context.Context) error) error {
 	return e.Builder(m, name).WatchesRawSource(singleton.Source()).Complete(Quiet(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
 		if backend.Yielded(e.Backend) {

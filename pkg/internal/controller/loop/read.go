@@ -52,7 +52,7 @@ func Condition(claim *karpv1.NodeClaim, conditionType string) *status.Condition 
 	return claim.StatusConditions(status.WithObservedOnly()).Get(conditionType)
 }
 
-// Replacement describes the claim that a claim's NodePool would create today to take over its pods.
+// Replacement returns the NodeClass and the requirements of the claim that a claim's NodePool would create today to take over its pods.
 func (e Env) Replacement(ctx context.Context, claim *karpv1.NodeClaim) (backend.NodeClass, offerings.Requester, error) {
 	var pool karpv1.NodePool
 	if err := e.Client.Get(ctx, client.ObjectKey{Name: claim.Labels[karpv1.NodePoolLabelKey]}, &pool); err != nil {
@@ -68,7 +68,7 @@ func (e Env) Replacement(ctx context.Context, claim *karpv1.NodeClaim) (backend.
 		return class, requester, err
 	}
 	pods, err := nodes.UserPods(ctx, e.Client, node)
-	// The pods may be spread over several nodes, so it is the largest that must fit.
+	// The pods may be spread over several new nodes, so a replacement need only fit the largest request for each resource.
 	for _, pod := range pods {
 		requester.Requirements.Add(scheduling.NewStrictPodRequirements(pod).Values()...)
 		requester.Requests = resources.MaxResources(requester.Requests, resources.RequestsForPods(pod))

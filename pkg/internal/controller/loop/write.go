@@ -58,7 +58,7 @@ func (e Env) NodeFailed(ctx context.Context, class backend.NodeClass, claim *kar
 	})
 }
 
-// NodeWorks is the opposite of NodeFailed, for a node that came up at the given time.
+// NodeWorks records that a node came up at the given time, which can end the back-off and the stop that NodeFailed began.
 func (e Env) NodeWorks(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim, m backend.Machine, since time.Time) error {
 	e.Types.NodeWorks(offerings.ForNodeClaim(claim), hasGPU(claim), since)
 	if !drift.Disproves(class.NodeClassStatus().FailedNodes, m, hasGPU(claim), since) {

@@ -20,7 +20,7 @@ var (
 		"NodeClaims, and Nodes without one, that the controller cannot look after, as when their back end is switched off.", "backend")
 )
 
-// repairWaits have a series even at zero, so that a dashboard can tell none from unknown.
+// repairWaits each have a series even at zero, so that a dashboard can tell "no deferred repairs" from "no data".
 var repairWaits = []nodes.RepairWait{
 	nodes.WaitDoNotDisrupt, nodes.WaitDoNotRepair, nodes.WaitHold, nodes.WaitBudget, nodes.WaitTooManyUnhealthy, nodes.WaitReplacement,
 }

@@ -20,7 +20,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/metricdef"
 )
 
-// readTimeout is below Prometheus's usual 10 s. Only a cache that is still filling takes so long.
+// readTimeout is below Prometheus's usual scrape timeout of 10 s. Only a cache that is still filling takes so long.
 const readTimeout = 5 * time.Second
 
 // gauges holds all that a Collector can export.
@@ -34,18 +34,18 @@ func gauge(name, help string, labels ...string) *prometheus.Desc {
 
 var leader = gauge("joiner_leader", "1 on the replica that leads, and 0 on the others.")
 
-// Collector works out its gauges at each scrape, so the series of whatever is deleted go with it.
+// Collector works out its gauges at each scrape, so the series of a deleted object disappear with the object.
 // It reads the cache and memory, and calls no platform.
 type Collector struct {
 	Cache     client.Reader
 	Platforms platform.Set
 	Clock     clock.PassiveClock
 	Log       logr.Logger
-	// Elected is closed once this replica leads. The others report no machines, or sums would count them again.
+	// Elected is closed once this replica leads. Other replicas report no machines, or a sum over replicas would count each machine again.
 	Elected <-chan struct{}
 	// DRA means that the cluster has ResourceClaims.
 	DRA bool
-	// Unserved, if set, returns what no platform looks after.
+	// Unserved, if set, returns the claims and machines that no platform looks after.
 	Unserved func() []cost.Unserved
 }
 

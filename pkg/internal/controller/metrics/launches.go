@@ -42,7 +42,7 @@ type Launches struct {
 // NewLaunches returns a prometheus.Collector. It counts only after elected is closed, since every replica sees every claim.
 func NewLaunches(platforms platform.Set, elected <-chan struct{}) *Launches {
 	l := &Launches{platforms: platforms, elected: elected, total: newLaunchDuration(), stages: newStageDuration()}
-	// Prometheus sees no increase in a series that starts at 1.
+	// Each series is created at zero, because Prometheus sees no increase in a series that starts at 1.
 	for _, p := range platforms {
 		for _, hasGPU := range []string{"true", "false"} {
 			l.total.WithLabelValues(p.Backend.Name(), hasGPU)
@@ -66,12 +66,11 @@ func (l *Launches) Collect(metrics chan<- prometheus.Metric) {
 	l.stages.Collect(metrics)
 }
 
-// Changed takes in an update of a claim. A new leader finds the running nodes
-// initialized from the start, and so counts none of them again.
+// Changed times a launch when an update turns its claim Initialized. A new leader sees no such update for the running nodes, and so counts none again.
 func (l *Launches) Changed(before, claim *karpv1.NodeClaim) {
 	justInitialized := loop.Is(claim, karpv1.ConditionTypeInitialized) && !loop.Is(before, karpv1.ConditionTypeInitialized)
 	p, ours := l.platforms.For(claim.Spec.NodeClassRef)
-	// A reboot initializes a node again, and leaves its condition behind.
+	// A reboot initializes a node again, and must not count as a launch. The Rebooting condition that it leaves behind gives it away.
 	if !justInitialized || !ours || !closed(l.elected) || loop.Condition(claim, karpv1.ConditionTypeRebooting) != nil {
 		return
 	}

@@ -27,7 +27,7 @@ func (c *Collector) collectPlatform(ctx context.Context, out sink, p *platform.P
 	name := p.Backend.Name()
 	out.flag(reachable, p.Inventory.Err() == nil, name)
 
-	// The classes are sorted, so where two differ about a quota, the same one wins at each scrape.
+	// The classes are sorted, so where two report different figures for a quota, the same class wins at each scrape.
 	classes, err := p.Kind().List(ctx, c.Cache)
 	if err != nil {
 		return err
@@ -63,7 +63,7 @@ func collectClass(out sink, backendName string, class backend.NodeClass) {
 	}
 }
 
-// addQuotas adds those that are in use and that a launch could draw on. An Azure subscription has hundreds of others.
+// addQuotas adds the quotas that are in use and that a launch could draw on. An Azure subscription has hundreds of others.
 func addQuotas(quotas map[string]backend.Quota, in backend.Inspection) {
 	for i := range in.Sizes {
 		for _, offering := range in.Sizes[i].Offerings {

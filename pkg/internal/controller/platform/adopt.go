@@ -19,9 +19,9 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/planning/offerings"
 )
 
-// Adopt gives a claim without a Node the machine that an earlier claim of its name has left, if that suits it.
+// Adopt gives a claim without a Node the machine that an earlier claim of the same name has left, if the machine suits the claim.
 // No two claims get the same machine. Adopt changes only the claim's annotations, in memory.
-// An error means that it cannot tell yet, and nothing may be launched for the claim meanwhile.
+// An error means that Adopt cannot decide yet, and nothing may be launched for the claim meanwhile.
 func (p *Platform) Adopt(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim) error {
 	if err := p.Inventory.Listed(); err != nil {
 		return err
@@ -46,7 +46,7 @@ func (p *Platform) Adopt(ctx context.Context, c client.Reader, claim *karpv1.Nod
 					return err
 				}
 			}
-			// Another controller's machine has no UID, and is found by its name alone.
+			// A machine that gpu-provisioner made has no claim UID to record, and is found by its name alone.
 			if m.Owner.UID != "" {
 				backend.Record(claim, v1alpha1.AnnotationAdoptedFrom, string(m.Owner.UID))
 			}
@@ -69,7 +69,7 @@ func (p *Platform) whyUnsuitable(ctx context.Context, c client.Reader, claim *ka
 		return "", err
 	}
 	node := lo.FirstOr(joined, &corev1.Node{})
-	// A claim from a backup has the labels that Joiner gave it for this machine. Any other has to match in more ways.
+	// A claim from a backup has the labels that Joiner gave it for this machine. Other claims face more checks below, such as of the class and taints.
 	restored := claim.Labels[corev1.LabelInstanceTypeStable] == m.Size && claim.Labels[corev1.LabelTopologyZone] == m.Zone &&
 		claim.Labels[v1alpha1.LabelInstanceCPU] != "" && claim.Labels[v1alpha1.LabelInstanceMemory] != ""
 	var choice offerings.Choice
@@ -78,7 +78,7 @@ func (p *Platform) whyUnsuitable(ctx context.Context, c client.Reader, claim *ka
 		err = offerings.ErrNoCatalog
 	}
 	if err == nil {
-		// The catalogue may have dropped the size. The Node then tells what it is.
+		// The catalogue may have dropped the size. The Node's labels and capacity then describe the machine.
 		choice, _ = p.Types.Describe(class, m)
 	} else if !restored {
 		return "", err
@@ -88,7 +88,7 @@ func (p *Platform) whyUnsuitable(ctx context.Context, c client.Reader, claim *ka
 	labels := lo.Assign(choice.Labels, node.Labels, lo.Ternary(restored, claim.Labels, nil), offering)
 	for key, r := range offerings.ForNodeClaim(claim).Requirements {
 		value, has := labels[key]
-		// Registration gives the Node the claim's own labels, but not those that follow from the machine.
+		// Registration copies the claim's own labels to the Node, so only the labels that follow from the machine must be there already.
 		needed := karpv1.WellKnownLabels.Has(key) && key != karpv1.NodePoolLabelKey &&
 			r.Operator() != corev1.NodeSelectorOpNotIn && r.Operator() != corev1.NodeSelectorOpDoesNotExist
 		if has && !r.Has(value) || !has && needed {
@@ -120,7 +120,7 @@ func (p *Platform) whyUnsuitable(ctx context.Context, c client.Reader, claim *ka
 	}
 }
 
-// sameTaints reports whether a Node has a claim's taints, and no other that would keep pods off it for good.
+// sameTaints reports whether a Node has all of a claim's taints, and no other taint that would keep pods off it for good.
 func sameTaints(claim *karpv1.NodeClaim, node *corev1.Node) bool {
 	in := func(taints []corev1.Taint) func(corev1.Taint) bool {
 		return func(t corev1.Taint) bool {

@@ -17,7 +17,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
-// maxSilence is how long the pods of a Node that is not Ready are taken to run on. Kubernetes gives them as long.
+// maxSilence is how long the pods of a Node that is not Ready are assumed to keep running. Kubernetes waits as long before it evicts them.
 const maxSilence = 5 * time.Minute
 
 // InUseError means that a machine is not deleted, because it runs users' pods.
@@ -30,9 +30,9 @@ func (e *InUseError) Error() string {
 	return fmt.Sprintf("node %s still runs %s", nodes.Names(e.Nodes), nodes.Names(e.Pods))
 }
 
-// DeleteMachine is the only way in which controllers delete a claim's machine. It cordons the machine's Nodes, and
-// returns an *InUseError while any runs there. Only the Node that core has drained, if its provider ID is given, is exempt.
-// Otherwise it answers as inventory.Delete does.
+// DeleteMachine is the only way in which controllers delete a claim's machine. It cordons the machine's Nodes, and returns an *InUseError
+// while a user's pod runs on any of them. The Node with the provider ID drainedID, which core has drained, is exempt.
+// Once the Nodes are empty, DeleteMachine answers as inventory.Delete does.
 func (p *Platform) DeleteMachine(ctx context.Context, c client.Client, owner backend.Owner, drainedID string) error {
 	return p.vacateAndDelete(ctx, c, backend.Machine{ID: p.Inventory.IDFor(owner), Owner: owner}, drainedID)
 }
@@ -49,8 +49,8 @@ func (p *Platform) vacateAndDelete(ctx context.Context, c client.Client, m backe
 	return p.Inventory.Delete(ctx, m)
 }
 
-// OwnerToDelete returns the identity under which the end of a claim may drain and delete a machine. Where machines have their
-// claim's name, the one of that name may be another's, and the claim may end before Adopt has compared the two.
+// OwnerToDelete returns the owner whose machine may be drained and deleted when a claim ends. Where a machine is named after its claim, as with KAITO,
+// the machine of that name may belong to an earlier claim, and this claim may end before Adopt has compared it with the machine.
 // An error means that Joiner cannot tell yet.
 func (p *Platform) OwnerToDelete(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim) (backend.Owner, error) {
 	owner := backend.OwnerOf(claim)
@@ -67,7 +67,7 @@ func (p *Platform) OwnerToDelete(ctx context.Context, c client.Reader, claim *ka
 			return backend.Owner{}, err
 		}
 	}
-	// Another controller's machine has no UID, so only the claim's provider ID shows that it was taken over.
+	// A machine that gpu-provisioner made has no claim UID, so only the claim's provider ID shows that the claim has taken it over.
 	if m.Owner.UID == owner.UID || m.Owner.UID == "" && claim.Status.ProviderID != "" && !p.IsProvisional(claim) {
 		return owner, nil
 	}
@@ -78,7 +78,7 @@ func (p *Platform) OwnerToDelete(ctx context.Context, c client.Reader, claim *ka
 	return backend.OwnerOf(compared), nil
 }
 
-// DeleteSpare is DeleteMachine for the second machine of a claim. The one behind the provider ID stays.
+// DeleteSpare is DeleteMachine for the second machine of a claim. The machine with the provider ID keepID stays.
 func (p *Platform) DeleteSpare(ctx context.Context, c client.Client, id backend.MachineID, keepID string) error {
 	modal, ok := p.Backend.(backend.MultiMode)
 	if !ok {
@@ -95,8 +95,8 @@ func (p *Platform) DeleteSpare(ctx context.Context, c client.Client, id backend.
 	})
 }
 
-// Vacate cordons a machine's Nodes, except the one with the provider ID, and reports whether they are known to be empty.
-// Its error is an *InUseError if they are not. A Node that it has only just cordoned may yet get a pod, so ask again.
+// Vacate cordons a machine's Nodes, except the Node with the provider ID exceptID, and reports whether they are known to be empty. It returns
+// an *InUseError if they run users' pods. A Node that was only just cordoned may yet get a pod, so Vacate then returns false, and the caller asks again.
 func (p *Platform) Vacate(ctx context.Context, c client.Client, id backend.MachineID, exceptID, why string) (bool, error) {
 	joined, err := p.Nodes(ctx, c, id)
 	if err != nil {
@@ -122,7 +122,7 @@ func (p *Platform) Vacate(ctx context.Context, c client.Client, id backend.Machi
 		if err != nil {
 			return false, err
 		}
-		// Without a kubelet, a pod that was deleted never goes.
+		// A deleted pod on a Node that is not Ready does not count, because without a kubelet it never goes.
 		working = append(working, slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !nodes.Ready(node) && !pod.DeletionTimestamp.IsZero() })...)
 	}
 	if len(working) > 0 {

@@ -25,7 +25,7 @@ func (p *Platform) Launch(ctx context.Context, c client.Client, class backend.No
 	if modal, ok := p.Backend.(backend.MultiMode); ok && backend.Recorded(claim, v1alpha1.AnnotationLaunchMode) == "" {
 		before := claim.DeepCopy()
 		backend.Record(claim, v1alpha1.AnnotationLaunchMode, modal.LaunchMode())
-		// The reply must not replace what the caller has changed in memory.
+		// A copy is patched, so that the API server's reply does not replace what the caller has changed in memory.
 		written := claim.DeepCopy()
 		if err := c.Patch(ctx, written, client.MergeFrom(before)); err != nil {
 			return backend.Machine{}, fmt.Errorf("recording the mode of the launch, %w", err)
@@ -39,15 +39,15 @@ func (p *Platform) Describe(class backend.NodeClass, claim *karpv1.NodeClaim, m 
 	if class != nil {
 		p.Launcher.Describe(class, claim, m)
 	}
-	// No pod was planned on a claim without a NodePool, and none should wait for it while it waits for its class.
+	// A claim without a NodePool gets no estimate while its NodeClass is unusable. Core planned no pod on it, and an estimate would make pods wait for it.
 	awaitsClass := claim.Labels[karpv1.NodePoolLabelKey] == "" && (class == nil || WhyUnusable(class, nil) != nil)
 	if !awaitsClass && (len(claim.Status.Allocatable) == 0 || launch.Estimated(claim)) {
 		p.estimate(class, claim)
 	}
 }
 
-// estimate gives a claim whose machine is not chosen yet the room that it will have. Core makes another
-// claim for the same pods if it sees none. The labels are only those that the claim's requirements leave no choice in.
+// estimate gives a claim whose machine is not chosen yet the capacity that it will probably have. Without a capacity, core would make another claim
+// for the same pods. The claim gets only the labels for which its requirements allow a single value.
 func (p *Platform) estimate(class backend.NodeClass, claim *karpv1.NodeClaim) {
 	requester := offerings.ForNodeClaim(claim)
 	claim.Status.Capacity, claim.Status.Allocatable = requester.Requests.DeepCopy(), requester.Requests.DeepCopy()
@@ -68,11 +68,11 @@ func (p *Platform) estimate(class backend.NodeClass, claim *karpv1.NodeClaim) {
 
 // PrepareNode readies a Node for core to register, and must come before the claim gets the Node's provider ID.
 //
-// Core would copy the claim's taints at each try, and so put back a start-up taint that its agent has removed.
-// They are copied here instead, in the one write that also tells core not to.
+// Core would copy the claim's taints to the Node at each try, and so put back a start-up taint that an agent has already removed.
+// PrepareNode copies them instead, in the same write that tells core not to.
 func (p *Platform) PrepareNode(ctx context.Context, c client.Client, claim *karpv1.NodeClaim, node *corev1.Node) error {
 	before := node.DeepCopy()
-	// Only a platform that lets a Node join with its start-up taints lets it join with this one.
+	// A Node has core's "unregistered" taint only if its platform let it join with its start-up taints.
 	joinedTainted := lo.ContainsBy(node.Spec.Taints, nodes.IsUnregistered)
 	if node.Labels[karpv1.NodeDoNotSyncTaintsLabelKey] != "true" && node.Labels[karpv1.NodeRegisteredLabelKey] != "true" {
 		limiter, limited := p.Backend.(backend.TaintLimiter)
@@ -81,7 +81,7 @@ func (p *Platform) PrepareNode(ctx context.Context, c client.Client, claim *karp
 	}
 	node.Labels = lo.Assign(node.Labels, map[string]string{karpv1.NodeDoNotSyncTaintsLabelKey: "true"})
 	if !joinedTainted {
-		// Without this, core logs an error about the missing taint.
+		// Without this label, core logs an error about the missing "unregistered" taint.
 		node.Labels = lo.Assign(map[string]string{karpv1.NodeRegisteredLabelKey: "false"}, node.Labels)
 	}
 	ReopenOrphan(node)
@@ -101,7 +101,7 @@ func ReopenOrphan(node *corev1.Node) {
 	}
 }
 
-// WhyUnusable returns an error if the class is missing, or was found not ready as it now stands.
+// WhyUnusable returns an error if the class is missing, or if its Ready condition is False for its current generation.
 func WhyUnusable(class backend.NodeClass, readErr error) error {
 	if readErr != nil {
 		return lo.Ternary(apierrors.IsNotFound(readErr), readErr, nil)

@@ -32,7 +32,7 @@ func (n nodePools) Limits(name string) (corev1.ResourceList, error) {
 	return corev1.ResourceList(pool.Spec.Limits), client.IgnoreNotFound(err)
 }
 
-// Machines counts every machine for as long as it exists, and every claim that has chosen a size and may yet get one.
+// Machines returns every machine that exists, and also the future machine of each claim that has chosen a size and has not failed.
 func (n nodePools) Machines() (map[backend.MachineID]offerings.Share, error) {
 	machines, err := n.platform.Inventory.Machines()
 	if err != nil {
@@ -44,7 +44,7 @@ func (n nodePools) Machines() (map[backend.MachineID]offerings.Share, error) {
 	}
 	shares := make(map[backend.MachineID]offerings.Share, len(machines))
 	for _, m := range machines {
-		// The claim's name tells the pool of a machine that has lost its claim, since core names a claim POOL-SUFFIX.
+		// Core names a claim POOL-SUFFIX, so the claim's name in the ownership tags tells the NodePool even of a machine whose claim is gone.
 		pool := m.Owner.Name[:max(strings.LastIndex(m.Owner.Name, "-"), 0)]
 		if m.Owner.Name == "" {
 			joined, err := n.platform.Nodes(n.ctx, n.cache, m.ID)

@@ -17,14 +17,14 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-// This file has every lookup between claims, machines and Nodes. A machine's ID need not follow from its claim, so nothing else computes one.
+// This file has every lookup between claims, machines and Nodes. A machine's ID need not follow from its claim, so no other code computes an ID.
 
 // NodeMachineField names the index of Nodes by the machine in their provider ID.
 // Anyone may replace a Node's labels, but its provider ID never changes.
 const NodeMachineField = "spec.providerID.machine"
 
-// Owner is the identity under which a claim owns its machine. It also knows the machine of a claim that was
-// restored with its status, so that nothing takes that machine for gone in the moment before Adopt has run.
+// Owner returns the name and UID under which a claim owns its machine. For a claim that was restored with its status, it returns the original claim's,
+// so that nothing takes the machine for gone in the moment before Adopt has run.
 func (p *Platform) Owner(claim *karpv1.NodeClaim) backend.Owner {
 	if id, ok := p.Unadopted(claim); ok {
 		if m, known := p.Inventory.Lookup(id); known && m.Owner.Name == claim.Name {
@@ -53,7 +53,7 @@ func (p *Platform) Claims(ctx context.Context, c client.Reader) ([]karpv1.NodeCl
 	return slices.DeleteFunc(list.Items, func(claim karpv1.NodeClaim) bool { return !p.Serves(claim.Spec.NodeClassRef) }), nil
 }
 
-// ClaimsByMachine indexes those of the claims that the platform serves by their MachineID.
+// ClaimsByMachine indexes claims by their MachineID, and leaves out the claims of other platforms.
 func (p *Platform) ClaimsByMachine(claims []karpv1.NodeClaim) map[backend.MachineID]*karpv1.NodeClaim {
 	byMachine := map[backend.MachineID]*karpv1.NodeClaim{}
 	for i := range claims {
@@ -64,12 +64,12 @@ func (p *Platform) ClaimsByMachine(claims []karpv1.NodeClaim) map[backend.Machin
 	return byMachine
 }
 
-// OtherMachine returns the machine in a claim's provider ID, unless that is known to be the claim's own.
-// That happens when the status was copied from another claim, as by a restore.
+// OtherMachine returns the machine that a claim's provider ID names, and true if that machine is not known to be the claim's own.
+// The two differ when the claim's status was copied from another claim, as by a restore.
 func (p *Platform) OtherMachine(claim *karpv1.NodeClaim) (backend.MachineID, bool) {
 	providerID, owner := claim.Status.ProviderID, backend.OwnerOf(claim)
 	launchID := string(p.Backend.LaunchID(owner))
-	// Every event comes through here, and parsing a provider ID is slow.
+	// This shortcut recognizes the claim's own machine without parsing the provider ID, which is too slow to do for every event.
 	if providerID == "" || strings.HasSuffix(providerID, "/"+launchID) || strings.Contains(providerID, "-"+launchID+"-") {
 		return "", false
 	}
@@ -77,7 +77,7 @@ func (p *Platform) OtherMachine(claim *karpv1.NodeClaim) (backend.MachineID, boo
 	return id, ok && id != p.Inventory.IDFor(owner)
 }
 
-// Unadopted returns the machine that a claim's status binds it to, if that was made for another claim and has not been adopted.
+// Unadopted returns the machine in a claim's provider ID, and true if the machine was made for another claim and this claim has not adopted it.
 func (p *Platform) Unadopted(claim *karpv1.NodeClaim) (backend.MachineID, bool) {
 	if claim.Status.ProviderID == "" || p.IsProvisional(claim) {
 		return "", false
@@ -93,7 +93,7 @@ func (p *Platform) Unadopted(claim *karpv1.NodeClaim) (backend.MachineID, bool) 
 }
 
 // ProvisionalID stands in for a machine's provider ID until its Node has joined.
-// It has the claim's launch ID in it, so that it stays the same when the platform chooses the machine's own.
+// It holds the claim's launch ID, so that it stays the same when the platform gives the machine an ID of its own.
 func (p *Platform) ProvisionalID(id backend.MachineID) string {
 	if m, _ := p.Inventory.Lookup(id); m.Owner.UID != "" {
 		id = p.Backend.LaunchID(m.Owner)
@@ -124,14 +124,14 @@ func (s Set) IndexNode(node client.Object) []string {
 	})
 }
 
-// Nodes returns the Nodes of a machine. A platform may add a spare one during a launch or an upgrade.
+// Nodes returns the Nodes of a machine. A platform may add a spare Node during a launch or an upgrade.
 // The client must read from a cache that has the index NodeMachineField.
 func (p *Platform) Nodes(ctx context.Context, c client.Reader, id backend.MachineID) ([]*corev1.Node, error) {
 	var list corev1.NodeList
 	if err := c.List(ctx, &list, client.MatchingFields{NodeMachineField: string(id)}); err != nil {
 		return nil, fmt.Errorf("listing nodes, %w", err)
 	}
-	// The inventory has no machine of someone else's, so the Nodes of a machine that it knows are Joiner's, whatever their labels.
+	// The inventory holds only Joiner's machines, so the Nodes of a machine that it knows are Joiner's, whatever their labels.
 	_, known := p.Inventory.Lookup(id)
 	finder, needsProof := p.Backend.(backend.NodeVerifier)
 	return lo.Filter(lo.ToSlicePtr(list.Items), func(node *corev1.Node, _ int) bool { return known || !needsProof || finder.OwnsNode(node) }), nil
@@ -148,7 +148,7 @@ func (p *Platform) LaunchedMachine(node *corev1.Node) (backend.MachineID, bool) 
 	return id, ok && labelled && id == p.Backend.LaunchID(backend.Owner{UID: types.UID(uid)})
 }
 
-// ClaimsOfNode returns the claims with a Node's provider ID, or else with the provisional one of its machine.
+// ClaimsOfNode returns the claims that have a Node's provider ID, or else the claims that have the provisional ID of the Node's machine.
 // The client must read from a cache, and the claims are the cache's own copies.
 func (p *Platform) ClaimsOfNode(ctx context.Context, c client.Reader, node *corev1.Node) []karpv1.NodeClaim {
 	with := func(providerID string) []karpv1.NodeClaim {

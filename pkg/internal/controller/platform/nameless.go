@@ -16,7 +16,7 @@ import (
 func (p *Platform) namelessMachines(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim) ([]backend.Machine, error) {
 	var tied []backend.Machine
 	for _, m := range p.Inventory.MadeFor("") {
-		// A claim adopts a machine by recording the UID of the claim that it was made for.
+		// A claim adopts a machine by recording the UID of the machine's original claim, so a machine without that UID cannot be adopted.
 		if m.Owner.UID == "" {
 			continue
 		}
@@ -48,9 +48,9 @@ func claimsOwning(joined []*corev1.Node) []string {
 	return names
 }
 
-// reserve reports whether the claim is the only one to get a nameless machine. Several may have the same evidence for it.
+// reserve reports whether the claim wins a machine that has lost its claim's name. Several claims may have the same evidence, and only one may adopt it.
 func (p *Platform) reserve(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim, machine backend.MachineID) (bool, error) {
-	// The cache may not show yet what an earlier call has decided.
+	// The cache may not show yet which claim an earlier call chose, so p.adopters remembers the choice.
 	earlier, _ := p.adopters.LoadOrStore(machine, claim.UID)
 	claims, err := p.Claims(ctx, c)
 	if err != nil {

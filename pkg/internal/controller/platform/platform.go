@@ -71,7 +71,7 @@ func (p *Platform) Class(ctx context.Context, c client.Reader, ref *karpv1.NodeC
 	return class, nil
 }
 
-// Drift returns why a claim's machine should be replaced, if it should. An error means that this cannot be told.
+// Drift returns why a claim's machine should be replaced, if it should. An error means that drift cannot be determined.
 func (p *Platform) Drift(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim) (backend.Drift, error) {
 	class, err := p.Class(ctx, c, claim.Spec.NodeClassRef)
 	if err != nil {
@@ -90,8 +90,8 @@ func (p *Platform) Drift(ctx context.Context, c client.Reader, claim *karpv1.Nod
 	return drift.Detect(p.Backend, class, claim, m)
 }
 
-// StaticReplacementBlocked reports whether a claim belongs to a static pool that can launch nothing. Core
-// would start a replacement all the same, and keep the working node closed to pods while that waits.
+// StaticReplacementBlocked reports whether a claim belongs to a static pool that can launch nothing.
+// Core would start a replacement all the same, and keep the working node closed to pods while the replacement waits.
 func (p *Platform) StaticReplacementBlocked(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim) bool {
 	var pool karpv1.NodePool
 	// A replacement that is under way may itself be what took the last quota.
@@ -124,7 +124,7 @@ func (s Set) Class(ctx context.Context, c client.Reader, ref *karpv1.NodeClassRe
 	return p, class, err
 }
 
-// CanReboot reports whether any platform can. Core's repair policies hold for the whole process.
+// CanReboot reports whether any platform can reboot a machine. One answer serves all, because core's repair policies hold for the whole process.
 func (s Set) CanReboot() bool {
 	return lo.SomeBy(s, func(p *Platform) bool { return p.Backend.CanReboot() })
 }

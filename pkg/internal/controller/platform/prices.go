@@ -15,7 +15,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/planning/cost"
 )
 
-// maxFailure keeps thousands of failed machines within the snapshot's budget.
+// maxFailure is the longest failure text of a machine, so that thousands of failed machines still fit in the snapshot.
 const maxFailure = 200
 
 // PricedMachines prices the machines that exist on a platform, whatever has become of their claims.

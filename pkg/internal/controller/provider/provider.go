@@ -52,7 +52,7 @@ func (c *CloudProvider) RepairPolicies() []core.RepairPolicy { return c.policies
 
 // GetSupportedNodeClasses returns new objects each time, because core reads into them.
 func (c *CloudProvider) GetSupportedNodeClasses() []status.Object {
-	// Each of core's controllers asks this before it acts, and so leaves alone the claims that another controller serves.
+	// Each of core's controllers asks this before it acts, and so leaves alone the claims of a back end that has yielded to another program.
 	return lo.FilterMap(c.platforms, func(p *platform.Platform, _ int) (status.Object, bool) {
 		return p.Backend.NewNodeClass(), !backend.Yielded(p.Backend)
 	})
@@ -86,7 +86,7 @@ func (c *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 	provisional := p.ProvisionalID(p.MachineID(claim))
 	class, err := p.Class(ctx, c.client, claim.Spec.NodeClassRef)
 	unusable := platform.WhyUnusable(class, err)
-	// The scheduler's claim can be deleted, since it plans again.
+	// The scheduler's claim can be deleted, since the scheduler plans again.
 	// A user's claim waits for its class, unless it would block that class's deletion.
 	dispensable := creator == launch.Scheduler || creator == launch.User && err == nil && !class.GetDeletionTimestamp().IsZero()
 	switch {
@@ -113,7 +113,7 @@ func (c *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 		return claim, nil
 	}
 	p.Describe(class, claim, m)
-	// Core deletes a claim that has timed out in this same pass, unless it can register it, so an old claim is bound to its Node right here.
+	// In this same pass, core deletes a claim that has timed out and cannot be registered. So an old claim is bound to its Node right here.
 	// A young claim can wait until its machine is listed.
 	joined, err := p.Nodes(ctx, c.client, p.MachineID(claim))
 	if err == nil && len(joined) == 1 && (m.ID != "" || old && (adoptErr == nil || platform.MadeFor(joined[0], claim))) && p.PrepareNode(ctx, c.client, claim, joined[0]) == nil {
@@ -125,7 +125,7 @@ func (c *CloudProvider) Create(ctx context.Context, claim *karpv1.NodeClaim) (*k
 	return claim, nil
 }
 
-// hasNoMachine is true only if it is certain. Core calls Create again after a restart, when the first call may have launched a machine.
+// hasNoMachine reports whether the claim certainly has no machine. Core calls Create again after a restart, and the first call may have launched one.
 func (c *CloudProvider) hasNoMachine(ctx context.Context, p *platform.Platform, claim *karpv1.NodeClaim) bool {
 	listErr := p.Inventory.Err()
 	_, known := p.Machine(claim)
@@ -138,7 +138,7 @@ func nearTimeout(claim *karpv1.NodeClaim) bool {
 	return registered != nil && time.Since(registered.LastTransitionTime.Time) > coreconfig.NewNodeTimeout
 }
 
-// Delete is called every few seconds, until it says that the machine is gone.
+// Delete takes the next step in deleting a claim's machine. Core calls it every few seconds, until it answers that the machine is gone.
 // Other errors go to the user as events, because core would answer them only by calling less often.
 func (c *CloudProvider) Delete(ctx context.Context, claim *karpv1.NodeClaim) error {
 	p, err := c.platform(claim.Spec.NodeClassRef)
@@ -154,7 +154,7 @@ func (c *CloudProvider) Delete(ctx context.Context, claim *karpv1.NodeClaim) err
 	inUse, busy := platform.InUse(err)
 	switch {
 	case errors.Is(err, backend.ErrNotFound):
-		// Only a machine that ran frees quota. One that never ran may be the very launch that was refused for lack of quota.
+		// Only a machine that ran frees quota. A claim that never registered may be the very launch that was refused for lack of quota.
 		if registered {
 			p.Types.QuotaFreed()
 		}
@@ -168,7 +168,7 @@ func (c *CloudProvider) Delete(ctx context.Context, claim *karpv1.NodeClaim) err
 	return nil
 }
 
-// Get is called about a Node that is being deleted and is not Ready. Core skips the drain if its machine is gone.
+// Get returns the machine with a provider ID. Core calls it for a deleted Node that is not Ready, and skips the drain if the machine is gone.
 func (c *CloudProvider) Get(ctx context.Context, providerID string) (*karpv1.NodeClaim, error) {
 	for _, p := range c.platforms {
 		name, ok := p.MachineOf(providerID)
@@ -187,7 +187,7 @@ func (c *CloudProvider) Get(ctx context.Context, providerID string) (*karpv1.Nod
 	return nil, fmt.Errorf("no back end knows the provider ID %q", providerID)
 }
 
-// List returns all machines. Core deletes the claims that it omits, so it includes the machine of each claim unless that is known to be gone.
+// List returns all machines. Core deletes each claim whose machine is missing here, so List leaves a claim's machine out only if it is known to be gone.
 // One machine or platform that cannot be read does not fail the call, which would stop core's garbage collection for all others.
 func (c *CloudProvider) List(ctx context.Context) ([]*karpv1.NodeClaim, error) {
 	var claims karpv1.NodeClaimList
@@ -211,11 +211,11 @@ func (c *CloudProvider) List(ctx context.Context) ([]*karpv1.NodeClaim, error) {
 				m, exists = backend.Machine{Owner: backend.OwnerOf(&claim)}, !safe || !isGone(ctx, p, name)
 			}
 			if claimed[name] = true; exists {
-				// Core compares IDs exactly, so this is the claim's, which came from the Node. The platform's may differ in case.
+				// Core compares provider IDs exactly, so the claim's ID is used, which came from the Node. The platform's spelling may differ in case.
 				listed = append(listed, asNodeClaim(m, claim.Status.ProviderID))
 			}
 		}
-		// A platform that was never listed has no known machine without a claim.
+		// The error is dropped: it only means that the platform was never listed, and so there is no machine to add.
 		machines, _ := p.Inventory.Machines()
 		for _, m := range machines {
 			if !claimed[m.ID] {
@@ -251,7 +251,7 @@ func (c *CloudProvider) GetInstanceTypes(ctx context.Context, pool *karpv1.NodeP
 	return p.Types.InstanceTypes(class, pool, running)
 }
 
-// IsDrifted answers from memory. If it cannot tell, it repeats its last answer, which is on the claim.
+// IsDrifted answers from memory. If drift cannot be determined, it repeats its last answer, which is in the claim's Drifted condition.
 func (c *CloudProvider) IsDrifted(ctx context.Context, claim *karpv1.NodeClaim) (core.DriftReason, error) {
 	p, err := c.platform(claim.Spec.NodeClassRef)
 	if err != nil {
@@ -264,7 +264,7 @@ func (c *CloudProvider) IsDrifted(ctx context.Context, claim *karpv1.NodeClaim) 
 		return core.DriftReason(found.Reason), nil
 	}
 	before := claim.StatusConditions().Get(karpv1.ConditionTypeDrifted)
-	// Core asks only once its own reasons no longer apply.
+	// Core asks only once its own reasons for drift no longer apply, so such a reason in the condition is stale and is not repeated.
 	if !before.IsTrue() || corecompat.IsCoreDriftReason(before.Reason) {
 		return "", nil
 	}

@@ -45,8 +45,8 @@ func (g guard) mayDrain(ctx context.Context, node *corev1.Node) error {
 }
 
 // FrozenDrain returns a Node's claim if the claim is deleted and its drain must wait for the end of a deletion freeze, and otherwise nil.
-// Three drains do not wait: that of a spot machine that is being evicted anyway, that of a claim that a user has deleted by name, and one that
-// core had already begun by its own decision.
+// Three drains do not wait: the drain of a spot machine that is being evicted anyway, the drain of a claim that a user has deleted by name,
+// and a drain that core had already begun by its own decision.
 func FrozenDrain(ctx context.Context, c client.Client, platforms platform.Set, node *corev1.Node) (*karpv1.NodeClaim, error) {
 	claim, err := nodeutils.NodeClaimForNode(ctx, c, node)
 	if err != nil || claim.DeletionTimestamp.IsZero() {
@@ -101,7 +101,7 @@ func deletedInCascade(ctx context.Context, c client.Reader, claim *karpv1.NodeCl
 			}
 		}
 	}
-	// A controller that does not manage its CRDs has no right to read them.
+	// Forbidden is ignored, because a controller that does not manage its CRDs has no right to read them.
 	crd := uncached(apiextensionsv1.SchemeGroupVersion.WithKind("CustomResourceDefinition"))
 	if err := c.Get(ctx, client.ObjectKey{Name: crds.NodeClaims}, crd); client.IgnoreNotFound(err) != nil && !apierrors.IsForbidden(err) {
 		return false, fmt.Errorf("reading the CRD of NodeClaims, %w", err)

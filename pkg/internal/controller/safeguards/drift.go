@@ -21,7 +21,7 @@ const refillTime = time.Minute
 
 var errNoWorkingReplacement = errors.New("an earlier node made room for its replacement, and no new node has come up yet")
 
-// awaitWorkingReplacement lets core delete one drifted node before its replacement exists, and no second one until a new node has come up.
+// awaitWorkingReplacement lets core delete one drifted node before its replacement exists, and no second node until a new node has come up.
 // On full hosts core would go on deleting while the first replacement boots, so a broken image would cost every node.
 func (g guard) awaitWorkingReplacement(ctx context.Context, p *platform.Platform, claim *karpv1.NodeClaim) error {
 	why := loop.Condition(claim, karpv1.ConditionTypeDisruptionReason)
@@ -49,7 +49,7 @@ func (g guard) awaitWorkingReplacement(ctx context.Context, p *platform.Platform
 	return nil
 }
 
-// upToDate also asks the platform, because core marks claims as drifted one after another, and may not have reached this one.
+// upToDate reports whether a claim has not drifted. It checks the machine too, because core marks claims one by one, and may not have reached this claim.
 func upToDate(ctx context.Context, c client.Reader, p *platform.Platform, claim *karpv1.NodeClaim) bool {
 	found, err := p.Drift(ctx, c, claim)
 	return err == nil && found.Reason == "" && !loop.Condition(claim, karpv1.ConditionTypeDrifted).IsTrue()
@@ -58,13 +58,13 @@ func upToDate(ctx context.Context, c client.Reader, p *platform.Platform, claim 
 // ignoreDrift reports whether a claim that core finds drifted must not be marked so.
 func (g guard) ignoreDrift(ctx context.Context, claim *karpv1.NodeClaim, reason string) bool {
 	// A claim whose launch still waits has no labels, so it fails its NodePool's requirements.
-	// Core's patches take no lock, and could carry that condition over to the node that comes later.
+	// Core's patches take no optimistic lock, so a late patch could leave Drifted on the claim after its node has come up.
 	p, ours := g.platforms.For(claim.Spec.NodeClassRef)
 	return ours && reason == corecompat.RequirementsDrifted && p.IsProvisional(claim) || g.poolLacksClass(ctx, claim)
 }
 
 // poolLacksClass reports whether a claim's NodePool names a class that does not exist.
-// Core finds that drift by itself, so a misspelt name would have it drain nodes that the pool cannot replace.
+// Core finds the pool's claims drifted without asking Joiner, so a misspelt class name would have it drain nodes that the pool cannot replace.
 func (g guard) poolLacksClass(ctx context.Context, claim *karpv1.NodeClaim) bool {
 	var pool karpv1.NodePool
 	if g.Get(ctx, client.ObjectKey{Name: claim.Labels[karpv1.NodePoolLabelKey]}, &pool) != nil {

@@ -1,5 +1,5 @@
 // Package safeguards decides when core may not delete, drain or reboot a node, or mark it as drifted.
-// Package corecompat puts these questions. It may import corecompat and the controller's shared parts, but no loop.
+// Package corecompat intercepts core's writes and calls these checks. This package may import corecompat and the controller's shared parts, but no loop.
 package safeguards
 
 import (
@@ -18,8 +18,8 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
-// Guard returns the client for core that applies all safeguards. Core's veto annotations alone would
-// not stop expiry, a disruption command that is under way, or core's reaction to a deleted claim.
+// Guard returns the client for core that applies all safeguards. Core's do-not-disrupt and do-not-repair annotations alone would not stop expiry,
+// a disruption command that is under way, or core's reaction to a deleted claim.
 func Guard(c client.Client, clk clock.Clock, platforms platform.Set) client.Client {
 	g := guard{c, clk, platforms}
 	c = corecompat.ShowVetoes(c, nodes.Held)
@@ -40,7 +40,7 @@ type guard struct {
 func (g guard) mayDelete(ctx context.Context, claim *karpv1.NodeClaim) error {
 	if corecompat.InDisruptionCommand(ctx) {
 		if err := g.mayEvict(ctx, claim); errors.Is(err, errProtected) {
-			// The job may run for days, and core would keep the replacement idle meanwhile.
+			// The do-not-disrupt pod may run for days, and core would keep the replacement idle meanwhile.
 			return corecompat.EndCommand(err)
 		} else if err != nil {
 			return err

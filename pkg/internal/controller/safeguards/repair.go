@@ -26,7 +26,7 @@ func (g guard) mayReboot(ctx context.Context, claim *karpv1.NodeClaim) error {
 	if err := g.mayEvict(ctx, claim); err != nil {
 		return err
 	}
-	// This covers the seconds before the Nodes are marked as frozen.
+	// This check covers the seconds before the deletionfreeze loop has annotated the Nodes.
 	if p, ours := g.platforms.For(claim.Spec.NodeClassRef); ours && p.Inventory.DeletionFreeze(ctx) != "" {
 		return errFrozen
 	}
@@ -73,7 +73,7 @@ func (g guard) stillBroken(ctx context.Context, claim *karpv1.NodeClaim) error {
 	switch {
 	// A deletion freeze also clears NeedsRepair, but it leaves the cordon on a node that still shows a fault.
 	case cleared && !node.Spec.Unschedulable:
-		// Core would otherwise keep both machines, and keep the node closed to pods, for 10 minutes.
+		// Unless the command ends, core keeps both machines, and keeps the node closed to pods, for 10 minutes.
 		return corecompat.EndCommand(errRecovered)
 	case cleared || nodes.RepairVetoed(node, claim) || needsRepair == corev1.ConditionFalse:
 		return errRecovered

@@ -13,8 +13,8 @@ import (
 )
 
 // AwaitsRestore reports whether Kubernetes has deleted a Node only because its claim vanished. Core must not terminate
-// such a Node, because it would delete the restored claim and drain the pods. A deletion cannot be undone, but
-// the Node works like any other while it has core's finalizer. It goes when its new claim is deleted, or its machine is collected.
+// such a Node, because core would delete the restored claim and drain the pods. A deletion cannot be undone, but the Node works like any other
+// while it has core's finalizer. The Node goes when its restored claim is deleted, or when its machine is collected.
 func AwaitsRestore(ctx context.Context, c client.Reader, platforms platform.Set, node *corev1.Node) (bool, error) {
 	// When Kubernetes deletes an object because its owner has vanished, it leaves the owner reference in place.
 	var claim karpv1.NodeClaim

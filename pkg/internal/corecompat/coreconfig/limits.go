@@ -22,7 +22,7 @@ func TooManyUnhealthy(unhealthy, total int) bool {
 	return unhealthy > int(math.Ceil(0.2*float64(total)))
 }
 
-// BudgetUse reports whether core counts a claim among the nodes of its NodePool's disruption budgets, and whether the claim spends from them.
+// BudgetUse reports whether core counts a claim in the total that its NodePool's disruption budgets apply to, and whether the claim uses up budget.
 func BudgetUse(claim *karpv1.NodeClaim, nodeReady bool, reason karpv1.DisruptionReason) (counts, spends bool) {
 	is := func(condition string) bool {
 		return claim.StatusConditions(status.WithObservedOnly()).Get(condition).IsTrue()

@@ -32,7 +32,7 @@ func (o *Options) Stored() StoredOptions {
 	}
 }
 
-// Apply lays the settings over core's options.
+// Apply copies the stored settings into core's options.
 func (s StoredOptions) Apply(o *options.Options) {
 	o.BatchIdleDuration, o.BatchMaxDuration = s.BatchIdleDuration, s.BatchMaxDuration
 	o.PreferencePolicy, o.MinValuesPolicy = s.PreferencePolicy, s.MinValuesPolicy

@@ -12,7 +12,7 @@ import (
 // IsNomination reports whether the event says where core expects a pod to run.
 func IsNomination(e corev1.Event) bool { return e.Reason == core.Nominated }
 
-// Nominee reads "Pod should schedule on: nodeclaim/A, node/B". A name that the message lacks is empty.
+// Nominee parses a nomination's message, "Pod should schedule on: nodeclaim/A, node/B". A name that the message lacks is empty.
 func Nominee(e corev1.Event) (nodeClaim, node string) {
 	names := map[string]string{}
 	for word := range strings.FieldsSeq(e.Message) {

@@ -18,7 +18,7 @@ import (
 
 var platforms []*backend.NodeLabels
 
-// RegisterOwn lets a pod select Joiner's labels though no NodePool names them, and tells core which one names a reservation.
+// RegisterOwn lets a pod select Joiner's labels though no NodePool names them, and tells core which label names a capacity reservation.
 func RegisterOwn(keys []string, reservation string) {
 	karpv1.WellKnownLabels.Insert(keys...).Insert(reservation)
 	cloudprovider.ReservationIDLabel = reservation
@@ -32,7 +32,7 @@ func Register(l *backend.NodeLabels) {
 	}
 	platforms = append(platforms, l)
 	karpv1.WellKnownLabels.Insert(l.Predicted...).Insert(l.PredictedUnprefixed()...)
-	// Otherwise core would decide that a pod cannot use the new node, and buy another. It compares keys and effects, and not values.
+	// Unless core knows that these taints are temporary, it decides that a pod cannot use the new node, and buys another. It compares only keys and effects.
 	scheduling.KnownEphemeralTaints = append(scheduling.KnownEphemeralTaints, l.EphemeralTaints...)
 	if l.ZoneAlias != "" {
 		karpv1.NormalizedLabels[l.ZoneAlias] = corev1.LabelTopologyZone
@@ -46,7 +46,7 @@ func ReleaseUnprefixed(l *backend.NodeLabels) {
 	karpv1.WellKnownLabels.Delete(l.PredictedUnprefixed()...)
 }
 
-// Platforms returns all that was registered. The caller must not change it.
+// Platforms returns the labels of every registered platform. The caller must not change them.
 func Platforms() []*backend.NodeLabels { return platforms }
 
 // IsPredicted reports whether some platform sets the label itself, with a value that Joiner predicts.
@@ -58,7 +58,7 @@ func IsPredicted(key string) bool {
 type Tables struct {
 	// WellKnown are the labels that a pod may select though no NodePool names them.
 	WellKnown []string `json:"WellKnown"`
-	// Normalized maps other spellings to them.
+	// Normalized maps each alias of a well-known label to that label.
 	Normalized map[string]string `json:"Normalized"`
 }
 
@@ -74,7 +74,7 @@ func (l Tables) Adopt() {
 			karpv1.WellKnownLabels.Insert(key)
 		}
 	}
-	// The controller's sizes say nothing of a key that only this process knows, so any of its values would match them.
+	// A label that only this process takes for well known is removed. The controller's sizes do not have it, so any value would match every size.
 	for key := range karpv1.WellKnownLabels {
 		if len(l.WellKnown) > 0 && !slices.Contains(l.WellKnown, key) {
 			karpv1.WellKnownLabels.Delete(key)

@@ -17,7 +17,7 @@ import (
 // IndexClaimGauges speeds up core's metrics of conditions, and must be called before the controller starts. Whenever a condition
 // changes, the controller drops its old series, which Prometheus looks for among those of all nodes, so a burst of n nodes costs n².
 func IndexClaimGauges(c *status.Controller[*karpv1.NodeClaim]) controller.Controller {
-	// The first two are the deprecated gauges, which all kinds share.
+	// The first two are the deprecated global gauges, which the controllers for all kinds of object share.
 	for _, gauge := range []*metrics.GaugeMetric{&status.ConditionCount, &status.ConditionCurrentStatusSeconds, &c.ConditionCount, &c.ConditionCurrentStatusSeconds} {
 		*gauge = indexGauge(*gauge)
 	}
@@ -80,7 +80,7 @@ func (g *indexedGauge) DeletePartialMatch(labels map[string]string) {
 
 func (g *indexedGauge) Reset() { g.DeletePartialMatch(nil) }
 
-// drop deletes those of an object's series that have the labels.
+// drop deletes the named object's series that match the labels.
 func (g *indexedGauge) drop(name string, labels map[string]string) {
 	gone, kept := lo.FilterReject(g.byName[name], func(s series, _ int) bool { return g.has(s, labels) })
 	for _, s := range gone {

@@ -74,7 +74,7 @@ func (m NodeMetrics) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
-// nodeLabels names each well-known label without its prefix. Where two then have one name, the first that the node has counts.
+// nodeLabels turns each well-known label into a metric label without its prefix. If two then share a name, the first that the node has is used.
 func nodeLabels(n *state.StateNode, keys []string) (pairs []*dto.LabelPair) {
 	values := map[string]string{"node_name": n.Node.Name, "phase": string(n.Node.Status.Phase), "managed": strconv.FormatBool(n.Managed())}
 	for _, key := range keys {

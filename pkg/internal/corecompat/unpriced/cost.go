@@ -18,13 +18,13 @@ import (
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
 )
 
-// Filter hides the figures for which it returns true, which are the stand-ins and whatever core works out from them.
+// Filter reports whether a figure is a stand-in price, or was worked out from one, and so must be hidden.
 type Filter func(figure float64) bool
 
 // costTrackers names the controllers of core that feed its cost metric.
 var costTrackers = []string{(&informer.NodeClaimController{}).Name(), (&informer.PricingController{}).Name()}
 
-// Provider returns a provider that gives core's cost tracking zero in place of each stand-in. It needs NamePricingController.
+// Provider returns a provider that gives core's cost tracking zero in place of each stand-in price. It works only together with NamePricingController.
 func (f Filter) Provider(p cloudprovider.CloudProvider) cloudprovider.CloudProvider {
 	return provider{p, f}
 }
@@ -40,7 +40,7 @@ func (p provider) GetInstanceTypes(ctx context.Context, pool *karpv1.NodePool) (
 		return types, err
 	}
 	hasStandIn := func(o *cloudprovider.Offering) bool { return p.isStandIn(o.Price) }
-	// All callers share the instance types, so the ones that change are copied.
+	// All callers share the instance types, so a type with a stand-in price is copied before it is changed.
 	return lo.Map(types, func(it *cloudprovider.InstanceType, _ int) *cloudprovider.InstanceType {
 		if !slices.ContainsFunc(it.Offerings, hasStandIn) {
 			return it

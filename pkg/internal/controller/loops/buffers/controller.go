@@ -1,7 +1,7 @@
 // Package buffers keeps core from removing a CapacityBuffer's new node as empty. It may import package loop.
 //
-// Each round of provisioning records by provider ID which nodes hold a buffer. A record under a claim's provisional
-// ID does not protect the node once the claim has its real ID, and core might not run another round for 30 seconds.
+// In each round of provisioning, core records by provider ID which nodes hold a buffer. A record under a claim's provisional ID
+// does not protect the node once the claim has its real ID, and core might not run another round for 30 seconds.
 package buffers
 
 import (
@@ -13,13 +13,12 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 )
 
-// Controller asks for a round whenever a claim initializes. Its ID is final by then, and core waits 15 seconds before it removes an empty node.
+// Controller asks for a round whenever a claim initializes. The claim's ID is final by then, and core waits 15 seconds before it removes an empty node.
 type Controller struct {
 	// Trigger asks for a round of provisioning.
 	Trigger func()
 }
 
-// Register adds the controller to a manager.
 func (c *Controller) Register(ctx context.Context, m manager.Manager) error {
 	return loop.OnClaimChange(ctx, m, c.changed)
 }

@@ -28,19 +28,17 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
-// Controller marks all Nodes during a freeze, and the Nodes of a host that does not answer. Package safeguards acts on that annotation.
+// Controller annotates all Nodes during a freeze, and the Nodes of a host that does not answer. Package safeguards acts on the annotation.
 type Controller struct {
 	loop.Env
 	// Recovery is how long a node has to turn Ready after a freeze, before it may be repaired.
 	Recovery time.Duration
 }
 
-// Register adds the controller to a manager.
 func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 	return c.Every(m, "hold", c.Resync, c.Sync)
 }
 
-// Sync makes one pass.
 func (c *Controller) Sync(ctx context.Context) error {
 	allFrozen := c.Inventory.DeletionFreeze(ctx) != ""
 	if !allFrozen && c.Inventory.Err() != nil {
@@ -96,8 +94,8 @@ func (c *Controller) recovered(machine backend.MachineID, safeFor time.Duration)
 	return safeFor >= c.Recovery
 }
 
-// removeStoredVetoes undoes a freeze by version 0.1, which wrote core's vetoes on the Node.
-// That version's annotation lists them as JSON, each with the value that it replaced.
+// removeStoredVetoes undoes a freeze by Joiner 0.1, which wrote core's do-not-disrupt and do-not-repair annotations, the vetoes, on the Node.
+// That version listed them as JSON in AnnotationHeld, each with the value that it had replaced.
 func removeStoredVetoes(node *corev1.Node) {
 	var replaced map[string]string
 	// If the annotation is not such a list, every veto on the Node is the user's.
@@ -112,8 +110,8 @@ func removeStoredVetoes(node *corev1.Node) {
 	}
 }
 
-// restartGracePeriod gives the pods of a drain that has waited their whole terminationGracePeriod again, since core counts it from the
-// claim's deletion. It reports whether it has moved the deadline, in which case the Node stays frozen until core's cache has the new one.
+// restartGracePeriod gives a drain that a freeze has held up its whole terminationGracePeriod again, since core counts the period from the claim's
+// deletion. It reports whether it has moved the deadline, in which case the Node stays frozen until core's cache has the new deadline.
 func (c *Controller) restartGracePeriod(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) (bool, error) {
 	if claim == nil || claim.Spec.TerminationGracePeriod == nil {
 		return false, nil

@@ -34,12 +34,11 @@ type Controller struct {
 	infiniBand sets.Set[types.UID]
 }
 
-// Register adds the controller to a manager.
 func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 	return c.Every(m, "diagnosis", c.Resync, c.Diagnose)
 }
 
-// listPools returns the NodePools that the platforms serve. It leaves out one whose class is missing or has no sizes, which core reports.
+// listPools returns the NodePools that the platforms serve. It leaves out a pool whose NodeClass is missing or has no sizes, because core reports that.
 func listPools(ctx context.Context, c client.Client, platforms platform.Set) ([]podfit.Pool, error) {
 	var list karpv1.NodePoolList
 	if err := c.List(ctx, &list); err != nil {
@@ -55,7 +54,6 @@ func listPools(ctx context.Context, c client.Client, platforms platform.Set) ([]
 	return pools, nil
 }
 
-// Diagnose makes one pass.
 func (c *Controller) Diagnose(ctx context.Context) error {
 	pools, err := listPools(ctx, c.Client, platform.Set{c.Platform})
 	if err != nil {
@@ -70,7 +68,7 @@ func (c *Controller) Diagnose(ctx context.Context) error {
 
 // reportLaunchable says on a NodePool whether it can launch any machine at all.
 func (c *Controller) reportLaunchable(ctx context.Context, p podfit.Pool) error {
-	// A pool that is at its limits works as it was meant to.
+	// The pool's limits are ignored, because a pool that is at its limits works as it was meant to.
 	_, err := p.Class.Choose(offerings.ForNodePool(p.NodePool).WithoutLimits())
 	cause, _ := errors.AsType[*backend.Cause](err)
 	if problems := validation.IsValidLabelValue(p.Name); len(problems) > 0 {
@@ -90,7 +88,7 @@ func (c *Controller) reportLaunchable(ctx context.Context, p podfit.Pool) error 
 	})
 }
 
-// warnOfInfiniBand tells a NodePool each time that it starts an InfiniBand machine beside another.
+// warnOfInfiniBand warns a NodePool with several InfiniBand machines, each time it gains one, that they share no InfiniBand fabric.
 func (c *Controller) warnOfInfiniBand(ctx context.Context, pools []podfit.Pool) error {
 	var claims karpv1.NodeClaimList
 	if err := c.Client.List(ctx, &claims, client.UnsafeDisableDeepCopy); err != nil {
@@ -135,7 +133,7 @@ func reportStartupTaints(ctx context.Context, env loop.Env, pool *karpv1.NodePoo
 	return loop.PatchStatus(ctx, env.Client, pool, func() {
 		switch conditions := pool.StatusConditions(status.WithClock(env.Clock)); {
 		case len(taints) == 0:
-			// Only a condition that Ready depends on cannot be cleared.
+			// Clear fails only for a condition that Ready depends on.
 			_ = conditions.Clear(conditionType)
 		case message == "":
 			conditions.SetTrue(conditionType)

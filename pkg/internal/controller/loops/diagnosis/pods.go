@@ -26,7 +26,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 )
 
-// maxShapes bounds the work of a pass. Pods that ask for the same share one answer.
+// maxShapes is how many distinct pod demands one pass explains. Pods with the same demand share one answer.
 const maxShapes = 50
 
 // Pods writes an event on each pending pod for which no NodePool of any platform can launch a machine.
@@ -41,7 +41,6 @@ type Pods struct {
 	Interval time.Duration
 }
 
-// Register adds the controller to a manager.
 func (d *Pods) Register(_ context.Context, m manager.Manager) error {
 	return builder.ControllerManagedBy(m).Named("diagnosis").WatchesRawSource(singleton.Source()).
 		Complete(reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
@@ -52,7 +51,6 @@ func (d *Pods) Register(_ context.Context, m manager.Manager) error {
 		}))
 }
 
-// Diagnose makes one pass.
 func (d *Pods) Diagnose(ctx context.Context) error {
 	pods, err := nodeutils.GetProvisionablePods(ctx, d.Client)
 	if err != nil || len(pods) == 0 {
@@ -73,9 +71,9 @@ func (d *Pods) Diagnose(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		// A pod's own machine may be what has used up a quota or a limit.
+		// A pod that has a claim is skipped, because its own machine may be what has used up a quota or a limit.
 		if cause == nil && !d.HasClaim(pod) {
-			// Core reports a volume that cannot be read.
+			// The error is dropped, because core already reports a volume that cannot be read.
 			demand, _ := podfit.NewDemand(ctx, d.Client, pod, daemons)
 			key := demand.Key()
 			if _, known := causes[key]; !known && len(causes) < maxShapes {
@@ -90,7 +88,7 @@ func (d *Pods) Diagnose(ctx context.Context) error {
 	return nil
 }
 
-// summarize makes one cause of the pools' answers. It is nil if a pool can launch, or if none admits the pod, which core reports.
+// summarize merges the pools' answers into one cause. It returns nil if a pool can launch, or if no pool admits the pod, which core reports itself.
 func summarize(answers []podfit.Answer) *backend.Cause {
 	answers = slices.DeleteFunc(answers, func(a podfit.Answer) bool { return !a.Admits() })
 	if len(answers) == 0 || answers[0].Stage == podfit.CanLaunch {

@@ -25,12 +25,11 @@ type Controller struct {
 	loop.Env
 }
 
-// Register adds the controller to a manager.
 func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 	return c.ForClaims(m, "drift", loop.Interest{Claims: loop.Registered}, c)
 }
 
-// Reconcile reads only memory.
+// Reconcile calls no platform, so it can run often.
 func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
 	// Core replaces only the claims of a pool.
 	if !claim.DeletionTimestamp.IsZero() || claim.Labels[karpv1.NodePoolLabelKey] == "" {
@@ -38,7 +37,7 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 	}
 	found, err := c.Drift(ctx, c.Client, claim)
 	if err != nil {
-		return c.Again(), nil //nolint:nilerr // While drift cannot be told, the annotation stays as it is.
+		return c.Again(), nil //nolint:nilerr // While drift cannot be determined, the annotation stays as it is.
 	}
 	before, noted := claim.Annotations[v1alpha1.AnnotationDrift]
 	drifted := found.Reason != "" || loop.Condition(claim, karpv1.ConditionTypeDrifted).IsTrue()
@@ -67,7 +66,7 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 }
 
 func (c *Controller) explainWait(ctx context.Context, claim *karpv1.NodeClaim) error {
-	// A claim that has a disruption reason has its replacement under way, which may be what took the last quota.
+	// Core is already replacing a claim that has a disruption reason, and that replacement may be what took the last quota.
 	if loop.Condition(claim, karpv1.ConditionTypeDisruptionReason).IsTrue() {
 		return nil
 	}

@@ -38,7 +38,7 @@ func (c *Controller) collectClaims(ctx context.Context, claims []karpv1.NodeClai
 
 func (c *Controller) collectClaim(ctx context.Context, claim *karpv1.NodeClaim) error {
 	m, _ := c.Machine(claim)
-	// A restore may bring the Node back well after the claim.
+	// A restore from a backup may bring the Node back well after the claim.
 	restoring := c.Owner(claim).UID != claim.UID && c.Clock.Since(claim.CreationTimestamp.Time) < coreconfig.NewNodeTimeout
 	if !loop.Registered(claim) || restoring || m.State == backend.Unknown || !c.overdue("claim/"+string(claim.UID)) {
 		return nil

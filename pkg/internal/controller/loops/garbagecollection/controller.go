@@ -35,12 +35,10 @@ type Controller struct {
 	seen         map[string]bool
 }
 
-// Register adds the controller to a manager.
 func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 	return c.Every(m, "garbagecollection", c.Interval, c.Collect)
 }
 
-// Collect makes one pass.
 func (c *Controller) Collect(ctx context.Context) error {
 	c.seen = map[string]bool{}
 	defer maps.DeleteFunc(c.garbageSince, func(key string, _ time.Time) bool { return !c.seen[key] })
@@ -56,7 +54,7 @@ func (c *Controller) Collect(ctx context.Context) error {
 	return errors.Join(c.collectMachines(ctx, machines, claims), c.collectNodes(ctx), c.collectClaims(ctx, claims), c.cleanUpClaimed(ctx, claims))
 }
 
-// overdue notes that something is garbage now, and reports whether it has been for long enough.
+// overdue notes that the object with the given key is garbage now, and reports whether it has been garbage for the whole grace period.
 func (c *Controller) overdue(key string) bool {
 	if c.garbageSince == nil {
 		c.garbageSince = map[string]time.Time{}

@@ -30,8 +30,8 @@ import (
 
 const reasonTimeout = launch.ReasonInitializationTimeout
 
-// notReadyTaint keeps core from initializing a node, by the prefix of its key. Core itself accepts one GPU of eight, and waits
-// for none in a static pool. The effect is only PreferNoSchedule, so that the driver and the device plug-in need no toleration.
+// notReadyTaint keeps core from initializing a node, because core waits for taints with its key's prefix to go. Core alone would accept one GPU of
+// eight, and wait for none in a static pool. The effect is only PreferNoSchedule, so that the driver and the device plug-in need no toleration.
 var notReadyTaint = corev1.Taint{Key: v1alpha1.TaintResourcesMissing, Effect: corev1.TaintEffectPreferNoSchedule}
 
 // Controller replaces nodes that join and do not initialize. Core's own timeouts end at registration.
@@ -42,7 +42,6 @@ type Controller struct {
 
 var _ cloudprovider.NodeLifecycleHook = (*Controller)(nil)
 
-// Register adds the controller to a manager.
 func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 	return c.ForClaims(m, "initialization", loop.Interest{Claims: loop.Registered, Nodes: true}, c)
 }
@@ -80,7 +79,7 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	// A node that AKS reimages gets its start-up taints back, and core removes its own only once.
+	// A node that AKS reimages gets its start-up taints back, and core removes its "unregistered" taint only once.
 	stale := func(t corev1.Taint) bool {
 		return nodes.IsUnregistered(t) && !c.justRegistered(claim) || isNotReadyTaint(t) && len(lacks) == 0
 	}
@@ -110,8 +109,8 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 	return c.enforceDeadline(ctx, class, claim, node, m, lacks)
 }
 
-// restoreLabel undoes a write that took core's label off an initialized Node. Core sets it once, and
-// without it never consolidates the node or replaces it for drift. During a reboot core removes it itself.
+// restoreLabel puts core's "initialized" label back on a Node that has lost it. Core sets the label only once, and never consolidates
+// a Node without it or replaces such a Node for drift. During a reboot, core removes the label on purpose.
 func (c *Controller) restoreLabel(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) error {
 	if node.Labels[karpv1.NodeInitializedLabelKey] == "true" ||
 		!loop.Condition(claim, karpv1.ConditionTypeInitialized).IsTrue() || loop.Condition(claim, karpv1.ConditionTypeRebooting).IsTrue() {
@@ -120,7 +119,7 @@ func (c *Controller) restoreLabel(ctx context.Context, claim *karpv1.NodeClaim, 
 	return loop.Patch(ctx, c.Client, node, func() { metav1.SetMetaDataLabel(&node.ObjectMeta, karpv1.NodeInitializedLabelKey, "true") })
 }
 
-// justRegistered is true while the cache may still show the taint that core has just removed. enforceDeadline asks for another pass.
+// justRegistered is true while the cache may still show the "unregistered" taint that core has just removed. enforceDeadline asks for another pass.
 func (c *Controller) justRegistered(claim *karpv1.NodeClaim) bool {
 	return !loop.Condition(claim, karpv1.ConditionTypeInitialized).IsTrue() &&
 		c.Clock.Since(loop.Condition(claim, karpv1.ConditionTypeRegistered).LastTransitionTime.Time) < c.Resync
@@ -179,7 +178,7 @@ func (c *Controller) enforceDeadline(ctx context.Context, class backend.NodeClas
 }
 
 // replacesStaticNode reports whether the claim is the replacement for a node of a static pool.
-// If core gave up waiting for it, the pool would have one node too many, and core might remove one that works.
+// If core gave up waiting for the replacement, the pool would have one node too many, and core might remove a working node.
 func (c *Controller) replacesStaticNode(ctx context.Context, claim *karpv1.NodeClaim) (bool, error) {
 	if creator, err := launch.CreatorOf(ctx, c.Client, claim); creator != launch.Recreator {
 		return false, err

@@ -27,11 +27,11 @@ import (
 const (
 	reasonEviction = "SpotEviction"
 	reasonAdvisory = "PlatformAdvisory"
-	// usualNotice is the time that is assumed to be left if a notice names no time, or one in the past.
+	// usualNotice is the time that is assumed to be left if an eviction notice names no deadline, or a deadline in the past.
 	usualNotice = 30 * time.Second
 	// evictionBlock is how long an offering is avoided after an eviction.
 	evictionBlock = 30 * time.Minute
-	// maxProbeGap is the longest time between two looks for the machine of a node that stays not Ready.
+	// maxProbeGap is the longest time between two checks that the machine of a node that is not Ready still exists.
 	maxProbeGap = 10 * time.Minute
 )
 
@@ -40,7 +40,6 @@ type Controller struct {
 	loop.Env
 }
 
-// Register adds the controller to a manager.
 func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 	return c.ForClaims(m, "interruption", loop.Interest{Claims: loop.Registered, Nodes: true}, c)
 }
@@ -79,7 +78,7 @@ func (c *Controller) relayAdvisories(claim *karpv1.NodeClaim, node *corev1.Node)
 // It may run any number of times, also for a claim whose drain is already stuck.
 func (c *Controller) evacuate(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node, deadline time.Time) error {
 	if claim.DeletionTimestamp.IsZero() {
-		// This comes first, so that the replacement is not planned on the same offering.
+		// The offering is closed first, so that core does not plan the replacement on it.
 		c.avoid(claim)
 	}
 	if now := c.Clock.Now(); !deadline.After(now) {
@@ -109,7 +108,7 @@ func (c *Controller) evacuate(ctx context.Context, claim *karpv1.NodeClaim, node
 	return errors.Join(errs...)
 }
 
-// probe asks the platform whether a node that is not Ready still has its machine. It asks less often the longer that lasts.
+// probe asks the platform whether a node that is not Ready still has its machine. The longer the node is not Ready, the less often probe asks.
 func (c *Controller) probe(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) (reconcile.Result, error) {
 	name := c.MachineID(claim)
 	// A machine that Joiner is deleting is expected to vanish.
@@ -117,7 +116,7 @@ func (c *Controller) probe(ctx context.Context, claim *karpv1.NodeClaim, node *c
 		return reconcile.Result{}, nil
 	}
 	if c.Inventory.SafeToAct(ctx) != nil {
-		return c.Again(), nil //nolint:nilerr // The NodeClass shows why.
+		return c.Again(), nil //nolint:nilerr // The NodeClass's conditions already report the error.
 	}
 	gap := c.Resync
 	if node != nil {

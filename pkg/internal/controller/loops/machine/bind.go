@@ -29,8 +29,8 @@ import (
 
 // bind gives a claim the provider ID of its Node, byte for byte, so that core registers it.
 func bind(ctx context.Context, c client.Client, p *platform.Platform, claim *karpv1.NodeClaim, joined []*corev1.Node) error {
-	// A scale set may briefly have a spare instance, and the ID cannot change later, so binding waits to see which Node stays.
-	// It does not wait if the claim has a spare machine, which never goes by itself: garbage collection deletes the one that is not bound.
+	// A scale set may briefly have a spare instance, and a claim's provider ID cannot change later, so bind waits to see which Node stays.
+	// It does not wait if the claim has a spare machine, which never goes by itself: garbage collection deletes the machine that is not bound.
 	if m, _ := p.Machine(claim); len(joined) == 0 || len(joined) > 1 && !m.HasSpare {
 		return nil
 	}
@@ -47,8 +47,8 @@ func bind(ctx context.Context, c client.Client, p *platform.Platform, claim *kar
 }
 
 // BindJoined binds the claims whose Nodes joined while no controller ran. It must run before core does, since core at once deletes a claim
-// that has been without its Node for 15 minutes. It also detaches a copy of a claim from the original's Node, which core would drain when the
-// copy is deleted.
+// that has been without its Node for 15 minutes. If a claim was copied with its status under another name, BindJoined also detaches the copy
+// from the original's Node, which core would drain when the copy is deleted.
 func BindJoined(ctx context.Context, c client.Client, p *platform.Platform) error {
 	var claims karpv1.NodeClaimList
 	if err := c.List(ctx, &claims); err != nil {
@@ -84,14 +84,15 @@ func BindJoined(ctx context.Context, c client.Client, p *platform.Platform) erro
 	return errors.Join(errs...)
 }
 
-// bindAtStart takes the Nodes under the claim's launch ID, and whether any Node has the claim's label.
+// bindAtStart binds one claim for BindJoined. joined has the Nodes under the claim's launch ID,
+// and labelled says whether any Node has the claim's UID label.
 func bindAtStart(ctx context.Context, c client.Client, p *platform.Platform, claim *karpv1.NodeClaim, joined []*corev1.Node, labelled bool) error {
 	underOtherID := labelled && len(joined) == 0
 	if p.IsProvisional(claim) && !underOtherID && lo.EveryBy(joined, func(node *corev1.Node) bool { return platform.MadeFor(node, claim) }) {
 		return bind(ctx, c, p, claim, joined)
 	}
-	// The claim may be about to adopt a machine, or have one whose ID the platform chose.
-	// Core must not delete it before the platform is listed.
+	// The claim may be about to adopt a machine, or its machine may have an ID that the platform chose.
+	// Core's registration timeout is restarted, so that core does not delete the claim before the platform is listed.
 	if time.Since(claim.StatusConditions().Get(karpv1.ConditionTypeRegistered).LastTransitionTime.Time) < coreconfig.NewNodeTimeout {
 		return nil
 	}
@@ -106,7 +107,7 @@ func (c *Controller) registerForDrain(ctx context.Context, claim *karpv1.NodeCla
 	}
 	owner, err := c.OwnerToDelete(ctx, c.Client, claim)
 	if err != nil {
-		return c.Again(), nil //nolint:nilerr // Delete has the same error, and shows it on the claim.
+		return c.Again(), nil //nolint:nilerr // The provider's Delete meets the same error, and shows it on the claim.
 	}
 	joined, err := c.Nodes(ctx, c.Client, c.Inventory.IDFor(owner))
 	if err != nil || len(joined) == 0 {

@@ -17,7 +17,7 @@ import (
 const maxRelaunches = 5
 
 // relaunch is the state of a claim whose launch collided with another.
-// It is kept in memory only, so after a restart the claim finds its machine deleted and is given up. That does not count against the size.
+// It is kept in memory only, so after a restart the claim finds its machine deleted and is given up. Such a failure does not count against the size.
 type relaunch struct {
 	count int
 	// pending means that the claim may not launch yet. The failed machine must go first, and then a pause runs until notBefore.

@@ -40,7 +40,6 @@ type Controller struct {
 	relaunches sync.Map
 }
 
-// Register adds the controller to a manager.
 func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 	unbound := func(claim *karpv1.NodeClaim) bool {
 		_, unadopted := c.Unadopted(claim)
@@ -80,7 +79,7 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 	if err != nil {
 		return reconcile.Result{}, err
 	}
-	// Where machines have their claim's name, a Node is not the claim's until Adopt has compared the two.
+	// Where a machine is named after its claim, as with KAITO, the Node may be an earlier claim's until Adopt has compared the claim with the machine.
 	joined = lo.Filter(joined, func(node *corev1.Node, _ int) bool { return adoptErr == nil || platform.MadeFor(node, claim) })
 	if len(joined) > 0 {
 		if m, ok := c.Machine(claim); ok && classErr == nil {
@@ -91,7 +90,7 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 		return reconcile.Result{}, bind(ctx, c.Client, c.Platform, claim, joined)
 	}
 	if unusable := platform.WhyUnusable(class, classErr); unusable != nil && adoptErr == nil && c.Inventory.Err() == nil {
-		// Pods wait for the claim's room, though another NodePool might take them.
+		// The scheduler's claim is given up, or its pods would wait for it though another NodePool might take them.
 		_, exists := c.Machine(claim)
 		if creator, err := launch.CreatorOf(ctx, c.Client, claim); err == nil && creator == launch.Scheduler && !exists {
 			return reconcile.Result{}, c.giveUp(ctx, claim, &backend.Cause{Reason: "NodeClassNotReady", Detail: unusable.Error()})
@@ -140,7 +139,7 @@ func undescribed(claim *karpv1.NodeClaim) bool {
 	return claim.Status.ProviderID != "" && backend.LaunchFailure(claim) == nil && (len(claim.Status.Allocatable) == 0 || launch.Estimated(claim))
 }
 
-// delayed says why a claim has no machine yet. Nothing would recreate a user's claim, so such a claim is kept for as long as the delay lasts.
+// delayed publishes why a claim has no machine yet. Nothing would recreate a user's claim, so core's timeout for such a claim is restarted meanwhile.
 func (c *Controller) delayed(ctx context.Context, claim *karpv1.NodeClaim, err error) (reconcile.Result, error) {
 	creator, creatorErr := launch.CreatorOf(ctx, c.Client, claim)
 	if _, frozen := errors.AsType[*inventory.FrozenError](err); frozen && creatorErr == nil && creator == launch.Scheduler {
@@ -153,7 +152,7 @@ func (c *Controller) delayed(ctx context.Context, claim *karpv1.NodeClaim, err e
 			return reconcile.Result{}, err
 		}
 	}
-	// A missing class and a platform that is not listed yet are no errors of the controller's, and a growing back-off would outlast them.
+	// A missing NodeClass, or a platform that is not listed yet, is not returned as an error, because the growing back-off would outlast the cause.
 	if apierrors.IsNotFound(err) || errors.Is(err, inventory.ErrNotListed) {
 		return c.Again(), nil
 	}
@@ -170,15 +169,14 @@ func (c *Controller) await(ctx context.Context, class backend.NodeClass, claim *
 	}
 	// Only the platform's freeze is a reason to wait. During the user's freeze, launches go on and a failed machine is merely kept.
 	if c.Inventory.Err() != nil || c.Inventory.PlatformFreeze() != "" {
-		return c.Again(), nil //nolint:nilerr // The NodeClass shows why.
+		return c.Again(), nil //nolint:nilerr // The NodeClass's conditions already report the error.
 	}
 	var cause *backend.Cause
 	// A restored claim's machine may have run for days, and its Node may be restored only after the claim.
 	waited := min(c.Inventory.TimeInState(m.ID), c.Clock.Since(claim.CreationTimestamp.Time))
 	switch {
 	case m.Owner.UID != claim.UID && m.State != backend.Unknown:
-		// The machine was adopted.
-		// Its VM may run even if its last operation failed, and its failure says nothing about new machines of its size.
+		// The claim has adopted the machine. Its VM may run even if its last operation failed, and its failure says nothing about new machines of its size.
 		if m.State.Changing() || waited < c.JoinTimeout {
 			return c.Again(), nil
 		}
@@ -197,7 +195,7 @@ func (c *Controller) await(ctx context.Context, class backend.NodeClass, claim *
 			cause.Reason = launch.ReasonNoVMCreated
 		}
 	case m.State == backend.Unknown && waited >= c.JoinTimeout:
-		// The claim is given up so that its pods get another host. That does not count against the image or the class.
+		// The claim is given up so that its pods get another host. A silent host does not count against the image or the class.
 		return reconcile.Result{}, c.failed(ctx, claim, &backend.Cause{Reason: "HostUnreachable", Detail: m.Failure.Error()})
 	case !m.State.Changing() && waited >= c.JoinTimeout:
 		cause = &backend.Cause{Reason: launch.ReasonNodeNeverJoined, Detail: fmt.Sprintf(
@@ -225,7 +223,7 @@ func (c *Controller) extendRegistration(ctx context.Context, claim *karpv1.NodeC
 	return c.restartRegistrationClock(ctx, claim)
 }
 
-// restartRegistrationClock restarts core's 15 minutes for a claim, at most once in two minutes.
+// restartRegistrationClock restarts core's 15-minute registration timeout for a claim, at most once in two minutes.
 func (c *Controller) restartRegistrationClock(ctx context.Context, claim *karpv1.NodeClaim) error {
 	const step = 2 * time.Minute
 	if registered := loop.Condition(claim, karpv1.ConditionTypeRegistered); registered == nil || c.Clock.Since(registered.LastTransitionTime.Time) < step {

@@ -39,7 +39,7 @@ func (c *Controller) giveUp(ctx context.Context, claim *karpv1.NodeClaim, cause 
 }
 
 // noteTimeout counts a claim that core has timed out as a node that failed to come up.
-// With a slow boot, core's fixed limits come before Joiner's own, and the same machine would otherwise be bought again and again.
+// With a slow boot, core's fixed timeouts expire before Joiner's own, and the same kind of machine would otherwise be bought again and again.
 func (c *Controller) noteTimeout(ctx context.Context, claim *karpv1.NodeClaim) error {
 	m, exists := c.Machine(claim)
 	waited := claim.DeletionTimestamp.Sub(claim.CreationTimestamp.Time)
@@ -47,7 +47,7 @@ func (c *Controller) noteTimeout(ctx context.Context, claim *karpv1.NodeClaim) e
 	if !exists || cameUp || waited < coreconfig.NewNodeTimeout || backend.LaunchFailure(claim) != nil {
 		return nil //nolint:nilerr // The failure is on record already.
 	}
-	// The machine itself is young or adopted. The claim spent its time in an outage, a queue or a restore.
+	// A young or adopted machine is not to blame: the claim spent its time in an outage, a queue or a restore.
 	if m.Owner.UID != claim.UID || claim.DeletionTimestamp.Sub(c.Inventory.LaunchedAt(m.ID)) < coreconfig.NewNodeTimeout {
 		return nil
 	}
@@ -73,7 +73,7 @@ func (c *Controller) cleanUpFailed(ctx context.Context, class backend.NodeClass,
 	c.Recorder.Publish(event.Warning(claim, cause.Reason, "Launch failed: "+cause.Error()))
 	if err := loop.PatchStatus(ctx, c.Client, claim, func() {
 		claim.StatusConditions().SetFalse(karpv1.ConditionTypeLaunched, cause.Reason, cause.Error())
-		// Otherwise core counts on the capacity, and keeps pods waiting for it.
+		// Core would otherwise count on the claim's capacity, and keep pods waiting for it.
 		claim.Status.Capacity, claim.Status.Allocatable = nil, nil
 	}); err != nil {
 		return reconcile.Result{}, err
@@ -88,11 +88,11 @@ func (c *Controller) cleanUpFailed(ctx context.Context, class backend.NodeClass,
 
 	owner, err := c.OwnerToDelete(ctx, c.Client, claim)
 	if err != nil {
-		return c.Again(), nil //nolint:nilerr // The NodeClass shows why.
+		return c.Again(), nil //nolint:nilerr // The NodeClass's conditions already report the error.
 	}
 	err = c.DeleteMachine(ctx, c.Client, owner, "")
 	if _, busy := platform.InUse(err); busy {
-		// The Node joined after all. Core drains only the Node of a claim that is being deleted.
+		// The Node joined after all and runs pods. The claim is deleted, because core drains a Node only when its claim is being deleted.
 		if c.Inventory.DeletionFreeze(ctx) != "" {
 			return c.Again(), nil
 		}
@@ -107,10 +107,10 @@ func (c *Controller) cleanUpFailed(ctx context.Context, class backend.NodeClass,
 	if class == nil {
 		return c.Again(), nil
 	}
-	// Core never launches a claim twice, but the claim's owner creates another once it is gone.
-	// So it is deleted as soon as that one could launch.
+	// Core never launches a claim twice, but a static NodePool or KAITO creates a successor once the claim is gone.
+	// So the claim is deleted as soon as its successor could launch.
 	if err := c.Launcher.CheckSuccessor(ctx, class, claim); err != nil {
-		return c.Again(), nil //nolint:nilerr // Nothing is open yet.
+		return c.Again(), nil //nolint:nilerr // The successor could not launch yet.
 	}
 	return reconcile.Result{}, loop.Delete(ctx, c.Client, claim)
 }

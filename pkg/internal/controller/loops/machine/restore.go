@@ -17,7 +17,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 )
 
-// adopt stores what platform.Adopt finds for a claim without a Node.
+// adopt calls Platform.Adopt for a claim without a Node, and writes the resulting annotations and provisional ID to the API server.
 func (c *Controller) adopt(ctx context.Context, claim *karpv1.NodeClaim) error {
 	want := claim.DeepCopy()
 	if err := c.Adopt(ctx, c.Client, want); err != nil {
@@ -29,8 +29,8 @@ func (c *Controller) adopt(ctx context.Context, claim *karpv1.NodeClaim) error {
 	return loop.PatchStatus(ctx, c.Client, claim, func() { claim.Status.ProviderID = c.ProvisionalID(c.MachineID(claim)) })
 }
 
-// reclaim handles a claim that was created with the status of another, so that its provider ID names a machine that
-// is not its own. A restored claim takes that machine back. Any other starts afresh.
+// reclaim handles a claim that was created with another claim's status, so that its provider ID names a machine that is not its own.
+// A claim that was restored from a backup takes that machine back. Any other claim drops the status and gets a new machine.
 func (c *Controller) reclaim(ctx context.Context, claim *karpv1.NodeClaim, machine backend.MachineID) (reconcile.Result, error) {
 	var sharing karpv1.NodeClaimList
 	if err := c.Client.List(ctx, &sharing, nodeclaimutils.ForProviderID(claim.Status.ProviderID)); err != nil {
@@ -40,14 +40,14 @@ func (c *Controller) reclaim(ctx context.Context, claim *karpv1.NodeClaim, machi
 		return reconcile.Result{}, dropCopiedStatus(ctx, c.Client, c.Platform, claim)
 	}
 	if _, err := c.Inventory.Confirm(ctx, machine, c.Resync); errors.Is(err, backend.ErrNotFound) {
-		// The claim is collected like any other whose machine has gone.
+		// Core's garbage collection deletes the claim, as it does any claim whose machine has gone.
 		return reconcile.Result{}, nil
 	} else if err != nil {
 		return reconcile.Result{}, fmt.Errorf("reading the machine in the claim's status, %w", err)
 	}
 	want := claim.DeepCopy()
 	if err := c.Adopt(ctx, c.Client, want); err != nil {
-		return c.Again(), nil //nolint:nilerr // The NodeClass shows why.
+		return c.Again(), nil //nolint:nilerr // The NodeClass's conditions already report the error.
 	}
 	if err := loop.Patch(ctx, c.Client, claim, func() { claim.Annotations = want.Annotations }); err != nil {
 		return reconcile.Result{}, err

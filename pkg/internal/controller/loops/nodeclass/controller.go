@@ -1,4 +1,4 @@
-// Package nodeclass reports a NodeClass's checks, and keeps it until its last machine is gone.
+// Package nodeclass reports a NodeClass's checks as conditions, and keeps a deleted NodeClass until its last machine is gone.
 // It may import controller/loop, controller/platform and what lies below them, but no other loop.
 package nodeclass
 
@@ -40,7 +40,6 @@ type statusFiller interface {
 	FillStatus(class backend.NodeClass)
 }
 
-// Register adds the controller to a manager.
 func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 	return c.Builder(m, "nodeclass").For(c.Backend.NewNodeClass()).
 		Complete(loop.Quiet(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
@@ -52,7 +51,7 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 		}))
 }
 
-// Reconcile reads only memory, so it can afford to look again often.
+// Reconcile calls no platform, so it can afford to run often.
 func (c *Controller) Reconcile(ctx context.Context, class backend.NodeClass) (reconcile.Result, error) {
 	if !class.GetDeletionTimestamp().IsZero() {
 		return c.finalize(ctx, class)
@@ -88,7 +87,7 @@ func (c *Controller) report(ctx context.Context, class backend.NodeClass, in bac
 		filler.FillStatus(class)
 	}
 	if drift.Paused(class) {
-		// Pausing and resuming is how a user says "try again".
+		// Pausing and resuming the class is how a user restarts a roll-out that failed nodes have stopped.
 		s.FailedNodes = nil
 	}
 	conditions := class.StatusConditions(status.WithClock(c.Clock))
@@ -105,7 +104,7 @@ func (c *Controller) report(ctx context.Context, class backend.NodeClass, in bac
 	for _, check := range checks {
 		conditions.Set(status.Condition{Type: check.Type, Status: check.Status, Reason: check.Reason, Message: check.Message})
 	}
-	// The library's Ready names only the failing condition. Copy that condition's cause, so that users see it at once.
+	// The status library's Ready message names only the failing condition. Copy that condition's cause, so that users see it at once.
 	for _, bad := range []metav1.ConditionStatus{metav1.ConditionFalse, metav1.ConditionUnknown} {
 		if cause, ok := lo.Find(checks, func(k backend.Check) bool { return k.Status == bad && conditions.IsDependentCondition(k.Type) }); ok {
 			conditions.Set(status.Condition{Type: status.ConditionReady, Status: bad, Reason: cause.Reason, Message: cause.Message})
@@ -114,7 +113,7 @@ func (c *Controller) report(ctx context.Context, class backend.NodeClass, in bac
 	}
 }
 
-// checks are those that every kind of NodeClass has.
+// checks returns the checks that every kind of NodeClass has.
 func (c *Controller) checks(ctx context.Context, class backend.NodeClass) []backend.Check {
 	reachable := backend.Passed(v1alpha1.ConditionPlatformReachable)
 	if err := c.Inventory.Err(); err != nil {

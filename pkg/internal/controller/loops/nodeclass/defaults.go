@@ -14,7 +14,7 @@ import (
 // defaultsPinner is a back end whose classes take defaults from the platform, and keep them in their status.
 type defaultsPinner interface {
 	DefaultsPinned(class backend.NodeClass) bool
-	// PinDefaults writes defaults that agree with the class's machines into its status, if it knows them yet.
+	// PinDefaults writes defaults that agree with the class's machines into the class's status, if the back end knows the defaults yet.
 	PinDefaults(class backend.NodeClass, running []backend.Machine)
 }
 
@@ -22,7 +22,7 @@ type defaultsPinner interface {
 func (c *Controller) pinDefaults(ctx context.Context, pinner defaultsPinner, class backend.NodeClass) error {
 	machines, err := c.Inventory.Machines()
 	if err != nil || c.Inventory.Err() != nil {
-		return nil //nolint:nilerr // The class shows why.
+		return nil //nolint:nilerr // The NodeClass's conditions already report the error.
 	}
 	claims, err := c.Claims(ctx, c.Client)
 	if err != nil {

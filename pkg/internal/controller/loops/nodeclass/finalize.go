@@ -21,8 +21,8 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
-// finalize removes a class's finalizer once its claims are gone, and all machines without a claim. A machine does not say
-// which class it came from, and the class may be the last way to its host, or the last step before an uninstall.
+// finalize removes a class's finalizer once the class's claims are gone, and so are all of the platform's machines without a claim. Such a machine
+// does not say which class it came from, and this class may be the only way to reach its host, or the last thing deleted before an uninstall.
 func (c *Controller) finalize(ctx context.Context, class backend.NodeClass) (reconcile.Result, error) {
 	claims, err := c.Claims(ctx, c.Client)
 	if err != nil {

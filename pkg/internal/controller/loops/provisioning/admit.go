@@ -31,8 +31,8 @@ type admission struct {
 	room int
 }
 
-// admit returns the claims that can launch now, each marked with the pods that it is for.
-// The pods of the others stay pending, and core asks for them again.
+// admit returns the claims that can launch now, each annotated with the workloads that it is for.
+// The pods of the other claims stay pending, and core plans for them again.
 func (c *Controller) admit(ctx context.Context, claims []*corecompat.NewClaim) ([]*corecompat.NewClaim, error) {
 	claims = slices.Clone(claims)
 	slices.SortStableFunc(claims, func(a, b *corecompat.NewClaim) int { return cmp.Compare(priority(b), priority(a)) })

@@ -26,8 +26,8 @@ func (c *Controller) CoreClient(inner client.Client) client.Client {
 	})
 }
 
-// preparePending hides from core the pods for which no machine may be bought,
-// and rewrites the constraints that core would misread on the others.
+// preparePending hides from core the pods for which no machine may be bought.
+// On the other pods, it rewrites the constraints that core would misread.
 func (c *Controller) preparePending(ctx context.Context, list *corev1.PodList) error {
 	kept, volumes := list.Items[:0], pending.Volumes{Client: c.Client}
 	for _, pod := range lo.ToSlicePtr(list.Items) {
@@ -62,8 +62,7 @@ func (c *Controller) dropInventedLabels(ctx context.Context, claim *karpv1.NodeC
 	claim.Spec.Requirements = slices.DeleteFunc(claim.Spec.Requirements, func(r karpv1.NodeSelectorRequirementWithMinValues) bool {
 		declared := r.Key == classLabel || lo.HasKey(template.Labels, r.Key) ||
 			slices.ContainsFunc(template.Spec.Requirements, func(own karpv1.NodeSelectorRequirementWithMinValues) bool { return own.Key == r.Key })
-		// Core may have put a pod that needs the label on the same claim as one that only avoids a value.
-		// The label then stays, if the platform allows it.
+		// Core may have put a pod that needs the label on the same claim as a pod that only avoids a value. The label then stays, if the platform allows it.
 		needed := r.Operator == corev1.NodeSelectorOpIn && p.Backend.CheckLabel(r.Key, claim.Labels[r.Key]) == nil
 		if declared || needed || karpv1.WellKnownLabels.Has(r.Key) {
 			return false

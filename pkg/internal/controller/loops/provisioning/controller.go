@@ -38,7 +38,7 @@ type Controller struct {
 	Daemons   *daemonlearner.Learner
 	// Split says whether the planner may replace core's claims.
 	Split bool
-	// RefusalTimeout is how long kube-scheduler may refuse a pod on a running node before it gets a new one.
+	// RefusalTimeout is how long kube-scheduler may refuse a pod on a running node before Joiner looks for a new node.
 	RefusalTimeout time.Duration
 	// Resync is how often the brake and Daemons look at the cluster between rounds.
 	Resync time.Duration
@@ -49,11 +49,11 @@ type Controller struct {
 	refusals refusals
 	// observed is when schedule last ran.
 	observed time.Time
-	// counted are the deferred pods whose split has been reported. Later rounds split their claim again, and must not count the saving twice.
+	// counted holds the deferred pods whose split has been reported. Later rounds split their claim again, and must not count the saving twice.
 	counted sets.Set[types.UID]
 }
 
-// Register takes the name of core's loop, so that its metrics and logs stay where they were.
+// Register gives the controller the name of core's provisioning loop, so that the loop's metrics and logs keep their names.
 func (c *Controller) Register(ctx context.Context, mgr manager.Manager) error {
 	return errors.Join(followPools(ctx, mgr.GetCache()), c.registerReview(mgr),
 		builder.ControllerManagedBy(mgr).Named(c.Core.Name()).WatchesRawSource(singleton.Source()).Complete(singleton.AsReconciler(c)))
@@ -68,7 +68,7 @@ func (c *Controller) Reconcile(ctx context.Context) (reconciler.Result, error) {
 }
 
 func (c *Controller) provision(ctx context.Context) error {
-	// Disruption may have created a claim since the dry run. The dry run has used up the pods' trigger, so another round is asked for.
+	// Core's disruption controller may have created a claim since Round's dry run. That run has used up the pods' trigger, so a new round is triggered.
 	if !c.Planner.Cluster.Synced(ctx) {
 		c.Core.TriggerReconcile()
 		return nil

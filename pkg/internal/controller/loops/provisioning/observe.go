@@ -37,7 +37,7 @@ const (
 	reviewDelay = 250 * time.Millisecond
 )
 
-// registerReview runs Review at an interval, and also when a claim is deleted, fails or breaks, because core soon creates the next one.
+// registerReview runs Review at an interval, and also when a claim is deleted, fails or breaks, because core soon creates the next claim.
 func (c *Controller) registerReview(mgr manager.Manager) error {
 	ended := handler.Funcs{UpdateFunc: func(_ context.Context, e ctrlevent.UpdateEvent, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) {
 		claim := e.ObjectNew.(*karpv1.NodeClaim)
@@ -54,7 +54,7 @@ func (c *Controller) registerReview(mgr manager.Manager) error {
 		}))
 }
 
-// Review learns from the nodes and claims as they are now.
+// Review lets the DaemonSet learner and the brake look at the current nodes and claims.
 func (c *Controller) Review(ctx context.Context) error {
 	return errors.Join(c.Daemons.Learn(ctx), c.Brake.Review(ctx, corecompat.Schedule{}))
 }
@@ -105,7 +105,7 @@ func (c *Controller) schedule(ctx context.Context) (corecompat.Schedule, error) 
 	return results, c.reconsider(ctx, lo.Keys(results.PodErrors))
 }
 
-// reconsider drops learned overheads that would keep an unplaced pod off every size, since they may be wrong.
+// reconsider drops the learned overheads that make every size too small for an unplaced pod, since they may be wrong.
 // It skips the pods that a pool would not serve anyway, or any stuck pod would erase what was learned.
 func (c *Controller) reconsider(ctx context.Context, unplaced []*corev1.Pod) error {
 	if len(unplaced) == 0 {

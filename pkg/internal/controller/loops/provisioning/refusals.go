@@ -26,8 +26,8 @@ import (
 type refusals struct {
 	mu   sync.Mutex
 	pods map[types.UID]refusal
-	// workloads remembers refusals once the pod runs elsewhere. Consolidation would otherwise
-	// move it back to where it is refused, and Joiner would buy it a node again.
+	// workloads remembers a refusal after the pod has started elsewhere. Consolidation would otherwise move the pod back to a node that refuses it,
+	// and Joiner would buy the pod a node again.
 	workloads map[string]pastRefusal
 }
 
@@ -75,7 +75,7 @@ func (r *refusals) observe(plan corecompat.Schedule, now time.Time, timeout time
 		case state.since.IsZero() || incomplete.Has(gangOf(pod)) || accepted(pod):
 			state.since, state.up = now, up()
 		case now.Sub(state.since) >= timeout:
-			// The scheduler has tried every node that ran all this time, and not only the one that core had in mind.
+			// kube-scheduler has tried every node that ran all this time, and not only the node that core had in mind.
 			state, refused = refusal{refused: append([]string{}, lo.Union(state.refused, state.up)...)}, append(refused, pod)
 		}
 		next[pod.UID] = state
@@ -126,7 +126,7 @@ func (r *refusals) avoid(pod *corev1.Pod) {
 
 // keepOff restricts a pod to the nodes of Joiner's NodePools, except those whose claims have the given UIDs.
 func keepOff(pod *corev1.Pod, refused []string) {
-	// Core ignores a pod that selects on host names. So Joiner's nodes are told apart by their claims, and all others are ruled out.
+	// Core ignores a pod that selects on host names. So Joiner's nodes are told apart by their claim's UID label, and all other nodes are ruled out.
 	placeholders := lo.FilterMap(backend.Kinds(), func(k *backend.Kind, _ int) (string, bool) { return k.PlaceholderNodePool, k.NoNodePool() })
 	pending.Require(&pod.Spec,
 		corev1.NodeSelectorRequirement{Key: v1alpha1.LabelInstanceCPU, Operator: corev1.NodeSelectorOpExists},
@@ -134,7 +134,7 @@ func keepOff(pod *corev1.Pod, refused []string) {
 	if len(refused) > 0 {
 		pending.Require(&pod.Spec, corev1.NodeSelectorRequirement{Key: v1alpha1.LabelNodeClaimUID, Operator: corev1.NodeSelectorOpNotIn, Values: refused})
 	}
-	// The pods on those nodes must still count when this one is spread.
+	// The pods on the excluded nodes must still count towards this pod's topology spread.
 	pod.Spec.TopologySpreadConstraints = lo.Map(pod.Spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint, _ int) corev1.TopologySpreadConstraint {
 		c.NodeAffinityPolicy = new(corev1.NodeInclusionPolicyIgnore)
 		return c

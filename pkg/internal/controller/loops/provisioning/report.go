@@ -62,7 +62,7 @@ var (
 		"Rounds in which the search for splits reached its time limit.").WithLabelValues()
 )
 
-// followPools keeps a series for each NodePool while it exists. A series starts at 0, or Prometheus would miss the first split.
+// followPools keeps the split metrics' series for each NodePool while the pool exists. A series starts at 0, or Prometheus would miss the first split.
 func followPools(ctx context.Context, informers cache.Informers) error {
 	pools, err := informers.GetInformer(ctx, &karpv1.NodePool{})
 	if err == nil {

@@ -34,7 +34,7 @@ type Controller struct {
 	Store     backend.Store
 	Platforms platform.Set
 	Settings  snapshot.Settings
-	// Unserved, if set, returns what no platform looks after.
+	// Unserved, if set, returns the claims and machines that no platform looks after.
 	Unserved func() []cost.Unserved
 	Clock    clock.Clock
 	// Interval is how often to look for a change, in memory.
@@ -60,7 +60,6 @@ func (c *Controller) Start(ctx context.Context) error {
 	return nil
 }
 
-// Publish makes one pass.
 func (c *Controller) Publish(ctx context.Context) error {
 	platforms, err := c.collect(ctx)
 	if err != nil {
@@ -116,7 +115,7 @@ func (c *Controller) collect(ctx context.Context) ([]snapshot.Platform, error) {
 				requesters, used[ref.Name] = append(requesters, offerings.ForNodePool(&pools.Items[i])), true
 			}
 		}
-		// If room runs out, the last classes lose their sizes: those that no pool uses.
+		// If the snapshot is too large, the last classes lose their sizes, so the classes that no NodePool uses go last.
 		inUse, idle := lo.FilterReject(classes, func(class backend.NodeClass, _ int) bool { return used[class.GetName()] })
 		state := p.Types.Export(append(inUse, idle...), requesters)
 		for i := range state.Classes {
@@ -137,7 +136,7 @@ func (c *Controller) collect(ctx context.Context) ([]snapshot.Platform, error) {
 	return platforms, nil
 }
 
-// quotaScopes spells out the blocks that name only a quota. The plug-in could not, since it has no sizes of KAITO's platform.
+// quotaScopes lists the sizes that each block on a quota closes. The plug-in cannot work them out, since the snapshot has no sizes for KAITO's platform.
 func quotaScopes(p *platform.Platform, state offerings.State) []snapshot.QuotaScope {
 	scopes := lo.Uniq(lo.FilterMap(state.Blocks, func(b offerings.Block, _ int) (backend.Scope, bool) { return b.Scope, b.Scope.Draw.Quota != "" }))
 	if len(scopes) == 0 {

@@ -38,7 +38,7 @@ type Controller struct {
 	histories     *lru.Cache
 	pools         countCache[poolCount]
 	gpuNodeCounts countCache[gpuNodeCount]
-	// deleting makes the check of a budget and the delete that uses it one step.
+	// deleting is held from the check of a disruption budget until the delete, so that two workers cannot spend the same budget.
 	deleting sync.Mutex
 }
 
@@ -47,7 +47,6 @@ func New(env loop.Env, opts Options, canReboot bool) *Controller {
 	return &Controller{Env: env, opts: opts, canReboot: canReboot, histories: lru.New(maxHistories)}
 }
 
-// Register adds the controller to a manager.
 func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 	return errors.Join(
 		(&reportWatcher{Controller: c}).register(m),
@@ -113,8 +112,8 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 	}
 }
 
-// faultsCountSince returns the time from which a node's faults count, and false if they do not count yet. A new node has faults until its
-// driver is installed, so the deadline to initialize deals with it. KAITO's claims have no such deadline, so their faults always count.
+// faultsCountSince returns the time from which a node's faults count, and false if they do not count yet. A new node has faults until its driver
+// is installed, so it is left to the initialization deadline. KAITO's claims have no such deadline, so their faults always count.
 func faultsCountSince(claim *karpv1.NodeClaim) (time.Time, bool) {
 	if rebooted := loop.Condition(claim, karpv1.ConditionTypeRebooting); rebooted != nil {
 		return rebooted.LastTransitionTime.Time, true
@@ -159,7 +158,7 @@ type finding struct {
 	faulty bool
 	// outage is true if the node has not been Ready for its whole toleration, without a break.
 	outage bool
-	// widespread is true if the fault is a loss of GPUs that most such nodes share.
+	// widespread is true if the fault is a loss of GPUs that most nodes with the same kind of GPU share.
 	widespread bool
 }
 
@@ -245,7 +244,7 @@ func (c *Controller) deferForPods(ctx context.Context, claim *karpv1.NodeClaim, 
 	return c.record(ctx, claim, f, wait{nodes.WaitDoNotDisrupt, advice})
 }
 
-// dropStaleDeadline removes the drain deadline of a repair that set it and then never deleted the claim.
+// dropStaleDeadline removes the drain deadline that a repair has left on a claim that it never deleted.
 // The next ordinary drain would find that deadline long past, and give no pod time to stop.
 func (c *Controller) dropStaleDeadline(ctx context.Context, claim *karpv1.NodeClaim) error {
 	if !lo.HasKey(claim.Annotations, karpv1.NodeClaimTerminationTimestampAnnotationKey) || loop.UnderRepair(claim) {
@@ -254,7 +253,7 @@ func (c *Controller) dropStaleDeadline(ctx context.Context, claim *karpv1.NodeCl
 	return loop.Patch(ctx, c.Client, claim, func() { delete(claim.Annotations, karpv1.NodeClaimTerminationTimestampAnnotationKey) })
 }
 
-// history is used without a lock, because a claim is reconciled by one worker at a time.
+// history returns a claim's fault history. It needs no lock, because a claim is reconciled by one worker at a time.
 func (c *Controller) history(claim types.UID) *history {
 	if h, ok := c.histories.Get(claim); ok {
 		return h.(*history)
@@ -266,7 +265,7 @@ func (c *Controller) history(claim types.UID) *history {
 
 func isNeedsRepair(c corev1.NodeCondition) bool { return c.Type == v1alpha1.NodeConditionNeedsRepair }
 
-// setNeedsRepair sets the condition on which core repairs the node while it is True.
+// setNeedsRepair sets the Node's NeedsRepair condition. Core repairs the node while the condition is True.
 func (c *Controller) setNeedsRepair(ctx context.Context, node *corev1.Node, status corev1.ConditionStatus, reason, message string) error {
 	want := corev1.NodeCondition{Type: v1alpha1.NodeConditionNeedsRepair, Status: status, Reason: reason, Message: message, LastTransitionTime: metav1.NewTime(c.Clock.Now())}
 	return loop.PatchStatus(ctx, c.Client, node, func() {

@@ -25,8 +25,8 @@ import (
 
 const reasonBlocked = "RepairBlocked"
 
-// deleteFirst removes a broken node whose own quota is all that keeps its replacement from launching.
-// Core launches first, and would wait for ever.
+// deleteFirst removes a broken node if the quota that the node uses is all that keeps its replacement from launching.
+// Core launches the replacement before it deletes a node, and so would wait for ever.
 func (c *Controller) deleteFirst(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) error {
 	m, known := c.Machine(claim)
 	due := nodeutils.GetCondition(node, v1alpha1.NodeConditionNeedsRepair).LastTransitionTime
@@ -47,7 +47,7 @@ func (c *Controller) deleteFirst(ctx context.Context, claim *karpv1.NodeClaim, n
 	}
 	message := fmt.Sprintf("Node %s is broken, and its own quota is all that blocks a replacement; deleting it first", node.Name)
 	return c.delete(ctx, claim, node, "DeletedBeforeReplacement", message, func(peers []karpv1.NodeClaim, total int) int {
-		// A claim that is on its way may be the replacement, and what took the last of the quota.
+		// A newer claim that is still starting may be the replacement, and may be what took the last of the quota.
 		if slices.ContainsFunc(peers, func(peer karpv1.NodeClaim) bool {
 			return starting(&peer) && peer.CreationTimestamp.After(claim.CreationTimestamp.Time)
 		}) {
@@ -62,7 +62,7 @@ func starting(claim *karpv1.NodeClaim) bool {
 		!loop.Condition(claim, karpv1.ConditionTypeInitialized).IsTrue()
 }
 
-// replaceWithoutPool deletes KAITO's broken claims, one at a time, and KAITO makes others. Core repairs only a NodePool's.
+// replaceWithoutPool deletes KAITO's broken claims, one at a time, and KAITO makes new ones. Core repairs only the claims of a NodePool.
 func (c *Controller) replaceWithoutPool(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) error {
 	message := fmt.Sprintf("Node %s is broken; deleting the claim, so that %s makes another", node.Name, backend.KindOf(claim).Title)
 	return c.delete(ctx, claim, node, "DeletedForRepair", message, func([]karpv1.NodeClaim, int) int { return 1 })
@@ -104,7 +104,7 @@ func (c *Controller) delete(ctx context.Context, claim *karpv1.NodeClaim, node *
 // poolCount counts the registered nodes of a pool.
 type poolCount struct {
 	total, unhealthy int
-	// disrupting are being deleted or rebooted, and marked are others that core is about to remove.
+	// disrupting counts the nodes that are being deleted or rebooted, and marked counts the other nodes that core is about to remove.
 	disrupting, marked int
 }
 

@@ -25,7 +25,7 @@ type gpuLoss struct {
 	// since is zero while the node has its GPUs.
 	since   time.Time
 	counted time.Time
-	// widespread is when most such nodes last lacked their GPUs too.
+	// widespread is the last time at which most nodes with the same kind of GPU lacked their GPUs too.
 	widespread time.Time
 }
 
@@ -56,13 +56,13 @@ func (c *Controller) checkGPUs(ctx context.Context, claim *karpv1.NodeClaim, nod
 	}
 
 	if repair, _ := nodes.RepairOf(claim); firstLook && repair.Fault == string(gpuCountDropped) {
-		// The loss was already due before a restart.
+		// The claim shows that the repair was already due before the controller restarted.
 		loss.since = lo.Latest(repair.Since.Add(-toleration), h.countFrom)
 		if repair.WaitsFor == nodes.WaitTooManyUnhealthy {
 			loss.widespread = now
 		}
 	}
-	// A kubelet that comes back needs time for the plug-in to register again.
+	// The toleration restarts while the node is not Ready, because the device plug-in needs time to register again once the kubelet is back.
 	if loss.since.IsZero() || !nodes.Ready(node) && now.Sub(loss.since) < toleration {
 		loss.since = now
 	}
@@ -76,7 +76,7 @@ func (c *Controller) checkGPUs(ctx context.Context, claim *karpv1.NodeClaim, nod
 	f := finding{faulty: true}
 	if now.Sub(loss.since) >= toleration {
 		f.dueFault = dueFault{rules[gpuCountDropped].remedy, gpuCountDropped, "The GPU count has dropped to " + strings.Join(lacks, " and ")}
-		// A plug-in that is installed again reaches some nodes later than others.
+		// The loss counts as widespread for one more toleration, because a reinstalled device plug-in reaches some nodes later than others.
 		f.widespread = !now.After(loss.widespread.Add(toleration))
 	}
 	return f, nil
@@ -94,8 +94,8 @@ func gpuKind(claim *karpv1.NodeClaim) string {
 	return manufacturer
 }
 
-// noteGPUs keeps the most GPUs that a node of KAITO's has offered. Its claim initializes
-// before the GPUs appear, and promises none if gpu-provisioner launched it.
+// noteGPUs records on a KAITO claim the most GPUs that its node has offered. Such a claim initializes before the GPUs appear,
+// and lists no GPUs if gpu-provisioner launched it.
 func (c *Controller) noteGPUs(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) error {
 	offered := node.Status.Allocatable[nvidiaGPU]
 	if !backend.KindOf(claim).LateGPUs || offered.Value() <= gpusSeen(claim) {
@@ -107,12 +107,12 @@ func (c *Controller) noteGPUs(ctx context.Context, claim *karpv1.NodeClaim, node
 }
 
 func gpusSeen(claim *karpv1.NodeClaim) int64 {
-	// With no number that can be read, none were seen.
+	// A missing or malformed annotation counts as zero.
 	seen, _ := strconv.ParseInt(claim.Annotations[v1alpha1.AnnotationGPUsSeen], 10, 64)
 	return max(seen, 0)
 }
 
-// lostGPUs lists the GPUs that a node had and no longer offers. Outside KAITO, it had all that its claim promises when it initialized.
+// lostGPUs lists the GPUs that a node had and no longer offers. Outside KAITO, an initialized node has had all of the GPUs that its claim lists.
 func (c *Controller) lostGPUs(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) ([]string, error) {
 	if backend.KindOf(claim).LateGPUs {
 		had := &karpv1.NodeClaim{}

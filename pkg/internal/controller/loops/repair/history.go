@@ -78,7 +78,7 @@ func (h *history) observe(conditions []corev1.NodeCondition, now time.Time, opts
 			continue
 		}
 		f := h.track(t, current[t], now, toleration)
-		// A fault that came once and went is over. One that keeps coming back is due even between its episodes.
+		// A fault that came once and went is over. A fault that keeps coming back is due even between its episodes.
 		if f != nil && f.bad >= toleration && (f.active || f.episodes > 1 && now.Sub(f.lastBad) < toleration) && f.remedy > due.remedy {
 			due = dueFault{f.remedy, t, f.what}
 		}
@@ -100,7 +100,7 @@ func (h *history) track(t corev1.NodeConditionType, c corev1.NodeCondition, now 
 		return f
 	}
 	if f == nil {
-		// What happened before the first look is known only from the condition.
+		// Only the condition's transition time tells how long the fault lasted before this pass saw it.
 		began := lo.Latest(cmp.Or(c.LastTransitionTime.Time, now), h.countFrom, h.seen)
 		f = &fault{bad: max(now.Sub(began), 0)}
 		if t == corev1.NodeReady && h.seen.IsZero() {

@@ -21,8 +21,8 @@ const (
 	checkTimeout    = 10 * time.Second
 )
 
-// outage times a node that is not Ready. That is the only fault that overrides do-not-disrupt, so it counts only time that
-// this process has watched while the API server answered. At any other time, a healthy kubelet may have been unable to report.
+// outage times a node that is not Ready. Only this fault overrides do-not-disrupt, so the timer counts only the time that this process
+// has watched while the API server answered. At any other time, a healthy kubelet may have been unable to report.
 type outage struct {
 	since, checked time.Time
 	// ready is the condition at the last look.
@@ -60,7 +60,7 @@ func (c *Controller) timeOutage(ctx context.Context, node *corev1.Node, o *outag
 	return !now.Before(end), nil
 }
 
-// skipDrainIfSilent ends the drain of a node under repair if its kubelet has long stopped reporting, since it would stop no pod.
+// skipDrainIfSilent ends the drain of a node under repair if its kubelet has long stopped reporting, since such a kubelet would stop no pod.
 func (c *Controller) skipDrainIfSilent(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) error {
 	toleration, on := c.opts.toleration(corev1.NodeReady)
 	ready := nodeutils.GetCondition(node, corev1.NodeReady)

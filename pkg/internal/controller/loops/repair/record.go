@@ -21,7 +21,7 @@ import (
 // timeToBegin is how long core may take to act on NeedsRepair before the repair counts as deferred.
 const timeToBegin = time.Minute
 
-// wait is what keeps a repair from starting. The zero value is nothing.
+// wait is what keeps a repair from starting. The zero value means that nothing does.
 type wait struct {
 	cause  nodes.RepairWait
 	advice string
@@ -53,7 +53,7 @@ func whyLeftAlone(claim *karpv1.NodeClaim, node *corev1.Node, f finding, freeze 
 	}
 }
 
-// whyQueued returns why core has not begun a repair that it was asked for. Core does not publish that, so this repeats its checks.
+// whyQueued returns why core has not begun a repair that Joiner asked for. Core does not publish the reason, so whyQueued repeats core's checks.
 func (c *Controller) whyQueued(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) (wait, error) {
 	if c.Inventory.Err() != nil {
 		return wait{nodes.WaitHold, "No machine is deleted while the platform cannot be read; the NodeClass says why it cannot"}, nil //nolint:nilerr // An outage is a cause to report.

@@ -18,7 +18,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/controller/loop"
 )
 
-// After a reboot, AKS's XID check no longer knows which lines of the log it has reported, so it may report them once more.
+// After a reboot, AKS's check for NVIDIA's XID errors no longer knows which lines of the log it has reported, so it may report them once more.
 const (
 	// repeatWindow is how soon after the reboot such a repeat comes.
 	repeatWindow = 15 * time.Minute
@@ -60,7 +60,7 @@ type reportedFault struct {
 	// First and Last are when the first and the latest report were seen.
 	First time.Time `json:"first"`
 	Last  time.Time `json:"last"`
-	// Transition is the condition's own time in the latest report, which tells one report from the next.
+	// Transition is the condition's lastTransitionTime in the latest report, which tells one report from the next.
 	Transition time.Time `json:"transition,omitzero"`
 	// Rebooted is when a reboot cured the fault. The record then stays for a while, so that a repeat of its reports is recognized.
 	Rebooted time.Time `json:"rebooted,omitzero"`
@@ -85,7 +85,7 @@ func (c *Controller) recordReports(ctx context.Context, claim *karpv1.NodeClaim,
 	all := lo.PickBy(read, func(t corev1.NodeConditionType, _ reportedFault) bool { return reportedBriefly(t) })
 	firstBoot := loop.Condition(claim, karpv1.ConditionTypeRebooting) == nil
 	for _, r := range reports {
-		// Links flap while their driver loads. Such a report counts only if it lasts, like any other condition.
+		// A GPU's or InfiniBand card's links flap while the driver loads. A report from before initialization counts only if it lasts, like any other condition.
 		if firstBoot && !r.LastTransitionTime.IsZero() && r.LastTransitionTime.Time.Before(countFrom) {
 			continue
 		}
@@ -113,7 +113,7 @@ func (all reportedFaults) noteBoot(bootID string, now time.Time) {
 	}
 }
 
-// add takes in a report. Taking it in again changes nothing.
+// add records a report. Adding the same report again changes nothing.
 func (all reportedFaults) add(r report) {
 	all.noteBoot(r.bootID, r.seen)
 	seen, transition := stamp(r.seen), stamp(r.LastTransitionTime.Time)
@@ -167,7 +167,7 @@ func (all reportedFaults) apply(conditions []corev1.NodeCondition, now time.Time
 	return conditions
 }
 
-// condition names the codes in its reason, because the message may have been cut.
+// condition turns the record back into a Node condition. The XID codes go in the reason, because the message may have been cut.
 func (l reportedFault) condition(t corev1.NodeConditionType) corev1.NodeCondition {
 	reason := strings.Join(lo.Map(l.XIDs, func(code, _ int) string { return fmt.Sprint("XID", code) }), " ")
 	return corev1.NodeCondition{Type: t, Status: corev1.ConditionTrue, Reason: reason, Message: l.Message, LastTransitionTime: metav1.NewTime(l.First)}

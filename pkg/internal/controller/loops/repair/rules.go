@@ -18,7 +18,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
 )
 
-// remedy is ordered by what it costs.
+// remedy is what cures a fault. A greater value costs more.
 type remedy int
 
 const (
@@ -27,7 +27,7 @@ const (
 	replace
 )
 
-// String begins the reason of the NeedsRepair condition.
+// String returns the word with which the reason of the NeedsRepair condition begins.
 func (r remedy) String() string { return [...]string{"None", "Reboot", "Replace"}[r] }
 
 type kind int
@@ -46,7 +46,7 @@ type rule struct {
 }
 
 // rules has the conditions of the kubelet and the Node Problem Detector that repair acts on.
-// Others are not worth losing a node for: throttled clocks, licence and DCGM problems, scheduled events and resource pressure.
+// Other conditions are not worth losing a node for: throttled clocks, licence and DCGM problems, scheduled events and resource pressure.
 var rules = map[corev1.NodeConditionType]rule{
 	corev1.NodeReady: {notReady, replace, corev1.ConditionTrue},
 
@@ -60,7 +60,7 @@ var rules = map[corev1.NodeConditionType]rule{
 	"FilesystemCorruptionProblem":      {nodeProblem, replace, corev1.ConditionFalse},
 	"kubernetes.azure.com/NodeHealthy": {nodeProblem, replace, corev1.ConditionTrue},
 
-	// A device plug-in that restarts or is upgraded takes the GPUs away for some minutes, so this has the longer toleration.
+	// A device plug-in that restarts or is upgraded takes the GPUs away for some minutes, so this fault gets nodeProblem's longer toleration.
 	// A reboot would save nothing: core sees no GPUs on the node, and buys another for its pods meanwhile.
 	gpuCountDropped: {nodeProblem, replace, corev1.ConditionFalse},
 
@@ -92,8 +92,8 @@ var (
 	xid    = regexp.MustCompile(`(?i)xid(?:[ _-]?(?:errors?|codes?|found))*(?: ?\([^)]*\))?[ :=#_\[-]*(\d+(?:, ?\d+)*)`)
 	digits = regexp.MustCompile(`\d+`)
 
-	// xidRemedies has the exceptions to a reboot: the faults of an application, errors
-	// that the GPU has contained, and memory that has run out of spare rows.
+	// xidRemedies has the XID codes whose remedy is not a reboot. An application's faults and errors that the GPU has contained need no repair,
+	// and memory that has run out of spare rows needs a replacement.
 	xidRemedies = map[int]remedy{13: none, 31: none, 43: none, 45: none, 68: none, 92: none, 94: none, 64: replace}
 )
 
@@ -128,7 +128,8 @@ func xidCodes(c corev1.NodeCondition) []int {
 	return codes
 }
 
-// applicable leaves out what AKS's NVLink check says of a node with one GPU, where it fails for want of a link.
+// applicable returns a Node's conditions, without those of AKS's NVLink check if the node has one GPU.
+// The check always fails there, since there is no link.
 func applicable(claim *karpv1.NodeClaim, node *corev1.Node) []corev1.NodeCondition {
 	cards := node.Status.Capacity[nvidiaGPU]
 	count := cmp.Or(claim.Labels[v1alpha1.LabelInstanceGPUCount], node.Labels[v1alpha1.LabelInstanceGPUCount], cards.String())
@@ -152,7 +153,7 @@ type Options struct {
 	RelapseWindow time.Duration
 }
 
-// toleration returns false for a condition whose repair is turned off.
+// toleration returns how long a fault of the given type may last before it is repaired, and false if its repair is turned off.
 func (o Options) toleration(t corev1.NodeConditionType) (time.Duration, bool) {
 	for _, name := range []corev1.NodeConditionType{t, otherSpelling[t]} {
 		if d, ok := o.Overrides[name]; ok {

@@ -21,7 +21,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 )
 
-// Controller compares wanted, last applied and live tags, so that tags which others added survive.
+// Controller compares the wanted, last applied and live tags, so that it never removes a tag that someone else added.
 type Controller struct {
 	loop.Env
 }
@@ -34,8 +34,8 @@ func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 	return c.ForClaims(m, "tags", loop.Interest{Claims: loop.Registered}, c)
 }
 
-// Reconcile records new keys before it writes them, and forgets old ones only
-// once they are seen to be gone. So no crash can leave a tag that nobody removes.
+// Reconcile records a new tag's key on the claim before it writes the tag, and forgets an old key only once the tag is seen to be gone.
+// So no crash can leave a tag that nobody removes.
 func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
 	m, ok := c.Machine(claim)
 	// The OwnershipController restores lost ownership tags first. After a failed upgrade, any write would resume the upgrade.
@@ -56,7 +56,7 @@ func (c *Controller) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (re
 		return reconcile.Result{}, err
 	}
 	if c.Inventory.SafeToAct(ctx) != nil {
-		return c.Again(), nil //nolint:nilerr // The NodeClass shows why.
+		return c.Again(), nil //nolint:nilerr // The NodeClass's conditions already report the error.
 	}
 	if err := c.Inventory.Update(ctx, m.ID, func(ctx context.Context, m backend.Machine) error {
 		return tagger.Retag(ctx, m, lo.PickByKeys(wanted, slices.Concat(ch.added, ch.changed)), ch.removed)
@@ -82,7 +82,7 @@ func diff(wanted map[string]string, applied []string, live map[string]string) ch
 	for _, key := range slices.Sorted(maps.Keys(wanted)) {
 		switch value, exists := live[strings.ToLower(key)]; {
 		case kept[strings.ToLower(key)]:
-			// Two spellings of one key could never both be satisfied.
+			// A second spelling of a key is skipped, because the platform could never hold both values.
 		case !exists:
 			ch.added = append(ch.added, key)
 		case value != wanted[key]:

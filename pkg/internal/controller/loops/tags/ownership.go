@@ -29,7 +29,7 @@ func (c *OwnershipController) Register(_ context.Context, m manager.Manager) err
 	return c.ForClaims(m, "mark", loop.Interest{Claims: loop.Registered}, c)
 }
 
-// Reconcile waits until the machine can safely be changed, since Joiner also looks after a machine without the tags.
+// Reconcile waits until the machine can safely be changed. There is no hurry, since Joiner still serves a machine that has lost the tags.
 func (c *OwnershipController) Reconcile(ctx context.Context, claim *karpv1.NodeClaim) (reconcile.Result, error) {
 	m, _ := c.Machine(claim)
 	_, copied := c.OtherMachine(claim)
@@ -40,7 +40,7 @@ func (c *OwnershipController) Reconcile(ctx context.Context, claim *karpv1.NodeC
 		return reconcile.Result{}, nil
 	}
 	if c.Inventory.SafeToAct(ctx) != nil {
-		return c.Again(), nil //nolint:nilerr // The NodeClass shows why.
+		return c.Again(), nil //nolint:nilerr // The NodeClass's conditions already report the error.
 	}
 	if err := c.Inventory.Update(ctx, m.ID, func(ctx context.Context, m backend.Machine) error {
 		return c.Backend.(backend.OwnershipRestorer).RestoreOwnership(ctx, m, backend.Owner{UID: m.Owner.UID, Name: claim.Name}, cmp.Or(m.Build.ClassHash, platform.LaunchedClassHash(claim)))

@@ -29,7 +29,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 )
 
-// The reasons of the events, which status shows too.
+// These are the reasons of the events. "kubectl joiner status" shows them too.
 const (
 	ReasonBackendOff = "BackendSwitchedOff"
 	ReasonForeign    = "MachineNotOwned"
@@ -68,7 +68,6 @@ func (c *Controller) Start(ctx context.Context) error {
 // Found returns the result of the last pass, which must not be changed.
 func (c *Controller) Found() []cost.Unserved { return lo.FromPtr(c.found.Load()) }
 
-// Check makes one pass.
 func (c *Controller) Check(ctx context.Context) error {
 	var claims karpv1.NodeClaimList
 	var nodes corev1.NodeList
@@ -111,7 +110,7 @@ func (c *Controller) Check(ctx context.Context) error {
 type pass struct {
 	*Controller
 	reviews []loop.Review
-	// foreignBefore names the machines that were another's in the last pass.
+	// foreignBefore names the machines that the last pass found not to be marked as this cluster's.
 	foreignBefore sets.Set[backend.MachineID]
 	unserved      []cost.Unserved
 }
@@ -130,7 +129,7 @@ func (p *pass) checkClaim(ctx context.Context, claim *karpv1.NodeClaim) {
 
 // checkOnPlatform looks at a claim whose back end is on, and reports at most one reason.
 func (p *pass) checkOnPlatform(ctx context.Context, owner *platform.Platform, claim *karpv1.NodeClaim, m cost.Machine, launched bool) {
-	// A claim that waits for its launch shows its own cause, and a read for each would slow a burst down.
+	// A claim whose launch is queued shows its own cause, and reading the platform for each such claim would slow a burst down.
 	if launched && !owner.Inventory.OnlyQueued(backend.OwnerOf(claim)) && p.checkOwnership(ctx, owner, claim, m) {
 		return
 	}
@@ -143,8 +142,8 @@ func (p *pass) checkOnPlatform(ctx context.Context, owner *platform.Platform, cl
 	}
 }
 
-// checkNode looks at a Node that has Joiner's label and no claim. Garbage collection deals with those whose machine is listed.
-// The machine of any other is unknown or not Joiner's, so only the label shows that Joiner launched it.
+// checkNode looks at a Node that has Joiner's label and no claim. Garbage collection deals with such a Node if its machine is listed.
+// Otherwise the machine is unknown or not marked as Joiner's, so only the Node's label shows that Joiner launched it.
 func (p *pass) checkNode(ctx context.Context, node *corev1.Node) {
 	m := cost.Machine{
 		Orphan: true, Nodes: []string{node.Name}, NodePool: node.Labels[karpv1.NodePoolLabelKey],
@@ -175,7 +174,7 @@ func (p *pass) reportOff(kind *backend.Kind, obj client.Object, m cost.Machine, 
 	})
 }
 
-// checkOwnership asks the platform only about a machine that its list lacks. It returns whether it has reported the machine.
+// checkOwnership reports a machine that is not marked as this cluster's, and returns whether it did. It reads the platform only for an unlisted machine.
 func (p *pass) checkOwnership(ctx context.Context, owner *platform.Platform, obj client.Object, m cost.Machine) bool {
 	known, listed := owner.Inventory.Lookup(m.Name)
 	err := known.Failure

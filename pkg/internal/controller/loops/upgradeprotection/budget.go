@@ -43,8 +43,8 @@ func isJoiners(budget policyv1.PodDisruptionBudget) bool {
 	return budget.Name == v1alpha1.UpgradeBudgetName && budget.Labels[labelManagedBy] == managedByJoiner
 }
 
-// syncBudget keeps Joiner's budget in a namespace for as long as that has pods to protect. One that no longer
-// protects them is patched and never made anew, since AKS could evict a pod in between.
+// syncBudget keeps Joiner's budget in a namespace for as long as the namespace has pods to protect. A budget that no longer protects them
+// is patched and never made anew, since AKS could evict a pod between the delete and the create.
 func (c *Controller) syncBudget(ctx context.Context, namespace string, budgets []policyv1.PodDisruptionBudget, pods []*corev1.Pod) error {
 	want := newBudget(namespace)
 	cached, exists := lo.Find(budgets, func(b policyv1.PodDisruptionBudget) bool { return b.Name == want.Name })
@@ -93,8 +93,8 @@ func protects(spec policyv1.PodDisruptionBudgetSpec, pods []*corev1.Pod) bool {
 	})
 }
 
-// ChartOwner returns a Controller's Owner that names the ClusterRole that the chart has only while the protection is on. So no budget
-// outlives the protection, even with no controller left to remove it. A controller with other rights than the chart's gives its budgets no owner.
+// ChartOwner returns a function for Controller.Owner. It names a ClusterRole that the chart has only while the protection is on, so Kubernetes deletes
+// the budgets when the protection ends, even if no controller is left. If the controller's rights are not the chart's, the budgets get no owner.
 func ChartOwner(c client.Writer, live client.Reader) func(context.Context) ([]metav1.OwnerReference, error) {
 	return func(ctx context.Context) ([]metav1.OwnerReference, error) {
 		own, err := preflight.OwnClusterRole(ctx, c)
@@ -121,7 +121,7 @@ func ChartOwner(c client.Writer, live client.Reader) func(context.Context) ([]me
 
 // usersBudgets returns the budgets other than Joiner's that cover a pod.
 func usersBudgets(pod *corev1.Pod, budgets []policyv1.PodDisruptionBudget) []policyv1.PodDisruptionBudget {
-	// Without Joiner's label, so that the answer cannot change with each pass that sets or removes it.
+	// Joiner's label is left out of the match, so that the answer cannot change with each pass that sets or removes the label.
 	own := labels.Set(lo.OmitByKeys(pod.Labels, []string{v1alpha1.LabelUpgradeProtected}))
 	return lo.Filter(budgets, func(budget policyv1.PodDisruptionBudget, _ int) bool {
 		selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector)

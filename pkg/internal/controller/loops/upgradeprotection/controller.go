@@ -1,8 +1,8 @@
 // Package upgradeprotection keeps AKS's automatic upgrades from evicting do-not-disrupt pods. AKS knows nothing of
-// that annotation but honours PodDisruptionBudgets, so such pods get a label, and their namespace a budget over it.
+// that annotation but honours PodDisruptionBudgets, so such pods get a label, and their namespace gets a budget that selects the label.
 //
-// The budget never holds up Karpenter, which does not use the eviction API on a pod while its annotation is in force,
-// and deletes the pod where it must go. The label is removed as soon as the annotation is not in force.
+// The budget never holds up core, which does not use the eviction API on a pod while the pod's annotation is in force, and deletes
+// the pod directly if it must go. The label is removed as soon as the annotation is not in force.
 //
 // It may import controller/loop, controller/platform and what lies below them, but no other loop.
 package upgradeprotection
@@ -41,19 +41,18 @@ const reasonUnprotected = "NotProtectedFromUpgrades"
 // eventInterval keeps an event in view, since Kubernetes drops it after an hour, without repeating it every few minutes for weeks.
 const eventInterval = 50 * time.Minute
 
-// Controller works on one namespace at a time. One serves all of AKS's platforms, because their pods share the budgets.
+// Controller works on one namespace at a time. A single Controller serves all of AKS's platforms, because their pods share the budgets.
 type Controller struct {
 	loop.Env
 	// Platforms are those whose nodes AKS upgrades.
 	Platforms platform.Set
-	// Channel names the setting by which AKS upgrades nodes. It is empty if there is none, or if the protection is
-	// turned off. While it is not known, no protection is added, and none is removed because of the channel.
+	// Channel names the setting by which AKS upgrades nodes. The name is empty if there is no such setting, or if the protection is turned off.
+	// While known is false, the controller protects no further pod, and takes no pod's protection away because of the channel.
 	Channel func() (name string, known bool)
-	// Owner returns the owners of a new budget, with which Kubernetes deletes it.
+	// Owner returns the owner references for a new budget, so that Kubernetes deletes the budget with its owner.
 	Owner func(context.Context) ([]metav1.OwnerReference, error)
 }
 
-// Register adds the controller to a manager.
 func (c *Controller) Register(_ context.Context, m manager.Manager) error {
 	namespaceIf := func(relevant func(client.Object) bool) handler.EventHandler {
 		return handler.EnqueueRequestsFromMapFunc(func(_ context.Context, obj client.Object) []reconcile.Request {
@@ -78,8 +77,8 @@ func isCandidate(pod *corev1.Pod) bool {
 
 func labelled(pod *corev1.Pod) bool { return lo.HasKey(pod.Labels, v1alpha1.LabelUpgradeProtected) }
 
-// Reconcile brings the labels and the budget of the namespace that the request names in line. It looks again for as long as
-// the namespace has a candidate, because neither a change of the channel nor the end of a duration sends an event.
+// Reconcile updates the pod labels and the budget of the namespace that the request names. It runs again for as long as the namespace has
+// a candidate pod, because no event tells when the channel changes or when a do-not-disrupt duration ends.
 func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
 	var pods corev1.PodList
 	var budgets policyv1.PodDisruptionBudgetList
@@ -128,7 +127,7 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 	return c.Again(), nil
 }
 
-// setLabel takes no lock, because the kubelet's frequent writes must not hold it up, and no one else writes the label.
+// setLabel patches without an optimistic lock, because the kubelet's frequent writes would cause conflicts, and no one else writes the label.
 func (c *Controller) setLabel(ctx context.Context, pod *corev1.Pod, on bool) error {
 	if on && pod.Labels[v1alpha1.LabelUpgradeProtected] == "true" || !on && !labelled(pod) {
 		return nil

@@ -50,8 +50,8 @@ func (c *Controller) needOf(ctx context.Context, pod *corev1.Pod, budgets []poli
 		return needsNothing, nil
 	case node.Labels[karpv1.CapacityTypeLabelKey] == karpv1.CapacityTypeSpot:
 		return cannotBeProtected, nil
-	// A second budget would only change the refusal into an error. Where the user's may allow the
-	// eviction, that error is what protects the pod.
+	// The user's own budget already refuses the eviction, and a second budget would only turn that refusal into an error.
+	// Where the user's budget may allow the eviction, the error for having two budgets is what protects the pod.
 	case slices.ContainsFunc(usersBudgets(pod, budgets), allowsNoEviction):
 		return needsNothing, nil
 	default:

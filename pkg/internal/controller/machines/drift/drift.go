@@ -24,8 +24,8 @@ func Paused(class backend.NodeClass) bool {
 	return class.GetAnnotations()[v1alpha1.AnnotationPaused] == "true"
 }
 
-// Detect returns why a claim's machine should be replaced, which is the zero Drift if it
-// should not. An error means that this cannot be told, and the caller should keep its last answer.
+// Detect returns why a claim's machine should be replaced, or the zero Drift if it should not.
+// An error means that drift cannot be determined, and the caller should keep its last answer.
 func Detect(catalog backend.Catalog, class backend.NodeClass, claim *karpv1.NodeClaim, m backend.Machine) (backend.Drift, error) {
 	if Paused(class) || !class.GetDeletionTimestamp().IsZero() || Stopped(catalog, class) {
 		return backend.Drift{}, nil
@@ -57,7 +57,7 @@ type Fields map[string]string
 // FieldsOf returns the fields of a class whose change needs a new machine.
 func FieldsOf(catalog backend.Catalog, class backend.NodeClass) Fields {
 	fields := Fields{}
-	// The class came from the API server as JSON, so it can be JSON again.
+	// The class came from the API server as JSON, so marshalling it cannot fail.
 	fields.add("", lo.Must(json.Marshal(catalog.Settings(class))))
 	return fields
 }

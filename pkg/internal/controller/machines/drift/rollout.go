@@ -9,17 +9,17 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-// stopAfter is how many nodes of the same build must fail in a row before a roll-out stops. One may be bad luck.
+// stopAfter is how many nodes of the same build must fail in a row before a roll-out stops. A single failure may be bad luck.
 const stopAfter = 2
 
-// Stopped reports whether a new machine would be made just like those that keep failing.
-// A new image, version or class makes the failed ones out of date, and so resumes the roll-out.
+// Stopped reports whether the class's roll-out is stopped, because a new machine would be made just like the machines that keep failing.
+// A new image, version or class makes the failed machines out of date, and so resumes the roll-out.
 func Stopped(catalog backend.Catalog, class backend.NodeClass) bool {
 	failed := class.NodeClassStatus().FailedNodes
 	return failed != nil && failed.Count >= stopAfter && current(catalog, class, failed)
 }
 
-// current reports whether nodes are still made as the failed ones were. It is true if that cannot be told.
+// current reports whether new nodes are still made as the failed nodes were. It is also true if that cannot be determined.
 func current(catalog backend.Catalog, class backend.NodeClass, failed *v1alpha1.FailedNodes) bool {
 	found, _ := outdated(catalog, class, backend.Machine{Build: backend.Build(failed.Build)})
 	return found.Reason == ""

@@ -27,7 +27,7 @@ func (inv *Inventory) DeletionFreeze(ctx context.Context) string {
 	return freeze
 }
 
-// PlatformFreeze returns the reason of a deletion freeze that comes from the platform. Unlike the user's, it stops launches too.
+// PlatformFreeze returns the reason of a deletion freeze that comes from the platform. Unlike the user's freeze, it stops launches too.
 func (inv *Inventory) PlatformFreeze() string {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
@@ -50,7 +50,7 @@ func (inv *Inventory) SafeToAct(ctx context.Context) error {
 	return nil
 }
 
-// StateUnknown returns why nothing can be said about one machine, though the rest of the platform may answer.
+// StateUnknown returns an error if one machine's state cannot be read, as when its host is silent, though the rest of the platform may answer.
 func (inv *Inventory) StateUnknown(id backend.MachineID) error {
 	if m, _ := inv.Lookup(id); m.State == backend.Unknown {
 		return fmt.Errorf("the state of machine %s is unknown, %w", m.ID, m.Failure)
@@ -85,7 +85,7 @@ func (inv *Inventory) SafeToActNow(ctx context.Context) error {
 	took := inv.took
 	inv.mu.Unlock()
 	// If the rate limit slows lists down, accept an older list, so that launches and deletes keep most of the limit.
-	// The deletion freeze must be current, so it is then read by itself.
+	// The platform's deletion freeze must be current, so a separate call then reads it.
 	slowLists := paced && 2*took > inv.opts.Poll
 	if err := inv.poll(ctx, lo.Ternary(slowLists, 2*took, inv.opts.Poll)); err != nil {
 		return err

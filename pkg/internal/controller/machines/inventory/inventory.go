@@ -32,7 +32,7 @@ type Options struct {
 	UserFreeze func(context.Context) string
 }
 
-// Inventory is the only way to a back end's machines. A method that takes an ID takes a machine's own, or its claim's launch ID.
+// Inventory is the only way to a back end's machines. A method that takes an ID accepts the machine's own ID or its claim's launch ID.
 type Inventory struct {
 	backend backend.Machines
 	clock   clock.Clock
@@ -40,7 +40,7 @@ type Inventory struct {
 	wake    chan struct{}
 	// polling admits one poll at a time. Unlike with a mutex, a context can end the wait.
 	polling chan struct{}
-	// reading has an element for each delete that is reading its machine. It is nil if they have no limit.
+	// reading is a semaphore for the deletes that are reading their machine from the platform. It is nil if the platform has no rate limit.
 	reading chan struct{}
 
 	mu sync.Mutex
@@ -56,12 +56,12 @@ type Inventory struct {
 	freeze   string
 	// began is when this process first called the platform. A launch by the previous leader may still take effect after that.
 	began time.Time
-	// polled is when the last poll ended, and listed when the last good one did.
+	// polled is when the last poll ended, and listed is when the last successful poll ended.
 	polled, listed time.Time
 	listErr        error
 	// changingSince is when the current run of changes to machines began. It is zero while none is changing.
 	changingSince time.Time
-	// took is how long the last poll lasted, if it was a good one.
+	// took is how long the last poll lasted, or zero if it failed.
 	took time.Duration
 	// safeSince is when SafeToAct first succeeded after the last failed poll or deletion freeze.
 	safeSince time.Time
@@ -79,7 +79,7 @@ type entry struct {
 	machine *backend.Machine
 	// since is when the machine was first seen in its state.
 	since time.Time
-	// launched is when this controller had the machine accepted, if it did.
+	// launched is when the platform accepted the launch. It is zero if this process did not send the launch.
 	launched time.Time
 	// touched is the time of the last call about this machine alone. A list that began before it is ignored.
 	touched time.Time
@@ -92,8 +92,8 @@ type entry struct {
 	// seen means that the entry has had a machine.
 	seen bool
 
-	// queued means that the claim has waited for its launch, and is too new for an earlier leader to have sent one.
-	// asked means that this leader has sent one.
+	// queued means that the claim has waited for its launch, and is too new for an earlier leader to have launched it.
+	// asked means that this leader has sent the launch to the platform.
 	queued, asked bool
 
 	// busy means that a write is under way.
@@ -138,8 +138,7 @@ func (inv *Inventory) Err() error {
 	return inv.listErr
 }
 
-// Machines returns the machines as last known, or an error if they never were.
-// Before acting on a machine's absence, ask Confirm.
+// Machines returns the machines as last known, or an error if the platform has never been listed. Before acting on a machine's absence, ask Confirm.
 func (inv *Inventory) Machines() ([]backend.Machine, error) {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
@@ -155,7 +154,7 @@ func (inv *Inventory) Machines() ([]backend.Machine, error) {
 	return machines, nil
 }
 
-// Listed returns the error that Machines would.
+// Listed returns nil once the platform has been listed successfully, and until then the reason why it has not.
 func (inv *Inventory) Listed() error {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
@@ -213,7 +212,7 @@ func (inv *Inventory) MadeFor(claim string) []backend.Machine {
 	return machines
 }
 
-// TimeInState is how long a machine has been seen in its state, which is zero for an unknown one.
+// TimeInState is how long a machine has been seen in its current state, or zero if the inventory does not have the machine.
 func (inv *Inventory) TimeInState(id backend.MachineID) time.Duration {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
@@ -223,7 +222,7 @@ func (inv *Inventory) TimeInState(id backend.MachineID) time.Duration {
 	return 0
 }
 
-// LaunchedAt returns when this controller had the machine accepted, or the zero time.
+// LaunchedAt returns when the platform accepted the machine's launch, or the zero time if this process did not send the launch.
 func (inv *Inventory) LaunchedAt(id backend.MachineID) time.Time {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
@@ -254,7 +253,7 @@ func (inv *Inventory) Confirm(ctx context.Context, id backend.MachineID, maxAge 
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
 	if !cached && err == nil && !e.changedSince(started) {
-		// If the machine was not known, only the answer tells whose it is.
+		// If the machine was not known before, only the platform's answer tells which claim's entry it belongs to.
 		e = inv.entry(inv.keyOf(m))
 	}
 	switch {
@@ -293,7 +292,7 @@ func (inv *Inventory) Check(ctx context.Context, id backend.MachineID) (backend.
 
 // The methods below need inv.mu.
 
-// now returns the time for a call to the platform, and notes that of the first.
+// now returns the start time for a call to the platform, and records the first such time in inv.began.
 func (inv *Inventory) now() time.Time {
 	now := inv.clock.Now()
 	if inv.began.IsZero() {
@@ -321,7 +320,7 @@ func (inv *Inventory) entry(id backend.MachineID) *entry {
 	return inv.find(id)
 }
 
-// changedSince reports whether a write has overtaken a read that began at the given time.
+// changedSince reports whether a later call has changed the entry since a read began at the given time, which makes the read's answer stale.
 func (e *entry) changedSince(started time.Time) bool {
 	return e.touched.After(started) && (e.machine != nil || e.gone)
 }

@@ -77,7 +77,7 @@ func (inv *Inventory) listGap() time.Duration {
 	return 0
 }
 
-// listTimeout grows with the gap, since both come from pages that wait for a rate limit.
+// listTimeout grows with the gap between lists, since both are long when a list's pages wait for a rate limit.
 func (inv *Inventory) listTimeout() time.Duration { return callTimeout + 2*inv.listGap() }
 
 func (inv *Inventory) changing() bool {
@@ -153,7 +153,7 @@ func (inv *Inventory) merge(machines []backend.Machine, started time.Time) {
 		case e.gone && started.Before(e.touched.Add(inv.lag())):
 			continue
 		case was == backend.Lost && m.State == backend.Running:
-			// A list shows a lost machine as running, so the earlier Get counts for more.
+			// A list shows a lost machine as running, so the state that an earlier Get found is kept.
 			m.State = backend.Lost
 		case was != backend.Deleting:
 			e.lagUntil = time.Time{}

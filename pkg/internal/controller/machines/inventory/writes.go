@@ -26,7 +26,8 @@ const maxReads = 10
 
 func (inv *Inventory) lag() time.Duration { return min(maxLag, inv.opts.MaxBackoff) }
 
-// Queue notes that the launch of a claim, made at the given time, has to wait. If the claim is deleted before its launch, Delete need not ask the platform.
+// Queue notes that a claim's launch has to wait; created is the claim's creation time.
+// If the claim is deleted before its launch, Delete need not ask the platform.
 func (inv *Inventory) Queue(claim backend.Owner, created time.Time) {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
@@ -43,7 +44,7 @@ func (inv *Inventory) OnlyQueued(claim backend.Owner) bool {
 
 func (e *entry) onlyQueued() bool { return e.queued && !e.asked && !e.seen }
 
-// Launch starts the request's machine, or returns the one that its claim has.
+// Launch starts the request's machine, or returns the machine that the claim already has.
 func (inv *Inventory) Launch(ctx context.Context, req backend.Request) (backend.Machine, error) {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
@@ -94,7 +95,7 @@ func (inv *Inventory) Delete(ctx context.Context, target backend.Machine) error 
 	e.deleteRequested, e.claim = true, target.Owner.UID
 	e.gone = e.gone || e.onlyQueued()
 	busy, known, gone := e.busy, e.machine != nil, e.gone
-	// A list that lags must not bring about a second delete.
+	// Before a delete is repeated, the machine is read directly, so that a list that lags cannot bring about a second delete.
 	repeat := known && e.deletes > 0 && e.state() != backend.Deleting && !inv.clock.Now().Before(e.retryAt)
 	inv.mu.Unlock()
 	if busy {
@@ -163,12 +164,12 @@ func (inv *Inventory) AllowRelaunch(claim backend.Owner) {
 	defer inv.mu.Unlock()
 	key := inv.backend.LaunchID(claim)
 	if e := inv.entries[key]; e != nil && e.gone {
-		// The time keeps a list that began before the delete ended from bringing the machine back.
+		// Setting touched keeps a list that began before the delete ended from bringing the machine back.
 		inv.entries[key] = &entry{touched: inv.clock.Now(), asked: true, seen: true}
 	}
 }
 
-// confirmInTurn returns errBusy while enough others read. Hundreds at once would all time out in the rate limit's queue.
+// confirmInTurn calls Confirm, or returns errBusy while maxReads other deletes are reading. Hundreds at once would time out under the rate limit.
 func (inv *Inventory) confirmInTurn(ctx context.Context, id backend.MachineID, maxAge time.Duration) error {
 	if inv.reading != nil {
 		select {
@@ -182,7 +183,7 @@ func (inv *Inventory) confirmInTurn(ctx context.Context, id backend.MachineID, m
 	return err
 }
 
-// provenAbsent reports whether a Get found no machine after the last moment at which one could appear.
+// provenAbsent reports whether a Get found no machine after the last moment at which a launch could still take effect.
 func (inv *Inventory) provenAbsent(e *entry) bool {
 	if !e.seen && e.confirmed.Before(inv.began.Add(inv.lag())) {
 		return false
@@ -210,7 +211,7 @@ func (inv *Inventory) Reboot(ctx context.Context, id backend.MachineID, provider
 	return inv.backend.Reboot(ctx, m, providerID)
 }
 
-// Update runs a change to a machine that is not being deleted, and counts it as Updating, so that the next polls come quickly.
+// Update runs a change to a machine that is not being deleted, and marks the machine as Updating, so that the next polls come quickly.
 func (inv *Inventory) Update(ctx context.Context, id backend.MachineID, change func(context.Context, backend.Machine) error) error {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
@@ -227,7 +228,7 @@ func (inv *Inventory) Update(ctx context.Context, id backend.MachineID, change f
 	return nil
 }
 
-// write makes one call with the entry marked busy. It needs inv.mu, and releases it meanwhile.
+// write makes one call to the platform with the entry marked busy. The caller holds inv.mu, which write releases during the call.
 func (inv *Inventory) write(ctx context.Context, e *entry, call func(context.Context) error) error {
 	e.busy = true
 	inv.mu.Unlock()

@@ -20,8 +20,8 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/corecompat/labels"
 )
 
-// Describe writes a machine's labels, resources and price into its claim. It changes
-// nothing if the claim describes the machine already, or the catalogue does not know it.
+// Describe writes a machine's labels, resources and price into its claim.
+// It leaves them as they are if the claim describes the machine already, or if the catalogue does not know the machine.
 func (l *Launcher) Describe(class backend.NodeClass, claim *karpv1.NodeClaim, m backend.Machine) {
 	if m.Build.Image != "" {
 		claim.Status.ImageID = m.Build.Image
@@ -54,11 +54,12 @@ func (l *Launcher) Describe(class backend.NodeClass, claim *karpv1.NodeClaim, m 
 	}
 }
 
-// TakeLabels replaces what was predicted of a Node with what it has. Registration
-// copies the claim's labels to the Node, and a platform may refuse any change to its own.
+// TakeLabels replaces a claim's predicted labels with its Node's real labels. Core's registration copies the claim's labels to the Node,
+// and a platform may refuse any change to the labels that it sets itself.
 func TakeLabels(claim *karpv1.NodeClaim, node *corev1.Node) {
 	required := scheduling.NewNodeSelectorRequirementsWithMinValues(claim.Spec.Requirements...)
-	// AKS also refuses a label of its own that is added. One that the claim requires stays, or core would take the claim for drifted.
+	// AKS also refuses the addition of one of its own labels, so a predicted label that the Node lacks is dropped.
+	// A label that the claim requires stays, or core would take the claim for drifted.
 	kept := lo.OmitBy(claim.Labels, func(key, _ string) bool {
 		return labels.IsPredicted(key) && DescribesOffering(key) && !required.Has(key)
 	})
@@ -68,7 +69,7 @@ func TakeLabels(claim *karpv1.NodeClaim, node *corev1.Node) {
 		return DescribesOffering(key) && !unforeseen
 	}))
 	if backend.KindOf(claim).NoNodePool() {
-		// Only the Node has this label, for the reason that Describe gives.
+		// Only the Node gets this label. On the claim, it would make core's cost tracking look for a NodePool that does not exist.
 		delete(claim.Labels, karpv1.CapacityTypeLabelKey)
 	}
 }
@@ -81,7 +82,7 @@ func DescribesOffering(key string) bool {
 // AppliedTags returns the keys of the NodeClass's tags that Joiner has put on a claim's machine.
 func AppliedTags(claim *karpv1.NodeClaim) []string {
 	var keys []string
-	// With no record that can be read, no tag is removed.
+	// If the annotation is missing or malformed, the list is empty, and so no tag is removed.
 	_ = json.Unmarshal([]byte(claim.Annotations[v1alpha1.AnnotationAppliedTags]), &keys)
 	return keys
 }
@@ -94,11 +95,11 @@ func SetAppliedTags(claim *karpv1.NodeClaim, keys []string) {
 	}
 }
 
-// Creator is who made a claim. That decides what happens after the claim is deleted.
+// Creator is who made a claim, which decides what happens after the claim is deleted.
 type Creator int
 
 const (
-	// User is a person or a program that makes no other claim in its place.
+	// User is a person or a program that does not replace a deleted claim.
 	User Creator = iota
 	// Scheduler is core's scheduler, which plans again without the offerings that have closed.
 	Scheduler

@@ -29,7 +29,7 @@ const (
 	Deadline = 3 * time.Second
 	// maxTries keeps the fall-backs of one claim within the platform's limit on writes.
 	maxTries = 8
-	// keepFailure is how long a failed attempt is kept for its caller, who asks again each second.
+	// keepFailure is how long a failed attempt is kept for its caller, who calls Launch again each second.
 	keepFailure = 10 * time.Second
 )
 
@@ -48,7 +48,7 @@ type Launcher struct {
 	inventory *inventory.Inventory
 	types     *offerings.Provider
 	clock     clock.Clock
-	// slots has an element for each launch under way. It is nil if they have no limit.
+	// slots is a semaphore for the launches under way. It is nil if the platform has no rate limit.
 	slots chan struct{}
 
 	mu       sync.Mutex
@@ -61,11 +61,10 @@ type attempt struct {
 	done    chan struct{}
 	machine backend.Machine
 	err     error
-	// ended is set once it has failed. It is then kept until a caller has seen why.
+	// ended is when the attempt failed. A failed attempt is kept until a caller has seen its error.
 	ended time.Time
 }
 
-// New returns a launcher.
 func New(b backend.Backend, inv *inventory.Inventory, instanceTypes *offerings.Provider, clk clock.Clock) *Launcher {
 	l := &Launcher{backend: b, inventory: inv, types: instanceTypes, clock: clk, attempts: map[types.UID]*attempt{}}
 	if pacer, ok := b.(backend.RateLimited); ok && pacer.MaxLaunches() > 0 {
@@ -74,10 +73,10 @@ func New(b backend.Backend, inv *inventory.Inventory, instanceTypes *offerings.P
 	return l
 }
 
-// Launch returns the claim's machine, and starts the cheapest that suits if there is none.
+// Launch returns the claim's machine. If the claim has none, Launch starts one on the cheapest offering that suits the claim.
 //
-// A *backend.Cause error is final for the claim. After any other, call again;
-// the machine is then the one being tried, or the zero Machine.
+// A *backend.Cause error is final for the claim. After any other error, call again.
+// With such an error, the returned Machine describes the offering being tried, or is zero.
 func (l *Launcher) Launch(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim) (backend.Machine, error) {
 	if m, ok := l.inventory.OwnedBy(backend.OwnerOf(claim)); ok {
 		return m, nil
@@ -136,7 +135,7 @@ func (l *Launcher) run(ctx context.Context, class backend.NodeClass, claim *karp
 	if err := l.ready(class); err != nil {
 		return err
 	}
-	// Nothing waits for a slot, since by then the claim could be gone or its offering closed.
+	// A launch does not block until a slot is free, since by then the claim could be gone or its offering closed.
 	admitted, leave := l.admit(claim)
 	defer leave()
 	waited := l.inventory.OnlyQueued(backend.OwnerOf(claim))
@@ -166,7 +165,7 @@ func (l *Launcher) run(ctx context.Context, class backend.NodeClass, claim *karp
 		if !admitted {
 			return ErrQueued
 		}
-		// The claim takes on the labels of what was reported, so that must be an offering that is still open.
+		// The limit is checked after report, because the claim takes its labels from the last report, which must name an offering that is still open.
 		if tries == maxTries {
 			return fmt.Errorf("%d offerings in a row were refused", maxTries)
 		}
@@ -225,7 +224,7 @@ func (l *Launcher) ready(class backend.NodeClass) error {
 
 func (l *Launcher) request(class backend.NodeClass, claim *karpv1.NodeClaim, choice offerings.Choice) backend.Request {
 	labels := lo.Assign(choice.Labels, claim.Labels, map[string]string{v1alpha1.LabelNodeClaimUID: string(backend.OwnerOf(claim).UID)})
-	// With these two, core would count a Node as the pool's before it knows the Node's claim.
+	// With these two labels, core would count a Node as the NodePool's before it knows the Node's claim.
 	delete(labels, karpv1.NodePoolLabelKey)
 	delete(labels, karpv1.NodeClassLabelKey(claim.Spec.NodeClassRef.GroupKind()))
 	return backend.Request{
@@ -236,7 +235,7 @@ func (l *Launcher) request(class backend.NodeClass, claim *karpv1.NodeClaim, cho
 		Size:      choice.Size,
 		Offering:  choice.Offering,
 		Labels:    labels,
-		// Start-up taints are in the claim, for a back end whose platform lets them be removed.
+		// Start-up taints are left out. A back end whose platform lets them be removed later reads them from Claim.
 		Taints: claim.Spec.Taints,
 	}
 }

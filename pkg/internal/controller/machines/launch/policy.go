@@ -15,7 +15,7 @@ type Policy interface {
 	Covers(claim *karpv1.NodeClaim) bool
 	// Launch may refuse the claim, or narrow its requirements, before it calls run. The claim is a copy, and has no machine yet.
 	Launch(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim, run func() error) error
-	// CheckSuccessor takes the place of the Launcher's.
+	// CheckSuccessor replaces Launcher.CheckSuccessor for the claims that the policy covers.
 	CheckSuccessor(ctx context.Context, class backend.NodeClass, claim *karpv1.NodeClaim) error
 }
 
