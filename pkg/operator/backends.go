@@ -7,7 +7,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/kaito"
 )
 
-// definitions lists the back ends. The first is the default, and one that extends another comes after it.
+// definitions lists the back ends. The first is the default. A back end that extends another must come after the back end that it extends.
 var definitions = func() []loop.Definition {
 	return []loop.Definition{
 		{Definition: aks.Definition()},

@@ -29,14 +29,14 @@ func newManager(ctx context.Context, config *rest.Config, o *options) (manager.M
 	if err != nil {
 		return nil, fmt.Errorf("setting up the manager, %w", err)
 	}
-	// Core honours pods' resource claims wherever the cluster has the API, which is from Kubernetes 1.34.
+	// Core should take pods' ResourceClaims into account only if the cluster serves the DRA API, as Kubernetes does from 1.34.
 	_, err = mgr.GetRESTMapper().RESTMapping(resourcev1.SchemeGroupVersion.WithKind("ResourceSlice").GroupKind(), resourcev1.SchemeGroupVersion.Version)
 	if o.core.IgnoreDRARequests = err != nil; err != nil && !meta.IsNoMatchError(err) {
 		return nil, explainAPIError(err)
 	}
 	if !o.core.IgnoreDRARequests {
-		// A new leader lists ResourceClaims at once, and core panics if it is stopped while their cache still fills.
-		// So the cache is filled before the election.
+		// A new leader lists ResourceClaims at once, and core panics if it is stopped while the ResourceClaim cache is still filling. Asking for the informer
+		// here makes the manager fill that cache before the election.
 		if _, err := mgr.GetCache().GetInformer(ctx, &resourcev1.ResourceClaim{}); err != nil {
 			return nil, explainAPIError(err)
 		}
@@ -56,7 +56,7 @@ func managerOptions(ctx context.Context, config *rest.Config, o *options) manage
 		LeaderElection:                !o.core.DisableLeaderElection,
 		LeaderElectionID:              preflight.LeaseName,
 		LeaderElectionNamespace:       o.namespace,
-		LeaderElectionConfig:          rest.CopyConfig(config), // Its own rate limit keeps a busy leader from losing the Lease.
+		LeaderElectionConfig:          rest.CopyConfig(config), // A separate rate limit keeps a busy leader from losing the Lease.
 		LeaderElectionReleaseOnCancel: true,
 		GracefulShutdownTimeout:       new(shutdownTimeout),
 		Metrics:                       server.Options{BindAddress: o.metricsAddress},

@@ -129,7 +129,7 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 
 func envName(flagName string) string { return strings.ToUpper(strings.ReplaceAll(flagName, "-", "_")) }
 
-// readEnvironment sets the flags that were not given from their variables. Unlike core, it reports a malformed value instead of ignoring it.
+// readEnvironment sets each flag that was not given from its environment variable. Unlike core, it reports a malformed value.
 func readEnvironment(fs *flag.FlagSet, getenv func(flagName string) string) (err error) {
 	// The Kubernetes client reads KUBECONFIG itself, where it may be a list.
 	given := map[string]bool{"kubeconfig": true, "version": true}

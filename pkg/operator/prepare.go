@@ -28,7 +28,7 @@ func (o *options) features() preflight.Features {
 	}
 }
 
-// prepare reviews the controller's rights and installs its CRDs. The manager can start nothing without either, so this comes first.
+// prepare reviews the controller's rights and installs its CRDs. It runs before the manager, which needs both in order to start.
 func prepare(ctx context.Context, config *rest.Config, o *options) error {
 	kube, err := client.New(o.limited(config), client.Options{})
 	if err != nil {

@@ -18,7 +18,7 @@ import (
 type registry struct {
 	all        []loop.Definition
 	extensions []loop.Extension
-	// choices are the values of --backends, and chosen is the flag.
+	// choices are the names that --backends accepts, and chosen is the value of that flag.
 	choices []string
 	chosen  string
 	// running is set by validate.
@@ -37,7 +37,7 @@ func (r *registry) addFlags(fs *flag.FlagSet) {
 	fs.StringVar(&r.chosen, "backends", r.choices[0], "The back ends to run, with commas between: any of "+strings.Join(r.choices, ", ")+".")
 }
 
-// getenv returns a flag's value from its own variable, or else from one that an extension reads.
+// getenv returns a flag's value from the flag's own environment variable, or else from a variable that an extension reads.
 func (r *registry) getenv(flagName string) string {
 	value := os.Getenv(envName(flagName))
 	for _, e := range r.extensions {
@@ -73,7 +73,7 @@ func (r *registry) gates() (gates string) {
 	return gates
 }
 
-// client returns the client that all controllers read through.
+// client lets each running extension wrap the client that all controllers read through.
 func (r *registry) client(c client.Client) client.Client {
 	for _, d := range r.running {
 		if d.Extension != nil {
@@ -83,7 +83,7 @@ func (r *registry) client(c client.Client) client.Client {
 	return c
 }
 
-// registerLabels also covers the back ends that are off, since a pod may still select their labels.
+// registerLabels tells core about each platform's node labels. It includes back ends that are off, since a pod may still select their labels.
 func (r *registry) registerLabels() {
 	for _, d := range r.all {
 		if d.Labels == nil {

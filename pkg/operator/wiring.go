@@ -76,7 +76,7 @@ func addPlatforms(ctx context.Context, mgr manager.Manager, o *options, caches b
 			return nil, explainAPIError(err)
 		}
 		if err := machine.BindJoined(ctx, live, p); err != nil {
-			// The machine controller does the same, only later.
+			// This is not fatal, because the machine controller binds the same nodes later.
 			log.FromContext(ctx).Error(err, "failed binding nodes that joined before the start")
 		}
 		if err := errors.Join(mgr.Add(b), mgr.Add(p.Inventory), mgr.AddHealthzCheck(b.Name()+"-poll", p.Inventory.Alive)); err != nil {
@@ -118,7 +118,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, o *options, platfo
 			hooks = append(hooks, initializer)
 			all = append(all, initializer, &nodeclass.Controller{Env: env, Checks: o.checks}, &diagnosis.Controller{Env: env}, &drift.Controller{Env: env}, &tags.Controller{Env: env})
 		}
-		// One controller serves all such platforms. It also runs with the protection off, to remove what an earlier start has left.
+		// One controller serves all platforms that upgrade nodes. It runs even with the protection off, to clean up after an earlier run.
 		if len(upgraded) > 0 && p == upgraded[0] {
 			all = append(all, &upgradeprotection.Controller{
 				Env: env, Platforms: upgraded, Channel: p.Backend.(backend.Upgrader).ProtectedChannel, Owner: upgradeprotection.ChartOwner(env.Client, env.Live),

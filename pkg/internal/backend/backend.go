@@ -26,14 +26,14 @@ type Backend interface {
 type Catalog interface {
 	// Revision changes whenever Inspect may give another answer for an unchanged class.
 	Revision() uint64
-	// Inspect says whether the class is usable, and what can be launched with it. Callers keep what
-	// they have made of the sizes for as long as they get the same slice, so it must not be changed.
+	// Inspect says whether the class is usable, and what can be launched with it. Callers cache what they derive from Inspection.Sizes for as long as they
+	// get the same slice, so a back end must never change a slice that it has returned.
 	Inspect(class NodeClass) Inspection
 	// Settings returns the fields of the class's spec whose change needs a new machine,
 	// except those that Drift compares itself. Joiner hashes their JSON form.
 	Settings(class NodeClass) any
-	// Drift says how a machine differs from one launched now, Settings aside. It returns
-	// the zero Drift if it does not, and an error if that cannot be told.
+	// Drift says how a machine differs from a machine launched now, apart from the fields in Settings. It returns the zero Drift if there is no difference,
+	// and an error if the back end cannot tell.
 	Drift(class NodeClass, m Machine) (Drift, error)
 	// CheckLabel returns a *ConfigError for a node label that the platform keeps for itself.
 	CheckLabel(key, value string) error
@@ -47,19 +47,19 @@ type Machines interface {
 	// MachineOf returns the machine behind a Node's provider ID, or false if the provider ID is not one of this platform's.
 	MachineOf(providerID string) (id MachineID, ok bool)
 
-	// Launch returns as soon as the platform has accepted the request. If the claim
-	// has a machine already, it returns that one, whatever the request asks for.
+	// Launch returns as soon as the platform has accepted the request. If the claim already has a machine, Launch returns that machine, whatever the
+	// request asks for.
 	Launch(ctx context.Context, req Request) (Machine, error)
 	// Get reads one machine from the platform, by its own ID or by its claim's LaunchID. It returns
 	// ErrNotFound only when the platform says so, and ErrForeign for a machine that is not Joiner's.
 	Get(ctx context.Context, id MachineID) (Machine, error)
 	// List returns all of Joiner's machines, at most one for each claim, or an error.
 	List(ctx context.Context) (Listing, error)
-	// Delete starts to remove a machine, and no other of its group. It returns ErrNotFound and ErrForeign as Get does.
+	// Delete starts to remove a machine, and leaves the other machines of its Group alone. It returns ErrNotFound and ErrForeign as Get does.
 	Delete(ctx context.Context, m Machine) error
 
-	// EvictionNotice returns when the platform will take a Node's machine away, if it has said so on the Node.
-	// The time is zero if the notice names none.
+	// EvictionNotice returns when the platform will take a Node's machine away, if the platform has announced an eviction on the Node. The deadline is zero
+	// if the notice names no time.
 	EvictionNotice(node *corev1.Node) (deadline time.Time, ok bool)
 
 	// CanReboot reports whether the platform supports Reboot.
@@ -68,10 +68,9 @@ type Machines interface {
 	Reboot(ctx context.Context, m Machine, providerID string) error
 }
 
-// Request asks for one machine.
 type Request struct {
 	Owner Owner
-	// Claim is for a back end whose claims carry settings. It must not be changed.
+	// Claim is for back ends that read settings from the NodeClaim itself, as KAITO's does. The back end must not change it.
 	Claim     *karpv1.NodeClaim
 	Class     NodeClass
 	ClassHash string

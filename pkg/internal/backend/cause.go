@@ -48,7 +48,7 @@ func (c Cause) Untimed() string {
 	return text
 }
 
-// parseCause reads a stored text. It takes off the time, and leaves the rest in Detail.
+// parseCause reads back the text of Cause.Error. It moves the time of the next try to Until, and leaves the rest in Detail.
 func parseCause(reason, text string) Cause {
 	if i := strings.LastIndex(text, nextTry); i >= 0 {
 		if until, err := time.Parse(time.RFC3339, text[i+len(nextTry):]); err == nil {
@@ -84,8 +84,8 @@ func SetLaunchFailure(claim metav1.Object, cause *Cause) {
 	claim.SetAnnotations(lo.Assign(claim.GetAnnotations(), map[string]string{v1alpha1.AnnotationLaunchFailure: cause.Reason + ": " + cause.Error()}))
 }
 
-// LaunchFailure returns what SetLaunchFailure recorded, less Temporary, or nil.
-// Remedy is all that follows the first semicolon, so it may include the end of a Detail that had one.
+// LaunchFailure returns the Cause that SetLaunchFailure recorded, or nil. Temporary is not recorded. The text is split at its first semicolon, so if
+// Detail contained a semicolon, the end of Detail comes back in Remedy.
 func LaunchFailure(claim metav1.Object) *Cause {
 	reason, text, ok := strings.Cut(claim.GetAnnotations()[v1alpha1.AnnotationLaunchFailure], ": ")
 	if !ok {

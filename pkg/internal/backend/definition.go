@@ -14,17 +14,17 @@ type Definition struct {
 	Class NodeClass
 	// AddFlags binds the back end's settings to flags, whether or not it will run.
 	AddFlags func(*flag.FlagSet)
-	// Validate calls invalid for each flag whose value cannot work, and returns its first error.
+	// Validate calls invalid for each flag whose value cannot work, and returns the first error that invalid returned.
 	Validate func(invalid func(flag, problem string) error) error
 	// DefaultGates are feature gates of core's, as Name=true, which a user may override.
 	DefaultGates []string
-	// RequiredGates maps the gates that a user must leave on to the reason.
+	// RequiredGates maps each feature gate that a user must leave on to the reason why.
 	RequiredGates map[string]string
 	// Labels describes what the platform itself puts on a Node.
 	Labels *NodeLabels
 	// New returns the back end. It must not call the platform.
 	New func(Env) (Backend, error)
-	// ClaimReconcilers returns further reconcilers by name. Each hears of every change to any NodeClaim.
+	// ClaimReconcilers returns the back end's own reconcilers, by name. Each is called for every change to any NodeClaim.
 	ClaimReconcilers func(Env) map[string]reconcile.Reconciler
 }
 
@@ -34,7 +34,7 @@ type Env struct {
 	Client client.Client
 	Live   client.Reader
 	Store  Store
-	// Namespace is the controller's.
+	// Namespace is the namespace that the controller runs in.
 	Namespace string
 	// Poll and IdlePoll are how often the controller lists machines while any is changing, and while none is.
 	Poll, IdlePoll time.Duration

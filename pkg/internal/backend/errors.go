@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// Callers take any error but those in this file for temporary, and retry with back-off.
+// Callers treat any error that this file does not define as temporary, and retry with back-off.
 var (
 	// ErrNotFound means that the platform itself says there is no such machine.
 	ErrNotFound = errors.New("machine not found")
@@ -24,7 +24,7 @@ const (
 type CapacityError struct {
 	Cause
 	Scope Scope
-	// For is how long to avoid the scope. It is zero if the Inspection already shows the shortage.
+	// For is how long to avoid the offerings in Scope. It is zero if the class's Inspection already shows the shortage.
 	For time.Duration
 }
 
@@ -33,7 +33,7 @@ type Scope struct {
 	Size         string `json:"Size"`
 	Zone         string `json:"Zone"`
 	CapacityType string `json:"CapacityType"`
-	// Zonal matches the offerings in all real zones, and not those for which the platform picks the place.
+	// Zonal matches the offerings in all real zones, and not the offerings that let the platform pick the place (Offering.Anywhere).
 	Zonal bool `json:"Zonal,omitempty"`
 	// Draw matches offerings that take at least this much of a quota, such as a family's or a region's.
 	Draw QuotaUse `json:"Draw"`
@@ -57,7 +57,7 @@ type ConfigError struct {
 	Size string `json:"Size"`
 }
 
-// CollisionError means that a launch failed only because another was under way, and may succeed if it is sent again.
+// CollisionError means that a launch failed only because another launch was under way, so the same request may succeed later.
 type CollisionError struct{ Message string }
 
 func (e *CollisionError) Error() string { return e.Message }

@@ -38,7 +38,7 @@ type HostedClass interface {
 type Kind struct {
 	schema.GroupVersionKind
 	v1alpha1.Traits
-	// Empty and EmptyList are objects of the kind and of its list.
+	// Empty is an empty NodeClass of the kind, and EmptyList is an empty list of such NodeClasses.
 	Empty     NodeClass
 	EmptyList client.ObjectList
 }
@@ -58,7 +58,7 @@ var Kinds = sync.OnceValue(func() (kinds []*Kind) {
 
 var unknownKind Kind
 
-// KindFor returns the zero Kind for one that is not Joiner's.
+// KindFor looks up a NodeClass kind. It returns the zero Kind, and never nil, for a kind that is not Joiner's.
 func KindFor(gk schema.GroupKind) *Kind {
 	for _, kind := range Kinds() {
 		if kind.GroupKind() == gk {
@@ -68,7 +68,7 @@ func KindFor(gk schema.GroupKind) *Kind {
 	return &unknownKind
 }
 
-// KindOf is KindFor the NodeClass that a claim names.
+// KindOf returns the Kind of the NodeClass that a claim names, or the zero Kind if that NodeClass is not Joiner's.
 func KindOf(claim *karpv1.NodeClaim) *Kind {
 	if claim.Spec.NodeClassRef == nil {
 		return &unknownKind
@@ -76,13 +76,13 @@ func KindOf(claim *karpv1.NodeClaim) *Kind {
 	return KindFor(claim.Spec.NodeClassRef.GroupKind())
 }
 
-// CRD is the name of the kind's definition, which is also its resource as kubectl writes it.
+// CRD returns the name of the kind's CustomResourceDefinition, which is also the resource's full name in kubectl.
 func (k *Kind) CRD() string {
 	plural, _ := meta.UnsafeGuessKindToResource(k.GroupVersionKind)
 	return plural.GroupResource().String()
 }
 
-// List returns the kind's NodeClasses in the order of their names. An implied class has no objects.
+// List returns the kind's NodeClasses, sorted by name. A kind with ImpliedClass has none, because nobody creates its NodeClass.
 func (k *Kind) List(ctx context.Context, c client.Reader) (classes []NodeClass, err error) {
 	if k.ImpliedClass {
 		return nil, nil
@@ -99,8 +99,8 @@ func (k *Kind) List(ctx context.Context, c client.Reader) (classes []NodeClass, 
 	return classes, err
 }
 
-// RecreatedFor identifies the object, such as a KAITO Workspace, for which another program makes the claim again
-// if it is deleted. It is empty if there is none, and stays the same when the new claim has another name.
+// RecreatedFor identifies the object, such as a KAITO Workspace, for which another program recreates the claim after a delete. The result is empty if
+// there is no such object, and stays the same even if the new claim has another name.
 func RecreatedFor(claim *karpv1.NodeClaim) string {
 	for _, key := range KindOf(claim).OwnerLabels {
 		if name := claim.Labels[key]; name != "" {
@@ -110,7 +110,7 @@ func RecreatedFor(claim *karpv1.NodeClaim) string {
 	return ""
 }
 
-// OwnerLabels returns those of all kinds.
+// OwnerLabels returns the Traits.OwnerLabels of all NodeClass kinds together.
 func OwnerLabels() (keys []string) {
 	for _, kind := range Kinds() {
 		keys = append(keys, kind.OwnerLabels...)

@@ -13,11 +13,11 @@ type NodeLabels struct {
 	ClassLabel string
 	// Domain is the prefix that the platform keeps for itself, along with its subdomains.
 	Domain string
-	// Predicted and Present list the keys of those two kinds.
+	// Predicted lists the keys whose kind is PredictedLabel, and Present lists the keys whose kind is PresentLabel.
 	Predicted, Present []string
 	// Unprefixed maps the keys that the platform also sets without its domain to their usual spelling.
 	Unprefixed map[string]string
-	// ZoneAlias is another key for the zone. Where its value is empty, the usual key has the value NoZone.
+	// ZoneAlias is a second label key for the zone. An empty value under this key corresponds to NoZone under the standard zone key.
 	ZoneAlias, NoZone string
 	// EphemeralTaints are on a new Node only until it is ready for pods.
 	EphemeralTaints []corev1.Taint
@@ -37,7 +37,6 @@ const (
 	UnknownLabel
 )
 
-// KindOf returns the kind of a label key.
 func (l *NodeLabels) KindOf(key string) LabelKind {
 	if full, ok := l.Unprefixed[key]; ok {
 		key = full

@@ -13,7 +13,7 @@ import (
 
 // Owner identifies the NodeClaim that a machine was made for.
 type Owner struct {
-	// UID is empty on a machine that another controller made. Joiner looks after such a machine only while a claim of its name exists.
+	// UID is empty on a machine that another controller made. Joiner manages such a machine only while a claim called Name exists.
 	UID  types.UID
 	Name string
 }
@@ -21,22 +21,22 @@ type Owner struct {
 // Foreign reports whether another controller made the machine for the claim.
 func (o Owner) Foreign() bool { return o.UID == "" && o.Name != "" }
 
-// OwnerOf returns the identity under which a claim owns its machine.
-// For a restored claim, that is the identity of the claim that the machine was made for.
+// OwnerOf returns the identity under which a claim owns its machine. A claim that was restored from a backup has a new UID, so OwnerOf returns the UID
+// of the original claim, which the machine was made for.
 func OwnerOf(claim metav1.Object) Owner {
 	if Recorded(claim, v1alpha1.AnnotationNameTaken) != "" {
-		// Another claim's machine has this claim's name. No machine is named like a UID, so deleting this claim cannot reach that one.
+		// An older machine has the name that this claim's machine would get. No machine is named like a UID, so this Owner cannot delete it.
 		return Owner{UID: claim.GetUID(), Name: string(claim.GetUID())}
 	}
 	return Owner{UID: cmp.Or(types.UID(Recorded(claim, v1alpha1.AnnotationAdoptedFrom)), claim.GetUID()), Name: claim.GetName()}
 }
 
-// Record writes an annotation with the claim's UID in front, so that it does not count on a copy of the claim.
+// Record writes an annotation whose value starts with the claim's UID, so that Recorded ignores it on a copy of the claim.
 func Record(claim metav1.Object, key, value string) {
 	claim.SetAnnotations(lo.Assign(claim.GetAnnotations(), map[string]string{key: string(claim.GetUID()) + "/" + value}))
 }
 
-// Recorded returns what Record wrote on the claim. It is empty if the annotation was copied from another.
+// Recorded returns the value that Record wrote on the claim. It is empty if the annotation was copied from another claim.
 func Recorded(claim metav1.Object, key string) string {
 	if uid, value, _ := strings.Cut(claim.GetAnnotations()[key], "/"); uid == string(claim.GetUID()) {
 		return value
@@ -44,7 +44,7 @@ func Recorded(claim metav1.Object, key string) string {
 	return ""
 }
 
-// DescendsFrom reports whether a claim's annotations were copied from the claim with the UID, or from one that had adopted its machine.
+// DescendsFrom reports whether a claim's annotations were copied from the claim with the UID, or from a claim that adopted that claim's machine.
 func DescendsFrom(claim metav1.Object, uid types.UID) bool {
 	launcher, _, _ := strings.Cut(claim.GetAnnotations()[v1alpha1.AnnotationLaunchMode], "/")
 	_, adopted, _ := strings.Cut(claim.GetAnnotations()[v1alpha1.AnnotationAdoptedFrom], "/")
@@ -64,11 +64,11 @@ const (
 	Failed State = "Failed"
 	// Lost means that the platform took the VM away and kept its record of the machine. Only Get reports it.
 	Lost State = "Lost"
-	// Unknown means that the machine's host does not answer, though others may. Joiner neither collects nor repairs it meanwhile.
+	// Unknown means that the machine's host does not answer. Joiner neither garbage-collects nor repairs the machine meanwhile.
 	Unknown State = "Unknown"
 )
 
-// Changing reports whether the platform is at work on the machine.
+// Changing reports whether the platform is creating, updating or deleting the machine.
 func (s State) Changing() bool {
 	return s == Creating || s == Updating || s == Deleting
 }
@@ -86,17 +86,17 @@ type Machine struct {
 	// Owner is the claim that the machine was made for, which may be gone. It is zero if the machine has none.
 	Owner Owner
 	State State
-	// Failure is the cause of the state Failed, typed like Launch's errors. In another state it says what holds the machine up.
+	// Failure says why the machine is Failed, with the same error types as Launch. In any other state, it says what delays the machine.
 	Failure error
-	// UpgradeFailed means that the platform gave up upgrading the machine, which runs on. Any change to it would resume the upgrade.
+	// UpgradeFailed means that the platform gave up upgrading the machine, which still runs. Any change to the machine would resume the upgrade.
 	UpgradeFailed bool
 	// TagsLost means that someone has removed the machine's ownership tags, and the back end recognised it by other evidence.
 	// Owner.Name and Build.ClassHash may then be empty.
 	TagsLost bool
 	// HasSpare means that the claim has a second machine with the same ID, in another group.
 	HasSpare bool
-	// RunningVMs is set where the platform shows that it bills none or several VMs for the machine, in place of the usual one.
-	// It is only for costs, and never evidence that the machine has gone.
+	// RunningVMs is the number of VMs that the platform bills for the machine. It is nil in the usual case of exactly one. Use it only for costs: zero is
+	// no evidence that the machine has gone.
 	RunningVMs *int
 
 	Size         string
@@ -114,7 +114,7 @@ type Build struct {
 	KubernetesVersion string
 	Subnet            string
 	PodSubnet         string
-	// Shape spells out a size that the class defines.
+	// Shape describes the machine's resources, on a platform such as libvirt where the NodeClass defines the sizes.
 	Shape string
 	// Cluster is a fingerprint of the endpoint and the CAs that the machine was given.
 	Cluster string
@@ -123,6 +123,6 @@ type Build struct {
 // Listing is the result of one complete list of the platform.
 type Listing struct {
 	Machines []Machine
-	// DeletionFreeze, if set, says why no machine may be deleted or taken for broken at present, as during an upgrade of the cluster.
+	// DeletionFreeze, if set, says why Joiner must not delete any machine or treat it as broken now, as during an upgrade of the cluster.
 	DeletionFreeze string
 }

@@ -33,25 +33,25 @@ type MultiMode interface {
 	DeleteSpare(ctx context.Context, m Machine, keepProviderID string) error
 }
 
-// TaintLimiter is a Backend whose Nodes may join without some of their claim's start-up taints.
+// TaintLimiter is a Backend whose Nodes may join without some of their claim's startupTaints.
 type TaintLimiter interface {
 	// RefusesTaint reports whether the platform never puts the taint on a Node.
 	RefusesTaint(taint corev1.Taint) bool
-	// LateStartupTaints says why new Nodes join with no start-up taint at all, if they do, and what to do about it.
+	// LateStartupTaints is empty unless new Nodes join with no start-up taint at all. It then tells a user why, and what to do.
 	LateStartupTaints() string
 }
 
 // RateLimited is a Backend whose lists compete with its launches for a rate limit.
 type RateLimited interface {
-	// ListGap is the least time that should pass between two lists, as things stand. It must not block.
+	// ListGap is the least time that should currently pass between two calls of List. It must not block.
 	ListGap() time.Duration
-	// MaxLaunches is how many launches may be under way, so that none waits long for its turn. Zero means any number.
+	// MaxLaunches is how many launches may be under way at once, so that none waits long for the rate limit. Zero means any number.
 	MaxLaunches() int
-	// ReadDeletionFreeze returns a Listing's DeletionFreeze, without the cost of a list.
+	// ReadDeletionFreeze returns what Listing.DeletionFreeze would hold, without the cost of listing the machines.
 	ReadDeletionFreeze(ctx context.Context) (string, error)
 }
 
-// NodeVerifier is a Backend whose machine IDs are chosen by users or by the platform, so that an ID does not show whose a machine is.
+// NodeVerifier is a Backend whose machine IDs are chosen by users or by the platform, so an ID does not show that a machine is Joiner's.
 type NodeVerifier interface {
 	// OwnsNode reports whether a Node's labels show that its machine is Joiner's.
 	OwnsNode(node *corev1.Node) bool
@@ -59,7 +59,8 @@ type NodeVerifier interface {
 
 // Upgrader is a Backend whose platform drains and reimages nodes by itself.
 type Upgrader interface {
-	// ProtectedChannel names the setting that makes it do so. It is empty if there is none or pods are not to be protected from it.
+	// ProtectedChannel names the setting that turns on those automatic upgrades. It is empty if they are off, or if Joiner's upgrade protection is off.
+	// known is false until the back end has read the setting.
 	ProtectedChannel() (channel string, known bool)
 }
 
@@ -81,9 +82,9 @@ type Pricer interface {
 	Price(m Machine) float64
 }
 
-// Yielder is a Backend whose claims another controller may be serving.
+// Yielder is a Backend that stands back while another controller, such as gpu-provisioner, serves its claims.
 type Yielder interface {
-	// Yielded reports whether that is so now. Nothing may then act on the claims, their Nodes or their machines.
+	// Yielded reports whether the other controller serves the claims now. Joiner must then leave the claims, Nodes and machines alone.
 	Yielded() bool
 }
 

@@ -17,7 +17,7 @@ type Inspection struct {
 	Sizes []Size `json:"Sizes"`
 	// Caveat, if set, is a clause that says why Sizes may lack some that exist.
 	Caveat string `json:"Caveat"`
-	// Quotas is keyed like Offering.Draws. A quota that is absent has no known limit.
+	// Quotas is keyed by the QuotaUse.Quota names in Offering.Draws. A quota that is absent has no known limit.
 	Quotas map[string]Quota `json:"Quotas"`
 }
 
@@ -29,12 +29,10 @@ type Check struct {
 	Message string                 `json:"Message"`
 }
 
-// Passed returns a check that found nothing wrong.
 func Passed(conditionType string) Check {
 	return Check{Type: conditionType, Status: metav1.ConditionTrue, Reason: conditionType}
 }
 
-// Fail turns the check False.
 func (c *Check) Fail(reason, message string) {
 	c.Status, c.Reason, c.Message = metav1.ConditionFalse, reason, message
 }
@@ -49,22 +47,20 @@ type Size struct {
 	GPU       GPU    `json:"GPU"`
 	// Devices, if any, are what a DRA driver will publish for the GPUs. The Node then has no GPU resource.
 	Devices []Device `json:"Devices"`
-	// InfiniBand means that the size has an adapter, which reaches none of Joiner's other machines.
+	// InfiniBand means that the size has an InfiniBand adapter. The adapter cannot reach any other machine that Joiner launches.
 	InfiniBand bool `json:"InfiniBand"`
 
-	// Capacity is what the kubelet will report, GPUs aside.
-	// Reserved and Eviction are what it will keep from pods.
+	// Capacity is what the kubelet will report, without the GPUs. Reserved and Eviction are the parts of it that pods cannot use.
 	Capacity corev1.ResourceList `json:"Capacity"`
 	Reserved corev1.ResourceList `json:"Reserved"`
 	Eviction corev1.ResourceList `json:"Eviction"`
 	// VolumeLimits is the number of volumes that can be attached, by CSI driver.
 	VolumeLimits map[string]int `json:"VolumeLimits"`
-	// Labels are those that the platform puts on the Node. An empty value means none.
+	// Labels are the labels that the platform puts on the Node. An empty value means that the Node lacks the label.
 	Labels map[string]string `json:"Labels"`
 
 	Offerings []Offering `json:"Offerings"`
-	// Unusable, if set, says why the class cannot launch the size. It stays
-	// listed all the same, or core would take its running nodes for drifted.
+	// Unusable, if set, says why the class cannot launch the size. The size stays listed, or core would treat its running nodes as drifted.
 	Unusable string `json:"Unusable"`
 }
 
@@ -88,7 +84,7 @@ type Device struct {
 	Name       string                                                  `json:"Name"`
 	Attributes map[resourcev1.QualifiedName]resourcev1.DeviceAttribute `json:"Attributes"`
 	Capacity   map[resourcev1.QualifiedName]resourcev1.DeviceCapacity  `json:"Capacity"`
-	// Groups is for attributes that only the running node knows. Devices in one group will have the same value.
+	// Groups stands in for attributes whose values only the running node knows. Devices with the same group name will have the same value.
 	Groups map[resourcev1.QualifiedName]string `json:"Groups"`
 }
 
@@ -118,13 +114,13 @@ type Offering struct {
 	Price float64 `json:"Price"`
 	// Anywhere means that the platform picks the place, and Zone is no failure domain.
 	Anywhere bool `json:"Anywhere"`
-	// Labels and Taints are forced on the Node. An empty label value means none.
+	// Labels and Taints are always put on the Node by the platform. An empty label value means that the Node lacks the label.
 	Labels map[string]string `json:"Labels"`
 	Taints []corev1.Taint    `json:"Taints"`
 	// Draws is how much one machine takes of each quota.
 	Draws []QuotaUse `json:"Draws"`
-	// Reservation names the room that a reserved offering takes. When the quotas leave none,
-	// core may delete a node of the same reservation to make room for that node's replacement.
+	// Reservation is the ID under which core sees the offering as a capacity reservation, such as a libvirt host's room for a size. When the reservation is
+	// full, core may delete one of its nodes first, to make room for that node's replacement.
 	Reservation string `json:"Reservation,omitempty"`
 	// Closed, if set, says why the offering cannot be launched at present, whatever the quotas say.
 	Closed *Cause `json:"Closed,omitempty"`
@@ -147,7 +143,7 @@ type Quota struct {
 	Remedy string `json:"Remedy"`
 }
 
-// Shortage returns an error if the quota has no room for the draw.
+// Shortage returns an error if the quota has less left than d needs, and nil otherwise.
 func (q Quota) Shortage(d QuotaUse) *CapacityError {
 	if q.Used+d.Amount <= q.Limit {
 		return nil

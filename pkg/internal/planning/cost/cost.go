@@ -17,16 +17,16 @@ import (
 
 // Cluster is what Measure reads. It changes none of it.
 type Cluster struct {
-	// Machines lists every machine that exists. A claim costs money only if it has one of them, with a running VM.
+	// Machines lists every machine that exists. A claim costs money only if its machine is listed here and has a running VM.
 	Machines   []Machine
 	NodeClaims []karpv1.NodeClaim
 	Nodes      []corev1.Node
 	Pods       []corev1.Pod
-	// ResourceClaims tell which GPUs of a DRA node are taken. Without them, all seem idle.
+	// ResourceClaims tell which GPUs of a DRA node are taken. Without them, all GPUs of such a node count as idle.
 	ResourceClaims []resourcev1.ResourceClaim
 }
 
-// Node is the cost and use of one machine, or a NodeClaim that has none.
+// Node is the cost and GPU use of one machine. It can also stand for a NodeClaim that has no machine.
 type Node struct {
 	// Machine is nil before the launch, while no VM runs, and once the machine has gone.
 	Machine *Machine
@@ -38,13 +38,13 @@ type Node struct {
 	GPUs int64
 	// Devices is what pods can ask for: cards, MIG instances or time slices.
 	Devices int64
-	// UsedDevices is how many of them pods hold. That says nothing of how busy they are.
+	// UsedDevices is how many of the Devices pods hold, whether or not the pods keep them busy.
 	UsedDevices int64
 	// Initialized is false while the node is still coming up. Its GPUs are then neither used nor idle.
 	Initialized bool
 }
 
-// Price is in US dollars an hour. It is zero if it is unknown, or there is no machine.
+// Price is in US dollars an hour. It is zero if the price is unknown, or if there is no machine.
 func (n Node) Price() float64 { return lo.FromPtr(n.Machine).Price }
 
 // Labels are those of the claim, or else of the Node.
@@ -59,7 +59,7 @@ func (n Node) Labels() map[string]string {
 	}
 }
 
-// UsedGPUs is UsedDevices in cards.
+// UsedGPUs converts UsedDevices to a number of cards, which may be a fraction.
 func (n Node) UsedGPUs() float64 { return n.share(float64(n.GPUs), n.UsedDevices) }
 
 // IdleGPUs is the cards, or parts of them, that no pod holds.
@@ -67,7 +67,7 @@ func (n Node) IdleGPUs() float64 { return n.share(float64(n.GPUs), n.idleDevices
 
 // IdleCost is the idle GPUs' share of the node's whole price.
 func (n Node) IdleCost() float64 {
-	// The GPUs are those of one VM, however many the machine has.
+	// GPUs and Devices describe a single VM, so the share is taken from the price of one VM even if the machine has several.
 	return n.share(n.Price()/float64(max(lo.FromPtr(n.Machine).VMs(), 1)), n.idleDevices())
 }
 
@@ -87,14 +87,13 @@ func (n Node) share(whole float64, devices int64) float64 {
 
 // Total sums up nodes. Costs are in US dollars an hour, and GPUs in cards.
 type Total struct {
-	// Nodes counts the machines, and Unpriced those of them that Cost leaves out.
+	// Nodes counts the machines. Unpriced counts the machines whose price is unknown, which Cost leaves out.
 	Nodes, Unpriced    int
 	Cost, IdleCost     float64
 	GPUs               int64
 	UsedGPUs, IdleGPUs float64
 }
 
-// Sum adds up nodes.
 func Sum(nodes []Node) Total {
 	var t Total
 	for _, n := range nodes {
@@ -114,7 +113,7 @@ func Sum(nodes []Node) Total {
 	return t
 }
 
-// Measure returns one Node for each of the cluster's NodeClaims, in their order, and then one for each machine that has none.
+// Measure returns one Node for each of the cluster's NodeClaims, in their order, and then one for each machine without a claim.
 func Measure(c Cluster) []Node {
 	byID, byName := map[string]*corev1.Node{}, map[string]*corev1.Node{}
 	for i := range c.Nodes {

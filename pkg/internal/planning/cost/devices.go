@@ -28,14 +28,14 @@ func devicesHeld(c Cluster) map[string]int64 {
 		}
 		nodeOf[pod.UID] = pod.Spec.NodeName
 		for name, amount := range resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{}) {
-			// A request that the scheduler has turned into a ResourceClaim is counted there.
+			// If kube-scheduler has turned the request into a ResourceClaim, the loop over ResourceClaims below counts it.
 			if isGPU(name) && pod.Status.ExtendedResourceClaimStatus == nil {
 				held[pod.Spec.NodeName] += amount.Value()
 			}
 		}
 	}
 
-	// Several pods may share a claim, and several claims a device.
+	// Several pods may share a ResourceClaim, and several ResourceClaims may share a device, so a set counts each device once.
 	type device struct{ node, pool, name string }
 	devices := sets.New[device]()
 	for i := range c.ResourceClaims {
@@ -59,7 +59,7 @@ func devicesHeld(c Cluster) map[string]int64 {
 	return held
 }
 
-// isGPU also knows the names under which NVIDIA's plug-in can offer shared GPUs and MIG instances.
+// isGPU reports whether a resource is a GPU, including the names under which NVIDIA's plug-in offers shared GPUs and MIG instances.
 func isGPU(name corev1.ResourceName) bool {
 	return name == nvidia.Resource() || name == amd.Resource() ||
 		name == nvidia.Resource()+".shared" || strings.HasPrefix(string(name), "nvidia.com/mig-")

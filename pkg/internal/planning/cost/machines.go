@@ -15,7 +15,7 @@ type MachineList struct {
 	Machines []Machine `json:"Machines"`
 	// Estimated means that the platform has never been listed, so that Machines is only what the claims suggest.
 	Estimated bool `json:"Estimated,omitempty"`
-	// UserFreeze and PlatformHold say why no machine is deleted, if so.
+	// UserFreeze and PlatformFreeze say why the user or the platform has stopped all deletions. They are empty otherwise.
 	UserFreeze     string `json:"UserHold,omitempty"`
 	PlatformFreeze string `json:"PlatformHold,omitempty"`
 }
@@ -24,12 +24,12 @@ type MachineList struct {
 type Machine struct {
 	Name  backend.MachineID `json:"Name,omitempty"`
 	State backend.State     `json:"State,omitempty"`
-	// NodeClaim names the claim that owns the machine. For an orphan, it names the claim that did.
+	// NodeClaim names the claim that owns the machine or, for an orphan, the claim that owned it.
 	NodeClaim string `json:"NodeClaim,omitempty"`
 	Orphan    bool   `json:"Orphan,omitempty"`
 	// Foreign means that another controller made the orphan, so that Joiner will not delete it.
 	Foreign bool `json:"Foreign,omitempty"`
-	// Spare means that the orphan is a second machine of its claim. Its size and price are assumed to be those of the first.
+	// Spare means that the orphan is a second machine of its claim. It is assumed to have the size and price of the claim's first machine.
 	Spare bool `json:"Spare,omitempty"`
 	// Nodes is set only for a machine without a claim.
 	Nodes []string `json:"Nodes,omitempty"`
@@ -39,7 +39,7 @@ type Machine struct {
 	NodePool     string `json:"NodePool,omitempty"`
 	Size         string `json:"Size,omitempty"`
 	CapacityType string `json:"CapacityType,omitempty"`
-	// Price is for all of its running VMs, in US dollars an hour. It is zero if it is unknown.
+	// Price covers all of the machine's running VMs, in US dollars an hour. It is zero if the price is unknown.
 	Price float64 `json:"Price,omitempty"`
 	// RunningVMs is nil in the usual case of exactly one VM.
 	RunningVMs *int `json:"RunningVMs,omitempty"`
@@ -48,11 +48,11 @@ type Machine struct {
 // VMs is the number of VMs that are billed for the machine.
 func (m Machine) VMs() int { return lo.FromPtrOr(m.RunningVMs, 1) }
 
-// Unserved is a NodeClaim, or a Node without one, that the controller does not look after, or may not remove. It is stored in the snapshot.
+// Unserved is a NodeClaim, or a Node without a claim, that the controller does not manage or may not remove. The snapshot stores it.
 type Unserved struct {
 	Machine
 	Backend string `json:"Backend"`
-	// Billed means that it seems to have a machine, and that no MachineList includes that machine.
+	// Billed means that the claim or Node seems to have a machine that no MachineList includes, so its price adds to the total cost.
 	Billed  bool   `json:"Billed,omitempty"`
 	Reason  string `json:"Reason"`
 	Message string `json:"Message"`
@@ -64,7 +64,7 @@ func Billed(unserved []Unserved) []Machine {
 	return lo.FilterMap(unserved, func(u Unserved, _ int) (Machine, bool) { return u.Machine, u.Billed })
 }
 
-// Estimate returns the machine that a claim describes, and whether it seems to have one. It is for when the platform cannot be asked.
+// Estimate derives a machine from a claim, for when the platform cannot be asked. It also reports whether the claim seems to be launched.
 func Estimate(claim *karpv1.NodeClaim) (Machine, bool) {
 	m := Machine{
 		NodeClaim: claim.Name, NodePool: claim.Labels[karpv1.NodePoolLabelKey],

@@ -24,12 +24,11 @@ import (
 // StoreKey is the key of the lessons in the controller's ConfigMap.
 const StoreKey = "daemons"
 
-// Lesson says that a DaemonSet lands on the nodes of one NodePool that have GPUs, or on those that have none.
-// It is stored as JSON, so fields may only be added.
+// Lesson records that a DaemonSet runs on one NodePool's GPU nodes, or on its nodes without GPUs. It is stored as JSON, so fields may only be added.
 type Lesson struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
-	// Selector is the DaemonSet's node selector and affinity at the time. The lesson no longer applies once they change.
+	// Selector is the DaemonSet's node selector and affinity when the lesson was learned. The lesson no longer applies once they change.
 	Selector string `json:"selector"`
 	NodePool string `json:"nodePool"`
 	GPU      bool   `json:"gpu,omitempty"`
@@ -39,13 +38,13 @@ type Lesson struct {
 	Lands map[string]bool `json:"lands"`
 	// Nodes names up to two nodes that the DaemonSet landed on. The second confirms the lesson.
 	Nodes []string `json:"nodes"`
-	// Suspended means that the lesson is not applied until that second node confirms it.
+	// Suspended means that the lesson is not applied until the DaemonSet has landed on a second node.
 	Suspended bool `json:"suspended,omitempty"`
 	// Seen is roughly when a node last confirmed the lesson.
 	Seen time.Time `json:"seen"`
 }
 
-// Lessons are keyed by DaemonSet, NodePool and kind of node.
+// Lessons are keyed by DaemonSet, NodePool and whether the nodes have GPUs.
 type Lessons map[string]Lesson
 
 // Read returns the lessons that the controller has saved in its namespace. It is for the kubectl plug-in.
@@ -53,8 +52,8 @@ func Read(ctx context.Context, c client.Reader, namespace string) (Lessons, erro
 	return store.ReadMap[Lesson](ctx, c, namespace, StoreKey)
 }
 
-// StandIns returns a copy of the DaemonSet for each lesson. The copy selects the lesson's nodes only while the real
-// DaemonSet does not, so a scheduler that is given both reserves room for the DaemonSet exactly once.
+// StandIns returns a copy of the DaemonSet for each lesson. The copy selects the lesson's nodes only until they get the label that the real DaemonSet
+// selects, so a scheduler that is given both reserves room for the DaemonSet exactly once.
 func (ls Lessons) StandIns(sets []appsv1.DaemonSet) []appsv1.DaemonSet {
 	var standIns []appsv1.DaemonSet
 	for _, key := range slices.Sorted(maps.Keys(ls)) {

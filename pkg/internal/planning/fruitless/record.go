@@ -30,26 +30,26 @@ const (
 type Record struct {
 	// Attempts is the length of the series. Machines that were bought together count once.
 	Attempts int `json:"attempts"`
-	// Claims are the latest claims of the series. If one of them serves the workload after all, the series ends.
+	// Claims are the latest NodeClaims of the series. If any of them serves the workload after all, the series ends.
 	Claims []types.UID `json:"claims"`
 	Last   Launch      `json:"last"`
-	// Replacements means that the workload is a dynamic NodePool's replacements. Launches for the pool's pending pods go on when these stop.
+	// Replacements means that the record counts a dynamic NodePool's replacement nodes. Stopping them does not stop launches for pending pods.
 	Replacements bool `json:"replacements,omitempty"`
 	// Objection is what kube-scheduler said about the pod while the last machine was up.
 	Objection string `json:"objection,omitempty"`
 	// Until is when launches resume. It is zero while they are allowed.
 	Until time.Time `json:"until,omitzero"`
-	// Inputs is a digest of the settings under which launches were stopped.
+	// Inputs is a digest of the settings under which launches were stopped. Launches resume when those settings change.
 	Inputs string `json:"inputs,omitempty"`
 }
 
-// Launch is one fruitless launch.
+// Launch is one launch that did not serve its workload.
 type Launch struct {
 	NodeClaim string                     `json:"nodeClaim"`
 	Created   time.Time                  `json:"created"`
 	Class     *karpv1.NodeClassReference `json:"class"`
 	Build     v1alpha1.NodeBuild         `json:"build"`
-	// Cause says what was wrong with it, and Found when that was noticed.
+	// Cause says why the launch was of no use, and Found is when the controller noticed.
 	Cause string    `json:"cause"`
 	Found time.Time `json:"found"`
 }
@@ -57,7 +57,6 @@ type Launch struct {
 // Stops reports whether the record forbids launches at that time.
 func (r Record) Stops(now time.Time) bool { return now.Before(r.Until) }
 
-// Message tells a user what happened.
 func (r Record) Message() string {
 	message := fmt.Sprintf("%d launches in a row were of no use, the last being NodeClaim %s: %s", r.Attempts, r.Last.NodeClaim, r.Last.Cause)
 	if r.Objection != "" {

@@ -15,14 +15,14 @@ import (
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 )
 
-// podPrefix cannot begin the name of a NodePool or a Workspace.
+// podPrefix starts the key of a workload of pods. No NodePool or Workspace name can start with it, so keys never collide.
 const podPrefix = "pod:"
 
 // scheduledRun matches the time that a CronJob appends to the name of each Job.
 var scheduledRun = regexp.MustCompile(`-\d{8,}$`)
 
-// WorkloadOf is the same for the pods that one controller makes with the same scheduling needs,
-// so it stays the same when a pod is created again. An edit of those needs starts a new workload.
+// WorkloadOf returns the key of a pod's workload. Pods with the same owner and the same scheduling needs share a key, so a pod that is recreated keeps
+// its key. Editing those needs gives a new key, and so a new workload.
 func WorkloadOf(pod *corev1.Pod) string {
 	owner := cmp.Or(pod.GenerateName, pod.Name)
 	if ref := metav1.GetControllerOfNoCopy(pod); ref != nil {

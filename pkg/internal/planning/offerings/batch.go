@@ -2,21 +2,20 @@ package offerings
 
 import "github.com/joiner-dev/joiner/pkg/internal/backend"
 
-// Batch tries out several launches together, and reserves nothing. Core judges
-// each claim of a batch alone, and would make claims for which there is no room.
+// Batch checks whether several launches fit the limits and quotas together, and reserves nothing. Core checks each claim of a scheduling round alone, so
+// it would create more claims than there is room for.
 type Batch struct {
 	provider *Provider
-	// plannedUse is by quota, and sizes by NodePool and then size.
+	// plannedUse is what the batch takes of each quota. sizes counts the batch's machines by NodePool and then by size.
 	plannedUse map[string]int64
 	sizes      map[string]map[string]int64
 }
 
-// NewBatch returns an empty batch.
 func (p *Provider) NewBatch() *Batch {
 	return &Batch{provider: p, plannedUse: map[string]int64{}, sizes: map[string]map[string]int64{}}
 }
 
-// Add takes a requester into the batch, or returns the error that Choose would give once the others have launched.
+// Add adds a requester's launch to the batch, or returns the error that Choose would give once the batch's earlier launches had happened.
 func (b *Batch) Add(class backend.NodeClass, req Requester) error {
 	p := b.provider
 	p.mu.Lock()

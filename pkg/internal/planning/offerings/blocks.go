@@ -14,11 +14,11 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/corecompat/coreconfig"
 )
 
-// Block closes the offerings in its scope for a time. Blocks live only in memory, so after a restart each costs one more try.
+// Block closes the offerings in its scope for a time. Blocks live only in memory, so a restarted controller tries each blocked offering again.
 type Block struct {
 	Scope   backend.Scope `json:"Scope"`
 	GPUOnly bool          `json:"GPUOnly"`
-	// Refusal means that the platform refused the configuration, and was not short of machines.
+	// Refusal means that the platform refused the configuration, as opposed to running out of machines.
 	Refusal bool          `json:"Refusal"`
 	Until   time.Time     `json:"Until"`
 	Cause   backend.Cause `json:"Cause"`
@@ -29,7 +29,7 @@ type Block struct {
 	whileExists backend.MachineID
 }
 
-// Config is one version of a requester with one version of its NodeClass. An edit of either lifts their blocks.
+// Config identifies one version of a requester together with one version of its NodeClass. Editing either lifts the blocks on that pair.
 type Config struct {
 	Class      types.UID `json:"Class"`
 	Generation int64     `json:"Generation"`
@@ -65,7 +65,7 @@ func (p *Provider) Block(class backend.NodeClass, req Requester, err error) *bac
 	return p.add(Block{Scope: backend.Scope{Size: e.Size}, Config: configOf(class, req), Refusal: true}, p.opts.RefusalBlock, e.Cause)
 }
 
-// Refusal returns why the platform refuses machines of the class, if it does.
+// Refusal returns the cause if the platform has recently refused this generation of the class as misconfigured, and nil otherwise.
 func (p *Provider) Refusal(class backend.NodeClass) *backend.Cause {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -78,8 +78,8 @@ func (p *Provider) Refusal(class backend.NodeClass) *backend.Cause {
 	return nil
 }
 
-// Stop refuses all launches for some NodePools and Workspaces, and lifts the stop of all others.
-// The keys are NodePools' names, and what backend.RecreatedFor returns. The map must not be changed afterwards.
+// Stop refuses all launches for the NodePools and Workspaces in causes, and allows launches for all others again. Each key is a NodePool's name or a
+// result of backend.RecreatedFor. The caller must not change the map afterwards.
 func (p *Provider) Stop(causes map[string]backend.Cause) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -89,7 +89,7 @@ func (p *Provider) Stop(causes map[string]backend.Cause) {
 	}
 }
 
-// QuotaFreed lifts the blocks that were about quota, because a machine has given some back.
+// QuotaFreed lifts the blocks that quota errors caused. Call it when a machine has given quota back.
 func (p *Provider) QuotaFreed() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -112,9 +112,9 @@ type failureStreak struct {
 // maxDeleteWait is the longest that launches wait for a failed machine to be deleted.
 const maxDeleteWait = 5 * time.Minute
 
-// NodeFailed backs off after a machine was paid for and gave no working node. The requester gets no machine of the same
-// kind, GPU or not, until that one is gone. After a first failure only its size is then avoided. After a second, all sizes
-// of the kind pause, so that a broken image is not tried on ever more expensive machines.
+// NodeFailed backs off after a machine was paid for and gave no working node. Until that machine is gone, the requester gets no GPU machine if it had
+// GPUs, and no machine at all if it had none. A first failure also blocks the machine's size. A second failure in a row pauses all GPU sizes or all
+// sizes in the same way, so that a broken image is not tried on ever more expensive machines.
 func (p *Provider) NodeFailed(class backend.NodeClass, req Requester, m backend.Machine, cause string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -127,7 +127,7 @@ func (p *Provider) NodeFailed(class backend.NodeClass, req Requester, m backend.
 	if s.config != config {
 		s.count = 0
 	}
-	// A batch that fails together counts once, so that the back-off doubles only once.
+	// Claims that were created before the last failure do not lengthen the streak, so a batch that fails together doubles the back-off once.
 	if s.count == 0 || req.created.IsZero() || !req.created.Before(s.at) {
 		s.count++
 	}
@@ -171,10 +171,10 @@ func (p *Provider) add(b Block, d time.Duration, cause backend.Cause) *backend.C
 	return &b.Cause
 }
 
-// expireBlocks drops the blocks that have ended, and reads whether the platform takes launches.
+// expireBlocks drops the blocks that have ended, and refreshes p.freeze from the inventory.
 func (p *Provider) expireBlocks() {
-	// A block outlasts its failed machine until core has dropped that replacement. Until then core thinks that
-	// the old node's pods need a node, and would launch one for them even though the roll-out has been stopped.
+	// A block outlasts its failed machine by the time that core needs to give up on a failed replacement. Until then core thinks that the old node's pods
+	// need a new node, and would launch it even though the roll-out has been stopped.
 	const grace = coreconfig.FailedReplacementDelay
 	now := p.clock.Now()
 	for i, b := range p.blocks {

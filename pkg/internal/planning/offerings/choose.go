@@ -23,11 +23,11 @@ import (
 const (
 	ReasonNoMatchingSize = "NoMatchingSize"
 	ReasonTooLarge       = "TooLarge"
-	// ReasonResourceNotOffered is for a resource that no size of the class has any of.
+	// ReasonResourceNotOffered means that the requester asks for a resource that no size of the class has.
 	ReasonResourceNotOffered = "ResourceNotOffered"
 )
 
-// Choice is an offering, and the Node that it will give.
+// Choice is a chosen offering, with the labels and resources that its Node will have.
 type Choice struct {
 	Size                  backend.Size
 	Offering              backend.Offering
@@ -47,8 +47,8 @@ func (p *Provider) Choose(class backend.NodeClass, req Requester) (Choice, error
 	return p.filter(class, req).choose()
 }
 
-// OnlyQuotaBlocks reports whether a successor of the machine is kept from launching
-// by quota or its NodePool's limits alone, and would not be once the machine has given its share back.
+// OnlyQuotaBlocks reports whether a replacement for the machine cannot launch now, but could once the machine was deleted and had given back its share
+// of the quotas and of the NodePool's limits.
 func (p *Provider) OnlyQuotaBlocks(class backend.NodeClass, req Requester, m backend.Machine) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -62,7 +62,7 @@ func (p *Provider) OnlyQuotaBlocks(class backend.NodeClass, req Requester, m bac
 	if f.limit != nil {
 		f.limit.add(m.Size, -1)
 	}
-	// Deleting the machine also lifts the blocks on its quotas, which stand for quotas that cannot be read.
+	// A block on a quota stands in for a quota that Joiner cannot read. Deleting the machine lifts such blocks, so ignore them here.
 	f.blocks = slices.DeleteFunc(f.blocks, func(b Block) bool { return b.Scope.Draw.Quota != "" && b.Scope.Covers(m.Size, own.Offering) })
 	_, err = f.choose()
 	return err == nil
@@ -85,7 +85,7 @@ func (f *offeringFilter) choose() (Choice, error) {
 		if closed == nil {
 			return m.choice(m.offering), nil
 		}
-		// A shortage of an offering that the requester may have is a more useful cause than an offering that it may never have.
+		// Prefer a temporary cause: a shortage tells the user more than an offering that the requester can never have.
 		if cause == nil || closed.Temporary && !cause.Temporary {
 			cause = closed
 		}
@@ -104,7 +104,7 @@ func (t *table) suiting(req Requester) iter.Seq[candidate] {
 	tiebreak := func(m candidate) uint32 {
 		return crc32.ChecksumIEEE([]byte(m.offering.Zone + req.seed + m.offering.Zone))
 	}
-	// Intersects would tell this too, but builds an error for each size that fails.
+	// Checking the size's name first is a speed-up: Intersects would reject the same sizes, but builds an error for each.
 	names := req.Requirements.Get(corev1.LabelInstanceTypeStable)
 	return func(yield func(candidate) bool) {
 		for _, tier := range t.tiers {
@@ -137,7 +137,7 @@ func (t *table) matching(requirements scheduling.Requirements) []candidate {
 	return matching
 }
 
-// explainMismatch names a requirement that no size meets, with the values that exist, or else the combination.
+// explainMismatch names a requirement that no size meets, and the values on offer. If each can be met alone, it names their combination.
 func (t *table) explainMismatch(requirements scheduling.Requirements) *backend.Cause {
 	all, where := t.matching(nil), t.Location
 	if t.Caveat != "" {
@@ -176,7 +176,7 @@ func (t *table) correctCase(values []string) []string {
 	return names
 }
 
-// lacksLabel has a cause if the requester requires a label that neither the platform nor the requester puts on the Node.
+// lacksLabel returns a cause if the requester requires a label that neither the platform nor the requester puts on the Node.
 func (t *table) lacksLabel(req Requester) *backend.Cause {
 	absent := t.absentLabels(req)
 	for _, key := range slices.Sorted(maps.Keys(absent)) {

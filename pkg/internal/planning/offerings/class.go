@@ -14,10 +14,10 @@ import (
 // ErrNotServed means that none of the controller's back ends has that kind of NodeClass.
 var ErrNotServed = errors.New("no back end that is switched on serves that kind of NodeClass")
 
-// Class is one NodeClass with the provider of its offerings, which is the controller's own or one restored from its snapshot.
+// Class is one NodeClass with the Provider of its offerings. The controller uses its live Provider, and the plug-in restores a snapshot's.
 type Class struct {
 	Types *Provider
-	// Object needs only a name, a UID and a generation if Types was restored.
+	// Object needs only a name, a UID and a generation if Types came from Restore.
 	Object     backend.NodeClass
 	Inspection backend.Inspection
 }
@@ -46,23 +46,23 @@ type Offer struct {
 	Size                  *backend.Size
 	Offering              *backend.Offering
 	Capacity, Allocatable corev1.ResourceList
-	// Closed says why it cannot be launched. It is nil if it can.
+	// Closed says why the offering cannot be launched. It is nil for an open offering.
 	Closed *backend.Cause
-	// Quotas are those with a known limit that a launch draws on.
+	// Quotas lists the quotas that a launch of the offering uses, except quotas with no known limit.
 	Quotas []Quota
-	// Short is the one among them that closes the offering, if that is the cause.
+	// Short is the entry of Quotas that is used up, if a lack of quota is why the offering is closed.
 	Short *Quota
 }
 
-// Labels returns those that the Node would get from the offering.
+// Labels returns the labels that a Node would get from the size and the offering.
 func (o Offer) Labels() map[string]string { return nodeLabels(sizeLabels(o.Size), o.Offering) }
 
-// Quota is a limit of the platform's, or a host's room. It appears in the plug-in's JSON.
+// Quota is a limit that the platform enforces, or the capacity of a libvirt host. It appears in the plug-in's JSON.
 type Quota struct {
 	Name  string `json:"name"`
 	Used  int64  `json:"used"`
 	Limit int64  `json:"limit"`
-	// Needed is what one machine takes.
+	// Needed is how much of the quota one machine takes.
 	Needed int64  `json:"needed"`
 	Reason string `json:"-"`
 	Remedy string `json:"-"`

@@ -14,7 +14,7 @@ func dynamicResources(s *backend.Size) cloudprovider.DynamicResources {
 	if len(s.Devices) == 0 {
 		return cloudprovider.DynamicResources{}
 	}
-	// Core takes devices of one pool and name for the same, so each size has a pool of its own.
+	// Core treats devices with the same DRA pool and name as one device, so each size gets a DRA pool of its own.
 	pool := unique.Make(s.Name)
 	template := &cloudprovider.ResourceSliceTemplate{Driver: unique.Make(s.GPU.Driver()), Pool: cloudprovider.ResourcePool{Name: pool}}
 	resources := cloudprovider.DynamicResources{ResourceSliceTemplates: []*cloudprovider.ResourceSliceTemplate{template}}

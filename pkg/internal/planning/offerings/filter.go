@@ -30,7 +30,7 @@ type offeringFilter struct {
 	refused *backend.Cause
 }
 
-// filter returns the requester's filter as things stand. The caller holds p.mu.
+// filter returns a filter with the blocks, limits and quotas that apply to the requester now. The caller must hold p.mu.
 func (p *Provider) filter(class backend.NodeClass, req Requester) *offeringFilter {
 	p.expireBlocks()
 	f := &offeringFilter{table: p.table(class), requester: req}
@@ -60,7 +60,7 @@ func (p *Provider) filter(class backend.NodeClass, req Requester) *offeringFilte
 func (p *Provider) refusedLabels(req Requester) []RefusedLabel {
 	var refused []RefusedLabel
 	for _, key := range slices.Sorted(maps.Keys(req.declared)) {
-		// Core makes a label of any requirement that allows a value.
+		// Core turns any requirement that allows a value into a node label, so requirements are checked like labels.
 		for _, value := range labelValues(req.declared[key]) {
 			if refusal, ok := errors.AsType[*backend.ConfigError](p.catalog.CheckLabel(key, value)); ok {
 				refused = append(refused, RefusedLabel{key, value, refusal.Cause})
@@ -70,8 +70,8 @@ func (p *Provider) refusedLabels(req Requester) []RefusedLabel {
 	return refused
 }
 
-// labelValues returns the values that a requirement names, or the empty one if it leaves the value open.
-// It avoids Requirement.Any, which is random, and panics on a bound such as "Lt 0".
+// labelValues returns the values that a requirement names, or a single empty string if the requirement leaves the value open. It avoids Requirement.Any,
+// which is random, and panics on a bound such as "Lt 0".
 func labelValues(r *scheduling.Requirement) []string {
 	switch r.Operator() {
 	case corev1.NodeSelectorOpDoesNotExist:
@@ -117,7 +117,8 @@ func (f *offeringFilter) notOffered(r *row, o *offering) *backend.Cause {
 	return nil
 }
 
-// anyZoneOpen ignores quota. A full quota closes all zones alike, and tells a user more than ZonePreferred would.
+// anyZoneOpen reports whether the size is unblocked in some real zone. It ignores quota, because a full quota closes all zones alike, and is a more
+// useful cause to show than ZonePreferred.
 func (f *offeringFilter) anyZoneOpen(r *row, capacityType string) bool {
 	return slices.ContainsFunc(r.offerings, func(o offering) bool {
 		return !o.Anywhere && o.CapacityType == capacityType && f.blocked(r, &o) == nil

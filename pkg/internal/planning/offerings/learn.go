@@ -17,30 +17,30 @@ import (
 const (
 	// nodesKept is how many of a size's newest nodes count. With three, the median ignores one faulty node.
 	nodesKept = 3
-	// plausibleShare is the least of the prediction that a single node may offer and still be believed.
+	// plausibleShare is the smallest fraction of the predicted allocatable that a single node may report and still be believed.
 	plausibleShare = 0.9
-	// recheckAfter is how long several nodes' figures may keep a pod from a size before the size is tried again.
+	// recheckAfter is how long the reports of several nodes may rule a size out for a pod, before Reconsider tries the size again.
 	recheckAfter = 24 * time.Hour
 )
 
 // reportedByKubelet are the resources that the kubelet itself reports. A missing GPU is a fault, and says nothing about the size.
 var reportedByKubelet = []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceEphemeralStorage, corev1.ResourcePods}
 
-// Learned is what real nodes of a size have had. It replaces the back end's prediction.
+// Learned holds the resources that real nodes of a size have reported. It replaces the back end's prediction.
 type Learned struct {
 	Capacity    corev1.ResourceList `json:"Capacity"`
 	Allocatable corev1.ResourceList `json:"Allocatable"`
 }
 
-// nodeReport is what one node had.
+// nodeReport holds the resources that one node reported.
 type nodeReport struct {
 	Learned
 	node    string
 	created time.Time
 }
 
-// Learn corrects the prediction for a size with the figures of a node that was made from the class as it is now.
-// The requests are those that the node was bought for.
+// Learn corrects the predicted resources of a size with what a real node reports. The node must have been made from the class as it is now. requests are
+// the resources that the node was launched for.
 func (p *Provider) Learn(class backend.NodeClass, size string, node *corev1.Node, requests corev1.ResourceList) {
 	report := nodeReport{
 		Learned{lo.PickByKeys(node.Status.Capacity, reportedByKubelet), lo.PickByKeys(node.Status.Allocatable, reportedByKubelet)},
@@ -70,8 +70,8 @@ func (p *Provider) Learn(class backend.NodeClass, size string, node *corev1.Node
 	s.reports[r.Name] = reports
 
 	o := median(reports)
-	// A single node with far less than predicted is probably faulty, and is ignored. It is believed if it was too small
-	// for the pods that it was launched for, so that they get another size next.
+	// A single node with far less than predicted is probably faulty, so its report is ignored. The exception is a node that was too small for the pods that
+	// it was launched for: its report counts, so that those pods get another size next.
 	if len(reports) == 1 && !plausible(o.Allocatable, predicted(r.Size)) && resources.Fits(lo.PickByKeys(requests, reportedByKubelet), o.Allocatable) {
 		s.forget(r.Name)
 	} else if !equality.Semantic.DeepEqual(o.Allocatable, s.observed[r.Name].Allocatable) {
@@ -79,8 +79,8 @@ func (p *Provider) Learn(class backend.NodeClass, size string, node *corev1.Node
 	}
 }
 
-// Reconsider takes the requests of a pod that got no node. It goes back to the prediction for each size that would then
-// hold the pod, if only one node, or only old nodes, had less. The next node of that size shows which is right.
+// Reconsider is called with the requests of a pod that got no node. For each size whose prediction would hold the pod, it drops the smaller learned
+// resources if they come from only one node, or only from old nodes. The size's next node then shows which figure is right.
 func (p *Provider) Reconsider(class backend.NodeClass, requests corev1.ResourceList) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -91,7 +91,7 @@ func (p *Provider) Reconsider(class backend.NodeClass, requests corev1.ResourceL
 		if !weak || r == nil || resources.Fits(predicted(r.Size), r.allocatable) {
 			continue
 		}
-		// DaemonSets take their share too, so a pod may be shut out even if it alone fits what was observed.
+		// The requests are not compared with the learned resources: DaemonSets take room too, so even a pod that fits them may get no node.
 		if resources.Fits(requests, lo.Assign(r.allocatable, predicted(r.Size))) {
 			s.forget(size)
 		}
@@ -106,7 +106,7 @@ func (s *classState) forget(size string) {
 	}
 }
 
-// median takes the middle node for each resource, and the larger of two.
+// median returns the median report for each resource. With two reports, it takes the larger.
 func median(reports []nodeReport) Learned {
 	o := Learned{corev1.ResourceList{}, corev1.ResourceList{}}
 	for _, name := range reportedByKubelet {

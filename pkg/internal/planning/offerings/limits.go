@@ -25,21 +25,21 @@ import (
 const ReasonNodePoolLimit = "NodePoolLimit"
 
 const (
-	// countTTL is how long one count of the machines is used. Launches are added to it meanwhile, so it can only be too high.
+	// countTTL is how long a count of the machines is reused. Launches are added to the count meanwhile, so it can only be too high.
 	countTTL = time.Second
-	// reservationTTL is how long a launch without an answer keeps its room. By then its claim names its size.
+	// reservationTTL is how long an unanswered launch counts against the limits. By then its claim has a size label, and is counted instead.
 	reservationTTL = time.Minute
 )
 
-// NodePools tells what each NodePool may have and what it has. It answers from memory.
+// NodePools tells each NodePool's limits and machines. It answers from memory.
 type NodePools interface {
-	// Limits returns nil for a pool that has none, or does not exist.
+	// Limits returns nil for a pool that has no limits, or does not exist.
 	Limits(pool string) (corev1.ResourceList, error)
 	// Machines returns the machines that exist or are about to, by ID.
 	Machines() (map[backend.MachineID]Share, error)
 }
 
-// Share is the room that one machine takes in a NodePool.
+// Share names the NodePool whose limits a machine counts against, and the machine's size.
 type Share struct {
 	Pool, Size string
 }
@@ -49,10 +49,10 @@ type usage struct {
 	pools NodePools
 
 	machines map[backend.MachineID]Share
-	// sizes counts those machines by pool and size.
+	// sizes counts the entries of machines by NodePool and then by size.
 	sizes   map[string]map[string]int64
 	counted time.Time
-	// reserved holds the launches that neither the platform nor their claims may show yet.
+	// reserved holds the launches that are so new that neither the platform nor their claims may show them yet.
 	reserved map[backend.MachineID]reservation
 }
 
@@ -76,7 +76,7 @@ func (p *Provider) Reserve(class backend.NodeClass, req Requester, machine backe
 	delete(p.usage.reserved, machine)
 	choice, err := p.reserve(class, req, machine)
 	if cause, ok := errors.AsType[*backend.Cause](err); ok && cause.Reason == ReasonNodePoolLimit {
-		// A refusal ends the claim, so the machines are counted again in case one has just gone.
+		// A refusal makes the launch fail for good, so count the machines afresh in case a machine has just gone.
 		p.usage.counted = time.Time{}
 		return p.reserve(class, req, machine)
 	}
@@ -97,7 +97,7 @@ func (p *Provider) reserve(class backend.NodeClass, req Requester, machine backe
 	return choice, err
 }
 
-// Release ends a reservation, because the platform has made the machine or never will.
+// Release ends the reservation that Reserve made. Call it once the platform has made the machine, or never will.
 func (p *Provider) Release(machine backend.MachineID) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -153,13 +153,13 @@ func (u *usage) set(machine backend.MachineID, share Share) {
 	u.sizes[share.Pool][share.Size]++
 }
 
-// poolLimit is one NodePool's limits, and how much of each is in use. A nil one has room for anything.
+// poolLimit is one NodePool's limits, and how much of each is in use. A nil *poolLimit has room for anything.
 type poolLimit struct {
 	table        *table
 	limits, used corev1.ResourceList
 }
 
-// add counts n more machines of a size. One that the catalogue has dropped still counts as a node.
+// add counts n more machines of a size. A size that the catalogue no longer lists counts only against the limit on nodes.
 func (l *poolLimit) add(size string, n int64) {
 	var capacity corev1.ResourceList
 	if r := l.table.byName[strings.ToLower(size)]; r != nil {
@@ -173,7 +173,7 @@ func (l *poolLimit) add(size string, n int64) {
 	}
 }
 
-// share is what one machine takes of a limit. As in core, that is its whole capacity.
+// share is how much one machine counts against a limit. As in core, a machine counts with its capacity, and not its allocatable.
 func share(capacity corev1.ResourceList, name corev1.ResourceName) resource.Quantity {
 	if name == resources.Node {
 		return *resource.NewQuantity(1, resource.DecimalSI)
@@ -202,7 +202,7 @@ func (l *poolLimit) slots(r *row) int64 {
 	return slots
 }
 
-// key changes whenever the limit may close other offerings.
+// key is part of the cache key of a NodePool's instance types. It changes whenever the limits or their use change.
 func (l *poolLimit) key() string {
 	if l == nil {
 		return ""
@@ -210,7 +210,7 @@ func (l *poolLimit) key() string {
 	return resources.String(l.limits) + resources.String(l.used)
 }
 
-// Excess is one of a NodePool's spec.limits that another machine would pass.
+// Excess is one of a NodePool's spec.limits that another machine would exceed.
 type Excess struct {
 	Resource           corev1.ResourceName
 	Limit, Used, Added resource.Quantity
@@ -220,7 +220,7 @@ func (e *Excess) String() string {
 	return fmt.Sprintf("the limit on %s is %s, with %s in use", e.Resource, &e.Limit, &e.Used)
 }
 
-// Cause tells a user that a machine of the size would pass the limit.
+// Cause tells a user that a machine of the size would exceed the limit.
 func (e *Excess) Cause(size string) backend.Cause {
 	return backend.Cause{
 		Reason: ReasonNodePoolLimit, Detail: fmt.Sprintf("%s, and a %s would add %s", e, size, &e.Added),

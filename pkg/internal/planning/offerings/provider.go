@@ -25,7 +25,7 @@ var ErrNoCatalog = errors.New("the platform's sizes have not been read yet")
 
 // Options say how long failures keep offerings closed.
 type Options struct {
-	// CapacityBlock, if set, replaces the time that a capacity error asks for.
+	// CapacityBlock, if set, is how long a shortage closes an offering. It overrides CapacityError.For.
 	CapacityBlock time.Duration
 	// RefusalBlock is the pause after the platform refuses a configuration.
 	RefusalBlock time.Duration
@@ -36,7 +36,7 @@ type Options struct {
 // Inventory is what the provider needs to know of the machines. It answers from memory.
 type Inventory interface {
 	Lookup(id backend.MachineID) (backend.Machine, bool)
-	// PlatformFreeze says why the platform takes no launch at present, if so.
+	// PlatformFreeze says why the platform accepts no launch at present. It is empty while launches are accepted.
 	PlatformFreeze() string
 }
 
@@ -54,7 +54,7 @@ type Provider struct {
 	// blockRevision changes whenever blocks, stopped or freeze does.
 	blockRevision uint64
 	failureStreak map[failureStreakKey]failureStreak
-	// stopped says why a NodePool or Workspace may launch nothing, by its name.
+	// stopped says why a NodePool or Workspace may launch nothing. It has the keys that Stop describes.
 	stopped map[string]backend.Cause
 	usage   usage
 }
@@ -62,14 +62,13 @@ type Provider struct {
 // classState holds what was worked out for one generation of a NodeClass.
 type classState struct {
 	generation int64
-	// reports holds each size's newest nodes, the newest first, and observed what is concluded from them.
+	// reports holds what each size's newest nodes reported, newest first. observed holds the resources that Learn derived from them.
 	reports  map[string][]nodeReport
 	observed map[string]Learned
 	// table is nil when it must be built again.
 	table *table
 }
 
-// New returns a provider for one back end.
 func New(catalog backend.Catalog, inventory Inventory, clk clock.Clock, opts Options) *Provider {
 	return &Provider{catalog: catalog, inventory: inventory, clock: clk, opts: opts, classes: map[types.UID]*classState{}, failureStreak: map[failureStreakKey]failureStreak{}}
 }
@@ -88,8 +87,8 @@ func (p *Provider) Forget(class backend.NodeClass) {
 	delete(p.classes, class.GetUID())
 }
 
-// InstanceTypes returns all sizes, with the offerings that the pool cannot launch marked unavailable.
-// They always cover the running machines: core replaces a node whose offering is not listed.
+// InstanceTypes returns all sizes, with the offerings that the pool cannot launch marked unavailable. The result always lists the offerings of the
+// running machines, because core replaces a node whose offering is not listed.
 func (p *Provider) InstanceTypes(class backend.NodeClass, pool *karpv1.NodePool, running []backend.Machine) ([]*cloudprovider.InstanceType, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -115,7 +114,7 @@ func (p *Provider) InstanceTypes(class backend.NodeClass, pool *karpv1.NodePool,
 	for _, m := range running {
 		if r, o := t.find(m); o == nil {
 			if r != nil {
-				// Claims have the catalogue's spelling.
+				// Use the catalogue's spelling of the size, as the claims' labels do. The platform may report it in another case.
 				m.Size = r.Name
 			}
 			instanceTypes = withPlaceholder(instanceTypes, m)
@@ -133,8 +132,8 @@ func Placeholders(running []backend.Machine) []*cloudprovider.InstanceType {
 	return instanceTypes
 }
 
-// withPlaceholder lists the offering of a machine that the catalogue has dropped. It is
-// unavailable, and free, so that consolidation finds no saving in replacing the machine.
+// withPlaceholder adds the offering of a running machine that the catalogue no longer lists. The placeholder is unavailable and has a price of zero, so
+// that consolidation finds no saving in replacing the machine.
 func withPlaceholder(instanceTypes []*cloudprovider.InstanceType, m backend.Machine) []*cloudprovider.InstanceType {
 	i := slices.IndexFunc(instanceTypes, func(it *cloudprovider.InstanceType) bool { return it.Name == m.Size })
 	if i < 0 {

@@ -15,9 +15,9 @@ import (
 
 // Requester is a NodePool or NodeClaim that wants a machine.
 type Requester struct {
-	// Requirements narrow the choice. A caller may add to them, but that allows no size that a NodePool must opt in to.
+	// Requirements narrow the choice. A caller may add to them, but only declared can opt in to sizes such as those with part of a GPU.
 	Requirements scheduling.Requirements
-	// Requests must fit in what the node has for pods.
+	// Requests must fit in the node's allocatable resources.
 	Requests corev1.ResourceList
 
 	// declared are the requirements that the user wrote, which alone can opt in to a size.
@@ -27,11 +27,11 @@ type Requester struct {
 	labels map[string]string
 	// pool names the NodePool whose limits apply, if any do.
 	pool string
-	// name and template limit a block to one requester, until its template is edited.
+	// name and template tie a block to one requester and one hash of its NodePool's template, so editing the template lifts the block.
 	name, template string
 	// seed spreads claims over zones of equal price.
 	seed string
-	// created is zero for a pool.
+	// created is the NodeClaim's creation time. It is zero for a NodePool.
 	created time.Time
 }
 
@@ -58,23 +58,23 @@ func ForPod(pool *karpv1.NodePool, pod *corev1.Pod, selector scheduling.Requirem
 	return req, true
 }
 
-// limitedPool is empty for a static pool, whose normal state may be at its limit. Its claims are checked all the same.
+// limitedPool names the pool if its limits should close offerings. A static pool is often at its limit, so only its claims are checked.
 func limitedPool(pool *karpv1.NodePool) string {
 	return lo.Ternary(len(pool.Spec.Limits) > 0 && pool.Spec.Replicas == nil, pool.Name, "")
 }
 
-// WithoutLimits describes the same requester in a NodePool that has room.
+// WithoutLimits returns a copy of the requester that ignores its NodePool's limits.
 func (req Requester) WithoutLimits() Requester {
 	req.pool = ""
 	return req
 }
 
-// ForNodeClaim describes a claim as it stands. Once it has the labels of an offering, no other fits.
+// ForNodeClaim describes a claim with its current labels. Once the claim has the labels of an offering, no other offering suits it.
 func ForNodeClaim(claim *karpv1.NodeClaim) Requester {
 	return forClaim(claim, claim.Labels)
 }
 
-// ForSuccessor describes a new claim with the same spec.
+// ForSuccessor describes a new claim with the same spec. Unlike ForNodeClaim, it does not tie the choice to the old claim's labels.
 func ForSuccessor(claim *karpv1.NodeClaim) Requester {
 	return forClaim(claim, nil)
 }

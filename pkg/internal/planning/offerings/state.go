@@ -15,7 +15,7 @@ import (
 type State struct {
 	Classes []ClassState `json:"Classes"`
 	Blocks  []Block      `json:"Blocks"`
-	// Hold says why the platform takes no launch, if so.
+	// Hold says why the platform accepts no launch. It is empty while launches are accepted.
 	Hold string `json:"Hold"`
 	// RefusedLabels are those of the requesters' labels that the platform keeps for itself.
 	RefusedLabels []RefusedLabel `json:"RefusedLabels"`
@@ -33,7 +33,7 @@ type ClassState struct {
 	Learned map[string]Learned `json:"Learned"`
 }
 
-// RefusedLabel is one answer of backend.Catalog.CheckLabel.
+// RefusedLabel is a label that backend.Catalog.CheckLabel refused, with the cause.
 type RefusedLabel struct {
 	Key     string        `json:"Key"`
 	Value   string        `json:"Value"`
@@ -59,7 +59,7 @@ func (p *Provider) Export(classes []backend.NodeClass, requesters []Requester) S
 	return s
 }
 
-// Restore returns a provider that answers as the exporting one did. Its blocks still end on time.
+// Restore returns a Provider that answers like the Provider that exported the state. Blocks still expire, by clk.
 func Restore(s State, clk clock.Clock) *Provider {
 	p := New(restored{s}, restored{s}, clk, Options{})
 	p.stopped, p.blocks = s.Stopped, slices.Clone(s.Blocks)

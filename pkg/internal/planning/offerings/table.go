@@ -30,9 +30,9 @@ type table struct {
 	revision uint64
 	rows     []*row
 	byName   map[string]*row
-	// tiers hold the offerings of one size at one price, cheapest first.
+	// tiers group the offerings that have the same size and price. The cheapest tier comes first.
 	tiers [][]candidate
-	// quotaUses has each distinct use of a quota by an offering, and reserved means that any of them is a reservation.
+	// quotaUses has each distinct QuotaUse among the offerings. reserved means that some offering has a Reservation.
 	quotaUses sets.Set[backend.QuotaUse]
 	reserved  bool
 	// unsetLabels are the well-known labels that the platform says nothing about, such as another platform's.
@@ -70,14 +70,14 @@ type row struct {
 type offering struct {
 	*backend.Offering
 	requirements scheduling.Requirements
-	// rank is the price, or a stand-in where that is unknown.
+	// rank is the offering's price or, if the price is unknown, a stand-in that sorts after all real prices.
 	rank float64
 }
 
 func newTable(in backend.Inspection, revision uint64, observed map[string]Learned) *table {
 	t := &table{Inspection: in, revision: revision, byName: map[string]*row{}, quotaUses: sets.New[backend.QuotaUse](), views: map[string]view{}}
 	t.unsetLabels = karpv1.WellKnownLabels.Clone().Delete(karpv1.NodePoolLabelKey)
-	// Thousands of offerings have only a handful of different requirements.
+	// Thousands of offerings have only a handful of different requirements, so equal requirements are built once and shared.
 	shared := map[[3]string]offering{}
 	for i := range in.Sizes {
 		r := newRow(&in.Sizes[i], observed)
@@ -103,13 +103,13 @@ func newTable(in backend.Inspection, revision uint64, observed map[string]Learne
 	return t
 }
 
-// update takes in a new inspection if it has the same slice of sizes, and reports whether it has. That saves
-// building a table after each launch, which changes the quotas but seldom changes which offerings they close.
+// update refreshes the table in place if the new inspection has the same slice of sizes, and reports whether it did. That saves building a table after
+// each launch, which changes the quotas but seldom changes which offerings they close.
 func (t *table) update(in backend.Inspection, revision uint64) bool {
 	if len(in.Sizes) == 0 || len(in.Sizes) != len(t.Sizes) || &in.Sizes[0] != &t.Sizes[0] {
 		return false
 	}
-	// A view holds the number of a reservation's free slots.
+	// A cached view includes each reservation's free slots, so any change of the quotas makes it stale.
 	stale := t.reserved
 	for d := range t.quotaUses {
 		stale = stale || hasRoom(t.Quotas, d) != hasRoom(in.Quotas, d)
@@ -121,8 +121,8 @@ func (t *table) update(in backend.Inspection, revision uint64) bool {
 	return true
 }
 
-// absentLabels says that the requester's nodes will lack the well-known labels that nobody sets.
-// Core would otherwise take each of them to match any value, and buy nodes that the pod cannot use.
+// absentLabels returns a DoesNotExist requirement for each well-known label that neither the platform nor the requester sets. Core would otherwise let
+// such a label match any value, and buy nodes that the pod cannot use.
 func (t *table) absentLabels(c Requester) scheduling.Requirements {
 	absent := scheduling.Requirements{}
 	for key := range t.unsetLabels {
@@ -193,7 +193,7 @@ func nodeLabels(ofSize map[string]string, o *backend.Offering) map[string]string
 	return lo.OmitByValues(lo.Assign(ofSize, offeringLabels(o)), []string{""})
 }
 
-// requirementsOf spells out the absent labels, because a key that is left out matches anything.
+// requirementsOf turns labels into requirements. An empty value becomes DoesNotExist, because core lets a missing key match anything.
 func requirementsOf(labels map[string]string) scheduling.Requirements {
 	requirements := make(scheduling.Requirements, len(labels))
 	for key, value := range labels {
@@ -219,7 +219,7 @@ func (t *table) find(m backend.Machine) (*row, *offering) {
 	return r, nil
 }
 
-// instanceType builds a new value each time, because core freezes availability on first use.
+// instanceType builds a new InstanceType each time, because core caches an InstanceType's available offerings on first use.
 func (r *row) instanceType(f *offeringFilter, absent scheduling.Requirements) *cloudprovider.InstanceType {
 	it := &cloudprovider.InstanceType{
 		Name:                   r.Name,
@@ -236,7 +236,7 @@ func (r *row) instanceType(f *offeringFilter, absent scheduling.Requirements) *c
 		open := f.closed(r, o) == nil
 		offered := &cloudprovider.Offering{Requirements: o.requirements, Price: o.rank, Available: open}
 		if o.Reservation != "" {
-			// Core makes room in a reservation that is full, and only if nothing else is wrong with it.
+			// A reservation that is merely full stays Available with no capacity, because only then does core delete a node to make room in it.
 			offered.Available, offered.ReservationCapacity = f.notOffered(r, o) == nil && f.blocked(r, o) == nil, f.slots(r, o)
 		}
 		it.Offerings = append(it.Offerings, offered)
@@ -249,7 +249,7 @@ func (r *row) instanceType(f *offeringFilter, absent scheduling.Requirements) *c
 	}
 	zone := scheduling.NewRequirement(corev1.LabelTopologyZone, corev1.NodeSelectorOpIn, zones...)
 	if anywhere || len(zones) == 0 {
-		// Core takes each value here for a failure domain, and would spread pods into "no zone".
+		// Core treats each listed zone as a failure domain, and would spread pods into "no zone". So no zones are listed here.
 		zone = scheduling.NewRequirement(corev1.LabelTopologyZone, corev1.NodeSelectorOpExists)
 	}
 	it.Requirements.Add(zone, scheduling.NewRequirement(karpv1.CapacityTypeLabelKey, corev1.NodeSelectorOpIn, capacityTypes...))

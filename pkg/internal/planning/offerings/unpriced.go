@@ -13,12 +13,12 @@ const (
 	unpricedBase = 10_000
 	// standInScale makes even the difference between two stand-ins larger than maxRealCost.
 	standInScale = 1e8
-	// maxRealCost is more dollars an hour than any consolidation saves, since core takes at most 100 nodes in one.
+	// maxRealCost exceeds the hourly dollars that any real consolidation saves, since core consolidates at most 100 nodes at a time.
 	maxRealCost = 100_000
 )
 
-// rank is an offering's price or, where that is unknown, a stand-in. Stand-ins order offerings by a rough
-// cost of their resources, behind all priced ones. They must never be shown; package unpriced sees to that in core.
+// rank returns an offering's price or, if the price is unknown, a stand-in. Stand-ins sort after all real prices, by a rough cost of the size's
+// resources. Users must never see a stand-in, so corecompat/unpriced keeps them out of core's metrics, events and logs.
 func rank(s *backend.Size, o *backend.Offering) float64 {
 	if o.Price > 0 {
 		return o.Price

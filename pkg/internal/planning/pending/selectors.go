@@ -1,5 +1,5 @@
-// Package pending holds what Joiner knows about a pending pod and core does not. The
-// controller applies it before core plans, and the kubectl plug-in before it explains.
+// Package pending corrects what core would misjudge about a pending pod's selectors and volumes. The controller uses it before core plans, and the
+// kubectl plug-in before it explains. It may import corecompat/labels, backend and pkg/apis.
 package pending
 
 import (
@@ -31,7 +31,7 @@ func Terms(spec *corev1.PodSpec) []corev1.NodeSelectorTerm {
 	return required.NodeSelectorTerms
 }
 
-// Selectors returns a pod's node selector joined with each of its Terms. A node must meet one of them.
+// Selectors returns one set of requirements for each of a pod's Terms, joined with its node selector. A node must meet any one set.
 func Selectors(spec *corev1.PodSpec) []scheduling.Requirements {
 	return lo.Map(Terms(spec), func(term corev1.NodeSelectorTerm, _ int) scheduling.Requirements {
 		r := scheduling.NewLabelRequirements(spec.NodeSelector)
@@ -47,12 +47,12 @@ func Untolerated(pod *corev1.Pod, taints []corev1.Taint) []corev1.Taint {
 	})
 }
 
-// Shape is the same for pods that any NodePool would answer alike, given their selectors.
+// Shape returns a key that is equal for pods with the same selectors, requests and tolerations, which every NodePool treats alike.
 func Shape(pod *corev1.Pod, selectors []scheduling.Requirements) string {
 	return fmt.Sprint(selectors, resources.String(resources.RequestsForPods(pod)), string(lo.Must(json.Marshal(pod.Spec.Tolerations))))
 }
 
-// Require adds expressions to each of a pod's Terms. It writes to nothing that the spec shares with another.
+// Require adds expressions to each of a pod's Terms. It copies the affinity first, so the spec may be a shallow copy of another pod's.
 func Require(spec *corev1.PodSpec, expressions ...corev1.NodeSelectorRequirement) {
 	setTerms(spec, lo.Map(Terms(spec), func(term corev1.NodeSelectorTerm, _ int) corev1.NodeSelectorTerm {
 		term.MatchExpressions = slices.Concat(term.MatchExpressions, expressions)
@@ -67,8 +67,8 @@ func setTerms(spec *corev1.PodSpec, terms []corev1.NodeSelectorTerm) {
 	affinity.NodeAffinity, spec.Affinity = &nodeAffinity, &affinity
 }
 
-// TranslatePlatformLabels restates a pod's requirements on the labels, such as AKS's agentpool, whose values are known only
-// once a node has joined. Core takes such a label to be absent from a new node, or to be Joiner's to set.
+// TranslatePlatformLabels rewrites a pod's requirements on labels, such as AKS's agentpool, whose values are known only once a node has joined.
+// Otherwise core would assume that a new node lacks such a label, or that Joiner can set it to any value.
 func TranslatePlatformLabels(spec *corev1.PodSpec) {
 	for _, platform := range labels.Platforms() {
 		translate(spec, platform)
@@ -99,7 +99,7 @@ func translate(spec *corev1.PodSpec, platform *backend.NodeLabels) {
 		case slices.ContainsFunc(expressions, unmet) || slices.ContainsFunc(selected, unmet):
 			term.MatchExpressions, changed = append(slices.Clone(expressions), off), true
 		case slices.ContainsFunc(expressions, alwaysMet):
-			// The term as it was stays first, for the nodes that exist.
+			// Keep the original term too, ahead of the rewritten term, so that the pod still matches existing nodes.
 			terms = append(terms, term)
 			term.MatchExpressions, changed = append(slices.DeleteFunc(slices.Clone(expressions), alwaysMet), on), true
 		}

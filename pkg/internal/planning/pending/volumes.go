@@ -19,15 +19,15 @@ import (
 // ReasonVolumeUnusable is the reason of the causes that Obstacle returns.
 const ReasonVolumeUnusable = "VolumeUnusable"
 
-// Volumes answers questions about pods' volumes. It remembers what it has read, so make a new one for each pass.
+// Volumes answers questions about pods' volumes. It caches what it reads, so use a new Volumes for each pass over the pods.
 type Volumes struct {
 	Client client.Client
-	// users names a running pod for each claim that has one, by namespace and then claim.
+	// users names a running pod for each PersistentVolumeClaim in use, by namespace and then by the PersistentVolumeClaim's name.
 	users map[string]map[string]string
 }
 
-// Obstacle returns nil unless a volume of the pod's rules out all new nodes in a way that core overlooks.
-// A volume that is missing is none, since core reports that itself.
+// Obstacle returns a cause if one of the pod's volumes rules out all new nodes in a way that core overlooks, and nil otherwise. A missing volume is not
+// an obstacle, since core reports missing volumes itself.
 func (v *Volumes) Obstacle(ctx context.Context, pod *corev1.Pod) (*backend.Cause, error) {
 	for _, volume := range pod.Spec.Volumes {
 		pvc, err := volumeutils.GetPersistentVolumeClaim(ctx, v.Client, pod, volume)
@@ -47,7 +47,7 @@ func (v *Volumes) Obstacle(ctx context.Context, pod *corev1.Pod) (*backend.Cause
 	return nil, nil
 }
 
-// BeingMade reports whether the scheduler has picked the pod's node, and waits for a volume to be made there.
+// BeingMade reports whether kube-scheduler has picked the pod's node, and waits for a volume to be provisioned there.
 func (v *Volumes) BeingMade(ctx context.Context, pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool {
 		pvc, err := volumeutils.GetPersistentVolumeClaim(ctx, v.Client, pod, volume)

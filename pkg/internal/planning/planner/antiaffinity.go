@@ -13,11 +13,11 @@ import (
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 )
 
-// antiAffinitySlots models the rules that keep pods off each other's nodes (host ports, anti-affinity and spread by host name)
-// as made-up resources: a node has some slots, and each pod under the rule needs one. Only a mutual rule gets slots, one whose
-// pods are exactly those that it selects. Slots for any other rule would rule out bad placements that kube-scheduler allows.
+// antiAffinitySlots models the rules that keep pods off each other's nodes (host ports, anti-affinity and spread by host name) as made-up resources: a
+// node has some slots, and each pod under the rule needs one. Only a mutual rule gets slots, meaning that the pods that have the rule are exactly the
+// pods that it selects. Slots for any other rule would hide bad placements that kube-scheduler allows.
 type antiAffinitySlots struct {
-	// slots are what each node has, and needs is what each pod takes of them.
+	// slots has the slots of one node, and needs has the slots that each pod takes.
 	slots corev1.ResourceList
 	needs map[types.UID]corev1.ResourceList
 	// oneSided holds the pods that have, or are selected by, a rule that is not mutual.
@@ -66,7 +66,7 @@ func (s antiAffinitySlots) take(pod types.UID, name corev1.ResourceName, slots i
 // hostLimit is a pod's rule that allows only so many of the pods that it selects on one node.
 type hostLimit struct {
 	name corev1.ResourceName
-	// namespace is NamespaceAll if the rule lists or selects namespaces. It may then match fewer pods than selected returns.
+	// namespace is NamespaceAll if the rule lists or selects namespaces. The selected method may then return more pods than the rule matches.
 	namespace string
 	selector  labels.Selector
 	slots     int64

@@ -44,7 +44,7 @@ func (r *round) newBudget() *budget {
 	return b
 }
 
-// pick sets the claim's offer to the cheapest that has quota left, as a launch would, and reports whether there is any.
+// pick sets the claim's offer to the cheapest offer that has quota left, as a launch would. It returns false if no offer has quota.
 func (b *budget) pick(p *plannedClaim) (ok bool) {
 	p.offer, ok = lo.Find(p.offers, func(o offer) bool {
 		return lo.EveryBy(o.quotaUses, func(use backend.QuotaUse) bool {
@@ -73,8 +73,8 @@ func (b *budget) release(p *plannedClaim) {
 	b.used[p.pool.Name] = resources.Subtract(b.used[p.pool.Name], p.largest())
 }
 
-// fit picks an offer for each claim of a split, and reports whether they stay within quotas and limits. It charges nothing.
-// Each claim may fall back on dearer sizes, as long as the split would cost no more than the original claim if all of them did.
+// fit picks an offer for each claim of a split, and reports whether the claims stay within quotas and limits. It charges nothing. Each claim keeps
+// dearer sizes as fallbacks, as long as the split would cost at most originalPrice even if every claim fell back.
 func (b *budget) fit(claims []*plannedClaim, originalPrice float64) bool {
 	trial := &budget{quotaUsed: maps.Clone(b.quotaUsed)}
 	for _, p := range claims {
@@ -99,7 +99,7 @@ func (b *budget) fit(claims []*plannedClaim, originalPrice float64) bool {
 
 // narrow removes the claim's fallback offers above maxPrice, except those that its minValues requirements need.
 func (p *plannedClaim) narrow(maxPrice float64) {
-	// The result "enough" is not needed: core's scheduler has checked that the full list of sizes satisfies minValues.
+	// The second result is ignored, because core's scheduler has already checked that the full list of sizes satisfies minValues.
 	sizes, _ := p.sizesUpTo(maxPrice, p.offers)
 	p.claim.InstanceTypeOptions = sizes
 	if slices.ContainsFunc(p.offers, func(o offer) bool { return o.price > maxPrice && slices.Contains(sizes, o.size) }) {

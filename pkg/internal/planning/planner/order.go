@@ -74,8 +74,8 @@ func (r *round) placementModelOf(claims []*plannedClaim) ([]*podGroup, placement
 	return groups, r.newPlacementModel(groups, pods, claims)
 }
 
-// keepDeferring defers a claim again while the pods of a claim that launched first are still pending and could take its
-// machine. It learns which claims launched first from their annotation, so a restart of the controller changes nothing.
+// keepDeferring defers a claim again while the pending pods of a claim that launched first could take the deferred claim's machine. The claims that
+// launched first are known by their annotation, so a restart of the controller changes nothing.
 func (r *round) keepDeferring(launchedFirst []*scheduler.ExistingNode) {
 	for _, orig := range r.originals {
 		for _, p := range orig.claims() {
@@ -87,7 +87,7 @@ func (r *round) keepDeferring(launchedFirst []*scheduler.ExistingNode) {
 func (r *round) mustWaitFor(p *plannedClaim, launchedFirst []*scheduler.ExistingNode) bool {
 	own, _ := r.countByGroup(p.claim.Pods)
 	rivals, _ := r.countByGroup(lo.FlatMap(launchedFirst, func(earlier *scheduler.ExistingNode, _ int) []*corev1.Pod {
-		// Pods that were all created after the earlier claim took no part in its split, so they do not wait for it.
+		// If all of p's pods were created after the earlier claim, they took no part in that claim's split, so they do not wait for it.
 		if lo.EveryBy(p.claim.Pods, func(pod *corev1.Pod) bool { return earlier.NodeClaim.CreationTimestamp.Before(&pod.CreationTimestamp) }) {
 			return nil
 		}

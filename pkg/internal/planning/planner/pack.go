@@ -19,8 +19,8 @@ const (
 // impossible is the price of pods that no machine can hold.
 var impossible = math.Inf(1)
 
-// packer divides pods into bins, one for each machine, at the lowest total price. It considers only resource
-// amounts, so its price for a bin is a lower bound until correct records the price that core's scheduler found.
+// packer divides pods into bins, one for each machine, at the lowest total price. It considers only resource amounts, so its price for a bin is a lower
+// bound until the method correct records the price that core's scheduler found.
 type packer struct {
 	// needs has what one pod of each group requests, and overheads what DaemonSets take on a node for that group.
 	needs, overheads []amounts

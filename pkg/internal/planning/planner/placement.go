@@ -7,7 +7,7 @@ import (
 	"github.com/samber/lo"
 )
 
-// maxPlacementSteps bounds the search through placements. A search that needs more steps counts as having found a bad one.
+// maxPlacementSteps bounds the search through placements. A search that needs more steps is treated as if it had found a bad placement.
 const maxPlacementSteps = 100_000
 
 // placementModel is a set of planned nodes and pending pods as kube-scheduler sees them. kube-scheduler does not
@@ -21,7 +21,7 @@ type placementModel struct {
 type plannedNode struct {
 	room  amounts
 	price float64
-	// possible lists the pod groups that may land on the node. certain lists those that it accepts whatever the launch chooses.
+	// possible lists the pod groups that may land on the node. certain lists the groups that can, whichever zone or other label the node gets.
 	possible, certain []int
 }
 
@@ -34,8 +34,8 @@ func (m placementModel) alwaysWorks() bool {
 	return ok && lo.EveryBy(leftovers, counts.empty)
 }
 
-// cannotBeCrowdedOut is a quick test that pods of group k always find room. It passes if the nodes that certainly accept the group
-// can hold every pod that may land on them, even if each pod were as large as the largest. It settles any number of similar pods.
+// cannotBeCrowdedOut is a quick test that pods of group k always find room. It passes if the nodes that certainly accept the group can hold every pod
+// that may land on them, even if each pod were as large as the largest. Unlike leftovers, it is fast for any number of pods.
 func (m placementModel) cannotBeCrowdedOut(k int) bool {
 	slots, rivals := 0, m.pods.only(k, m.pods[k])
 	for _, node := range m.nodes {
@@ -92,8 +92,8 @@ func (m placementModel) leftovers(nodes []int) ([]counts, bool) {
 	}), counts.key), true
 }
 
-// first returns the nodes to launch before the others: the cheapest of those that accept the fewest pod groups. It
-// returns nil if all nodes are alike, since no order helps then.
+// first returns the nodes to launch before the others: among the nodes that accept the fewest pod groups, the cheapest. It returns nil if all nodes are
+// alike, since no order helps then.
 func (m placementModel) first() []int {
 	least := slices.MinFunc(m.nodes, func(x, y plannedNode) int {
 		return cmp.Or(cmp.Compare(len(x.possible), len(y.possible)), cmp.Compare(x.price, y.price))

@@ -63,8 +63,8 @@ func (g *podGroup) nodeRequirements() []scheduling.Requirements {
 	return alternatives
 }
 
-// alwaysSatisfies reports whether labels that are compatible with the requirements meet them whatever the launch
-// chooses, for example in every zone that the labels still allow.
+// alwaysSatisfies reports whether a claim's labels meet the requirements whichever allowed values the launch picks, for example in every zone that the
+// claim allows. The caller has already checked that labels and required are compatible.
 func alwaysSatisfies(labels, required scheduling.Requirements) bool {
 	return lo.EveryBy(required.Values(), func(wanted *scheduling.Requirement) bool {
 		switch label := labels.Get(wanted.Key); label.Operator() {

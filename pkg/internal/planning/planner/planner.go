@@ -42,7 +42,7 @@ type Planner struct {
 	Clock   clock.Clock
 }
 
-// Plan replaces the new claims of one scheduling round. Each of their pods is on exactly one claim of Launch or Deferred.
+// Plan replaces the new claims of one scheduling round. Each pod of those claims is on exactly one claim in Launch or Deferred.
 type Plan struct {
 	// Launch are the claims to create now.
 	Launch []*scheduler.NodeClaim
@@ -68,7 +68,6 @@ type Machine struct {
 	Price float64
 }
 
-// Price returns the total price of the replacements, in US dollars an hour.
 func (s Split) Price() float64 {
 	return lo.SumBy(s.Replacements, func(m Machine) float64 { return m.Price })
 }
@@ -76,7 +75,7 @@ func (s Split) Price() float64 {
 // Saving is in US dollars an hour.
 func (s Split) Saving() float64 { return s.Original.Price - s.Price() }
 
-// Plan plans one round of core's scheduler, without modifying results. On an error, the caller should launch core's own claims.
+// Plan splits and orders the new claims in results, without modifying results. On an error, the caller should launch core's own claims.
 func (p *Planner) Plan(ctx context.Context, results scheduler.Results) (Plan, error) {
 	launchedFirst := lo.Filter(results.ExistingNodes, func(n *scheduler.ExistingNode, _ int) bool {
 		return len(n.Pods) > 0 && n.NodeClaim != nil && n.NodeClaim.Annotations[v1alpha1.AnnotationGoesFirst] == "true"

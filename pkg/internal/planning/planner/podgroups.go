@@ -26,8 +26,8 @@ type podGroup struct {
 	need     amounts
 	// volumes has the alternative sets of node requirements that the pod's volumes allow.
 	volumes []scheduling.Requirements
-	// tiedToOthers is set if the pods may have to share a node with other pods, which would be stranded if that node were small.
-	// It is also set for pods with a ResourceClaim or a one-sided anti-affinity rule, whose placement is as hard to predict.
+	// tiedToOthers is set if the pods may have to share a node with other pods, which would find no room if that node were small. It is also set for pods
+	// with a ResourceClaim or a one-sided anti-affinity rule, because their placement is just as hard to predict.
 	tiedToOthers bool
 	// canWait is set if the pods may stay pending while others are bound first, and will be bound as soon as there is room.
 	canWait bool
@@ -125,8 +125,8 @@ func (c *podGroups) countByGroup(pods []*corev1.Pod) ([]*podGroup, counts) {
 	return groups, lo.Map(groups, func(g *podGroup, _ int) int { return tally[g] })
 }
 
-// canWait reports whether a pod's claim may be deferred. It may not if the pod has been pending for Wait already, is on a node that
-// is being removed, is a capacity buffer's virtual pod, or has a scheduler or constraint that may make it wait for other pods.
+// canWait reports whether a pod's claim may be deferred. It is false if the pod has already been pending for Options.Wait, is on a node that is being
+// removed, is a CapacityBuffer's virtual pod, or has a scheduler or constraint that may make it wait for other pods.
 func (p *Planner) canWait(pod *corev1.Pod) bool {
 	since := pod.CreationTimestamp
 	if scheduled, ok := lo.Find(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodScheduled }); ok {

@@ -56,7 +56,7 @@ type plannedClaim struct {
 type originalClaim struct {
 	plannedClaim
 	replacements []*plannedClaim
-	// unsplittable is set once order has rejected a split of the claim.
+	// unsplittable is set once round.order has rejected a split of the claim.
 	unsplittable bool
 	splitter     *splitter
 }
@@ -141,7 +141,7 @@ func overhead(claim *scheduler.NodeClaim) corev1.ResourceList {
 	return resources.Subtract(claim.Spec.Resources.Requests, resources.RequestsForPods(claim.Pods...))
 }
 
-// cloneClaim copies a claim for other pods of the same groups. Core writes to a claim's maps when it creates it, so they are copied.
+// cloneClaim copies a claim, for other pods of the same groups. It copies the maps too, because core writes to them when it creates a claim.
 func cloneClaim(claim *scheduler.NodeClaim, pods []*corev1.Pod) *scheduler.NodeClaim {
 	clone := *claim
 	clone.NodeClaim = *claim.DeepCopy()

@@ -22,10 +22,10 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/event"
 )
 
-// solve has core's scheduler build one claim for some of an original claim's pods. It returns nil if they do not fit on exactly one.
+// solve has core's scheduler build one claim for some of an original claim's pods. It returns nil unless the pods fit on exactly one claim.
 //
-// The scheduler sees no other claim or node, so it cannot check rules between pods. It does not have to: the new claim stays in
-// the original's NodePool and topology domains, so every rule that the original met still holds, with fewer pods on each node.
+// The scheduler sees no other claim or node, so it cannot check rules between pods. It does not have to: the new claim stays in the original's NodePool
+// and topology domains, so every rule that the original met still holds, with fewer pods on each node.
 func (r *round) solve(ctx context.Context, orig *originalClaim, pods []*corev1.Pod) (*scheduler.NodeClaim, error) {
 	// Core's scheduler resets the gauges of the controller that the context names, so the planner uses a name of its own.
 	ctx = injection.WithControllerName(log.IntoContext(ctx, logr.Discard()), "fleet")
@@ -35,7 +35,7 @@ func (r *round) solve(ctx context.Context, orig *originalClaim, pods []*corev1.P
 	}
 
 	nodePool := orig.pool.DeepCopy()
-	// The budget checks the limits, for all claims together.
+	// The scheduler need not check the NodePool's limits, because budget.fit checks them for all claims together.
 	nodePool.Spec.Limits = nil
 	domains := lo.PickByKeys(orig.claim.Requirements, r.topologyKeys.UnsortedList())
 	nodePool.Spec.Template.Spec.Requirements = append(nodePool.Spec.Template.Spec.Requirements, domains.NodeSelectorRequirements()...)

@@ -35,7 +35,7 @@ type candidate struct {
 	price, worst float64
 }
 
-// split looks for a cheaper set of claims. If it finds one, it sets the replacements and charges them in place of the original.
+// split looks for a cheaper set of claims. If it finds such a set, it stores it in orig.replacements and charges the budget for it instead.
 func (r *round) split(ctx context.Context, orig *originalClaim, b *budget) (err error) {
 	orig.replacements = nil
 	groups, pods := r.countByGroup(orig.claim.Pods)
@@ -78,7 +78,7 @@ func (s *splitter) newPacker(ctx context.Context) (*packer, error) {
 		if alone == nil {
 			return nil, err
 		}
-		// Pods that could share the original claim can share a smaller one, so anti-affinity slots do not matter here.
+		// Pods that could share the original claim can also share a smaller claim, so anti-affinity slots do not matter here.
 		p.needs = append(p.needs, s.amounts(lo.OmitByKeys(group.requests, lo.Keys(s.slots))))
 		p.overheads = append(p.overheads, s.amounts(overhead(alone.claim)))
 		for _, o := range alone.offers {

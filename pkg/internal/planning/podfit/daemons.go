@@ -35,17 +35,18 @@ func NewDaemons(sets []appsv1.DaemonSet) Daemons {
 	})
 }
 
-// on returns those that tolerate the taints, and have a selector that the node meets.
+// on returns the daemons that would run on a node: they tolerate its taints, and meets accepts one of their selectors.
 func (ds Daemons) on(taints []corev1.Taint, meets func(scheduling.Requirements) bool) Daemons {
 	return lo.Filter(ds, func(d daemon, _ int) bool {
 		return len(pending.Untolerated(d.pod, taints)) == 0 && slices.ContainsFunc(d.selectors, meets)
 	})
 }
 
-// bySize returns the pods on each size of the offers. Like core, it keeps room for a DaemonSet that could run on a size in any zone, at any capacity type.
+// bySize returns the daemons that would run on each size among the offers. Like core, it counts a DaemonSet that could run on the size in any zone or
+// with any capacity type.
 func (ds Daemons) bySize(pool Pool, offers []offerings.Offer) map[string]Daemons {
 	template := provisioning.NewNodeClaimTemplate(pool.NodePool).Requirements
-	// If this fails, so does core's scheduler, and the pool's offerings say why.
+	// The error is ignored: core's scheduler would fail on it too, and the pool's closed offerings report the cause.
 	types, _ := pool.Class.InstanceTypes(pool.NodePool)
 	offered := lo.KeyBy(offers, func(o offerings.Offer) string { return o.Size.Name })
 	types = slices.DeleteFunc(types, func(it *cloudprovider.InstanceType) bool { return !lo.HasKey(offered, it.Name) })
@@ -60,7 +61,7 @@ func (ds Daemons) requests() corev1.ResourceList {
 	return resources.Merge(lo.Map(ds, func(d daemon, _ int) corev1.ResourceList { return d.requests })...)
 }
 
-// portClash has a cause if one of them holds a host port that the pod needs.
+// portClash returns a cause if one of the daemons holds a host port that the pod needs.
 func (ds Daemons) portClash(pod *corev1.Pod) *Cause {
 	for _, port := range scheduling.GetHostPorts(pod) {
 		for _, d := range ds {

@@ -19,10 +19,10 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/planning/pending"
 )
 
-// draHint explains draRequirement, which the user did not write.
+// draHint is appended to messages that mention draRequirement, because the user did not write that requirement.
 const draHint = ". A ResourceClaim for a GPU needs an NVIDIA size, and a NodeClass with gpu.dra: true"
 
-// gpuDeviceClasses are those that NVIDIA's DRA driver installs.
+// gpuDeviceClasses are the DeviceClasses that NVIDIA's DRA driver installs.
 var gpuDeviceClasses = []string{"gpu.nvidia.com", "mig.nvidia.com"}
 
 // Demand is what a pod asks of a new node.
@@ -30,12 +30,12 @@ type Demand struct {
 	pod       *corev1.Pod
 	requests  corev1.ResourceList
 	claimsGPU bool
-	// alternatives has at least one entry, and a node must meet one.
+	// alternatives is never empty. A node suits the pod if it meets any one alternative.
 	alternatives []alternative
 	daemons      Daemons
 }
 
-// alternative is one term of a pod's node affinity, with its selector, and one place for its volumes.
+// alternative pairs one term of a pod's node affinity (with its node selector) with one topology that the pod's volumes allow.
 type alternative struct {
 	own, volumes scheduling.Requirements
 }
@@ -64,7 +64,7 @@ func NewDemand(ctx context.Context, c client.Client, pod *corev1.Pod, daemons Da
 	return d, err
 }
 
-// Key is the same for demands that get the same answers.
+// Key returns a string that is equal for demands to which Explain gives the same answers.
 func (d Demand) Key() string {
 	selectors := lo.Map(d.alternatives, func(a alternative, _ int) scheduling.Requirements { return a.all() })
 	return fmt.Sprint(pending.Shape(d.pod, selectors), scheduling.GetHostPorts(d.pod))
@@ -93,7 +93,7 @@ func (d Demand) Suits(claim *karpv1.NodeClaim) bool {
 	has, room := scheduling.NewLabelRequirements(claim.Labels), claim.Status.Allocatable
 	meets := func(r scheduling.Requirements) bool { return has.IsCompatible(r) }
 	if len(room) == 0 {
-		// It has no size yet.
+		// The claim has no size yet, so judge it by its requirements and requests.
 		has.Add(scheduling.NewNodeSelectorRequirementsWithMinValues(claim.Spec.Requirements...).Values()...)
 		meets = func(r scheduling.Requirements) bool {
 			return has.IsCompatible(r, scheduling.AllowUndefinedWellKnownLabels)
@@ -115,7 +115,7 @@ func claimsGPU(ctx context.Context, c client.Reader, pod *corev1.Pod) bool {
 		lo.Map(pod.Status.ResourceClaimStatuses, func(r corev1.PodResourceClaimStatus, _ int) *string { return r.ResourceClaimName }))
 	return slices.ContainsFunc(lo.Compact(names), func(name *string) bool {
 		var claim resourcev1.ResourceClaim
-		// The scheduler reports a claim that is missing.
+		// A ResourceClaim that is missing or already allocated needs no new GPU. The scheduler reports a missing ResourceClaim itself.
 		if c.Get(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: *name}, &claim) != nil || claim.Status.Allocation != nil {
 			return false
 		}
@@ -128,7 +128,7 @@ func claimsGPU(ctx context.Context, c client.Reader, pod *corev1.Pod) bool {
 	})
 }
 
-// draRequirement stands for a ResourceClaim for a GPU among a pod's requirements.
+// draRequirement is added to the requirements of a pod that has a ResourceClaim for a GPU, so that only DRA nodes match the pod.
 func draRequirement() *scheduling.Requirement {
 	return scheduling.NewRequirement(v1alpha1.LabelGPUPlugin, corev1.NodeSelectorOpIn, v1alpha1.GPUPluginDRA)
 }

@@ -63,7 +63,7 @@ type Cause struct {
 	backend.Cause
 	// EndsByItself means that nobody need act. A quota that is used up is Temporary, but does not end by itself.
 	EndsByItself bool
-	// Quota is the one that is used up, if that is the cause.
+	// Quota is the quota that is used up, if a lack of quota is the cause.
 	Quota *offerings.Quota
 }
 
@@ -75,7 +75,7 @@ func newCause(reason, detail, remedy string) Cause {
 type Answer struct {
 	Pool  *karpv1.NodePool
 	Stage Stage
-	// Causes has the most telling one first. At CanLaunch it is empty, and Open is the cheapest offering for the pod.
+	// Causes has the most useful cause first. At the stage CanLaunch, Causes is empty and Open is the cheapest offering for the pod.
 	Causes []Cause
 	Open   offerings.Offer
 }
@@ -89,8 +89,8 @@ func (a Answer) String() string {
 	return "NodePool " + a.Pool.Name + ": " + strings.Join(lo.Map(a.Causes, func(c Cause, _ int) string { return c.Error() }), ". ")
 }
 
-// Explain returns the answer of each pool, the nearest first. If a pool can launch, its answer is the only one.
-// The pools that the pod rules out by name are left out, unless it rules out all.
+// Explain returns the answer of each pool, the nearest Stage first. If a pool can launch a node, only that pool's answer is returned. Pools that the pod
+// rules out by name are left out, unless the pod rules out all pools.
 func Explain(d Demand, pools []Pool) []Answer {
 	nearer := func(a, b Answer) int {
 		return cmp.Or(cmp.Compare(b.Stage, a.Stage), cmp.Compare(len(a.Causes), len(b.Causes)))
@@ -134,7 +134,7 @@ func (d Demand) tryPool(a alternative, pool Pool) Answer {
 	case pool.ClassErr == nil:
 		return d.trySizes(a, pool)
 	}
-	// The pool's own condition is all that is left to go by.
+	// The offerings are unknown, so the NodePool's Launchable condition is the only evidence left.
 	if c := nodes.Condition(pool, v1alpha1.NodePoolConditionLaunchable); c.IsFalse() {
 		return answer(Blocked, causeOf(backend.Cause{Reason: c.Reason, Detail: c.Message}))
 	}
@@ -142,7 +142,7 @@ func (d Demand) tryPool(a alternative, pool Pool) Answer {
 		"kubectl describe the pod: the controller reports quota and shortages in its events"))
 }
 
-// mismatches has a cause for each requirement that no node of the pool can meet, whatever its size.
+// mismatches returns a cause for each of the pod's requirements that no node of the pool can meet, whatever its size.
 func (d Demand) mismatches(a alternative, offered scheduling.Requirements) []Cause {
 	var causes []Cause
 	wanted, unmetOnAKS := a.all(), false

@@ -28,11 +28,11 @@ func causeOf(c backend.Cause) Cause { return Cause{Cause: c, EndsByItself: EndsB
 
 // trySizes is the part of tryPool that looks at a ready pool's offerings.
 func (d Demand) trySizes(a alternative, pool Pool) Answer {
-	// Limits are checked below, so that a pod hears of a limit and a quota at once.
+	// tryOffers checks the NodePool's limits separately, so that the answer can report both a limit and a quota.
 	req := offerings.ForNodePool(pool.NodePool).WithoutLimits()
 	req.Requirements.Add(a.all().Values()...)
 	req.Requests = d.requests
-	// The cheapest open offering usually suits the pod, and trying it alone spares the controller a look at thousands.
+	// The cheapest open offering usually suits the pod. Trying it first saves the controller from checking thousands of offerings.
 	if c, err := pool.Class.Choose(req); err == nil {
 		cheapest := offerings.Offer{Size: &c.Size, Offering: &c.Offering, Capacity: c.Capacity, Allocatable: c.Allocatable}
 		if answer := d.tryBesideDaemons([]offerings.Offer{cheapest}, pool); answer.Stage == CanLaunch {
@@ -54,7 +54,7 @@ func (d Demand) trySizes(a alternative, pool Pool) Answer {
 	return d.tryBesideDaemons(offers, pool)
 }
 
-// tryBesideDaemons goes on with those of the offers that have room and host ports for the pod beside the DaemonSets.
+// tryBesideDaemons drops the offers on which the DaemonSets leave no room or host port for the pod, and passes the rest to tryOffers.
 func (d Demand) tryBesideDaemons(offers []offerings.Offer, pool Pool) Answer {
 	daemons, cheapest := d.daemons.bySize(pool, offers), offers[0].Size.Name
 	needed := lo.MapValues(daemons, func(ds Daemons, _ string) corev1.ResourceList { return resources.Merge(d.requests, ds.requests()) })
@@ -69,11 +69,11 @@ func (d Demand) tryBesideDaemons(offers []offerings.Offer, pool Pool) Answer {
 	return tryOffers(offers, pool)
 }
 
-// whyNoSize says why no offering suits the pod. Some meet its requirements if matched is true.
+// whyNoSize says why no offering suits the pod. matched is true if some offerings meet the pod's requirements.
 func (d Demand) whyNoSize(pool Pool, req offerings.Requester, matched bool) Cause {
 	var c Cause
 	_, err := pool.Class.Choose(req)
-	// While all launches wait, Choose tells only of that wait, whose end would not help the pod.
+	// While all launches are paused, Choose reports only the pause. Its end would not help the pod, so temporary causes are skipped.
 	if cause, ok := errors.AsType[*backend.Cause](err); ok && !cause.Temporary {
 		c.Cause = *cause
 	} else if matched {
@@ -90,7 +90,7 @@ func (d Demand) whyNoSize(pool Pool, req offerings.Requester, matched bool) Caus
 	return c
 }
 
-// tryOffers looks for an open offering within the pool's limits, among those that suit the pod. They have the cheapest first.
+// tryOffers looks for an open offering within the pool's limits. The offers must all suit the pod, and be sorted cheapest first.
 func tryOffers(offers []offerings.Offer, pool Pool) Answer {
 	used, err := pool.Class.InUse(pool.NodePool)
 	if err != nil {
@@ -115,11 +115,11 @@ func tryOffers(offers []offerings.Offer, pool Pool) Answer {
 	if anyOpen {
 		causes = append(causes, overLimit(open))
 	}
-	// The pod needs only one of the offerings to open.
+	// One open offering is enough for the pod, so it only has to wait if any of the causes ends by itself.
 	return answer(lo.Ternary(slices.ContainsFunc(causes, func(c Cause) bool { return c.EndsByItself }), Waiting, Blocked), causes...)
 }
 
-// whyClosed has a cause for each reason among closed offerings: that of the one to open first, or else the cheapest.
+// whyClosed returns one cause for each reason among closed offerings, taken from the offering that reopens first, or else the cheapest.
 func whyClosed(offers []offerings.Offer) []Cause {
 	var causes []Cause
 	for _, alike := range lo.PartitionBy(offers, func(o offerings.Offer) string { return o.Closed.Reason }) {
@@ -139,7 +139,7 @@ func byOpening(a, b offerings.Offer) int {
 	return lo.FromPtr(a.Closed).Until.Compare(lo.FromPtr(b.Closed).Until)
 }
 
-// afterDownload closes an offering for what its host will still lack once it has the image.
+// afterDownload reports a full quota instead of Downloading if the host will still have no room once it has downloaded the image.
 func afterDownload(o offerings.Offer) offerings.Offer {
 	if full, ok := lo.Find(o.Quotas, func(q offerings.Quota) bool { return q.Room() == 0 }); ok && lo.FromPtr(o.Closed).Reason == reasonDownloading {
 		o.Short, o.Closed = new(full), &backend.Cause{Reason: full.Reason, Temporary: true}
@@ -147,7 +147,7 @@ func afterDownload(o offerings.Offer) offerings.Offer {
 	return o
 }
 
-// neverFits is 1, which sorts last, for a host that would not hold the size even if it were empty, such as one without that GPU.
+// neverFits returns 1, to sort last, for a host that could not hold the size even if it were empty, such as a host without that GPU.
 func neverFits(o offerings.Offer) int {
 	return lo.Ternary(slices.ContainsFunc(o.Quotas, func(q offerings.Quota) bool { return q.Limit < q.Needed }), 1, 0)
 }

@@ -30,7 +30,7 @@ import (
 const completer = "kubectl_complete-joiner"
 
 func init() {
-	// A plan may have no cluster to ask, and the controller publishes only some of what it tells core about AKS.
+	// Register AKS's labels here, because plan may run without a cluster, and the snapshot holds only part of what core must know about them.
 	labels.Register(catalog.Labels)
 	// The libraries' logs would repeat, unescaped, what the commands report.
 	log.SetLogger(logr.Discard())
@@ -45,7 +45,7 @@ func Run(ctx context.Context, env *session.Env, argv []string) int {
 	}
 	root := NewRoot(env)
 	root.SetArgs(args)
-	// When this hook runs, cobra has checked all but required flags and flag groups. Any error before it passes is a usage error.
+	// cobra runs this hook after checking all but required flags and flag groups. Any error before accepted is set is a usage error.
 	accepted := false
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())

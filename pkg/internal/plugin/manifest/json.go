@@ -18,7 +18,7 @@ func jsonSyntaxProblem(d document) *problem {
 		if err := decoder.Decode(new(json.RawMessage)); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
-			// The offset in Unmarshal's error is exact, and the one in a Decoder's is not.
+			// Parse the value again with Unmarshal, because its errors have an exact offset and a Decoder's do not.
 			err = json.Unmarshal([]byte(strings.TrimRight(d.text[offset:], " \t\n")), new(json.RawMessage))
 			if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 				offset += max(int(syntax.Offset)-1, 0)
@@ -28,7 +28,7 @@ func jsonSyntaxProblem(d document) *problem {
 	}
 }
 
-// readJSON adds each value of a stream whose syntax is valid.
+// readJSON adds each value of a JSON stream. The caller has checked the stream's syntax.
 func (r *reader) readJSON(d document) *problem {
 	o := jsonOutliner{reader: r, text: d.text, tokens: json.NewDecoder(strings.NewReader(d.text)), line: d.before + 1}
 	for o.tokens.More() {
@@ -66,7 +66,7 @@ func (o *jsonOutliner) token() (json.Token, *problem) {
 	return token, nil
 }
 
-// value reads the next value. It also returns the text of a scalar.
+// value reads the next JSON value, and returns its outline. For a scalar, it also returns the text.
 func (o *jsonOutliner) value() (lines outline, scalar string, p *problem) {
 	token, p := o.token()
 	lines.line = o.line
@@ -78,7 +78,7 @@ func (o *jsonOutliner) value() (lines outline, scalar string, p *problem) {
 		step := itemStep(len(lines.children))
 		child, text, p := o.value()
 		if p == nil && token == json.Delim('{') {
-			// That was a key, and its value follows.
+			// In an object, the value just read was a key. The key's own value comes next.
 			key, line := text, child.line
 			child, text, p = o.value()
 			step, child.line = "."+key, line

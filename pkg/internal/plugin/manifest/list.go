@@ -14,9 +14,9 @@ var (
 	listKind    = regexp.MustCompile(`(?m)^kind: \w*List$`)
 )
 
-// batches turns a long YAML List, such as kubectl get prints, into several short ones. The parsers hold
-// a whole document at 25 times its size, which for the dump of a large cluster is past plan's limit of memory.
-// Any other document stays whole, and so does a List whose batches do not parse, as when its items share an anchor.
+// batches turns a long YAML List, such as kubectl get prints, into several short Lists. The parsers need 25 times a document's size in memory, so the
+// dump of a large cluster would exceed plan's memory limit. Any other document stays whole, and so does a List whose batches do not parse, as when its
+// items share an anchor.
 func batches(d document) []document {
 	whole := []document{d}
 	if len(d.text) <= batchBytes {

@@ -31,7 +31,6 @@ const stdinName = "standard input"
 
 var errTooLarge = fmt.Errorf("the input is larger than the limit of %d MiB", MaxBytes>>20)
 
-// Options say where to read.
 type Options struct {
 	// Paths are files, folders, or "-" for Stdin.
 	Paths []string
@@ -78,8 +77,7 @@ func problemf(line int, format string, args ...any) *problem {
 
 type reader struct {
 	Options
-	set Set
-	// file is the name of the file being read.
+	set  Set
 	file string
 	// bytesLeft is what is left of MaxBytes.
 	bytesLeft int
@@ -170,8 +168,8 @@ func (r *reader) read(name string, in io.Reader) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
-	// Files that were joined have a byte-order mark each. The splitter would make a document of a %YAML line, so that becomes a comment.
-	// The text must end with a line break, or the splitter silently drops a last line that exactly fills its buffer.
+	// Concatenated files may each start with a byte-order mark, which is removed. A %YAML line becomes a comment, or split would make a document of it. The
+	// text must end with a line break, or split silently drops a last line that exactly fills its buffer.
 	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace("\n" + string(data) + "\n")
 	text = strings.NewReplacer("\n\ufeff", "\n", "\n%YAML ", "\n#").Replace(text)[1:]
 	if p := r.readText(text); p != nil {
@@ -198,7 +196,7 @@ func (r *reader) readText(text string) *problem {
 // readDocument tries JSON first, because YAML has neither JSON's streams of values nor all of its escapes.
 func (r *reader) readDocument(d document) *problem {
 	var notJSON *problem
-	// A slash starts a comment in some dialects of JSON, so its error should speak of JSON too.
+	// A slash starts a comment in some dialects of JSON, so a document that starts with a slash gets a JSON error too.
 	if body := (document{strings.TrimPrefix(d.text, "---"), d.before}); strings.IndexAny(strings.TrimSpace(body.text), "{[/") == 0 {
 		if notJSON = jsonSyntaxProblem(body); notJSON == nil {
 			return r.readJSON(body)

@@ -26,7 +26,7 @@ import (
 )
 
 var (
-	// namespaced has the kinds that are read, by API version, and says whether each has a namespace.
+	// namespaced lists the kinds that plan decodes, by API version, and says whether each kind is namespaced.
 	namespaced = map[string]map[string]bool{
 		"v1":                 {"Pod": true, "PersistentVolumeClaim": true, "PersistentVolume": false, "LimitRange": true, "Namespace": false},
 		"apps/v1":            {"Deployment": true, "StatefulSet": true, "ReplicaSet": true, "DaemonSet": true},
@@ -53,7 +53,7 @@ type entry struct {
 	source string
 }
 
-// add takes an object or a list. The items of a typed list have no version and kind, so the list passes its own down.
+// add reads a decoded object or list. The items of a typed list have no apiVersion and kind, so the list passes them down as arguments.
 func (r *reader) add(value any, lines outline, apiVersion, kind string) *problem {
 	if list, ok := value.([]any); ok {
 		return r.addAll(list, lines, "", "")
@@ -191,7 +191,7 @@ func explain(value any, err error) string {
 	}
 }
 
-// keep records an object. It replaces an earlier one of the same name, as applying both would.
+// keep records an object. It replaces an earlier object of the same kind and name, as applying both would.
 func (r *reader) keep(e entry, line int) {
 	id := identity{e.GetObjectKind().GroupVersionKind().Kind, e.GetNamespace(), e.GetName()}
 	if id.name == "" {
@@ -205,7 +205,7 @@ func (r *reader) keep(e entry, line int) {
 	r.named[id], r.entries = len(r.entries), append(r.entries, e)
 }
 
-// collect sorts the entries into the set, and counts their pods.
+// collect sorts the entries into r.set, and fails if together they have more than MaxPods pods.
 func (r *reader) collect() error {
 	var total int64
 	for _, e := range r.entries {

@@ -15,14 +15,14 @@ type outline struct {
 
 func itemStep(i int) string { return "[" + strconv.Itoa(i) + "]" }
 
-// at follows a path such as ".spec.containers[0].name". If the path leads nowhere, the result has the line of the last value on the way.
+// at returns the outline at a path such as ".spec.containers[0].name". For a missing path, it has the line of the deepest value that exists.
 func (o outline) at(path string) outline {
 	if path == "" {
 		return o
 	}
 	var next outline
 	for _, child := range o.children {
-		// A key may contain dots, so the longest match wins. Of a repeated key, the last wins.
+		// A key may contain dots, so the longest match wins. If a key is repeated, its last occurrence wins.
 		rest, ok := strings.CutPrefix(path, child.step)
 		if ok && (rest == "" || rest[0] == '.' || rest[0] == '[') && len(child.step) >= len(next.step) {
 			next = child
@@ -50,7 +50,7 @@ type keyUse struct {
 	scalar string
 }
 
-// checkRepeat records a key in seen. It warns of a repeated key, of which kubectl silently keeps the last value.
+// checkRepeat records a key in seen. It warns about a repeated key, because kubectl silently keeps only the last value.
 func (r *reader) checkRepeat(seen map[string]keyUse, key string, use keyUse) *problem {
 	earlier, repeated := seen[key]
 	seen[key] = use

@@ -110,7 +110,7 @@ func validateNodeAffinity(a corev1.NodeAffinity, path *field.Path) field.ErrorLi
 	return locate(path, required, preferred)
 }
 
-// locate turns errors into field errors. An error that names no field is given path.
+// locate turns errors into field errors. An error that names no field is reported at path.
 func locate(path *field.Path, found ...error) (errs field.ErrorList) {
 	if all := utilerrors.Flatten(utilerrors.NewAggregate(found)); all != nil {
 		for _, err := range all.Errors() {

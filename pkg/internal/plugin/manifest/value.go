@@ -27,7 +27,7 @@ func members(value any) iter.Seq2[string, any] {
 	}
 }
 
-// find returns the first value, at any depth, that matches together with its own step and its parent's.
+// find returns the first value, at any depth, that match accepts. match also gets the last two steps of the value's path.
 func find(value any, parent string, match func(parent, step string, value any) bool) (path string, found any) {
 	for step, member := range members(value) {
 		if match(parent, step, member) {
@@ -48,7 +48,7 @@ func narrowDown(value any, check func(any) error) (path string, culprit any, err
 	if isList {
 		empty = []any{}
 	}
-	// If even an empty list or mapping fails, then the type is wrong, and no member is.
+	// If even an empty list or mapping fails, the value has the wrong type, and none of its members is at fault.
 	if check(empty) == nil {
 		for step, member := range members(value) {
 			alone := func(member any) error {

@@ -27,19 +27,19 @@ type Workload struct {
 	Source string
 	// Template has the defaults that the API server gives a pod.
 	Template corev1.PodTemplateSpec
-	// Pods is how many run at once.
+	// Pods is how many of the workload's pods run at once.
 	Pods int
 	// Unscaled means that the object leaves its replicas to the default, or to an autoscaler.
 	Unscaled bool
-	// Idle, if set, says why no pod of it would be scheduled. It completes a sentence that begins with the workload's name.
+	// Idle, if set, says why none of the workload's pods would be scheduled. It completes a sentence that begins with the workload's name.
 	Idle string
-	// Held means that it is idle only until someone resumes it, so its cost is still to come.
+	// Held means that the workload is paused, suspended or gated, so it will cost money once someone resumes it.
 	Held bool
-	// Queued means that it waits for Kueue, and counts as admitted.
+	// Queued means that the workload waits for Kueue. plan treats it as if Kueue had admitted it.
 	Queued bool
 }
 
-// WorkloadOf describes the pods of an object. It returns false for a kind that has none, and for a DaemonSet, whose pods start no machine.
+// WorkloadOf describes the pods of an object. It returns false for a kind without pods, and for a DaemonSet, whose pods start no machine.
 func WorkloadOf(obj client.Object) (Workload, bool) {
 	w := Workload{Object: obj}
 	scaled := func(kind string, template corev1.PodTemplateSpec, replicas *int32) {

@@ -16,7 +16,7 @@ import (
 // document is the text between two lines of ---.
 type document struct {
 	text string
-	// before is the number of lines before it in the file.
+	// before is the number of lines that precede the document in its file.
 	before int
 }
 
@@ -33,7 +33,7 @@ func split(text string) ([]document, error) {
 			return nil, err
 		}
 		d := document{string(data), before}
-		// The reader drops the line that ends a document.
+		// The YAML reader drops the --- line that ends a document, so that line is counted here.
 		documents, before = append(documents, d), before+strings.Count(d.text, "\n")+1
 	}
 }
@@ -68,7 +68,7 @@ func decode(text string) (value any, err error) {
 	return value, err
 }
 
-// parse refuses any text after the first value, which decode would silently drop.
+// parse returns the syntax tree of a document. It refuses any text after the first value, which decode would silently drop.
 func parse(text string) (*yaml.Node, error) {
 	var root yaml.Node
 	decoder := yaml.NewDecoder(strings.NewReader(text))
@@ -83,8 +83,8 @@ func parse(text string) (*yaml.Node, error) {
 	return root.Content[0], nil
 }
 
-// syntaxProblem finds the first line with which read fails on the document as it does on all of it.
-// A parser's own line is often that of the enclosing block, and some errors have none.
+// syntaxProblem finds the line of a syntax error: the end of the shortest prefix on which read fails with the same error as on the whole document. The
+// line that a parser reports is often that of the enclosing block, and some errors have no line.
 func syntaxProblem[T any](d document, err error, read func(string) (T, error)) *problem {
 	// The parser words an error differently if its block starts on the first line, so an empty line goes first.
 	lines := strings.SplitAfter("\n"+d.text, "\n")
@@ -145,7 +145,7 @@ func (o *yamlOutliner) value(y *yaml.Node) (outline, *problem) {
 		step := itemStep(i)
 		child, p := o.value(y.Content[i])
 		if p == nil && y.Kind == yaml.MappingNode {
-			// That was a key, and its value follows.
+			// In a mapping, the node just read was a key. The key's value comes next.
 			key, value := cmp.Or(y.Content[i].Alias, y.Content[i]), y.Content[i+1]
 			step = "." + key.Value
 			child, p = o.field(seen, key, value, child.line)

@@ -18,7 +18,6 @@ import (
 // Format is the value of --output. The zero value is text.
 type Format string
 
-// The formats.
 const (
 	Wide Format = "wide"
 	JSON Format = "json"
@@ -49,7 +48,7 @@ func (f *Format) String() string { return string(*f) }
 // Type implements pflag.Value.
 func (f *Format) Type() string { return "format" }
 
-// Structured reports whether the format is for Encode.
+// Structured reports whether the format is JSON or YAML, which Encode writes.
 func (f Format) Structured() bool { return f == JSON || f == YAML }
 
 // Encode writes a value as YAML if that is the format, and as JSON otherwise.
@@ -61,7 +60,7 @@ func (f Format) Encode(w io.Writer, value any) error {
 	if err := encoder.Encode(value); err != nil {
 		return err
 	}
-	// encoding/json lets DEL, the C1 controls and the direction overrides through.
+	// encoding/json does not escape DEL, the C1 controls or the direction overrides, which can garble a terminal, so this loop does.
 	var data []byte
 	for _, r := range encoded.String() {
 		if r == '\n' || !unsafe(r) {
@@ -69,7 +68,7 @@ func (f Format) Encode(w io.Writer, value any) error {
 			continue
 		}
 		if f == YAML {
-			// The YAML encoder would unescape some of them again.
+			// The YAML encoder would unescape some of these characters again, so they are replaced instead.
 			data = append(data, string(replacement)...)
 			continue
 		}

@@ -17,10 +17,8 @@ type Text struct {
 	text, colour string
 }
 
-// Plain has no colour.
 func Plain(text string) Text { return Text{text, ""} }
 
-// Plainf is Plain with formatting.
 func Plainf(format string, args ...any) Text { return Plain(fmt.Sprintf(format, args...)) }
 
 // Bold is for headings.
@@ -35,7 +33,7 @@ func Green(text string) Text { return Text{text, "32"} }
 // Yellow is for what is under way, or uncertain.
 func Yellow(text string) Text { return Text{text, "33"} }
 
-// Printer writes cleaned text. It keeps the first error of its writer for Err.
+// Printer writes text after passing it through Clean. It remembers the first write error, which Err returns.
 type Printer struct {
 	w      io.Writer
 	colour bool
@@ -49,12 +47,11 @@ func NewPrinter(w io.Writer) *Printer {
 
 // IsTerminal reports whether w is a terminal that takes escape sequences.
 func IsTerminal(w io.Writer) bool {
-	// Windows Terminal takes them, and the old console does not by default.
+	// On Windows, only Windows Terminal handles escape sequences by default. The old console does not.
 	capable := os.PathSeparator == '/' || os.Getenv("WT_SESSION") != ""
 	return capable && os.Getenv("TERM") != "dumb" && printers.IsTerminal(w)
 }
 
-// Err returns the first error in writing.
 func (p *Printer) Err() error { return p.err }
 
 // Line writes the pieces with a space between them, and ends the line.
@@ -66,7 +63,6 @@ func (p *Printer) Line(pieces ...Text) {
 	p.write(strings.Join(words, " "))
 }
 
-// Linef writes one plain line.
 func (p *Printer) Linef(format string, args ...any) { p.Line(Plainf(format, args...)) }
 
 func (p *Printer) paint(t Text) string {
@@ -89,10 +85,10 @@ type Table struct {
 	rows                 [][]Text
 }
 
-// Row adds a cell for each of Columns and WideColumns. An empty one shows as None.
+// Row adds a row, with one cell for each of Columns and WideColumns. An empty cell is printed as None.
 func (t *Table) Row(cells ...Text) { t.rows = append(t.rows, cells) }
 
-// Table writes a table. A tabwriter will not do, since it counts colours as width.
+// Table writes a table. It avoids tabwriter, which would count the colour escape sequences as part of a cell's width.
 func (p *Printer) Table(t *Table, format Format) {
 	var header []Text
 	for i, name := range slices.Concat(t.Columns, t.WideColumns) {

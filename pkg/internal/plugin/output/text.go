@@ -15,12 +15,12 @@ const replacement = unicode.ReplacementChar
 // None stands for an empty cell.
 const None = "-"
 
-// unsafe is true of what can move a terminal's cursor, or reorder what it shows.
+// unsafe reports whether a character can move a terminal's cursor, or reorder the text that the terminal shows.
 func unsafe(r rune) bool {
 	return unicode.IsControl(r) || unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
 }
 
-// Clean makes text fit to print on one line.
+// Clean replaces control characters and line breaks, so that the text is safe to print on one line.
 func Clean(text string) string {
 	return strings.Map(func(r rune) rune {
 		switch {

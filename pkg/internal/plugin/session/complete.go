@@ -19,7 +19,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/output"
 )
 
-// completionTimeout is as long as a shell may hang on the tab key.
+// completionTimeout is the longest that a shell completion waits for a request to the cluster.
 const completionTimeout = 5 * time.Second
 
 // The kinds whose names are completed.

@@ -92,7 +92,7 @@ func (e *Env) Namespace() string {
 	if *e.flags.Namespace != "" {
 		return *e.flags.Namespace
 	}
-	// Client reports a kubeconfig that cannot be read.
+	// An error is ignored here, because Env.Client reports a kubeconfig that cannot be read.
 	if namespace, _, err := e.flags.ToRawKubeConfigLoader().Namespace(); err == nil && namespace != "" {
 		return namespace
 	}

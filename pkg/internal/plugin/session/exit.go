@@ -26,5 +26,4 @@ type UsageError struct{ message string }
 
 func (e *UsageError) Error() string { return e.message }
 
-// Usagef returns a *UsageError.
 func Usagef(format string, args ...any) error { return &UsageError{fmt.Sprintf(format, args...)} }

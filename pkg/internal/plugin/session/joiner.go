@@ -24,10 +24,10 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
 )
 
-// leaseSlack allows for a change of leader, and for this machine's clock.
+// leaseSlack is how long an expired Lease still counts as held, to allow for a change of leader and for skew in the local clock.
 const leaseSlack = 15 * time.Second
 
-// usualNamespaces are tried for a user who may not search all of them.
+// usualNamespaces are where the plug-in looks for the controller if the user may not list objects in all namespaces.
 var usualNamespaces = []string{"joiner", "joiner-system", "kube-system"}
 
 // ErrNotInstalled means that no namespace shows a trace of the controller.
@@ -45,12 +45,12 @@ const (
 
 // Joiner is what the cluster shows of the controller.
 type Joiner struct {
-	// Namespace is empty if it was not found.
+	// Namespace is the controller's namespace. It is empty if the controller was not found.
 	Namespace string
 	Liveness  Liveness
 	// Warning tells the user why the data may be stale. It is empty if the controller is Running or was not found.
 	Warning string
-	// Snapshot is nil if SnapshotErr is not.
+	// Snapshot is nil if it could not be read, and SnapshotErr then says why.
 	Snapshot    *snapshot.Snapshot
 	SnapshotErr error
 }

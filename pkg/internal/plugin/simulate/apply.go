@@ -37,7 +37,7 @@ func (s *simulation) applyObjects() {
 		case *corev1.PersistentVolumeClaim:
 			pvcs = append(pvcs, obj)
 		case *corev1.PersistentVolume:
-			// If the cluster has this volume, its copy stays, because that may be bound.
+			// If the cluster already has this volume, the cluster's copy is kept, because it may be bound.
 			if obj.Status.Phase = corev1.VolumeAvailable; live == nil {
 				s.store.put(obj)
 			}
@@ -51,7 +51,7 @@ func (s *simulation) applyObjects() {
 			s.store.put(obj)
 		}
 	}
-	// These depend on objects that may come later in the files.
+	// PersistentVolumeClaims and DaemonSets are applied last, because they depend on objects that may come later in the files.
 	s.applyPVCs(pvcs)
 	for _, set := range sets {
 		s.admit(set.Namespace, &set.Spec.Template.Spec)

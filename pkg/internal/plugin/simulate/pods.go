@@ -71,7 +71,7 @@ func (s *simulation) applyWorkloads(live []*corev1.Pod) error {
 			}
 		}
 		load.running = len(staying)
-		// A workload without replicas may have more pods in the cluster than the files show.
+		// The pods are counted again here, because a workload that sets no replicas takes its count from the cluster, which may be higher.
 		if total += load.Pods - load.running; total > manifest.MaxPods {
 			return fmt.Errorf("%s: with %s %s, there are more than the limit of %d pods to place", m.Source, m.Kind, m.GetName(), manifest.MaxPods)
 		}
@@ -94,7 +94,7 @@ func needsTheSameNode(live *corev1.Pod, spec corev1.PodSpec) bool {
 	return requestsTheSame(live, spec) && equality.Semantic.DeepEqual(live.Spec.NodeSelector, spec.NodeSelector) && equality.Semantic.DeepEqual(live.Spec.Affinity, spec.Affinity)
 }
 
-// requestsTheSame compares resource requests and claims. It ignores containers that only the live pod has, which a webhook may have added.
+// requestsTheSame compares resource requests and ResourceClaims. It ignores containers that only the live pod has, such as a webhook's.
 func requestsTheSame(live *corev1.Pod, spec corev1.PodSpec) bool {
 	own := live.DeepCopy()
 	foreign := func(c corev1.Container) bool {
@@ -117,7 +117,7 @@ func podName(m manifest.Workload, i int) string {
 	}
 }
 
-// newPod returns a pod that is marked as unschedulable. It also stores the volume and resource claims that controllers would make for the pod.
+// newPod returns a pod that is marked unschedulable. It also stores the PersistentVolumeClaims and ResourceClaims that the pod would get.
 func (s *simulation) newPod(m manifest.Workload, name string) *corev1.Pod {
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
@@ -165,7 +165,7 @@ func (s *simulation) addResourceClaims(pod *corev1.Pod) {
 		if wanted.ResourceClaimTemplateName == nil {
 			continue
 		}
-		// If the template is missing, the pod refers to a claim of the template's name. Core then reports that name as not found.
+		// If the template is missing, the pod refers to a ResourceClaim of the template's name, so that core reports that name as not found.
 		name := *wanted.ResourceClaimTemplateName
 		if template, ok := find[*resourcev1.ResourceClaimTemplate](s.store, pod.Namespace, name); ok {
 			name = string(s.newUID())

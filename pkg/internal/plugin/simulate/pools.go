@@ -22,7 +22,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
-// newPool returns a pool of any amd64 on-demand size.
+// newPool returns a NodePool that allows any amd64 size on demand.
 func newPool(name, class string) *karpv1.NodePool {
 	pool := &karpv1.NodePool{ObjectMeta: metav1.ObjectMeta{Name: name}}
 	pool.Spec.Template.Spec = karpv1.NodeClaimTemplateSpec{
@@ -96,7 +96,7 @@ func (s *simulation) checkPool(pool *karpv1.NodePool) error {
 	case !exists:
 		return fmt.Errorf("%s %s does not exist", ref.Kind, ref.Name)
 	}
-	// The pools and classes of the files have no conditions, so only a condition that is present can fail.
+	// Pools and classes from the files have no conditions, so a missing condition counts as passing.
 	if ready := nodes.Condition(class, status.ConditionReady); ready.Type != "" && !ready.IsTrue() {
 		return fmt.Errorf("%s %s is not ready: %s", ref.Kind, ref.Name, ready.Message)
 	}

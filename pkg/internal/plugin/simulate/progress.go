@@ -9,8 +9,8 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/manifest"
 )
 
-// withProgress gives a Job or a Pod the status that it has in the cluster, because applying it again does not run it again.
-// It counts as a new run if its requests have changed, since it must then be recreated, or if it is a hook, which is recreated each time.
+// withProgress gives a Job or a Pod its status from the cluster, because applying it again does not run it again. There are two exceptions, which count
+// as new runs because they are recreated: an object whose requests have changed, and a Helm or Argo CD hook.
 func (s *simulation) withProgress(m manifest.Workload) manifest.Workload {
 	if annotations := m.GetAnnotations(); annotations["helm.sh/hook"] != "" || annotations["argocd.argoproj.io/hook"] != "" {
 		return m
@@ -39,7 +39,7 @@ func (s *simulation) withProgress(m manifest.Workload) manifest.Workload {
 	return now
 }
 
-// isSameJob compares the cluster's Job with the file's, whose pod spec after admission is spec. It ignores node selectors, because Kueue adds to them.
+// isSameJob compares the cluster's Job with the file's. spec is the file's pod spec after admission. Kueue edits node selectors, so they are ignored.
 func (s *simulation) isSameJob(live, file *batchv1.Job, spec corev1.PodSpec) bool {
 	was, _ := manifest.WorkloadOf(live)
 	s.admit(live.Namespace, &was.Template.Spec)

@@ -20,7 +20,7 @@ import (
 // provision runs rounds until one changes nothing. One round is not enough: core counts each new claim against
 // a pool's limits at its largest size, quota runs out between launches, and the planner defers some claims.
 func (s *simulation) provision(ctx context.Context) error {
-	// The rounds are bounded, because each one that changes something starts a machine for a pod or binds a pod.
+	// This many rounds are enough, because each round that changes something either starts a machine for a pod or binds a pod.
 	for range 2*len(all[*corev1.Pod](s.store)) + 1 {
 		if changed, err := s.round(ctx); err != nil || !changed {
 			return err
@@ -96,7 +96,7 @@ func (s *simulation) split(ctx context.Context, results scheduler.Results) []*sc
 	return plan.Launch
 }
 
-// launch gives a claim the offering that the launcher would, or returns why there is none.
+// launch gives a claim the offering that the controller would pick, and records the machine. It returns the cause if no offering is open.
 func (s *simulation) launch(claim *karpv1.NodeClaim) error {
 	claim.UID, claim.CreationTimestamp = s.newUID(), metav1.NewTime(s.Clock.Now())
 	claim.Name = string(claim.UID)
@@ -116,7 +116,7 @@ func (s *simulation) launch(claim *karpv1.NodeClaim) error {
 	s.catalog.useQuota(claim.Spec.NodeClassRef.GroupKind(), choice.Offering.Draws)
 
 	claim.Labels = lo.Assign(claim.Labels, choice.Labels)
-	// The planner need not defer other claims for this one, because its pods are bound at once.
+	// The simulation binds this claim's pods at once, so the planner need not defer other claims until they are bound.
 	claim.Annotations = lo.OmitByKeys(claim.Annotations, []string{v1alpha1.AnnotationGoesFirst})
 	claim.Status = karpv1.NodeClaimStatus{ProviderID: claim.Name, Capacity: choice.Capacity, Allocatable: choice.Allocatable}
 	s.state.UpdateNodeClaim(claim)
@@ -129,7 +129,7 @@ func (s *simulation) launch(claim *karpv1.NodeClaim) error {
 	return nil
 }
 
-// join registers a claim's Node. It is never initialized, so that core goes on predicting its DRA devices.
+// join registers a claim's Node. The Node is never marked initialized, so that core goes on predicting its DRA devices.
 func (s *simulation) join(ctx context.Context, claim *karpv1.NodeClaim) (*corev1.Node, error) {
 	node := &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{
@@ -143,15 +143,15 @@ func (s *simulation) join(ctx context.Context, claim *karpv1.NodeClaim) (*corev1
 	return node, s.state.UpdateNode(ctx, node)
 }
 
-// place binds pods to a Node. Those with a ResourceClaim stay pending, and are placed anew
-// in each round: core keeps their devices from other pods only while it plans for them.
+// place binds pods to a Node. Pods with a ResourceClaim stay pending and are placed anew in each round, because core reserves their devices only while
+// it is scheduling them.
 func (s *simulation) place(ctx context.Context, pods []*corev1.Pod, node *corev1.Node) error {
 	for _, pod := range pods {
 		s.placed[pod.UID] = node.Name
 		if podutils.HasDRARequirements(pod) {
 			continue
 		}
-		// The stored pod is bound, because core may have removed preferences from its own copy.
+		// Bind the store's copy of the pod, because core may have removed preferences from the copy that it returned.
 		bound, _ := find[*corev1.Pod](s.store, pod.Namespace, pod.Name)
 		bound.Spec.NodeName, bound.Status = node.Name, corev1.PodStatus{Phase: corev1.PodRunning}
 		if err := s.state.UpdatePod(ctx, bound); err != nil {

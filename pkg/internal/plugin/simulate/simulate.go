@@ -62,7 +62,7 @@ type Machine struct {
 	MemoryMiB int64  `json:"memoryMiB"`
 	GPUs      int64  `json:"gpus"`
 	GPUName   string `json:"gpuName,omitempty"`
-	// HourlyPrice is in US dollars, and zero if there is none.
+	// HourlyPrice is in US dollars, and zero if the price is unknown.
 	HourlyPrice float64 `json:"hourlyPrice,omitempty"`
 	// Pods counts the manifests' pods on the machine, by their workload's "kind/namespace/name".
 	Pods map[string]int `json:"pods,omitempty"`
@@ -74,15 +74,15 @@ type Workload struct {
 	Namespace string `json:"namespace,omitempty"`
 	Name      string `json:"name"`
 	Source    string `json:"source,omitempty"`
-	// Pods is the sum of the four that follow.
+	// Pods is the sum of Running, OnExistingNodes, OnNewMachines and Unplaced.
 	Pods            int `json:"pods"`
 	Running         int `json:"running"`
 	OnExistingNodes int `json:"onExistingNodes"`
 	OnNewMachines   int `json:"onNewMachines"`
 	Unplaced        int `json:"unplaced"`
-	// Held means that it is paused, suspended or gated, so that its pods are left out.
+	// Held means that the workload is paused, suspended or gated, so its pods are left out of the plan.
 	Held bool `json:"held,omitempty"`
-	// Reasons say why some are unplaced.
+	// Reasons say why the Unplaced pods got no node.
 	Reasons []string `json:"reasons,omitempty"`
 }
 

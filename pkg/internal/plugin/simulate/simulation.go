@@ -25,11 +25,11 @@ type simulation struct {
 	Input
 	store   *store
 	catalog *catalog
-	// pools has all NodePools, sorted by name. poolErrors says why a pool can launch nothing, and is nil for one that can.
+	// pools has all NodePools, sorted by name. poolErrors says why each pool can launch nothing, and holds nil for a usable pool.
 	pools      []*karpv1.NodePool
 	poolErrors map[string]error
 	workloads  []*workload
-	// finished has the cluster's pods that have ended. They take no room, so the store lacks them.
+	// finished has the cluster's pods that have ended. They take no room, so they are not in the store.
 	finished map[client.ObjectKey]*corev1.Pod
 
 	state   *state.Cluster
@@ -107,7 +107,7 @@ func (s *simulation) start(ctx context.Context) error {
 		}
 	}
 	for _, pod := range all[*corev1.Pod](s.store) {
-		// A pod may outlive its Node.
+		// NotFound is ignored, because a pod may outlive its Node.
 		if err := s.state.UpdatePod(ctx, pod); client.IgnoreNotFound(err) != nil {
 			return fmt.Errorf("counting pod %s: %w", client.ObjectKeyFromObject(pod), err)
 		}

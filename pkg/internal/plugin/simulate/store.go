@@ -15,8 +15,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// store stands in for the API server. The fake client of controller-runtime is too slow for
-// that: it encodes every pod for each list, and core lists pods once for each node.
+// store stands in for the API server. The fake client of controller-runtime would be too slow, because it encodes every pod for each list, and core
+// lists pods once for each node.
 type store struct {
 	// Client is nil. Core's scheduler requires the whole interface, but calls only Get and List.
 	client.Client
@@ -36,7 +36,7 @@ func newStore() *store {
 
 func kindOf(obj runtime.Object) reflect.Type { return reflect.TypeOf(obj).Elem() }
 
-// put adds an object, or replaces the one of its name. It makes no copy.
+// put adds an object, or replaces the object with the same type and name. It makes no copy.
 func (s *store) put(obj client.Object) {
 	key := storeKey{kindOf(obj), client.ObjectKeyFromObject(obj)}
 	if i, exists := s.index[key]; exists {

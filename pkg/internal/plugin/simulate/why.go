@@ -17,7 +17,7 @@ import (
 // maxCoreReason is the length at which core's errors are cut, because they list every requirement of every pool.
 const maxCoreReason = 400
 
-// whyUnplaced gives the causes in the pools that admit a pod, or else says why none does.
+// whyUnplaced says why each pool whose taints and requirements admit the pod launches no node. If no pool admits the pod, it says why not.
 func (s *simulation) whyUnplaced(ctx context.Context, pod *corev1.Pod) []string {
 	daemons := podfit.NewDaemons(lo.FromSlicePtr(all[*appsv1.DaemonSet](s.store)))
 	demand, err := podfit.NewDemand(ctx, s.store, pod, daemons)
@@ -30,7 +30,7 @@ func (s *simulation) whyUnplaced(ctx context.Context, pod *corev1.Pod) []string 
 	for _, a := range podfit.Explain(demand, lo.Map(s.pools, s.withOfferings)) {
 		switch taints := a.Pool.Spec.Template.Spec.Taints; {
 		case a.Stage == podfit.CanLaunch && s.podErrors[pod.UID] != nil:
-			// The cause lies in what only core weighs, such as other pods or devices.
+			// podfit sees no obstacle, so the cause is something that only core's scheduler checks, such as other pods or devices.
 			return []string{lo.Ellipsis(s.podErrors[pod.UID].Error(), maxCoreReason)}
 		case a.Stage == podfit.CanLaunch:
 			return []string{"Karpenter's scheduler did not reach it in time"}
@@ -45,7 +45,7 @@ func (s *simulation) whyUnplaced(ctx context.Context, pod *corev1.Pod) []string 
 	return lo.CoalesceSliceOrEmpty(causes, mismatches, []string{"no node has room, and there is no NodePool"})
 }
 
-// withOfferings returns a pool as it would be once the planned machines run.
+// withOfferings pairs a NodePool with its offerings for podfit, with the planned machines counted against its limits.
 func (s *simulation) withOfferings(nodePool *karpv1.NodePool, _ int) podfit.Pool {
 	pool := podfit.Pool{NodePool: nodePool.DeepCopy()}
 	pool.Status.Resources = s.state.NodePoolResourcesFor(pool.Name)

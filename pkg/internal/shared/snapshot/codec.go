@@ -19,21 +19,21 @@ import (
 const (
 	// Key is the snapshot's key in the store.
 	Key = "snapshot"
-	// Budget is how much of a ConfigMap's 1 MiB a compressed snapshot may take. The back ends' caches need the rest.
+	// Budget is how much of a ConfigMap's 1 MiB a compressed snapshot may take. The other keys of the store need the rest.
 	Budget = 700 << 10
 
-	// format goes up when an older reader would give wrong answers. A new field alone is no reason.
+	// format must be raised when an older plug-in would give wrong answers from a new snapshot. Adding a field does not require that.
 	format = 1
 )
 
 // ErrNotPublished means that the ConfigMap, or the snapshot in it, does not exist.
 var ErrNotPublished = errors.New("the controller has not published its sizes")
 
-// document is a snapshot as it is stored. The classes of a platform have mostly the same sizes
-// and offerings, so each is stored once. Those of one name are stored side by side, where gzip can find what they share.
+// document is a snapshot as it is stored. The classes of a platform have mostly the same sizes and offerings, so each distinct value is stored once. The
+// variants of one size are stored side by side, so that gzip can find what they share.
 type document struct {
 	Format int `json:"Format"`
-	// Snapshot has no Inspection.Sizes.
+	// Snapshot is stored with each Inspection.Sizes emptied. Sizes and Catalogue hold that data instead.
 	Snapshot  Snapshot             `json:"Snapshot"`
 	Sizes     map[string]*variants `json:"Sizes"`
 	Catalogue [][]classSizes       `json:"Catalogue"`
@@ -41,24 +41,24 @@ type document struct {
 
 // variants are the different forms that the classes give to one size and to its offerings.
 type variants struct {
-	// Sizes have no offerings.
+	// Sizes are stored without their offerings, which are in Offerings.
 	Sizes     []backend.Size       `json:"Sizes"`
 	Offerings [][]backend.Offering `json:"Offerings"`
 
-	// index has each variant's place in its list, by its JSON. Only the writer uses it.
+	// index maps a variant's JSON to its position in Sizes or Offerings. Only Encode uses it.
 	index map[string]int
 }
 
 // classSizes lists one class's sizes in three columns, which compress well.
 type classSizes struct {
-	// Names is left out where it equals that of the class before. The other two are indexes into each name's variants.
+	// Names is left out if it equals the previous class's Names. Sizes and Offerings are indexes into the variants of each name.
 	Names     []string `json:"Names"`
 	Sizes     []int    `json:"Sizes"`
 	Offerings []int    `json:"Offerings"`
 }
 
-// Encode returns the snapshot as JSON that takes at most budget bytes in the store. To that
-// end it leaves out the sizes of as few classes as it must, from the end of the longest list.
+// Encode returns the snapshot as JSON that takes at most budget bytes once compressed. If the snapshot is too large, Encode omits as few classes as it
+// can, starting with the last class of the platform that has the most, and returns their names.
 func Encode(s Snapshot, budget int) (data []byte, omitted []string, err error) {
 	most := 0
 	for _, p := range s.Platforms {
@@ -136,7 +136,7 @@ func addOnce[T any](list *[]T, index map[string]int, value T) int {
 	return i
 }
 
-// Decode is the reverse of Encode. The clock says when blocks end.
+// Decode is the reverse of Encode. The snapshot uses clk to tell when its blocks expire.
 func Decode(data []byte, clk clock.Clock) (*Snapshot, error) {
 	var doc document
 	// A document of another format may fail to parse, but its Format is set all the same.

@@ -24,9 +24,9 @@ import (
 
 // Snapshot is the controller's view at one time.
 type Snapshot struct {
-	// Controller is the version of the binary that wrote it.
+	// Controller is the version of the controller that wrote the snapshot.
 	Controller string `json:"Controller"`
-	// Published is when the snapshot last changed. It can be long ago and still be current, as long as the controller runs.
+	// Published is when the snapshot last changed. An old snapshot is still current as long as the controller runs.
 	Published time.Time     `json:"Published"`
 	Settings  Settings      `json:"Settings"`
 	Labels    labels.Tables `json:"Labels"`
@@ -50,7 +50,7 @@ type Platform struct {
 	offerings.State
 	// Omitted names the classes for whose sizes the ConfigMap had no room.
 	Omitted []string `json:"Omitted"`
-	// Listed means that the last attempt to list the machines worked. If not, ListError says why, or is empty until the first attempt has ended.
+	// Listed means that the last attempt to list the machines worked. ListError says why it failed, and is empty before the first attempt ends.
 	Listed    bool   `json:"Listed"`
 	ListError string `json:"ListError,omitempty"`
 	// MachineList is nil in the snapshot of a controller that does not publish its machines.
@@ -66,7 +66,7 @@ type QuotaScope struct {
 	Scope backend.Scope `json:"Scope"`
 	// Quota is the quota's name for a user. It is empty if the quota cannot be read.
 	Quota string `json:"Quota"`
-	// Sizes has the smallest first.
+	// Sizes is sorted smallest first.
 	Sizes []string `json:"Sizes"`
 }
 

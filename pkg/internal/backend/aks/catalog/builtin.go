@@ -7,8 +7,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 )
 
-// builtinSeries has most GPU sizes and the common D sizes, for an identity that may not read the
-// Resource SKUs API. Each maps the vCPUs, which are the number in the name, to the memory in GiB.
+// builtinSeries has most GPU sizes and the common D sizes, for an identity that may not read the Resource SKUs API. Each series maps a size's vCPUs,
+// which are the number in its name, to its memory in GiB.
 var builtinSeries = map[string]map[int64]int64{
 	"NC%das_T4_v3":      {4: 28, 8: 56, 16: 110, 64: 440},
 	"NC%ds_v3":          {6: 112, 12: 224, 24: 448},

@@ -11,7 +11,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-// visibleGPUMemory is the share of a card's memory that its driver reports, for cards that products lacks. It is low on purpose, as visibleMemory is.
+// visibleGPUMemory is the share of a card's memory that its driver is assumed to report if the products table lacks the card. It errs low.
 const visibleGPUMemory = 0.93
 
 // Card is all that is known of a size's GPUs.
@@ -68,7 +68,7 @@ var (
 	}
 )
 
-// Card returns the GPUs of a size. What the class's gpu.sizes says overrides Joiner's own tables.
+// Card returns the GPUs of a size. An entry in the class's gpu.sizes overrides Joiner's own tables.
 func (p Profile) Card(s SKU) Card {
 	facts, _ := lo.Find(p.GPU.Sizes, func(f v1alpha1.GPUSize) bool { return strings.EqualFold(f.Name, s.Name) })
 	count := int64(lo.FromPtrOr(facts.Count, int32(s.GPU.Count)))
@@ -98,7 +98,7 @@ func (p Profile) Card(s SKU) Card {
 	return c
 }
 
-// modelInName finds a known chip in the name of a size that is newer than the table.
+// modelInName finds a known GPU model in a size's name, for sizes that are too new to be in allSeries.
 func modelInName(size string) string {
 	parts := strings.Split(strings.ToLower(size), "_")
 	if slices.Contains(parts, "rtxpro6000bse") {
@@ -107,7 +107,7 @@ func modelInName(size string) string {
 	return lo.FindOrElse(parts, "", func(part string) bool { return lo.HasKey(chips, part) })
 }
 
-// UnknownGPUSizes returns the names in gpu.sizes that the region has no size of.
+// UnknownGPUSizes returns the names in the class's gpu.sizes that match no size in the region.
 func (p Profile) UnknownGPUSizes(skus map[string]SKU) []string {
 	return lo.FilterMap(p.GPU.Sizes, func(f v1alpha1.GPUSize, _ int) (string, bool) {
 		return f.Name, !lo.HasKey(skus, strings.ToLower(f.Name))

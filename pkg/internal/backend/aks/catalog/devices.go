@@ -10,7 +10,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-// visibleMIGMemory is how much of its nominal share of memory a MIG instance has at least.
+// visibleMIGMemory is the smallest fraction of its nominal memory that a MIG instance is expected to report.
 const visibleMIGMemory = 0.9
 
 // devices predicts what NVIDIA's DRA driver will publish for the cards.
@@ -18,7 +18,7 @@ func (g GPUSetup) devices(c Card) []backend.Device {
 	if !g.DRA || g.unusable(c) != "" {
 		return nil
 	}
-	// A selector fails with an error on an attribute that is absent, so an unknown one is empty.
+	// A CEL selector fails with an error on an absent attribute, so attributes with unknown values are listed as empty.
 	attributes := map[resourcev1.QualifiedName]resourcev1.DeviceAttribute{
 		"type":                  {StringValue: new("gpu")},
 		"productName":           {StringValue: &c.productName},

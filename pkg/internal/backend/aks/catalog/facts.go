@@ -29,9 +29,9 @@ type Cluster struct {
 	// UpgradeChannel, if set, names the setting by which AKS reimages nodes on its own.
 	UpgradeChannel string
 
-	// SystemPools are in the order of their names, so that the order of a reply changes nothing.
+	// SystemPools is sorted by name, so that the order of Azure's reply does not matter.
 	SystemPools []v1alpha1.InheritedSettings
-	// These are the defaults of a class: those of the first system pool, unless WithDefaults has set others.
+	// These fields are the defaults that a NodeClass inherits. They come from the first system pool, unless WithDefaults has replaced them.
 	Subnet, podSubnet, podIPMode string
 	security                     Security
 }
@@ -41,7 +41,7 @@ type Security struct {
 	EncryptionAtHost, FIPS, SecureBoot, VTPM bool
 }
 
-// WithDefaults returns the cluster as a class with these inherited settings sees it. Nil changes nothing.
+// WithDefaults returns a copy of the cluster whose defaults are a class's inherited settings. With a nil s, the copy is unchanged.
 func (c Cluster) WithDefaults(s *v1alpha1.InheritedSettings) Cluster {
 	if s != nil {
 		c.Subnet, c.podSubnet, c.podIPMode = s.SubnetID, s.PodSubnetID, s.PodIPAllocationMode
@@ -63,7 +63,7 @@ type SKU struct {
 	CPUs, BilledCPUs int64
 	MemoryMiB        int64
 	GPU              backend.GPU
-	// Zones are open to the subscription, and spelled as Azure's APIs do: "1".
+	// Zones lists the zones in which the subscription may use the size, spelled as in Azure's APIs: "1".
 	Zones []string
 
 	DataDisks    int

@@ -33,7 +33,7 @@ var (
 		series(`NC#r?(?:_Promo)?`, backend.NVIDIA, "k80", 12, map[int]float64{6: 1, 12: 2, 24: 4}),
 		series(`NC#r?s_v2`, backend.NVIDIA, "p100", 16, map[int]float64{6: 1, 12: 2, 24: 4}),
 		series(`ND#r?s`, backend.NVIDIA, "p40", 24, map[int]float64{6: 1, 12: 2, 24: 4}),
-		// It is not known whether these have the card of 16 or of 32 GB.
+		// The memory is left unknown, because these sizes may have either the 16 GB or the 32 GB card.
 		series(`ND#s_v[23]`, backend.NVIDIA, "v100", 0, map[int]float64{40: 8}),
 		series(`NC#as_T4_v3`, backend.NVIDIA, "t4", 16, map[int]float64{4: 1, 8: 1, 16: 1, 64: 4}),
 		series(`NC#r?s_v3`, backend.NVIDIA, "v100", 16, map[int]float64{6: 1, 12: 2, 24: 4}),
@@ -63,7 +63,7 @@ var (
 	amdModel   = regexp.MustCompile(`(?i)_(MI\d+[A-Z]?|V[67]\d0)_`)
 )
 
-// GPUOf returns the GPUs of a size. One that is in no series gets the reported count, and no model.
+// GPUOf returns the GPUs of a size. reported is the SKUs API's count. A size that matches no series gets that count, and no model.
 func GPUOf(size string, reported int64) backend.GPU {
 	for _, s := range allSeries {
 		match := s.pattern.FindStringSubmatch(size)
@@ -90,8 +90,8 @@ func GPUOf(size string, reported int64) backend.GPU {
 	return backend.GPU{Count: reported, Manufacturer: manufacturerOf(size)}
 }
 
-// unlisted describes a size of the series that the table lacks. It has the reported number of whole cards,
-// unless a larger size has only a part of one.
+// unlisted describes a size that matches the series but is missing from s.cards. The size is assumed to have the reported number of whole cards, unless
+// a larger size of the series has only part of a card.
 func (s gpuSeries) unlisted(number int, reported int64) backend.GPU {
 	gpu := backend.GPU{Count: reported, Manufacturer: s.manufacturer, Name: s.model, MemoryMiB: int64(s.cardGiB * 1024)}
 	for other, cards := range s.cards {

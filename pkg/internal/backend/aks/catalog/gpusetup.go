@@ -78,7 +78,7 @@ func (g GPUSetup) Plugin(c Card) string {
 	}
 }
 
-// unusable says why the cards cannot be set up as asked, if so.
+// unusable says why the cards cannot be set up as the class asks. It is empty if they can.
 func (g GPUSetup) unusable(c Card) string {
 	_, mig := g.mig()
 	switch {
@@ -99,7 +99,7 @@ func (g GPUSetup) unusable(c Card) string {
 	}
 }
 
-// labels returns the node labels that configure NVIDIA's software. A key that the class has no use for is left to the NodePool.
+// labels returns the node labels that configure NVIDIA's software. It omits keys that the class does not need, so a NodePool may set them.
 func (g GPUSetup) labels(c Card) map[string]string {
 	labels := map[string]string{}
 	if c.Count == 0 || g.unusable(c) != "" {
@@ -115,7 +115,7 @@ func (g GPUSetup) labels(c Card) map[string]string {
 	case g.timeSlices() > 0:
 		labels[labelPluginConfig] = fmt.Sprint("time-slices-", g.timeSlices())
 	case mig && plugin == v1alpha1.GPUPluginExternal:
-		// AKS's plug-in and the operator's count each instance as a GPU without being told.
+		// Only an external plug-in needs this setting. AKS's plug-in and the GPU Operator's count each MIG instance as a GPU by default.
 		labels[labelPluginConfig] = "mig-single"
 	}
 	return labels

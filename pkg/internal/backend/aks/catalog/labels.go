@@ -83,7 +83,7 @@ var Labels = &backend.NodeLabels{
 	// The disk driver has its own key for the zone.
 	ZoneAlias: "topology.disk.csi.azure.com/zone",
 	NoZone:    NoZone,
-	// A new node has one of these until its network works.
+	// A new node has one of these taints until its network works.
 	EphemeralTaints: []corev1.Taint{
 		{Key: ciliumNotReady, Effect: corev1.TaintEffectNoSchedule},
 		{Key: ciliumNotReady, Effect: corev1.TaintEffectNoExecute},
@@ -98,15 +98,15 @@ var unprefixedValues = map[string][]string{
 	"storagetier":    {tierPremium, tierStandard},
 }
 
-// CheckLabel returns a *backend.ConfigError for a node label that AKS keeps for itself. A label
-// that Joiner predicts is never sent to AKS: it selects the sizes on which AKS sets it.
+// CheckLabel returns a *backend.ConfigError for a node label that AKS keeps for itself. A label that Joiner predicts is allowed, because Joiner never
+// sends it to AKS, and only uses it to select the sizes on which AKS sets that label.
 func CheckLabel(key, value string) error {
 	values, unprefixed := unprefixedValues[key]
 	switch kind := Labels.KindOf(key); {
 	case kind == backend.UserLabel, kind == backend.PredictedLabel && !unprefixed, slices.Contains(values, value):
 		return nil
 	case unprefixed && value == "" && karpv1.WellKnownLabels.Has(key):
-		// Core makes up a value for a requirement that names none, unless the key is well known.
+		// A requirement that names no value is safe here, because core makes up a label value only for keys that are not well known.
 		return nil
 	}
 	return &backend.ConfigError{
@@ -115,5 +115,5 @@ func CheckLabel(key, value string) error {
 	}
 }
 
-// ZoneLabel spells one of the APIs' zones, such as "2", as Nodes do.
+// ZoneLabel turns a zone as Azure's APIs spell it, such as "2", into the value of a Node's zone label, such as "eastus-2".
 func ZoneLabel(region, zone string) string { return region + "-" + zone }

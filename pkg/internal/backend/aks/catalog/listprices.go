@@ -49,7 +49,7 @@ var listedSeries = []struct {
 	{format: "ND%dasr_v4", localDisk: true, sizes: []listed{{96, 900, 27.197}}},
 	{format: "ND%damsr_A100_v4", localDisk: true, sizes: []listed{{96, 1800, 32.77}}},
 	{format: "ND%disr_H100_v5", localDisk: true, sizes: []listed{{96, 1900, 98.32}}},
-	// The list has no price for it.
+	// Azure's price list has no price for this size.
 	{format: "ND%disr_MI300X_v5", localDisk: true, sizes: []listed{{96, 1850, 0}}},
 }
 
@@ -70,12 +70,12 @@ func InspectListed(class *v1alpha1.AzureNodeClass, region string) backend.Inspec
 				Spot:         true, EncryptionAtHost: true, TrustedLaunch: true, PremiumIO: true,
 			}, PriceList{
 				OnDemand: map[string]float64{key: l.price},
-				// Spot has no list price. It never costs more than on demand, so a price just below that makes it win where a pool allows both.
+				// Spot has no list price and never costs more than on demand. A price just below on demand makes spot win where a pool allows both.
 				Spot: map[string]float64{key: math.Nextafter(l.price, 0)},
 			}))
 		}
 	}
-	// With no cluster to ask, a label that depends on it may have any value.
+	// With no cluster to ask, the labels that depend on the cluster are left out, so that they match any value.
 	for key := range p.clusterLabels() {
 		for _, size := range in.Sizes {
 			delete(size.Labels, key)

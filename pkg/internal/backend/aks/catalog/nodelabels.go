@@ -43,7 +43,7 @@ func (p Profile) sizeLabels(s SKU) map[string]string {
 		LabelOSSKU:                 p.distribution(),
 		LabelOSSKURequested:        cmp.Or(p.RequestedOSSKU(), ubuntu),
 		LabelFIPS:                  when(p.Security.FIPS, "true"),
-		// It is not known which of its two counts a constrained size shows.
+		// It is not known whether this label shows CPUs or BilledCPUs on a size with constrained vCPUs.
 		LabelCPUs:           when(s.CPUs == s.BilledCPUs, strconv.FormatInt(s.CPUs, 10)),
 		LabelMemory:         strconv.FormatInt(s.MemoryMiB, 10),
 		LabelAccelerator:    when(s.GPU.Manufacturer == backend.NVIDIA, backend.NVIDIA),
@@ -56,13 +56,13 @@ func (p Profile) sizeLabels(s SKU) map[string]string {
 	return labels
 }
 
-// clusterLabels are those that depend on the cluster, or on how Joiner is set up in it.
+// clusterLabels predicts the node labels that depend on the cluster, or on how Joiner is set up in it.
 func (p Profile) clusterLabels() map[string]string {
 	c := p.Cluster
-	// Nodes name their subnet only where AKS's own network agent needs to know it.
+	// Nodes have the subnet labels only with an overlay or a pod subnet, where AKS's own network agent needs them.
 	nodes, pods := parseSubnet(when(c.Overlay || p.PodSubnet != "", p.Subnet)), parseSubnet(p.PodSubnet)
 	if c.Overlay && p.Subnet == "" {
-		// The name of a network that AKS made ends in a number that Joiner cannot read.
+		// The name of a virtual network that AKS made ends in a number that Joiner cannot look up, so the network's name stays unknown.
 		nodes = subnetLabels{subscription: c.Subscription, name: managedSubnet}
 	}
 	_, noServingCA := lo.FindKeyBy(p.Tags, func(key string, _ v1alpha1.TagValue) bool { return strings.EqualFold(key, tagNoServingCA) })
@@ -72,7 +72,7 @@ func (p Profile) clusterLabels() map[string]string {
 		LabelOSSKUEffective:   p.effectiveOS(),
 		LabelKubeletIdentity:  labelValue(c.KubeletIdentity),
 		LabelKubeletServingCA: when(!noServingCA, "cluster"),
-		// From 1.36 on, AKS may turn it on unasked.
+		// From Kubernetes 1.36 on, AKS may turn LocalDNS on without being asked.
 		LabelLocalDNS: when(Older(c.Version, "1.36"), "disabled"),
 
 		LabelDataplane: when(c.Cilium, "cilium"),
@@ -94,7 +94,7 @@ func (p Profile) clusterLabels() map[string]string {
 	}
 }
 
-// storage predicts the kind of the OS disk and its tier. Reports differ on the tier of an ephemeral disk.
+// storage predicts the kind of the OS disk and its tier. An ephemeral disk's tier is left empty, because reports about it disagree.
 func (p Profile) storage(s SKU) (kind, tier string) {
 	switch {
 	case p.DiskType() == diskEphemeral, p.DiskType() == "" && min(s.EphemeralGiB, maxEphemeralGiB) >= p.DiskGiB(s):
@@ -132,7 +132,7 @@ func parseSubnet(id string) subnetLabels {
 	return subnetLabels{labelValue(parts[2]), labelValue(parts[4]), labelValue(parts[8]), labelValue(parts[10])}
 }
 
-// labelValue returns the text if a label can hold it.
+// labelValue returns the text if it is a valid label value, and an empty string otherwise.
 func labelValue(text string) string { return when(len(validation.IsValidLabelValue(text)) == 0, text) }
 
 func when(condition bool, value string) string { return lo.Ternary(condition, value, "") }

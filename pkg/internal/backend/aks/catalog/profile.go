@@ -18,15 +18,14 @@ const (
 	maxEphemeralGiB = 2040
 )
 
-// Profile is a NodeClass with its defaults filled in. Both the prediction
-// of a node and the request for it come from here, so that they agree.
+// Profile is a NodeClass with its defaults filled in. Joiner predicts a node and builds its launch request from the same Profile, so both agree.
 type Profile struct {
 	*v1alpha1.AzureNodeClassSpec
 	Cluster Cluster
 	Mode    Mode
 
 	Subnet, PodSubnet, PodIPMode string
-	// These three hide the fields of the spec, which may be unset.
+	// These three fields shadow the spec's fields of the same names, which may be unset.
 	MaxPods  int32
 	Security Security
 	GPU      GPUSetup
@@ -92,7 +91,7 @@ func (p Profile) DiskGiB(s SKU) int32 {
 	return size
 }
 
-// unusable says why a size cannot be set up as the profile asks, if so.
+// unusable says why a size cannot be set up as the profile asks. It is empty if the size can be used.
 func (p Profile) unusable(s SKU) string {
 	arm := s.Arch == karpv1.ArchitectureArm64
 	switch {
@@ -113,7 +112,7 @@ func (p Profile) unusable(s SKU) string {
 	}
 }
 
-// NetworkProblem says why the subnets cannot work in the cluster, if so.
+// NetworkProblem says why the class's subnets cannot work in the cluster. It is empty if they can.
 func (p Profile) NetworkProblem() string {
 	switch {
 	case p.PodSubnetID != "" && (p.Cluster.Overlay || !p.Cluster.AzureCNI):

@@ -10,7 +10,6 @@ import (
 // Mode is how new machines are made.
 type Mode string
 
-// The modes.
 const (
 	// ModePools makes an agent pool for each machine.
 	ModePools Mode = "pools"
@@ -18,11 +17,11 @@ const (
 	ModeMachines Mode = "machines"
 )
 
-// The keys of the quotas that are not those of a family.
+// The keys of the quotas other than the vCPU quota of each VM family.
 const (
 	QuotaRegion = "cores"
 	QuotaSpot   = "lowprioritycores"
-	// Azure does not call these two quotas, but they run out in the same way.
+	// Azure does not list the limits on agent pools and nodes as quotas, but they run out in the same way.
 	QuotaPools = "agentpools"
 	QuotaNodes = "nodes"
 )

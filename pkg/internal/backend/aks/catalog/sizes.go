@@ -15,17 +15,17 @@ import (
 const (
 	mib = 1 << 20
 
-	// The kubelet sees less than the nominal figures. These shares are low on purpose: a node
-	// that is smaller than predicted may not hold the pod that it was bought for.
+	// The kubelet sees less memory and disk than a size nominally has. These shares are low on purpose: a node that is smaller than predicted may not hold
+	// the pod that it was bought for.
 	visibleMemory = 0.925
 	visibleDisk   = 0.96
-	// minHiddenMiB is for small sizes, where the kernel's fixed needs outweigh the share.
+	// minHiddenMiB is the least memory that the kubelet does not see. On small sizes, the kernel takes more than visibleMemory allows for.
 	minHiddenMiB = 384
 )
 
 var (
 	familyName = regexp.MustCompile(`^[A-Za-z]+_([A-Z]+)`)
-	// rdmaName has an "r" among the letters that follow the number of vCPUs.
+	// rdmaName matches the sizes with InfiniBand, which have an "r" among the letters after the number of vCPUs.
 	rdmaName = regexp.MustCompile(`^[A-Za-z]+_[A-Z]+[\d-]+[a-z]*r`)
 )
 
@@ -80,7 +80,7 @@ func bytes(n int64) resource.Quantity { return *resource.NewQuantity(n, resource
 // reservedMemoryMiB is what AKS keeps for the system: 20 MiB for each pod and 50 more, but at most a quarter of the memory.
 func reservedMemoryMiB(memoryMiB, maxPods int64) int64 { return min(20*maxPods+50, memoryMiB/4) }
 
-// reservedMilliCPU follows AKS's table, which ends at 64 cores, and continues its last step.
+// reservedMilliCPU follows AKS's table of reserved CPU. The table ends at 64 cores, so larger sizes are extrapolated.
 func reservedMilliCPU(cpus int64) int64 {
 	switch {
 	case cpus <= 1:
@@ -102,7 +102,7 @@ func (p Profile) offerings(s SKU, prices PriceList) []backend.Offering {
 	for _, o := range kinds {
 		o.Draws = quotaUses(s, o.CapacityType, p.Mode)
 		if o.CapacityType == karpv1.CapacityTypeOnDemand && p.CapacityReservationGroupID != "" {
-			// A reservation took its quota when it was made, and usage already counts it.
+			// A capacity reservation took its vCPU quota when it was made, and Azure's usage figures already include it.
 			o.Draws = []backend.QuotaUse{p.Mode.Room()}
 		}
 		for _, zone := range s.Zones {

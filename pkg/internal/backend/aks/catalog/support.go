@@ -50,7 +50,7 @@ func (p Profile) effectiveOS() string {
 	}
 }
 
-// Unsupported says why AKS refuses the class's settings with every size, if so.
+// Unsupported says why AKS would refuse the class's settings with every size. It is empty if AKS would not.
 func (p Profile) Unsupported() string {
 	const override = "; a security field that the spec leaves out comes from the system pool, and can be set to false"
 	switch system, version := p.effectiveOS(), p.Cluster.Version; {
@@ -67,7 +67,7 @@ func (p Profile) Unsupported() string {
 	}
 }
 
-// unsupportedGPU says why AKS refuses the class's settings with a size's GPUs, if so.
+// unsupportedGPU says why AKS would refuse the class's settings with a size's GPUs. It is empty if AKS would not.
 func (p Profile) unsupportedGPU(s SKU) string {
 	switch c := p.Card(s); {
 	case c.Count == 0:
@@ -81,7 +81,7 @@ func (p Profile) unsupportedGPU(s SKU) string {
 	}
 }
 
-// pinProblem says why a size cannot start from the pinned image, if so.
+// pinProblem says why a size cannot start from the image that nodeImageVersion pins. It is empty if the size can.
 func (p Profile) pinProblem(s SKU) string {
 	switch pin := p.NodeImageVersion; {
 	case pin == "":

@@ -23,11 +23,11 @@ const (
 	gpuProvisioner    = "gpu-provisioner"
 	joiner            = "joiner"
 
-	// heartbeat is how long a Lease or status counts as a sign of life.
+	// heartbeat is how long after its last update a Lease or status ConfigMap counts as a sign that its autoscaler runs.
 	heartbeat = 10 * time.Minute
 )
 
-// otherAutoscalers are the other autoscalers, in the order of the report.
+// otherAutoscalers lists the autoscalers that conflict with Joiner, in the order in which doctor reports them.
 var otherAutoscalers = []struct {
 	name         string
 	status       Status
@@ -88,13 +88,13 @@ func (c cluster) checkAutoscalers(ctx context.Context) []Finding {
 	return orPass(findings, "there is no sign of the cluster autoscaler, another Karpenter, node auto-provisioning or gpu-provisioner")
 }
 
-// program names the autoscaler that a Deployment runs, if any. The image counts first, since gpu-provisioner's chart descends from Karpenter's.
+// program names the autoscaler that a Deployment runs, if any. Images count before labels, since gpu-provisioner's chart derives from Karpenter's.
 func program(d appsv1.Deployment) string {
 	var names []string
 	for _, container := range d.Spec.Template.Spec.Containers {
 		repository, _, _ := strings.Cut(container.Image, "@")
 		name, _, _ := strings.Cut(path.Base(repository), ":")
-		// Karpenter's images are all named controller.
+		// Karpenter's images are all named controller, so the path segment before that name identifies the program.
 		names = append(names, lo.Ternary(name == "controller", path.Base(path.Dir(repository)), name))
 	}
 	for _, name := range append(names, d.Labels[nameLabel], d.Name) {
@@ -105,6 +105,6 @@ func program(d appsv1.Deployment) string {
 			return clusterAutoscaler
 		}
 	}
-	// Only the chart's label tells Joiner from a namesake.
+	// Another program may be called joiner too, so only the chart's label identifies Joiner.
 	return lo.Ternary(d.Labels[nameLabel] == joiner, joiner, "")
 }

@@ -18,7 +18,6 @@ type report struct {
 	Findings []Finding `json:"findings"`
 }
 
-// NewCommand returns the command.
 func NewCommand(env *session.Env) *cobra.Command {
 	var format output.Format
 	var strict bool

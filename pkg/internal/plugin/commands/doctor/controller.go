@@ -79,7 +79,7 @@ func whyNotReady(pod corev1.Pod, _ int) (string, bool) {
 	return fmt.Sprintf("pod %s is not ready", pod.Name), true
 }
 
-// checkRights asks the API server where it can, since a controller that lacks rights may be unable to start, or to say so.
+// checkRights asks the API server directly if it can, since a controller that lacks rights may be unable to start or to report the lack.
 func (c cluster) checkRights(ctx context.Context) []Finding {
 	classes, err := c.classes(ctx)
 	missing, reviewed := c.reviewAccount(ctx, classes)
@@ -111,7 +111,7 @@ func (c cluster) checkRights(ctx context.Context) []Finding {
 	}
 }
 
-// reviewAccount reviews the service account of the chart's Deployment, if there is one and the user may.
+// reviewAccount reviews the rights of the controller's service account. reviewed is false if there is no Deployment or the review fails.
 func (c cluster) reviewAccount(ctx context.Context, classes []backend.NodeClass) (missing []preflight.Right, reviewed bool) {
 	var deployments appsv1.DeploymentList
 	if c.Namespace == "" || c.Client.List(ctx, &deployments, client.InNamespace(c.Namespace), controllerLabels) != nil {

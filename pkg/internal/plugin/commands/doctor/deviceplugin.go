@@ -39,14 +39,14 @@ func (c cluster) checkDevicePlugin(ctx context.Context) []Finding {
 		case err != nil:
 			return []Finding{unreadable("the Nodes and DaemonSets", err)}
 		}
-		// Where a pool allows both makers, its author most likely had NVIDIA in mind.
+		// If a pool allows both NVIDIA and AMD GPUs, its author most likely had NVIDIA in mind.
 		offer := lo.FindOrElse(gpus, gpus[0], func(o offerings.Offer) bool { return o.Size.GPU.Manufacturer == backend.NVIDIA })
 		expected := c.expectPlugin(p, offer, daemons.Items)
 		if seen, ok := c.observePlugin(p, gpuNodes.Items, expected); ok {
 			return []Finding{seen}
 		}
 		if expected.Status == Fail && len(gpus) < len(p.offers) {
-			// The pool may never be asked for a GPU.
+			// The pool also allows sizes without GPUs and may never launch a GPU node, so this is only a warning.
 			expected.Status = Warn
 		}
 		return []Finding{expected}
@@ -57,7 +57,7 @@ func (c cluster) checkDevicePlugin(ctx context.Context) []Finding {
 	return lo.Uniq(findings)
 }
 
-// observePlugin checks that the pool's Ready nodes advertise their GPUs. It returns false if the pool has no such node, DRA nodes aside.
+// observePlugin checks that the pool's Ready GPU nodes advertise their GPUs. It skips DRA nodes, and returns false if no node is left.
 func (c cluster) observePlugin(p pool, all []corev1.Node, expected Finding) (Finding, bool) {
 	var offering int
 	var withoutGPUs []*corev1.Node
@@ -80,7 +80,7 @@ func (c cluster) observePlugin(p pool, all []corev1.Node, expected Finding) (Fin
 		fix("%s", cmp.Or(expected.Remedy, "give a new node a few minutes, then read the log of the plug-in's pod on it")), true
 }
 
-// expectPlugin says whether something would hand out the GPUs of a node that does not exist yet.
+// expectPlugin predicts whether a device plug-in or DRA driver would advertise the GPUs of a new node of the pool.
 func (c cluster) expectPlugin(p pool, offer offerings.Offer, daemons []appsv1.DaemonSet) Finding {
 	gpu := offer.Size.GPU
 	what, hints, remedy := "device plug-in", []string{"device-plugin"}, "set devicePlugin.enabled=true in the chart, or see docs/gpus.md for the other ways"
@@ -110,7 +110,8 @@ func mentions(d appsv1.DaemonSet, word string) bool {
 	})
 }
 
-// wouldRun allows for labels that Joiner does not set only if Node Feature Discovery runs, which may add them later.
+// wouldRun judges whether a DaemonSet would run on the pool's new nodes. It may select labels that Joiner does not set only if Node Feature Discovery
+// runs (discovery), which may add those labels later.
 func wouldRun(d appsv1.DaemonSet, p pool, offer offerings.Offer, discovery bool) Finding {
 	pod, template := &corev1.Pod{Spec: d.Spec.Template.Spec}, p.Spec.Template
 	node := &corev1.Node{}
@@ -132,7 +133,7 @@ func wouldRun(d appsv1.DaemonSet, p pool, offer offerings.Offer, discovery bool)
 	}
 }
 
-// expectOperator looks for the operator's API, since it makes its DaemonSets only once there is a GPU node.
+// expectOperator looks for the GPU Operator's CRD, because the operator creates its DaemonSets only once there is a GPU node.
 func (c cluster) expectOperator(p pool, manufacturer string) Finding {
 	kind := schema.GroupKind{Group: manufacturer + ".com", Kind: lo.Ternary(manufacturer == backend.AMD, "DeviceConfig", "ClusterPolicy")}
 	switch _, err := c.Client.RESTMapper().RESTMapping(kind); {

@@ -74,7 +74,6 @@ func (f Finding) fix(format string, args ...any) Finding {
 	return f
 }
 
-// orPass returns the findings, or a Pass if there are none.
 func orPass(findings []Finding, format string, args ...any) []Finding {
 	if len(findings) > 0 {
 		return findings

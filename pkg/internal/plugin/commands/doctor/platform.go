@@ -16,7 +16,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
 )
 
-// severities say how bad it is when a condition is False, and what to do besides what its message says.
+// severities gives, for each NodeClass condition, the status to report when it is False, and a remedy to add to its message.
 var severities = map[string]struct {
 	status Status
 	remedy string
@@ -64,12 +64,12 @@ func (c cluster) checkPlatform(ctx context.Context) []Finding {
 	return findings
 }
 
-// judgeWithoutClass is for a new installation, or one that serves only KAITO.
+// judgeWithoutClass checks the platform when there is no NodeClass, as in a new installation or an installation that serves only KAITO.
 func (c cluster) judgeWithoutClass() Finding {
 	if c.Snapshot == nil {
 		return unreadable("what the controller publishes", c.SnapshotErr)
 	}
-	// Without a class, libvirt has no host to ask.
+	// Only AKS can be checked without a NodeClass, because libvirt's hosts are listed in the NodeClass.
 	azure, ok := lo.Find(c.Snapshot.Platforms, func(p snapshot.Platform) bool { return p.ClassKind.Kind == "AzureNodeClass" })
 	switch {
 	case !ok:
@@ -108,7 +108,7 @@ func (c cluster) judgeClass(class backend.NodeClass) []Finding {
 	known := lo.Reject(findings, func(f Finding, _ int) bool { return f.Status == Unknown })
 	switch {
 	case slices.ContainsFunc(findings, func(f Finding) bool { return f.Status == Fail }):
-		// The unknown conditions most likely wait for the failed one, so they are left out.
+		// The Unknown conditions most likely follow from the failed condition, so they are left out.
 		return known
 	case len(known) < len(findings):
 		return findings
@@ -132,7 +132,7 @@ func judgeConditions(name string, class backend.NodeClass) (findings []Finding) 
 	return findings
 }
 
-// judgeHosts names each faulty host. The conditions do not: one good host keeps them True, and they list three faults at most.
+// judgeHosts reports each faulty host. The class's conditions are not enough: one good host keeps them True, and they list three faults at most.
 func judgeHosts(class string, hosts []v1alpha1.HostStatus) (findings []Finding) {
 	for _, host := range hosts {
 		switch {

@@ -15,14 +15,14 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/session"
 )
 
-// pool is a NodePool, and what its requirements allow.
+// pool is a NodePool, with the offerings that its requirements allow.
 type pool struct {
 	*karpv1.NodePool
 	class  offerings.Class
 	offers []offerings.Offer
 }
 
-// eachPool judges Joiner's NodePools by what the controller has published.
+// eachPool calls judge for each of Joiner's NodePools, with the offerings that the controller has published.
 func (c cluster) eachPool(ctx context.Context, judge func(pool) []Finding) (findings []Finding) {
 	var list karpv1.NodePoolList
 	// A cluster without the CRD has no NodePools, and checkCRDs reports that.
@@ -75,12 +75,12 @@ func judgeQuota(p pool, classes []backend.NodeClass) Finding {
 			open = append(open, offer.Size.Name)
 			continue
 		}
-		// An offering that is closed for another reason first would gain nothing from quota.
+		// Count a full quota only if it is why the offering is closed, since more quota would not open the offering otherwise.
 		full = append(full, lo.Filter(offer.Quotas, func(q offerings.Quota, _ int) bool { return q.Room() == 0 && q.Reason == offer.Closed.Reason })...)
 	}
 	open = lo.Uniq(open)
 	usage := joinFirst(lo.UniqMap(full, func(q offerings.Quota, _ int) string { return q.String() }), "; ")
-	// A user's own hosts are meant to fill up, so full ones get only a warning.
+	// Offerings with a Reservation are on the user's own hosts. Those hosts are meant to fill up, so being full is only a warning.
 	owned := slices.ContainsFunc(p.offers, func(o offerings.Offer) bool { return o.Offering.Reservation != "" })
 	switch {
 	case len(full) > 0 && len(open) == 0:

@@ -19,7 +19,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
-// deletionFreeze has a cause while the user or the platform has stopped all deletions.
+// deletionFreeze returns a cause while the user or the platform has stopped all deletions.
 func (e *explainer) deletionFreeze(ctx context.Context, claim *karpv1.NodeClaim) []Cause {
 	held := e.classCondition(ctx, claim.Spec.NodeClassRef, v1alpha1.ConditionHeld, "holds")
 	if !held.IsTrue() {
@@ -31,7 +31,7 @@ func (e *explainer) deletionFreeze(ctx context.Context, claim *karpv1.NodeClaim)
 	return []Cause{{Reason: reasonHeld, Message: held.Message, Remedy: "remove that annotation once the incident is over"}}
 }
 
-// nodeBlockers has the causes that keep a node whatever runs on it.
+// nodeBlockers returns the causes that keep a node from being removed, whichever pods run on it.
 func (e *explainer) nodeBlockers(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) []Cause {
 	causes := e.deletionFreeze(ctx, claim)
 	const key = karpv1.DoNotDisruptAnnotationKey
@@ -42,7 +42,7 @@ func (e *explainer) nodeBlockers(ctx context.Context, claim *karpv1.NodeClaim, n
 	return causes
 }
 
-// podBlockers has the causes for which some of the pods may not be evicted.
+// podBlockers returns the causes that forbid evicting some of the pods.
 func (e *explainer) podBlockers(ctx context.Context, pods []*corev1.Pod) []Cause {
 	var causes []Cause
 	if annotated := lo.Reject(pods, func(p *corev1.Pod, _ int) bool { return podutils.IsDisruptable(p, e.Clock, nil) }); len(annotated) > 0 {
@@ -70,7 +70,7 @@ func (e *explainer) podBlockers(ctx context.Context, pods []*corev1.Pod) []Cause
 	return lo.UniqBy(causes, func(c Cause) string { return c.Message })
 }
 
-// doNotDisruptEnd is zero unless a pod's do-not-disrupt is a duration that has begun to run.
+// doNotDisruptEnd returns when a pod's do-not-disrupt annotation expires. It is zero unless the value is a duration and the pod has started.
 func doNotDisruptEnd(pod *corev1.Pod) time.Time {
 	d, err := time.ParseDuration(pod.Annotations[karpv1.DoNotDisruptAnnotationKey])
 	if err != nil || pod.Status.StartTime == nil {
@@ -79,13 +79,13 @@ func doNotDisruptEnd(pod *corev1.Pod) time.Time {
 	return pod.Status.StartTime.Add(d).UTC()
 }
 
-// budget has a cause for each of a pool's budgets that lets no further node go for the reason.
+// budget returns a cause for each of a pool's disruption budgets that allows no further node to be disrupted for the reason.
 func (e *explainer) budget(ctx context.Context, pool *karpv1.NodePool, reason karpv1.DisruptionReason) []Cause {
 	total, disrupted, err := e.budgetUse(ctx, pool, reason)
 	e.warnOmitted("the nodes that use up disruption budgets", err)
 	var causes []Cause
 	for i, b := range pool.Spec.Disruption.Budgets {
-		// Core takes a budget that it cannot read to allow nothing, and so does this.
+		// The error is ignored, because an invalid budget allows no disruption, here as in core.
 		allowed, _ := b.GetAllowedDisruptions(e.Clock, max(total, 1))
 		if b.Reasons != nil && !slices.Contains(b.Reasons, reason) || allowed > len(disrupted) {
 			continue
@@ -102,7 +102,7 @@ func (e *explainer) budget(ctx context.Context, pool *karpv1.NodePool, reason ka
 	return causes
 }
 
-// budgetUse counts as core does: a pool's initialized nodes, and those of them that are going or not Ready.
+// budgetUse counts as core does: total is the pool's initialized nodes, and disrupted lists the nodes that are being removed or not Ready.
 func (e *explainer) budgetUse(ctx context.Context, pool *karpv1.NodePool, reason karpv1.DisruptionReason) (total int, disrupted []*karpv1.NodeClaim, err error) {
 	var claims karpv1.NodeClaimList
 	var nodeList corev1.NodeList

@@ -21,7 +21,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/session"
 )
 
-// kinds has the spellings that kubectl takes.
+// kinds maps each spelling that kubectl accepts to its kind.
 var kinds = map[string]schema.GroupVersionKind{
 	"pod": session.Pods, "pods": session.Pods, "po": session.Pods,
 	"node": session.Nodes, "nodes": session.Nodes, "no": session.Nodes,
@@ -29,7 +29,6 @@ var kinds = map[string]schema.GroupVersionKind{
 	"nodeclaim.karpenter.sh": session.NodeClaims, "nodeclaims.karpenter.sh": session.NodeClaims,
 }
 
-// NewCommand returns the command.
 func NewCommand(env *session.Env) *cobra.Command {
 	var format output.Format
 	cmd := &cobra.Command{

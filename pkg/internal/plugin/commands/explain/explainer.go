@@ -19,8 +19,8 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
-// maxEventAge is the age up to which an event is taken to be still true. The controller
-// repeats an event after two minutes, and its back-off may add five.
+// maxEventAge is the age up to which explain trusts an event to be still true. The controller repeats an event after two minutes, and its back-off may
+// add five more.
 const maxEventAge = 8 * time.Minute
 
 // explainer explains one object, and collects the warnings of that answer. It writes nothing to the cluster.
@@ -74,12 +74,11 @@ func (e *explainer) history(ctx context.Context, object client.Object) history {
 	return events
 }
 
-// latest returns the last event with the reason.
 func (h history) latest(reason string) (corev1.Event, bool) {
 	return lo.Find(h, func(event corev1.Event) bool { return event.Reason == reason })
 }
 
-// reported makes a cause of the latest event of each reason.
+// reported returns a cause for each of the reasons that has an event, quoting the latest such event.
 func (e *explainer) reported(h history, reasons ...string) []Cause {
 	return lo.FilterMap(reasons, func(reason string, _ int) (Cause, bool) {
 		event, ok := h.latest(reason)
@@ -91,7 +90,7 @@ func (e *explainer) quote(event corev1.Event) string {
 	return fmt.Sprintf("%s (reported %s)", event.Message, e.ago(event.LastTimestamp.Time))
 }
 
-// classCondition returns the zero value if the NodeClass cannot be read. It then warns that the answer leaves out what.
+// classCondition returns a condition of a NodeClass. If the read fails, it returns the zero value, and passes what to warnOmitted.
 func (e *explainer) classCondition(ctx context.Context, ref *karpv1.NodeClassReference, conditionType, what string) *status.Condition {
 	if ref == nil || ref.Group != v1alpha1.Group {
 		return &status.Condition{}

@@ -96,7 +96,7 @@ func (e *explainer) machine(ctx context.Context, claim *karpv1.NodeClaim, node *
 	return reportOf(summary, causes...), err
 }
 
-// failure returns why a claim's launch was given up, or nil. Waiting helps only if the claim has an owner that makes another.
+// failure returns why a claim's launch was given up, or nil. The cause is temporary only if the claim has an owner that will create a new claim.
 func failure(claim *karpv1.NodeClaim) *Cause {
 	f := backend.LaunchFailure(claim)
 	if f == nil {
@@ -179,12 +179,12 @@ func (e *explainer) faults(ctx context.Context, claim *karpv1.NodeClaim, node *c
 	return causes
 }
 
-// lostHost has a cause if the claim's libvirt host does not answer. Its machine may still run, so nothing is done to it.
+// lostHost returns a cause if the claim's libvirt host does not answer. The machine may still run, so Joiner leaves it alone.
 func (e *explainer) lostHost(claim *karpv1.NodeClaim) *Cause {
 	if e.Joiner.Snapshot == nil {
 		return nil
 	}
-	// A class that is not known has no sizes.
+	// The error is ignored, because an unknown class has no sizes and the loop then finds nothing.
 	class, _ := e.Joiner.Snapshot.Class(claim.Spec.NodeClassRef)
 	for _, size := range class.Inspection.Sizes {
 		for _, o := range size.Offerings {

@@ -26,7 +26,7 @@ import (
 // reactionTime is the longest that a running scheduler or controller should take to look at a new object.
 const reactionTime = time.Minute
 
-// nominationLife is a little more than the two minutes after which core repeats a nomination that still holds.
+// nominationLife is how long a Nominated event is trusted. Core repeats the event every two minutes while it still expects the pod there.
 const nominationLife = 150 * time.Second
 
 func (e *explainer) isNew(pod *corev1.Pod) bool {
@@ -154,7 +154,7 @@ func (e *explainer) unschedulable(ctx context.Context, pod *corev1.Pod) (Report,
 		r.Causes = []Cause{{Reason: "FailedScheduling", Message: e.quote(refusal),
 			Remedy: "check " + strings.Join(unchecked, ", and ")}}
 	case len(launching) > 0:
-		// Core limits the rate of nominations, so a pod without one may have a claim all the same.
+		// Core rate-limits its Nominated events, so a claim may be launching for the pod even though the pod has no such event.
 		awaited := e.awaited(ctx, launching[0])
 		r.Verdict, r.Summary = verdictOf(awaited), fmt.Sprintf("is pending, and fits NodeClaim %s unless other pods fill it", launching[0].Name)
 		r.Causes = slices.Concat(awaited, r.Causes)
@@ -169,7 +169,7 @@ func (e *explainer) unschedulable(ctx context.Context, pod *corev1.Pod) (Report,
 	return r, nil
 }
 
-// stopped has a cause if the controller has stopped launching for the pod, because the pod did not run on earlier machines.
+// stopped returns a cause if the controller has stopped launching for the pod, because the pod did not run on earlier machines.
 func (e *explainer) stopped(ctx context.Context, pod *corev1.Pod) *Cause {
 	if e.Joiner.Snapshot == nil || e.Joiner.Namespace == "" {
 		// A user who may not read the controller's ConfigMap still sees the pod's events.
@@ -182,7 +182,7 @@ func (e *explainer) stopped(ctx context.Context, pod *corev1.Pod) *Cause {
 	return &Cause{Reason: fruitless.Reason, Message: r.Message(), Remedy: fruitless.Remedy, Until: r.Until}
 }
 
-// expected has a cause if core counts on a node that is up, where the scheduler does not put the pod.
+// expected returns a cause if core has nominated a Ready node for the pod, but kube-scheduler does not put the pod there.
 func (e *explainer) expected(ctx context.Context, pod *corev1.Pod, event corev1.Event) *Cause {
 	_, name := events.Nominee(event)
 	if name == "" || e.Clock.Since(event.LastTimestamp.Time) > nominationLife {
@@ -198,7 +198,7 @@ func (e *explainer) expected(ctx context.Context, pod *corev1.Pod, event corev1.
 		Reason:  "ExpectedOnNode",
 		Message: fmt.Sprintf("Karpenter found room for it on node %s %s, and the scheduler says: %s", name, e.ago(event.LastTimestamp.Time), scheduled.Message),
 		Remedy:  "if this lasts for --refusal-timeout, Joiner buys it a new node; the scheduler may be waiting for a gang, a queue or a volume's capacity",
-		// Core repeats a nomination only if the pod has stayed pending.
+		// A repeated nomination means that the pod has stayed pending, so waiting is unlikely to help.
 		Temporary: event.Count < 2,
 	}
 }

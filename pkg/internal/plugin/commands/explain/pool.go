@@ -22,7 +22,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
-// remedies has the plug-in's advice for some of the controller's reasons.
+// remedies maps some of the controller's reasons to the advice that the plug-in prints for them.
 var remedies = map[string]string{
 	offerings.ReasonTooLarge:           "ask for less, or allow larger sizes; kubectl joiner instance-types -o wide shows what each has for pods",
 	offerings.ReasonResourceNotOffered: "check the resource's name; if an agent of yours adds it to nodes, keep such nodes in a static NodePool (spec.replicas)",
@@ -32,12 +32,12 @@ var remedies = map[string]string{
 	"SpotEviction":                     "wait, or allow more sizes, zones or capacity types",
 }
 
-// fromController makes a cause of a reason and a message that the controller has written.
+// fromController builds a Cause from a reason and a message that the controller has written.
 func fromController(reason, message string) Cause {
 	return Cause{Reason: reason, Message: message, Remedy: remedies[reason], Temporary: podfit.EndsByItself(reason)}
 }
 
-// causesOf lists the causes of all answers. Pools share those that they have in common.
+// causesOf lists the causes of all answers. A cause that several pools have is listed once, with all of their names.
 func causesOf(answers ...podfit.Answer) []Cause {
 	var causes []Cause
 	for _, a := range answers {
@@ -65,7 +65,7 @@ func causesOf(answers ...podfit.Answer) []Cause {
 	return causes
 }
 
-// unusableVolume has a cause if one of the pod's volumes keeps it off every new node.
+// unusableVolume returns a cause if one of the pod's volumes keeps the pod off every new node.
 func (e *explainer) unusableVolume(ctx context.Context, pod *corev1.Pod) *Cause {
 	if err := provisioning.NewVolumeTopology(e.Client).ValidatePersistentVolumeClaims(ctx, pod); apierrors.IsForbidden(err) {
 		e.warnOmitted("the pod's volumes", err)
@@ -128,7 +128,7 @@ func (e *explainer) poolNotReady(ctx context.Context, pool *karpv1.NodePool) *po
 	case class.Reason == "NodeClassNotFound":
 		c.Detail, c.Remedy = fmt.Sprintf("%s %s does not exist", ref.Kind, ref.Name), "create it, or correct spec.template.spec.nodeClassRef"
 	case class.IsFalse():
-		// Core copies the class's message to the pool only if the class's Ready is False, so an Unknown one is read from the class.
+		// Core copies the class's message to the pool only if the class's Ready is False. If Ready is Unknown, read it from the class.
 		if class.Reason == "NodeClassReadinessUnknown" {
 			if own := e.classCondition(ctx, ref, status.ConditionReady, "the NodeClass's checks"); own.Reason != "" && !own.IsTrue() {
 				class = own

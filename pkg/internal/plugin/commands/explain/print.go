@@ -8,7 +8,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/session"
 )
 
-// mostCauses keeps a cluster with dozens of pools from burying the first cause.
+// mostCauses is how many causes are printed without -o wide, so that dozens of pools do not bury the first cause.
 const mostCauses = 6
 
 func write(env *session.Env, format output.Format, r Report) error {

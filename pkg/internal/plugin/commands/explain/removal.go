@@ -22,7 +22,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/nodes"
 )
 
-// whyKept says what keeps a healthy node. A user needs to act only if the node is empty or drifted, since any other is meant to stay.
+// whyKept says why a healthy node is not removed. A user needs to act only if the node is empty or drifted, since other nodes are meant to stay.
 func (e *explainer) whyKept(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) (Report, error) {
 	pool, err := e.poolOf(ctx, claim)
 	if err != nil {
@@ -68,7 +68,7 @@ func (e *explainer) whyKept(ctx context.Context, claim *karpv1.NodeClaim, node *
 	return Report{Verdict: OK, Summary: "is up, and in use", Causes: append(causes, inUse)}, nil
 }
 
-// removalReport is the report on a node that should go.
+// removalReport builds the report on an empty or drifted node, which core should remove.
 func removalReport(state string, causes []Cause) Report {
 	if len(causes) == 0 {
 		return Report{Verdict: Waiting, Summary: state + ", and nothing keeps it"}
@@ -105,8 +105,8 @@ func (e *explainer) consolidation(claim *karpv1.NodeClaim, pool *karpv1.NodePool
 	return []Cause{c}
 }
 
-// frozenDrain has a cause while the drain of a deleted claim waits for a deletion freeze to end. A drain that has begun
-// goes on during a freeze, unless the controller has stopped it and said so in a DrainHeld event.
+// frozenDrain returns a cause while the drain of a deleted claim waits for a deletion freeze to end. A drain that has begun goes on during a freeze,
+// unless the controller has stopped it and said so in a DrainHeld event.
 func (e *explainer) frozenDrain(ctx context.Context, claim *karpv1.NodeClaim, node *corev1.Node) []Cause {
 	freeze := e.deletionFreeze(ctx, claim)
 	if len(freeze) == 0 && !nodes.Held(node) {
@@ -119,7 +119,7 @@ func (e *explainer) frozenDrain(ctx context.Context, claim *karpv1.NodeClaim, no
 	if len(freeze) > 0 {
 		return freeze
 	}
-	// No NodeClass shows the freeze for a KAITO claim or a host that does not answer, nor while a node is given time to turn Ready after a freeze.
+	// Only the Node shows this freeze: the claim is KAITO's, or its host does not answer, or the node has time to turn Ready after a freeze.
 	message := fmt.Sprintf("node %s has the annotation %s", node.Name, v1alpha1.AnnotationHeld)
 	if stopped {
 		message = e.quote(event)
@@ -158,7 +158,7 @@ func (e *explainer) terminating(ctx context.Context, claim *karpv1.NodeClaim, no
 			Remedy: "if this lasts, look at kubectl get volumeattachments, and at the CSI driver"})
 	}
 	if freeze := e.deletionFreeze(ctx, claim); len(freeze) > 0 {
-		// During a freeze every delete fails, so the events about that add nothing.
+		// During a freeze every delete fails, so the events about failed deletes would add nothing.
 		return append(causes, freeze...), nil
 	}
 	causes = append(causes, e.reported(e.history(ctx, claim), "DeleteFailed", "MachineInUse")...)

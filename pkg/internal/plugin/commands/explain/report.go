@@ -15,33 +15,32 @@ type Report struct {
 	Verdict   Verdict `json:"verdict"`
 	// Summary continues a sentence that starts with the object's name.
 	Summary string `json:"summary"`
-	// Causes has the most telling one first.
+	// Causes has the most useful cause first.
 	Causes []Cause `json:"causes"`
-	// Warnings say what could not be looked at.
+	// Warnings say what the answer leaves out, as when a read was forbidden.
 	Warnings []string `json:"warnings,omitempty"`
 }
 
 // Verdict says whether a user has anything to do.
 type Verdict string
 
-// The verdicts.
 const (
 	OK          Verdict = "OK"
 	Waiting     Verdict = "Waiting"
 	NeedsAction Verdict = "NeedsAction"
 )
 
-// Cause is one thing that keeps a pod pending, or a node from coming up or going.
+// Cause is one thing that keeps a pod pending, or keeps a node from coming up or being removed.
 type Cause struct {
 	// Reason is in CamelCase, such as QuotaExceeded.
 	Reason string `json:"reason"`
-	// NodePools are those that the cause holds for.
+	// NodePools names the NodePools that the cause applies to.
 	NodePools []string `json:"nodePools,omitempty"`
 	// NodeClaim is the claim that a pod waits for.
 	NodeClaim string `json:"nodeClaim,omitempty"`
 	Message   string `json:"message"`
 	Remedy    string `json:"remedy,omitempty"`
-	// Temporary means that it ends by itself, so nobody need act.
+	// Temporary means that the cause ends by itself, so nobody needs to act.
 	Temporary bool             `json:"passing"`
 	Until     time.Time        `json:"until,omitzero"`
 	Quota     *offerings.Quota `json:"quota,omitempty"`

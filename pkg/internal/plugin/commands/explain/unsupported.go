@@ -17,9 +17,9 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/planning/pending"
 )
 
-// unsupported has a cause if core ignores the pod for its selectors. Core ignores the whole pod even if only one term is unsupported.
+// unsupported returns a cause if core ignores the pod for its selectors. One unsupported term makes core ignore the whole pod.
 func (e *explainer) unsupported(ctx context.Context, pod *corev1.Pod) *Cause {
-	// unusableVolume checks the volumes. Without them, core's validation needs no access to the cluster.
+	// The volumes are left out, because unusableVolume checks them. Core's validation then needs no access to the cluster.
 	bare := pod.DeepCopy()
 	bare.Spec.Volumes = nil
 	err := provisioning.NewProvisioner(e.Client, nil, nil, nil, e.Clock, nil, nil).Validate(ctx, bare)
@@ -41,7 +41,7 @@ func (e *explainer) unsupported(ctx context.Context, pod *corev1.Pod) *Cause {
 	return c
 }
 
-// missingClaim has a cause if a ResourceClaim of the pod's does not exist. The scheduler then leaves the pod alone, and says nothing.
+// missingClaim returns a cause if one of the pod's ResourceClaims does not exist. kube-scheduler then skips the pod without saying why.
 func (e *explainer) missingClaim(ctx context.Context, pod *corev1.Pod) *Cause {
 	for _, r := range pod.Spec.ResourceClaims {
 		name := r.ResourceClaimName

@@ -24,7 +24,6 @@ type options struct {
 	format output.Format
 }
 
-// NewCommand returns the command.
 func NewCommand(env *session.Env) *cobra.Command {
 	var o options
 	cmd := &cobra.Command{
@@ -102,7 +101,7 @@ func (o *options) run(ctx context.Context, env *session.Env) error {
 	return nil
 }
 
-// choosePools returns at least one pool. One without a name or requirements stands for a NodeClass.
+// choosePools returns at least one pool to list. To list a whole NodeClass, it makes up a pool without a name or requirements.
 func (o *options) choosePools(ctx context.Context, env *session.Env, s *snapshot.Snapshot) ([]karpv1.NodePool, error) {
 	if o.class == "" {
 		pools, err := session.ListNodePools(ctx, env.Kube)

@@ -21,7 +21,7 @@ const (
 
 var capacityTypes = []string{karpv1.CapacityTypeOnDemand, karpv1.CapacityTypeSpot, karpv1.CapacityTypeReserved}
 
-// filter is the flags that narrow the list. An empty list or a zero lets all pass.
+// filter holds the flags that narrow the list. A flag that is empty or zero filters nothing out.
 type filter struct {
 	gpus, zones, capacityTypes, archs []string
 	minGPUs, minCPUs                  int64
@@ -75,7 +75,7 @@ func (f *filter) passes(o offerings.Offer) bool {
 		(f.maxPrice == 0 || price > 0 && price <= f.maxPrice)
 }
 
-// allows reports whether nothing is wanted in particular, or one of the values is.
+// allows reports whether wanted is empty or contains one of the values, ignoring case.
 func allows(wanted []string, values ...string) bool {
 	return len(wanted) == 0 || slices.ContainsFunc(wanted, func(w string) bool {
 		return slices.ContainsFunc(values, func(v string) bool { return strings.EqualFold(w, v) })

@@ -33,7 +33,6 @@ type InstanceType struct {
 	Offerings   []Offering          `json:"offerings"`
 }
 
-// GPU describes a size's cards.
 type GPU struct {
 	Count        int64  `json:"count"`
 	Manufacturer string `json:"manufacturer"`
@@ -47,17 +46,17 @@ type GPU struct {
 
 // Offering is one way to get a size.
 type Offering struct {
-	// Zone is the host on libvirt.
+	// Zone is the host's name on libvirt.
 	Zone         string `json:"zone"`
 	CapacityType string `json:"capacityType"`
 	// HourlyPrice is in US dollars, and absent if it is not known.
 	HourlyPrice float64 `json:"hourlyPrice,omitempty"`
 	Available   bool    `json:"available"`
-	// Reason, Message and Until are for one that is not available.
+	// Reason, Message and Until are set only for an offering that is not available.
 	Reason  string    `json:"reason,omitempty"`
 	Message string    `json:"message,omitempty"`
 	Until   time.Time `json:"until,omitzero"`
-	// Quotas are those with a known limit that a launch draws on.
+	// Quotas lists the quotas that a launch of the offering uses, except quotas with no known limit.
 	Quotas []offerings.Quota `json:"quotas,omitempty"`
 }
 
@@ -72,7 +71,7 @@ func list(pool *karpv1.NodePool, class offerings.Class, f filter) []InstanceType
 	return lo.Map(lo.PartitionBy(offers, func(o offerings.Offer) string { return o.Size.Name }), func(offers []offerings.Offer, _ int) InstanceType {
 		s := offers[0].Size
 		if !f.all && slices.ContainsFunc(offers, func(o offerings.Offer) bool { return !o.Offering.Anywhere }) {
-			// "No zone" is a last resort, and is worth a mention only while it is open.
+			// The offering without a zone is a last resort, so it is listed only while it is open.
 			offers = slices.DeleteFunc(offers, func(o offerings.Offer) bool { return o.Offering.Anywhere && o.Closed != nil })
 		}
 		t := InstanceType{

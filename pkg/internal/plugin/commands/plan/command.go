@@ -24,7 +24,6 @@ type command struct {
 	format                       output.Format
 }
 
-// NewCommand returns the command.
 func NewCommand(env *session.Env) *cobra.Command {
 	c := &command{Env: env}
 	cmd := &cobra.Command{
@@ -70,7 +69,7 @@ func (c *command) run(ctx context.Context, more []string) error {
 		return fmt.Errorf("%w\nWith --offline, it plans without the cluster", err)
 	}
 	if cluster != nil {
-		// The copy of a large cluster alone may need more memory than the limit.
+		// The memory limit is not enforced with a cluster, because the copy of a large cluster alone may exceed it.
 		return c.plan(ctx, set, cluster)
 	}
 	return withinMemory(ctx, func() error { return c.plan(ctx, set, nil) })

@@ -11,7 +11,7 @@ import (
 const (
 	// maxMemory is what the documentation promises for the whole process.
 	maxMemory = 500 << 20
-	// refuseAbove leaves room for the program's code, and for what is allocated between two checks.
+	// refuseAbove is the memory use at which plan gives up. It leaves room for the program's code, and for allocations between two checks.
 	refuseAbove = maxMemory - 120<<20
 	// collectAbove makes the garbage collector free all it can before any input is refused.
 	collectAbove = refuseAbove - 30<<20
@@ -19,13 +19,13 @@ const (
 
 var errTooMuchMemory = fmt.Errorf("the input needs more than the limit of %d MiB of memory; plan fewer or smaller objects at a time", maxMemory>>20)
 
-// withinMemory runs work, and gives up on it if the process nears maxMemory or ctx ends. It measures the memory because
-// the size of the input does not bound it: YAML parsers spend over 100 bytes on a value of 2, and replicas multiply a template.
+// withinMemory runs work, and gives up on it if the process nears maxMemory or ctx ends. It measures the memory because the size of the input does not
+// bound it: YAML parsers spend over 100 bytes on a 2-byte value, and replicas multiply a template.
 //
-// It does not wait for work that it gave up on, since neither a parser nor a read of standard input can be stopped.
-// The process must therefore exit after an error.
+// It does not wait for work that it gave up on, since neither a parser nor a read of standard input can be stopped. The process must therefore exit
+// after an error.
 func withinMemory(ctx context.Context, work func() error) error {
-	// A negative limit only reads the present one, which GOMEMLIMIT may have set lower.
+	// SetMemoryLimit(-1) only reads the current limit. That limit stays if GOMEMLIMIT has set it below collectAbove.
 	previous := debug.SetMemoryLimit(min(collectAbove, debug.SetMemoryLimit(-1)))
 	done := make(chan error, 1)
 	go func() {

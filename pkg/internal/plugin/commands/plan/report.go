@@ -18,7 +18,7 @@ import (
 // hoursAMonth is a twelfth of a year.
 const hoursAMonth = 730
 
-// report is the output. Scripts rely on its JSON form.
+// report is the output of plan. Scripts rely on its JSON form.
 type report struct {
 	// Offline means that no cluster was read, and that the prices are the built-in ones.
 	Offline  bool               `json:"offline"`
@@ -29,7 +29,7 @@ type report struct {
 	Unpriced     int                 `json:"unpriced"`
 	Workloads    []simulate.Workload `json:"workloads"`
 	Unplaced     int                 `json:"unplaced"`
-	// LeftOut counts the Skipped objects and the held workloads. Their cost is not in the prices.
+	// LeftOut counts the Skipped objects and the paused, suspended or gated workloads. Their cost is not in the prices.
 	LeftOut int `json:"leftOut"`
 
 	Skipped  []manifest.Skipped `json:"skipped,omitempty"`

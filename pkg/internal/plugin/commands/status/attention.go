@@ -34,7 +34,7 @@ func (f facts) addAttention(r *Report) {
 	working := f.workingPods()
 	for _, p := range s.Platforms {
 		list := lo.FromPtr(p.MachineList)
-		// A controller that publishes no machines still publishes the platform's hold.
+		// An older controller publishes no MachineList, but still publishes the platform's deletion freeze as Hold.
 		list.PlatformFreeze = cmp.Or(list.PlatformFreeze, p.Hold)
 		r.Holds = append(r.Holds, f.holds(list)...)
 		for _, m := range list.Machines {
@@ -51,7 +51,7 @@ func (f facts) addAttention(r *Report) {
 			}
 		}
 	}
-	// The user's hold is on every platform, and KAITO's platform repeats that of AKS.
+	// Every platform reports the user's freeze, and KAITO's platform repeats AKS's freeze, so duplicates are dropped.
 	r.Holds = lo.Uniq(r.Holds)
 	for _, u := range s.Unserved {
 		out := entry(u.Backend, u.Machine)

@@ -17,8 +17,8 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/shared/snapshot"
 )
 
-// blocked lists the platforms' holds, then the blocks in the order in which they end, and then
-// the offerings that NodePools allow and that a quota or a host has no room for.
+// blocked lists the platforms' deletion freezes, then the blocks in the order in which they end, and then the offerings that NodePools allow but that a
+// quota or a host has no room for.
 func blocked(s *snapshot.Snapshot, pools []karpv1.NodePool, now time.Time) []Blocked {
 	var list []Blocked
 	for _, p := range s.Platforms {
@@ -31,7 +31,7 @@ func blocked(s *snapshot.Snapshot, pools []karpv1.NodePool, now time.Time) []Blo
 			}
 		}
 	}
-	// KAITO's platform repeats the hold of AKS's.
+	// KAITO's platform repeats AKS's deletion freeze, so duplicates are dropped.
 	list = lo.UniqBy(list, func(b Blocked) string { return fmt.Sprint(b) })
 	slices.SortStableFunc(list, func(a, b Blocked) int { return a.Until.Compare(b.Until) })
 	return append(list, shortages(s, pools)...)
@@ -104,7 +104,7 @@ func shortages(s *snapshot.Snapshot, pools []karpv1.NodePool) []Blocked {
 	return list
 }
 
-// leastMachine is smaller than any real size, so a limit that it exceeds can be reported without knowing the sizes.
+// leastMachine is smaller than any real size. If even this machine exceeds a limit, the pool is full, whichever sizes it has.
 var leastMachine = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1"), corev1.ResourceMemory: resource.MustParse("1")}
 
 // atLimit returns nil unless every size that is open to the pool would exceed its spec.limits.

@@ -29,7 +29,7 @@ type facts struct {
 	useErr error
 	// podsRead is false if the pods were not needed, or may not be listed.
 	podsRead bool
-	// basis says where Machines came from, and costWarnings say why it may be stale or estimated.
+	// basis says where Machines came from, and costWarnings say why the list may be stale or estimated.
 	basis        CostBasis
 	costWarnings []string
 	now          time.Time
@@ -62,7 +62,7 @@ func build(f facts) Report {
 	return r
 }
 
-// poolOf is empty for KAITO's machines, which have the label of a NodePool and belong to none.
+// poolOf names a node's NodePool. It is empty for KAITO's machines, which have a NodePool label but belong to no NodePool.
 func poolOf(n cost.Node) string {
 	labels := n.Labels()
 	pool := cmp.Or(lo.FromPtr(n.Machine).NodePool, labels[karpv1.NodePoolLabelKey])

@@ -19,7 +19,6 @@ const (
 	clearScreen = "\x1b[H\x1b[2J"
 )
 
-// NewCommand returns the command.
 func NewCommand(env *session.Env) *cobra.Command {
 	var format output.Format
 	var watching bool
@@ -72,7 +71,7 @@ func watch(ctx context.Context, env *session.Env, format output.Format, interval
 			current.Warnings = append(slices.Clip(report.Warnings), "this is out of date, because the last read failed: "+failure.Error())
 		}
 		if redraw || shown == nil || !reflect.DeepEqual(*shown, current) {
-			// If this write fails, so does the next, which returns the error.
+			// The error is ignored: if this write fails, so does the write below, which returns the error.
 			fmt.Fprint(env.Out, separator(format, redraw, shown == nil))
 			if err := write(env, format, current); err != nil {
 				return err

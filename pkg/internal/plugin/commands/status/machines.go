@@ -21,7 +21,7 @@ const publishSlack = time.Minute
 
 const estimateLacks = "so costs are estimated from NodeClaims, and orphans and failed machines are not shown"
 
-// findMachines takes the machines that the controller has published, and says how far they can be trusted.
+// findMachines fills f.Machines from the controller's snapshot, and records in f.basis how far that list can be trusted.
 func (f *facts) findMachines() {
 	f.basis = FromMachines
 	s := f.joiner.Snapshot
@@ -41,7 +41,7 @@ func (f *facts) findMachines() {
 	claims := lo.SliceToMap(f.NodeClaims, func(claim karpv1.NodeClaim) (string, bool) { return claim.Name, true })
 	for _, p := range s.Platforms {
 		f.warnIfStale(p)
-		// The claims were read later than the machines. If the claim of a Deleting machine has gone since, so has the machine.
+		// The claims were read after the snapshot was published. If a Deleting machine's claim has gone since, so has the machine.
 		f.Machines = append(f.Machines, lo.Reject(p.MachineList.Machines, func(m cost.Machine, _ int) bool {
 			return m.State == backend.Deleting && !m.Orphan && !claims[m.NodeClaim]
 		})...)
@@ -62,7 +62,7 @@ func (f *facts) warnIfStale(p snapshot.Platform) {
 	}
 }
 
-// addUnpublished counts the nodes that are newer than the snapshot. They are the only sign of a controller that runs and cannot publish.
+// addUnpublished adds the nodes that are newer than the snapshot. Such nodes are the only sign that a running controller cannot publish.
 func (f *facts) addUnpublished(s *snapshot.Snapshot) {
 	published := sets.New(lo.Map(f.Machines, func(m cost.Machine, _ int) string { return m.NodeClaim })...)
 	behind := false

@@ -63,7 +63,7 @@ func (v view) pools(pools []NodePool) {
 	v.Table(&t, v.format)
 }
 
-// nodes prints a table whose first column has one of each node's names. With -o wide, the column otherTitle has the other.
+// nodes prints a table of nodes. names returns each node's name for the first column, and another for the -o wide column otherTitle.
 func (v view) nodes(nodes []Node, title, otherTitle string, names func(Node) (name, other string)) {
 	if len(nodes) == 0 {
 		return
@@ -146,7 +146,7 @@ func gpus(g GPUs, model string) output.Text {
 
 func cards(n float64) string { return strconv.FormatFloat(math.Round(n*100)/100, 'f', -1, 64) }
 
-// formatCost is empty for no cost. With unpriced, the sum leaves out machines whose price is not known.
+// formatCost returns an empty text for no cost. unpriced adds "unknown", to show that the sum leaves out machines without a price.
 func formatCost(dollars float64, unpriced bool) output.Text {
 	var parts []string
 	if dollars > 0 {

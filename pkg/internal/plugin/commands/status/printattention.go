@@ -10,7 +10,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/output"
 )
 
-// mostNames is how many pods, or subjects of one remedy, are named without -o wide.
+// mostNames is how many names a list of pods, or of rows that share a remedy, shows without -o wide.
 const mostNames = 3
 
 // advice is a remedy, and the name of the row that it is for.

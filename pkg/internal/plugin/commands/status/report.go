@@ -29,7 +29,7 @@ type Report struct {
 	Warnings        []string         `json:"warnings,omitempty"`
 }
 
-// CostBasis says what the costs were summed from. A warning explains any but FromMachines.
+// CostBasis says what the costs were summed from. The report has a warning for any value other than FromMachines.
 type CostBasis string
 
 // The values of CostBasis, from the best to the worst.
@@ -44,7 +44,7 @@ const (
 
 // Machine is a machine that needs attention.
 type Machine struct {
-	// Name is the platform's. It is absent where the platform cannot be asked.
+	// Name is the machine's name on the platform. It is absent if the platform cannot be asked.
 	Name      string   `json:"name,omitempty"`
 	Backend   string   `json:"backend,omitempty"`
 	NodeClaim string   `json:"nodeClaim,omitempty"`
@@ -53,19 +53,19 @@ type Machine struct {
 	Size      string   `json:"size,omitempty"`
 	// HourlyPrice is absent if it is not known.
 	HourlyPrice float64 `json:"hourlyPrice,omitempty"`
-	// RunningVMs is absent in the usual case of exactly one VM. HourlyPrice is for all of them.
+	// RunningVMs is absent in the usual case of exactly one VM. HourlyPrice covers all of the machine's VMs.
 	RunningVMs *int `json:"runningVMs,omitempty"`
 	// Pods keep an orphan from being deleted. Each has the form NAMESPACE/NAME.
 	Pods []string `json:"pods,omitempty"`
 	// PodsUnknown is true for a user who may not list pods.
 	PodsUnknown bool `json:"podsUnknown,omitempty"`
-	// Reason is set for what is unserved.
+	// Reason is set only in the entries of Report.Unserved.
 	Reason  string `json:"reason,omitempty"`
 	Message string `json:"message,omitempty"`
 	Remedy  string `json:"remedy"`
 }
 
-// Hold keeps machines from being deleted or rebooted.
+// Hold is a deletion freeze, which keeps Joiner from deleting or rebooting machines.
 type Hold struct {
 	// Source is user or platform.
 	Source  string `json:"source"`
@@ -92,7 +92,6 @@ type Controller struct {
 	Version   string           `json:"version,omitempty"`
 }
 
-// Sum adds up nodes.
 type Sum struct {
 	// Nodes counts the machines that are billed.
 	Nodes int `json:"nodes"`
@@ -144,7 +143,7 @@ type Node struct {
 	Name      string `json:"name,omitempty"`
 	NodePool  string `json:"nodePool,omitempty"`
 	Size      string `json:"size,omitempty"`
-	// Zone is the host on libvirt.
+	// Zone is the host's name on libvirt.
 	Zone         string `json:"zone,omitempty"`
 	CapacityType string `json:"capacityType,omitempty"`
 	State        State  `json:"state"`
@@ -161,7 +160,6 @@ type Node struct {
 // State is where a node is in its life.
 type State string
 
-// The states.
 const (
 	Launching    State = "Launching"
 	Booting      State = "Booting"
@@ -194,6 +192,6 @@ type Blocked struct {
 	Message   string `json:"message"`
 	// Until is absent for a cause that has no set end.
 	Until time.Time `json:"until,omitzero"`
-	// Quota says how much the smallest of the sizes needs.
+	// Quota is set if a quota is used up. Its Needed is for the smallest of the Sizes.
 	Quota *offerings.Quota `json:"quota,omitempty"`
 }

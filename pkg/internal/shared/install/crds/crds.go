@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// The names of core's definitions that the controller may need. Those of the NodeClasses follow from their kinds.
+// The names of core's CRDs that the controller may need. backend.Kind.CRD gives the names of the NodeClasses' CRDs.
 const (
 	NodePools       = "nodepools.karpenter.sh"
 	NodeClaims      = "nodeclaims.karpenter.sh"
@@ -26,8 +26,7 @@ func init() { utilruntime.Must(apiextensionsv1.AddToScheme(scheme.Scheme)) }
 //go:embed *.yaml
 var own embed.FS
 
-// All returns Karpenter core's definitions and Joiner's own: the same set that the chart installs.
-// The caller may change them.
+// All returns copies of Karpenter core's CRDs and Joiner's own, which are the same set that the chart installs.
 func All() ([]*apiextensionsv1.CustomResourceDefinition, error) {
 	var all []*apiextensionsv1.CustomResourceDefinition
 	for _, crd := range apis.CRDs {
@@ -51,7 +50,7 @@ func All() ([]*apiextensionsv1.CustomResourceDefinition, error) {
 	return all, nil
 }
 
-// Named returns some of All.
+// Named returns the CRDs among All that have the given names.
 func Named(names ...string) ([]*apiextensionsv1.CustomResourceDefinition, error) {
 	all, err := All()
 	return slices.DeleteFunc(all, func(crd *apiextensionsv1.CustomResourceDefinition) bool { return !slices.Contains(names, crd.Name) }), err

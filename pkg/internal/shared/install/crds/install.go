@@ -23,8 +23,8 @@ import (
 
 const servedTimeout = time.Minute
 
-// Install creates or upgrades the named definitions, and returns once the new ones are served. Replicas
-// may run it at once. A lack of rights, or a refused upgrade, is only logged, since the definition that the cluster has may be good enough.
+// Install creates or upgrades the named CRDs, and returns once they are served. Several replicas may run it at the same time. A lack of rights or a
+// refused upgrade is only logged, since the CRD that the cluster already has may be good enough.
 func Install(ctx context.Context, kube client.Client, names ...string) error {
 	wanted, err := Named(names...)
 	if err != nil {
@@ -43,7 +43,7 @@ func Install(ctx context.Context, kube client.Client, names ...string) error {
 
 func install(ctx context.Context, kube client.Client, want *apiextensionsv1.CustomResourceDefinition) error {
 	ctx = log.IntoContext(ctx, log.FromContext(ctx).WithValues("name", want.Name, "version", want.Annotations[v1alpha1.AnnotationCRDVersion]))
-	// With the server's defaults, an unchanged definition compares equal.
+	// Apply the API server's defaults, so that an unchanged CRD compares equal to the cluster's copy.
 	apiextensionsv1.SetDefaults_CustomResourceDefinitionSpec(&want.Spec)
 	// A conflict means that another replica has written the definition, or that its status has changed, so a retry is safe.
 	backoff := wait.Backoff{Steps: 20, Duration: 50 * time.Millisecond, Jitter: 1}
@@ -62,8 +62,8 @@ func install(ctx context.Context, kube client.Client, want *apiextensionsv1.Cust
 	return awaitServed(ctx, kube, want)
 }
 
-// create uses server-side apply, for which RBAC can name the object. Each version applies as a field manager of its
-// own, so if another has come first, their version annotations conflict and nothing is overwritten.
+// create uses server-side apply, because RBAC can restrict an apply to named objects, unlike a create. Each Joiner version is a field manager of its
+// own, so if another version got there first, the version annotations conflict and nothing is overwritten.
 func create(ctx context.Context, kube client.Client, want *apiextensionsv1.CustomResourceDefinition) error {
 	body, err := json.Marshal(want)
 	if err != nil {
@@ -105,7 +105,7 @@ func upgrade(ctx context.Context, kube client.Client, live, want *apiextensionsv
 	return nil
 }
 
-// awaitServed waits for discovery to list the kind, which is later than the definition is established.
+// awaitServed waits until discovery lists the kind, which happens some time after the CRD is Established.
 func awaitServed(ctx context.Context, kube client.Client, crd *apiextensionsv1.CustomResourceDefinition) error {
 	var last error
 	err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, servedTimeout, true, func(context.Context) (bool, error) {

@@ -49,8 +49,8 @@ func whyNewer(live, want *apiextensionsv1.CustomResourceDefinition) string {
 	}
 }
 
-// Installer names the tool that keeps a definition up to date, and would undo a change. It is empty if there is none.
-// Helm does not count for what came from a crds folder: it neither labels nor upgrades such a definition.
+// Installer names the tool that keeps a CRD up to date and would undo a change, or is empty if no tool does. Helm does not count for a CRD from a
+// chart's crds folder, because Helm neither labels nor upgrades such a CRD.
 func Installer(crd *apiextensionsv1.CustomResourceDefinition) string {
 	switch labels := crd.Labels; {
 	case crd.Annotations["meta.helm.sh/release-name"] != "":

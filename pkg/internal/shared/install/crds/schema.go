@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/version"
 )
 
-// Lacks lists the versions, fields and enumerated values that other has and crd has not, in order.
-// A version that is older than one of crd's own does not count as lacking.
+// Lacks returns a sorted list of the versions, fields and enum values that other has and crd lacks. An API version that is older than one of crd's own
+// versions is not listed.
 func Lacks(crd, other *apiextensionsv1.CustomResourceDefinition) []string {
 	var missing []string
 	for _, theirs := range other.Spec.Versions {

@@ -32,7 +32,7 @@ func sourceVersion(name string) string {
 	return "dev"
 }
 
-// afterTag is what git describe appends to a tag. Read as a pre-release, it would sort before that tag.
+// afterTag matches the "-N-gCOMMIT" that git describe appends to a tag. Read as a pre-release, such a version would sort before the tag.
 var afterTag = regexp.MustCompile(`^(.+)-(\d+)-g[0-9a-f]+$`)
 
 // release is a version that can be compared with others by age.
@@ -41,8 +41,7 @@ type release struct {
 	commitsAfter int
 }
 
-// parseRelease fails for a version such as "dev" or a bare commit. So it does for Go's v0.0.0-TIME-COMMIT,
-// which says only that the build found no tag.
+// parseRelease returns false for a version of unknown age: "dev", a bare commit, or Go's v0.0.0-TIME-COMMIT for a build without a tag.
 func parseRelease(text string) (r release, ok bool) {
 	text = strings.TrimSuffix(text, "-dirty")
 	if parts := afterTag.FindStringSubmatch(text); parts != nil {

@@ -14,7 +14,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-// KindsOf returns the kinds of the named back ends, and of those that extend them.
+// KindsOf returns the NodeClass kinds of the named back ends, and of the back ends that extend them.
 func KindsOf(backends ...string) []*backend.Kind {
 	return lo.Filter(backend.Kinds(), func(kind *backend.Kind, _ int) bool {
 		return slices.Contains(backends, cmp.Or(kind.Extends, kind.Backend))

@@ -24,5 +24,5 @@ func OwnClusterRole(ctx context.Context, kube client.Writer) (string, error) {
 	return name, nil
 }
 
-// BudgetOwner returns the name of the ClusterRole that owns the budgets against AKS's upgrades, given that of the chart's own.
+// BudgetOwner returns the name of the ClusterRole that owns the upgrade-protection PodDisruptionBudgets, given the chart's main ClusterRole.
 func BudgetOwner(clusterRole string) string { return clusterRole + "-upgrade-protection" }

@@ -19,7 +19,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-// Remedy is what gives the controller the rights that it lacks.
+// Remedy tells a user how to give the controller the rights that it lacks.
 const Remedy = "run helm upgrade --force-conflicts with the chart of the controller's version; turn features on by its values and not by extraArgs, and list each host's Secret if libvirt.secretNames is set"
 
 // WithoutRemedy reads the message of a RightsGranted condition that is False, and returns the part that lists the missing rights.
@@ -29,7 +29,7 @@ const reviewTimeout = 30 * time.Second
 
 // Monitor reviews the controller's own rights at an interval.
 type Monitor struct {
-	// Client must not read from a cache, which cannot start without its rights.
+	// Client must not read from a cache, because a cache never starts if the controller lacks the rights to fill it.
 	Client   client.Client
 	Features Features
 
@@ -37,7 +37,6 @@ type Monitor struct {
 	last backend.Check
 }
 
-// Check returns the result of the last review.
 func (m *Monitor) Check() backend.Check {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -56,7 +55,7 @@ func (m *Monitor) Run(ctx context.Context, interval time.Duration) {
 	}
 }
 
-// Review asks the API server now. It logs what has changed, since a controller that lacks rights may be unable to write a condition.
+// Review checks the controller's rights now. It logs a changed result, since a controller that lacks rights may be unable to write a condition.
 func (m *Monitor) Review(ctx context.Context) {
 	now := m.review(ctx)
 	if ctx.Err() != nil {
@@ -84,7 +83,7 @@ func (m *Monitor) review(ctx context.Context) backend.Check {
 	hosted := lo.Filter(features.Kinds, func(kind *backend.Kind, _ int) bool { _, ok := kind.Empty.(backend.HostedClass); return ok })
 	classes, listErr := Classes(ctx, m.Client, hosted)
 	features.HostSecrets = HostSecrets(classes, hosted)
-	// Without the name, one right goes unreviewed, and the review below reports an API server that does not answer.
+	// The error is ignored: without the name only the rights on ClusterRoles go unreviewed, and Missing reports an unreachable API server.
 	features.ClusterRole, _ = OwnClusterRole(ctx, m.Client)
 	missing, err := Missing(ctx, m.Client, features.Rights())
 	err = cmp.Or(err, listErr)
@@ -99,8 +98,8 @@ func (m *Monitor) review(ctx context.Context) backend.Check {
 	return check
 }
 
-// Announce puts a failed review on the NodeClasses. Normally the NodeClass controller does that, but it never starts
-// if a cache lacks its rights.
+// Announce writes a failed review to the conditions of the NodeClasses. Normally the NodeClass controller does that, but no controller starts if the
+// manager lacks the rights to fill its cache.
 func (m *Monitor) Announce(ctx context.Context) error {
 	check := m.Check()
 	if check.Status != metav1.ConditionFalse {
@@ -113,7 +112,7 @@ func (m *Monitor) Announce(ctx context.Context) error {
 	return err
 }
 
-// announce writes the condition by hand, because the library's setter would also rewrite Ready.
+// announce edits the list of conditions directly, because the status library's setter would also rewrite the Ready condition.
 func (m *Monitor) announce(ctx context.Context, class backend.NodeClass, check backend.Check) error {
 	before := class.DeepCopyObject().(client.Object)
 	now := status.Condition{

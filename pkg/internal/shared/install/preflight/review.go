@@ -23,7 +23,7 @@ func Missing(ctx context.Context, kube client.Writer, rights []Right) ([]Right, 
 		if _, listed := rules[right.Namespace]; !listed {
 			rules[right.Namespace] = ownRules(ctx, kube, right.Namespace)
 		}
-		// One list of rules answers for dozens of rights. A right that is not in it may still be granted, by a webhook.
+		// One SelfSubjectRulesReview covers dozens of rights. A right that it lacks is reviewed alone, since a webhook may still grant it.
 		if covered, _ := validation.Covers(rules[right.Namespace], []rbacv1.PolicyRule{right.rule()}); covered {
 			return authorizationv1.SubjectAccessReviewStatus{Allowed: true}, nil
 		}
@@ -33,7 +33,7 @@ func Missing(ctx context.Context, kube client.Writer, rights []Right) ([]Right, 
 	})
 }
 
-// MissingFor is Missing for a service account, as asked by someone else.
+// MissingFor is like Missing, but reviews the rights of a service account instead of the client's own.
 func MissingFor(ctx context.Context, kube client.Writer, account client.ObjectKey, rights []Right) ([]Right, error) {
 	return denied(rights, func(right Right) (authorizationv1.SubjectAccessReviewStatus, error) {
 		review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
@@ -61,7 +61,7 @@ func denied(rights []Right, review func(Right) (authorizationv1.SubjectAccessRev
 	return missing, undecided
 }
 
-// ownRules returns nothing if they cannot be listed. Each right is then reviewed by itself.
+// ownRules returns the client's RBAC rules in a namespace, or nil if they cannot be listed. Missing then reviews each right separately.
 func ownRules(ctx context.Context, kube client.Writer, namespace string) []rbacv1.PolicyRule {
 	review := &authorizationv1.SelfSubjectRulesReview{Spec: authorizationv1.SelfSubjectRulesReviewSpec{Namespace: cmp.Or(namespace, nowhere)}}
 	if err := kube.Create(ctx, review); err != nil {

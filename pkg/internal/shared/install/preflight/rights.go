@@ -25,7 +25,7 @@ type Features struct {
 	// ClusterRole is the name of the chart's ClusterRole, if it is known.
 	ClusterRole string
 
-	// Kinds are those of the back ends that run.
+	// Kinds are the NodeClass kinds of the back ends that run.
 	Kinds                            []*backend.Kind
 	CapacityBuffers, PodDeletionCost bool
 	SchedulerConfig                  bool
@@ -39,7 +39,7 @@ type Right struct {
 	Verb string
 	// Resource is written as for kubectl: nodes, nodepools.karpenter.sh, pods/eviction.
 	Resource string
-	// Namespace and Name are empty for all of them.
+	// An empty Namespace means all namespaces, and an empty Name means all objects.
 	Namespace, Name string
 }
 
@@ -63,7 +63,7 @@ func (f Features) CRDs() []string {
 
 const read = "get list watch"
 
-// Rights lists all that the features need. A test compares it with the chart's roles, whose comments say what each is for.
+// Rights lists all rights that the features need. A test compares the list with the chart's roles, whose comments explain each right.
 func (f Features) Rights() []Right {
 	var rights []Right
 	scoped := func(verbs, resource, namespace, name string) {

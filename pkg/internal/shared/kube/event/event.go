@@ -9,7 +9,7 @@ import (
 	"sigs.k8s.io/karpenter/pkg/events"
 )
 
-// maxMessage is the API server's limit, less room for characters of several bytes.
+// maxMessage is a little below the API server's limit on an event's message, to leave room for multi-byte characters.
 const maxMessage = 1000
 
 // Normal reports what Joiner did.

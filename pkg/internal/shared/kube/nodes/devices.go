@@ -19,8 +19,8 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/backend"
 )
 
-// MissingDevices lists the devices that the claim promised and the Node does not offer in full.
-// The promise is read from the claim, because the class may have changed since the launch.
+// MissingDevices lists the devices of which the Node offers fewer than the claim's status promised. It compares with the claim and not the NodeClass,
+// because the NodeClass may have changed since the launch.
 func MissingDevices(ctx context.Context, c client.Reader, claim *karpv1.NodeClaim, node *corev1.Node) ([]string, error) {
 	return missing(ctx, c, claim, node, func(name corev1.ResourceName) bool { return !karpv1.WellKnownResources.Has(name) })
 }
@@ -66,7 +66,7 @@ func UsesDRA(claim *karpv1.NodeClaim) bool {
 	return claim.Labels[v1alpha1.LabelGPUPlugin] == v1alpha1.GPUPluginDRA
 }
 
-// published counts a driver's devices on a Node. As for the scheduler, only a pool's latest generation counts, once it is complete.
+// published counts a driver's devices on a Node. Like kube-scheduler, it counts only a DRA pool's latest generation, once that is complete.
 func published(ctx context.Context, c client.Reader, node *corev1.Node, driver string) (int, error) {
 	var list resourcev1.ResourceSliceList
 	if err := c.List(ctx, &list, client.UnsafeDisableDeepCopy); err != nil && !meta.IsNoMatchError(err) {

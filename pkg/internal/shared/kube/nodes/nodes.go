@@ -31,7 +31,7 @@ func Condition(object status.Object, conditionType string) *status.Condition {
 	return &c
 }
 
-// IsUnregistered is true of the taint that keeps pods off a Node until core has registered it.
+// IsUnregistered reports whether t is the taint that keeps pods off a Node until core has registered the Node.
 func IsUnregistered(t corev1.Taint) bool { return t.MatchTaint(&karpv1.UnregisteredNoExecuteTaint) }
 
 // IsUserPod is false for a pod that has ended, a DaemonSet's pod and a static pod.
@@ -76,15 +76,15 @@ func ProtectedPods(ctx context.Context, c client.Client, clk clock.Clock, node *
 	}), err
 }
 
-// Held reports whether a hold covers a Node, or has ended and the Node still has time to turn Ready.
+// Held reports whether a deletion freeze (a "hold") covers the Node, or has just ended and the Node still has time to turn Ready.
 func Held(node *corev1.Node) bool { return lo.HasKey(node.Annotations, v1alpha1.AnnotationHeld) }
 
-// RepairVetoed reports whether a hold covers the Node, or it or its claim has Karpenter's do-not-repair annotation.
+// RepairVetoed reports whether the Node is Held, or the Node or its claim has Karpenter's do-not-repair annotation.
 func RepairVetoed(node *corev1.Node, claim *karpv1.NodeClaim) bool {
 	return Held(node) || node.Annotations[karpv1.DoNotRepairAnnotationKey] == "true" || claim.Annotations[karpv1.DoNotRepairAnnotationKey] == "true"
 }
 
-// Names lists a few objects for a message.
+// Names lists the names of the first few objects, for a message.
 func Names[T client.Object](objects []T) string {
 	const most = 5
 	names := lo.Map(objects, func(o T, _ int) string { return strings.TrimPrefix(o.GetNamespace()+"/"+o.GetName(), "/") })
@@ -95,7 +95,7 @@ func Names[T client.Object](objects []T) string {
 	return strings.Join(names, ", ")
 }
 
-// Cordon keeps new pods off a Node. A cordon that someone else has set stays theirs.
+// Cordon marks a Node unschedulable, and notes that Joiner did so. It leaves an already cordoned Node alone, so Uncordon keeps that cordon.
 func Cordon(node *corev1.Node, why string) {
 	if !node.Spec.Unschedulable {
 		node.Spec.Unschedulable = true
@@ -103,7 +103,7 @@ func Cordon(node *corev1.Node, why string) {
 	}
 }
 
-// Uncordon undoes Cordon, and nothing else.
+// Uncordon lifts a cordon only if Cordon set it.
 func Uncordon(node *corev1.Node) {
 	if _, ours := node.Annotations[v1alpha1.AnnotationCordoned]; ours {
 		node.Spec.Unschedulable = false

@@ -19,7 +19,7 @@ const (
 	WaitDoNotDisrupt RepairWait = "DoNotDisrupt"
 	// WaitDoNotRepair means that the Node or its claim has Karpenter's do-not-repair annotation.
 	WaitDoNotRepair RepairWait = "DoNotRepair"
-	// WaitHold means that there is a hold, or that the platform cannot be read.
+	// WaitHold means that deletions are frozen or were until just now, or that the platform cannot be read.
 	WaitHold RepairWait = "Hold"
 	// WaitBudget means that the disruption budget allows no further node to go.
 	WaitBudget RepairWait = "Budget"
@@ -29,8 +29,8 @@ const (
 	WaitReplacement RepairWait = "NoReplacement"
 )
 
-// Repair is a fault that has outlasted its toleration. It is on the claim before the node is
-// rebooted or the claim is deleted, and is removed when the node has recovered.
+// Repair describes a node's fault that has lasted longer than its toleration. The repair controller records it on the claim before the node is rebooted
+// or the claim is deleted, and removes it when the node has recovered.
 type Repair struct {
 	// Fault is the type of the Node condition, such as Ready or XIDError, or else GPUCountDropped.
 	Fault string `json:"fault"`
@@ -38,7 +38,7 @@ type Repair struct {
 	Message string `json:"message"`
 	// Since is when the repair became due.
 	Since time.Time `json:"since"`
-	// Outage is true if the node has not been Ready for its whole toleration, without a break. Only that overrides do-not-disrupt.
+	// Outage is true if the node has been not Ready for the whole toleration, without a break. Only an outage overrides do-not-disrupt.
 	Outage bool `json:"outage,omitempty"`
 	// WaitsFor is empty unless the repair is deferred.
 	WaitsFor RepairWait `json:"waitsFor,omitempty"`
@@ -46,7 +46,7 @@ type Repair struct {
 	Advice string `json:"advice,omitempty"`
 }
 
-// RepairOf returns the repair that a claim's node is due for. On a claim that is being deleted, it is the fault that the node had when the deletion began.
+// RepairOf returns the Repair recorded on a claim. For a claim that is being deleted, that is the node's fault when the deletion began.
 func RepairOf(claim *karpv1.NodeClaim) (Repair, bool) {
 	var r Repair
 	text, ok := claim.Annotations[v1alpha1.AnnotationRepair]
@@ -65,7 +65,6 @@ func DeferredRepair(claim *karpv1.NodeClaim) (Repair, bool) {
 	return r, true
 }
 
-// SetRepair records a repair on a claim.
 func SetRepair(claim *karpv1.NodeClaim, r Repair) {
 	r.Since = r.Since.UTC().Truncate(time.Second)
 	claim.Annotations = lo.Assign(claim.Annotations, map[string]string{v1alpha1.AnnotationRepair: string(lo.Must(json.Marshal(r)))})

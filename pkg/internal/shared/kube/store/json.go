@@ -21,7 +21,7 @@ type Map[V any] struct {
 	saved  []byte
 }
 
-// Load returns the stored entries the first time that the store answers, and none afterwards.
+// Load returns the stored entries on the first call that reaches the store. Later calls return nil.
 func (m *Map[V]) Load(ctx context.Context) (map[string]V, error) {
 	if m.loaded {
 		return nil, nil
@@ -30,7 +30,7 @@ func (m *Map[V]) Load(ctx context.Context) (map[string]V, error) {
 	if err != nil {
 		return nil, fmt.Errorf("loading %s from ConfigMap %s, %w", m.Key, Name, err)
 	}
-	// A value that cannot be decoded is reported once, and then overwritten.
+	// The map counts as loaded even if decoding fails, so a damaged value is reported once and then overwritten by Save.
 	m.loaded, m.saved = true, data
 	return decode[V](m.Key, data)
 }

@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// Name is the ConfigMap's name. The chart grants rights to no other.
+// Name is the ConfigMap's name. The chart lets the controller read and update no other ConfigMap of its namespace.
 const Name = "joiner-catalog"
 
 // maxValue bounds what a value may unpack to. A megabyte of gzip can hold a gigabyte.
@@ -62,7 +62,7 @@ func Unpack(cm *corev1.ConfigMap, key string) ([]byte, error) {
 	return value, nil
 }
 
-// Pack returns a value as it is stored.
+// Pack compresses a value for the ConfigMap.
 func Pack(value []byte) []byte {
 	var packed bytes.Buffer
 	w := gzip.NewWriter(&packed)
