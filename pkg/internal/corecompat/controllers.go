@@ -72,7 +72,7 @@ func New(ctx context.Context, mgr manager.Manager, c Config) (Core, error) {
 			return nil
 		}),
 		replace(all, func(t *termination.Controller) controller.Controller { return deferredTermination{t, c.KeepNode} }),
-		replace(all, unpriced.NamePricingController))
+		replace(all, unpriced.NamePricingController), replace(all, speedups.HydrateClaimsOnDemand), replace(all, speedups.HydrateNodesOnDemand))
 	if !options.FromContext(ctx).DisableClusterStateObservability {
 		err = errors.Join(err, replace(all, speedups.IndexClaimGauges), replace(all, speedups.IndexNodeGauges),
 			replace(all, func(*nodemetrics.Controller) controller.Controller {

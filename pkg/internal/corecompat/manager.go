@@ -14,6 +14,7 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/operator/logging"
 
+	"github.com/joiner-dev/joiner/pkg/internal/corecompat/speedups"
 	"github.com/joiner-dev/joiner/pkg/internal/corecompat/unpriced"
 )
 
@@ -25,7 +26,7 @@ func NewLogger(ctx context.Context, filter unpriced.Filter) (logr.Logger, error)
 	if err != nil {
 		return logr.Logger{}, fmt.Errorf("setting up the log, %w", err)
 	}
-	return serrors.NewLogger(filter.Logger(zapr.NewLogger(z.Named("controller")))), nil
+	return serrors.NewLogger(speedups.LazyLogger(filter.Logger(zapr.NewLogger(z.Named("controller"))))), nil
 }
 
 // ManagerLogger returns the context's logger, without the debug line that the manager writes for each event.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/awslabs/operatorpkg/controller"
 	"github.com/awslabs/operatorpkg/status"
+	"github.com/google/go-cmp/cmp"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/samber/lo"
 	"k8s.io/client-go/tools/record"
@@ -25,6 +26,37 @@ func TestCoreSendsTheSkippedPatchToTheStatusToo(t *testing.T) {
 	c.start(speedups.SkipIdlePatches(c.api), claim, node)
 	if c.run(lifecycle, claim); !c.is(claim, karpv1.ConditionTypeInitialized) || claim.Status.NodeName != node.Name {
 		t.Errorf("the status is %+v", claim.Status)
+	}
+}
+
+func TestCoreDropsAPassOverAStaleClaimQuietly(t *testing.T) {
+	c := newCluster(t)
+	claim, node := c.joining("a")
+	claim.Finalizers = []string{karpv1.TerminationFinalizer}
+	c.start(speedups.SkipIdlePatches(c.api), claim, node)
+	stale := claim.DeepCopy()
+	c.run(lifecycle, claim)
+	written := claim.ResourceVersion
+	_, err := c.controller(lifecycle).(reconcile.ObjectReconciler[*karpv1.NodeClaim]).Reconcile(c.ctx, stale)
+	if c.exists(claim); err != nil || claim.ResourceVersion != written {
+		t.Errorf("the resource version went from %s to %s, and the error is %v", written, claim.ResourceVersion, err)
+	}
+}
+
+func TestCoresHydrationAddsOnlyTheClassLabel(t *testing.T) {
+	c := newCluster(t)
+	claim, node := c.running("a")
+	label := karpv1.NodeClassLabelKey(claim.Spec.NodeClassRef.GroupKind())
+	delete(node.Labels, label)
+	c.start(c.api, claim, node)
+	for name, obj := range map[string]client.Object{"nodeclaim.hydration": claim, "node.hydration": node} {
+		want := obj.DeepCopyObject().(client.Object)
+		c.run(name, obj)
+		want.GetLabels()[label] = claim.Spec.NodeClassRef.Name
+		want.SetResourceVersion(obj.GetResourceVersion())
+		if diff := cmp.Diff(want, obj); diff != "" {
+			t.Errorf("%s: %s", name, diff)
+		}
 	}
 }
 

@@ -3,6 +3,7 @@ package platform
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/samber/lo"
 	corev1 "k8s.io/api/core/v1"
@@ -24,11 +25,14 @@ import (
 func (p *Platform) Launch(ctx context.Context, c client.Client, class backend.NodeClass, claim *karpv1.NodeClaim) (backend.Machine, error) {
 	if modal, ok := p.Backend.(backend.MultiMode); ok && backend.Recorded(claim, v1alpha1.AnnotationLaunchMode) == "" {
 		before := claim.DeepCopy()
-		backend.Record(claim, v1alpha1.AnnotationLaunchMode, modal.LaunchMode())
-		// A copy is patched, so that the API server's reply does not replace what the caller has changed in memory.
-		written := claim.DeepCopy()
-		if err := c.Patch(ctx, written, client.MergeFrom(before)); err != nil {
-			return backend.Machine{}, fmt.Errorf("recording the mode of the launch, %w", err)
+		// Core's claims are created with their mode already stored. It lacks only the UID, which they did not have yet.
+		mode, stored := strings.CutPrefix(claim.Annotations[v1alpha1.AnnotationLaunchMode], "/")
+		backend.Record(claim, v1alpha1.AnnotationLaunchMode, lo.Ternary(stored, mode, modal.LaunchMode()))
+		if !stored {
+			// A copy is patched, so that the API server's reply does not replace what the caller has changed in memory.
+			if err := c.Patch(ctx, claim.DeepCopy(), client.MergeFrom(before)); err != nil {
+				return backend.Machine{}, fmt.Errorf("recording the mode of the launch, %w", err)
+			}
 		}
 	}
 	return p.Launcher.Launch(ctx, class, claim)
@@ -74,6 +78,9 @@ func (p *Platform) PrepareNode(ctx context.Context, c client.Client, claim *karp
 	before := node.DeepCopy()
 	// A Node has core's "unregistered" taint only if its platform let it join with its start-up taints.
 	joinedTainted := lo.ContainsBy(node.Spec.Taints, nodes.IsUnregistered)
+	if joinedTainted && len(claim.Spec.StartupTaints) == 0 && !node.Spec.Unschedulable {
+		return nil // Core registers such a Node correctly by itself, which saves a write.
+	}
 	if node.Labels[karpv1.NodeDoNotSyncTaintsLabelKey] != "true" && node.Labels[karpv1.NodeRegisteredLabelKey] != "true" {
 		limiter, limited := p.Backend.(backend.TaintLimiter)
 		missing := lo.Filter(claim.Spec.StartupTaints, func(t corev1.Taint, _ int) bool { return !joinedTainted || limited && limiter.RefusesTaint(t) })

@@ -29,4 +29,11 @@ func TestTheModeIsStoredBeforeAnyLaunch(t *testing.T) {
 	if w.Exists(claim); backend.Recorded(claim, v1alpha1.AnnotationLaunchMode) != "pools" {
 		t.Errorf("the annotations are %v", claim.Annotations)
 	}
+
+	// This claim is not in the cluster, so a write would fail.
+	preset := backendfake.Claim("b")
+	preset.Annotations = map[string]string{v1alpha1.AnnotationLaunchMode: "/machines"}
+	if _, err := w.Launch(t.Context(), w.Client, backendfake.Class(), preset); err != nil || backend.Recorded(preset, v1alpha1.AnnotationLaunchMode) != "machines" {
+		t.Errorf("a claim that was created with its mode has %v, and the error is %v", preset.Annotations, err)
+	}
 }

@@ -10,6 +10,8 @@ import (
 	karpv1 "sigs.k8s.io/karpenter/pkg/apis/v1"
 	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
+	"github.com/joiner-dev/joiner/pkg/apis/v1alpha1"
+	"github.com/joiner-dev/joiner/pkg/internal/backend"
 	"github.com/joiner-dev/joiner/pkg/internal/corecompat"
 	"github.com/joiner-dev/joiner/pkg/internal/planning/pending"
 )
@@ -22,7 +24,7 @@ func (c *Controller) CoreClient(inner client.Client) client.Client {
 		EditPending:     c.preparePending,
 		EditRunning:     func(pods []corev1.Pod) { c.refusals.avoidAgain(lo.ToSlicePtr(pods), c.Planner.Clock.Now()) },
 		NoReplacements:  c.Brake.StopsReplacements,
-		EditClaim:       c.dropInventedLabels,
+		EditClaim:       c.prepareClaim,
 	})
 }
 
@@ -47,12 +49,16 @@ func (c *Controller) preparePending(ctx context.Context, list *corev1.PodList) e
 	return nil
 }
 
-// dropInventedLabels takes off a claim the custom labels that its pods mention and its NodePool does not declare.
+// prepareClaim puts the launch mode on a claim that core is about to create, which saves a write before its launch.
+// It also takes off a claim the custom labels that its pods mention and its NodePool does not declare.
 // For "agentpool NotIn [system]" core invents a value, and the platform then refuses the claim with all of its pods.
-func (c *Controller) dropInventedLabels(ctx context.Context, claim *karpv1.NodeClaim) error {
+func (c *Controller) prepareClaim(ctx context.Context, claim *karpv1.NodeClaim) error {
 	p, served := c.Platforms.For(claim.Spec.NodeClassRef)
 	if !served {
 		return nil
+	}
+	if modal, ok := p.Backend.(backend.MultiMode); ok {
+		backend.Record(claim, v1alpha1.AnnotationLaunchMode, modal.LaunchMode())
 	}
 	var pool karpv1.NodePool
 	if err := c.Client.Get(ctx, client.ObjectKey{Name: claim.Labels[karpv1.NodePoolLabelKey]}, &pool, client.UnsafeDisableDeepCopy); err != nil {
