@@ -2,8 +2,9 @@
 package cli
 
 import (
-	"context"
 	"encoding/json"
+	"path"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -32,9 +33,9 @@ emulated Azure, or a private libvirtd. It needs no account, and listens on loopb
 	root.PersistentFlags().String(dirFlag, ".sandbox", "the sandbox's `directory`")
 	root.AddCommand(
 		upCommand(), downCommand(), demoCommand(), superviseCommand(),
-		query("status", "Print the sandbox's addresses and the controller's state, as JSON", (*control.Client).Status),
-		query("machines", "Print what exists on the platform, system pool aside, as JSON", (*control.Client).Machines),
-		query("calls", "Print the platform calls so far, as JSON", (*control.Client).Calls),
+		request("status", "Print the sandbox's addresses and the controller's state, as JSON", nil),
+		request("machines", "Print what exists on the platform, system pool aside, as JSON", nil),
+		request("calls", "Print the platform calls so far, as JSON", nil),
 		controllerCommand(), apiServerCommand(), faultCommand(),
 	)
 	return root
@@ -42,25 +43,24 @@ emulated Azure, or a private libvirtd. It needs no account, and listens on loopb
 
 func controllerCommand() *cobra.Command {
 	return group("controller", "Kill, stop or start the controller, or add a standby",
-		action("kill", "Send the leader SIGKILL, and return once it is dead", (*control.Client).KillController),
-		action("stop", "Send the leader SIGTERM, and fail unless it exits cleanly", (*control.Client).StopController),
-		starter("start", "Start the controller unless a replica runs, and return once it leads", (*control.Client).StartController),
-		starter("standby", "Start a second replica, and return once it is ready to take over", (*control.Client).StartStandby),
+		request("kill", "Send the leader SIGKILL, and return once it is dead", nil),
+		request("stop", "Send the leader SIGTERM, and fail unless it exits cleanly", nil),
+		starter("start", "Start the controller unless a replica runs, and return once it leads"),
+		starter("standby", "Start a second replica, and return once it is ready to take over"),
 	)
 }
 
 // starter returns a command that starts a replica of the controller, and takes --controller-arg.
-func starter(use, short string, start func(*control.Client, context.Context, ...string) error) *cobra.Command {
+func starter(use, short string) *cobra.Command {
 	var args []string
-	cmd := action(use, short, func(client *control.Client, ctx context.Context) error { return start(client, ctx, args...) })
+	cmd := request(use, short, &args)
 	cmd.Flags().StringArrayVar(&args, "controller-arg", nil, "an `argument` for this run alone, after those of up; repeatable")
 	return cmd
 }
 
 func apiServerCommand() *cobra.Command {
 	var downtime time.Duration
-	restart := action("restart", "Send SIGKILL, and return once a new API server is ready on the same etcd",
-		func(client *control.Client, ctx context.Context) error { return client.RestartAPIServer(ctx, downtime) })
+	restart := request("restart", "Send SIGKILL, and return once a new API server is ready on the same etcd", &downtime)
 	restart.Flags().DurationVar(&downtime, "downtime", 0, "how long to wait before the new one starts")
 	return group("apiserver", "Restart the API server", restart)
 }
@@ -78,29 +78,20 @@ func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 	return cmd
 }
 
-// query returns a command that asks the supervisor something, and prints the answer as JSON.
-func query[T any](use, short string, ask func(*control.Client, context.Context) (T, error)) *cobra.Command {
-	var cmd *cobra.Command
-	cmd = action(use, short, func(client *control.Client, ctx context.Context) error {
-		answer, err := ask(client, ctx)
-		if err != nil {
-			return err
-		}
-		out := json.NewEncoder(cmd.OutOrStdout())
-		out.SetIndent("", "  ")
-		return out.Encode(answer)
-	})
-	return cmd
-}
-
-// action returns a command that sends the supervisor a request, and prints nothing if it succeeds.
-func action(use, short string, do func(*control.Client, context.Context) error) *cobra.Command {
+// request returns a command that sends the supervisor the request of its own name, and prints the answer, if there is one, as JSON.
+func request(use, short string, body any) *cobra.Command {
 	return &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
 		client, err := connect(cmd)
 		if err != nil {
 			return err
 		}
-		return do(client, cmd.Context())
+		var answer json.RawMessage
+		if err := client.Do(cmd.Context(), path.Join(strings.Fields(cmd.CommandPath())[1:]...), body, &answer); err != nil || len(answer) == 0 {
+			return err
+		}
+		out := json.NewEncoder(cmd.OutOrStdout())
+		out.SetIndent("", "  ")
+		return out.Encode(answer)
 	}}
 }
 

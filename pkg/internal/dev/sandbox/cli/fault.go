@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim"
-	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/control"
 )
 
 func faultCommand() *cobra.Command {
@@ -30,7 +29,7 @@ func faultCommand() *cobra.Command {
 			return client.Inject(cmd.Context(), kind, settings)
 		},
 	}
-	cmd.AddCommand(action("clear", "End every fault", (*control.Client).ClearFaults))
+	cmd.AddCommand(request("clear", "End every fault", nil))
 	return cmd
 }
 

@@ -10,7 +10,6 @@ import (
 	"io/fs"
 	"net/http"
 	"os"
-	"time"
 
 	"github.com/joiner-dev/joiner/pkg/internal/dev/azuresim"
 	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/workdir"
@@ -49,65 +48,28 @@ func readEndpoint(dir workdir.Dir) (*Client, error) {
 	return c, nil
 }
 
-func (c *Client) Status(ctx context.Context) (Status, error) {
-	return get[Status](ctx, c, "/status")
+func (c *Client) Status(ctx context.Context) (status Status, err error) {
+	err = c.Do(ctx, "status", nil, &status)
+	return status, err
 }
 
 // Machines lists what exists on the platform, the system pool aside.
-func (c *Client) Machines(ctx context.Context) ([]azuresim.Machine, error) {
-	return get[[]azuresim.Machine](ctx, c, "/machines")
-}
-
-// Calls counts the platform calls so far.
-func (c *Client) Calls(ctx context.Context) (azuresim.Calls, error) {
-	return get[azuresim.Calls](ctx, c, "/calls")
+func (c *Client) Machines(ctx context.Context) (machines []azuresim.Machine, err error) {
+	err = c.Do(ctx, "machines", nil, &machines)
+	return machines, err
 }
 
 func (c *Client) Inject(ctx context.Context, kind string, args map[string]string) error {
-	return c.do(ctx, http.MethodPost, "/faults", fault{Kind: kind, Args: args}, nil)
+	return c.Do(ctx, "fault", fault{Kind: kind, Args: args}, nil)
 }
 
-func (c *Client) ClearFaults(ctx context.Context) error {
-	return c.do(ctx, http.MethodDelete, "/faults", nil, nil)
-}
-
-// StartController returns once a replica is the leader. If none is running, it starts one with args added to its flags.
-func (c *Client) StartController(ctx context.Context, args ...string) error {
-	return c.do(ctx, http.MethodPost, "/controller/start", args, nil)
-}
-
-// StartStandby starts a second replica with args added to its flags, and returns once it is ready to take over.
-func (c *Client) StartStandby(ctx context.Context, args ...string) error {
-	return c.do(ctx, http.MethodPost, "/controller/standby", args, nil)
-}
-
-// StopController sends SIGTERM, and fails unless the exit is clean.
-func (c *Client) StopController(ctx context.Context) error {
-	return c.do(ctx, http.MethodPost, "/controller/stop", nil, nil)
-}
-
-// KillController sends SIGKILL, and returns once the controller is dead.
-func (c *Client) KillController(ctx context.Context) error {
-	return c.do(ctx, http.MethodPost, "/controller/kill", nil, nil)
-}
-
-// RestartAPIServer kills the API server, waits, and returns once a new one is ready.
-func (c *Client) RestartAPIServer(ctx context.Context, downtime time.Duration) error {
-	return c.do(ctx, http.MethodPost, "/apiserver/restart", downtime, nil)
-}
-
-func get[T any](ctx context.Context, c *Client, path string) (T, error) {
-	var result T
-	err := c.do(ctx, http.MethodGet, path, nil, &result)
-	return result, err
-}
-
-func (c *Client) do(ctx context.Context, method, path string, body, result any) error {
+// Do sends one of the requests that NewServer lists, and decodes the answer into result unless that is nil.
+func (c *Client) Do(ctx context.Context, request string, body, result any) error {
 	payload, err := json.Marshal(body)
 	if err != nil {
 		return err
 	}
-	req, err := http.NewRequestWithContext(ctx, method, c.endpoint.URL+path, bytes.NewReader(payload))
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, c.endpoint.URL+"/"+request, bytes.NewReader(payload))
 	if err != nil {
 		return err
 	}
@@ -123,7 +85,7 @@ func (c *Client) do(ctx context.Context, method, path string, body, result any) 
 		return fmt.Errorf("reading the sandbox's answer: %w", err)
 	case resp.StatusCode != http.StatusOK:
 		return errors.New(string(bytes.TrimSpace(answer)))
-	case result == nil:
+	case result == nil, len(answer) == 0:
 		return nil
 	}
 	return json.Unmarshal(answer, result)

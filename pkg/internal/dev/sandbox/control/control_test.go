@@ -67,11 +67,12 @@ func TestRoundTrip(t *testing.T) {
 	ctx := t.Context()
 	status, statusErr := client.Status(ctx)
 	machines, machinesErr := client.Machines(ctx)
-	calls, callsErr := client.Calls(ctx)
+	var calls azuresim.Calls
+	callsErr := client.Do(ctx, "calls", nil, &calls)
 	if err := errors.Join(statusErr, machinesErr, callsErr,
-		client.Inject(ctx, "quota", map[string]string{"limit": "4"}), client.ClearFaults(ctx),
-		client.KillController(ctx), client.StartController(ctx), client.StartStandby(ctx, "--a", "--b"),
-		client.RestartAPIServer(ctx, time.Second)); err != nil {
+		client.Inject(ctx, "quota", map[string]string{"limit": "4"}), client.Do(ctx, "fault/clear", nil, nil),
+		client.Do(ctx, "controller/kill", nil, nil), client.Do(ctx, "controller/start", nil, nil), client.Do(ctx, "controller/standby", []string{"--a", "--b"}, nil),
+		client.Do(ctx, "apiserver/restart", time.Second, nil)); err != nil {
 		t.Fatal(err)
 	}
 	if status.PID != 7 || machines[0].Name != "pool" || calls.Creates != 2 {
@@ -80,7 +81,7 @@ func TestRoundTrip(t *testing.T) {
 	if want := []string{"quotamap[limit:4]", "clear", "kill", "start[]", "standby[--a --b]", "restart 1s"}; !slices.Equal(r.seen, want) {
 		t.Errorf("the supervisor saw %v, want %v", r.seen, want)
 	}
-	if err := client.StopController(ctx); fmt.Sprint(err) != "exit status 1" {
+	if err := client.Do(ctx, "controller/stop", nil, nil); fmt.Sprint(err) != "exit status 1" {
 		t.Errorf("got %v, want the supervisor's error as it is", err)
 	}
 }
@@ -89,7 +90,7 @@ func TestWrongTokenDoesNothing(t *testing.T) {
 	_, client, r := serve(t)
 	for _, token := range []string{"", "other"} {
 		client.endpoint.Token = token
-		if err := client.KillController(t.Context()); err == nil || len(r.seen) > 0 {
+		if err := client.Do(t.Context(), "controller/kill", nil, nil); err == nil || len(r.seen) > 0 {
 			t.Errorf("with token %q: got %v, and the supervisor saw %v", token, err, r.seen)
 		}
 	}

@@ -40,19 +40,19 @@ type Server struct {
 	mux   *http.ServeMux
 }
 
-// NewServer returns a Server with a new token.
+// NewServer returns a Server with a new token. Each request is named after the command of joiner-sandbox that sends it.
 func NewServer(platform Platform, controller Controller, plane Kubernetes, status func() (Status, error)) *Server {
 	s := &Server{token: rand.Text(), mux: http.NewServeMux()}
-	s.handle("GET /status", func(*http.Request) (any, error) { return status() })
-	s.handle("GET /machines", func(*http.Request) (any, error) { return platform.Machines() })
-	s.handle("GET /calls", func(*http.Request) (any, error) { return platform.Calls() })
-	s.handle("POST /faults", withBody(func(_ context.Context, f fault) error { return platform.Inject(f.Kind, f.Args) }))
-	s.handle("DELETE /faults", func(*http.Request) (any, error) { return nil, platform.Clear() })
-	s.handle("POST /controller/start", withBody(controller.Start))
-	s.handle("POST /controller/standby", withBody(controller.StartStandby))
-	s.handle("POST /controller/stop", func(*http.Request) (any, error) { return nil, controller.Stop() })
-	s.handle("POST /controller/kill", func(*http.Request) (any, error) { controller.Kill(); return nil, nil })
-	s.handle("POST /apiserver/restart", withBody(plane.RestartAPIServer))
+	s.handle("status", func(*http.Request) (any, error) { return status() })
+	s.handle("machines", func(*http.Request) (any, error) { return platform.Machines() })
+	s.handle("calls", func(*http.Request) (any, error) { return platform.Calls() })
+	s.handle("fault", withBody(func(_ context.Context, f fault) error { return platform.Inject(f.Kind, f.Args) }))
+	s.handle("fault/clear", func(*http.Request) (any, error) { return nil, platform.Clear() })
+	s.handle("controller/start", withBody(controller.Start))
+	s.handle("controller/standby", withBody(controller.StartStandby))
+	s.handle("controller/stop", func(*http.Request) (any, error) { return nil, controller.Stop() })
+	s.handle("controller/kill", func(*http.Request) (any, error) { controller.Kill(); return nil, nil })
+	s.handle("apiserver/restart", withBody(plane.RestartAPIServer))
 	return s
 }
 
@@ -89,14 +89,13 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.mux.ServeHTTP(w, r)
 }
 
-func (s *Server) handle(pattern string, answer func(*http.Request) (any, error)) {
-	s.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+func (s *Server) handle(request string, answer func(*http.Request) (any, error)) {
+	s.mux.HandleFunc("POST /"+request, func(w http.ResponseWriter, r *http.Request) {
 		result, err := answer(r)
 		if err != nil {
 			http.Error(w, err.Error(), http.StatusUnprocessableEntity)
-			return
+		} else if result != nil {
+			_ = json.NewEncoder(w).Encode(result) // This fails only if the client has gone.
 		}
-		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(result) // This fails only if the client has gone.
 	})
 }

@@ -76,7 +76,7 @@ func (r *runner) fallBack(ctx context.Context) {
 	r.say("Joiner fell back from %s to %s.", soldOut, fallback)
 	r.showMachines(ctx)
 	r.echo("joiner-sandbox fault clear")
-	r.do(func() error { return r.sandbox.ClearFaults(ctx) })
+	r.do(func() error { return r.sandbox.Do(ctx, "fault/clear", nil, nil) })
 }
 
 func (r *runner) scaleToZero(ctx context.Context) {

@@ -5,8 +5,10 @@ import (
 	"context"
 	"fmt"
 	"path"
+	"strings"
 
 	"github.com/samber/lo"
+	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/component-helpers/auth/rbac/validation"
@@ -79,3 +81,21 @@ func (r Right) rule() rbacv1.PolicyRule {
 		Resources: []string{path.Join(a.Resource, a.Subresource)}, ResourceNames: lo.Compact([]string{a.Name}),
 	}
 }
+
+// OwnClusterRole returns the name of the chart's ClusterRole, which is also the name of the service account.
+// It is empty if the client is not a service account.
+func OwnClusterRole(ctx context.Context, kube client.Writer) (string, error) {
+	var review authenticationv1.SelfSubjectReview
+	if err := kube.Create(ctx, &review); err != nil {
+		return "", fmt.Errorf("asking for the controller's own identity, %w", err)
+	}
+	account, isAccount := strings.CutPrefix(review.Status.UserInfo.Username, "system:serviceaccount:")
+	if !isAccount {
+		return "", nil
+	}
+	_, name, _ := strings.Cut(account, ":")
+	return name, nil
+}
+
+// BudgetOwner returns the name of the ClusterRole that owns the upgrade-protection PodDisruptionBudgets, given the chart's main ClusterRole.
+func BudgetOwner(clusterRole string) string { return clusterRole + "-upgrade-protection" }

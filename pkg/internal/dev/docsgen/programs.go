@@ -12,6 +12,7 @@ import (
 	"github.com/joiner-dev/joiner/pkg/internal/dev/sandbox/cli"
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/commands"
 	"github.com/joiner-dev/joiner/pkg/internal/plugin/session"
+	"github.com/joiner-dev/joiner/pkg/internal/shared/kube/metricdef"
 	"github.com/joiner-dev/joiner/pkg/operator"
 )
 
@@ -64,4 +65,15 @@ func writeCommand(p *page, cmd *cobra.Command) {
 			writeCommand(p, sub)
 		}
 	}
+}
+
+// metricsTable lists every metric, because this program links the whole controller for the sake of its flags.
+func metricsTable(p *page) error {
+	p.block("Joiner's own, beside Karpenter's and controller-runtime's. [Monitoring](../monitoring.md) says how to read them.")
+	p.table("Metric", "Type", "Labels", "Meaning")
+	slices.SortFunc(metricdef.All, func(a, b metricdef.Definition) int { return cmp.Compare(a.Name, b.Name) })
+	for _, m := range metricdef.All {
+		p.row(code(m.Name), m.Type, code(m.Labels...), prose(m.Help))
+	}
+	return nil
 }
