@@ -104,7 +104,7 @@ func query[T any](s *Sandbox, subcommand string) T {
 	data, err := os.ReadFile(filepath.Join(s.Dir, ".joiner-sandbox", "run", "control.json"))
 	s.must(err)
 	s.must(json.Unmarshal(data, &endpoint))
-	req, err := http.NewRequestWithContext(s.t.Context(), http.MethodGet, endpoint.URL+"/"+subcommand, nil)
+	req, err := http.NewRequestWithContext(s.t.Context(), http.MethodPost, endpoint.URL+"/"+subcommand, nil)
 	s.must(err)
 	req.Header.Set("Authorization", "Bearer "+endpoint.Token)
 	resp, err := http.DefaultClient.Do(req)
