@@ -129,8 +129,8 @@ func (p *pass) checkClaim(ctx context.Context, claim *karpv1.NodeClaim) {
 
 // checkOnPlatform looks at a claim whose back end is on, and reports at most one reason.
 func (p *pass) checkOnPlatform(ctx context.Context, owner *platform.Platform, claim *karpv1.NodeClaim, m cost.Machine, launched bool) {
-	// A claim whose launch is queued shows its own cause, and reading the platform for each such claim would slow a burst down.
-	if launched && !owner.Inventory.OnlyQueued(backend.OwnerOf(claim)) && p.checkOwnership(ctx, owner, claim, m) {
+	// A claim whose launch is pending shows its own cause, and a read for each such claim would take rate-limit tokens from the launches.
+	if launched && !owner.Inventory.LaunchPending(backend.OwnerOf(claim)) && p.checkOwnership(ctx, owner, claim, m) {
 		return
 	}
 	for _, review := range p.reviews {

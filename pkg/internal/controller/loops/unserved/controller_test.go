@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/samber/lo"
@@ -99,6 +100,20 @@ func TestAMachineOfAnotherClusterIsReportedThroughAnOutage(t *testing.T) {
 		w.Fake.Fail(step.answer, bf.Get)
 		expect(t, c, step.want...)
 	}
+}
+
+func TestALaunchThatAwaitsItsAnswerCostsNoRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		claim := launched("a", "joiner.dev", "AzureNodeClass")
+		w := testenv.New(t, claim)
+		c := controllerOf(w)
+		defer w.Fake.Hang(bf.Launch)()
+		go func() { _, _ = w.Inventory.Launch(t.Context(), backend.Request{Owner: backend.OwnerOf(claim)}) }()
+		synctest.Wait()
+		if expect(t, c); w.Fake.Calls(bf.Launch) != 1 || w.Fake.Calls(bf.Get) != 0 {
+			t.Errorf("%d launches and %d reads, want one launch and no read", w.Fake.Calls(bf.Launch), w.Fake.Calls(bf.Get))
+		}
+	})
 }
 
 type yielding struct{ backend.Backend }

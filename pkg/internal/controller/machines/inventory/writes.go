@@ -42,6 +42,14 @@ func (inv *Inventory) OnlyQueued(claim backend.Owner) bool {
 	return e != nil && e.onlyQueued()
 }
 
+// LaunchPending reports whether the claim's launch is queued, or is being sent and has no answer yet.
+func (inv *Inventory) LaunchPending(claim backend.Owner) bool {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	e := inv.entries[inv.backend.LaunchID(claim)]
+	return e != nil && (e.onlyQueued() || e.busy && e.machine == nil)
+}
+
 func (e *entry) onlyQueued() bool { return e.queued && !e.asked && !e.seen }
 
 // Launch starts the request's machine, or returns the machine that the claim already has.
