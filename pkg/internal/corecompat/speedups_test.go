@@ -50,6 +50,7 @@ func TestCoresHydrationAddsOnlyTheClassLabel(t *testing.T) {
 	delete(node.Labels, label)
 	c.start(c.api, claim, node)
 	for name, obj := range map[string]client.Object{"nodeclaim.hydration": claim, "node.hydration": node} {
+		c.exists(obj)
 		want := obj.DeepCopyObject().(client.Object)
 		c.run(name, obj)
 		want.GetLabels()[label] = claim.Spec.NodeClassRef.Name
